@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(tachy VERSION 0.1.0 LANGUAGES CXX)
+
+option(TACHY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TACHY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TACHY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TACHY_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Targets.cmake)
+
+find_package(fmt REQUIRED)
+
+add_subdirectory(core)
+add_subdirectory(rl)
+
+if(TACHY_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

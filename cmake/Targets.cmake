@@ -1,0 +1,34 @@
+# What every target of the project shares: include paths, flags and output folders.
+
+# Headers sit beside their sources and are included as <tachy/FOLDER/name.h>: one link per folder.
+set(TACHY_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${TACHY_INCLUDE_DIR}/tachy)
+foreach(entry core kernels nn experiment rl cli tachy.h)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${TACHY_INCLUDE_DIR}/tachy/${entry} SYMBOLIC)
+endforeach()
+
+function(tachy_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${TACHY_INCLUDE_DIR}>)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  # A multiply and an add fuse only where a kernel says so, or results would depend on inlining.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+  if(TACHY_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(TACHY_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all
+                                             -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=address,undefined)
+  endif()
+endfunction()
+
+# tachy_add_layer(NAME SOURCES...) makes the shared library tachy::NAME.
+function(tachy_add_layer name)
+  add_library(tachy_${name} SHARED ${ARGN})
+  add_library(tachy::${name} ALIAS tachy_${name})
+  tachy_configure(tachy_${name})
+  target_compile_options(tachy_${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_link_libraries(tachy_${name} PRIVATE fmt::fmt)
+  set_target_properties(tachy_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endfunction()

@@ -1,0 +1,4 @@
+tachy_add_layer(core
+  random_stream.cpp
+  detail/names.cpp
+)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace tachy {
+
+/// Any failure that tachy reports. The message names the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The caller asked for something that cannot be done: wrong shapes, an unknown name, a value out of range,
+/// a damaged file, more memory than there is.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tachy

@@ -1,0 +1,35 @@
+#include <cmath>
+#include <numbers>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/philox.h>
+#include <tachy/core/random_stream.h>
+
+namespace tachy {
+namespace {
+
+// Draw numbers that no Rng reaches, so that one seed can serve all three uses.
+constexpr uint64_t kStreamDraw = ~uint64_t{0};
+constexpr uint64_t kSplitDraw = kStreamDraw - 1;
+
+}  // namespace
+
+uint64_t RandomStream::bits() { return detail::philox_word(key_, kStreamDraw, position_++); }
+
+double RandomStream::uniform(double low, double high) {
+  return low + (high - low) * detail::unit_double(bits());
+}
+
+double RandomStream::normal() {
+  const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+  return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+int64_t RandomStream::integer(int64_t count) {
+  if (count < 1) detail::refuse("RandomStream::integer: the count must be at least 1, not {}", count);
+  return static_cast<int64_t>(detail::below(bits(), count));
+}
+
+uint64_t split_seed(uint64_t seed, uint64_t index) { return detail::philox_word(seed, kSplitDraw, index); }
+
+}  // namespace tachy

@@ -1,0 +1,21 @@
+find_package(doctest REQUIRED)
+
+add_library(tachy_test_support STATIC support/main.cpp)
+tachy_configure(tachy_test_support)
+target_include_directories(tachy_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(tachy_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+                                                     TACHY_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+# Tests spend their time in the libraries, so optimising them would only slow the build.
+target_compile_options(tachy_test_support PUBLIC -O0)
+target_link_libraries(tachy_test_support PUBLIC doctest::doctest tachy::core fmt::fmt)
+
+# tachy_add_tests(FOLDER LIBRARIES...) makes one test program of the sources in FOLDER.
+function(tachy_add_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_tests ${sources})
+  tachy_configure(${folder}_tests)
+  target_link_libraries(${folder}_tests PRIVATE tachy_test_support ${ARGN})
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+endfunction()
+
+tachy_add_tests(core)
