@@ -19,3 +19,4 @@ function(tachy_add_tests folder)
 endfunction()
 
 tachy_add_tests(core)
+tachy_add_tests(envs tachy::rl)

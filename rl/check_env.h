@@ -1,0 +1,12 @@
+#pragma once
+
+#include <tachy/rl/env.h>
+
+namespace tachy::rl {
+
+/// Plays a few episodes with random actions and throws an InputError at the first broken rule, saying where
+/// it broke and what to do. docs/environments.md lists the rules. Whatever `env` throws passes through.
+/// Reset `env` before using it again.
+void check_env(Env& env);
+
+}  // namespace tachy::rl
