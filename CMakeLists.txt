@@ -14,6 +14,7 @@ include(cmake/Targets.cmake)
 
 find_package(fmt REQUIRED)
 
+add_subdirectory(kernels/cpu)
 add_subdirectory(core)
 add_subdirectory(rl)
 

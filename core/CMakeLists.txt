@@ -1,4 +1,45 @@
+find_package(nlohmann_json 3.9 REQUIRED)
+
 tachy_add_layer(core
+  autodiff.cpp
+  custom_op.cpp
+  device.cpp
+  named_tensors.cpp
+  print.cpp
   random_stream.cpp
+  rng.cpp
+  safetensors.cpp
+  shape.cpp
+  tensor.cpp
+  compiler/arena.cpp
+  compiler/check.cpp
+  compiler/compile.cpp
+  compiler/graph.cpp
+  compiler/passes.cpp
+  compiler/profile.cpp
+  compiler/program.cpp
+  compiler/recorder.cpp
+  compiler/passes/drop_dead.cpp
+  compiler/passes/fold_constants.cpp
+  compiler/passes/forward_copies.cpp
+  compiler/passes/fuse_elementwise.cpp
+  compiler/passes/fuse_products.cpp
+  compiler/passes/merge_repeats.cpp
+  compiler/passes/merge_updates.cpp
+  detail/file.cpp
+  detail/layout.cpp
   detail/names.cpp
+  detail/op.cpp
+  detail/op_attrs.cpp
+  detail/tensor_impl.cpp
+  ops/adam.cpp
+  ops/arithmetic.cpp
+  ops/create.cpp
+  ops/elementwise.cpp
+  ops/functions.cpp
+  ops/index.cpp
+  ops/matmul.cpp
+  ops/reduce.cpp
+  ops/views.cpp
 )
+target_link_libraries(tachy_core PRIVATE tachy_cpu nlohmann_json::nlohmann_json)

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <limits>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace detail {
+
+const Attrs& GradContext::attrs() const { return node_->attrs; }
+
+const Layout& GradContext::input_layout(size_t i) const { return layout_of(node_->inputs[i]); }
+
+const Tensor& GradContext::input(size_t i) const {
+  const Tensor& tensor = node_->inputs[i];
+  if (impl_of(tensor).storage->version != node_->input_versions[i]) {
+    refuse(
+        "grad: an input of {} with shape {} was overwritten after its use; take the gradient before the "
+        "write",
+        node_->op->name, to_string(tensor.shape()));
+  }
+  return tensor;
+}
+
+Tensor GradContext::output(size_t i) const {
+  Tensor tensor = make_tensor(node_->outputs[i].storage, node_->outputs[i].layout);
+  TensorImpl& impl = impl_of(tensor);
+  impl.node = node_;
+  impl.output_index = i;
+  impl.birth = node_->birth;
+  return tensor;
+}
+
+Tensor GradContext::grad(size_t i) const { return grads_[i].defined() ? grads_[i] : zeros_like(output(i)); }
+
+}  // namespace detail
+
+namespace {
+
+/// One backward pass. Nothing in it recurses, so a history may be of any depth.
+class Backward {
+ public:
+  Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& wrt) {
+    for (const Tensor& tensor : wrt) {
+      entry_of(tensor).wanted[impl_of(tensor).output_index] = true;
+      oldest_ = std::min(oldest_, impl_of(tensor).birth);
+    }
+    collect_nodes(outputs);
+    for (const auto& node : nodes_) {
+      const bool leads =
+          std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
+      entries_[node.get()].leads_to_wrt = leads;
+    }
+  }
+
+  void add(const Tensor& tensor, const Tensor& gradient) {
+    Tensor& total = entry_of(tensor).grads[impl_of(tensor).output_index];
+    total = total.defined() ? total + gradient : gradient;
+  }
+
+  void run() {
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) pass_through(*node);
+  }
+
+  /// Undefined if none arrived.
+  Tensor gradient_of(const Tensor& tensor) { return entry_of(tensor).grads[impl_of(tensor).output_index]; }
+
+ private:
+  /// Of a node's outputs, or of a tensor without history.
+  struct Entry {
+    std::vector<Tensor> grads;
+    std::vector<bool> wanted;
+    bool visited = false;
+    bool leads_to_wrt = false;
+  };
+
+  static const void* key_of(const TensorImpl& impl) {
+    return impl.node ? static_cast<const void*>(impl.node.get()) : &impl;
+  }
+
+  Entry& entry_of(const Tensor& tensor) {
+    const TensorImpl& impl = impl_of(tensor);
+    Entry& entry = entries_[key_of(impl)];
+    const size_t count = impl.node ? impl.node->outputs.size() : impl.output_index + 1;
+    entry.grads.resize(count);
+    entry.wanted.resize(count);
+    return entry;
+  }
+
+  bool needs_gradient(const Tensor& tensor) const {
+    const TensorImpl& impl = impl_of(tensor);
+    const auto found = entries_.find(key_of(impl));
+    if (found == entries_.end() || !is_floating(impl.layout.dtype)) return false;
+    return found->second.leads_to_wrt || found->second.wanted[impl.output_index];
+  }
+
+  /// The nodes behind `outputs` that are young enough to depend on what is wanted, oldest first.
+  void collect_nodes(const std::vector<Tensor>& outputs) {
+    std::vector<const Tensor*> pending;
+    pending.reserve(outputs.size());
+    for (const Tensor& output : outputs) pending.push_back(&output);
+    while (!pending.empty()) {
+      const Tensor& tensor = *pending.back();
+      pending.pop_back();
+      const TensorImpl& impl = impl_of(tensor);
+      if (impl.birth <= oldest_ || !is_floating(impl.layout.dtype)) continue;
+      if (impl.origin == Origin::compiled && !needs_gradient(tensor)) {
+        refuse(
+            "grad: the output depends on the result of a compiled function, which has no history; call grad "
+            "inside that function, or detach() its result if it is a constant");
+      }
+      if (!impl.node || std::exchange(entry_of(tensor).visited, true)) continue;
+      nodes_.push_back(impl.node);
+      for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
+    }
+    std::ranges::sort(nodes_, {}, [](const auto& node) { return node->birth; });
+  }
+
+  void pass_through(const std::shared_ptr<Node>& node) {
+    Entry& entry = entries_[node.get()];
+    if (!entry.leads_to_wrt || std::ranges::none_of(entry.grads, &Tensor::defined)) return;
+    if (node->overwritten) {
+      refuse("grad: the result of {} was overwritten; detach() it if its history no longer matters",
+             node->op->name);
+    }
+    if (const Recorder* recorder = Recorder::current()) recorder->check_backward_through(*node);
+    std::vector<bool> needed;
+    for (const Tensor& input : node->inputs) needed.push_back(needs_gradient(input));
+    const Gradients gradients = node->op->gradient(GradContext(node, entry.grads, needed));
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (needed[i] && gradients[i].defined()) add(node->inputs[i], gradients[i]);
+    }
+    for (size_t i = 0; i < entry.grads.size(); ++i) {
+      if (!entry.wanted[i]) entry.grads[i] = {};
+    }
+  }
+
+  std::unordered_map<const void*, Entry> entries_;
+  std::vector<std::shared_ptr<Node>> nodes_;
+  uint64_t oldest_ = std::numeric_limits<uint64_t>::max();
+};
+
+void check_differentiable(const Tensor& tensor, std::string_view role) {
+  if (!is_floating(tensor.dtype())) {
+    refuse("grad: {} must be floating-point, not {}", role, to_string(tensor.dtype()));
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
+                        const std::vector<Tensor>& wrt) {
+  if (outputs.size() != weights.size())
+    refuse("vjp: {} outputs but {} weights", outputs.size(), weights.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    check_differentiable(outputs[i], "the output");
+    if (impl_of(outputs[i]).origin == Origin::no_grad) refuse("grad: the output was computed under NoGrad");
+    if (outputs[i].shape() != weights[i].shape()) {
+      refuse("vjp: output and weight shapes differ: {} and {}", to_string(outputs[i].shape()),
+             to_string(weights[i].shape()));
+    }
+  }
+  for (const Tensor& tensor : wrt) {
+    check_differentiable(tensor, "what it is taken against");
+    if (Recorder* recorder = Recorder::current()) recorder->note_differentiated(tensor);
+  }
+
+  Backward backward(outputs, wrt);
+  for (size_t i = 0; i < outputs.size(); ++i) backward.add(outputs[i], weights[i].to(outputs[i].dtype()));
+  backward.run();
+
+  // Each result gets dense memory of its own, so that the caller may write to it.
+  std::unordered_set<const Storage*> taken;
+  for (const Tensor& weight : weights) taken.insert(impl_of(weight).storage.get());
+  std::vector<Tensor> results;
+  results.reserve(wrt.size());
+  for (const Tensor& tensor : wrt) {
+    Tensor gradient = backward.gradient_of(tensor);
+    if (!gradient.defined()) gradient = zeros_like(tensor);
+    const bool own = gradient.is_contiguous() && taken.insert(impl_of(gradient).storage.get()).second;
+    results.push_back(own ? gradient : clone(gradient));
+  }
+  return results;
+}
+
+std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& wrt) {
+  if (output.numel() != 1) {
+    refuse("grad: the output must have one element, not shape {}; sum() it, or use vjp()",
+           to_string(output.shape()));
+  }
+  return vjp({output}, {ones_like(output)}, wrt);
+}
+
+std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt) {
+  return grad(output, std::vector<Tensor>(wrt));
+}
+
+Tensor grad(const Tensor& output, const Tensor& wrt) { return grad(output, {wrt}).front(); }
+
+Tensor detach(const Tensor& x) { return make_tensor(impl_of(x).storage, layout_of(x)); }
+
+NoGrad::NoGrad() : previous_(std::exchange(history_enabled(), false)) {}
+
+NoGrad::~NoGrad() { history_enabled() = previous_; }
+
+}  // namespace tachy

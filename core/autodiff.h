@@ -1,0 +1,39 @@
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+
+// Reverse-mode differentiation. Every floating-point result remembers how it was computed for as long as a
+// handle to it lives, so any tensor can be differentiated against and none needs marking beforehand.
+namespace tachy {
+
+/// The gradient of `output`, which has one element, with respect to each of `wrt`. It computes only what
+/// those need, and the results can be differentiated again. Where `output` does not depend on one, it gives
+/// zeros.
+std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& wrt);
+std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt);
+Tensor grad(const Tensor& output, const Tensor& wrt);
+
+/// The vector-Jacobian product: the gradient of the sum of outputs[i] * weights[i], with the weights held
+/// fixed.
+std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
+                        const std::vector<Tensor>& wrt);
+
+/// A view of `x` without its history: a constant to grad().
+Tensor detach(const Tensor& x);
+
+/// While one of these lives, results on this thread keep no history, which saves memory in eager code.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+
+ private:
+  bool previous_;
+};
+
+}  // namespace tachy

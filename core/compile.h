@@ -1,0 +1,196 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+
+namespace tachy {
+
+struct CompileOptions {
+  /// Record the function again on every call, and throw if the recording differs. It finds C++ values that
+  /// the function captures and that change. TACHY_COMPILE=check in the environment turns it on everywhere,
+  /// and TACHY_COMPILE=off runs every function eagerly.
+  bool check = false;
+  /// Time each op of each call, for profile(). TACHY_COMPILE=profile turns it on everywhere and prints the
+  /// tables on standard error.
+  bool profile = false;
+  /// Names from compiler_passes() to leave out.
+  std::vector<std::string> disabled_passes = {};
+};
+
+/// The optimisations of compile(), in the order in which they run.
+std::vector<std::string> compiler_passes();
+
+/// One op of a compiled program.
+struct OpProfile {
+  /// Its name, what is fused into it, its shapes and its algorithm.
+  std::string description;
+  /// Floating-point operations per call; counted for matrix products only.
+  double flops = 0;
+  /// The mean per call, or 0 unless profiling is on.
+  double seconds = 0;
+};
+
+/// The ops as a table, with their share of the time and their GFLOP/s.
+std::string to_string(const std::vector<OpProfile>& profile);
+
+/// A bool that compile() can see, such as a module's train or eval mode: a compiled function that reads one
+/// is recorded once for each value. Copies share the value.
+class Switch {
+ public:
+  explicit Switch(bool on = false) : value_(std::make_shared<bool>(on)) {}
+
+  bool on() const;
+  void set(bool on) const;
+
+ private:
+  std::shared_ptr<bool> value_;
+};
+
+namespace detail {
+
+/// Compiled, with the types of its arguments and results flattened into lists of tensors.
+class CompiledCore {
+ public:
+  using Function = std::function<std::vector<Tensor>(std::span<const Tensor>, std::span<const size_t>)>;
+
+  CompiledCore(Function function, CompileOptions options);
+  CompiledCore(CompiledCore&&) noexcept;
+  CompiledCore& operator=(CompiledCore&&) noexcept;
+  ~CompiledCore();
+
+  /// The tensors of the coming call, and the length of each std::vector among its arguments.
+  std::vector<Tensor> arguments;
+  std::vector<size_t> lengths;
+
+  /// Consumes the arguments. The caller moves the results out.
+  std::span<Tensor> call();
+  std::string listing() const;
+  std::vector<OpProfile> profile() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+template <class T>
+concept TupleLike = requires {
+  std::tuple_size<T>::value;
+};
+
+template <class T>
+inline constexpr bool kIsTensorList = std::is_same_v<T, std::vector<Tensor>>;
+
+template <class T>
+void flatten_into(const T& value, std::vector<Tensor>& tensors) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    tensors.push_back(value);
+  } else if constexpr (kIsTensorList<T>) {
+    tensors.insert(tensors.end(), value.begin(), value.end());
+  } else {
+    static_assert(
+        TupleLike<T>,
+        "compile(): arguments and results must be Tensor, std::vector<Tensor>, or a std::array, pair or "
+        "tuple of Tensor. Pass a number that changes as a tensor.");
+    std::apply([&](const std::same_as<Tensor> auto&... each) { (tensors.push_back(each), ...); }, value);
+  }
+}
+
+/// Takes a T off the front of `tensors`; a vector takes `length` of them.
+template <class T>
+T unflatten(std::span<Tensor>& tensors, size_t length) {
+  const auto next = [&] {
+    Tensor first = std::move(tensors.front());
+    tensors = tensors.subspan(1);
+    return first;
+  };
+  T value;
+  if constexpr (std::is_same_v<T, Tensor>) {
+    value = next();
+  } else if constexpr (kIsTensorList<T>) {
+    value.reserve(length);
+    while (value.size() < length) value.push_back(next());
+  } else {
+    std::apply([&](auto&... each) { ((each = next()), ...); }, value);
+  }
+  return value;
+}
+
+}  // namespace detail
+
+template <class Signature>
+class Compiled;
+
+/// What compile() returns. One thread at a time may call it.
+template <class Result, class... Args>
+class Compiled<Result(Args...)> {
+ public:
+  explicit Compiled(std::function<Result(Args...)> function, CompileOptions options = {})
+      : core_(flattened(std::move(function)), std::move(options)) {}
+
+  /// The results are copies: later calls leave them as they are. They have no history.
+  Result operator()(const Args&... args) const {
+    (detail::flatten_into(args, core_.arguments), ...);
+    (core_.lengths.push_back(length_of(args)), ...);
+    [[maybe_unused]] std::span<Tensor> results = core_.call();
+    if constexpr (!std::is_void_v<Result>) return detail::unflatten<Result>(results, results.size());
+  }
+
+  /// The program of the latest call, one op to a line.
+  std::string listing() const { return core_.listing(); }
+  /// The ops of that program in order.
+  std::vector<OpProfile> profile() const { return core_.profile(); }
+
+ private:
+  template <class T>
+  static size_t length_of(const T& argument) {
+    if constexpr (detail::kIsTensorList<T>) return argument.size();
+    return 0;
+  }
+
+  static detail::CompiledCore::Function flattened(std::function<Result(Args...)> function) {
+    return
+        [function = std::move(function)](std::span<const Tensor> tensors, std::span<const size_t> lengths) {
+          std::vector<Tensor> copies(tensors.begin(), tensors.end());
+          [[maybe_unused]] std::span<Tensor> rest(copies);
+          [[maybe_unused]] auto length = lengths.begin();
+          std::tuple<Args...> args{detail::unflatten<Args>(rest, *length++)...};
+          std::vector<Tensor> results;
+          if constexpr (std::is_void_v<Result>) {
+            std::apply(function, std::move(args));
+          } else {
+            detail::flatten_into(std::apply(function, std::move(args)), results);
+          }
+          return results;
+        };
+  }
+
+  mutable detail::CompiledCore core_;
+};
+
+namespace detail {
+
+template <class Result, class... Args>
+Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::function<Result(Args...)>);
+
+}  // namespace detail
+
+/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, and the
+/// Switches that it reads) records its ops, optimises them and runs them once; later calls replay them
+/// without allocating.
+///
+/// A replay sees the current contents of every tensor that the function captures, and repeats its assign()s
+/// and random draws. It does not run the C++ again: captured numbers and branches stay as they were recorded.
+template <class Function>
+auto compile(Function function, CompileOptions options = {}) {
+  using Type = decltype(detail::compiled_type(std::function(function)));
+  return Type(std::move(function), std::move(options));
+}
+
+}  // namespace tachy

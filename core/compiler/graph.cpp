@@ -1,0 +1,77 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include <tachy/core/compiler/graph.h>
+#include <tachy/core/detail/op_attrs.h>
+
+namespace tachy::detail {
+namespace {
+
+std::string describe(const Graph& graph, const std::vector<Value>& values) {
+  constexpr size_t kShown = 14;
+  std::string text;
+  for (size_t i = 0; i < std::min(values.size(), kShown); ++i) {
+    const auto& [buffer, layout] = values[i];
+    text += fmt::format("{}{}{}", i > 0 ? ", " : "", "tackr"[static_cast<int>(graph.buffers[buffer].kind)],
+                        buffer);
+    if (layout.offset != 0) text += fmt::format("+{}", layout.offset);
+    if (layout.is_scalar() && layout.numel() > 1) continue;
+    text += to_string(layout.shape);
+    if (!layout.is_dense()) text += fmt::format("@({})", fmt::join(layout.strides, ", "));
+    if (layout.dtype != DType::float32) text += to_string(layout.dtype);
+  }
+  return values.size() > kShown ? fmt::format("{} and {} more", text, values.size() - kShown) : text;
+}
+
+}  // namespace
+
+OpCall Instruction::call() const {
+  OpCall result{*op, attrs, {}, {}};
+  for (const Value& input : inputs) result.inputs.push_back(input.layout);
+  for (const Value& output : outputs) result.outputs.push_back(output.layout);
+  return result;
+}
+
+Value Graph::add_buffer(Buffer buffer, const Layout& layout) {
+  buffers.push_back(std::move(buffer));
+  return {static_cast<int>(buffers.size() - 1), layout};
+}
+
+Usage::Usage(const Graph& graph)
+    : graph_(graph), readers_(graph.buffers.size()), writers_(graph.buffers.size()) {
+  for (size_t i = 0; i < graph.code.size(); ++i) {
+    const auto note = [i](std::vector<size_t>& positions) {
+      if (positions.empty() || positions.back() != i) positions.push_back(i);
+    };
+    for (const Value& input : graph.code[i].inputs) note(readers_[input.buffer]);
+    for (const Value& output : graph.code[i].outputs) note(writers_[output.buffer]);
+  }
+}
+
+bool Usage::is_fixed(int buffer) const {
+  return graph_.buffers[buffer].kind == Buffer::Kind::temporary && writers_[buffer].size() == 1;
+}
+
+bool Usage::is_written_between(int buffer, size_t after, size_t before) const {
+  const auto next = std::ranges::upper_bound(writers_[buffer], after);
+  return next != writers_[buffer].end() && *next < before;
+}
+
+bool Usage::can_sink(size_t from, size_t to) const {
+  return std::ranges::none_of(graph_.code[from].inputs,
+                              [&](const Value& input) { return is_written_between(input.buffer, from, to); });
+}
+
+bool overlap(const Value& a, const Value& b) {
+  const auto end = [](const Value& x) { return x.layout.offset_bytes() + x.layout.extent_bytes(); };
+  return a.buffer == b.buffer && a.layout.offset_bytes() < end(b) && b.layout.offset_bytes() < end(a);
+}
+
+std::string describe(const Graph& graph, const Instruction& instruction) {
+  return fmt::format("{} {} {}({})", describe(graph, instruction.outputs), instruction.in_place ? "<-" : "=",
+                     label(*instruction.op, instruction.attrs, instruction.inputs.size()),
+                     describe(graph, instruction.inputs));
+}
+
+}  // namespace tachy::detail

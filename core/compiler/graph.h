@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tachy/core/detail/tensor_impl.h>
+
+// What compile() records: a flat list of ops on views of numbered buffers. Making a view is not an op.
+namespace tachy::detail {
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    /// Lives within one call, in the arena.
+    temporary,
+    /// Memory of the caller's, at a new address on each call.
+    argument,
+    /// Memory that the function reached by itself, such as a weight.
+    captured,
+    /// Belongs to the program and is never written.
+    constant,
+    /// Is handed to the caller, and is at a new address on each call.
+    result,
+  };
+
+  Kind kind = Kind::temporary;
+  size_t bytes = 0;
+  /// Of a captured or constant buffer.
+  std::shared_ptr<Storage> storage = nullptr;
+};
+
+struct Value {
+  int buffer;
+  Layout layout;
+
+  bool operator==(const Value&) const = default;
+};
+
+struct Instruction {
+  /// Null once a pass has removed it.
+  const OpDef* op = nullptr;
+  Attrs attrs;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  /// If not, each output is the first write to its buffer, and fills it densely.
+  bool in_place = false;
+
+  bool is(std::string_view name) const { return op != nullptr && op->name == name; }
+  OpCall call() const;
+};
+
+struct Graph {
+  Device device;
+  std::vector<Buffer> buffers;
+  std::vector<Instruction> code;
+  /// Both in the function's order.
+  std::vector<Value> arguments;
+  std::vector<Value> results;
+
+  Value add_buffer(Buffer buffer, const Layout& layout);
+};
+
+/// Where each buffer is read and written. Positions stay valid while a pass only removes instructions.
+class Usage {
+ public:
+  explicit Usage(const Graph& graph);
+
+  /// Ascending, without repeats.
+  const std::vector<size_t>& readers(int buffer) const { return readers_[buffer]; }
+  const std::vector<size_t>& writers(int buffer) const { return writers_[buffer]; }
+  /// Whether it is a temporary that keeps its first value.
+  bool is_fixed(int buffer) const;
+  /// Whether an instruction strictly between the two positions writes to it.
+  bool is_written_between(int buffer, size_t after, size_t before) const;
+  /// Whether the instruction at `from` would read the same values at the later position `to`.
+  bool can_sink(size_t from, size_t to) const;
+
+ private:
+  const Graph& graph_;
+  std::vector<std::vector<size_t>> readers_;
+  std::vector<std::vector<size_t>> writers_;
+};
+
+/// Whether two values may have a byte in common.
+bool overlap(const Value& a, const Value& b);
+
+/// Such as "t4[64, 64] = matmul+bias+relu(t2[64, 8], c0[8, 64]@(1, 8), c1[64])". The letter is the kind of
+/// the buffer: temporary, argument, captured, constant (k) or result. Strides follow the @ where they are not
+/// dense.
+std::string describe(const Graph& graph, const Instruction& instruction);
+
+}  // namespace tachy::detail

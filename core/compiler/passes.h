@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <tachy/core/compiler/graph.h>
+
+// Rewrites of a graph. None changes a bit of any result. A pass removes an instruction by setting it to {}.
+namespace tachy::detail {
+
+/// Removes what reaches neither a result nor memory that outlives the call.
+void drop_dead(Graph& graph);
+/// Computes once what is computed twice from the same values.
+void merge_repeats(Graph& graph);
+/// Runs, now, the small ops that depend on constants alone.
+void fold_constants(Graph& graph);
+/// Removes copies whose source would do as well, and has results computed in place.
+void forward_copies(Graph& graph);
+/// Moves a bias, an addition and an activation or its gradient into the matrix product before them.
+void fuse_products(Graph& graph);
+/// Makes one formula of each chain of elementwise ops, an assignment at its end included.
+void fuse_elementwise(Graph& graph);
+/// Makes one op of an optimiser's updates of its parameters.
+void merge_updates(Graph& graph);
+
+/// Runs the passes in order, but for those named.
+void optimise(Graph& graph, const std::vector<std::string>& disabled);
+
+}  // namespace tachy::detail

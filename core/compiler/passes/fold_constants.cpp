@@ -1,0 +1,41 @@
+#include <algorithm>
+
+#include <tachy/core/compiler/passes.h>
+
+namespace tachy::detail {
+namespace {
+
+/// A constant keeps its memory for good, where a temporary shares the arena.
+constexpr size_t kLargestFolded = size_t{64} << 10;
+
+}  // namespace
+
+void fold_constants(Graph& graph) {
+  const Usage usage(graph);
+  const auto is_constant = [&](const Value& x) {
+    return graph.buffers[x.buffer].kind == Buffer::Kind::constant;
+  };
+  const auto can_be_constant = [&](const Value& x) {
+    return usage.is_fixed(x.buffer) && graph.buffers[x.buffer].bytes <= kLargestFolded;
+  };
+  for (Instruction& instruction : graph.code) {
+    if (instruction.attrs.payload || !std::ranges::all_of(instruction.inputs, is_constant) ||
+        !std::ranges::all_of(instruction.outputs, can_be_constant)) {
+      continue;
+    }
+    std::vector<void*> operands;
+    for (const auto& [buffer, layout] : instruction.inputs) {
+      operands.push_back(graph.buffers[buffer].storage->at(layout.offset_bytes()));
+    }
+    for (const Value& output : instruction.outputs) {
+      Buffer& buffer = graph.buffers[output.buffer];
+      buffer.kind = Buffer::Kind::constant;
+      buffer.storage = Storage::allocate(buffer.bytes, graph.device);
+      operands.push_back(buffer.storage->data);
+    }
+    run_once(instruction.call(), operands.data(), graph.device);
+    instruction = {};
+  }
+}
+
+}  // namespace tachy::detail

@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <set>
+
+#include <tachy/core/compiler/passes.h>
+#include <tachy/core/detail/op_attrs.h>
+
+namespace tachy::detail {
+namespace {
+
+const OpDef kFused{"fused", nullptr, true};
+
+/// A formula is evaluated in one type, so that type must round each term as the op alone would have.
+bool have_one_type(const Instruction& a, const Instruction& b) {
+  std::set<DType> types;
+  for (const auto* values : {&a.inputs, &a.outputs, &b.inputs, &b.outputs}) {
+    for (const Value& value : *values) types.insert(value.layout.dtype);
+  }
+  types.erase(DType::boolean);
+  return types.size() <= 1 && !types.contains(DType::bfloat16) && !types.contains(DType::uint8);
+}
+
+/// Appends the terms of `instruction` to `formula`, with its input i as argument `places[i]`.
+void append_terms(Formula& formula, const Instruction& instruction, std::vector<int> places,
+                  size_t input_count) {
+  for (Term term : Formula::from(instruction.attrs).terms) {
+    for (int i = 0; i < info(term.fn).arity; ++i) term.args[i] = places[term.args[i]];
+    // The kernel stores into any layout, so a copy at the end adds nothing.
+    const int next = static_cast<int>(input_count + formula.terms.size());
+    const bool is_idle = term.fn == Fn::copy && !formula.terms.empty() && term.args[0] == next - 1;
+    places.push_back(is_idle ? next - 1 : next);
+    if (!is_idle) formula.terms.push_back(term);
+  }
+}
+
+/// `reader` computing for itself what `producer` gave it; or nothing if it cannot.
+std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader) {
+  const Value& produced = producer.outputs.front();
+  const Value& output = reader.outputs.front();
+  if (produced.layout.numel() != output.layout.numel() || !have_one_type(producer, reader))
+    return std::nullopt;
+
+  Instruction fused{&kFused, {}, {}, reader.outputs, reader.in_place};
+  const auto place_of = [&](const Value& value) {
+    const auto index = std::ranges::find(fused.inputs, value) - fused.inputs.begin();
+    if (index == std::ssize(fused.inputs)) fused.inputs.push_back(value);
+    return static_cast<int>(index);
+  };
+  std::vector<int> producer_places;
+  for (const Value& input : producer.inputs) {
+    const std::optional<Layout> layout = reshaped(input.layout, output.layout.shape);
+    if (!layout) return std::nullopt;
+    const Value value{input.buffer, *layout};
+    // An element may be overwritten only by the one that is computed from it.
+    if (overlap(value, output) && value != output) return std::nullopt;
+    producer_places.push_back(place_of(value));
+  }
+  constexpr int kProduced = -1;
+  std::vector<int> reader_places;
+  for (const Value& input : reader.inputs) {
+    if (input.buffer == produced.buffer && !input.layout.is_dense()) return std::nullopt;
+    reader_places.push_back(input.buffer == produced.buffer ? kProduced : place_of(input));
+  }
+
+  Formula formula;
+  const size_t count = fused.inputs.size();
+  append_terms(formula, producer, producer_places, count);
+  std::ranges::replace(reader_places, kProduced, static_cast<int>(count + formula.terms.size() - 1));
+  append_terms(formula, reader, reader_places, count);
+  if (count > Formula::kMaxInputs || formula.terms.size() > Formula::kMaxTerms) return std::nullopt;
+  fused.attrs = formula.attrs();
+  return fused;
+}
+
+}  // namespace
+
+// From the back, so that a value with several readers joins them once they have all become one.
+void fuse_elementwise(Graph& graph) {
+  const Usage usage(graph);
+  std::vector<size_t> now_at(graph.code.size());
+  for (size_t i = graph.code.size(); i-- > 0;) {
+    now_at[i] = i;
+    Instruction& producer = graph.code[i];
+    const int buffer = producer.outputs.front().buffer;
+    const std::vector<size_t>& readers = usage.readers(buffer);
+    if (!producer.op->elementwise || !usage.is_fixed(buffer) || readers.empty()) continue;
+    const size_t at = now_at[readers.front()];
+    if (!graph.code[at].op->elementwise || !usage.can_sink(i, at) ||
+        !std::ranges::all_of(readers, [&](size_t reader) { return now_at[reader] == at; })) {
+      continue;
+    }
+    if (std::optional<Instruction> fused = inlined(producer, graph.code[at])) {
+      graph.code[at] = std::move(*fused);
+      producer = {};
+      now_at[i] = at;
+    }
+  }
+}
+
+}  // namespace tachy::detail

@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include <tachy/core/compiler/passes.h>
+
+namespace tachy::detail {
+namespace {
+
+using Key = std::vector<int64_t>;
+
+void append(Key& key, const Layout& layout) {
+  key.insert(key.end(), {static_cast<int64_t>(layout.dtype), layout.offset, layout.rank()});
+  key.insert(key.end(), layout.shape.begin(), layout.shape.end());
+  key.insert(key.end(), layout.strides.begin(), layout.strides.end());
+}
+
+/// Equal for instructions that must give equal outputs. `writes` counts those to each buffer so far.
+Key key_of(const Instruction& instruction, const std::vector<int64_t>& writes) {
+  const Attrs& attrs = instruction.attrs;
+  Key key{reinterpret_cast<intptr_t>(instruction.op), reinterpret_cast<intptr_t>(attrs.payload.get()),
+          std::ssize(attrs.ints), std::ssize(attrs.reals), std::ssize(instruction.inputs)};
+  key.insert(key.end(), attrs.ints.begin(), attrs.ints.end());
+  for (const double real : attrs.reals) key.push_back(std::bit_cast<int64_t>(real));
+  for (const Value& input : instruction.inputs) {
+    key.insert(key.end(), {input.buffer, writes[input.buffer]});
+    append(key, input.layout);
+  }
+  for (const Value& output : instruction.outputs) append(key, output.layout);
+  return key;
+}
+
+}  // namespace
+
+void merge_repeats(Graph& graph) {
+  const Usage usage(graph);
+  std::vector<int> renamed(graph.buffers.size());
+  std::iota(renamed.begin(), renamed.end(), 0);
+  std::vector<int64_t> writes(graph.buffers.size());
+  std::map<Key, const Instruction*> seen;
+  for (Instruction& instruction : graph.code) {
+    for (Value& input : instruction.inputs) input.buffer = renamed[input.buffer];
+    for (const Value& output : instruction.outputs) ++writes[output.buffer];
+    if (!std::ranges::all_of(instruction.outputs, [&](const Value& x) { return usage.is_fixed(x.buffer); }))
+      continue;
+    const auto [first, added] = seen.try_emplace(key_of(instruction, writes), &instruction);
+    if (added) continue;
+    for (size_t i = 0; i < instruction.outputs.size(); ++i) {
+      renamed[instruction.outputs[i].buffer] = first->second->outputs[i].buffer;
+    }
+    instruction = {};
+  }
+}
+
+}  // namespace tachy::detail

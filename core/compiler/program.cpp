@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <chrono>
+
+#include <tachy/core/compiler/arena.h>
+#include <tachy/core/compiler/program.h>
+#include <tachy/core/detail/fail.h>
+
+namespace tachy::detail {
+namespace {
+
+/// One entry per buffer, then one per instruction for its workspace.
+std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
+                                   const std::vector<std::unique_ptr<Kernel>>& kernels) {
+  std::vector<Lifetime> lifetimes(graph.buffers.size());
+  for (int buffer = 0; buffer < std::ssize(graph.buffers); ++buffer) {
+    const std::vector<size_t>& writers = usage.writers(buffer);
+    const std::vector<size_t>& readers = usage.readers(buffer);
+    if (graph.buffers[buffer].kind != Buffer::Kind::temporary || writers.empty()) continue;
+    lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
+                         std::max(writers.back(), readers.empty() ? 0 : readers.back())};
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) lifetimes.push_back({kernels[i]->workspace_bytes(), i, i});
+  return lifetimes;
+}
+
+double flops_of(const Instruction& instruction) {
+  if (!instruction.is("matmul")) return 0;
+  return 2.0 * instruction.outputs.front().layout.numel() * instruction.inputs.front().layout.shape[-1];
+}
+
+}  // namespace
+
+Program::Program(Graph graph, bool timed)
+    : graph_(std::move(graph)),
+      backend_(backend_for(graph_.device)),
+      arguments_(graph_.arguments.size()),
+      results_(graph_.results.size()),
+      seconds_(timed ? graph_.code.size() : 0) {
+  for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
+  lay_out();
+  executable_ = backend_.link(steps_);
+}
+
+void Program::lay_out() {
+  const Usage usage(graph_);
+  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_));
+  arena_ = Storage::allocate(plan.bytes, graph_.device);
+
+  std::vector<Slot*> slots(graph_.buffers.size());
+  for (size_t i = 0; i < arguments_.size(); ++i) slots[graph_.arguments[i].buffer] = &arguments_[i];
+  for (size_t i = 0; i < results_.size(); ++i) slots[graph_.results[i].buffer] = &results_[i];
+  for (int i = 0; i < std::ssize(graph_.buffers); ++i) {
+    const Buffer& buffer = graph_.buffers[i];
+    const bool written = !usage.writers(i).empty();
+    if (slots[i] != nullptr) slots[i]->written = written;
+    if (buffer.kind != Buffer::Kind::captured) continue;
+    captured_.push_back(buffer.storage.get());
+    if (written) written_.push_back(buffer.storage.get());
+  }
+  std::ranges::sort(captured_);
+  std::ranges::sort(written_);
+
+  std::vector<size_t> firsts;
+  for (const Instruction& instruction : graph_.code) {
+    firsts.push_back(operands_.size());
+    for (const auto* values : {&instruction.inputs, &instruction.outputs}) {
+      for (const auto& [buffer, layout] : *values) {
+        const Storage* own = graph_.buffers[buffer].storage.get();
+        const size_t offset = layout.offset_bytes();
+        if (slots[buffer] != nullptr) slots[buffer]->patches.push_back({operands_.size(), offset});
+        operands_.push_back(own != nullptr ? own->at(offset) : arena_->at(plan.offsets[buffer] + offset));
+      }
+    }
+  }
+  for (size_t i = 0; i < kernels_.size(); ++i) {
+    steps_.push_back(
+        {kernels_[i].get(), &operands_[firsts[i]], arena_->at(plan.offsets[graph_.buffers.size() + i])});
+  }
+}
+
+bool Program::accepts(std::span<const Tensor> arguments) const {
+  return std::ranges::equal(arguments, graph_.arguments, [&](const Tensor& tensor, const Value& value) {
+    const TensorImpl& impl = impl_of(tensor);
+    return impl.layout.dtype == value.layout.dtype && impl.layout.shape == value.layout.shape &&
+           impl.layout.strides == value.layout.strides && impl.storage->device == graph_.device;
+  });
+}
+
+// The passes took different buffers to be different memory.
+void Program::check_aliasing(std::span<const Tensor> arguments) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const TensorImpl& impl = impl_of(arguments[i]);
+    const bool written = arguments_[i].written;
+    bool clash = std::ranges::binary_search(written ? captured_ : written_, impl.storage.get());
+    for (size_t j = 0; written && j < arguments.size(); ++j) {
+      const TensorImpl& other = impl_of(arguments[j]);
+      clash |= j != i && other.storage == impl.storage && overlap({0, impl.layout}, {0, other.layout});
+    }
+    if (clash) {
+      refuse(
+          "compile: tensor {} of the arguments shares memory with another tensor that the function uses, and "
+          "it "
+          "writes to one of them; pass a clone()",
+          i + 1);
+    }
+  }
+}
+
+Tensor Program::unused_result(size_t index) {
+  std::array<Tensor, 2>& pool = results_[index].pool;
+  const auto is_unused = [](const Tensor& tensor) {
+    const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(tensor);
+    return impl.use_count() == 1 && impl->storage.use_count() == 1 && !impl->is_parameter;
+  };
+  if (!is_unused(pool[0])) std::swap(pool[0], pool[1]);
+  if (!is_unused(pool[0])) {
+    const Layout& layout = graph_.results[index].layout;
+    pool[0] = allocate_tensor(layout.shape, layout.dtype, graph_.device);
+  }
+  TensorImpl& impl = impl_of(pool[0]);
+  impl.birth = tick();
+  impl.origin = Origin::compiled;
+  return pool[0];
+}
+
+void Program::point(const Slot& slot, const Tensor& tensor) {
+  auto* address = static_cast<std::byte*>(address_of(tensor));
+  for (const Patch& patch : slot.patches) operands_[patch.operand] = address + patch.offset;
+}
+
+void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& results) {
+  check_aliasing(arguments);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    point(arguments_[i], arguments[i]);
+    if (arguments_[i].written) impl_of(arguments[i]).storage->note_write();
+  }
+  for (size_t i = 0; i < results_.size(); ++i) point(results_[i], results.emplace_back(unused_result(i)));
+  for (Storage* storage : written_) storage->note_write();
+  ++runs_;
+  seconds_.empty() ? executable_->run() : run_timed();
+}
+
+void Program::run_timed() {
+  auto before = std::chrono::steady_clock::now();
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    backend_.run(steps_[i]);
+    backend_.synchronize();
+    const auto after = std::chrono::steady_clock::now();
+    seconds_[i] += std::chrono::duration<double>(after - std::exchange(before, after)).count();
+  }
+}
+
+std::string Program::listing() const {
+  std::string text;
+  for (const OpProfile& op : profile()) text += op.description + '\n';
+  return text;
+}
+
+std::vector<OpProfile> Program::profile() const {
+  std::vector<OpProfile> ops;
+  for (size_t i = 0; i < graph_.code.size(); ++i) {
+    std::string description = describe(graph_, graph_.code[i]);
+    if (const std::string_view name = kernels_[i]->algorithm(); !name.empty())
+      description += fmt::format(" by {}", name);
+    ops.push_back({description, flops_of(graph_.code[i]),
+                   seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1)});
+  }
+  return ops;
+}
+
+}  // namespace tachy::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tachy/core/compile.h>
+#include <tachy/core/compiler/graph.h>
+
+namespace tachy::detail {
+
+/// A graph with its kernels bound and its memory laid out.
+class Program {
+ public:
+  Program(Graph graph, bool timed);
+
+  /// Whether the arguments have the layouts that it was recorded with.
+  bool accepts(std::span<const Tensor> arguments) const;
+  /// Appends the results to `results`.
+  void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
+
+  std::string listing() const;
+  std::vector<OpProfile> profile() const;
+
+ private:
+  /// An operand that lies `offset` bytes into an argument or a result.
+  struct Patch {
+    size_t operand;
+    size_t offset;
+  };
+
+  struct Slot {
+    std::vector<Patch> patches;
+    bool written = false;
+    /// For a result. With two, `x = f()` in a loop always finds one that the caller has let go of.
+    std::array<Tensor, 2> pool;
+  };
+
+  void lay_out();
+  void check_aliasing(std::span<const Tensor> arguments) const;
+  Tensor unused_result(size_t index);
+  void point(const Slot& slot, const Tensor& tensor);
+  void run_timed();
+
+  Graph graph_;
+  Backend& backend_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<void*> operands_;
+  std::vector<Step> steps_;
+  std::unique_ptr<Executable> executable_;
+  std::shared_ptr<Storage> arena_;
+  std::vector<Slot> arguments_;
+  std::vector<Slot> results_;
+  /// Both sorted.
+  std::vector<Storage*> captured_;
+  std::vector<Storage*> written_;
+  /// Totals per step; empty unless timed.
+  std::vector<double> seconds_;
+  int64_t runs_ = 0;
+};
+
+}  // namespace tachy::detail

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <utility>
+
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops/internal.h>
+
+namespace tachy::detail {
+namespace {
+
+thread_local Recorder* current_recorder = nullptr;
+
+}  // namespace
+
+Recorder* Recorder::current() { return current_recorder; }
+
+// One program serves every later call, so a NoGrad around the first must not shape it.
+Recorder::Recorder() : history_was_enabled_(std::exchange(history_enabled(), true)) {
+  current_recorder = this;
+}
+
+Recorder::~Recorder() {
+  current_recorder = nullptr;
+  history_enabled() = history_was_enabled_;
+}
+
+Tensor Recorder::stand_in(Buffer::Kind kind, const Layout& layout, Device device) {
+  const auto storage = std::make_shared<Storage>();
+  storage->bytes = layout.extent_bytes();
+  storage->device = device;
+  storage->recording = id_;
+  storage->buffer = recording_.graph.add_buffer({kind, storage->bytes}, layout).buffer;
+  stand_ins_.push_back(storage);
+  return make_tensor(storage, layout);
+}
+
+Tensor Recorder::argument(const Tensor& given) {
+  Layout layout = layout_of(given);
+  layout.offset = 0;  // so that one program serves all the slices of a data set
+  Tensor tensor = stand_in(Buffer::Kind::argument, layout, given.device());
+  recording_.graph.arguments.push_back(value_of(tensor));
+  arguments_.push_back(given);
+  return tensor;
+}
+
+Tensor Recorder::temporary(const Shape& shape, DType dtype, Device device) {
+  return stand_in(Buffer::Kind::temporary, Layout::dense(shape, dtype), device);
+}
+
+void Recorder::add_constant(const Tensor& tensor) {
+  recording_.graph.buffers[value_of(tensor).buffer].kind = Buffer::Kind::constant;
+}
+
+Value Recorder::value_of(const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(tensor);
+  if (impl.storage->recording == id_) return {impl.storage->buffer, impl.layout};
+  if (impl.storage->recording != 0) refuse_stand_in();
+  const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
+  if (added) {
+    entry->second =
+        recording_.graph.add_buffer({Buffer::Kind::captured, impl.storage->bytes, impl.storage}, {}).buffer;
+  }
+  return {entry->second, impl.layout};
+}
+
+void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
+                      const std::vector<Tensor>& outputs, bool in_place) {
+  Graph& graph = recording_.graph;
+  const Device device = outputs.front().device();
+  if (graph.code.empty()) graph.device = device;
+  if (device != graph.device) {
+    refuse("compile: a function must stay on one device, but it uses {} and {}", to_string(graph.device),
+           to_string(device));
+  }
+  Instruction instruction{&op, attrs, {}, {}, in_place};
+  for (const Tensor& input : inputs) instruction.inputs.push_back(value_of(input));
+  for (const Tensor& output : outputs) instruction.outputs.push_back(value_of(output));
+  graph.code.push_back(std::move(instruction));
+}
+
+void Recorder::note_switch(const std::shared_ptr<bool>& value) {
+  std::vector<SwitchUse>& uses = recording_.switches;
+  if (std::ranges::find(uses, value, &SwitchUse::value) == uses.end())
+    uses.push_back({value, *value, *value});
+}
+
+void Recorder::note_differentiated(const Tensor& tensor) {
+  if (impl_of(tensor).birth < id_) differentiated_.push_back(tensor);
+}
+
+void Recorder::check_backward_through(const Node& node) const {
+  const bool is_view = node.outputs.front().storage == impl_of(node.inputs.front()).storage;
+  if (node.birth > id_ || is_view) return;
+  refuse(
+      "compile: grad reaches back to {}, which ran outside the function, so a replay would use its old "
+      "values; "
+      "move it inside, or detach() its result",
+      node.op->name);
+}
+
+// A stand-in has no history, so such a gradient would be missing a part without any sign of it.
+void Recorder::check_arguments_are_leaves() const {
+  std::unordered_set<const void*> wanted;
+  uint64_t oldest = id_;
+  for (const Tensor& tensor : differentiated_) {
+    wanted.insert(&impl_of(tensor));
+    oldest = std::min(oldest, impl_of(tensor).birth);
+  }
+  std::unordered_set<const Node*> visited;
+  std::vector<Tensor> pending = arguments_;
+  while (!pending.empty()) {
+    const Tensor tensor = std::move(pending.back());
+    pending.pop_back();
+    const TensorImpl& impl = impl_of(tensor);
+    if (wanted.contains(&impl)) {
+      refuse(
+          "compile: an argument was computed from a tensor that the function differentiates against, and "
+          "gradients stop at arguments; compute it inside the function, or detach() it");
+    }
+    if (impl.birth <= oldest || !impl.node || !visited.insert(impl.node.get()).second) continue;
+    pending.insert(pending.end(), impl.node->inputs.begin(), impl.node->inputs.end());
+  }
+}
+
+Recording Recorder::finish(std::vector<Tensor> results) {
+  for (const Tensor& result : results) {
+    const Value copy = value_of(convert(result, result.dtype()));
+    recording_.graph.buffers[copy.buffer].kind = Buffer::Kind::result;
+    recording_.graph.results.push_back(copy);
+  }
+  results.clear();
+  if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
+  check_arguments_are_leaves();
+  for (SwitchUse& use : recording_.switches) use.after = *use.value;
+  return std::move(recording_);
+}
+
+void refuse_stand_in() {
+  refuse(
+      "compile: a tensor made inside the function was kept outside it, and a replay would not update it; "
+      "return "
+      "it, or write it into an existing tensor with assign()");
+}
+
+}  // namespace tachy::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include <tachy/core/compiler/graph.h>
+
+namespace tachy::detail {
+
+/// A Switch that the function touched: its value before the call, and after.
+struct SwitchUse {
+  std::shared_ptr<bool> value;
+  bool before;
+  bool after;
+};
+
+struct Recording {
+  Graph graph;
+  std::vector<SwitchUse> switches;
+};
+
+/// While one lives, the ops of this thread go into a graph and none runs. Their results are stand-ins, which
+/// have a layout and no memory.
+class Recorder {
+ public:
+  /// Null unless this thread is recording.
+  static Recorder* current();
+
+  Recorder();
+  ~Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  /// The stand-in for the function's next argument.
+  Tensor argument(const Tensor& given);
+  Tensor temporary(const Shape& shape, DType dtype, Device device);
+  /// `tensor` has real memory that nothing else will use.
+  void add_constant(const Tensor& tensor);
+  void record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
+              const std::vector<Tensor>& outputs, bool in_place);
+  /// Call it before the value changes.
+  void note_switch(const std::shared_ptr<bool>& value);
+  void note_differentiated(const Tensor& tensor);
+  /// Throws if a gradient is about to pass through an op that ran before the recording.
+  void check_backward_through(const Node& node) const;
+
+  /// `results` must be the last handles to any stand-in.
+  Recording finish(std::vector<Tensor> results);
+
+ private:
+  Tensor stand_in(Buffer::Kind kind, const Layout& layout, Device device);
+  Value value_of(const Tensor& tensor);
+  void check_arguments_are_leaves() const;
+
+  uint64_t id_ = tick();
+  bool history_was_enabled_;
+  Recording recording_;
+  std::unordered_map<const Storage*, int> real_buffers_;
+  std::vector<std::weak_ptr<Storage>> stand_ins_;
+  std::vector<Tensor> arguments_;
+  /// Those that are older than the recording.
+  std::vector<Tensor> differentiated_;
+};
+
+/// Throws: a stand-in was used outside its recording.
+[[noreturn]] void refuse_stand_in();
+
+}  // namespace tachy::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Settings of the CPU back end.
+namespace tachy {
+
+/// The CPUs that this process may use, by its affinity and its cgroup's quota.
+int available_cpus();
+
+/// Limits the threads that share the ops of the calling thread; 0 restores the default, available_cpus().
+/// Each calling thread has its own workers. Results do not depend on the count.
+void set_num_threads(int count);
+int num_threads();
+
+/// The instruction sets that both this build and this machine have, best first.
+std::vector<std::string> instruction_sets();
+/// The one in use: the best, unless TACHY_SIMD in the environment or set_instruction_set() names another.
+std::string instruction_set();
+/// For the whole process. Programs already compiled keep their kernels.
+void set_instruction_set(std::string_view name);
+
+/// The version of OpenBLAS and the kernels that it chose.
+std::string blas_description();
+
+}  // namespace tachy

@@ -1,0 +1,75 @@
+#include <tachy/core/autodiff.h>
+#include <tachy/core/custom_op.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+Gradients custom_gradient(const GradContext& c) {
+  const auto& op = *static_cast<const CustomOp*>(c.attrs().payload.get());
+  if (!op.gradient) refuse("grad: the op '{}' has no gradient", op.name);
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> grads;
+  for (size_t i = 0; i < c.input_count(); ++i) inputs.push_back(c.input(i));
+  for (size_t i = 0; i < c.output_count(); ++i) {
+    outputs.push_back(c.output(i));
+    grads.push_back(c.grad(i));
+  }
+  Gradients result = op.gradient(inputs, outputs, grads);
+  if (result.size() != inputs.size()) {
+    refuse("{}: its gradient gave {} tensors for {} inputs", op.name, result.size(), inputs.size());
+  }
+  for (size_t i = 0; i < result.size(); ++i) {
+    if (!result[i].defined()) continue;
+    if (result[i].shape() != inputs[i].shape()) {
+      refuse("{}: input {} and its gradient differ in shape: {} and {}", op.name, i,
+             to_string(inputs[i].shape()), to_string(result[i].shape()));
+    }
+    result[i] = result[i].to(inputs[i].dtype());
+  }
+  return result;
+}
+const OpDef kCustom{"a custom op", custom_gradient};
+
+Gradients no_gradient(const GradContext& c) {
+  refuse("grad: the host kernel '{}' has no derivative; wrap it in a CustomOp that has a gradient",
+         static_cast<const HostKernel*>(c.attrs().payload.get())->name);
+}
+const OpDef kHostKernel{"host_kernel", no_gradient};
+
+}  // namespace
+
+std::vector<Tensor> CustomOp::operator()(const Tensors& inputs) const {
+  if (!forward) refuse("the op '{}' has no forward function", name);
+  std::vector<Tensor> outputs = forward(inputs);
+  // New memory, in case forward() returned an input or a tensor that it keeps. compile() drops the copy.
+  for (Tensor& output : outputs) output = detach(clone(output));
+  note_history(kCustom, inputs, {.payload = std::make_shared<CustomOp>(*this)}, outputs, false);
+  return outputs;
+}
+
+void* HostArray::checked(DType wanted) const {
+  if (wanted != dtype_)
+    refuse("HostArray::values: the array is {}, not {}", to_string(dtype_), to_string(wanted));
+  return data_;
+}
+
+std::vector<Tensor> host_kernel(std::string name, const std::vector<Tensor>& inputs,
+                                const std::vector<TensorSpec>& outputs, HostFunction function) {
+  if (!function || outputs.empty())
+    refuse("host_kernel: '{}' needs a function and at least one output", name);
+  std::vector<Layout> layouts;
+  layouts.reserve(outputs.size());
+  for (const auto& [shape, dtype] : outputs) layouts.push_back({dtype, shape, {}});
+  auto payload = std::make_shared<HostKernel>(HostKernel{std::move(name), std::move(function)});
+  return apply_many(kHostKernel, inputs, {.payload = std::move(payload)}, layouts);
+}
+
+}  // namespace tachy

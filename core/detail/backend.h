@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tachy/core/detail/op.h>
+#include <tachy/core/device.h>
+
+// All that a device must provide. Work is queued in order and may finish later: only download() and
+// synchronize() wait for it.
+namespace tachy::detail {
+
+/// Of every allocation, every temporary and every workspace. A view may start anywhere.
+inline constexpr size_t kAlignment = 64;
+
+constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+
+/// An op on operands of known layout and unknown address. Offsets are already added to the addresses.
+struct OpCall {
+  const OpDef& op;
+  const Attrs& attrs;
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+};
+
+/// An OpCall with everything worked out that does not depend on the data: algorithm, tiles, descriptors.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// `operands` are the inputs, then the outputs. It must not allocate.
+  virtual void run(void* const* operands, void* workspace) = 0;
+  virtual size_t workspace_bytes() const { return 0; }
+  /// For profiles, where an op has more than one.
+  virtual std::string_view algorithm() const { return {}; }
+};
+
+struct Step {
+  Kernel* kernel;
+  void* const* operands;
+  void* workspace;
+};
+
+/// Steps that are ready to run many times: a loop on the CPU, a captured graph on a GPU.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual void run() = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Zeroed memory need not be touched before it is used. Returns null if there is none to be had.
+  virtual void* allocate(size_t bytes, bool zeroed) = 0;
+  virtual void release(void* data, size_t bytes) = 0;
+  virtual size_t available_bytes() = 0;
+  virtual void upload(void* target, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* source, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  /// At least one output has elements.
+  virtual std::unique_ptr<Kernel> bind(const OpCall& call) = 0;
+  virtual void run(const Step& step) = 0;
+  /// The operand arrays stay where they are, but the addresses of a program's arguments and results in them
+  /// change between runs.
+  virtual std::unique_ptr<Executable> link(std::vector<Step> steps) = 0;
+};
+
+Backend& backend_for(Device device);
+/// Defined in kernels/cpu.
+Backend& cpu_backend();
+
+/// Binds a kernel, runs it and lets it go.
+void run_once(const OpCall& call, void* const* operands, Device device);
+
+/// Such as "12.5 MB".
+std::string readable_bytes(double bytes);
+
+}  // namespace tachy::detail

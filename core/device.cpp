@@ -1,0 +1,51 @@
+#include <charconv>
+
+#include <tachy/core/detail/backend.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/device.h>
+
+namespace tachy {
+
+Device parse_device(std::string_view name) {
+  if (name == "cpu") return {};
+  if (name == "cuda") return {Device::Kind::cuda, 0};
+  if (name.starts_with("cuda:")) {
+    int index = -1;
+    const auto [end, error] = std::from_chars(name.data() + 5, name.data() + name.size(), index);
+    if (error == std::errc() && end == name.data() + name.size() && index >= 0)
+      return {Device::Kind::cuda, index};
+  }
+  detail::refuse_name("device", name, {"cpu", "cuda", "cuda:0"});
+}
+
+std::string to_string(Device device) {
+  return device.kind == Device::Kind::cpu ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
+void require_memory(double bytes, std::string_view purpose, Device device) {
+  const auto available = static_cast<double>(detail::backend_for(device).available_bytes());
+  if (bytes > available) {
+    detail::refuse("not enough memory for {}: it needs {}, and {} has {} available", purpose,
+                   detail::readable_bytes(bytes), to_string(device), detail::readable_bytes(available));
+  }
+}
+
+namespace detail {
+
+Backend& backend_for(Device device) {
+  if (device.kind == Device::Kind::cpu) return cpu_backend();
+  refuse("device {} is not available: tachy has no CUDA back end; use cpu", to_string(device));
+}
+
+std::string readable_bytes(double bytes) {
+  if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
+  for (const char* unit : {"kB", "MB", "GB", "TB"}) {
+    bytes /= 1e3;
+    if (bytes < 1e3) return fmt::format("{:.1f} {}", bytes, unit);
+  }
+  return fmt::format("{:.3g} TB", bytes);
+}
+
+}  // namespace detail
+}  // namespace tachy

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tachy {
+
+/// Where a tensor lives and its ops run. The default is the CPU.
+struct Device {
+  enum class Kind : uint8_t { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  bool operator==(const Device&) const = default;
+};
+
+/// Reads "cpu", "cuda" or "cuda:N".
+Device parse_device(std::string_view name);
+std::string to_string(Device device);
+
+/// Throws an InputError that names `purpose` if `device` cannot spare that many bytes.
+void require_memory(double bytes, std::string_view purpose, Device device = {});
+
+}  // namespace tachy

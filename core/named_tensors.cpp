@@ -1,0 +1,37 @@
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/safetensors.h>
+
+namespace tachy {
+
+using detail::refuse;
+
+void assign_all(const NamedTensors& targets, const NamedTensors& source) {
+  for (const auto& [name, target] : targets) {
+    const auto found = source.find(name);
+    if (found == source.end()) refuse("the tensor '{}' is missing", name);
+    if (found->second.shape() != target.shape()) {
+      refuse("the tensor '{}' has shape {}, not {}", name, to_string(found->second.shape()),
+             to_string(target.shape()));
+    }
+  }
+  for (const auto& [name, tensor] : source) {
+    if (!targets.contains(name)) refuse("the tensor '{}' has no place to go", name);
+  }
+  for (const auto& [name, target] : targets) target.assign(source.at(name).to(target.device()));
+}
+
+NamedTensors with_prefix(const std::string& prefix, const NamedTensors& tensors) {
+  NamedTensors result;
+  for (const auto& [name, tensor] : tensors) result[prefix + name] = tensor;
+  return result;
+}
+
+NamedTensors under_prefix(const std::string& prefix, const NamedTensors& tensors) {
+  NamedTensors result;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) result[name.substr(prefix.size())] = tensor;
+  }
+  return result;
+}
+
+}  // namespace tachy

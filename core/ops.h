@@ -1,0 +1,158 @@
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+
+// Ops on tensors. Shapes broadcast as in NumPy, a negative axis counts from the end, and NaN propagates.
+// Every op with a floating-point result can be differentiated any number of times.
+namespace tachy {
+
+// New tensors.
+
+Tensor zeros(const Shape& shape, DType dtype = DType::float32, Device device = {});
+Tensor ones(const Shape& shape, DType dtype = DType::float32, Device device = {});
+Tensor full(const Shape& shape, double value, DType dtype = DType::float32, Device device = {});
+/// With the shape, type and device of `x`.
+Tensor zeros_like(const Tensor& x);
+Tensor ones_like(const Tensor& x);
+/// 0, 1, ..., count - 1.
+Tensor arange(int64_t count, DType dtype = DType::int64, Device device = {});
+/// `count` evenly spaced values, both ends included.
+Tensor linspace(double first, double last, int64_t count, DType dtype = DType::float32, Device device = {});
+/// The identity matrix.
+Tensor eye(int64_t size, DType dtype = DType::float32, Device device = {});
+/// A contiguous copy in new memory. Gradients flow through it; detach() it for an independent tensor.
+Tensor clone(const Tensor& x);
+
+// Arithmetic.
+
+Tensor operator+(const Operand& a, const Operand& b);
+Tensor operator-(const Operand& a, const Operand& b);
+Tensor operator*(const Operand& a, const Operand& b);
+/// Integers divide as float32.
+Tensor operator/(const Operand& a, const Operand& b);
+Tensor operator-(const Tensor& x);
+/// Short for `a = a + b`: the handle moves on and no memory is overwritten. That would not change a module's
+/// parameter, so on one of those it throws; use assign().
+Tensor& operator+=(Tensor& a, const Operand& b);
+Tensor& operator-=(Tensor& a, const Operand& b);
+Tensor& operator*=(Tensor& a, const Operand& b);
+Tensor& operator/=(Tensor& a, const Operand& b);
+Tensor pow(const Operand& base, const Operand& exponent);
+/// At a tie each side gets half of the gradient.
+Tensor minimum(const Operand& a, const Operand& b);
+Tensor maximum(const Operand& a, const Operand& b);
+/// At an edge `x` gets all of the gradient.
+Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
+/// from + weight * (to - from).
+Tensor lerp(const Operand& from, const Operand& to, const Operand& weight);
+
+// Comparisons and logic give bool tensors. Any number but 0 counts as true.
+
+Tensor operator==(const Operand& a, const Operand& b);
+Tensor operator!=(const Operand& a, const Operand& b);
+Tensor operator<(const Operand& a, const Operand& b);
+Tensor operator<=(const Operand& a, const Operand& b);
+Tensor operator>(const Operand& a, const Operand& b);
+Tensor operator>=(const Operand& a, const Operand& b);
+Tensor operator&&(const Tensor& a, const Tensor& b);
+Tensor operator||(const Tensor& a, const Tensor& b);
+Tensor operator!(const Tensor& x);
+Tensor isnan(const Tensor& x);
+Tensor isfinite(const Tensor& x);
+/// `a` where the condition holds, else `b`.
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+// Functions of each element. Those with real results take integers as float32.
+
+/// The gradient at 0 is 0, as it is for relu.
+Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+/// Halves go to the even neighbour.
+Tensor round(const Tensor& x);
+Tensor square(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor expm1(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor log1p(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor atanh(const Tensor& x);
+Tensor erf(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+/// log(1 + exp(x)), without overflow.
+Tensor softplus(const Tensor& x);
+Tensor relu(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double slope = 0.01);
+Tensor elu(const Tensor& x);
+Tensor silu(const Tensor& x);
+/// The exact form, by erf.
+Tensor gelu(const Tensor& x);
+
+// Reductions. With `keep_axes` the reduced axes stay, with size 1.
+
+/// Integers and bools sum as int64.
+Tensor sum(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+Tensor mean(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+/// Tied elements share the gradient equally.
+Tensor max(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+Tensor min(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+Tensor any(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+Tensor all(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+/// Divides by the count minus `correction`; the default is PyTorch's, and 0 is NumPy's.
+Tensor variance(const Tensor& x, const Axes& axes = {}, bool keep_axes = false, int correction = 1);
+/// The root of variance(). Where that is 0, so is the gradient.
+Tensor stddev(const Tensor& x, const Axes& axes = {}, bool keep_axes = false, int correction = 1);
+/// The Euclidean norm. Where it is 0, so is the gradient.
+Tensor norm(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
+/// The position of the first greatest element, or of the first NaN.
+Tensor argmax(const Tensor& x, int axis = -1, bool keep_axes = false);
+Tensor argmin(const Tensor& x, int axis = -1, bool keep_axes = false);
+Tensor cumsum(const Tensor& x, int axis = -1);
+Tensor softmax(const Tensor& x, int axis = -1);
+Tensor log_softmax(const Tensor& x, int axis = -1);
+
+/// The matrix product as in NumPy: a vector acts as a row or a column, and leading axes are a batch.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+// Views share memory with `x`.
+
+/// One size may be -1. It is a copy if the strides allow no view.
+Tensor reshape(const Tensor& x, const Shape& shape);
+/// Merges the axes from `first_axis` on.
+Tensor flatten(const Tensor& x, int first_axis = 0);
+Tensor transpose(const Tensor& x, int axis0 = -2, int axis1 = -1);
+/// Axis i of the result is axis order[i] of `x`.
+Tensor permute(const Tensor& x, const Shape& order);
+Tensor squeeze(const Tensor& x, int axis);
+Tensor unsqueeze(const Tensor& x, int axis);
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+/// Python's x[start:stop:step] along `axis`, with a positive step.
+Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop = std::numeric_limits<int64_t>::max(),
+             int64_t step = 1);
+/// Consecutive pieces of the given sizes, which must cover the axis.
+std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
+
+// Joining and indexing. Indices are int64, from 0 to the size less 1; any other is an error.
+
+Tensor concatenate(const std::vector<Tensor>& parts, int axis = 0);
+/// Joins along a new axis.
+Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
+/// For axis 1, result[i][j] = x[i][index[i][j]]. The other sizes of `index` must equal those of `x`.
+Tensor gather(const Tensor& x, int axis, const Tensor& index);
+/// The reverse of gather(): a copy of `x` with each of `values` added at its index.
+Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& values);
+/// Whole entries of `axis`: for axis 0, result[i] = x[index[i]]. The shape of `index` replaces that axis.
+Tensor take(const Tensor& x, const Tensor& index, int axis = 0);
+/// Adds a last axis of size `count`, with 1 at each index.
+Tensor one_hot(const Tensor& index, int64_t count, DType dtype = DType::float32);
+
+}  // namespace tachy

@@ -1,0 +1,62 @@
+#include <tachy/core/autodiff.h>
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+/// The value is ints[0], or else reals[0].
+const OpDef kFill{"fill"};
+/// Element i is reals[0] + i * reals[1].
+const OpDef kRange{"range"};
+
+}  // namespace
+
+Tensor detail::as_tensor(const Operand& x, DType dtype, Device device) {
+  if (const Tensor* tensor = TensorAccess::tensor(x)) return tensor->to(dtype);
+  if (const auto integer = TensorAccess::integer(x); integer && !is_floating(dtype)) {
+    return generate(kFill, {.ints = {*integer}}, {}, dtype, device);
+  }
+  return full({}, TensorAccess::real(x), dtype, device);
+}
+
+Tensor zeros(const Shape& shape, DType dtype, Device device) {
+  check_shape("zeros", shape);
+  // Fresh pages are zero already, and take no memory until they are used.
+  if (Recorder::current() == nullptr) return allocate_tensor(shape, dtype, device, true);
+  return full(shape, 0, dtype, device);
+}
+
+Tensor ones(const Shape& shape, DType dtype, Device device) { return full(shape, 1, dtype, device); }
+
+Tensor full(const Shape& shape, double value, DType dtype, Device device) {
+  return generate(kFill, {.reals = {value}}, shape, dtype, device);
+}
+
+Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype(), x.device()); }
+
+Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.dtype(), x.device()); }
+
+Tensor arange(int64_t count, DType dtype, Device device) {
+  return generate(kRange, {.reals = {0, 1}}, {count}, dtype, device);
+}
+
+Tensor linspace(double first, double last, int64_t count, DType dtype, Device device) {
+  const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
+  Tensor result = generate(kRange, {.reals = {first, step}}, {count}, dtype, device);
+  if (count > 1) result[-1].assign(last);
+  return result;
+}
+
+Tensor eye(int64_t size, DType dtype, Device device) {
+  const Tensor index = arange(size, DType::int64, device);
+  return (unsqueeze(index, 1) == index).to(dtype);
+}
+
+}  // namespace tachy

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/elementwise.h>
+#include <tachy/core/ops/internal.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+/// The widest type among the tensors, widened further only if it cannot hold one of the numbers.
+DType common_type(std::span<const Operand> operands) {
+  DType dtype = DType::boolean;
+  for (const Operand& x : operands) {
+    if (const Tensor* tensor = TensorAccess::tensor(x)) dtype = std::max(dtype, tensor->dtype());
+  }
+  for (const Operand& x : operands) {
+    if (TensorAccess::tensor(x) != nullptr || is_floating(dtype)) continue;
+    const std::optional<int64_t> integer = TensorAccess::integer(x);
+    if (!integer) {
+      dtype = DType::float32;
+    } else if (dtype != DType::uint8 || *integer < 0 || *integer > 255) {
+      dtype = DType::int64;
+    }
+  }
+  return dtype;
+}
+
+constexpr ElementwiseOp kCopy{Fn::copy, Typing::same, [](const GradContext& c) -> Gradients {
+                                return {c.grad().to(c.input_layout().dtype)};
+                              }};
+
+}  // namespace
+
+Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const {
+  const size_t conditions = typing == Typing::selection ? 1 : 0;
+  DType dtype = common_type(std::span(operands).subspan(conditions));
+  if (typing == Typing::arithmetic && dtype == DType::boolean) dtype = DType::int64;
+  if (typing == Typing::real && !is_floating(dtype)) dtype = DType::float32;
+
+  Shape shape;
+  Device device;
+  for (const Operand& x : operands) {
+    const Tensor* tensor = TensorAccess::tensor(x);
+    if (tensor == nullptr) continue;
+    const std::optional<Shape> both = common_shape(shape, tensor->shape());
+    if (!both)
+      refuse("{}: shapes do not broadcast: {} and {}", name, to_string(shape), to_string(tensor->shape()));
+    shape = *both;
+    device = tensor->device();
+  }
+
+  std::vector<Tensor> inputs;
+  inputs.reserve(operands.size());
+  for (const Operand& x : operands) {
+    inputs.push_back(
+        broadcast_to(as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device), shape));
+  }
+  return apply(*this, inputs, Formula::single(fn).attrs(), shape,
+               typing == Typing::comparison ? DType::boolean : dtype);
+}
+
+Tensor detail::convert(const Tensor& x, DType dtype) {
+  // So that a copy to bool never has to do more than copy, even once it is fused with float32 ops.
+  if (dtype == DType::boolean && x.dtype() != dtype) return x != 0;
+  return apply(kCopy, {x}, Formula::single(Fn::copy).attrs(), x.shape(), dtype);
+}
+
+void detail::copy_into(const Tensor& target, const Tensor& source) {
+  apply_in_place(kCopy, {source}, Formula::single(Fn::copy).attrs(), {target});
+}
+
+Tensor detail::as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::float32); }
+
+Tensor clone(const Tensor& x) { return convert(x, x.dtype()); }
+
+}  // namespace tachy

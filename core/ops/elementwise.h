@@ -1,0 +1,35 @@
+#pragma once
+
+#include <initializer_list>
+
+#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/tensor.h>
+
+namespace tachy::detail {
+
+/// How an elementwise op chooses its types, starting from the common type of its operands.
+enum class Typing : uint8_t {
+  /// Keeps it.
+  same,
+  /// Counts bools as int64.
+  arithmetic,
+  /// Takes integers as float32.
+  real,
+  /// Gives bool.
+  comparison,
+  /// Keeps that of all but the first operand, a condition.
+  selection,
+};
+
+struct ElementwiseOp : OpDef {
+  constexpr ElementwiseOp(Fn function, Typing rule, Gradients (*derivative)(const GradContext&) = nullptr)
+      : OpDef{info(function).name, derivative, true}, fn(function), typing(rule) {}
+
+  /// Converts and broadcasts the operands first, so a gradient function sees one shape and one type.
+  Tensor operator()(std::initializer_list<Operand> operands) const;
+
+  Fn fn;
+  Typing typing;
+};
+
+}  // namespace tachy::detail

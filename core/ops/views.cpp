@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <numeric>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+Gradients reshape_gradient(const GradContext& c) { return {reshape(c.grad(), c.input_layout().shape)}; }
+const OpDef kReshape{"reshape", reshape_gradient};
+
+/// The attributes are the order that undoes it.
+Gradients permute_gradient(const GradContext& c) { return {permute(c.grad(), c.attrs().ints)}; }
+const OpDef kPermute{"permute", permute_gradient};
+
+Gradients broadcast_gradient(const GradContext& c) {
+  const Tensor g = c.grad();
+  const Shape& shape = c.input_layout().shape;
+  Shape repeated;
+  for (int axis = -g.rank(); axis < 0; ++axis) {
+    if (axis < -shape.rank() || shape[axis] != g.size(axis)) repeated.push_back(axis);
+  }
+  return {reshape(sum(g, repeated), shape)};
+}
+const OpDef kBroadcast{"broadcast_to", broadcast_gradient};
+
+// slice and unslice are each other's gradient. The attributes of both are axis, start, stop and step.
+
+Gradients unslice_gradient(const GradContext& c) {
+  const std::vector<int64_t>& at = c.attrs().ints;
+  return {slice(c.grad(), static_cast<int>(at[0]), at[1], at[2], at[3])};
+}
+const OpDef kUnslice{"unslice", unslice_gradient};
+
+Gradients slice_gradient(const GradContext& c) {
+  return {apply(kUnslice, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
+}
+const OpDef kSlice{"slice", slice_gradient};
+
+Gradients split_gradient(const GradContext& c) {
+  std::vector<Tensor> pieces;
+  for (size_t i = 0; i < c.output_count(); ++i) pieces.push_back(c.grad(i));
+  return {concatenate(pieces, static_cast<int>(c.attrs().ints[0]))};
+}
+const OpDef kSplit{"split", split_gradient};
+
+Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t step) {
+  layout.shape[axis] = count;
+  if (layout.numel() > 0) layout.offset += start * layout.strides[axis];
+  layout.strides[axis] *= step;
+  return layout;
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  Shape sizes = shape;
+  const auto* unknown = std::ranges::find(shape, -1);
+  const int free_axis = unknown == shape.end() ? -1 : static_cast<int>(unknown - shape.begin());
+  if (free_axis >= 0) sizes[free_axis] = 1;
+  check_shape("reshape", sizes);
+  if (free_axis >= 0 && sizes.numel() > 0) sizes[free_axis] = x.numel() / sizes.numel();
+  if (sizes.numel() != x.numel())
+    refuse("reshape: cannot make {} into {}", to_string(x.shape()), to_string(shape));
+  if (sizes == x.shape()) return x;
+  const std::optional<Layout> view = reshaped(layout_of(x), sizes);
+  return view ? apply_view(kReshape, x, {}, *view) : reshape(clone(x), sizes);
+}
+
+Tensor flatten(const Tensor& x, int first_axis) {
+  if (x.rank() == 0) return reshape(x, {1});
+  const int first = checked_axis("flatten", first_axis, x.shape());
+  Shape shape = x.shape();
+  while (shape.rank() > first + 1) {
+    shape[-2] *= shape[-1];
+    shape.erase(shape.rank() - 1);
+  }
+  return reshape(x, shape);
+}
+
+Tensor permute(const Tensor& x, const Shape& order) {
+  const Layout& layout = layout_of(x);
+  Layout view = layout;
+  std::vector<int64_t> inverse(x.rank(), -1);
+  for (int i = 0; i < std::min(order.rank(), x.rank()); ++i) {
+    const int axis = checked_axis("permute", order[i], x.shape());
+    inverse[axis] = i;
+    view.shape[i] = layout.shape[axis];
+    view.strides[i] = layout.strides[axis];
+  }
+  if (order.rank() != x.rank() || std::ranges::count(inverse, -1) > 0) {
+    refuse("permute: {} does not name each axis of shape {} once", to_string(order), to_string(x.shape()));
+  }
+  return apply_view(kPermute, x, {inverse}, view);
+}
+
+Tensor transpose(const Tensor& x, int axis0, int axis1) {
+  Shape order;
+  for (int axis = 0; axis < x.rank(); ++axis) order.push_back(axis);
+  std::swap(order[checked_axis("transpose", axis0, x.shape())],
+            order[checked_axis("transpose", axis1, x.shape())]);
+  return permute(x, order);
+}
+
+Tensor squeeze(const Tensor& x, int axis) {
+  Shape shape = x.shape();
+  const int position = checked_axis("squeeze", axis, shape);
+  if (shape[position] != 1)
+    refuse("squeeze: axis {} of shape {} does not have size 1", axis, to_string(shape));
+  shape.erase(position);
+  return reshape(x, shape);
+}
+
+Tensor unsqueeze(const Tensor& x, int axis) {
+  Shape shape = x.shape();
+  if (axis < -x.rank() - 1 || axis > x.rank()) {
+    refuse("unsqueeze: axis {} is out of range for shape {}", axis, to_string(shape));
+  }
+  shape.insert(axis < 0 ? axis + x.rank() + 1 : axis, 1);
+  return reshape(x, shape);
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  const Layout& layout = layout_of(x);
+  if (layout.shape == shape) return x;
+  check_shape("broadcast_to", shape);
+  if (common_shape(layout.shape, shape) != shape) {
+    refuse("broadcast_to: shape {} does not broadcast to {}", to_string(layout.shape), to_string(shape));
+  }
+  Layout view{layout.dtype, shape, shape, layout.offset};
+  for (int axis = -shape.rank(); axis < 0; ++axis) {
+    view.strides[axis] =
+        axis >= -layout.rank() && layout.shape[axis] == shape[axis] ? layout.strides[axis] : 0;
+  }
+  return apply_view(kBroadcast, x, {}, view);
+}
+
+Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t step) {
+  axis = checked_axis("slice", axis, x.shape());
+  if (step < 1) refuse("slice: the step must be positive, not {}", step);
+  const int64_t size = x.size(axis);
+  const auto bounded = [&](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+  };
+  start = bounded(start);
+  stop = std::max(start, bounded(stop));
+  step = std::min(step, size + 1);
+  const int64_t count = (stop - start + step - 1) / step;
+  return apply_view(kSlice, x, {{axis, start, stop, step}}, sliced(layout_of(x), axis, start, count, step));
+}
+
+std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
+  axis = checked_axis("split", axis, x.shape());
+  std::vector<Layout> views;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > x.size(axis) - start) break;
+    views.push_back(sliced(layout_of(x), axis, start, size, 1));
+    start += size;
+  }
+  if (views.size() != sizes.size() || start != x.size(axis)) {
+    refuse("split: the sizes do not add up to axis {} of shape {}", axis, to_string(x.shape()));
+  }
+  return apply_views(kSplit, x, {{axis}}, views);
+}
+
+}  // namespace tachy

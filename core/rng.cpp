@@ -1,0 +1,71 @@
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+#include <tachy/core/rng.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+// Each is a pure function of the generator's state, its first input.
+const OpDef kUniform{"uniform"};
+const OpDef kNormal{"normal"};
+const OpDef kIntegers{"integers"};
+const OpDef kNewState{"split_state"};
+
+/// Counting the draw is an op of its own, which stays even if compile() finds the numbers unused.
+Tensor draw(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype) {
+  Tensor result = apply(op, inputs, {}, shape, dtype);
+  const Tensor count = inputs.front()[1];
+  count.assign(count + 1);
+  return result;
+}
+
+void check_floating(const OpDef& op, DType dtype) {
+  if (!is_floating(dtype)) refuse("Rng::{}: needs a floating-point type, not {}", op.name, to_string(dtype));
+}
+
+}  // namespace
+
+Rng::Rng(uint64_t seed, Device device)
+    : state_(Tensor::from(std::vector<int64_t>{static_cast<int64_t>(seed), 0}).to(device)) {}
+
+Tensor Rng::uniform(const Shape& shape, DType dtype) const {
+  check_floating(kUniform, dtype);
+  if (dtype != DType::bfloat16) return draw(kUniform, {state_}, shape, dtype);
+  return detach((floor(uniform(shape) * 256) / 256).to(dtype));  // rounding to nearest could give 1
+}
+
+Tensor Rng::uniform(const Shape& shape, double low, double high, DType dtype) const {
+  if (!(low <= high)) refuse("Rng::uniform: low must not be above high: {} and {}", low, high);
+  check_floating(kUniform, dtype);
+  return detach((low + (high - low) * uniform(shape, std::max(dtype, DType::float32))).to(dtype));
+}
+
+Tensor Rng::normal(const Shape& shape, DType dtype) const {
+  check_floating(kNormal, dtype);
+  return detach(draw(kNormal, {state_}, shape, std::max(dtype, DType::float32)).to(dtype));
+}
+
+Tensor Rng::integers(const Shape& shape, const Operand& count) const {
+  const Tensor* given = TensorAccess::tensor(count);
+  if (given != nullptr ? given->numel() != 1 || is_floating(given->dtype()) : !TensorAccess::integer(count)) {
+    refuse("Rng::integers: the count must be one integer");
+  }
+  return draw(kIntegers, {state_, as_tensor(count, DType::int64, state_.device())}, shape, DType::int64);
+}
+
+Tensor Rng::bernoulli(const Shape& shape, const Operand& probability) const {
+  if (const double p = TensorAccess::real(probability); !(p >= 0 && p <= 1)) {
+    refuse("Rng::bernoulli: the probability must be from 0 to 1, not {}", p);
+  }
+  return uniform(shape) < probability;
+}
+
+Rng Rng::split() const { return Rng(draw(kNewState, {state_}, {2}, DType::int64)); }
+
+}  // namespace tachy

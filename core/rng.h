@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include <tachy/core/tensor.h>
+
+namespace tachy {
+
+/// Random tensors from the counter-based generator Philox. Each number depends only on the seed, the count of
+/// earlier draws and its position in the result, so eager, compiled and resumed code draw the same.
+/// Like a Tensor it is a handle: copies share one stream.
+class Rng {
+ public:
+  explicit Rng(uint64_t seed, Device device = {});
+
+  /// Uniform on [0, 1).
+  Tensor uniform(const Shape& shape, DType dtype = DType::float32) const;
+  /// Uniform between `low` and `high`.
+  Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType::float32) const;
+  /// Mean 0, standard deviation 1.
+  Tensor normal(const Shape& shape, DType dtype = DType::float32) const;
+  /// int64, uniform on 0 .. count - 1. Pass a count that changes between compiled calls as an int64 tensor.
+  Tensor integers(const Shape& shape, const Operand& count) const;
+  /// bool, true with the given probability.
+  Tensor bernoulli(const Shape& shape, const Operand& probability) const;
+
+  /// A new generator with a stream of its own. It counts as one draw of this one.
+  Rng split() const;
+
+  /// The key and the count of draws, as two int64. Save it, and assign() to it to restore.
+  const Tensor& state() const { return state_; }
+
+ private:
+  explicit Rng(Tensor state) : state_(std::move(state)) {}
+
+  Tensor state_;
+};
+
+}  // namespace tachy

@@ -1,0 +1,33 @@
+find_package(hwy 1.0.3 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(OpenBLAS CONFIG REQUIRED)
+
+# The CPU back end is part of the core library.
+add_library(tachy_cpu OBJECT
+  backend.cpp
+  blas.cpp
+  kernel.cpp
+  strided.cpp
+  system.cpp
+  thread_pool.cpp
+  ops/adam.cpp
+  ops/create.cpp
+  ops/elementwise.cpp
+  ops/host.cpp
+  ops/index.cpp
+  ops/matmul.cpp
+  ops/random.cpp
+  ops/reduce.cpp
+  simd/gemm.cpp
+  simd/map.cpp
+  simd/random.cpp
+  simd/reduce.cpp
+  simd/select.cpp
+)
+tachy_configure_library(tachy_cpu)
+target_compile_options(tachy_cpu PRIVATE $<$<CONFIG:Release>:$<$<NOT:$<BOOL:${TACHY_SANITIZE}>>:-O3>>)
+target_include_directories(tachy_cpu SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
+target_link_libraries(tachy_cpu PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)
+# The baseline and the instruction sets that select.cpp names, and no others.
+target_compile_definitions(tachy_cpu PUBLIC HWY_COMPILE_ALL_ATTAINABLE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

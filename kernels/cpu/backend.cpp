@@ -1,0 +1,84 @@
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/kernels/cpu/float_mode.h>
+#include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/system.h>
+
+namespace tachy::cpu {
+namespace {
+
+using detail::kAlignment;
+using detail::Step;
+
+class Loop final : public detail::Executable {
+ public:
+  explicit Loop(std::vector<Step> steps) : steps_(std::move(steps)) {}
+
+  void run() override {
+    const FlushSubnormals flush;
+    for (const Step& step : steps_) step.kernel->run(step.operands, step.workspace);
+  }
+
+ private:
+  std::vector<Step> steps_;
+};
+
+class CpuBackend final : public detail::Backend {
+ public:
+  // Aligned by hand because only calloc() can give zeros without touching them. The byte before the block
+  // says how far it was moved.
+  void* allocate(size_t bytes, bool zeroed) override {
+    auto* block =
+        static_cast<uint8_t*>(zeroed ? std::calloc(bytes + kAlignment, 1) : std::malloc(bytes + kAlignment));
+    if (block == nullptr) return nullptr;
+    const size_t shift = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
+    block[shift - 1] = shift;
+    return block + shift;
+  }
+
+  void release(void* data, size_t /*bytes*/) override {
+    auto* start = static_cast<uint8_t*>(data);
+    std::free(start - start[-1]);
+  }
+
+  size_t available_bytes() override { return free_memory(); }
+
+  void upload(void* target, const void* host, size_t bytes) override {
+    if (bytes > 0) std::memcpy(target, host, bytes);
+  }
+  void download(void* host, const void* source, size_t bytes) override { upload(host, source, bytes); }
+  void synchronize() override {}
+
+  KernelPtr bind(const OpCall& call) override {
+    if (call.op.elementwise) return bind_elementwise(call);
+    const auto found = binders_.find(call.op.name);
+    if (found == binders_.end()) detail::fail("{}: the CPU has no kernel for it", call.op.name);
+    return found->second(call);
+  }
+
+  void run(const Step& step) override {
+    const FlushSubnormals flush;
+    step.kernel->run(step.operands, step.workspace);
+  }
+
+  std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
+    return std::make_unique<Loop>(std::move(steps));
+  }
+
+ private:
+#define TACHY_ENTRY(name) {#name, bind_##name},
+  const std::map<std::string_view, KernelPtr (*)(const OpCall&)> binders_{TACHY_CPU_OPS(TACHY_ENTRY)};
+#undef TACHY_ENTRY
+};
+
+}  // namespace
+}  // namespace tachy::cpu
+
+// Never destroyed: tensors with static lifetime release their memory through it.
+tachy::detail::Backend& tachy::detail::cpu_backend() {
+  static auto* const backend = new cpu::CpuBackend();
+  return *backend;
+}

@@ -1,0 +1,23 @@
+#include <tachy/core/detail/op_attrs.h>
+#include <tachy/kernels/cpu/kernel.h>
+
+namespace tachy::cpu {
+
+KernelPtr bind_host_kernel(const OpCall& call) {
+  std::vector<Layout> dense;
+  std::vector<HostArray> arrays;
+  for (const auto* layouts : {&call.inputs, &call.outputs}) {
+    for (const Layout& layout : *layouts) {
+      dense.push_back(Layout::dense(layout.shape, layout.dtype));
+      arrays.emplace_back(nullptr, layout.shape, layout.dtype);
+    }
+  }
+  const auto host = std::static_pointer_cast<const detail::HostKernel>(call.attrs.payload);
+  return staged(call, dense, make_kernel([host, arrays, inputs = call.inputs.size()](Operands x) mutable {
+                  for (size_t i = 0; i < arrays.size(); ++i)
+                    arrays[i] = HostArray(x[i], arrays[i].shape(), arrays[i].dtype());
+                  host->function(std::span(arrays).first(inputs), std::span(arrays).subspan(inputs));
+                }));
+}
+
+}  // namespace tachy::cpu

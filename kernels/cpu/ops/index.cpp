@@ -1,0 +1,133 @@
+// Kernels that move elements.
+
+#include <cstring>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/strided.h>
+
+namespace tachy::cpu {
+namespace {
+
+int64_t checked(const char* op, int64_t index, int64_t size) {
+  if (index < 0 || index >= size)
+    detail::refuse("{}: index {} is out of range for an axis of size {}", op, index, size);
+  return index;
+}
+
+/// The part of `whole` at `count` positions along `axis`, `step` apart.
+Layout part_of(Layout whole, int axis, int64_t count, int64_t step = 1) {
+  whole.shape[axis] = count;
+  whole.strides[axis] *= step;
+  return whole;
+}
+
+/// Calls `visit` with the place of each element of a dense index, and that of the element of the tensor it
+/// names.
+template <class Visit>
+void for_each_index(const char* op, const int64_t* index, const AroundAxis& a, int64_t size,
+                    const Visit& visit) {
+  int64_t place = 0;
+  for (int64_t i = 0; i < a.outer; ++i) {
+    for (int64_t k = 0; k < a.size; ++k) {
+      for (int64_t j = 0; j < a.inner; ++j, ++place)
+        visit(place, (i * size + checked(op, index[place], size)) * a.inner + j);
+    }
+  }
+}
+
+}  // namespace
+
+KernelPtr bind_concatenate(const OpCall& call) {
+  const Layout& output = call.outputs.front();
+  const int axis = static_cast<int>(call.attrs.ints[0]);
+  std::vector<std::pair<StridedCopy, size_t>> parts;
+  size_t offset = 0;
+  for (const Layout& input : call.inputs) {
+    parts.emplace_back(StridedCopy(input, part_of(output, axis, input.shape[axis])), offset);
+    offset += input.shape[axis] * output.strides[axis] * size_of(output.dtype);
+  }
+  return make_kernel([parts = std::move(parts)](Operands x) {
+    for (size_t i = 0; i < parts.size(); ++i)
+      parts[i].first(x[i], x.at<std::byte>(parts.size()) + parts[i].second);
+  });
+}
+
+KernelPtr bind_unslice(const OpCall& call) {
+  const Layout& input = call.inputs.front();
+  const Layout& output = call.outputs.front();
+  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const size_t offset = call.attrs.ints[1] * output.strides[axis] * size_of(output.dtype);
+  const StridedCopy copy(input, part_of(output, axis, input.shape[axis], call.attrs.ints[3]));
+  return make_kernel([copy, offset, bytes = output.extent_bytes()](Operands x) {
+    std::memset(x[1], 0, bytes);
+    copy(x[0], x.at<std::byte>(1) + offset);
+  });
+}
+
+// It reads the source where it lies: that may be a whole data set.
+KernelPtr bind_take(const OpCall& call) {
+  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const Layout& source = call.inputs[0];
+  const Layout from = part_of(source, axis, 1);
+  const Layout to = part_of(call.outputs.front(), axis, 1);
+  const size_t run = from.is_dense() && to.is_dense() ? to.extent_bytes() : 0;
+  return make_kernel([copy = StridedCopy(from, to), run, size = source.shape[axis], index = call.inputs[1],
+                      from_step = from.strides[axis] * size_of(from.dtype),
+                      to_step = to.strides[axis] * size_of(to.dtype)](Operands x) {
+    const auto entry = [&](int64_t i) { return x.at<int64_t>(1)[i * index.strides[0]]; };
+    // All the cache misses at once, and not one after another.
+    for (int64_t i = 0; i < index.shape[0]; ++i) {
+      const std::byte* first = x.at<std::byte>(0) + checked("take", entry(i), size) * from_step;
+      __builtin_prefetch(first);
+      if (run > 0) __builtin_prefetch(first + run - 1);
+    }
+    for (int64_t i = 0; i < index.shape[0]; ++i) {
+      const std::byte* in = x.at<std::byte>(0) + entry(i) * from_step;
+      std::byte* out = x.at<std::byte>(2) + i * to_step;
+      run > 0 ? static_cast<void>(std::memcpy(out, in, run)) : copy(in, out);
+    }
+  });
+}
+
+KernelPtr bind_gather(const OpCall& call) {
+  const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
+  const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];
+  return staged_dense(call, with_compute_type(call.inputs[0].dtype, [&]<class T>(T) {
+                        return make_kernel([a, size](Operands x) {
+                          for_each_index(
+                              "gather", x.at<int64_t>(1), a, size,
+                              [&](int64_t place, int64_t named) { x.at<T>(2)[place] = x.at<T>(0)[named]; });
+                        });
+                      }));
+}
+
+KernelPtr bind_scatter_add(const OpCall& call) {
+  const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
+  const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];
+  return staged_dense(call, with_compute_type(call.inputs[0].dtype, [&]<class T>(T) {
+                        return make_kernel([a, size](Operands x) {
+                          T* out = x.at<T>(3);
+                          std::copy_n(x.at<T>(0), a.outer * size * a.inner, out);
+                          for_each_index("scatter_add", x.at<int64_t>(1), a, size,
+                                         [&](int64_t place, int64_t named) {
+                                           out[named] = plus(out[named], x.at<T>(2)[place]);
+                                         });
+                        });
+                      }));
+}
+
+KernelPtr bind_one_hot(const OpCall& call) {
+  const int64_t count = call.inputs.front().numel();
+  const int64_t size = call.outputs.front().shape[-1];
+  return staged_dense(call, with_compute_type(call.outputs.front().dtype, [&]<class T>(T) {
+                        return make_kernel([count, size](Operands x) {
+                          std::fill_n(x.at<T>(1), count * size, 0);
+                          for (int64_t i = 0; i < count; ++i)
+                            x.at<T>(1)[i * size + checked("one_hot", x.at<int64_t>(0)[i], size)] = 1;
+                        });
+                      }));
+}
+
+}  // namespace tachy::cpu

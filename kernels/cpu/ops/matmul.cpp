@@ -1,0 +1,174 @@
+// Chooses how a product is computed, from its sizes and strides alone, and shares it among the threads.
+
+#include <tachy/kernels/cpu/blas.h>
+#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/strided.h>
+#include <tachy/kernels/cpu/thread_pool.h>
+
+namespace tachy::cpu {
+namespace {
+
+using detail::Epilogue;
+using detail::Fn;
+
+/// From this many rows, columns and terms on, OpenBLAS takes over float32.
+constexpr int64_t kBlasSide = 2048;
+/// The side of the blocks of the result that OpenBLAS is given. It is fixed, so that the threads change no
+/// bit.
+constexpr int64_t kBlasBlock = 512;
+/// Less work than this, in cycles, is not worth a second thread.
+constexpr double kSharedCycles = 30'000;
+
+/// The factor's strides, with those that mean nothing set so that it counts as contiguous.
+template <class T>
+Matrix<T> matrix_of(const Layout& x) {
+  return {nullptr, x.shape[-2] > 1 ? x.strides[-2] : 1, x.shape[-1] > 1 ? x.strides[-1] : 1};
+}
+
+int64_t round_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
+
+/// Runs `multiply` on blocks of the result, for each product of the batch.
+template <class T>
+class ProductKernel final : public detail::Kernel {
+ public:
+  struct Method {
+    std::string_view name;
+    void (*multiply)(const Product<T>&);
+    /// A block is made of these. Unless `fixed`, it is as large as the number of threads allows.
+    int64_t rows;
+    int64_t columns;
+    bool fixed = false;
+    /// Applies the epilogue, if `multiply` does not.
+    void (*finish)(const Product<T>&) = nullptr;
+  };
+
+  ProductKernel(const Layout& a, const Layout& b, const Epilogue& epilogue, const Method& method)
+      : a_(a), b_(b), epilogue_(epilogue), method_(method) {
+    shape_ = {.m = a.shape[-2],
+              .n = b.shape[-1],
+              .k = a.shape[-1],
+              .a = matrix_of<T>(a),
+              .b = matrix_of<T>(b),
+              .c_stride = b.shape[-1],
+              .activation = epilogue.activation};
+    for (int axis = 0; axis < a.rank() - 2; ++axis) batch_ *= a.shape[axis];
+    const double m = shape_.m;
+    const double n = shape_.n;
+    const double k = shape_.k;
+    shared_ = batch_ * (m * n * k / 32 + (m * n + m * k + n * k) / 2) >= kSharedCycles;
+  }
+
+  void run(void* const* operands, void* /*workspace*/) override {
+    if (!shared_ && batch_ == 1) return run_block({operands}, 0, 0, shape_.m, 0, shape_.n);
+    const int64_t threads = shared_ ? num_threads() : 1;
+    int64_t rows = method_.rows;
+    int64_t columns = method_.columns;
+    if (!method_.fixed) {
+      // By rows first: each thread then keeps its rows of the activations from layer to layer.
+      const int64_t parts = (threads + batch_ - 1) / batch_;
+      const int64_t bands = std::clamp<int64_t>(shape_.m / std::max<int64_t>(rows, 32), 1, parts);
+      rows = round_up((shape_.m + bands - 1) / bands, rows);
+      if (bands >= threads && threads == 1) columns = shape_.n;
+    }
+    const int64_t down = (shape_.m + rows - 1) / rows;
+    const int64_t across = (shape_.n + columns - 1) / columns;
+    const int64_t tasks = batch_ * down * across;
+    parallel_ranges(tasks, shared_ ? 1 + tasks / (64 * threads) : tasks, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t row = i / across % down * rows;
+        const int64_t column = i % across * columns;
+        run_block({operands}, i / across / down, row, std::min(rows, shape_.m - row), column,
+                  std::min(columns, shape_.n - column));
+      }
+    });
+  }
+
+  std::string_view algorithm() const override { return method_.name; }
+
+ private:
+  void run_block(Operands x, int64_t entry, int64_t row, int64_t rows, int64_t column,
+                 int64_t columns) const {
+    Product<T> p = shape_;
+    p.m = rows;
+    p.n = columns;
+    p.a.data = x.at<T>(0) + offset_of(a_, a_.rank() - 2, entry) + row * p.a.row_stride;
+    p.b.data = x.at<T>(1) + offset_of(b_, b_.rank() - 2, entry) + column * p.b.column_stride;
+    const int64_t corner = (entry * shape_.m + row) * shape_.n + column;
+    size_t next = 2;
+    if (epilogue_.bias) p.bias = x.at<T>(next++) + column;
+    if (epilogue_.addend) p.addend = x.at<T>(next++) + corner;
+    if (info(p.activation).arity == 2) p.y = x.at<T>(next++) + corner;
+    p.c = x.at<T>(next) + corner;
+    method_.multiply(p);
+    if (method_.finish != nullptr && (next > 2 || p.activation != Fn::copy)) method_.finish(p);
+  }
+
+  Layout a_;
+  Layout b_;
+  Epilogue epilogue_;
+  Method method_;
+  Product<T> shape_;
+  int64_t batch_ = 1;
+  bool shared_;
+};
+
+/// The factor as it is if OpenBLAS can read it so, and else dense.
+Layout for_blas(const Layout& x) {
+  const DType dtype = compute_type(x.dtype);
+  const bool fits = x.dtype == dtype && blas_can_read(matrix_of<float>(x), x.shape[-2], x.shape[-1]);
+  return fits ? x : Layout::dense(x.shape, dtype);
+}
+
+ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
+  const GemmKernels& gemm = *simd().gemm;
+  const int64_t m = a.shape[-2];
+  const int64_t k = a.shape[-1];
+  const int64_t n = b.shape[-1];
+  const Matrix<float> left = matrix_of<float>(a);
+  const Matrix<float> right = matrix_of<float>(b);
+  if (left.column_stride == 1 && k > 1) {
+    const bool thin = n <= 4 && k >= 16 && (right.row_stride == 1 || n * k <= kPackedFloats);
+    if (thin || (m <= 2 && right.row_stride == 1)) return {"dots", gemm.dots, 16, 256, false, gemm.finish};
+  }
+  if (left.row_stride == 1 && n < gemm.lanes && m > n && k > 1) {
+    return {"swapped tiles", gemm.swapped, gemm.panel, n, false, gemm.finish};
+  }
+  return {"tiles", gemm.tiles, 1, gemm.panel};
+}
+
+}  // namespace
+
+KernelPtr bind_matmul(const OpCall& call) {
+  std::vector<Layout> wanted = call.inputs;
+  const Layout& output = call.outputs.front();
+  const DType dtype = compute_type(output.dtype);
+  wanted.push_back(Layout::dense(output.shape, dtype));
+  Layout& a = wanted[0];
+  Layout& b = wanted[1];
+  if (dtype == DType::float64 || std::min({a.shape[-2], a.shape[-1], b.shape[-1]}) >= kBlasSide) {
+    a = for_blas(a);
+    b = for_blas(b);
+    const Epilogue epilogue = Epilogue::from(call.attrs);
+    if (dtype == DType::float64) {
+      return staged(
+          call, wanted,
+          std::make_unique<ProductKernel<double>>(
+              a, b, epilogue,
+              ProductKernel<double>::Method{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true}));
+    }
+    return staged(call, wanted,
+                  std::make_unique<ProductKernel<float>>(
+                      a, b, epilogue,
+                      ProductKernel<float>::Method{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true,
+                                                   simd().gemm->finish}));
+  }
+  for (Layout* factor : {&a, &b}) {
+    if (factor->dtype != dtype) *factor = Layout::dense(factor->shape, dtype);
+  }
+  return staged(call, wanted,
+                std::make_unique<ProductKernel<float>>(a, b, Epilogue::from(call.attrs), own_method(a, b)));
+}
+
+}  // namespace tachy::cpu

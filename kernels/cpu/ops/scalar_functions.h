@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cmath>
+
+#include <tachy/core/detail/op_attrs.h>
+#include <tachy/kernels/cpu/elements.h>
+
+namespace tachy::cpu {
+
+/// One elementwise function in plain C++: for int64 and float64, and for float32 where it has no vector form.
+template <detail::Fn kFn, class T>
+T evaluate(T a, T b, T c) {
+  using enum detail::Fn;
+  using W = Wrapping<T>;
+  if constexpr (kFn == neg) return -W(a);
+  if constexpr (kFn == abs) return std::signbit(a) ? T(-W(a)) : a;
+  if constexpr (kFn == sign) return a > 0 ? 1 : a < 0 ? -1 : a;
+  if constexpr (kFn == square) return W(a) * W(a);
+  if constexpr (kFn == relu) return a < 0 ? 0 : a;
+  if constexpr (kFn == add) return W(a) + W(b);
+  if constexpr (kFn == sub) return W(a) - W(b);
+  if constexpr (kFn == mul) return W(a) * W(b);
+  if constexpr (kFn == minimum) return b < a || std::isnan(b) ? b : a;
+  if constexpr (kFn == maximum) return b > a || std::isnan(b) ? b : a;
+  if constexpr (kFn == equal) return a == b;
+  if constexpr (kFn == not_equal) return a != b;
+  if constexpr (kFn == less) return a < b;
+  if constexpr (kFn == less_equal) return a <= b;
+  if constexpr (kFn == where) return a != 0 ? b : c;
+  if constexpr (kFn == clamp) return evaluate<minimum>(evaluate<maximum>(a, b, b), c, c);
+  if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (kFn == floor) return std::floor(a);
+    if constexpr (kFn == ceil) return std::ceil(a);
+    if constexpr (kFn == round) return std::nearbyint(a);
+    if constexpr (kFn == sqrt) return std::sqrt(a);
+    if constexpr (kFn == exp) return std::exp(a);
+    if constexpr (kFn == expm1) return std::expm1(a);
+    if constexpr (kFn == log) return std::log(a);
+    if constexpr (kFn == log1p) return std::log1p(a);
+    if constexpr (kFn == sin) return std::sin(a);
+    if constexpr (kFn == cos) return std::cos(a);
+    if constexpr (kFn == tanh) return std::tanh(a);
+    if constexpr (kFn == erf) return std::erf(a);
+    if constexpr (kFn == sigmoid) return 1 / (1 + std::exp(-a));
+    if constexpr (kFn == softplus) return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
+    if constexpr (kFn == div) return a / b;
+    if constexpr (kFn == pow) return std::pow(a, b);
+    if constexpr (kFn == share) return a == b ? 0.5 : a > b ? 0 : 1;
+    if constexpr (kFn == relu_grad) return b <= 0 ? 0 : a;
+    if constexpr (kFn == tanh_grad) return a * (1 - b * b);
+  }
+  return a;  // copy, and the roundings of an integer
+}
+
+}  // namespace tachy::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include <tachy/core/detail/op_attrs.h>
+
+namespace tachy::cpu {
+
+template <class T>
+struct Matrix {
+  const T* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
+
+/// c[m, n] = activation(a[m, k] * b[k, n] + bias + addend), as detail::Epilogue describes.
+template <class T>
+struct Product {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  Matrix<T> a = {};
+  Matrix<T> b = {};
+  T* c = nullptr;
+  /// Between the rows of c, addend and y.
+  int64_t c_stride = 0;
+  const T* bias = nullptr;
+  const T* addend = nullptr;
+  detail::Fn activation = detail::Fn::copy;
+  const T* y = nullptr;
+};
+
+}  // namespace tachy::cpu

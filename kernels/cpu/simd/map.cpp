@@ -1,0 +1,119 @@
+// Kernels that work element by element.
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE <tachy/kernels/cpu/simd/map.cpp>
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tachy::cpu::HWY_NAMESPACE {
+namespace {
+
+using detail::Fn;
+
+HWY_INLINE V one_if(Mask<Floats> condition) { return IfThenElseZero(condition, splat(1)); }
+
+template <Fn kFn>
+HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+  if constexpr (kFn == Fn::neg) return Neg(a);
+  if constexpr (kFn == Fn::abs) return Abs(a);
+  if constexpr (kFn == Fn::sign) return IfThenElse(Gt(Abs(a), zero()), CopySignToAbs(splat(1), a), a);
+  if constexpr (kFn == Fn::floor) return Floor(a);
+  if constexpr (kFn == Fn::ceil) return Ceil(a);
+  if constexpr (kFn == Fn::round) return Round(a);
+  if constexpr (kFn == Fn::square) return Mul(a, a);
+  if constexpr (kFn == Fn::sqrt) return Sqrt(a);
+  if constexpr (kFn == Fn::exp) return exp(a);
+  if constexpr (kFn == Fn::expm1) return expm1(a);
+  if constexpr (kFn == Fn::log) return log(a);
+  if constexpr (kFn == Fn::log1p) return log1p(a);
+  if constexpr (kFn == Fn::tanh) return tanh(a);
+  if constexpr (kFn == Fn::sigmoid) return sigmoid(a);
+  if constexpr (kFn == Fn::softplus) return softplus(a);
+  if constexpr (kFn == Fn::relu) return relu(a);
+  if constexpr (kFn == Fn::add) return Add(a, b);
+  if constexpr (kFn == Fn::sub) return Sub(a, b);
+  if constexpr (kFn == Fn::mul) return Mul(a, b);
+  if constexpr (kFn == Fn::div) return Div(a, b);
+  if constexpr (kFn == Fn::minimum) return minimum(a, b);
+  if constexpr (kFn == Fn::maximum) return maximum(a, b);
+  if constexpr (kFn == Fn::equal) return one_if(Eq(a, b));
+  if constexpr (kFn == Fn::not_equal) return one_if(Not(Eq(a, b)));
+  if constexpr (kFn == Fn::less) return one_if(Lt(a, b));
+  if constexpr (kFn == Fn::less_equal) return one_if(Le(a, b));
+  if constexpr (kFn == Fn::share) return IfThenElse(Eq(a, b), splat(0.5F), one_if(Not(Gt(a, b))));
+  if constexpr (kFn == Fn::relu_grad) return relu_grad(a, b);
+  if constexpr (kFn == Fn::tanh_grad) return tanh_grad(a, b);
+  if constexpr (kFn == Fn::where) return IfThenElse(Eq(a, zero()), c, b);
+  if constexpr (kFn == Fn::clamp) return minimum(maximum(a, b), c);
+  return a;
+}
+
+// The last few elements take the same code as the rest, so no result depends on its position.
+template <Fn kFn>
+void map(const Stream<float>& first, const Stream<float>& second, const Stream<float>& third, float* out,
+         int64_t count) {
+  const Stream<float> a = first;
+  const Stream<float> b = second;
+  const Stream<float> c = third;
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes <= count; i += kLanes) {
+    store(
+        evaluate<kFn>(load(a.data + (i & a.mask)), load(b.data + (i & b.mask)), load(c.data + (i & c.mask))),
+        out + i);
+  }
+  if (const int64_t n = count - i; n > 0) {
+    store(evaluate<kFn>(load(a.data + (i & a.mask), n), load(b.data + (i & b.mask), n),
+                        load(c.data + (i & c.mask), n)),
+          out + i, n);
+  }
+}
+
+template <Fn kFn>
+constexpr MapFunction<float> vector_form() {
+  const bool is_rounding = kFn == Fn::floor || kFn == Fn::ceil || kFn == Fn::round;
+  const bool has_none = kFn == Fn::sin || kFn == Fn::cos || kFn == Fn::erf || kFn == Fn::pow;
+  return has_none || (is_rounding && kLanes == 1) ? nullptr : map<kFn>;
+}
+
+void adam(const AdamStep& step, const float* gradient, float* weight, float* mean, float* square,
+          int64_t count) {
+  const V mean_share = splat(1 - step.beta1);
+  const V beta2 = splat(step.beta2);
+  const V square_share = splat(1 - step.beta2);
+  const V epsilon = splat(step.epsilon);
+  const V step_size = splat(step.step_size);
+  const V root_scale = splat(step.root_scale);
+  const V gradient_decay = splat(step.gradient_decay);
+  const V weight_scale = splat(step.weight_scale);
+  const auto update = [&](int64_t i, auto... part) HWY_ATTR {
+    const V w = load(weight + i, part...);
+    const V g = MulAdd(gradient_decay, w, load(gradient + i, part...));
+    const V old_mean = load(mean + i, part...);
+    const V m = MulAdd(mean_share, Sub(g, old_mean), old_mean);
+    const V v = MulAdd(Mul(square_share, g), g, Mul(beta2, load(square + i, part...)));
+    store(m, mean + i, part...);
+    store(v, square + i, part...);
+    store(NegMulAdd(step_size, Div(m, MulAdd(Sqrt(v), root_scale, epsilon)), Mul(weight_scale, w)),
+          weight + i, part...);
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) update(i);
+  if (i < count) update(i, count - i);
+}
+
+#define TACHY_ENTRY(name, arity) vector_form<Fn::name>(),
+constexpr MapKernels kTable{{TACHY_FUNCTIONS(TACHY_ENTRY)}, adam};
+#undef TACHY_ENTRY
+
+}  // namespace
+}  // namespace tachy::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tachy::cpu {
+const PerTarget<MapKernels> kMapKernels = TACHY_PER_TARGET(kTable);
+}
+#endif

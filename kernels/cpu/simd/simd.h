@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+
+#include <tachy/kernels/cpu/product.h>
+
+// The float32 kernels of one instruction set. Each source in this folder is compiled once for each.
+namespace tachy::cpu {
+
+/// Floats in the widest vector.
+inline constexpr int64_t kMostLanes = 16;
+/// The room that a product has, on the stack, for a part of its right factor.
+inline constexpr int64_t kPackedFloats = 128 * 64;
+
+/// Element i is data[i & mask]. With a mask of 0, `data` holds one value kMostLanes times.
+template <class T>
+struct Stream {
+  const T* data;
+  int64_t mask;
+};
+
+/// `out` may be one of the arguments. Those beyond the function's arity must be readable.
+template <class T>
+using MapFunction = void (*)(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out,
+                             int64_t count);
+
+/// weight = weight_scale * weight - step_size * mean / (sqrt(square) * root_scale + epsilon)
+struct AdamStep {
+  double beta1, beta2, epsilon, step_size, root_scale;
+  /// The multiple of the weight that is added to the gradient.
+  double gradient_decay;
+  double weight_scale;
+};
+
+struct MapKernels {
+  /// By Fn; null where there is no vector form.
+  std::array<MapFunction<float>, std::size(detail::kFunctions)> functions;
+  void (*adam)(const AdamStep& step, const float* gradient, float* weight, float* mean, float* square,
+               int64_t count);
+};
+
+/// Both need at least one row, and one element in it.
+struct FoldKernels {
+  float (*row)(const float* x, int64_t count);
+  void (*columns)(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out);
+};
+
+struct ReduceKernels {
+  FoldKernels sum, max, min;
+};
+
+struct RandomKernels {
+  /// Two words for each block. It writes on to a multiple of kMostLanes blocks.
+  void (*philox)(uint64_t key, uint64_t draw, int64_t first_block, int64_t blocks, uint64_t* words);
+  /// Two values from each word.
+  void (*uniform)(const uint64_t* words, float* out, int64_t count);
+  void (*normal)(const uint64_t* words, float* out, int64_t count);
+};
+
+/// An element of a result does not depend on which block of it is asked for.
+struct GemmKernels {
+  int64_t lanes;
+  /// The columns of a register tile.
+  int64_t panel;
+  /// Any product, with its epilogue.
+  void (*tiles)(const Product<float>&);
+  /// For a result with few rows or columns. The rows of a must be contiguous, and so must the columns of b
+  /// unless it has at most kPackedFloats elements.
+  void (*dots)(const Product<float>&);
+  /// For fewer columns than lanes: the transposed product, in tiles.
+  void (*swapped)(const Product<float>&);
+  /// The epilogue alone.
+  void (*finish)(const Product<float>&);
+};
+
+struct Simd {
+  std::string_view name;
+  const MapKernels* map;
+  const ReduceKernels* reduce;
+  const RandomKernels* random;
+  const GemmKernels* gemm;
+};
+
+/// The instruction set in use.
+const Simd& simd();
+
+/// One table for each instruction set that select.cpp names, or null if the build lacks it.
+template <class Table>
+using PerTarget = std::array<const Table*, 5>;
+#define TACHY_PER_TARGET(table)                                                                     \
+  {                                                                                                 \
+    HWY_CHOOSE_AVX3(table), HWY_CHOOSE_AVX2(table), HWY_CHOOSE_SSE4(table), HWY_CHOOSE_NEON(table), \
+        HWY_CHOOSE_FALLBACK(table)                                                                  \
+  }
+
+extern const PerTarget<MapKernels> kMapKernels;
+extern const PerTarget<ReduceKernels> kReduceKernels;
+extern const PerTarget<RandomKernels> kRandomKernels;
+extern const PerTarget<GemmKernels> kGemmKernels;
+
+}  // namespace tachy::cpu

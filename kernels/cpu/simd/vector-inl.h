@@ -1,0 +1,65 @@
+// A vector of floats, and loads and stores of part of one. It is included once for each instruction set.
+#if defined(TACHY_SIMD_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TACHY_SIMD_VECTOR_INL_H
+#undef TACHY_SIMD_VECTOR_INL_H
+#else
+#define TACHY_SIMD_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+
+#include <tachy/kernels/cpu/simd/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tachy::cpu::HWY_NAMESPACE {
+
+using namespace hwy::HWY_NAMESPACE;
+
+using Floats = ScalableTag<float>;
+using V = Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr RebindToSigned<Floats> kInts;
+inline constexpr int64_t kLanes = MaxLanes(kFloats);
+static_assert(kLanes <= kMostLanes);
+
+HWY_INLINE V splat(float value) { return Set(kFloats, value); }
+HWY_INLINE V zero() { return Zero(kFloats); }
+HWY_INLINE V load(const float* from) { return LoadU(kFloats, from); }
+HWY_INLINE void store(V value, float* to) { StoreU(value, kFloats, to); }
+
+/// Touches only `count` floats, at most a vector's worth; the other lanes are 0.
+HWY_INLINE V load(const float* from, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float lanes[kLanes] = {};
+  std::copy_n(from, count, lanes);
+  return load(lanes);
+#else
+  return MaskedLoad(FirstN(kFloats, count), kFloats, from);
+#endif
+}
+
+HWY_INLINE void store(V value, float* to, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float lanes[kLanes];
+  store(value, lanes);
+  std::copy_n(lanes, count, to);
+#else
+  BlendedStore(value, FirstN(kFloats, count), kFloats, to);
+#endif
+}
+
+/// The even lanes of `low`, then those of `high`; and likewise the odd ones.
+#if HWY_TARGET == HWY_SCALAR
+HWY_INLINE V evens(V low, V /*high*/) { return low; }
+HWY_INLINE V odds(V /*low*/, V high) { return high; }
+#else
+HWY_INLINE V evens(V low, V high) { return ConcatEven(kFloats, high, low); }
+HWY_INLINE V odds(V low, V high) { return ConcatOdd(kFloats, high, low); }
+#endif
+
+}  // namespace tachy::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

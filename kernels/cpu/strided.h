@@ -1,0 +1,49 @@
+#pragma once
+
+#include <tachy/core/detail/layout.h>
+
+namespace tachy::cpu {
+
+using detail::Layout;
+
+/// Copies and converts between two layouts of one shape. Their offsets are ignored.
+class StridedCopy {
+ public:
+  StridedCopy(const Layout& from, const Layout& to);
+
+  void operator()(const void* from, void* to) const { range(from, to, 0, count_); }
+  /// Only `count` elements from `first` on, in row-major order.
+  void range(const void* from, void* to, int64_t first, int64_t count) const;
+  /// The same, for a dense side that holds just that range.
+  void gather(const void* from, void* run, int64_t first, int64_t count) const {
+    walk(from, run, first, count, 0, first);
+  }
+  void scatter(const void* run, void* to, int64_t first, int64_t count) const {
+    walk(run, to, first, count, first, 0);
+  }
+
+  /// A matrix of elements, with the strides of its rows and columns on each side.
+  struct Tile {
+    int64_t rows, columns;
+    int64_t from_row, from_column;
+    int64_t to_row, to_column;
+  };
+
+ private:
+  void walk(const void* from, void* to, int64_t first, int64_t count, int64_t from_shift,
+            int64_t to_shift) const;
+
+  /// At least two axes; neighbours are merged where both sides allow it.
+  Shape shape_;
+  Shape from_strides_;
+  Shape to_strides_;
+  int64_t count_;
+  int64_t from_size_;
+  int64_t to_size_;
+  void (*copy_tile_)(const void* from, void* to, const Tile& tile);
+};
+
+/// The offset, in elements, of entry `index` of the first `axes` axes in row-major order.
+int64_t offset_of(const Layout& layout, int axes, int64_t index);
+
+}  // namespace tachy::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+// What Linux lets this process use. `root` holds proc/ and sys/; tests give a folder of their own.
+namespace tachy::cpu {
+
+/// The CPUs in the calling thread's affinity mask.
+int affinity_cpus();
+
+/// `visible`, or fewer if a cgroup's quota allows fewer.
+int cpus_within_quota(int visible, const std::filesystem::path& root = "/");
+
+/// The least of what the machine has free, what a cgroup has left and what the address-space limit leaves.
+size_t free_memory(const std::filesystem::path& root = "/");
+
+}  // namespace tachy::cpu
