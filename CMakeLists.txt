@@ -16,7 +16,14 @@ find_package(fmt REQUIRED)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(core)
+add_subdirectory(nn)
+add_subdirectory(experiment)
 add_subdirectory(rl)
+add_subdirectory(cli)
+
+add_library(tachy INTERFACE)
+add_library(tachy::tachy ALIAS tachy)
+target_link_libraries(tachy INTERFACE tachy::rl)
 
 if(TACHY_BUILD_TESTS)
   enable_testing()

@@ -5,7 +5,7 @@ namespace tachy {
 
 using detail::refuse;
 
-void assign_all(const NamedTensors& targets, const NamedTensors& source) {
+void check_assignable(const NamedTensors& targets, const NamedTensors& source) {
   for (const auto& [name, target] : targets) {
     const auto found = source.find(name);
     if (found == source.end()) refuse("the tensor '{}' is missing", name);
@@ -17,6 +17,10 @@ void assign_all(const NamedTensors& targets, const NamedTensors& source) {
   for (const auto& [name, tensor] : source) {
     if (!targets.contains(name)) refuse("the tensor '{}' has no place to go", name);
   }
+}
+
+void assign_all(const NamedTensors& targets, const NamedTensors& source) {
+  check_assignable(targets, source);
   for (const auto& [name, target] : targets) target.assign(source.at(name).to(target.device()));
 }
 

@@ -24,6 +24,8 @@ TensorFile load_safetensors(const std::filesystem::path& path);
 /// Copies each of `source` into the tensor of the same name in `targets`. The names and shapes must all
 /// match, and nothing is written unless they do.
 void assign_all(const NamedTensors& targets, const NamedTensors& source);
+/// Throws what assign_all() would, and writes nothing.
+void check_assignable(const NamedTensors& targets, const NamedTensors& source);
 
 /// Puts `prefix` before each name.
 NamedTensors with_prefix(const std::string& prefix, const NamedTensors& tensors);

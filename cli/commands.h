@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include <tachy/experiment/run.h>
+
+// What each command does once its flags are read. Each returns the exit status.
+namespace tachy::cli {
+
+struct Request {
+  /// The flags that are options of the library.
+  experiment::Settings settings;
+  /// The run's folder or model.
+  std::string path;
+  std::string config;
+  std::string stop_after = "0";
+  bool quiet = false;
+  bool overwrite = false;
+  bool json = false;
+};
+
+int train(const Request& request);
+int resume(const Request& request);
+int eval(const Request& request);
+/// Throws if standard output cannot take it.
+int print(const std::string& text);
+
+}  // namespace tachy::cli

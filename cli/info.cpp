@@ -1,0 +1,49 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <tachy/cli/info.h>
+#include <tachy/core/cpu.h>
+#include <tachy/rl/registry.h>
+#include <tachy/rl/train.h>
+
+namespace tachy::cli {
+
+std::string info(bool as_json) {
+  if (as_json) {
+    nlohmann::ordered_json presets = nlohmann::ordered_json::array();
+    for (const auto& [algo, env, settings] : rl::presets())
+      presets.push_back({{"algo", algo}, {"env", env}, {"options", settings}});
+    const nlohmann::ordered_json object{{"version", TACHY_VERSION},
+                                        {"cpu",
+                                         {{"threads", available_cpus()},
+                                          {"instruction_set", instruction_set()},
+                                          {"instruction_sets", instruction_sets()},
+                                          {"blas", blas_description()}}},
+                                        {"cuda", {{"built", false}, {"devices", 0}, {"module", nullptr}}},
+                                        {"mpi", {{"built", false}}},
+                                        {"python", {{"built", false}}},
+                                        {"algorithms", rl::algorithm_names()},
+                                        {"environments", rl::env_ids()},
+                                        {"presets", presets}};
+    return object.dump() + '\n';
+  }
+  std::string text;
+  const auto add = [&](std::string_view name, const auto& value) {
+    text += fmt::format("{:<17}{}\n", name, value);
+  };
+  add("version", TACHY_VERSION);
+  add("threads", available_cpus());
+  add("instruction set", fmt::format("{} (of {})", instruction_set(), fmt::join(instruction_sets(), ", ")));
+  add("BLAS", blas_description());
+  add("not built in", "CUDA, MPI, Python");
+  add("algorithms", fmt::format("{}", fmt::join(rl::algorithm_names(), ", ")));
+  add("environments", fmt::format("{}", fmt::join(rl::env_ids(), ", ")));
+  for (const auto& [algo, env, settings] : rl::presets()) {
+    std::string options;
+    for (const auto& [name, value] : settings) options += fmt::format(" {}={}", name, value);
+    add("preset", fmt::format("{} on {}:{}", algo, env, options));
+  }
+  return text;
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,142 @@
+// The grammar of the command line.
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+
+#include <tachy/cli/commands.h>
+#include <tachy/cli/info.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/rl/train.h>
+
+namespace tachy::cli {
+namespace {
+
+void add_setting(CLI::App& command, const rl::OptionHelp& option, Request& request) {
+  std::string flag = option.name;
+  std::ranges::replace(flag, '_', '-');
+  const std::string help =
+      option.value.empty() ? option.help : fmt::format("{} [{}]", option.help, option.value);
+  const auto store = [&request, name = option.name](const std::string& text) {
+    request.settings[name] = text;
+  };
+  if (option.form == "BOOL") {
+    command.add_flag_function(
+        fmt::format("--{0},!--no-{0}", flag), [store](int64_t count) { store(count > 0 ? "true" : "false"); },
+        help);
+  } else {
+    command.add_option_function<std::string>("--" + flag, store, help)->type_name(std::string(option.form));
+  }
+}
+
+void add_launch_flags(CLI::App& command, Request& request) {
+  command
+      .add_option("--stop-after", request.stop_after,
+                  "Write a checkpoint at this step, counted from the start, and leave")
+      ->type_name("INT");
+  command.add_flag("--quiet", request.quiet, "Print nothing but errors and warnings");
+}
+
+/// Throws for the first word that no command took, or for a command that is missing, with the nearest valid
+/// one.
+void refuse_leftovers(const CLI::App& command) {
+  std::vector<std::string> commands;
+  for (const CLI::App* each : command.get_subcommands({})) commands.push_back(each->get_name());
+  std::vector<std::string> words = command.remaining();
+  std::erase(words, "--");
+  if (words.empty()) {
+    if (!command.get_subcommands().empty()) return refuse_leftovers(*command.get_subcommands().front());
+    if (!commands.empty())
+      detail::refuse("name a command: {}; --help says more", CLI::detail::join(commands, ", "));
+    return;
+  }
+  const std::string& word = words.front();
+  if (!word.starts_with('-')) {
+    if (!commands.empty()) detail::refuse_name("command", word, commands);
+    detail::refuse("'{}' belongs to no flag; --help lists them", word);
+  }
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  const std::string flag = word.substr(0, word.find('='));
+  detail::refuse("unknown flag '{}'; did you mean '{}'? --help lists them all", flag,
+                 detail::nearest_name(flag, flags));
+}
+
+int run(int argc, char** argv) {
+  Request request;
+  CLI::App app("tachy: reinforcement learning near the hardware's limit, repeatable to the bit", "tachy");
+  app.allow_extras()->require_subcommand(0, 1)->option_defaults()->take_last();
+  app.set_version_flag("--version", TACHY_VERSION);
+  app.get_formatter()->column_width(34);
+  CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
+
+  CLI::App& train_command = *rl.add_subcommand("train", "Train an agent into a new folder");
+  train_command.footer(
+      "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
+      "file\noverrides the preset, and flags override all.");
+  train_command.add_option("--out", request.path, "The run's folder [runs/ENV-N]")->type_name("FOLDER");
+  train_command
+      .add_option("--config", request.config, "Options from a TOML file, such as a run's config.toml")
+      ->type_name("FILE");
+  train_command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
+  add_launch_flags(train_command, request);
+  for (const rl::OptionHelp& option : rl::train_options()) add_setting(train_command, option, request);
+
+  CLI::App& eval_command = *rl.add_subcommand("eval", "Score a trained policy");
+  eval_command.add_option("run", request.path, "A run's folder, or a model file")
+      ->required()
+      ->type_name("PATH");
+  eval_command.add_flag("--json", request.json, "Print one JSON object");
+  for (const rl::OptionHelp& option : rl::eval_options()) add_setting(eval_command, option, request);
+
+  CLI::App& resume_command = *app.add_subcommand("resume", "Take up a run from its checkpoint");
+  resume_command.add_option("run", request.path, "The run's folder")->required()->type_name("FOLDER");
+  add_launch_flags(resume_command, request);
+  add_setting(resume_command, {"steps", "A new budget, counted from the start", "INT", ""}, request);
+  add_setting(resume_command, {"threads", "The most threads to use; it changes no result", "INT", ""},
+              request);
+
+  app.add_subcommand("info", "Show what this build and this machine have")
+      ->add_flag("--json", request.json, "Print one JSON object");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    detail::refuse("{}; --help says more", error.what());
+  }
+  refuse_leftovers(app);
+  if (train_command) return train(request);
+  if (eval_command) return eval(request);
+  if (resume_command) return resume(request);
+  return print(info(request.json));
+}
+
+int complain(const char* message, int status) {
+  std::fprintf(stderr, "tachy: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace tachy::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe or a limit on file size should fail one write, and not end the run without a word.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return tachy::cli::run(argc, argv);
+  } catch (const tachy::InputError& error) {
+    return tachy::cli::complain(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return tachy::cli::complain("not enough memory", 2);
+  } catch (const std::exception& error) {
+    return tachy::cli::complain(error.what(), 1);
+  }
+}

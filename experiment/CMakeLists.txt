@@ -1,0 +1,15 @@
+find_package(tomlplusplus 3.1 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+tachy_add_layer(experiment
+  config.cpp
+  options.cpp
+  run.cpp
+  trainer.cpp
+  detail/formats.cpp
+  detail/progress.cpp
+  detail/run_folder.cpp
+  detail/signals.cpp
+  detail/summary.cpp
+)
+target_link_libraries(tachy_experiment PUBLIC tachy::nn PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)

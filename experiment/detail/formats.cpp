@@ -1,0 +1,115 @@
+#include <bit>
+#include <cstring>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/detail/formats.h>
+
+namespace tachy::experiment::detail {
+
+using tachy::detail::refuse;
+
+namespace {
+
+constexpr const char* kKindKey = "tachy";
+constexpr const char* kChecksumKey = "checksum";
+
+/// Against accidents only. Each step is one-to-one, so no change within one word goes unseen.
+class Checksum {
+ public:
+  void add(std::string_view bytes) {
+    mix(bytes.size());
+    for (size_t i = 0; i < bytes.size(); i += sizeof(uint64_t)) {
+      uint64_t word = 0;
+      std::memcpy(&word, bytes.data() + i, std::min(sizeof word, bytes.size() - i));
+      mix(word);
+    }
+  }
+
+  std::string text() const { return fmt::format("{:016x}", value_); }
+
+ private:
+  void mix(uint64_t word) { value_ = std::rotl((value_ ^ word) * 0x9E3779B97F4A7C15, 29); }
+
+  uint64_t value_ = 1;
+};
+
+std::string checksum_of(const TensorFile& file) {
+  Checksum checksum;
+  for (const auto& [key, value] : file.metadata) {
+    if (key != kChecksumKey) checksum.add(fmt::format("{}={}", key, value));
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    const Tensor host = (tensor.is_contiguous() ? tensor : clone(tensor)).to(Device());
+    checksum.add(name);
+    checksum.add(
+        {static_cast<const char*>(tachy::detail::address_of(host)), host.numel() * size_of(host.dtype())});
+  }
+  return checksum.text();
+}
+
+void mark(TensorFile& file, const char* kind) {
+  file.metadata[kKindKey] = kind;
+  file.metadata[kVersionKey] = std::to_string(kFormatVersion);
+}
+
+TensorFile read_marked(const std::filesystem::path& path, std::string_view kind) {
+  TensorFile file = load_safetensors(path);
+  const std::string& found = file.metadata[kKindKey];
+  if (found != kind) {
+    refuse("{} is not a tachy {}: {}", path.string(), kind,
+           found.empty() ? "another program wrote it" : "it is a " + found);
+  }
+  check_version(file.metadata[kVersionKey], path.string());
+  return file;
+}
+
+}  // namespace
+
+void check_version(const std::string& version, const std::string& source) {
+  if (version == std::to_string(kFormatVersion)) return;
+  refuse("{} has format version '{}', and this tachy reads up to {}; use a newer tachy", source, version,
+         kFormatVersion);
+}
+
+void write_model(const std::filesystem::path& path, TensorFile file) {
+  mark(file, "model");
+  save_safetensors(path, file);
+}
+
+TensorFile read_model(const std::filesystem::path& path) { return read_marked(path, "model"); }
+
+void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
+  mark(file, "checkpoint");
+  const std::string checksum = checksum_of(file);
+  file.metadata[kChecksumKey] = checksum;
+  save_safetensors(path, file);
+}
+
+TensorFile read_checkpoint(const std::filesystem::path& path) {
+  TensorFile file = read_marked(path, "checkpoint");
+  const std::string checksum = checksum_of(file);
+  if (file.metadata[kChecksumKey] != checksum)
+    refuse("cannot load {}: it is damaged (its checksum is wrong)", path.string());
+  return file;
+}
+
+const std::string& metadata_of(const TensorFile& file, const std::string& key) {
+  const auto found = file.metadata.find(key);
+  if (found == file.metadata.end()) refuse("its metadata has no '{}'", key);
+  return found->second;
+}
+
+std::string first_not_finite(const NamedTensors& tensors) {
+  const NoGrad no_history;
+  for (const auto& [name, tensor] : tensors) {
+    // The extremes pass on any NaN, and need no memory the size of a replay buffer.
+    if (!is_floating(tensor.dtype()) || tensor.numel() == 0) continue;
+    if (!(isfinite(max(tensor)) && isfinite(min(tensor))).item<bool>()) return name;
+  }
+  return {};
+}
+
+}  // namespace tachy::experiment::detail

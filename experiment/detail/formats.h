@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include <tachy/core/safetensors.h>
+
+// What marks a file as tachy's. A change to any stored layout raises the version and adds a migration.
+namespace tachy::experiment::detail {
+
+inline constexpr int kFormatVersion = 1;
+inline constexpr const char* kVersionKey = "format_version";
+
+/// Throws unless this build can read that version.
+void check_version(const std::string& version, const std::string& source);
+
+void write_model(const std::filesystem::path& path, TensorFile file);
+TensorFile read_model(const std::filesystem::path& path);
+
+/// A checkpoint also carries a checksum. A model does not, so that other tools may change its weights.
+void write_checkpoint(const std::filesystem::path& path, TensorFile file);
+TensorFile read_checkpoint(const std::filesystem::path& path);
+
+/// Throws if the file has no such entry.
+const std::string& metadata_of(const TensorFile& file, const std::string& key);
+/// The name of the first tensor that holds a NaN or an infinity; empty if none does.
+std::string first_not_finite(const NamedTensors& tensors);
+
+}  // namespace tachy::experiment::detail

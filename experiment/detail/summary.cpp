@@ -1,0 +1,54 @@
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/summary.h>
+
+namespace tachy::experiment {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Counts come out as integers.
+Json json_of(const Scores& scores) {
+  Json object;
+  for (const auto& [name, value] : scores) {
+    const bool is_whole = value == std::floor(value) && std::abs(value) < 0x1p53;
+    object[name] = is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
+  }
+  return object;
+}
+
+}  // namespace
+
+std::string to_json(const Scores& scores) { return json_of(scores).dump(); }
+
+std::string detail::summary_json(const Summary& summary) {
+  const auto [train, eval, other] = summary.seconds;
+  const Json object{
+      {kVersionKey, kFormatVersion},
+      {"finished", summary.finished},
+      {"steps", summary.steps},
+      {"updates", summary.updates},
+      {"threads", summary.threads},
+      {"device", to_string(summary.device)},
+      {"seconds", {{"total", train + eval + other}, {"train", train}, {"eval", eval}, {"other", other}}},
+      {"eval", json_of(summary.eval)},
+      {"eval_step", summary.eval.empty() ? Json() : Json(summary.eval_step)}};
+  return object.dump(2) + '\n';
+}
+
+Summary detail::parse_summary(const std::string& text) {
+  const Json object = Json::parse(text);
+  const Json& seconds = object.at("seconds");
+  Summary summary;
+  summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
+  for (const auto& [name, value] : object.at("eval").items()) {
+    summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);
+    summary.eval_step = object.at("eval_step");
+  }
+  return summary;
+}
+
+}  // namespace tachy::experiment

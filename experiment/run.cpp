@@ -1,0 +1,212 @@
+#include <chrono>
+
+#include <tachy/core/cpu.h>
+#include <tachy/core/detail/backend.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/progress.h>
+#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/signals.h>
+#include <tachy/experiment/detail/summary.h>
+#include <tachy/experiment/run.h>
+
+namespace tachy::experiment {
+
+using tachy::detail::refuse;
+using tachy::detail::replace_file;
+
+namespace {
+
+/// The loop of one process over a run.
+class Run {
+ public:
+  Run(const Job& job, const Launch& launch)
+      : job_(job),
+        options_(checked(job.options)),
+        trainer_(job.trainer),
+        launch_(launch),
+        device_(prepare(options_)),
+        folder_(launch.folder) {}
+
+  Summary start() {
+    folder_.require_no_run(launch_.overwrite);
+    logged_ = trainer_.steps();
+    save();
+    return train();
+  }
+
+  Summary resume(TensorFile checkpoint) {
+    trainer_.load_state(std::exchange(checkpoint.tensors, {}));
+    if (trainer_.steps() > options_.steps)
+      refuse("steps is {}, but the run is already at step {}", options_.steps, trainer_.steps());
+    if (launch_.stop_after > 0 && launch_.stop_after <= trainer_.steps()) {
+      refuse("stop_after is {}, but the run is already at step {}; it counts from the start",
+             launch_.stop_after, trainer_.steps());
+    }
+    summary_ = detail::parse_summary(detail::metadata_of(checkpoint, "summary"));
+    logged_ = std::stoll(detail::metadata_of(checkpoint, "logged_step"));
+    saved_ = trainer_.steps();
+    return train();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Summary train() {
+    replace_file(folder_ / detail::kConfigFile, job_.config);
+    std::vector<std::string> columns{"step", "updates", "train_seconds"};
+    for (const std::string& name : trainer_.metrics().names()) columns.push_back(name);
+    for (const std::string& name : job_.score_names) columns.push_back("eval_" + name);
+    folder_.open_metrics(columns, logged_);
+
+    detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet);
+    // Each turn first does what is due at this step, so a run that stopped before it could takes it up again.
+    while (log_if_due(progress) && !must_stop()) {
+      if (is_due(options_.checkpoint_every, saved_)) save();
+      charge(summary_.seconds.other);
+      do {
+        take_step();
+        progress.update(trainer_.steps());
+      } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
+               !is_due(options_.checkpoint_every, saved_));
+      charge(summary_.seconds.train);
+    }
+    progress.show(trainer_.steps());
+    save();
+    summary_.signal = summary_.finished ? 0 : signals_.received();
+    return summary_;
+  }
+
+  void take_step() {
+    try {
+      trainer_.step();
+    } catch (const Error& error) {
+      tachy::detail::fail("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
+                          launch_.folder.string());
+    }
+  }
+
+  bool at_end() const { return trainer_.steps() >= options_.steps; }
+
+  bool must_stop() const {
+    return at_end() || signals_.received() != 0 ||
+           (launch_.stop_after > 0 && trainer_.steps() >= launch_.stop_after);
+  }
+
+  /// Whether a multiple of `every` has been reached since step `last`.
+  bool is_due(int64_t every, int64_t last) const {
+    return every > 0 && trainer_.steps() / every > last / every;
+  }
+
+  bool evaluation_is_due() const {
+    return job_.evaluate && (at_end() || is_due(options_.eval_every, logged_));
+  }
+
+  /// False if a signal cut the evaluation short.
+  bool log_if_due(detail::Progress& progress) {
+    const int64_t step = trainer_.steps();
+    if (step == logged_ || !(at_end() || evaluation_is_due() || is_due(options_.log_every, logged_)))
+      return true;
+    std::vector<double> scores;
+    if (evaluation_is_due()) {
+      scores = job_.evaluate([&] { return signals_.received() != 0; });
+      charge(summary_.seconds.eval);
+      if (scores.empty()) return false;
+      note_scores(scores, progress);
+    }
+    std::vector<std::optional<double>> row{step, trainer_.updates(), summary_.seconds.train};
+    const std::vector<std::optional<double>> means = trainer_.metrics().take();
+    if (!means.empty() && means.front())
+      progress.set_note(fmt::format("{} {:.4g}", trainer_.metrics().names().front(), *means.front()));
+    row.insert(row.end(), means.begin(), means.end());
+    row.insert(row.end(), scores.begin(), scores.end());
+    row.resize(row.size() - scores.size() + job_.score_names.size());
+    folder_.append_metrics(row);
+    logged_ = step;
+    return true;
+  }
+
+  void note_scores(const std::vector<double>& scores, detail::Progress& progress) {
+    if (scores.size() != job_.score_names.size())
+      refuse("the evaluation gave {} scores for {} names", scores.size(), job_.score_names.size());
+    summary_.eval_step = trainer_.steps();
+    summary_.eval.clear();
+    std::string line = fmt::format("evaluation at step {}:", summary_.eval_step);
+    for (size_t i = 0; i < scores.size(); ++i) {
+      summary_.eval.emplace_back(job_.score_names[i], scores[i]);
+      line += fmt::format("  {} {:.5g}", job_.score_names[i], scores[i]);
+    }
+    if (!at_end()) progress.say(line);
+  }
+
+  /// The checkpoint comes first: from it, a resumed run writes the others again.
+  void save() {
+    summary_.steps = trainer_.steps();
+    summary_.updates = trainer_.updates();
+    summary_.threads = num_threads();
+    summary_.device = device_;
+    summary_.finished = at_end() && logged_ == trainer_.steps();
+    charge(summary_.seconds.other);
+    trainer_.save_checkpoint(folder_ / detail::kCheckpointFile, {{"config", job_.config},
+                                                                 {"summary", detail::summary_json(summary_)},
+                                                                 {"logged_step", std::to_string(logged_)}});
+    saved_ = trainer_.steps();
+    trainer_.save_model(folder_ / detail::kModelFile);
+    charge(summary_.seconds.other);
+    replace_file(folder_ / detail::kSummaryFile, detail::summary_json(summary_));
+  }
+
+  /// Puts the time since the last call on one of the clocks.
+  void charge(double& seconds) {
+    const Clock::time_point now = Clock::now();
+    seconds += std::chrono::duration<double>(now - std::exchange(charged_, now)).count();
+  }
+
+  Clock::time_point charged_ = Clock::now();
+  detail::StopSignals signals_;
+  const Job& job_;
+  RunOptions options_;
+  Trainer& trainer_;
+  const Launch& launch_;
+  Device device_;
+  detail::RunFolder folder_;
+  Summary summary_;
+  /// The steps of the last row of metrics and of the last checkpoint.
+  int64_t logged_ = 0;
+  int64_t saved_ = 0;
+};
+
+}  // namespace
+
+Device prepare(const RunOptions& options) {
+  if (tachy::detail::index_of_name("precision", options.precision, {"fp32", "tf32", "bf16"}) != 0) {
+    refuse("precision {} is not available: the CPU back end trains in fp32", options.precision);
+  }
+  if (!options.device.starts_with("cuda:"))
+    tachy::detail::index_of_name("device", options.device, {"auto", "cpu", "cuda"});
+  const Device device = options.device == "auto" ? Device() : parse_device(options.device);
+  tachy::detail::backend_for(device);
+  set_num_threads(static_cast<int>(checked(options).threads));
+  return device;
+}
+
+Summary start_run(const Job& job, const Launch& launch) { return Run(job, launch).start(); }
+
+SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail::kCheckpointFile) {
+  if (std::error_code error; !std::filesystem::exists(path_, error)) {
+    refuse("there is nothing to resume: {} does not exist; give the folder of a run", path_.string());
+  }
+  file_ = detail::read_checkpoint(path_);
+  if (!file_.metadata.contains("config"))
+    refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
+}
+
+Settings SavedRun::settings() const { return parse_config(file_.metadata.at("config"), path_.string()); }
+
+Summary SavedRun::resume(const Job& job, const Launch& launch) && {
+  return Run(job, launch).resume(std::move(file_));
+}
+
+}  // namespace tachy::experiment

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tachy/experiment/options.h>
+#include <tachy/experiment/trainer.h>
+
+// A run trains to a budget and keeps a folder: config, metrics, checkpoint, model and summary.
+namespace tachy::experiment {
+
+// clang-format off
+#define TACHY_RUN_OPTIONS(X) \
+  X(int64_t, steps, 100'000, at_least(1), "The budget, in steps") \
+  X(int64_t, seed, 0, at_least(0), "Decides every random number") \
+  X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs. It changes no result") \
+  X(std::string, device, "auto", any(), "auto, cpu or cuda[:N]") \
+  X(std::string, precision, "fp32", any(), "The precision of the arithmetic: fp32") \
+  X(bool, deterministic, false, any(), "Rule out kernels that do not repeat to the bit; the CPU has none") \
+  X(int64_t, eval_every, 0, at_least(0), "Steps between evaluations; 0 for only at the end") \
+  X(int64_t, checkpoint_every, 50'000, at_least(0), "Steps between checkpoints; 0 for only at the start and end") \
+  X(int64_t, log_every, 1000, at_least(1), "Steps between the rows of metrics.csv")
+// clang-format on
+
+struct RunOptions {
+  TACHY_OPTIONS(TACHY_RUN_OPTIONS)
+};
+
+/// Sets this thread's number of threads and returns the device. Throws if the device or precision is not to
+/// be had.
+Device prepare(const RunOptions& options);
+
+/// What concerns one process's share of a run, and so is not stored with it.
+struct Launch {
+  std::filesystem::path folder;
+  /// The step at which to write a checkpoint and return; 0 for none.
+  int64_t stop_after = 0;
+  /// No progress on standard error.
+  bool quiet = false;
+  /// A new run may replace one that the folder holds.
+  bool overwrite = false;
+};
+
+/// Figures by name, in order.
+using Scores = std::vector<std::pair<std::string, double>>;
+
+/// One JSON object.
+std::string to_json(const Scores& scores);
+
+/// The contents of summary.json, and how the run ended.
+struct Summary {
+  struct Seconds {
+    double train = 0;
+    double eval = 0;
+    double other = 0;
+  };
+
+  int64_t steps = 0;
+  int64_t updates = 0;
+  int threads = 0;
+  Device device;
+  Seconds seconds;
+  /// The latest evaluation, if any, and its step.
+  Scores eval;
+  int64_t eval_step = 0;
+  bool finished = false;
+  /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
+  int signal = 0;
+};
+
+/// All that a run is made of.
+struct Job {
+  Trainer& trainer;
+  RunOptions options;
+  /// The text of config.toml.
+  std::string config;
+  /// The names of the scores, and a function that gives their values; none for a run without evaluation. It
+  /// should ask `interrupted` now and then, and may then give nothing.
+  std::vector<std::string> score_names = {};
+  std::function<std::vector<double>(const std::function<bool()>& interrupted)> evaluate = {};
+};
+
+/// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.
+Summary start_run(const Job& job, const Launch& launch);
+
+/// The checkpoint of a run's folder, checked.
+class SavedRun {
+ public:
+  explicit SavedRun(const std::filesystem::path& folder);
+
+  /// The options of the run, from which to make its Job again.
+  Settings settings() const;
+  /// Restores the trainer and trains on, exactly as if the run had never stopped.
+  Summary resume(const Job& job, const Launch& launch) &&;
+
+ private:
+  std::filesystem::path path_;
+  TensorFile file_;
+};
+
+}  // namespace tachy::experiment

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <tachy/core/safetensors.h>
+
+namespace tachy::experiment {
+
+/// The means of some named figures since they were last taken.
+class Metrics {
+ public:
+  explicit Metrics(std::vector<std::string> names);
+
+  const std::vector<std::string>& names() const { return names_; }
+  void add(std::string_view name, double value);
+  /// In the order of the names, with nothing for a figure that had no value. It starts all afresh.
+  std::vector<std::optional<double>> take();
+
+  /// A copy of the sums and counts.
+  Tensor state() const;
+  void load_state(const Tensor& state);
+
+ private:
+  std::vector<std::string> names_;
+  /// A sum and a count for each name.
+  std::vector<double> totals_;
+};
+
+/// Something that learns a step at a time. The caller may own the loop: `while (t.steps() < n) t.step();`.
+class Trainer {
+ public:
+  virtual ~Trainer() = default;
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  /// For RL, one step of the environment and the updates that are due. A NaN throws an Error that names the
+  /// step and the source.
+  virtual void step() = 0;
+  virtual int64_t steps() const = 0;
+  /// Optimiser steps; one update of all an agent's networks counts once.
+  virtual int64_t updates() const = 0;
+  Metrics& metrics() { return metrics_; }
+
+  /// Takes `count` more steps, or fewer if `callback`, which runs after each, returns false.
+  void learn(int64_t count, const std::function<bool()>& callback = {});
+
+  /// All that it needs to go on to the bit. The tensors may change with the next step.
+  virtual NamedTensors state() const = 0;
+  /// From a trainer with the same options. Nothing changes unless the names and shapes fit.
+  virtual void load_state(const NamedTensors& state) = 0;
+  /// All that inference needs.
+  virtual TensorFile model() const = 0;
+
+  /// state() in a file. Each leaves the old file alone if it fails, or if a weight is not finite.
+  void save_checkpoint(const std::filesystem::path& path,
+                       std::map<std::string, std::string> metadata = {}) const;
+  void load_checkpoint(const std::filesystem::path& path);
+  /// model() in a file.
+  void save_model(const std::filesystem::path& path) const;
+
+ protected:
+  explicit Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {}
+
+  Metrics metrics_;
+};
+
+}  // namespace tachy::experiment

@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <cmath>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/layout.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/ops.h>
+#include <tachy/nn/init.h>
+
+namespace tachy::nn {
+namespace {
+
+const std::vector<std::string>& names() {
+  static const std::vector<std::string> kNames{"pytorch", "glorot", "he", "orthogonal"};
+  return kNames;
+}
+
+int64_t fan_in(const Shape& shape) {
+  detail::check_shape("initial_weights", shape);
+  if (shape.rank() < 2 || shape.numel() == 0) {
+    detail::refuse("initial_weights: needs outputs and inputs, not shape {}", to_string(shape));
+  }
+  return shape.numel() / shape[0];
+}
+
+/// Gram-Schmidt on normal rows, which gives every orientation the same chance.
+Tensor orthonormal_rows(int64_t rows, int64_t columns, const Rng& rng) {
+  Tensor basis = rng.normal({rows, columns}, DType::float64);
+  for (int64_t i = 0; i < rows; ++i) {
+    const Tensor earlier = slice(basis, 0, 0, i);
+    const Tensor row = basis[i] - matmul(matmul(earlier, basis[i]), earlier);
+    basis[i].assign(row / norm(row));
+  }
+  return basis;
+}
+
+Tensor weights_without_gain(const Shape& shape, Init init, const Rng& rng) {
+  const int64_t inputs = fan_in(shape);
+  if (init == Init::he) return std::sqrt(2.0 / inputs) * rng.normal(shape);
+  if (init == Init::orthogonal) {
+    const Tensor basis = orthonormal_rows(std::min(shape[0], inputs), std::max(shape[0], inputs), rng);
+    return reshape((shape[0] > inputs ? transpose(basis) : basis).to(DType::float32), shape);
+  }
+  const int64_t outputs = shape.numel() / shape[1];
+  const double bound = std::sqrt(init == Init::glorot ? 6.0 / (inputs + outputs) : 1.0 / inputs);
+  return rng.uniform(shape, -bound, bound);
+}
+
+}  // namespace
+
+Init parse_init(std::string_view name) {
+  return static_cast<Init>(detail::index_of_name("initialiser", name, names()));
+}
+
+std::string_view to_string(Init init) { return names().at(static_cast<size_t>(init)); }
+
+Tensor initial_weights(const Shape& shape, Init init, const Rng& rng, double gain) {
+  const NoGrad no_history;
+  return detach(gain * weights_without_gain(shape, init, rng));
+}
+
+Tensor initial_bias(const Shape& weight_shape, Init init, const Rng& rng) {
+  const double bound = 1 / std::sqrt(fan_in(weight_shape));
+  if (init == Init::pytorch) return rng.uniform({weight_shape[0]}, -bound, bound);
+  return zeros({weight_shape[0]}, DType::float32, rng.state().device());
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,57 @@
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+#include <tachy/nn/distributions.h>
+#include <tachy/nn/losses.h>
+
+namespace tachy::nn {
+namespace {
+
+void check_same_shape(std::string_view loss, const Tensor& prediction, const Tensor& target) {
+  if (prediction.shape() == target.shape()) return;
+  detail::refuse("{}: prediction and target shapes differ: {} and {}", loss, to_string(prediction.shape()),
+                 to_string(target.shape()));
+}
+
+Tensor error_of(std::string_view loss, const Tensor& prediction, const Tensor& target) {
+  check_same_shape(loss, prediction, target);
+  return detail::as_floating(prediction) - target;
+}
+
+Tensor reduce(const Tensor& losses, Reduction reduction) {
+  return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
+}
+
+}  // namespace
+
+Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
+  return reduce(square(error_of("mse_loss", prediction, target)), reduction);
+}
+
+Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
+  return reduce(abs(error_of("l1_loss", prediction, target)), reduction);
+}
+
+Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, Reduction reduction) {
+  if (!(delta > 0)) detail::refuse("huber_loss: delta must be above 0, not {}", delta);
+  const Tensor error = error_of("huber_loss", prediction, target);
+  const Tensor near = clamp(error, -delta, delta);
+  return reduce(near * (error - 0.5 * near), reduction);
+}
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction) {
+  Shape rest = logits.shape();
+  if (rest.rank() > 0) rest.erase(rest.rank() - 1);
+  if (logits.rank() == 0 || labels.shape() != rest || labels.dtype() != DType::int64) {
+    detail::refuse("cross_entropy: needs one int64 label for each row of logits, not {} {} for {}",
+                   to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape()));
+  }
+  return reduce(-Categorical(logits).log_prob(labels), reduction);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
+  check_same_shape("binary_cross_entropy_with_logits", logits, target);
+  return reduce(target * softplus(-logits) + (1 - target) * softplus(logits), reduction);
+}
+
+}  // namespace tachy::nn

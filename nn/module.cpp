@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <functional>
+#include <unordered_set>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/compile.h>
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/safetensors.h>
+#include <tachy/nn/module.h>
+
+namespace tachy::nn {
+
+using detail::impl_of;
+using detail::refuse;
+
+/// Apart from the Module, so that a parent keeps hold of a child that is moved.
+struct Module::Parts {
+  struct Entry {
+    std::string name;
+    Tensor tensor;
+    bool trained;
+    std::shared_ptr<Parts> child;
+  };
+
+  void add(Entry entry) {
+    if (entry.name.empty() || named(entry.name) ||
+        std::ranges::count(entries, entry.name, &Entry::name) > 0) {
+      refuse("a module's parts need names of their own, but '{}' is empty or taken", entry.name);
+    }
+    entries.push_back(std::move(entry));
+  }
+
+  Tensor add_tensor(const std::string& name, const Tensor& value, bool trained) {
+    if (detail::Recorder::current() != nullptr) refuse("a module must be made outside compile()");
+    Tensor tensor = impl_of(value).is_parameter ? value : detach(clone(value));
+    impl_of(tensor).is_parameter = true;
+    add({name, tensor, trained, nullptr});
+    return tensor;
+  }
+
+  /// Calls `action` on each tensor here and below, with its path.
+  void visit(const std::function<void(const std::string&, const Entry&)>& action,
+             const std::string& prefix = "") const {
+    for (const Entry& entry : entries) {
+      entry.child ? entry.child->visit(action, prefix + entry.name + ".")
+                  : action(prefix + entry.name, entry);
+    }
+  }
+
+  bool named(const std::string& name) const {
+    bool found = false;
+    if (name.find('.') != std::string::npos)
+      visit([&](const std::string& path, const Entry&) { found |= path == name; });
+    return found;
+  }
+
+  void train(bool on) const {
+    training.set(on);
+    for (const Entry& entry : entries) {
+      if (entry.child) entry.child->train(on);
+    }
+  }
+
+  std::vector<Entry> entries;
+  Switch training{true};
+};
+
+Module::Module() : parts_(std::make_shared<Parts>()) {}
+
+Module::Parts& Module::parts() const {
+  if (!parts_) refuse("a module was used after it was moved from; keep the one that add_module() returns");
+  return *parts_;
+}
+
+std::vector<Tensor> Module::parameters() const {
+  std::vector<Tensor> tensors;
+  std::unordered_set<const void*> seen;
+  parts().visit([&](const std::string&, const Parts::Entry& entry) {
+    if (entry.trained && seen.insert(&impl_of(entry.tensor)).second) tensors.push_back(entry.tensor);
+  });
+  return tensors;
+}
+
+NamedTensors Module::named_parameters() const {
+  NamedTensors tensors;
+  parts().visit([&](const std::string& path, const Parts::Entry& entry) {
+    if (entry.trained) tensors[path] = entry.tensor;
+  });
+  return tensors;
+}
+
+NamedTensors Module::state() const {
+  NamedTensors tensors;
+  parts().visit([&](const std::string& path, const Parts::Entry& entry) { tensors[path] = entry.tensor; });
+  return tensors;
+}
+
+void Module::load_state(const NamedTensors& values) const { assign_all(state(), values); }
+
+int64_t Module::parameter_count() const {
+  int64_t count = 0;
+  for (const Tensor& parameter : parameters()) count += parameter.numel();
+  return count;
+}
+
+void Module::train(bool on) const { parts().train(on); }
+
+bool Module::training() const { return parts().training.on(); }
+
+void Module::to(DType dtype) const {
+  if (!is_floating(dtype)) refuse("Module::to: needs a floating-point type, not {}", to_string(dtype));
+  for (const auto& [name, tensor] : state()) {
+    if (is_floating(tensor.dtype())) detail::move_tensor(tensor, detach(tensor).to(dtype));
+  }
+}
+
+void Module::to(Device device) const {
+  for (const auto& [name, tensor] : state()) detail::move_tensor(tensor, detach(tensor).to(device));
+}
+
+Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
+  if (!is_floating(value.dtype()))
+    refuse("the parameter '{}' must be floating-point, not {}", name, to_string(value.dtype()));
+  return parts().add_tensor(name, value, true);
+}
+
+Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
+  return parts().add_tensor(name, value, false);
+}
+
+void Module::adopt(const std::string& name, const Module& child) {
+  child.parts();
+  parts().add({name, {}, false, child.parts_});
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+
+namespace tachy::nn {
+
+/// A part of a network: named parameters, buffers and sub-modules. Derive from it, register each in the
+/// constructor and write the forward pass as any member function.
+///
+/// A module can be moved but not copied. For a target network, make a second one and load_state() it.
+class Module {
+ public:
+  Module();
+  virtual ~Module() = default;
+  Module(Module&&) noexcept = default;
+  Module& operator=(Module&&) noexcept = default;
+
+  /// Its own and those of its sub-modules, in the order of registration. A shared one appears once.
+  std::vector<Tensor> parameters() const;
+  /// By dotted path, such as "layers.0.weight".
+  NamedTensors named_parameters() const;
+  /// Parameters and buffers: the tensors themselves, not copies.
+  NamedTensors state() const;
+  /// Copies in place, so optimisers and compiled functions carry on with the new values. Nothing is written
+  /// unless all names and shapes match.
+  void load_state(const NamedTensors& values) const;
+  /// The number of elements in parameters().
+  int64_t parameter_count() const;
+
+  /// Sets the mode here and in every sub-module. A module starts in training mode. Compiled functions follow.
+  void train(bool on = true) const;
+  void eval() const { train(false); }
+  bool training() const;
+
+  /// Converts the floating-point tensors, or moves all. Compiled functions follow; an older optimiser throws.
+  void to(DType dtype) const;
+  void to(Device device) const;
+
+ protected:
+  /// Returns the tensor to keep: a copy of `value`, or `value` itself if it is already some module's
+  /// parameter.
+  Tensor add_parameter(const std::string& name, const Tensor& value);
+  /// Likewise for what is saved but not trained, such as a running mean.
+  Tensor add_buffer(const std::string& name, const Tensor& value);
+  /// Returns the module to keep, as in `hidden_(add_module("hidden", Linear(8, 64, rng)))`.
+  template <std::derived_from<Module> Child>
+  Child add_module(const std::string& name, Child child) {
+    adopt(name, child);
+    return child;
+  }
+
+ private:
+  struct Parts;
+
+  Parts& parts() const;
+  void adopt(const std::string& name, const Module& child);
+
+  std::shared_ptr<Parts> parts_;
+};
+
+}  // namespace tachy::nn

@@ -1,0 +1,186 @@
+#include <cmath>
+#include <set>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+#include <tachy/core/safetensors.h>
+#include <tachy/nn/optimizers.h>
+
+namespace tachy::nn {
+
+using detail::impl_of;
+using detail::refuse;
+
+namespace {
+
+void check_not_negative(std::string_view name, double value) {
+  if (!(value >= 0) || std::isinf(value)) refuse("{} must be finite and at least 0, not {}", name, value);
+}
+
+void check_share(std::string_view name, double value) {
+  if (!(value >= 0 && value < 1)) refuse("{} must be at least 0 and below 1, not {}", name, value);
+}
+
+void check_pairs(std::string_view caller, const std::vector<Tensor>& parameters,
+                 const std::vector<Tensor>& others, std::string_view kind) {
+  if (parameters.size() != others.size())
+    refuse("{}: {} parameters but {} {}s", caller, parameters.size(), others.size(), kind);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].shape() == others[i].shape()) continue;
+    refuse("{}: parameter {} and its {} differ in shape: {} and {}", caller, i, kind,
+           to_string(parameters[i].shape()), to_string(others[i].shape()));
+  }
+}
+
+}  // namespace
+
+Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
+    : parameters_(std::move(parameters)) {
+  if (detail::Recorder::current() != nullptr)
+    refuse("an optimiser must be made outside compile(), or each call would start it afresh");
+  if (parameters_.empty()) refuse("an optimiser needs at least one parameter");
+  std::set<const void*> seen;
+  for (const Tensor& parameter : parameters_) {
+    if (!is_floating(parameter.dtype()) || impl_of(parameter).layout.is_broadcast() ||
+        !seen.insert(&impl_of(parameter)).second) {
+      refuse(
+          "an optimiser's parameters must be distinct floating-point tensors, and not broadcast views; "
+          "number {} is not",
+          dtypes_.size());
+    }
+    dtypes_.push_back(parameter.dtype());
+  }
+  learning_rate_ = state_["learning_rate"] = zeros({}, DType::float64, parameters_.front().device());
+  steps_ = state_["steps"] = zeros({}, DType::int64, parameters_.front().device());
+  set_learning_rate(learning_rate);
+  for (const Tensor& parameter : parameters_) {
+    // Updates would spoil the history of a computed starting value, such as 0.1 * noise.
+    detail::TensorImpl& impl = impl_of(parameter);
+    impl.node = nullptr;
+    impl.origin = detail::Origin::ordinary;
+    impl.is_parameter = true;
+  }
+}
+
+void Optimizer::step(const std::vector<Tensor>& gradients) {
+  check_pairs("step", parameters_, gradients, "gradient");
+  std::set<const void*> updated;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (parameters_[i].dtype() != dtypes_[i] || parameters_[i].device() != steps_.device()) {
+      refuse("step: a parameter has changed its type or device; make the optimiser after Module::to()");
+    }
+    updated.insert(impl_of(parameters_[i]).storage.get());
+  }
+  const NoGrad no_history;
+  std::vector<Tensor> values;
+  values.reserve(gradients.size());
+  for (const Tensor& gradient : gradients) {
+    values.push_back(updated.contains(impl_of(gradient).storage.get()) ? clone(gradient) : detach(gradient));
+  }
+  steps_.assign(steps_ + 1);
+  update(values);
+}
+
+void Optimizer::minimize(const Tensor& loss) { step(grad(loss, parameters_)); }
+
+void Optimizer::set_learning_rate(double rate) {
+  if (detail::Recorder::current() != nullptr) {
+    refuse(
+        "set_learning_rate: inside compile() the number would be frozen; call it outside, or pass a tensor");
+  }
+  check_not_negative("the learning rate", rate);
+  learning_rate_.copy_from(std::span(&rate, 1));
+}
+
+void Optimizer::set_learning_rate(const Tensor& rate) { learning_rate_.assign(reshape(rate, {})); }
+
+void Optimizer::load_state(const NamedTensors& values) { assign_all(state_, values); }
+
+std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
+  std::vector<Tensor> moments;
+  for (const Tensor& parameter : parameters_) {
+    const Tensor moment =
+        zeros(parameter.shape(), std::max(parameter.dtype(), DType::float32), parameter.device());
+    state_[fmt::format("{}.{}", name, moments.size())] = moment;
+    moments.push_back(moment);
+  }
+  return moments;
+}
+
+Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
+    : Optimizer(std::move(parameters), options.learning_rate), options_(options) {
+  check_share("Sgd: momentum", options.momentum);
+  check_not_negative("Sgd: weight_decay", options.weight_decay);
+  if (options.nesterov && options.momentum == 0) refuse("Sgd: nesterov needs a momentum above 0");
+  if (options.momentum > 0) velocities_ = add_moments("velocity");
+}
+
+void Sgd::update(const std::vector<Tensor>& gradients) {
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const Tensor& weight = parameters()[i];
+    const DType dtype = std::max(weight.dtype(), DType::float32);
+    Tensor direction = gradients[i].to(dtype);
+    if (options_.weight_decay > 0) direction += options_.weight_decay * weight.to(dtype);
+    if (options_.momentum > 0) {
+      velocities_[i].assign(options_.momentum * velocities_[i] + direction);
+      direction = options_.nesterov ? direction + options_.momentum * velocities_[i] : velocities_[i];
+    }
+    weight.assign(weight - rate_tensor().to(dtype) * direction);
+  }
+}
+
+Adam::Adam(std::vector<Tensor> parameters, const AdamOptions& options, bool decoupled)
+    : Optimizer(std::move(parameters), options.learning_rate), options_(options), decoupled_(decoupled) {
+  check_share("Adam: beta1", options.beta1);
+  check_share("Adam: beta2", options.beta2);
+  check_not_negative("Adam: epsilon", options.epsilon);
+  check_not_negative("Adam: weight_decay", options.weight_decay);
+  means_ = add_moments("mean");
+  squares_ = add_moments("square");
+}
+
+void Adam::update(const std::vector<Tensor>& gradients) {
+  const detail::AdamAttrs attrs{options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
+                                decoupled_};
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    detail::adam_update(attrs, step_tensor(), rate_tensor(), gradients[i], parameters()[i], means_[i],
+                        squares_[i]);
+  }
+}
+
+Tensor global_norm(const std::vector<Tensor>& tensors) {
+  if (tensors.empty()) refuse("global_norm: no tensors were given");
+  std::vector<Tensor> norms;
+  norms.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) norms.push_back(norm(tensor));
+  return norm(stack(norms));
+}
+
+std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double limit) {
+  if (!(limit > 0)) refuse("clip_by_norm: the limit must be above 0, not {}", limit);
+  const Tensor scale = 1 / maximum(global_norm(gradients) / limit, 1);
+  std::vector<Tensor> clipped = gradients;
+  for (Tensor& gradient : clipped) gradient = gradient * scale.to(gradient.dtype());
+  return clipped;
+}
+
+std::vector<Tensor> clip_by_value(const std::vector<Tensor>& gradients, double limit) {
+  if (!(limit > 0)) refuse("clip_by_value: the limit must be above 0, not {}", limit);
+  std::vector<Tensor> clipped = gradients;
+  for (Tensor& gradient : clipped) gradient = clamp(gradient, -limit, limit);
+  return clipped;
+}
+
+void polyak_update(const std::vector<Tensor>& targets, const std::vector<Tensor>& sources, double tau) {
+  check_pairs("polyak_update", targets, sources, "source");
+  if (!(tau >= 0 && tau <= 1)) refuse("polyak_update: tau must be from 0 to 1, not {}", tau);
+  const NoGrad no_history;
+  for (size_t i = 0; i < targets.size(); ++i)
+    targets[i].assign(tau == 1 ? sources[i] : lerp(targets[i], sources[i], tau));
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+#include <tachy/rl/env.h>
+
+namespace tachy::rl::detail {
+
+/// Plays episode after episode of one environment, and lets no NaN through. Episode i starts from child i of
+/// the seed. Its state is the episode's number and actions, which it plays again to get back to where it was.
+class Player {
+ public:
+  /// `step_name` is what errors call a step, such as "evaluation step".
+  Player(Env& env, uint64_t seed, std::string step_name);
+
+  /// Starts an episode first, if the last one has ended.
+  std::span<const float> observation();
+  /// From observation(). If the environment throws, the episode is given up.
+  Outcome step(std::span<const float> action);
+  /// Before and after the latest step; the second is the episode's last if that has ended.
+  std::span<const float> before() const { return before_; }
+  std::span<const float> after() const { return now_; }
+
+  int64_t steps() const { return steps_; }
+  /// Of the episode that the latest step was in.
+  double episode_return() const { return return_; }
+  int64_t episode_length() const { return std::ssize(actions_) / action_size_; }
+
+  NamedTensors state() const;
+  /// Throws if `state` is from an environment with other sizes.
+  void check_state(const NamedTensors& state) const;
+  /// Warns, and goes on with the next episode, if the environment does not repeat itself.
+  void load_state(const NamedTensors& state);
+
+ private:
+  void check_finite(std::span<const float> values, std::string_view source) const;
+
+  Env& env_;
+  uint64_t seed_;
+  std::string step_name_;
+  int64_t action_size_;
+  std::vector<float> before_;
+  std::vector<float> now_;
+  std::vector<float> actions_;
+  double return_ = 0;
+  int64_t steps_ = 0;
+  /// Those begun, the one under way included.
+  int64_t episodes_ = 0;
+  bool under_way_ = false;
+};
+
+}  // namespace tachy::rl::detail

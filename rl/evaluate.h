@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <tachy/rl/env.h>
+#include <tachy/rl/policy.h>
+
+namespace tachy::rl {
+
+struct EvalOptions {
+  int64_t episodes = 10;
+  /// The same seed gives the same episodes, and none that a run with that seed trains on.
+  uint64_t seed = 0;
+  bool greedy = true;
+  /// Asked before each step. If it says so, only the episodes that have ended count.
+  std::function<bool()> interrupted = {};
+};
+
+struct Evaluation {
+  /// The sum of each episode's rewards.
+  std::vector<double> returns;
+
+  double mean() const;
+  /// Divided by the count, as Stable-Baselines3 does.
+  double stddev() const;
+};
+
+/// Plays whole episodes. Give it an environment of its own, not the one in training.
+Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options = {});
+
+}  // namespace tachy::rl

@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/safetensors.h>
+#include <tachy/rl/detail/state.h>
+#include <tachy/rl/replay_buffer.h>
+
+namespace tachy::rl {
+
+using tachy::detail::refuse;
+
+// One row holds a whole step, so that a sample costs one or two cache misses.
+ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_size, Device device)
+    : widths_{obs_size, action_size, 1, obs_size, 1}, size_(zeros({}, DType::int64, device)) {
+  if (std::min({capacity, obs_size, action_size}) < 1) {
+    refuse("ReplayBuffer: the capacity and sizes must be at least 1, not {}, {} and {}", capacity, obs_size,
+           action_size);
+  }
+  const int64_t width = 2 * obs_size + action_size + 2;
+  require_memory(static_cast<double>(capacity) * static_cast<double>(width) * sizeof(float),
+                 fmt::format("a replay buffer of {} steps (buffer_size)", capacity), device);
+  rows_ = zeros({capacity, width}, DType::float32, device);
+  row_.resize(width);
+}
+
+void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action, float reward,
+                       std::span<const float> next_obs, bool terminated) {
+  if (std::ssize(obs) != widths_[0] || std::ssize(action) != widths_[1] || next_obs.size() != obs.size()) {
+    refuse(
+        "ReplayBuffer::add: observation, action and next observation must have sizes {0}, {1} and {0}, not "
+        "{2}, {3} and {4}",
+        widths_[0], widths_[1], obs.size(), action.size(), next_obs.size());
+  }
+  auto next = std::ranges::copy(action, std::ranges::copy(obs, row_.begin()).out).out;
+  *next++ = reward;
+  *std::ranges::copy(next_obs, next).out = terminated ? 1 : 0;
+  rows_.copy_from(std::span(row_), added_ % rows_.size(0) * std::ssize(row_));
+  set_added(added_ + 1);
+}
+
+Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
+  if (added_ == 0) refuse("ReplayBuffer::sample: the buffer is empty");
+  const std::vector<Tensor> parts = split(detach(take(rows_, rng.integers({batch_size}, size_))), widths_, 1);
+  return {parts[0], parts[1], squeeze(parts[2], 1), parts[3], squeeze(parts[4], 1)};
+}
+
+NamedTensors ReplayBuffer::state() const {
+  return {{"rows", slice(rows_, 0, 0, size())}, {"added", detail::integer_tensor(added_)}};
+}
+
+void ReplayBuffer::load_state(const NamedTensors& state) {
+  const int64_t added = detail::count_in(state, "added");
+  assign_all({{"rows", slice(rows_, 0, 0, added)}, {"added", detail::integer_tensor(0)}}, state);
+  set_added(added);
+}
+
+void ReplayBuffer::set_added(int64_t added) {
+  added_ = added;
+  const int64_t filled = size();
+  size_.copy_from(std::span(&filled, 1));
+}
+
+}  // namespace tachy::rl

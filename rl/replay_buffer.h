@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <tachy/core/rng.h>
+
+namespace tachy::rl {
+
+/// A batch of steps. `reward` and `terminated` (1 or 0) are vectors; the others have a row for each step.
+/// A step that ended on a time limit is not terminated, and its `next_obs` is the episode's last.
+struct Transitions {
+  Tensor obs;
+  Tensor action;
+  Tensor reward;
+  Tensor next_obs;
+  Tensor terminated;
+};
+
+/// The latest `capacity` steps. Each keeps its own next observation, so no sample joins two episodes.
+/// Memory is taken as it fills.
+class ReplayBuffer {
+ public:
+  ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_size, Device device = {});
+  ReplayBuffer(ReplayBuffer&&) noexcept = default;
+  ReplayBuffer& operator=(ReplayBuffer&&) noexcept = default;
+
+  int64_t size() const { return std::min(added_, rows_.size(0)); }
+  void add(std::span<const float> obs, std::span<const float> action, float reward,
+           std::span<const float> next_obs, bool terminated);
+  /// Uniformly, with replacement. Inside compile(), it follows the buffer as that fills.
+  Transitions sample(int64_t batch_size, const Rng& rng) const;
+
+  /// Only the part that is filled.
+  NamedTensors state() const;
+  /// Throws, and changes nothing, if `state` is of a buffer with other sizes.
+  void load_state(const NamedTensors& state);
+
+ private:
+  void set_added(int64_t added);
+
+  /// The widths of the parts of a row, in the order of Transitions.
+  std::vector<int64_t> widths_;
+  Tensor rows_;
+  Tensor size_;
+  int64_t added_ = 0;
+  std::vector<float> row_;
+};
+
+}  // namespace tachy::rl

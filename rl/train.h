@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tachy/experiment/run.h>
+
+// What the commands `tachy rl train`, `tachy resume` and `tachy rl eval` do. They take any registered
+// environment.
+namespace tachy::rl {
+
+/// Trains a new run. `settings` must name the `env`. They override its preset, which overrides the defaults.
+experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
+
+/// Takes up the run in `launch.folder`. Only `steps` and `threads` may be changed.
+experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
+
+/// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are
+/// those of eval_options(). With none but the same number of episodes, it repeats the run's own evaluation.
+experiment::Scores evaluate_model(const std::filesystem::path& path,
+                                  const experiment::Settings& settings = {});
+
+/// The name, help text and default of an option.
+struct OptionHelp {
+  std::string name;
+  std::string help;
+  std::string_view form;
+  std::string value;
+};
+
+/// The options that train() takes, for every algorithm, and those of evaluate_model().
+std::vector<OptionHelp> train_options();
+std::vector<OptionHelp> eval_options();
+
+std::vector<std::string> algorithm_names();
+
+/// Tuned options for an algorithm on a task.
+struct Preset {
+  std::string algo;
+  std::string env;
+  experiment::Settings settings;
+};
+
+const std::vector<Preset>& presets();
+
+}  // namespace tachy::rl
