@@ -25,6 +25,10 @@ add_library(tachy INTERFACE)
 add_library(tachy::tachy ALIAS tachy)
 target_link_libraries(tachy INTERFACE tachy::rl)
 
+if(TACHY_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+
 if(TACHY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

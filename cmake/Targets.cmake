@@ -7,6 +7,10 @@ foreach(entry core kernels nn experiment rl cli tachy.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${TACHY_INCLUDE_DIR}/tachy/${entry} SYMBOLIC)
 endforeach()
 
+# Highway compiles for the baseline and the instruction sets that kernels/cpu/simd/select.cpp names, and no others.
+set(TACHY_SIMD_TARGETS HWY_COMPILE_ALL_ATTAINABLE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
 function(tachy_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${TACHY_INCLUDE_DIR}>)

@@ -28,6 +28,4 @@ tachy_configure_library(tachy_cpu)
 target_compile_options(tachy_cpu PRIVATE $<$<CONFIG:Release>:$<$<NOT:$<BOOL:${TACHY_SANITIZE}>>:-O3>>)
 target_include_directories(tachy_cpu SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(tachy_cpu PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)
-# The baseline and the instruction sets that select.cpp names, and no others.
-target_compile_definitions(tachy_cpu PUBLIC HWY_COMPILE_ALL_ATTAINABLE
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+target_compile_definitions(tachy_cpu PRIVATE ${TACHY_SIMD_TARGETS})

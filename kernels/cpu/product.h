@@ -28,6 +28,20 @@ struct Product {
   const T* addend = nullptr;
   detail::Fn activation = detail::Fn::copy;
   const T* y = nullptr;
+
+  /// The product that gives just that part of c.
+  Product block(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    Product part = *this;
+    part.m = rows;
+    part.n = columns;
+    part.a.data += row * a.row_stride;
+    part.b.data += column * b.column_stride;
+    part.c += row * c_stride + column;
+    if (bias != nullptr) part.bias += column;
+    if (addend != nullptr) part.addend += row * c_stride + column;
+    if (y != nullptr) part.y += row * c_stride + column;
+    return part;
+  }
 };
 
 }  // namespace tachy::cpu

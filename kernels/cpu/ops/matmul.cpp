@@ -14,7 +14,7 @@ using detail::Epilogue;
 using detail::Fn;
 
 /// From this many rows, columns and terms on, OpenBLAS takes over float32.
-constexpr int64_t kBlasSide = 2048;
+constexpr int64_t kBlasSide = 768;
 /// The side of the blocks of the result that OpenBLAS is given. It is fixed, so that the threads change no
 /// bit.
 constexpr int64_t kBlasBlock = 512;
@@ -70,7 +70,9 @@ class ProductKernel final : public detail::Kernel {
       const int64_t parts = (threads + batch_ - 1) / batch_;
       const int64_t bands = std::clamp<int64_t>(shape_.m / std::max<int64_t>(rows, 32), 1, parts);
       rows = round_up((shape_.m + bands - 1) / bands, rows);
-      if (bands >= threads && threads == 1) columns = shape_.n;
+      // Then by columns, as far as it takes to give each thread a block.
+      const int64_t strips = (parts + bands - 1) / bands;
+      columns = threads == 1 ? shape_.n : std::min(columns, round_up((shape_.n + strips - 1) / strips, 64));
     }
     const int64_t down = (shape_.m + rows - 1) / rows;
     const int64_t across = (shape_.n + columns - 1) / columns;
@@ -91,18 +93,17 @@ class ProductKernel final : public detail::Kernel {
   void run_block(Operands x, int64_t entry, int64_t row, int64_t rows, int64_t column,
                  int64_t columns) const {
     Product<T> p = shape_;
-    p.m = rows;
-    p.n = columns;
-    p.a.data = x.at<T>(0) + offset_of(a_, a_.rank() - 2, entry) + row * p.a.row_stride;
-    p.b.data = x.at<T>(1) + offset_of(b_, b_.rank() - 2, entry) + column * p.b.column_stride;
-    const int64_t corner = (entry * shape_.m + row) * shape_.n + column;
+    p.a.data = x.at<T>(0) + offset_of(a_, a_.rank() - 2, entry);
+    p.b.data = x.at<T>(1) + offset_of(b_, b_.rank() - 2, entry);
+    const int64_t corner = entry * p.m * p.n;
     size_t next = 2;
-    if (epilogue_.bias) p.bias = x.at<T>(next++) + column;
+    if (epilogue_.bias) p.bias = x.at<T>(next++);
     if (epilogue_.addend) p.addend = x.at<T>(next++) + corner;
     if (info(p.activation).arity == 2) p.y = x.at<T>(next++) + corner;
     p.c = x.at<T>(next) + corner;
+    p = p.block(row, rows, column, columns);
     method_.multiply(p);
-    if (method_.finish != nullptr && (next > 2 || p.activation != Fn::copy)) method_.finish(p);
+    if (method_.finish != nullptr) method_.finish(p);
   }
 
   Layout a_;
@@ -135,7 +136,7 @@ ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   if (left.row_stride == 1 && n < gemm.lanes && m > n && k > 1) {
     return {"swapped tiles", gemm.swapped, gemm.panel, n, false, gemm.finish};
   }
-  return {"tiles", gemm.tiles, 1, gemm.panel};
+  return {"tiles", gemm.tiles, 1, gemm.packed_columns(k)};
 }
 
 }  // namespace

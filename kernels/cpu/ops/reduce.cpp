@@ -9,7 +9,7 @@ namespace {
 using detail::Fn;
 
 /// Elements to a task.
-constexpr int64_t kGrain = 1 << 16;
+constexpr int64_t kGrain = 1 << 15;
 
 /// The input seen as a dense [outer, size, inner], and the layout that makes it so.
 struct Reduction {
@@ -63,7 +63,7 @@ T fold(const T* x, int64_t count, int64_t stride) {
 template <Fn kFn>
 KernelPtr bind_fold(const OpCall& call, const FoldKernels& vector) {
   const Reduction r(call);
-  const int64_t grain = kGrain / std::max<int64_t>(r.size, 1) + 1;
+  const int64_t grain = std::max<int64_t>(kGrain / std::max<int64_t>(r.size, 1), 1);
   const bool is_float = r.input.dtype == DType::float32;
   if (is_float && r.inner == 1 && r.size >= 16) {
     return r.stage(call, make_kernel([r, grain, row = vector.row](Operands x) {
@@ -77,14 +77,16 @@ KernelPtr bind_fold(const OpCall& call, const FoldKernels& vector) {
     const int64_t width = std::min(r.inner, (grain + 63) / 64 * 64);
     const int64_t strips = (r.inner + width - 1) / width;
     return r.stage(call, make_kernel([r, grain, width, strips, columns = vector.columns](Operands x) {
-                     parallel_ranges(r.outer * strips, grain / width + 1, [&](int64_t begin, int64_t end) {
-                       for (int64_t i = begin; i < end; ++i) {
-                         const int64_t outer = i / strips;
-                         const int64_t first = i % strips * width;
-                         columns(x.at<float>(0) + outer * r.size * r.inner + first, r.size, r.inner,
-                                 std::min(width, r.inner - first), x.at<float>(1) + outer * r.inner + first);
-                       }
-                     });
+                     parallel_ranges(r.outer * strips, std::max<int64_t>(grain / width, 1),
+                                     [&](int64_t begin, int64_t end) {
+                                       for (int64_t i = begin; i < end; ++i) {
+                                         const int64_t outer = i / strips;
+                                         const int64_t first = i % strips * width;
+                                         columns(x.at<float>(0) + outer * r.size * r.inner + first, r.size,
+                                                 r.inner, std::min(width, r.inner - first),
+                                                 x.at<float>(1) + outer * r.inner + first);
+                                       }
+                                     });
                    }));
   }
   return r.stage(call, with_compute_type(r.input.dtype, [&]<class T>(T) {

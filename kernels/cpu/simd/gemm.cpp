@@ -20,9 +20,9 @@ using P = Product<float>;
 constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kPanel = kVectors * kLanes;
 /// The rows of b that are packed at a time.
-constexpr int64_t kDepth = kPackedFloats / kPanel;
+constexpr int64_t kDepth = std::min<int64_t>(kPackedFloats / kPanel, 256);
 
-constexpr int tile_rows(int vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
+constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
 /// Calls `body(0)`, `body(1)` and so on, with constants, so that arrays of vectors stay in registers.
 template <int kCount, class Body>
@@ -35,82 +35,81 @@ HWY_INLINE void unrolled(const Body& body) {
 
 #define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
 
-/// Some columns of a product, over a run of its terms. The rows of b can be read in whole vectors.
-struct Panel {
-  const P& product;
-  int64_t column;
-  /// Lanes of the last vector.
-  int64_t last;
-  const float* a;
+/// The epilogues that a tile applies in its registers. Any other takes a pass of its own.
+enum class Ending : uint8_t { none, bias, bias_relu, relu_grad };
+
+/// Panels of columns side by side, in whole vectors, over a run of the terms.
+struct Block {
+  Matrix<float> a;
   const float* b;
   int64_t b_stride;
+  /// From one panel of b to the next.
+  int64_t b_panel;
+  int64_t panels;
   int64_t depth;
-  bool starts;
-  bool ends;
+  float* c;
+  int64_t c_stride;
+  /// Whether c holds the sums of earlier terms.
+  bool continues;
+  Ending ending;
+  /// The bias, or y.
+  const float* other;
 };
 
-/// `count` tiles, from row `first` down.
+/// `count` rows of tiles, from row `first` down. No call and no mask may come near the sums, or they leave
+/// the registers.
 template <int kRows, int kWidth>
-void run_tiles(const Panel& panel, int64_t first, int64_t count) {
-  const P& p = panel.product;
-  const int64_t a_row = p.a.row_stride;
-  const int64_t a_step = p.a.column_stride;
-  const int64_t b_step = panel.b_stride;
-  const int64_t c_row = p.c_stride;
-  const int64_t last = panel.last;
+void run_tiles(const Block& given, int64_t first, int64_t count) {
+  const Block block = given;
+  const int64_t c_row = block.c_stride;
   for (int64_t row = first; row < first + count * kRows; row += kRows) {
-    V sums[kRows][kWidth];
-    const int64_t corner = row * c_row + panel.column;
-    const auto read = [&](const float* from, int v) TACHY_INLINED {
-      return v + 1 < kWidth ? load(from + v * kLanes) : load(from + v * kLanes, last);
-    };
-    const auto update = [&](const auto& change) TACHY_INLINED {
-      unrolled<kRows>([&](auto r) TACHY_INLINED {
-        unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = change(sums[r][v], r, v); });
-      });
-    };
-    const auto combine = [&](const float* other, const auto& function) TACHY_INLINED {
-      update([&](V sum, int r, int v)
-                 TACHY_INLINED { return function(sum, read(other + corner + r * c_row, v)); });
-    };
-
-    unrolled<kRows>(
-        [&](auto r) TACHY_INLINED { unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = zero(); }); });
-    if (!panel.starts) combine(p.c, [](V, V so_far) TACHY_INLINED { return so_far; });
-
-    const float* a = panel.a + row * a_row;
-    const float* b = panel.b;
-    for (int64_t k = panel.depth; k > 0; --k, a += a_step, b += b_step) {
-      V right[kWidth];
-      unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + v * kLanes); });
-      update([&](V sum, int r, int v) TACHY_INLINED { return MulAdd(splat(a[r * a_row]), right[v], sum); });
-    }
-
-    if (panel.ends) {
-      if (p.bias != nullptr) {
-        update([&](V sum, int, int v) TACHY_INLINED { return Add(sum, read(p.bias + panel.column, v)); });
+    for (int64_t panel = 0; panel < block.panels; ++panel) {
+      V sums[kRows][kWidth];
+      const int64_t corner = row * c_row + panel * kPanel;
+      const auto each = [&](const auto& body) TACHY_INLINED {
+        int64_t at = corner;
+        asm("" : "+r"(at));  // or the compiler keeps each address in a counter of its own, on the stack
+        unrolled<kRows>([&](auto r) TACHY_INLINED {
+          unrolled<kWidth>([&](auto v) TACHY_INLINED { body(sums[r][v], at + v * kLanes, v); });
+          at += c_row;
+        });
+      };
+      if (block.continues) {
+        each([&](V& sum, int64_t at, int) TACHY_INLINED { sum = load(block.c + at); });
+      } else {
+        each([&](V& sum, int64_t, int) TACHY_INLINED { sum = zero(); });
       }
-      if (p.addend != nullptr) combine(p.addend, [](V x, V y) TACHY_INLINED { return Add(x, y); });
-      if (p.activation == Fn::relu) {
-        update([](V sum, int, int) TACHY_INLINED { return relu(sum); });
-      } else if (p.activation == Fn::relu_grad) {
-        combine(p.y, [](V g, V y) TACHY_INLINED { return relu_grad(g, y); });
-      } else if (p.activation == Fn::tanh_grad) {
-        combine(p.y, [](V g, V y) TACHY_INLINED { return tanh_grad(g, y); });
+
+      const float* a = block.a.data + row * block.a.row_stride;
+      const float* b = block.b + panel * block.b_panel;
+#pragma GCC unroll 2
+      for (int64_t k = block.depth; k > 0; --k, a += block.a.column_stride, b += block.b_stride) {
+        V right[kWidth];
+        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + v * kLanes); });
+        unrolled<kRows>([&](auto r) TACHY_INLINED {
+          const V left = splat(a[r * block.a.row_stride]);
+          unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = MulAdd(left, right[v], sums[r][v]); });
+        });
       }
-    }
-    float* const c = p.c + corner;
-    if (last == kLanes) {
-      update([&](V sum, int r, int v) TACHY_INLINED { return store(sum, c + r * c_row + v * kLanes), sum; });
-    } else {
-      update([&](V sum, int r, int v) TACHY_INLINED {
-        return store(sum, c + r * c_row + v * kLanes, v + 1 < kWidth ? kLanes : last), sum;
-      });
+
+      const auto biased = [&](V sum, int v) TACHY_INLINED {
+        return Add(sum, load(block.other + panel * kPanel + v * kLanes));
+      };
+      if (block.ending == Ending::bias_relu) {
+        each([&](V sum, int64_t at, int v) TACHY_INLINED { store(relu(biased(sum, v)), block.c + at); });
+      } else if (block.ending == Ending::relu_grad) {
+        each([&](V sum, int64_t at, int)
+                 TACHY_INLINED { store(relu_grad(sum, load(block.other + at)), block.c + at); });
+      } else if (block.ending == Ending::bias) {
+        each([&](V sum, int64_t at, int v) TACHY_INLINED { store(biased(sum, v), block.c + at); });
+      } else {
+        each([&](V sum, int64_t at, int) TACHY_INLINED { store(sum, block.c + at); });
+      }
     }
   }
 }
 
-using TileFunction = void (*)(const Panel&, int64_t, int64_t);
+using TileFunction = void (*)(const Block&, int64_t, int64_t);
 
 template <int kWidth, int... kRows>
 constexpr std::array<TileFunction, 8> tiles_by_rows(std::integer_sequence<int, kRows...>) {
@@ -125,13 +124,12 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>());
 
 /// Tiles of two heights that differ by one, since a last tile of a row or two would wait on its own sums.
-void run_panel(const Panel& panel, int vectors) {
-  const int64_t m = panel.product.m;
+void run_block(const Block& block, int64_t m, int64_t vectors) {
   const int64_t tiles = (m + tile_rows(vectors) - 1) / tile_rows(vectors);
   const int64_t rows = m / tiles;
   const int64_t taller = m % tiles;
-  if (taller > 0) kTiles[vectors - 1][rows](panel, 0, taller);
-  kTiles[vectors - 1][rows - 1](panel, taller * (rows + 1), tiles - taller);
+  if (taller > 0) kTiles[vectors - 1][rows](block, 0, taller);
+  kTiles[vectors - 1][rows - 1](block, taller * (rows + 1), tiles - taller);
 }
 
 /// Sorts the kLanes * kCount floats of `vectors` by their position modulo kCount. For kLanes vectors, it
@@ -149,9 +147,35 @@ HWY_INLINE void deal(V (&vectors)[kCount]) {
   }
 }
 
+/// Transposes a full square of kLanes, whose rows are `from_stride` apart.
+HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+#if HWY_TARGET == HWY_AVX2
+  // Shuffles across the halves of a register are slow, so the loads do that part.
+  const Half<Floats> halves;
+  for (int64_t i = 0; i < kLanes; i += 4) {
+    V x[4];
+    unrolled<4>([&](auto c) TACHY_INLINED {
+      x[c] = Combine(kFloats, LoadU(halves, from + (c + 4) * from_stride + i),
+                     LoadU(halves, from + c * from_stride + i));
+    });
+    unrolled<2>([&](auto) TACHY_INLINED {
+      const V mixed[4] = {InterleaveLower(kFloats, x[0], x[2]), InterleaveUpper(kFloats, x[0], x[2]),
+                          InterleaveLower(kFloats, x[1], x[3]), InterleaveUpper(kFloats, x[1], x[3])};
+      unrolled<4>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
+    });
+    unrolled<4>([&](auto r) TACHY_INLINED { store(x[r], to + (i + r) * to_stride); });
+  }
+#else
+  V square[kLanes];
+  unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride); });
+  deal(square);
+  unrolled<kLanes>([&](auto r) TACHY_INLINED { store(square[r], to + r * to_stride); });
+#endif
+}
+
 /// Copies `rows` by `columns` of `x` into rows that are `stride` apart, and pads each with zeros to whole
 /// vectors.
-void pack(const Matrix<float>& x, int64_t rows, int64_t columns, float* out, int64_t stride) {
+void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
   if (x.column_stride == 1) {
     for (int64_t i = 0; i < rows; ++i) {
       const float* from = x.data + i * x.row_stride;
@@ -174,14 +198,14 @@ void pack(const Matrix<float>& x, int64_t rows, int64_t columns, float* out, int
         }
         continue;
       }
-      V block[kLanes];
       if (width == kLanes && height == kLanes) {
-        unrolled<kLanes>([&](auto c) TACHY_INLINED { block[c] = load(from + c * x.column_stride); });
-      } else {
-        unrolled<kLanes>([&](auto c) TACHY_INLINED {
-          block[c] = c < width ? load(from + c * x.column_stride, height) : zero();
-        });
+        transpose_square(from, x.column_stride, to, stride);
+        continue;
       }
+      V block[kLanes];
+      unrolled<kLanes>([&](auto c) TACHY_INLINED {
+        block[c] = c < width ? load(from + c * x.column_stride, height) : zero();
+      });
       deal(block);
       unrolled<kLanes>([&](auto r) TACHY_INLINED {
         if (r < height) store(block[r], to + r * stride);
@@ -191,6 +215,7 @@ void pack(const Matrix<float>& x, int64_t rows, int64_t columns, float* out, int
 }
 
 void finish(const P& p) {
+  if (p.bias == nullptr && p.addend == nullptr && p.activation == Fn::copy) return;
   // Without a bias, rows that follow one another are one row.
   const bool flat = p.c_stride == p.n && (p.bias == nullptr || p.n == 1);
   const int64_t width = flat ? p.m * p.n : p.n;
@@ -210,28 +235,85 @@ void finish(const P& p) {
   }
 }
 
-void tiles(const P& p) {
+/// One panel whose last vector is not full, through a buffer in which it is.
+void run_ragged(Block block, int64_t m, int64_t width, int64_t vectors) {
+  constexpr int64_t kRows = 48;
+  alignas(64) float buffer[kRows * kPanel];
+  float* c = std::exchange(block.c, buffer);
+  const int64_t c_stride = std::exchange(block.c_stride, kPanel);
+  for (int64_t row = 0; row < m; row += kRows, c += kRows * c_stride) {
+    const int64_t rows = std::min(kRows, m - row);
+    if (block.continues) pack({c, c_stride, 1}, rows, width, buffer, kPanel);
+    run_block(block, rows, vectors);
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < width; j += kLanes)
+        store(load(buffer + i * kPanel + j), c + i * c_stride + j, std::min(kLanes, width - j));
+    }
+    if (row + kRows < m) block.a.data += kRows * block.a.row_stride;
+  }
+}
+
+/// Takes from the epilogue of `p` what a tile can do, and says what that is.
+Ending take_ending(P& p, const float*& other) {
+  if (p.bias != nullptr) {
+    other = std::exchange(p.bias, nullptr);
+    if (p.addend != nullptr || p.activation != Fn::relu) return Ending::bias;
+    p.activation = Fn::copy;
+    return Ending::bias_relu;
+  }
+  if (p.addend != nullptr || p.activation != Fn::relu_grad) return Ending::none;
+  other = p.y;
+  p.activation = Fn::copy;
+  return Ending::relu_grad;
+}
+
+/// For whole panels that fit the packing buffer, or one narrower panel.
+void run_columns(P p) {
   alignas(64) float packed[kPackedFloats];
-  for (int64_t column = 0; column < p.n; column += kPanel) {
-    const int64_t width = std::min(kPanel, p.n - column);
-    const int vectors = static_cast<int>((width + kLanes - 1) / kLanes);
-    // Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
-    const bool in_place =
-        p.b.column_stride == 1 && width % kLanes == 0 && (p.b.row_stride <= kPanel || p.m <= 16);
-    int64_t k = 0;
-    do {
-      const int64_t depth = std::min(kDepth, p.k - k);
-      const float* b = p.b.data + k * p.b.row_stride + column * p.b.column_stride;
-      if (!in_place) pack({b, p.b.row_stride, p.b.column_stride}, depth, width, packed, vectors * kLanes);
-      run_panel(
-          {p, column, width - (vectors - 1) * kLanes, p.a.data + k * p.a.column_stride, in_place ? b : packed,
-           in_place ? p.b.row_stride : vectors * kLanes, depth, k == 0, k + depth == p.k},
-          vectors);
-      k += depth;
-    } while (k < p.k);
-    // tanh needs more registers than a tile has left.
-    if (p.activation == Fn::tanh)
-      finish({.m = p.m, .n = width, .c = p.c + column, .c_stride = p.c_stride, .activation = Fn::tanh});
+  const int64_t width = std::min(p.n, kPanel);
+  const int64_t vectors = (width + kLanes - 1) / kLanes;
+  const bool ragged = width % kLanes != 0;
+  // Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
+  const bool in_place = p.b.column_stride == 1 && !ragged && (p.b.row_stride <= 64 || p.m <= 16);
+  Block block{p.a,        packed, vectors * kLanes, 0,      p.n / width, 0, p.c,
+              p.c_stride, false,  Ending::none,     nullptr};
+  int64_t k = 0;
+  do {
+    block.depth = std::min(kDepth, p.k - k);
+    block.a.data = p.a.data + k * p.a.column_stride;
+    block.continues = k > 0;
+    const float* b = p.b.data + k * p.b.row_stride;
+    if (in_place) {
+      block.b = b;
+      block.b_stride = p.b.row_stride;
+      block.b_panel = kPanel;
+    } else {
+      block.b_panel = block.depth * kPanel;
+      for (int64_t i = 0; i < block.panels; ++i) {
+        pack({b + i * kPanel * p.b.column_stride, p.b.row_stride, p.b.column_stride}, block.depth, width,
+             packed + i * block.b_panel, block.b_stride);
+      }
+    }
+    k += block.depth;
+    if (k == p.k && !ragged) block.ending = take_ending(p, block.other);
+    ragged ? run_ragged(block, p.m, width, vectors) : run_block(block, p.m, vectors);
+  } while (k < p.k);
+  finish(p);
+}
+
+int64_t packed_columns(int64_t k) { return kDepth / std::clamp<int64_t>(k, 1, kDepth) * kPanel; }
+
+void tiles(const P& p) {
+  // A band of a is read once for each run of columns, so it should stay in the second-level cache.
+  constexpr int64_t kBand = 384;
+  const int64_t most = packed_columns(p.k);
+  for (int64_t row = 0; row < p.m; row += kBand) {
+    for (int64_t column = 0; column < p.n;) {
+      const int64_t left = p.n - column;
+      const int64_t width = left < kPanel ? left : std::min(most, left / kPanel * kPanel);
+      run_columns(p.block(row, std::min(kBand, p.m - row), column, width));
+      column += width;
+    }
   }
 }
 
@@ -316,7 +398,7 @@ void dots(const P& p) {
 
 #undef TACHY_INLINED
 
-constexpr GemmKernels kTable{kLanes, kPanel, tiles, dots, swapped, finish};
+constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

@@ -29,9 +29,13 @@ HWY_INLINE V zero() { return Zero(kFloats); }
 HWY_INLINE V load(const float* from) { return LoadU(kFloats, from); }
 HWY_INLINE void store(V value, float* to) { StoreU(value, kFloats, to); }
 
+// The sanitizers cannot see what a masked access touches, so they get the portable form.
+#undef TACHY_HAS_MASKS
+#define TACHY_HAS_MASKS ((HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && !HWY_IS_ASAN)
+
 /// Touches only `count` floats, at most a vector's worth; the other lanes are 0.
 HWY_INLINE V load(const float* from, int64_t count) {
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if !TACHY_HAS_MASKS
   float lanes[kLanes] = {};
   std::copy_n(from, count, lanes);
   return load(lanes);
@@ -41,10 +45,13 @@ HWY_INLINE V load(const float* from, int64_t count) {
 }
 
 HWY_INLINE void store(V value, float* to, int64_t count) {
-#if HWY_MEM_OPS_MIGHT_FAULT
+  if (count == kLanes) return store(value, to);
+#if !TACHY_HAS_MASKS
   float lanes[kLanes];
   store(value, lanes);
   std::copy_n(lanes, count, to);
+#elif HWY_TARGET == HWY_AVX2
+  _mm256_maskstore_ps(to, BitCast(kInts, VecFromMask(kFloats, FirstN(kFloats, count))).raw, value.raw);
 #else
   BlendedStore(value, FirstN(kFloats, count), kFloats, to);
 #endif

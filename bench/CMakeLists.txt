@@ -1,0 +1,11 @@
+find_package(benchmark REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenBLAS CONFIG REQUIRED)
+
+add_executable(tachy_bench elementwise.cpp peak.cpp products.cpp)
+tachy_configure(tachy_bench)
+target_include_directories(tachy_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(tachy_bench SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+target_compile_definitions(tachy_bench PRIVATE ${TACHY_SIMD_TARGETS})
+target_link_libraries(tachy_bench PRIVATE tachy::tachy benchmark::benchmark_main hwy::hwy ${OpenBLAS_LIBRARIES})
+set_target_properties(tachy_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
