@@ -31,5 +31,6 @@ endif()
 
 if(TACHY_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

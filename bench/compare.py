@@ -108,9 +108,13 @@ def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
     return {
         "one core's FMA peak, GFLOP/s": spread([r.peak / 1e9 for r in rounds], 0),
         "tachy on one thread, µs a step": spread([r.ours[1] * 1e6 for r in rounds], 0),
-        "its share of that peak, %": spread([100 * workload.flops_per_update / r.ours[1] / r.peak for r in rounds], 1),
+        "its share of that peak, %": spread(
+            [100 * workload.flops_per_update / r.ours[1] / r.peak for r in rounds], 1
+        ),
         "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 0),
-        "default over best thread count": spread([r.ours[DEFAULT_THREADS] / min(r.ours.values()) for r in rounds], 2),
+        "default over best thread count": spread(
+            [r.ours[DEFAULT_THREADS] / min(r.ours.values()) for r in rounds], 2
+        ),
         "Stable-Baselines3 on its best, µs a step": spread([min(r.peer.values()) * 1e6 for r in compared], 0),
         "times as fast": spread([min(r.peer.values()) / r.ours[DEFAULT_THREADS] for r in compared], 1),
         "tachy's peak memory, MB": f"{max(r.megabytes for r in rounds):.0f}",
@@ -134,7 +138,9 @@ def main() -> None:
     python = None if args.no_peers else peer_python(args.venv)
     cpu = json.loads(output_of(args.build / "tachy", "info", "--json"))["cpu"]
     columns = {
-        name: column(WORKLOADS[name], [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)])
+        name: column(
+            WORKLOADS[name], [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)]
+        )
         for name in args.workloads
     }
     print(f"{cpu['threads']} CPUs, {cpu['instruction_set']}; median (least to most) of {args.rounds} rounds.")

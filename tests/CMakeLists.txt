@@ -1,6 +1,7 @@
 find_package(doctest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-add_library(tachy_test_support STATIC support/main.cpp)
+add_library(tachy_test_support STATIC support/main.cpp support/tensors.cpp)
 tachy_configure(tachy_test_support)
 target_include_directories(tachy_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tachy_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
@@ -19,4 +20,17 @@ function(tachy_add_tests folder)
 endfunction()
 
 tachy_add_tests(core)
+tachy_add_tests(ops)
+tachy_add_tests(compiler tachy::nn)
+tachy_add_tests(kernels tachy::nn)
+tachy_add_tests(nn tachy::nn)
+tachy_add_tests(experiment tachy::experiment nlohmann_json::nlohmann_json)
 tachy_add_tests(envs tachy::rl)
+tachy_add_tests(rl tachy::rl)
+tachy_add_tests(cli tachy::rl nlohmann_json::nlohmann_json)
+target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
+add_dependencies(cli_tests tachy_cli)
+
+# Each example fails unless it has learned.
+add_test(NAME example_regression COMMAND regression)
+add_test(NAME example_own_env COMMAND own_env)

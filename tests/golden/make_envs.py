@@ -1,8 +1,6 @@
-"""Records what Gymnasium's environments do, for the tests in tests/envs.
+"""Records what Gymnasium's environments do, for the tests in tests/envs."""
 
-Run with `python tests/golden/make_envs.py` after `pip install "gymnasium[box2d]==1.2.3"`.
-"""
-
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
@@ -11,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from philox import philox
 
 LANDERS = ("LunarLander-v3", "LunarLanderContinuous-v3")
 EPISODES = 1000
@@ -20,18 +19,12 @@ class RandomStream:
     """tachy's RandomStream, to stand in for an environment's generator so that both see the same noise."""
 
     def __init__(self, seed: int) -> None:
-        self.words = self.philox(seed)
+        self.words = self.stream(seed)
 
     @staticmethod
-    def philox(key: int) -> Iterator[int]:
-        mask = 0xFFFFFFFF
-        for block in range(mask):
-            a, b, c, d = block, 0, mask, mask
-            low, high = key & mask, key >> 32
-            for _ in range(10):
-                first, second = 0xD2511F53 * a, 0xCD9E8D57 * c
-                a, b, c, d = second >> 32 ^ b ^ low, second & mask, first >> 32 ^ d ^ high, first & mask
-                low, high = (low + 0x9E3779B9) & mask, (high + 0xBB67AE85) & mask
+    def stream(key: int) -> Iterator[int]:
+        for block in itertools.count():
+            a, b, c, d = philox(key, 2**64 - 1, block)
             yield a | b << 32
             yield c | d << 32
 

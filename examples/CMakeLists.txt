@@ -1,0 +1,5 @@
+foreach(example regression own_env)
+  add_executable(${example} ${example}.cpp)
+  tachy_configure(${example})
+  target_link_libraries(${example} PRIVATE tachy::tachy)
+endforeach()

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <string>
+
+#include "support/files.h"
+
+namespace tachy::testing {
+
+struct Finished {
+  /// As a shell gives it.
+  int status;
+  std::string out;
+  std::string err;
+};
+
+/// `tachy ARGUMENTS`, under way in `folder`. A shell reads both the arguments and what comes `before`.
+class Process {
+ public:
+  Process(const Scratch& folder, const std::string& arguments, const std::string& before = "") {
+    const std::string script =
+        "cd \"$1\"; exec >\"$2/out\" 2>\"$2/err\"; " + before + " exec \"$0\" " + arguments;
+    id_ = fork();
+    if (id_ != 0) return;
+    execl("/bin/sh", "sh", "-c", script.c_str(), TACHY_PROGRAM, folder.path().c_str(), logs_.path().c_str(),
+          nullptr);
+    _exit(127);
+  }
+
+  pid_t id() const { return id_; }
+
+  Finished wait() const {
+    int status = 0;
+    waitpid(id_, &status, 0);
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(logs_ / "out"),
+            contents_of(logs_ / "err")};
+  }
+
+ private:
+  Scratch logs_;
+  pid_t id_;
+};
+
+}  // namespace tachy::testing

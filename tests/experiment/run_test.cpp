@@ -1,0 +1,191 @@
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+
+#include <tachy/experiment/run.h>
+
+#include "support/files.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+using namespace experiment;
+
+/// Its one weight is the number of steps taken.
+struct Counter : Trainer {
+  Counter() : Trainer({"count", "=never, \"ever\""}) {}
+
+  void step() override {
+    weight.assign(weight + 1);
+    metrics_.add("count", weight.item<double>());
+    if (after_step) after_step();
+  }
+  int64_t steps() const override { return weight[0].item<int64_t>(); }
+  int64_t updates() const override { return 2 * steps(); }
+  NamedTensors state() const override {
+    return {{"weight", weight}, {"other", other}, {"metrics", metrics_.state()}};
+  }
+  void load_state(const NamedTensors& values) override {
+    weight.assign(values.at("weight"));
+    metrics_.load_state(values.at("metrics"));
+  }
+  TensorFile model() const override { return {{{"weight", weight}}}; }
+
+  Job job() {
+    return {*this,
+            {.steps = 25, .eval_every = 15, .checkpoint_every = 10, .log_every = 10},
+            "steps = 25\n",
+            {"score"},
+            [this](const std::function<bool()>& interrupted) {
+              if (in_evaluation) in_evaluation();
+              return interrupted() ? std::vector<double>() : std::vector{0.5 * steps()};
+            }};
+  }
+
+  Tensor weight = zeros({1});
+  Tensor other = zeros({});
+  std::function<void()> after_step;
+  std::function<void()> in_evaluation;
+};
+
+struct Fixture {
+  Summary resume() const {
+    Counter fresh;
+    return SavedRun(launch.folder).resume(fresh.job(), {.folder = launch.folder, .quiet = true});
+  }
+
+  /// Without the clock, which is the third column.
+  std::string metrics() const {
+    std::istringstream lines(contents_of(launch.folder / "metrics.csv"));
+    std::string text;
+    for (std::string line; std::getline(lines, line);) {
+      const size_t first = line.find(',', line.find(',') + 1);
+      text += line.erase(first, line.find(',', first + 1) - first) + '\n';
+    }
+    return text;
+  }
+
+  void check_whole_run() const {
+    CHECK(metrics() ==
+          "step,updates,count,\"'=never, \"\"ever\"\"\",eval_score\n"
+          "10,20,5.5,,\n15,30,13,,7.5\n20,40,18,,\n25,50,23,,12.5\n");
+    const auto summary = nlohmann::json::parse(contents_of(launch.folder / "summary.json"));
+    CHECK(summary["steps"] == 25);
+    CHECK(summary["updates"] == 50);
+    CHECK(summary["eval"]["score"] == 12.5);
+    const std::map<std::string, double> seconds = summary["seconds"];
+    CHECK(seconds.at("total") ==
+          doctest::Approx(seconds.at("train") + seconds.at("eval") + seconds.at("other")));
+    check_close(load_safetensors(launch.folder / "model.safetensors").tensors.at("weight"), {25});
+  }
+
+  Scratch scratch;
+  Launch launch{.folder = scratch / "a/run", .quiet = true};
+  Counter counter;
+};
+
+TEST_CASE_FIXTURE(Fixture, "a run fills its folder, and resuming a finished one changes nothing") {
+  CHECK(start_run(counter.job(), launch).finished);
+  check_whole_run();
+  std::filesystem::remove(launch.folder / "model.safetensors");
+  CHECK(resume().finished);
+  check_whole_run();
+}
+
+TEST_CASE("a run that stops at any step resumes to the same rows") {
+  for (int64_t step = 1; step < 25; ++step) {
+    Fixture f;
+    f.launch.stop_after = step;
+    const Summary stopped = start_run(f.counter.job(), f.launch);
+    CHECK((stopped.steps == step && !stopped.finished));
+    CHECK(f.resume().seconds.train > stopped.seconds.train);
+    f.check_whole_run();
+  }
+}
+
+TEST_CASE("a signal, in training or in evaluation, stops a run where it can resume") {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    for (const int64_t step : {7, 15, 25}) {
+      Fixture f;
+      (step == 7 ? f.counter.after_step : f.counter.in_evaluation) = [&] {
+        if (f.counter.steps() == step) std::raise(signal);
+      };
+      const Summary stopped = start_run(f.counter.job(), f.launch);
+      CHECK((stopped.steps == step && stopped.signal == signal && !stopped.finished));
+      f.resume();
+      f.check_whole_run();
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "a crash loses only the steps since the checkpoint, and repeats no row") {
+  counter.after_step = [&] {
+    if (counter.steps() == 17) throw Error("step 17: it broke");
+  };
+  CHECK_ERROR(start_run(counter.job(), launch), "step 17: it broke\nThe checkpoint of step 10 stays");
+  std::ofstream(launch.folder / "metrics.csv", std::ios::app) << "2";
+  write_file(launch.folder / "checkpoint.safetensors.tmp", "half of a checkpoint");
+  resume();
+  check_whole_run();
+}
+
+TEST_CASE("neither a NaN nor a full disk costs the last good checkpoint") {
+  for (const bool disk : {false, true}) {
+    Fixture f;
+    f.counter.after_step = [&] {
+      if (f.counter.steps() != 12) return;
+      disk ? fill_disk_for(f.launch.folder / "checkpoint.safetensors") : f.counter.other.assign(NAN);
+    };
+    CHECK_ERROR(start_run(f.counter.job(), f.launch),
+                disk ? "No space left on device" : "step 20: 'other' holds NaN");
+    f.resume();
+    f.check_whole_run();
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture,
+                  "a folder that holds a run is replaced only on request, and never by two at once") {
+  counter.after_step = [&] { CHECK_ERROR(resume(), "another run is writing"); };
+  start_run(counter.job(), launch);
+  write_file(launch.folder / "notes.txt", "mine");
+  Counter second;
+  CHECK_ERROR(start_run(second.job(), launch), "already holds a run");
+  check_whole_run();
+  launch.overwrite = true;
+  start_run(second.job(), launch);
+  check_whole_run();
+  CHECK(contents_of(launch.folder / "notes.txt") == "mine");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a missing, damaged, foreign or newer checkpoint is refused") {
+  CHECK_ERROR(resume(), "nothing to resume");
+  start_run(counter.job(), launch);
+  const std::filesystem::path path = launch.folder / "checkpoint.safetensors";
+  std::string bytes = contents_of(path);
+  TensorFile newer = load_safetensors(path);
+  bytes.back() ^= 1;
+  write_file(path, bytes);
+  CHECK_ERROR(resume(), "checksum");
+  write_file(path, bytes.substr(0, bytes.size() - 5));
+  CHECK_ERROR(resume(), "cut short");
+  write_file(path, contents_of(launch.folder / "model.safetensors"));
+  CHECK_ERROR(resume(), "not a tachy checkpoint: it is a model");
+  write_file(path, contents_of(golden("types.safetensors")));
+  CHECK_ERROR(resume(), "another program wrote it");
+  newer.metadata["format_version"] = "2";
+  save_safetensors(path, newer);
+  CHECK_ERROR(resume(), "use a newer tachy");
+}
+
+TEST_CASE("learn() counts from where it is, and a callback can end it") {
+  Counter counter;
+  counter.learn(3);
+  counter.learn(4);
+  CHECK(counter.steps() == 7);
+  counter.learn(100, [&] { return counter.steps() < 9; });
+  CHECK(counter.steps() == 9);
+}
+
+}  // namespace
+}  // namespace tachy::testing

@@ -1,0 +1,83 @@
+#include <tachy/core/cpu.h>
+#include <tachy/core/random_stream.h>
+
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+std::vector<double> naive_product(const Tensor& a, const Tensor& b) {
+  const std::vector<double> left = a.to_vector<double>();
+  const std::vector<double> right = b.to_vector<double>();
+  const int64_t m = a.size(0), k = a.size(1), n = b.size(1);
+  std::vector<double> product(m * n);
+  for (int64_t i = 0; i < m; ++i) {
+    for (int64_t t = 0; t < k; ++t) {
+      const double factor = left[i * k + t];
+      const double* row = &right[t * n];
+      double* out = &product[i * n];
+      for (int64_t j = 0; j < n; ++j) out[j] += factor * row[j];
+    }
+  }
+  return product;
+}
+
+/// By rows, by columns, or a part of a wider matrix.
+Tensor matrix(int64_t rows, int64_t columns, RandomStream& random) {
+  const Rng rng(random.bits());
+  switch (random.integer(3)) {
+    case 0: return rng.uniform({rows, columns}, -1, 1);
+    case 1: return transpose(rng.uniform({columns, rows}, -1, 1));
+    default: return slice(rng.uniform({rows, columns + 3}, -1, 1), 1, 3);
+  }
+}
+
+TEST_CASE("products of random sizes and strides agree with a loop, fused or not, on 1 to 3 threads") {
+  RandomStream random(0);
+  const auto side = [&] {
+    constexpr int64_t kLimits[] = {4, 20, 140, 450};
+    return random.integer(4) == 0 ? 16 * (1 + random.integer(9))
+                                  : 1 + random.integer(kLimits[random.integer(4)]);
+  };
+  const auto layer = [](Tensor a, Tensor b, Tensor bias, Tensor x) {
+    return std::vector{relu(matmul(a, b) + bias), vjp({relu(x)}, {matmul(-a, b)}, {x})[0],
+                       vjp({tanh(x)}, {matmul(a, -b)}, {x})[0]};
+  };
+  for (int trial = 0; trial < 150; ++trial) {
+    const int64_t m = side(), k = side(), n = side();
+    const Tensor a = matrix(m, k, random);
+    const Tensor b = matrix(k, n, random);
+    const Tensor x = Rng(trial).normal({m, n});
+    INFO(m, " x ", k, " x ", n, ", strides ", to_string(a.strides()), " and ", to_string(b.strides()));
+    const std::vector<double> expected = naive_product(a, b);
+    check_close(matmul(a.to(DType::float64), b), expected, 1e-12);
+    on_each_instruction_set([&] {
+      set_num_threads(1);
+      check_close(matmul(a, b), expected, 2e-5);
+      const std::vector<Tensor> eager = layer(a, b, x[0], x);
+      set_num_threads(2 + trial % 2);
+      CHECK(identical(compile(layer)(a, b, x[0], x), eager));
+    });
+  }
+  set_num_threads(0);
+}
+
+TEST_CASE("a large product goes to OpenBLAS, with its epilogue, and repeats on any number of threads") {
+  const Rng rng(0);
+  const Tensor a = rng.uniform({800, 770}, -1, 1);
+  const Tensor b = transpose(rng.uniform({790, 770}, -1, 1));
+  const Tensor bias = rng.normal({790});
+  const auto layer = compile([&] { return relu(matmul(a, b) + bias); });
+  set_num_threads(1);
+  const Tensor alone = layer();
+  check_mentions(layer.listing(), "by OpenBLAS");
+  const auto some_rows = [](const Tensor& x) { return slice(x, 0, 0, 800, 61); };
+  check_close(some_rows(alone), relu(Tensor::from(naive_product(some_rows(a), b), Shape(14, 790)) + bias),
+              5e-5);
+  set_num_threads(3);
+  CHECK(identical(layer(), alone));
+  set_num_threads(0);
+}
+
+}  // namespace
+}  // namespace tachy::testing

@@ -1,0 +1,110 @@
+#include <cmath>
+
+#include <tachy/core/safetensors.h>
+#include <tachy/nn/layers.h>
+
+#include "support/files.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+struct Net : nn::Module {
+  explicit Net(const Rng& rng)
+      : body(add_module("body", nn::Mlp({3, 4, 2}, nn::Activation::relu, rng))),
+        dropout(add_module("dropout", nn::Dropout(0.25, rng))),
+        scale(add_parameter("scale", ones({2}))),
+        calls(add_buffer("calls", zeros({}, DType::int64))) {}
+
+  using Module::add_parameter;
+
+  nn::Mlp body;
+  nn::Dropout dropout;
+  Tensor scale;
+  Tensor calls;
+};
+
+TEST_CASE("a module names its parts by path, and keeps them when it is moved") {
+  Net first(Rng(0));
+  const Net net = std::move(first);
+  std::string names;
+  for (const auto& [name, tensor] : net.state()) names += name + " ";
+  CHECK(names ==
+        "body.layers.0.bias body.layers.0.weight body.layers.1.bias body.layers.1.weight calls dropout.rng "
+        "scale ");
+  CHECK(net.named_parameters().size() == 5);
+  CHECK(net.parameter_count() == 16 + 10 + 2);
+  net.eval();
+  CHECK(!net.dropout.training());
+}
+
+TEST_CASE("a shared parameter is trained once, and a name is used once") {
+  Net net(Rng(0));
+  net.add_parameter("tied", net.scale);
+  CHECK(net.parameters().size() == 5);
+  CHECK_ERROR(net.add_parameter("scale", ones({})), "'scale' is empty or taken");
+  CHECK_ERROR(net.add_parameter("count", arange(2)), "floating-point");
+  CHECK_ERROR(net.scale += 1, "p.assign(p + x)");
+}
+
+TEST_CASE("loaded state brings the weights and the stream of dropout") {
+  const Net source(Rng(0));
+  const Net copy(Rng(1));
+  copy.load_state(source.state());
+  const Tensor x = ones({50, 3});
+  CHECK(identical(copy.dropout(copy.body(x)), source.dropout(source.body(x))));
+}
+
+TEST_CASE("dropout keeps the mean") {
+  const Tensor kept = nn::Dropout(0.25, Rng(0))(ones({100'000}));
+  check_close(stack({mean(kept), mean(kept == 0), max(kept)}), {1, 0.25, 4.0 / 3}, 0.005);
+}
+
+TEST_CASE("layers and their gradients agree with PyTorch") {
+  const NamedTensors file = load_safetensors(golden("nn.safetensors")).tensors;
+  const nn::LayerNorm norm(5);
+  norm.load_state(under_prefix("norm.", file));
+  const Tensor& x = file.at("x");
+  for (const char* name : {"relu", "tanh", "elu", "gelu", "leaky_relu", "sigmoid", "silu"}) {
+    const std::string activation = name;
+    CAPTURE(activation);
+    const nn::Mlp net({4, 6, 5}, nn::parse_activation(activation), Rng(0));
+    net.load_state(under_prefix("mlp.", file));
+    const Tensor y = norm(net(x));
+    check_close(y, file.at(activation + ".y"), 1e-5);
+    check_close(grad(sum(square(y)), x), file.at(activation + ".slope"), 1e-4);
+  }
+}
+
+TEST_CASE("initialisers have their spreads") {
+  const auto layer = [](const char* init) {
+    return nn::Linear(400, 200, Rng(0), {.init = nn::parse_init(init)});
+  };
+  const auto largest = [](const Tensor& x) { return max(abs(x)).item<double>(); };
+  CHECK(largest(layer("pytorch").weight()) == doctest::Approx(0.05).epsilon(1e-4));
+  CHECK(largest(layer("pytorch").bias()) == doctest::Approx(0.05).epsilon(2e-3));
+  CHECK(largest(layer("glorot").weight()) == doctest::Approx(0.1).epsilon(1e-4));
+  CHECK(largest(layer("glorot").bias()) == 0);
+  check_close(variance(layer("he").weight()) * 400, {2}, 0.01);
+
+  const nn::Mlp net({5, 20, 3}, nn::Activation::tanh, Rng(0), nn::Init::orthogonal);
+  const Tensor tall = net.layers()[0].weight();
+  const Tensor wide = net.layers()[1].weight();
+  check_close(matmul(transpose(tall), tall), 2 * eye(5));
+  check_close(matmul(wide, transpose(wide)), eye(3));
+}
+
+TEST_CASE("layers refuse what does not fit") {
+  const Rng rng(0);
+  CHECK_ERROR(nn::Linear(8, 2, rng)(zeros({64, 10})), "input [64, 10] and weight [2, 8]");
+  CHECK_ERROR(nn::LayerNorm(8)(zeros({8, 1})), "must be 8");
+  CHECK_ERROR(nn::Linear(0, 2, rng), "at least 1");
+  CHECK_ERROR(nn::Mlp({4}, nn::Activation::relu, rng), "input and the output");
+  CHECK_ERROR(nn::Mlp({4, 1 << 24, 1 << 24, 1}, nn::Activation::relu, rng), "not enough memory");
+  CHECK_ERROR(nn::Dropout(1, rng), "below 1");
+  CHECK_ERROR(nn::parse_init("orthagonal"), "did you mean 'orthogonal'");
+  CHECK_ERROR(nn::parse_activation("ReLU"), "did you mean 'relu'");
+}
+
+}  // namespace
+}  // namespace tachy::testing

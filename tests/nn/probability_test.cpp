@@ -1,0 +1,90 @@
+#include <cmath>
+
+#include <tachy/core/safetensors.h>
+#include <tachy/nn/distributions.h>
+#include <tachy/nn/losses.h>
+
+#include "support/files.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+TEST_CASE("losses and distributions agree with PyTorch") {
+  const NamedTensors file = load_safetensors(golden("nn.safetensors")).tensors;
+  const Tensor& a = file.at("a");
+  const Tensor& b = file.at("b");
+  const Tensor& labels = file.at("labels");
+  const nn::Normal p(a, sigmoid(b));
+  const nn::Normal q = nn::Normal::with_log_stddev(b, a);
+  const NamedTensors results{
+      {"mse", nn::mse_loss(a, b)},
+      {"l1", nn::l1_loss(a, b, nn::Reduction::sum)},
+      {"huber", nn::huber_loss(a, b, 0.7, nn::Reduction::none)},
+      {"cross_entropy", nn::cross_entropy(a, labels)},
+      {"binary_cross_entropy", nn::binary_cross_entropy_with_logits(a, sigmoid(b))},
+      {"normal.log_prob", p.log_prob(b)},
+      {"normal.entropy", p.entropy()},
+      {"normal.kl", kl_divergence(p, q)},
+      {"squashed.log_prob", nn::SquashedNormal(p).log_prob(tanh(b))},
+      {"categorical.entropy", nn::Categorical(a).entropy()},
+      {"categorical.kl", kl_divergence(nn::Categorical(a), nn::Categorical(b))},
+  };
+  for (const auto& entry : results) {
+    CAPTURE(entry.first);
+    check_close(entry.second, file.at(entry.first), 1e-10);
+    check_close(grad(sum(entry.second), a), file.at(entry.first + ".slope"), 1e-10);
+  }
+}
+
+TEST_CASE("a loss never broadcasts") {
+  const Tensor predictions = Tensor::from({1, 2}, Shape(2, 1));
+  const Tensor targets = Tensor::from({1, 2});
+  CHECK_ERROR(nn::mse_loss(predictions, targets), "[2, 1] and [2]");
+  CHECK_ERROR(nn::l1_loss(predictions, targets), "[2, 1] and [2]");
+  CHECK_ERROR(nn::huber_loss(predictions, targets), "[2, 1] and [2]");
+  CHECK_ERROR(nn::binary_cross_entropy_with_logits(predictions, targets), "[2, 1] and [2]");
+  CHECK_ERROR(nn::cross_entropy(zeros({2, 3}), zeros({2, 1}, DType::int64)), "[2, 1] for [2, 3]");
+  CHECK_ERROR(nn::cross_entropy(zeros({2, 3}), full({2}, 3, DType::int64)), "index 3 is out of range");
+}
+
+TEST_CASE("a saturated squashed normal keeps its log-probability") {
+  const Tensor mean = Tensor::from({10, 20, -20});
+  const nn::SquashedNormal distribution(nn::Normal(mean, ones({})));
+  const Tensor log_prob = distribution.from_noise(zeros({3})).log_prob;
+  check_close(log_prob, {17.69477, 37.69477, 37.69477});
+  check_close(grad(sum(log_prob), mean), {2, 2, -2});
+  CHECK(all(isfinite(distribution.log_prob(Tensor::from({1, 1, -1})))).item<bool>());
+}
+
+TEST_CASE("a squashed sample carries the log-probability of its value") {
+  const nn::SquashedNormal distribution(
+      nn::Normal(full({50}, 0.3, DType::float64), full({}, 0.8, DType::float64)));
+  const auto [value, log_prob] = distribution.sample(Rng(0));
+  check_close(log_prob, distribution.log_prob(value), 1e-10);
+}
+
+TEST_CASE("equal rows get noise of their own") {
+  const Tensor samples = nn::Normal(full({20'000, 2}, 3), full({2}, 2)).sample(Rng(0));
+  check_close(concatenate({mean(samples, 0), stddev(samples, 0)}), {3, 3, 2, 2}, 0.01);
+  check_close(mean((transpose(samples)[0] - 3) * (transpose(samples)[1] - 3)), {0}, 0.1);
+}
+
+TEST_CASE("a choice that is ruled out adds no entropy and is never drawn") {
+  const Tensor logits = Tensor::from({0, 0, -INFINITY});
+  const Tensor entropy = nn::Categorical(logits).entropy();
+  check_close(entropy, {0.693147});
+  check_close(grad(entropy, logits), {0, 0, 0});
+
+  const nn::Categorical certain(log(Tensor::from({0, 1, 0})));
+  check_close(certain.quantile(Tensor::from({0, 1 - 0x1p-24})), {1, 1}, 0);
+}
+
+TEST_CASE("choices come with their probabilities") {
+  const nn::Categorical choices(broadcast_to(log(Tensor::from({0.2, 0.5, 0.3})), {50'000, 3}));
+  check_close(mean(one_hot(choices.sample(Rng(0)), 3), 0), {0.2, 0.5, 0.3}, 0.005);
+  CHECK(choices.mode()[0].item<int>() == 1);
+}
+
+}  // namespace
+}  // namespace tachy::testing

@@ -1,0 +1,176 @@
+// The checks that every row of the table goes through.
+
+#include "ops/table.h"
+
+#include <tachy/core/random_stream.h>
+
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Function = std::function<Tensor(const Tensors&)>;
+
+enum class Storage : uint8_t { dense, reversed_axes, spaced };
+
+/// Values that float32 holds exactly.
+std::vector<Array> draw(const OpCase& op, uint64_t seed) {
+  RandomStream random(seed);
+  std::vector<Array> arrays;
+  for (const Input& input : op.inputs) {
+    arrays.push_back(build(input.shape, [&](const Index&) {
+      return static_cast<float>(input.choices > 0 ? random.integer(input.choices)
+                                                  : random.uniform(input.low, input.high));
+    }));
+  }
+  return arrays;
+}
+
+Tensor stored(const Tensor& x, Storage storage) {
+  if (storage == Storage::dense || x.rank() == 0) return x;
+  if (storage == Storage::spaced) return squeeze(slice(stack({zeros_like(x), x}, -1), -1, 1), -1);
+  return transpose(clone(transpose(x, 0, -1)), 0, -1);
+}
+
+Tensors tensors_of(const OpCase& op, const std::vector<Array>& arrays, DType dtype,
+                   Storage storage = Storage::dense) {
+  Tensors tensors;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const Tensor values = Tensor::from(arrays[i].values, Shape(arrays[i].shape));
+    tensors.push_back(detach(stored(values.to(op.inputs[i].choices > 0 ? DType::int64 : dtype), storage)));
+  }
+  return tensors;
+}
+
+void for_each_case(const std::function<void(const OpCase&)>& check) {
+  for (const OpCase& op : op_cases()) {
+    INFO(op.name, " of ", to_string(Shape(op.inputs[0].shape)));
+    check(op);
+  }
+}
+
+/// A number that depends on every element, and not linearly, so that a linear op has a second derivative too.
+Tensor score(const Tensor& y) {
+  return sum(Rng(1).uniform(y.shape(), 0.5, 1.5).to(y.dtype()) * (y + 0.25 * square(y)));
+}
+
+Tensors floating(const Tensors& inputs) {
+  Tensors result = inputs;
+  std::erase_if(result, [](const Tensor& x) { return !is_floating(x.dtype()); });
+  return result;
+}
+
+Function first_order(const OpCase& op) {
+  return [&op](const Tensors& x) { return score(op.op(x)); };
+}
+
+Function second_order(const OpCase& op) {
+  return [&op](const Tensors& x) {
+    Tensor total = zeros({}, floating(x).front().dtype());
+    for (const Tensor& gradient : grad(score(op.op(x)), floating(x))) total += score(gradient);
+    return total;
+  };
+}
+
+/// Compares slopes along random directions, each of which tries every element of the gradient.
+void check_finite_differences(const Function& function, const Tensors& inputs) {
+  constexpr double kStep = 1e-6;
+  const Rng rng(2);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_floating(inputs[i].dtype())) continue;
+    const Tensor gradient = grad(function(inputs), inputs[i]);
+    REQUIRE(gradient.shape() == inputs[i].shape());
+    for (int turn = 0; turn < 3; ++turn) {
+      const Tensor direction = rng.normal(inputs[i].shape(), DType::float64);
+      const auto moved = [&](double step) {
+        Tensors there = inputs;
+        there[i] = detach(inputs[i] + step * direction);
+        return function(there).item<double>();
+      };
+      INFO("input ", i);
+      check_close(sum(gradient * direction), {(moved(kStep) - moved(-kStep)) / (2 * kStep)}, 2e-6);
+    }
+  }
+}
+
+bool is_differentiable(const OpCase& op) {
+  const Tensors inputs = tensors_of(op, draw(op, 0), DType::float32);
+  return !floating(inputs).empty() && is_floating(op.op(inputs).dtype());
+}
+
+TEST_CASE("each op agrees with a naive loop, on each instruction set and with any strides") {
+  for_each_case([](const OpCase& op) {
+    const std::vector<Array> arrays = draw(op, 0);
+    const Array naive = op.naive(arrays);
+    const Tensor expected = Tensor::from(naive.values, Shape(naive.shape));
+    for (const Storage storage : {Storage::dense, Storage::reversed_axes, Storage::spaced}) {
+      CAPTURE(static_cast<int>(storage));
+      check_close(op.op(tensors_of(op, arrays, DType::float64, storage)), expected, 1e-12);
+      on_each_instruction_set(
+          [&] { check_close(op.op(tensors_of(op, arrays, DType::float32, storage)), expected, 1e-5); });
+    }
+  });
+}
+
+TEST_CASE("each op takes bfloat16, and agrees with a naive loop to its precision") {
+  for_each_case([](const OpCase& op) {
+    std::vector<Array> arrays = draw(op, 0);
+    const Tensors inputs = tensors_of(op, arrays, DType::bfloat16);
+    for (size_t i = 0; i < arrays.size(); ++i) arrays[i].values = inputs[i].to_vector<double>();
+    check_close(op.op(inputs), op.naive(arrays).values, 4e-2);
+  });
+}
+
+TEST_CASE("each op's first and second derivatives agree with finite differences") {
+  for_each_case([](const OpCase& op) {
+    if (!is_differentiable(op)) return;
+    for (const Storage storage : {Storage::dense, Storage::reversed_axes}) {
+      const Tensors inputs = tensors_of(op, draw(op, 3), DType::float64, storage);
+      check_finite_differences(first_order(op), inputs);
+      INFO("second order");
+      check_finite_differences(second_order(op), inputs);
+    }
+  });
+}
+
+TEST_CASE("each op's float32 gradient agrees with the float64 one on each instruction set") {
+  for_each_case([](const OpCase& op) {
+    if (!is_differentiable(op)) return;
+    const auto gradients = [&](DType dtype) {
+      const Tensors inputs = tensors_of(op, draw(op, 4), dtype);
+      return grad(score(op.op(inputs)), floating(inputs));
+    };
+    const Tensors expected = gradients(DType::float64);
+    on_each_instruction_set([&] {
+      const Tensors actual = gradients(DType::float32);
+      for (size_t i = 0; i < actual.size(); ++i) check_close(actual[i], expected[i], 1e-4);
+    });
+  });
+}
+
+TEST_CASE("each op, compiled with its derivatives, gives the bits that it gives eagerly") {
+  for_each_case([](const OpCase& op) {
+    const auto function = [&op, differentiable = is_differentiable(op)](const Tensors& x) {
+      Tensors results{op.op(x)};
+      if (!differentiable) return results;
+      for (const Function& order : {first_order(op), second_order(op)}) {
+        for (const Tensor& gradient : grad(order(x), floating(x))) results.push_back(gradient);
+      }
+      return results;
+    };
+    on_each_instruction_set([&] {
+      const auto alone = compile(op.op);
+      const auto whole = compile(function);
+      for (uint64_t call = 0; call < 3; ++call) {
+        const Tensors inputs = tensors_of(op, draw(op, call), DType::float32,
+                                          call < 2 ? Storage::dense : Storage::reversed_axes);
+        CHECK(identical(alone(inputs), op.op(inputs)));
+        CHECK(identical(whole(inputs), function(inputs)));
+      }
+    });
+  });
+}
+
+}  // namespace
+}  // namespace tachy::testing
