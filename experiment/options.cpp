@@ -1,6 +1,6 @@
 // Options to and from text.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

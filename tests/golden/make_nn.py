@@ -1,4 +1,4 @@
-"""Writes nn.safetensors and types.safetensors: what PyTorch gives for the cases of tests/nn and tests/core."""
+"""Writes nn.safetensors and types.safetensors: what PyTorch gives for tests/nn and tests/core."""
 
 from collections.abc import Callable
 from pathlib import Path
