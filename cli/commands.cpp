@@ -58,6 +58,8 @@ int report(const experiment::Summary& summary, const experiment::Launch& launch)
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
+  if (summary.updates == 0)
+    std::fputs("warning: the run ended before its first update; see --learning-starts\n", stderr);
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     folder));

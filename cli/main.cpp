@@ -24,12 +24,21 @@ void add_setting(CLI::App& command, const rl::OptionHelp& option, Request& reque
     request.settings[name] = text;
   };
   if (option.form == "BOOL") {
-    command.add_flag_function(
-        fmt::format("--{0},!--no-{0}", flag), [store](int64_t count) { store(count > 0 ? "true" : "false"); },
-        help);
+    command
+        .add_flag_function(
+            fmt::format("--{0},!--no-{0}", flag),
+            [store](int64_t count) { store(count > 0 ? "true" : "false"); }, help)
+        ->disable_flag_override();
   } else {
     command.add_option_function<std::string>("--" + flag, store, help)->type_name(std::string(option.form));
   }
+}
+
+/// An empty path, or a flag in its place, is what an unset shell variable leaves.
+void add_path(CLI::App& command, const std::string& name, std::string& path, const std::string& help) {
+  command.add_option(name, path, help)->type_name("PATH")->check([](const std::string& text) {
+    return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();
+  });
 }
 
 void add_launch_flags(CLI::App& command, Request& request) {
@@ -79,10 +88,9 @@ int run(int argc, char** argv) {
   train_command.footer(
       "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
       "file\noverrides the preset, and flags override all.");
-  train_command.add_option("--out", request.path, "The run's folder [runs/ENV-N]")->type_name("FOLDER");
-  train_command
-      .add_option("--config", request.config, "Options from a TOML file, such as a run's config.toml")
-      ->type_name("FILE");
+  add_path(train_command, "--out", request.path, "The run's folder [runs/ENV-N]");
+  add_path(train_command, "--config", request.config,
+           "Options from a TOML file, such as a run's config.toml");
   train_command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
   add_launch_flags(train_command, request);
   for (const rl::OptionHelp& option : rl::train_options()) add_setting(train_command, option, request);

@@ -30,6 +30,9 @@ endfunction()
 function(tachy_configure_library target)
   tachy_configure(${target})
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  # A project that includes tachy and names no build type still gets fast kernels.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 

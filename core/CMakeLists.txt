@@ -12,6 +12,7 @@ tachy_add_layer(core
   shape.cpp
   tensor.cpp
   compiler/arena.cpp
+  compiler/boundary.cpp
   compiler/check.cpp
   compiler/compile.cpp
   compiler/graph.cpp

@@ -59,6 +59,9 @@ class Backward {
           std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
       entries_[node.get()].leads_to_wrt = leads;
     }
+    if (met_no_grad_ && std::ranges::none_of(outputs, [&](const Tensor& x) { return needs_gradient(x); })) {
+      refuse("grad: the output has no history that leads there, and a part of it was computed under NoGrad");
+    }
   }
 
   void add(const Tensor& tensor, const Tensor& gradient) {
@@ -111,6 +114,7 @@ class Backward {
       const Tensor& tensor = *pending.back();
       pending.pop_back();
       const TensorImpl& impl = impl_of(tensor);
+      met_no_grad_ |= impl.origin == Origin::no_grad && impl.birth > oldest_;
       if (impl.birth <= oldest_ || !is_floating(impl.layout.dtype)) continue;
       if (impl.origin == Origin::compiled && !needs_gradient(tensor)) {
         refuse(
@@ -145,6 +149,7 @@ class Backward {
 
   std::unordered_map<const void*, Entry> entries_;
   std::vector<std::shared_ptr<Node>> nodes_;
+  bool met_no_grad_ = false;
   uint64_t oldest_ = std::numeric_limits<uint64_t>::max();
 };
 
@@ -162,7 +167,6 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
     refuse("vjp: {} outputs but {} weights", outputs.size(), weights.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     check_differentiable(outputs[i], "the output");
-    if (impl_of(outputs[i]).origin == Origin::no_grad) refuse("grad: the output was computed under NoGrad");
     if (outputs[i].shape() != weights[i].shape()) {
       refuse("vjp: output and weight shapes differ: {} and {}", to_string(outputs[i].shape()),
              to_string(weights[i].shape()));

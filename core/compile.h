@@ -40,6 +40,10 @@ struct OpProfile {
 /// The ops as a table, with their share of the time and their GFLOP/s.
 std::string to_string(const std::vector<OpProfile>& profile);
 
+/// Throws "inside compile(), ..., <what>" if this thread is recording. Call it wherever a replay would freeze
+/// something or leave it out.
+void forbid_in_compile(std::string_view what);
+
 /// A bool that compile() can see, such as a module's train or eval mode: a compiled function that reads one
 /// is recorded once for each value. Copies share the value.
 class Switch {
@@ -79,10 +83,17 @@ class CompiledCore {
   std::unique_ptr<State> state_;
 };
 
+/// Whether it is an array, pair or tuple of nothing but tensors.
 template <class T>
-concept TupleLike = requires {
-  std::tuple_size<T>::value;
-};
+constexpr bool is_tensor_tuple() {
+  if constexpr (requires { std::tuple_size<T>::value; }) {
+    return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return (std::is_same_v<std::decay_t<std::tuple_element_t<kIndex, T>>, Tensor> && ...);
+    }
+    (std::make_index_sequence<std::tuple_size_v<T>>());
+  }
+  return false;
+}
 
 template <class T>
 inline constexpr bool kIsTensorList = std::is_same_v<T, std::vector<Tensor>>;
@@ -95,7 +106,7 @@ void flatten_into(const T& value, std::vector<Tensor>& tensors) {
     tensors.insert(tensors.end(), value.begin(), value.end());
   } else {
     static_assert(
-        TupleLike<T>,
+        is_tensor_tuple<T>(),
         "compile(): arguments and results must be Tensor, std::vector<Tensor>, or a std::array, pair or "
         "tuple of Tensor. Pass a number that changes as a tensor.");
     std::apply([&](const std::same_as<Tensor> auto&... each) { (tensors.push_back(each), ...); }, value);
@@ -189,6 +200,10 @@ Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::functio
 /// and random draws. It does not run the C++ again: captured numbers and branches stay as they were recorded.
 template <class Function>
 auto compile(Function function, CompileOptions options = {}) {
+  static_assert(
+      requires { std::function(function); } && std::is_copy_constructible_v<Function>,
+      "compile(): give it a lambda that takes Tensor, by value or const reference and not as auto, and that "
+      "captures modules by reference");
   using Type = decltype(detail::compiled_type(std::function(function)));
   return Type(std::move(function), std::move(options));
 }

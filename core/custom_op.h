@@ -16,7 +16,8 @@ struct CustomOp {
 
   /// For error messages.
   std::string name;
-  /// Computes the outputs, with the library's ops or host_kernel().
+  /// Computes the outputs, with the library's ops or host_kernel(). A tensor that it captures is a constant
+  /// to grad(), so pass parameters as inputs.
   std::function<Tensors(const Tensors& inputs)> forward;
   /// One gradient per input, given one per output; an undefined Tensor means zero. Written in differentiable
   /// ops, it gives second derivatives too. Without it, differentiating the op is an error.

@@ -1,4 +1,6 @@
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 
 namespace tachy {
@@ -22,6 +24,12 @@ void check_assignable(const NamedTensors& targets, const NamedTensors& source) {
 void assign_all(const NamedTensors& targets, const NamedTensors& source) {
   check_assignable(targets, source);
   for (const auto& [name, target] : targets) target.assign(source.at(name).to(target.device()));
+}
+
+NamedTensors snapshot(const NamedTensors& tensors) {
+  NamedTensors copies;
+  for (const auto& [name, tensor] : tensors) copies[name] = detach(clone(tensor));
+  return copies;
 }
 
 NamedTensors with_prefix(const std::string& prefix, const NamedTensors& tensors) {

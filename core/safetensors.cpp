@@ -9,7 +9,7 @@
 #include <fstream>
 
 #include <tachy/core/autodiff.h>
-#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/tensor_impl.h>
@@ -133,14 +133,10 @@ TensorFile parse(std::istream& stream, uint64_t size) {
   return file;
 }
 
-void refuse_while_recording() {
-  if (Recorder::current() != nullptr) refuse("a file cannot be read or written inside compile()");
-}
-
 }  // namespace
 
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file) {
-  refuse_while_recording();
+  forbid_in_compile("a file cannot be read or written");
   // The widest types first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(file.tensors.begin(), file.tensors.end());
   std::ranges::stable_sort(tensors, std::greater(),
@@ -177,7 +173,7 @@ void save_safetensors(const std::filesystem::path& path, const TensorFile& file)
 }
 
 TensorFile load_safetensors(const std::filesystem::path& path) {
-  refuse_while_recording();
+  forbid_in_compile("a file cannot be read or written");
   require_readable(path);
   std::ifstream stream(path, std::ios::binary | std::ios::ate);
   const auto size = static_cast<uint64_t>(stream.tellg());

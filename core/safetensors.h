@@ -27,6 +27,9 @@ void assign_all(const NamedTensors& targets, const NamedTensors& source);
 /// Throws what assign_all() would, and writes nothing.
 void check_assignable(const NamedTensors& targets, const NamedTensors& source);
 
+/// Copies that later writes leave alone, as for keeping the best weights so far.
+NamedTensors snapshot(const NamedTensors& tensors);
+
 /// Puts `prefix` before each name.
 NamedTensors with_prefix(const std::string& prefix, const NamedTensors& tensors);
 /// The tensors whose names start with `prefix`, named by the rest.

@@ -10,13 +10,21 @@
 
 namespace tachy {
 
+namespace detail {
+
+/// Not bool, or sum(x, true) would reduce axis 1.
+template <class T>
+concept Integer = std::integral<T> && !std::same_as<T, bool>;
+
+}  // namespace detail
+
 /// Up to eight integers, held without allocating: a tensor's sizes, its strides or an order of its axes.
 class Shape {
  public:
   static constexpr int kMaxRank = 8;
 
   /// Such as {64, 10}; {} is the shape of a scalar.
-  template <std::integral... Size>
+  template <detail::Integer... Size>
   Shape(Size... sizes) : values_{static_cast<int64_t>(sizes)...}, rank_(sizeof...(sizes)) {}
   Shape(const std::vector<int64_t>& sizes);
 
@@ -53,7 +61,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 class Axes {
  public:
   Axes() = default;
-  template <std::integral... Axis>
+  template <detail::Integer... Axis>
   Axes(Axis... axes) : list_(Shape(axes...)) {}
   Axes(const Shape& axes) : list_(axes) {}
 

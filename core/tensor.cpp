@@ -24,19 +24,18 @@ const OpDef kTransfer{"transfer",
 
 }  // namespace
 
-Tensor Tensor::from(std::initializer_list<double> values, const std::optional<Shape>& shape, DType dtype) {
+Tensor Tensor::from(std::initializer_list<double> values, const Shape& shape, DType dtype) {
   const NoGrad no_history;
   return detach(from_host(values.begin(), values.size(), DType::float64, shape).to(dtype));
 }
 
-Tensor Tensor::from_host(const void* values, size_t count, DType dtype, const std::optional<Shape>& shape) {
-  const Shape sizes = shape.value_or(Shape(count));
-  check_shape("Tensor::from", sizes);
-  if (sizes.numel() != static_cast<int64_t>(count)) {
-    refuse("Tensor::from: shape {} holds {} values, but {} were given", to_string(sizes), sizes.numel(),
+Tensor Tensor::from_host(const void* values, size_t count, DType dtype, const Shape& shape) {
+  check_shape("Tensor::from", shape);
+  if (shape.numel() != static_cast<int64_t>(count)) {
+    refuse("Tensor::from: shape {} holds {} values, but {} were given", to_string(shape), shape.numel(),
            count);
   }
-  Tensor tensor = allocate_tensor(sizes, dtype);
+  Tensor tensor = allocate_tensor(shape, dtype);
   cpu_backend().upload(address_of(tensor), values, count * size_of(dtype));
   Recorder* recorder = Recorder::current();
   if (recorder == nullptr) return tensor;
@@ -82,7 +81,7 @@ void Tensor::read(const char* caller, void* values, size_t count, DType dtype) c
   if (dtype == this->dtype() && is_contiguous()) {
     return backend.download(values, address_of(*this), count * size_of(dtype));
   }
-  if (count == 1 && this->dtype() == DType::float32 && dtype == DType::float64) {  // item() of a loss
+  if (count == 1 && this->dtype() == DType::float32 && dtype == DType::float64) {  // item<double>() of a loss
     float value = 0;
     backend.download(&value, address_of(*this), sizeof value);
     *static_cast<double*>(values) = value;

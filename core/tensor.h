@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,9 +25,21 @@ struct TensorAccess;
 
 class Operand;
 
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
+
+/// A container or span of numbers.
+template <class T>
+concept Numbers = std::ranges::sized_range<T> && Number<std::ranges::range_value_t<T>>;
+
 /// A handle to an array of numbers, and to the history of how it was computed. Copies of a handle share both.
 /// `=` points the handle at another tensor; assign() writes into the memory.
 class Tensor {
+  /// The element type that holds a T.
+  template <class T>
+  using Widened =
+      std::conditional_t<Element<T>, T, std::conditional_t<std::is_integral_v<T>, int64_t, double>>;
+
  public:
   /// A handle to nothing.
   Tensor() = default;
@@ -36,21 +49,23 @@ class Tensor {
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & noexcept = default;
 
-  /// A copy of `values` in row-major order, as a vector unless a shape is given. Literals give float32.
-  static Tensor from(std::initializer_list<double> values, const std::optional<Shape>& shape = std::nullopt,
-                     DType dtype = DType::float32);
-  template <class T>
-  requires Element<std::remove_const_t<T>>
-  static Tensor from(std::span<T> values, const std::optional<Shape>& shape = std::nullopt) {
-    return from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape);
+  /// A copy of `values` in row-major order, as a vector unless a shape is given. Literals give float32. A
+  /// container keeps its type, but for other integers, which give int64.
+  static Tensor from(std::initializer_list<double> values) { return from(values, Shape(values.size())); }
+  static Tensor from(std::initializer_list<double> values, const Shape& shape, DType dtype = DType::float32);
+  template <Numbers Values>
+  static Tensor from(const Values& values) {
+    return from(values, Shape(std::size(values)));
   }
-  template <Element T>
-  static Tensor from(const std::vector<T>& values, const std::optional<Shape>& shape = std::nullopt) {
-    if constexpr (std::is_same_v<T, bool>) {
-      const std::vector<uint8_t> bytes(values.begin(), values.end());
-      return from_host(bytes.data(), bytes.size(), DType::boolean, shape);
+  template <Numbers Values>
+  static Tensor from(const Values& values, const Shape& shape) {
+    using T = std::ranges::range_value_t<Values>;
+    if constexpr (Element<T> && std::ranges::contiguous_range<Values>) {
+      return from_host(std::data(values), std::size(values), dtype_of<T>, shape);
     } else {
-      return from(std::span(values), shape);
+      using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, Widened<T>>;
+      const std::vector<Stored> stored(std::begin(values), std::end(values));
+      return from_host(stored.data(), stored.size(), dtype_of<Widened<T>>, shape);
     }
   }
 
@@ -73,47 +88,44 @@ class Tensor {
   Tensor to(Device device) const;
 
   /// The value of a tensor with one element. Like every access from the host, it throws inside compile().
-  template <class T>
-  requires std::is_arithmetic_v<T> T item()
-  const {
-    std::conditional_t<std::is_same_v<T, bool>, bool,
-                       std::conditional_t<std::is_integral_v<T>, int64_t, double>>
-        value{};
-    read("item", &value, 1, dtype_of<decltype(value)>);
+  template <Number T>
+  T item() const {
+    Widened<T> value{};
+    read("item", &value, 1, dtype_of<Widened<T>>);
     return static_cast<T>(value);
   }
   /// All elements in row-major order, converted to T.
-  template <Element T>
+  template <Number T>
   std::vector<T> to_vector() const {
-    if constexpr (std::is_same_v<T, bool>) {
-      const std::vector<uint8_t> bytes = to(DType::boolean).to_vector<uint8_t>();
-      return {bytes.begin(), bytes.end()};
-    } else {
-      std::vector<T> values(numel());
-      read("to_vector", values.data(), values.size(), dtype_of<T>);
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, Widened<T>>> values(numel());
+    read("to_vector", values.data(), values.size(), dtype_of<Widened<T>>);
+    if constexpr (std::is_same_v<decltype(values), std::vector<T>>) {
       return values;
+    } else {
+      return std::vector<T>(values.begin(), values.end());
     }
   }
-  /// Like to_vector(), into memory of the caller's. It allocates nothing for a contiguous tensor of type T.
-  template <Element T>
-  void copy_to(std::span<T> values) const {
-    read("copy_to", values.data(), values.size(), dtype_of<T>);
+  /// Like to_vector(), into a container or span of the caller's. It allocates nothing for a contiguous tensor
+  /// of that type.
+  template <std::ranges::contiguous_range Values>
+  void copy_to(Values&& values) const {
+    read("copy_to", std::data(values), std::size(values), dtype_of<std::ranges::range_value_t<Values>>);
   }
 
   /// Overwrites the elements with `value`, broadcast and converted. Only the value is stored: no gradient
   /// flows through an assignment.
   void assign(const Operand& value) const;
-  /// Overwrites a run of a contiguous tensor of type T, from element `first` on. It allocates nothing.
-  template <class T>
-  requires Element<std::remove_const_t<T>>
-  void copy_from(std::span<T> values, int64_t first = 0) const {
-    write(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, first);
+  /// Overwrites a run of a contiguous tensor of the values' type, from element `first` on. It allocates
+  /// nothing.
+  template <std::ranges::contiguous_range Values>
+  void copy_from(const Values& values, int64_t first = 0) const {
+    write(std::data(values), std::size(values), dtype_of<std::ranges::range_value_t<Values>>, first);
   }
 
  private:
   friend struct detail::TensorAccess;
 
-  static Tensor from_host(const void* values, size_t count, DType dtype, const std::optional<Shape>& shape);
+  static Tensor from_host(const void* values, size_t count, DType dtype, const Shape& shape);
   void read(const char* caller, void* values, size_t count, DType dtype) const;
   void write(const void* values, size_t count, DType dtype, int64_t first) const;
 
@@ -128,8 +140,8 @@ using NamedTensors = std::map<std::string, Tensor>;
 class Operand {
  public:
   Operand(Tensor tensor) : tensor_(std::move(tensor)), is_tensor_(true) {}
-  template <class T>
-  requires std::is_arithmetic_v<T> Operand(T number) : real_(static_cast<double>(number)) {
+  template <Number T>
+  Operand(T number) : real_(static_cast<double>(number)) {
     if constexpr (std::is_integral_v<T>) integer_ = static_cast<int64_t>(number);
   }
 
@@ -145,5 +157,7 @@ class Operand {
 /// The elements in rows and columns, the middle of long axes left out, then the shape and type.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace tachy

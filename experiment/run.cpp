@@ -67,7 +67,7 @@ class Run {
       if (is_due(options_.checkpoint_every, saved_)) save();
       charge(summary_.seconds.other);
       do {
-        take_step();
+        guarded([&] { trainer_.step(); });
         progress.update(trainer_.steps());
       } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
                !is_due(options_.checkpoint_every, saved_));
@@ -79,12 +79,25 @@ class Run {
     return summary_;
   }
 
-  void take_step() {
+  /// Adds to an error what it has not cost.
+  template <class Action>
+  std::invoke_result_t<Action> guarded(const Action& action) {
     try {
-      trainer_.step();
+      return action();
     } catch (const Error& error) {
       tachy::detail::fail("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
                           launch_.folder.string());
+    }
+  }
+
+  /// A failure here is no reason to lose the training.
+  std::vector<double> evaluate() {
+    if (at_end() && saved_ != trainer_.steps()) save();
+    try {
+      return job_.evaluate([&] { return signals_.received() != 0; });
+    } catch (...) {
+      if (saved_ != trainer_.steps()) save();
+      throw;
     }
   }
 
@@ -111,7 +124,7 @@ class Run {
       return true;
     std::vector<double> scores;
     if (evaluation_is_due()) {
-      scores = job_.evaluate([&] { return signals_.received() != 0; });
+      scores = guarded([&] { return evaluate(); });
       charge(summary_.seconds.eval);
       if (scores.empty()) return false;
       note_scores(scores, progress);
@@ -153,7 +166,8 @@ class Run {
                                                                  {"summary", detail::summary_json(summary_)},
                                                                  {"logged_step", std::to_string(logged_)}});
     saved_ = trainer_.steps();
-    trainer_.save_model(folder_ / detail::kModelFile);
+    trainer_.save_model(folder_ / detail::kModelFile,
+                        {{"step", std::to_string(saved_)}, {"budget", std::to_string(options_.steps)}});
     charge(summary_.seconds.other);
     replace_file(folder_ / detail::kSummaryFile, detail::summary_json(summary_));
   }

@@ -40,7 +40,7 @@ std::vector<std::optional<double>> Metrics::take() {
 
 Tensor Metrics::state() const { return Tensor::from(totals_); }
 
-void Metrics::load_state(const Tensor& state) { state.copy_to(std::span(totals_)); }
+void Metrics::load_state(const Tensor& state) { state.copy_to(totals_); }
 
 void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   if (count < 0) refuse("learn: the number of steps must be at least 0, not {}", count);
@@ -50,22 +50,29 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   }
 }
 
-void Trainer::save_checkpoint(const std::filesystem::path& path,
-                              std::map<std::string, std::string> metadata) const {
+void Trainer::save_checkpoint(const std::filesystem::path& path, Settings metadata) const {
+  metadata["options"] = options_toml_;
   detail::write_checkpoint(path, if_finite({state(), std::move(metadata)}, steps()));
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
-  const TensorFile file = detail::read_checkpoint(path);
+  TensorFile file = detail::read_checkpoint(path);
   try {
+    const Settings own = parse_config(options_toml_, "options");
+    for (const auto& [name, value] : parse_config(file.metadata["options"], "options")) {
+      if (own.contains(name) && own.at(name) != value)
+        refuse("{} was {}, and is now {}", name, value, own.at(name));
+    }
     load_state(file.tensors);
   } catch (const InputError& error) {
     refuse("{} was saved with other options: {}", path.string(), error.what());
   }
 }
 
-void Trainer::save_model(const std::filesystem::path& path) const {
-  detail::write_model(path, if_finite(model(), steps()));
+void Trainer::save_model(const std::filesystem::path& path, Settings metadata) const {
+  TensorFile file = if_finite(model(), steps());
+  file.metadata.merge(metadata);
+  detail::write_model(path, std::move(file));
 }
 
 }  // namespace tachy::experiment

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <tachy/core/safetensors.h>
+#include <tachy/experiment/options.h>
 
 namespace tachy::experiment {
 
@@ -49,7 +50,7 @@ class Trainer {
   /// Takes `count` more steps, or fewer if `callback`, which runs after each, returns false.
   void learn(int64_t count, const std::function<bool()>& callback = {});
 
-  /// All that it needs to go on to the bit. The tensors may change with the next step.
+  /// All that it needs to go on to the bit. The tensors may change with the next step; snapshot() keeps them.
   virtual NamedTensors state() const = 0;
   /// From a trainer with the same options. Nothing changes unless the names and shapes fit.
   virtual void load_state(const NamedTensors& state) = 0;
@@ -57,16 +58,27 @@ class Trainer {
   virtual TensorFile model() const = 0;
 
   /// state() in a file. Each leaves the old file alone if it fails, or if a weight is not finite.
-  void save_checkpoint(const std::filesystem::path& path,
-                       std::map<std::string, std::string> metadata = {}) const;
+  void save_checkpoint(const std::filesystem::path& path, Settings metadata = {}) const;
+  /// Throws, and changes nothing, if it was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);
   /// model() in a file.
-  void save_model(const std::filesystem::path& path) const;
+  void save_model(const std::filesystem::path& path, Settings metadata = {}) const;
 
  protected:
   explicit Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {}
 
+  /// Makes checkpoints carry these options.
+  template <class Options>
+  void record_options(Options options) {
+    OptionSet set;
+    options.declare(set);
+    options_toml_ = set.toml();
+  }
+
   Metrics metrics_;
+
+ private:
+  std::string options_toml_;
 };
 
 }  // namespace tachy::experiment

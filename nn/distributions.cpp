@@ -50,6 +50,12 @@ Normal Normal::with_log_stddev(const Tensor& mean, const Tensor& log_stddev) {
 Tensor Normal::sample(const Rng& rng) const { return mean_ + stddev_ * noise_for(*this, rng); }
 
 Tensor Normal::log_prob(const Tensor& value) const {
+  // One may repeat to fit the other, but [n, 1] against [n] is a slip.
+  if (const auto both = detail::common_shape(value.shape(), mean_.shape());
+      both != value.shape() && both != mean_.shape()) {
+    detail::refuse("Normal::log_prob: value and mean do not fit: {} and {}", to_string(value.shape()),
+                   to_string(mean_.shape()));
+  }
   return -0.5 * square((value - mean_) / stddev_) - log_stddev_ - kLogRootTwoPi;
 }
 

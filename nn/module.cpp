@@ -4,7 +4,6 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
-#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
@@ -34,7 +33,7 @@ struct Module::Parts {
   }
 
   Tensor add_tensor(const std::string& name, const Tensor& value, bool trained) {
-    if (detail::Recorder::current() != nullptr) refuse("a module must be made outside compile()");
+    forbid_in_compile("a module would be made only once; make it outside");
     Tensor tensor = impl_of(value).is_parameter ? value : detach(clone(value));
     impl_of(tensor).is_parameter = true;
     add({name, tensor, trained, nullptr});

@@ -23,7 +23,7 @@ class Module {
   std::vector<Tensor> parameters() const;
   /// By dotted path, such as "layers.0.weight".
   NamedTensors named_parameters() const;
-  /// Parameters and buffers: the tensors themselves, not copies.
+  /// Parameters and buffers: the tensors themselves. snapshot() makes copies.
   NamedTensors state() const;
   /// Copies in place, so optimisers and compiled functions carry on with the new values. Nothing is written
   /// unless all names and shapes match.

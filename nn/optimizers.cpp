@@ -2,7 +2,7 @@
 #include <set>
 
 #include <tachy/core/autodiff.h>
-#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
@@ -40,15 +40,14 @@ void check_pairs(std::string_view caller, const std::vector<Tensor>& parameters,
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
     : parameters_(std::move(parameters)) {
-  if (detail::Recorder::current() != nullptr)
-    refuse("an optimiser must be made outside compile(), or each call would start it afresh");
+  forbid_in_compile("an optimiser would start afresh on each call; make it outside compile()");
   if (parameters_.empty()) refuse("an optimiser needs at least one parameter");
   std::set<const void*> seen;
   for (const Tensor& parameter : parameters_) {
-    if (!is_floating(parameter.dtype()) || impl_of(parameter).layout.is_broadcast() ||
+    if (parameter.dtype() < DType::float32 || impl_of(parameter).layout.is_broadcast() ||
         !seen.insert(&impl_of(parameter)).second) {
       refuse(
-          "an optimiser's parameters must be distinct floating-point tensors, and not broadcast views; "
+          "an optimiser's parameters must be distinct float32 or float64 tensors, and not broadcast views; "
           "number {} is not",
           dtypes_.size());
     }
@@ -88,10 +87,7 @@ void Optimizer::step(const std::vector<Tensor>& gradients) {
 void Optimizer::minimize(const Tensor& loss) { step(grad(loss, parameters_)); }
 
 void Optimizer::set_learning_rate(double rate) {
-  if (detail::Recorder::current() != nullptr) {
-    refuse(
-        "set_learning_rate: inside compile() the number would be frozen; call it outside, or pass a tensor");
-  }
+  forbid_in_compile("set_learning_rate(number) would be frozen; call it outside, or pass a tensor");
   check_not_negative("the learning rate", rate);
   learning_rate_.copy_from(std::span(&rate, 1));
 }
@@ -103,8 +99,7 @@ void Optimizer::load_state(const NamedTensors& values) { assign_all(state_, valu
 std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
   std::vector<Tensor> moments;
   for (const Tensor& parameter : parameters_) {
-    const Tensor moment =
-        zeros(parameter.shape(), std::max(parameter.dtype(), DType::float32), parameter.device());
+    const Tensor moment = zeros(parameter.shape(), parameter.dtype(), parameter.device());
     state_[fmt::format("{}.{}", name, moments.size())] = moment;
     moments.push_back(moment);
   }
@@ -122,9 +117,9 @@ Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
 void Sgd::update(const std::vector<Tensor>& gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Tensor& weight = parameters()[i];
-    const DType dtype = std::max(weight.dtype(), DType::float32);
+    const DType dtype = weight.dtype();
     Tensor direction = gradients[i].to(dtype);
-    if (options_.weight_decay > 0) direction += options_.weight_decay * weight.to(dtype);
+    if (options_.weight_decay > 0) direction += options_.weight_decay * weight;
     if (options_.momentum > 0) {
       velocities_[i].assign(options_.momentum * velocities_[i] + direction);
       direction = options_.nesterov ? direction + options_.momentum * velocities_[i] : velocities_[i];

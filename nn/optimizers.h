@@ -8,7 +8,8 @@
 // The updates are PyTorch's. All that changes from step to step is a tensor, so a step can be compiled.
 namespace tachy::nn {
 
-/// Updates parameters in place. Make it after any Module::to(), and outside compile().
+/// Updates parameters in place. Make it after any Module::to(), and outside compile(). It refuses bfloat16
+/// parameters, in which small steps would round to nothing.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -34,7 +35,7 @@ class Optimizer {
  protected:
   Optimizer(std::vector<Tensor> parameters, double learning_rate);
 
-  /// Zeros like each parameter, but at least float32, that become part of state().
+  /// Zeros like each parameter, which become part of state().
   std::vector<Tensor> add_moments(const std::string& name);
   /// Scalars: float64, and int64 with the step under way counted.
   const Tensor& rate_tensor() const { return learning_rate_; }

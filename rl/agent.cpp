@@ -34,7 +34,12 @@ Agent::Agent(std::unique_ptr<Env> env, uint64_t seed, const std::vector<std::str
 
 Agent::~Agent() = default;
 
-int64_t Agent::steps() const { return player_->steps(); }
+int64_t Agent::steps() const {
+  forbid_in_compile("steps() would be frozen; keep a count in a tensor");
+  return player_->steps();
+}
+
+std::span<const float> Agent::observation() { return player_->observation(); }
 
 TensorFile Agent::model() const {
   TensorFile file = policy().model();
@@ -78,18 +83,29 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, std::unique_ptr<Env> 
 }
 
 void OffPolicyAgent::step() {
-  obs_.copy_from(player().observation());
-  (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(std::span(action_));
+  obs_.copy_from(observation());
+  (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
   const size_t size = action_.size() / 2;
   const Outcome outcome = play(std::span(action_).last(size));
-  buffer_.add(player().before(), std::span(action_).first(size), static_cast<float>(outcome.reward),
-              player().after(), outcome.terminated);
+  buffer_.add(player_->before(), std::span(action_).first(size), static_cast<float>(outcome.reward),
+              player_->after(), outcome.terminated);
   if (steps() <= loop_.learning_starts || steps() % loop_.train_freq != 0) return;
   for (int64_t i = 0; i < loop_.gradient_steps; ++i) update_once();
 }
 
+int64_t OffPolicyAgent::updates() const {
+  forbid_in_compile("updates() would be frozen; use every(), or keep a count in a tensor");
+  return updates_;
+}
+
+bool OffPolicyAgent::every(int64_t period) {
+  if (period < 1) tachy::detail::refuse("every: the period must be at least 1, not {}", period);
+  return due_.try_emplace(period, is_due(period)).first->second.on();
+}
+
 void OffPolicyAgent::update_once() {
-  update_().copy_to(std::span(figures_));
+  for (const auto& [period, due] : due_) due.set(is_due(period));
+  update_().copy_to(figures_);
   ++updates_;
   for (size_t i = 0; i < figures_.size(); ++i) {
     if (!std::isfinite(figures_[i])) {
@@ -112,7 +128,7 @@ NamedTensors OffPolicyAgent::fixed_size_state() const {
 NamedTensors OffPolicyAgent::state() const {
   NamedTensors state = fixed_size_state();
   state.merge(with_prefix("buffer.", buffer_.state()));
-  state.merge(with_prefix("env.", player().state()));
+  state.merge(with_prefix("env.", player_->state()));
   return state;
 }
 
@@ -124,13 +140,13 @@ void OffPolicyAgent::load_state(const NamedTensors& state) {
   // All is checked before the buffer, which checks its own part, is written.
   const NamedTensors own = fixed_size_state();
   check_assignable(own, fixed);
-  player().check_state(under_prefix("env.", state));
+  player_->check_state(under_prefix("env.", state));
   const int64_t updates = detail::count_in(state, "updates");
   buffer_.load_state(under_prefix("buffer.", state));
   assign_all(own, fixed);
   updates_ = updates;
   metrics_.load_state(own.at("metrics"));
-  player().load_state(under_prefix("env.", state));
+  player_->load_state(under_prefix("env.", state));
 }
 
 }  // namespace tachy::rl

@@ -36,9 +36,12 @@ class Agent : public experiment::Trainer {
 
   /// Steps the environment and notes the episode's metrics.
   Outcome play(std::span<const float> action);
-  detail::Player& player() const { return *player_; }
+  /// What the next action answers to. It starts an episode if the last one has ended.
+  std::span<const float> observation();
 
  private:
+  friend class OffPolicyAgent;
+
   std::unique_ptr<Env> env_;
   Space observation_space_;
   Space action_space_;
@@ -61,12 +64,14 @@ class OffPolicyAgent : public Agent {
   };
 
   void step() override;
-  int64_t updates() const override { return updates_; }
+  int64_t updates() const override;
   NamedTensors state() const override;
   void load_state(const NamedTensors& state) override;
   const ReplayBuffer& buffer() const { return buffer_; }
 
-  /// One update on a batch. It returns a vector of the figures that were named to the constructor.
+  /// One update on a batch. It returns a vector of the figures that were named to the constructor. step()
+  /// records it once and replays that, so it must not branch on C++ values that change; every() is the way to
+  /// do so. Calls of your own do not count in updates().
   virtual Tensor update(const Transitions& batch) = 0;
 
  protected:
@@ -77,12 +82,15 @@ class OffPolicyAgent : public Agent {
   virtual Tensor explore(const Tensor& obs) = 0;
   /// Every tensor that the algorithm changes: weights, targets, the optimisers' state.
   virtual NamedTensors learned() const = 0;
+  /// For update(): true in every `period`th one, as for a delayed actor.
+  bool every(int64_t period);
   /// For weights, samples and noise. It is saved with the rest.
   const Rng& rng() const { return rng_; }
 
  private:
   NamedTensors fixed_size_state() const;
   void update_once();
+  bool is_due(int64_t period) const { return (updates_ + 1) % period == 0; }
 
   Loop loop_;
   ActionScale scale_;
@@ -98,6 +106,8 @@ class OffPolicyAgent : public Agent {
   std::vector<std::string> figure_names_;
   std::vector<float> figures_;
   int64_t updates_ = 0;
+  /// By period.
+  std::map<int64_t, Switch> due_;
 };
 
 }  // namespace tachy::rl

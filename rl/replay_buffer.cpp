@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/autodiff.h>
+#include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
@@ -25,6 +26,11 @@ ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_si
   row_.resize(width);
 }
 
+int64_t ReplayBuffer::size() const {
+  forbid_in_compile("a replay buffer's size() would be frozen");
+  return std::min(added_, rows_.size(0));
+}
+
 void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action, float reward,
                        std::span<const float> next_obs, bool terminated) {
   if (std::ssize(obs) != widths_[0] || std::ssize(action) != widths_[1] || next_obs.size() != obs.size()) {
@@ -36,7 +42,7 @@ void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action
   auto next = std::ranges::copy(action, std::ranges::copy(obs, row_.begin()).out).out;
   *next++ = reward;
   *std::ranges::copy(next_obs, next).out = terminated ? 1 : 0;
-  rows_.copy_from(std::span(row_), added_ % rows_.size(0) * std::ssize(row_));
+  rows_.copy_from(row_, added_ % rows_.size(0) * std::ssize(row_));
   set_added(added_ + 1);
 }
 

@@ -25,7 +25,7 @@ class ReplayBuffer {
   ReplayBuffer(ReplayBuffer&&) noexcept = default;
   ReplayBuffer& operator=(ReplayBuffer&&) noexcept = default;
 
-  int64_t size() const { return std::min(added_, rows_.size(0)); }
+  int64_t size() const;
   void add(std::span<const float> obs, std::span<const float> action, float reward,
            std::span<const float> next_obs, bool terminated);
   /// Uniformly, with replacement. Inside compile(), it follows the buffer as that fills.

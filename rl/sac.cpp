@@ -53,6 +53,7 @@ Sac::Sac(std::unique_ptr<Env> env, const SacOptions& options, uint64_t seed, Dev
       critic_adam_(critics_.parameters(), {.learning_rate = options.learning_rate}),
       alpha_adam_({log_alpha_}, {.learning_rate = options.learning_rate}) {
   targets_.load_state(critics_.state());
+  record_options(options);
 }
 
 nn::Mlp Sac::make_network(int64_t inputs, int64_t outputs) const {

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstdio>
+#include <mutex>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
@@ -41,34 +43,35 @@ struct ModelEvalOptions {
   TACHY_OPTIONS(TACHY_MODEL_EVAL_OPTIONS)
 };
 
-using AgentMaker = std::function<std::unique_ptr<Agent>(std::unique_ptr<Env>, uint64_t seed, Device)>;
+struct Algorithms {
+  std::mutex mutex;
+  std::map<std::string, detail::Declarer> by_name{{"sac", detail::declare<Sac, SacOptions>}};
+};
 
-/// Adds an algorithm's options to the set, and returns what makes an agent from their values.
-template <class Algorithm, class Options>
-AgentMaker declare(OptionSet& set) {
-  const auto options = std::make_shared<Options>();
-  options->declare(set);
-  return [options](std::unique_ptr<Env> env, uint64_t seed, Device device) {
-    return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
-  };
+Algorithms& algorithms() {
+  static Algorithms instance;
+  return instance;
 }
 
-constexpr std::pair<const char*, AgentMaker (*)(OptionSet&)> kAlgorithms[] = {
-    {"sac", declare<Sac, SacOptions>}};
+detail::Declarer declarer_of(const std::string& algo) {
+  tachy::detail::index_of_name("algorithm", algo, algorithm_names());
+  const std::lock_guard lock(algorithms().mutex);
+  return algorithms().by_name.at(algo);
+}
 
 /// Every option of a run of one algorithm.
 struct Plan {
   explicit Plan(const std::string& algo) {
     task.declare(set);
     run.declare(set);
-    make_agent = kAlgorithms[tachy::detail::index_of_name("algorithm", algo, algorithm_names())].second(set);
+    make_agent = declarer_of(algo)(set);
   }
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
   TaskOptions task;
   experiment::RunOptions run;
-  AgentMaker make_agent;
+  detail::AgentMaker make_agent;
   OptionSet set;
 };
 
@@ -138,6 +141,12 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   OptionSet set;
   options.declare(set);
   Settings stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
+  if (stored["step"] != stored["budget"]) {
+    std::fputs(fmt::format("warning: the run is unfinished: this is its model at step {} of {}\n",
+                           stored["step"], stored["budget"])
+                   .c_str(),
+               stderr);
+  }
   std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
   set.set(stored);
   set.set(settings);
@@ -168,9 +177,17 @@ std::vector<OptionHelp> eval_options() {
   return help;
 }
 
+void detail::add_algorithm(const std::string& name, Declarer declarer) {
+  const std::lock_guard lock(algorithms().mutex);
+  if (name.empty() || !algorithms().by_name.emplace(name, declarer).second) {
+    refuse("register_algorithm: the name '{}' is empty or taken", name);
+  }
+}
+
 std::vector<std::string> algorithm_names() {
   std::vector<std::string> names;
-  for (const auto& algorithm : kAlgorithms) names.emplace_back(algorithm.first);
+  const std::lock_guard lock(algorithms().mutex);
+  for (const auto& [name, declarer] : algorithms().by_name) names.push_back(name);
   return names;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <tachy/experiment/run.h>
+#include <tachy/rl/agent.h>
 
 // What the commands `tachy rl train`, `tachy resume` and `tachy rl eval` do. They take any registered
 // environment.
@@ -33,6 +34,31 @@ struct OptionHelp {
 /// The options that train() takes, for every algorithm, and those of evaluate_model().
 std::vector<OptionHelp> train_options();
 std::vector<OptionHelp> eval_options();
+
+namespace detail {
+
+using AgentMaker = std::function<std::unique_ptr<Agent>(std::unique_ptr<Env>, uint64_t seed, Device)>;
+/// Adds an algorithm's options to the set, and returns what makes an agent from their values.
+using Declarer = AgentMaker (*)(experiment::OptionSet&);
+
+template <class Algorithm, class Options>
+AgentMaker declare(experiment::OptionSet& set) {
+  const auto options = std::make_shared<Options>();
+  options->declare(set);
+  return [options](std::unique_ptr<Env> env, uint64_t seed, Device device) {
+    return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
+  };
+}
+
+void add_algorithm(const std::string& name, Declarer declarer);
+
+}  // namespace detail
+
+/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's.
+template <class Algorithm, class Options>
+void register_algorithm(const std::string& name) {
+  detail::add_algorithm(name, detail::declare<Algorithm, Options>);
+}
 
 std::vector<std::string> algorithm_names();
 

@@ -19,6 +19,10 @@ namespace tachy {
 
 using namespace detail;
 
+void forbid_in_compile(std::string_view what) {
+  if (Recorder::current() != nullptr) refuse("inside compile(), which replays only tensor ops, {}", what);
+}
+
 bool Switch::on() const {
   if (Recorder* recorder = Recorder::current()) recorder->note_switch(value_);
   return *value_;
@@ -50,6 +54,7 @@ struct Variant {
 
   std::vector<size_t> lengths;
   std::vector<SwitchUse> switches;
+  GradientBoundary boundary;
   std::vector<std::shared_ptr<Storage>> captured;
   /// As recorded; kept only for checking.
   Graph original;
@@ -70,15 +75,15 @@ struct CompiledCore::State {
   }
 
   void add_variant(std::span<const Tensor> arguments, const std::vector<size_t>& lengths) {
-    auto [graph, switches] = record(arguments, lengths);
+    auto [graph, switches, boundary] = record(arguments, lengths);
     std::vector<std::shared_ptr<Storage>> captured;
     for (const Buffer& buffer : graph.buffers) {
       if (buffer.kind == Buffer::Kind::captured) captured.push_back(buffer.storage);
     }
     Graph original = options.check ? graph : Graph();
     optimise(graph, options.disabled_passes);
-    variants.push_front({lengths, std::move(switches), std::move(captured), std::move(original),
-                         Program(std::move(graph), options.profile)});
+    variants.push_front({lengths, std::move(switches), std::move(boundary), std::move(captured),
+                         std::move(original), Program(std::move(graph), options.profile)});
     if (variants.size() > kMostPrograms) variants.pop_back();
   }
 
@@ -134,7 +139,10 @@ std::span<Tensor> CompiledCore::call() {
   if (nested || state.mode == Mode::off) {
     state.results = state.function(std::exchange(arguments, {}), std::exchange(lengths, {}));
     if (nested) return state.results;
-    for (Tensor& result : state.results) result = detach(clone(result));
+    for (Tensor& result : state.results) {
+      result = detach(clone(result));
+      impl_of(result).origin = Origin::compiled;
+    }
     return state.results;
   }
 
@@ -145,6 +153,7 @@ std::span<Tensor> CompiledCore::call() {
   const std::unique_ptr<CompiledCore, decltype(consume)> on_exit(this, consume);
   state.choose_variant(arguments, lengths);
   Variant& variant = state.variants.front();
+  variant.boundary.check(arguments, variant.program.captured());
   variant.program.run(arguments, state.results);
   for (const SwitchUse& use : variant.switches) {
     if (use.after != use.before) *use.value = use.after;

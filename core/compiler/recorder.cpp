@@ -39,7 +39,7 @@ Tensor Recorder::argument(const Tensor& given) {
   layout.offset = 0;  // so that one program serves all the slices of a data set
   Tensor tensor = stand_in(Buffer::Kind::argument, layout, given.device());
   recording_.graph.arguments.push_back(value_of(tensor));
-  arguments_.push_back(given);
+  argument_births_.push_back(impl_of(tensor).birth);
   return tensor;
 }
 
@@ -85,7 +85,11 @@ void Recorder::note_switch(const std::shared_ptr<bool>& value) {
 }
 
 void Recorder::note_differentiated(const Tensor& tensor) {
-  if (impl_of(tensor).birth < id_) differentiated_.push_back(tensor);
+  const uint64_t birth = impl_of(tensor).birth;
+  if (birth < id_) recording_.boundary.add_captured(tensor);
+  if (const auto found = std::ranges::find(argument_births_, birth); found != argument_births_.end()) {
+    recording_.boundary.add_argument(found - argument_births_.begin());
+  }
 }
 
 void Recorder::check_backward_through(const Node& node) const {
@@ -98,30 +102,6 @@ void Recorder::check_backward_through(const Node& node) const {
       node.op->name);
 }
 
-// A stand-in has no history, so such a gradient would be missing a part without any sign of it.
-void Recorder::check_arguments_are_leaves() const {
-  std::unordered_set<const void*> wanted;
-  uint64_t oldest = id_;
-  for (const Tensor& tensor : differentiated_) {
-    wanted.insert(&impl_of(tensor));
-    oldest = std::min(oldest, impl_of(tensor).birth);
-  }
-  std::unordered_set<const Node*> visited;
-  std::vector<Tensor> pending = arguments_;
-  while (!pending.empty()) {
-    const Tensor tensor = std::move(pending.back());
-    pending.pop_back();
-    const TensorImpl& impl = impl_of(tensor);
-    if (wanted.contains(&impl)) {
-      refuse(
-          "compile: an argument was computed from a tensor that the function differentiates against, and "
-          "gradients stop at arguments; compute it inside the function, or detach() it");
-    }
-    if (impl.birth <= oldest || !impl.node || !visited.insert(impl.node.get()).second) continue;
-    pending.insert(pending.end(), impl.node->inputs.begin(), impl.node->inputs.end());
-  }
-}
-
 Recording Recorder::finish(std::vector<Tensor> results) {
   for (const Tensor& result : results) {
     const Value copy = value_of(convert(result, result.dtype()));
@@ -130,7 +110,6 @@ Recording Recorder::finish(std::vector<Tensor> results) {
   }
   results.clear();
   if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
-  check_arguments_are_leaves();
   for (SwitchUse& use : recording_.switches) use.after = *use.value;
   return std::move(recording_);
 }

@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
+#include <tachy/core/compiler/boundary.h>
 #include <tachy/core/compiler/graph.h>
 
 namespace tachy::detail {
@@ -20,6 +20,7 @@ struct SwitchUse {
 struct Recording {
   Graph graph;
   std::vector<SwitchUse> switches;
+  GradientBoundary boundary;
 };
 
 /// While one lives, the ops of this thread go into a graph and none runs. Their results are stand-ins, which
@@ -53,16 +54,13 @@ class Recorder {
  private:
   Tensor stand_in(Buffer::Kind kind, const Layout& layout, Device device);
   Value value_of(const Tensor& tensor);
-  void check_arguments_are_leaves() const;
 
   uint64_t id_ = tick();
   bool history_was_enabled_;
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> stand_ins_;
-  std::vector<Tensor> arguments_;
-  /// Those that are older than the recording.
-  std::vector<Tensor> differentiated_;
+  std::vector<uint64_t> argument_births_;
 };
 
 /// Throws: a stand-in was used outside its recording.

@@ -24,11 +24,22 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+/// Such as "--lr" for "--learning-rate".
+std::string initials(std::string_view name) {
+  const size_t start = std::min(name.find_first_not_of('-'), name.size());
+  std::string letters(name.substr(0, start));
+  for (size_t i = start; i < name.size(); ++i) {
+    if (i == start || folded(name[i - 1]) == '-') letters += name[i];
+  }
+  return letters;
+}
+
 }  // namespace
 
 const std::string& nearest_name(std::string_view name, const std::vector<std::string>& valid) {
   // A name that the user only began or abbreviated ranks as one slip away.
-  const auto distance = [&](const std::string& candidate) {
+  const auto distance = [&](const std::string& candidate) -> size_t {
+    if (name.size() > 1 && initials(candidate) == name) return size_t{1};
     const size_t whole = edit_distance(name, candidate);
     if (name.size() < 3 || name.size() > candidate.size()) return whole;
     return std::min(whole, 1 + edit_distance(name, std::string_view(candidate).substr(0, name.size())));

@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include <tachy/core/compile.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
@@ -85,7 +86,7 @@ bool& history_enabled() {
 }
 
 void move_tensor(const Tensor& tensor, const Tensor& value) {
-  if (Recorder::current() != nullptr) refuse("a module cannot change its type or device inside compile()");
+  forbid_in_compile("a module cannot change its type or device");
   TensorImpl& impl = impl_of(tensor);
   const TensorImpl& source = impl_of(value);
   if (impl.storage == source.storage) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct Storage {
   bool retired = false;
 };
 
+/// Sorted by address.
+using StorageSet = std::vector<const Storage*>;
+
 /// Why a tensor has no history.
 enum class Origin : uint8_t { ordinary, no_grad, compiled };
 
@@ -48,6 +52,8 @@ struct TensorImpl {
   /// From tick(). A tensor can only depend on older ones.
   uint64_t birth = 0;
   Origin origin = Origin::ordinary;
+  /// For the result of a compiled function, the memory that the function captured.
+  std::shared_ptr<const StorageSet> sources;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;
 };
@@ -72,6 +78,8 @@ struct Node {
   std::vector<Output> outputs;
   uint64_t birth = 0;
   bool overwritten = false;
+  /// Lets a walk that must not allocate know where it has been.
+  std::atomic<uint64_t> last_walk = 0;
 };
 
 /// The library's way into the private parts of Tensor and Operand.

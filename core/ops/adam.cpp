@@ -14,7 +14,7 @@ void adam_update(const AdamAttrs& attrs, const Tensor& step, const Tensor& learn
                  const Tensor& gradient, const Tensor& parameter, const Tensor& first_moment,
                  const Tensor& second_moment) {
   const NoGrad no_history;
-  // The kernels take dense operands of one type. A strided or bfloat16 parameter is updated through a copy.
+  // The kernels take dense operands of one type. A strided parameter is updated through a copy.
   const DType dtype = first_moment.dtype();
   const auto dense = [&](const Tensor& x) {
     return x.is_contiguous() && x.dtype() == dtype ? x : convert(x, dtype);

@@ -50,9 +50,12 @@ std::string checksum_of(const TensorFile& file) {
   return checksum.text();
 }
 
-void mark(TensorFile& file, const char* kind) {
+void write_marked(const std::filesystem::path& path, TensorFile file, const char* kind) {
   file.metadata[kKindKey] = kind;
   file.metadata[kVersionKey] = std::to_string(kFormatVersion);
+  const std::string checksum = checksum_of(file);
+  file.metadata[kChecksumKey] = checksum;
+  save_safetensors(path, file);
 }
 
 TensorFile read_marked(const std::filesystem::path& path, std::string_view kind) {
@@ -63,6 +66,11 @@ TensorFile read_marked(const std::filesystem::path& path, std::string_view kind)
            found.empty() ? "another program wrote it" : "it is a " + found);
   }
   check_version(file.metadata[kVersionKey], path.string());
+  const auto stored = file.metadata.find(kChecksumKey);
+  if (stored == file.metadata.end() ? kind == "checkpoint" : stored->second != checksum_of(file)) {
+    refuse("cannot load {}: it is damaged (its checksum is wrong){}", path.string(),
+           kind == "model" ? "; if you changed it on purpose, remove 'checksum' from its metadata" : "");
+  }
   return file;
 }
 
@@ -75,26 +83,16 @@ void check_version(const std::string& version, const std::string& source) {
 }
 
 void write_model(const std::filesystem::path& path, TensorFile file) {
-  mark(file, "model");
-  save_safetensors(path, file);
+  write_marked(path, std::move(file), "model");
 }
 
 TensorFile read_model(const std::filesystem::path& path) { return read_marked(path, "model"); }
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
-  mark(file, "checkpoint");
-  const std::string checksum = checksum_of(file);
-  file.metadata[kChecksumKey] = checksum;
-  save_safetensors(path, file);
+  write_marked(path, std::move(file), "checkpoint");
 }
 
-TensorFile read_checkpoint(const std::filesystem::path& path) {
-  TensorFile file = read_marked(path, "checkpoint");
-  const std::string checksum = checksum_of(file);
-  if (file.metadata[kChecksumKey] != checksum)
-    refuse("cannot load {}: it is damaged (its checksum is wrong)", path.string());
-  return file;
-}
+TensorFile read_checkpoint(const std::filesystem::path& path) { return read_marked(path, "checkpoint"); }
 
 const std::string& metadata_of(const TensorFile& file, const std::string& key) {
   const auto found = file.metadata.find(key);

@@ -14,10 +14,10 @@ inline constexpr const char* kVersionKey = "format_version";
 /// Throws unless this build can read that version.
 void check_version(const std::string& version, const std::string& source);
 
+/// Both kinds carry a checksum. A model may lack it, so that other tools can change its weights.
 void write_model(const std::filesystem::path& path, TensorFile file);
 TensorFile read_model(const std::filesystem::path& path);
 
-/// A checkpoint also carries a checksum. A model does not, so that other tools may change its weights.
 void write_checkpoint(const std::filesystem::path& path, TensorFile file);
 TensorFile read_checkpoint(const std::filesystem::path& path);
 

@@ -75,8 +75,9 @@ void RunFolder::require_no_run(bool overwrite) const {
     if (overwrite) {
       fs::remove(path_ / file);
     } else if (fs::exists(path_ / file)) {
-      refuse("{} already holds a run ({}); resume it, choose another --out, or pass --overwrite",
-             path_.string(), file);
+      if (file != kCheckpointFile)
+        refuse("{} holds a {}, which a new run would replace; choose another --out", path_.string(), file);
+      refuse("{} already holds a run; resume it, choose another --out, or pass --overwrite", path_.string());
     }
   }
 }

@@ -25,7 +25,9 @@ add_library(tachy_cpu OBJECT
   simd/select.cpp
 )
 tachy_configure_library(tachy_cpu)
-target_compile_options(tachy_cpu PRIVATE $<$<CONFIG:Release>:$<$<NOT:$<BOOL:${TACHY_SANITIZE}>>:-O3>>)
+if(NOT TACHY_SANITIZE)
+  target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+endif()
 target_include_directories(tachy_cpu SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(tachy_cpu PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)
 target_compile_definitions(tachy_cpu PRIVATE ${TACHY_SIMD_TARGETS})

@@ -56,11 +56,12 @@ struct AroundAxis {
 KernelPtr bind_elementwise(const OpCall& call);
 
 // X(name): the op of that name is bound by bind_name().
-#define TACHY_CPU_OPS(X)                                                                                     \
-  X(adam_update)                                                                                             \
-  X(argmax) X(argmin) X(concatenate) X(cumsum) X(fill) X(gather) X(host_kernel) X(integers) X(matmul) X(max) \
-      X(min) X(normal) X(one_hot) X(range) X(scatter_add) X(split_state) X(sum) X(take) X(uniform)           \
-          X(unslice)
+// clang-format off
+#define TACHY_CPU_OPS(X) \
+  X(adam_update) X(argmax) X(argmin) X(concatenate) X(cumsum) X(fill) X(gather) X(host_kernel) X(integers) \
+  X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) X(scatter_add) X(split_state) X(sum) X(take) \
+  X(uniform) X(unslice)
+// clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);
 TACHY_CPU_OPS(TACHY_DECLARE)

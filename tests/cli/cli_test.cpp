@@ -159,7 +159,7 @@ TEST_CASE_FIXTURE(Fixture, "a failure to write, or a NaN, ends with status 1 and
   CHECK(diverged.status == 1);
   check_mentions(diverged.err, "step 101: actor_loss is");
   check_mentions(diverged.err, "checkpoint of step 100 stays");
-  succeed("rl eval b --episodes 1");
+  check_mentions(run("rl eval b --episodes 1").err, "unfinished: this is its model at step 100 of 1000");
 }
 
 TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no folder") {
@@ -172,6 +172,9 @@ TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no 
       {"--algo sca", "did you mean 'sac'"},
       {"--learning_rate 1", "did you mean '--learning-rate'"},
       {"--net-arch 64 64", "'64' belongs to no flag"},
+      {"--lr 1", "did you mean '--learning-rate'"},
+      {"--preset=banana", "preset"},
+      {"--config ''", "needs a path"},
       {"--gamma 2", "gamma must be"},
       {"--steps -5", "steps must be at least 1"},
       {"--steps", "--steps"},

@@ -138,6 +138,15 @@ TEST_CASE("a gradient never stops silently at the edge of a program") {
   CHECK_ERROR(compile([&](Tensor y) { return grad(2 * y, weight); })(outside), "gradients stop at arguments");
   CHECK_ERROR(compile([&] { return grad(2 * outside, weight); })(), "ran outside the function");
 
+  CHECK_ERROR(compile([&](Tensor w) { return grad(2 * weight, w); })(weight), "also reaches that tensor");
+  const auto slope = compile([](Tensor y, Tensor x) { return grad(y * x, x); });
+  check_close(slope(full({}, 3), weight), {3});
+  CHECK_ERROR(slope(outside, weight), "gradients stop at arguments");  // on a replay too
+  CHECK_ERROR(slope(weight, weight), "gradients stop at arguments");
+  const auto second_half = compile([&](Tensor y) { return grad(y * weight, weight); });
+  CHECK_ERROR(second_half(compile([&] { return square(weight); })()), "gradients stop at arguments");
+  check_close(second_half(compile([] { return full({}, 5); })()), {5});
+
   const auto inner = compile([](Tensor y) { return square(y); });
   check_close(compile([&](Tensor y) { return grad(inner(y), y); })(full({}, 3)), {6});
 }

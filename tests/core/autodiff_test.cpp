@@ -60,6 +60,8 @@ TEST_CASE("grad refuses what has no gradient") {
     return sum(x);
   }();
   CHECK_ERROR(grad(frozen, x), "NoGrad");
+  CHECK_ERROR(grad(2 * frozen, x), "NoGrad");
+  check_close(grad(frozen * sum(x), x), {2, 2});
 }
 
 TEST_CASE("a custom op uses its own gradient") {

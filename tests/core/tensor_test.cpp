@@ -39,6 +39,15 @@ TEST_CASE("conversions round, truncate and saturate") {
   check_close(Tensor::from({257, 259, NAN}).to(DType::bfloat16), {256, 260, NAN}, 0);
 }
 
+TEST_CASE("tensors are made from literals and from any container of numbers") {
+  CHECK(Tensor::from({1, 2, 3, 4}, {2, 2}).shape() == Shape(2, 2));
+  CHECK(Tensor::from({1.0}, {}).rank() == 0);
+  CHECK(Tensor::from(std::array<float, 2>{1, 2}, {2, 1}).dtype() == DType::float32);
+  CHECK(Tensor::from(std::vector<int>{7, -1}).to_vector<int>() == std::vector<int>{7, -1});
+  CHECK(Tensor::from(std::vector<bool>{true, false}).to_vector<bool>() == std::vector<bool>{true, false});
+  static_assert(!std::is_convertible_v<bool, Axes>);
+}
+
 TEST_CASE("host access checks its sizes") {
   const Tensor x = zeros({4});
   const std::vector<float> two{1, 2};

@@ -130,6 +130,19 @@ TEST_CASE_FIXTURE(Fixture, "a crash loses only the steps since the checkpoint, a
   check_whole_run();
 }
 
+TEST_CASE("an evaluation that fails costs no training") {
+  for (const int64_t step : {15, 25}) {
+    Fixture f;
+    f.counter.in_evaluation = [&] {
+      if (f.counter.steps() == step) throw Error("it broke");
+    };
+    CHECK_ERROR(start_run(f.counter.job(), f.launch),
+                "checkpoint of step " + std::to_string(step) + " stays");
+    f.resume();
+    f.check_whole_run();
+  }
+}
+
 TEST_CASE("neither a NaN nor a full disk costs the last good checkpoint") {
   for (const bool disk : {false, true}) {
     Fixture f;

@@ -56,7 +56,7 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
       check_close(matmul(a, b), expected, 2e-5);
       const std::vector<Tensor> eager = layer(a, b, x[0], x);
       set_num_threads(2 + trial % 2);
-      CHECK(identical(compile(layer)(a, b, x[0], x), eager));
+      CHECK(identical(compile(layer)(a, b, detach(x[0]), x), eager));
     });
   }
   set_num_threads(0);

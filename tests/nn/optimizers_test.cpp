@@ -74,6 +74,7 @@ TEST_CASE("optimisers refuse what does not fit, before they write") {
   CHECK_ERROR(adam.step({ones({2})}), "2 parameters but 1 gradients");
   CHECK_ERROR(adam.step({ones({2}), ones({1})}), "[3] and [1]");
   check_close(a, {0, 0}, 0);
+  CHECK_ERROR(nn::Adam({a.to(DType::bfloat16)}), "float32 or float64");
   CHECK_ERROR(nn::Adam({a, a}), "distinct");
   CHECK_ERROR(nn::Adam({a}, {.learning_rate = -1}), "at least 0");
   CHECK_ERROR(nn::Adam({a}, {.beta2 = 1}), "beta2");

@@ -41,6 +41,7 @@ TEST_CASE("a loss never broadcasts") {
   const Tensor predictions = Tensor::from({1, 2}, Shape(2, 1));
   const Tensor targets = Tensor::from({1, 2});
   CHECK_ERROR(nn::mse_loss(predictions, targets), "[2, 1] and [2]");
+  CHECK_ERROR(nn::Normal(predictions, ones({})).log_prob(targets), "[2] and [2, 1]");
   CHECK_ERROR(nn::l1_loss(predictions, targets), "[2, 1] and [2]");
   CHECK_ERROR(nn::huber_loss(predictions, targets), "[2, 1] and [2]");
   CHECK_ERROR(nn::binary_cross_entropy_with_logits(predictions, targets), "[2, 1] and [2]");

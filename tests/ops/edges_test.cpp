@@ -33,7 +33,7 @@ TEST_CASE("a NaN comes through at every position of every length") {
 TEST_CASE("functions have the right limits") {
   const auto check = [](DType dtype) {
     const auto of = [&](std::initializer_list<double> values) {
-      return Tensor::from(values, std::nullopt, dtype);
+      return Tensor::from(values, {values.size()}, dtype);
     };
     check_close(sigmoid(of({89, -200, INFINITY, -INFINITY, NAN})), {1, 0, 1, 0, NAN}, 1e-30);
     check_close(tanh(of({100, -100, INFINITY, 0, NAN})), {1, -1, 1, 0, NAN}, 0);

@@ -150,6 +150,34 @@ TEST_CASE("updates come as often as the options say") {
   CHECK(s.agent.updates() == 9);
 }
 
+/// Counts every third update, as a delayed actor would.
+struct Delayed : Sac {
+  using Sac::Sac;
+
+  Tensor update(const Transitions& batch) override {
+    if (by_branch ? updates() % 3 == 0 : every(3)) count.assign(count + 1);
+    return Sac::update(batch);
+  }
+
+  bool by_branch = false;
+  Tensor count = zeros({});
+};
+
+TEST_CASE("a variant can act on every nth update, and is stopped from freezing a branch") {
+  Delayed agent(make_env("Pendulum-v1"), kTiny);
+  agent.learn(31);
+  check_close(agent.count, {3});
+  Delayed frozen(make_env("Pendulum-v1"), kTiny);
+  frozen.by_branch = true;
+  CHECK_ERROR(frozen.learn(31), "updates() would be frozen; use every()");
+
+  const Scratch folder;
+  register_algorithm<Delayed, SacOptions>("delayed");
+  train({{"algo", "delayed"}, {"env", "Pendulum-v1"}, {"steps", "120"}, {"net_arch", "8"}},
+        {folder.path(), 110, true});
+  CHECK(resume({.folder = folder.path(), .quiet = true}).updates == 20);
+}
+
 NamedTensors state_after(int64_t steps, int threads, uint64_t seed = 3) {
   set_num_threads(threads);
   Sac agent(make_env("LunarLanderContinuous-v3"), {.buffer_size = 1000}, seed);
@@ -189,6 +217,10 @@ TEST_CASE("a checkpoint from any step goes on to the same bits, whatever is done
   const NamedTensors before = snapshot(other.state());
   CHECK_ERROR(other.load_checkpoint(folder / "c"), "saved with other options");
   CHECK(identical(other.state(), before));
+  SacOptions changed = kTiny;
+  changed.activation = nn::Activation::tanh;
+  CHECK_ERROR(Sac(make_env("LunarLanderContinuous-v3"), changed).load_checkpoint(folder / "c"),
+              "activation was relu, and is now tanh");
 }
 
 TEST_CASE("an environment that does not repeat itself starts a new episode on resuming") {
@@ -234,6 +266,9 @@ TEST_CASE("a saved model acts as the agent did") {
 
   TensorFile file = load_safetensors(folder / "model.safetensors");
   file.tensors["actor.layers.1.bias"] = full({6}, NAN);
+  save_safetensors(folder / "bad", file);
+  CHECK_ERROR(load_policy(folder / "bad"), "checksum is wrong");
+  file.metadata.erase("checksum");
   save_safetensors(folder / "bad", file);
   CHECK_ERROR(load_policy(folder / "bad"), "'actor.layers.1.bias' holds NaN");
   file.tensors.erase("actor.layers.1.bias");

@@ -64,12 +64,6 @@ bool identical(const NamedTensors& a, const NamedTensors& b) {
       a, b, [](const auto& x, const auto& y) { return x.first == y.first && identical(x.second, y.second); });
 }
 
-NamedTensors snapshot(const NamedTensors& tensors) {
-  NamedTensors copies;
-  for (const auto& [name, tensor] : tensors) copies[name] = detach(clone(tensor));
-  return copies;
-}
-
 void on_each_instruction_set(const std::function<void()>& body) {
   const std::string previous = instruction_set();
   for (const std::string& set : instruction_sets()) {

@@ -22,9 +22,6 @@ bool identical(const Tensor& a, const Tensor& b);
 bool identical(const std::vector<Tensor>& a, const std::vector<Tensor>& b);
 bool identical(const NamedTensors& a, const NamedTensors& b);
 
-/// Copies that later writes leave alone.
-NamedTensors snapshot(const NamedTensors& tensors);
-
 /// Runs `body` once on each instruction set that this machine has.
 void on_each_instruction_set(const std::function<void()>& body);
 
