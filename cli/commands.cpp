@@ -17,7 +17,7 @@ bool is_plain(char letter) {
 
 /// As a shell would need it.
 std::string shell_word(const std::string& path) {
-  const std::string word = path.starts_with('-') ? "./" + path : path;
+  std::string word = path.starts_with('-') ? "./" + path : path;
   if (std::ranges::all_of(word, [](char letter) { return is_plain(letter) || letter == '/'; })) return word;
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);

@@ -70,7 +70,7 @@ class Backward {
   }
 
   void run() {
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) pass_through(*node);
+    for (size_t i = nodes_.size(); i-- > 0;) pass_through(nodes_[i]);
   }
 
   /// Undefined if none arrived.

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <csignal>
@@ -111,7 +112,7 @@ TEST_CASE_FIXTURE(Fixture, "437 steps, a new process and 563 more are the same a
 TEST_CASE_FIXTURE(Fixture, "Ctrl-C and SIGTERM write a checkpoint and leave") {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string name = std::to_string(signal);
-    const Process process(folder, kTrain + "--steps 1e9 --out " + name);
+    const Process process(folder, fmt::format("{}--steps 1e9 --out {}", kTrain, name));
     wait_for(name + "/metrics.csv");
     std::this_thread::sleep_for(20ms);
     kill(process.id(), signal);
@@ -120,8 +121,8 @@ TEST_CASE_FIXTURE(Fixture, "Ctrl-C and SIGTERM write a checkpoint and leave") {
     const int64_t steps = summary(name)["steps"];
     check_mentions(finished.err, "stopped at step " + std::to_string(steps));
     const std::string rest = " --stop-after " + std::to_string(steps + 150);
-    succeed("resume " + name + rest);
-    succeed(kTrain + "--steps 1e9 --overwrite --out whole" + rest);
+    succeed(fmt::format("resume {}{}", name, rest));
+    succeed(fmt::format("{}--steps 1e9 --overwrite --out whole{}", kTrain, rest));
     check_same_runs("whole", name);
   }
 }
@@ -185,7 +186,7 @@ TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no 
       {"--precision bf16", "not available"},
       {"--config none.toml", "cannot read none.toml"},
   };
-  for (const auto& [flag, cause] : flags) check_refused(kTrain + "--out x " + flag, cause);
+  for (const auto& [flag, cause] : flags) check_refused(fmt::format("{}--out x {}", kTrain, flag), cause);
   check_refused("resume x", "nothing to resume");
   check_refused("rl eval x", "cannot read x");
   CHECK(std::filesystem::is_empty(folder.path()));

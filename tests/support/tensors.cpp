@@ -33,10 +33,12 @@ namespace tachy::testing {
 void check_close(const Tensor& actual, const std::vector<double>& expected, double tolerance) {
   const std::vector<double> values = actual.to_vector<double>();
   REQUIRE(values.size() == expected.size());
-  const auto [value, wanted] = std::ranges::mismatch(values, expected, [&](double a, double b) {
+  const auto found = std::ranges::mismatch(values, expected, [&](double a, double b) {
     return std::isfinite(b) ? std::abs(a - b) <= tolerance * (1 + std::abs(b))
                             : a == b || (std::isnan(a) && std::isnan(b));
   });
+  const auto value = found.in1;
+  const auto wanted = found.in2;
   const bool all_close = value == values.end();
   CHECK_MESSAGE(all_close, "element ", value - values.begin(), " is ", *value, " and not ", *wanted,
                 ": off by ", *value - *wanted);

@@ -7,15 +7,15 @@ namespace tachy::detail {
 void drop_dead(Graph& graph) {
   std::vector<bool> live;
   for (const Buffer& buffer : graph.buffers) live.push_back(buffer.kind != Buffer::Kind::temporary);
-  for (auto instruction = graph.code.rbegin(); instruction != graph.code.rend(); ++instruction) {
-    if (std::ranges::none_of(instruction->outputs,
-                             [&](const Value& output) { return live[output.buffer]; })) {
-      *instruction = {};
+  for (size_t i = graph.code.size(); i-- > 0;) {
+    Instruction& instruction = graph.code[i];
+    if (std::ranges::none_of(instruction.outputs, [&](const Value& output) { return live[output.buffer]; })) {
+      instruction = {};
       continue;
     }
-    for (const Value& input : instruction->inputs) live[input.buffer] = true;
-    if (!instruction->in_place) continue;
-    for (const Value& output : instruction->outputs) live[output.buffer] = true;  // it may read them too
+    for (const Value& input : instruction.inputs) live[input.buffer] = true;
+    if (!instruction.in_place) continue;
+    for (const Value& output : instruction.outputs) live[output.buffer] = true;  // it may read them too
   }
 }
 

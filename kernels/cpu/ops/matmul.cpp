@@ -11,7 +11,6 @@ namespace tachy::cpu {
 namespace {
 
 using detail::Epilogue;
-using detail::Fn;
 
 /// From this many rows, columns and terms on, OpenBLAS takes over float32.
 constexpr int64_t kBlasSide = 768;

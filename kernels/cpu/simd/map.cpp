@@ -1,7 +1,7 @@
 // Kernels that work element by element.
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE <tachy/kernels/cpu/simd/map.cpp>
+#define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/map.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/math-inl.h>

@@ -5,7 +5,7 @@
 #include <tachy/core/detail/philox.h>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE <tachy/kernels/cpu/simd/random.cpp>
+#define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/random.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/math-inl.h>

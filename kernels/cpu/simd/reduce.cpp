@@ -1,7 +1,7 @@
 // Sums, maxima and minima. Long runs are halved, so that rounding grows with the logarithm of the length.
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE <tachy/kernels/cpu/simd/reduce.cpp>
+#define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/math-inl.h>
