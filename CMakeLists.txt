@@ -19,11 +19,12 @@ add_subdirectory(core)
 add_subdirectory(nn)
 add_subdirectory(experiment)
 add_subdirectory(rl)
+add_subdirectory(vision)
 add_subdirectory(cli)
 
 add_library(tachy INTERFACE)
 add_library(tachy::tachy ALIAS tachy)
-target_link_libraries(tachy INTERFACE tachy::rl)
+target_link_libraries(tachy INTERFACE tachy::rl tachy::vision)
 
 if(TACHY_BUILD_BENCHMARKS)
   add_subdirectory(bench)

@@ -5,12 +5,14 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/custom_op.h>
+#include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/core/rng.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/experiment/run.h>
 #include <tachy/nn/distributions.h>
+#include <tachy/nn/image_layers.h>
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
@@ -22,3 +24,4 @@
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/train.h>
+#include <tachy/vision/wide_resnet.h>

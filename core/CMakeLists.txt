@@ -20,14 +20,17 @@ tachy_add_layer(core
   compiler/profile.cpp
   compiler/program.cpp
   compiler/recorder.cpp
+  compiler/passes/channels_last.cpp
   compiler/passes/drop_dead.cpp
   compiler/passes/fold_constants.cpp
   compiler/passes/forward_copies.cpp
   compiler/passes/fuse_elementwise.cpp
+  compiler/passes/fuse_image_ops.cpp
   compiler/passes/fuse_products.cpp
   compiler/passes/merge_repeats.cpp
   compiler/passes/merge_updates.cpp
   detail/file.cpp
+  detail/image_attrs.cpp
   detail/layout.cpp
   detail/names.cpp
   detail/op.cpp
@@ -35,11 +38,14 @@ tachy_add_layer(core
   detail/tensor_impl.cpp
   ops/adam.cpp
   ops/arithmetic.cpp
+  ops/batch_norm.cpp
+  ops/conv.cpp
   ops/create.cpp
   ops/elementwise.cpp
   ops/functions.cpp
   ops/index.cpp
   ops/matmul.cpp
+  ops/pool.cpp
   ops/reduce.cpp
   ops/views.cpp
 )

@@ -31,7 +31,8 @@ std::vector<std::string> compiler_passes();
 struct OpProfile {
   /// Its name, what is fused into it, its shapes and its algorithm.
   std::string description;
-  /// Floating-point operations per call; counted for matrix products only.
+  /// Floating-point operations per call; counted for matrix products, and for convolutions as if they were
+  /// direct.
   double flops = 0;
   /// The mean per call, or 0 unless profiling is on.
   double seconds = 0;

@@ -1,5 +1,6 @@
 tachy_add_layer(nn
   distributions.cpp
+  image_layers.cpp
   init.cpp
   layers.cpp
   losses.cpp

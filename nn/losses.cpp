@@ -49,6 +49,16 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduc
   return reduce(-Categorical(logits).log_prob(labels), reduction);
 }
 
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_smoothing,
+                     Reduction reduction) {
+  if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
+    detail::refuse("cross_entropy: label_smoothing must be from 0 to 1, not {}", label_smoothing);
+  }
+  const Tensor sharp = cross_entropy(logits, labels, Reduction::none);
+  if (label_smoothing == 0) return reduce(sharp, reduction);
+  return reduce((1 - label_smoothing) * sharp - label_smoothing * mean(log_softmax(logits), -1), reduction);
+}
+
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
   check_same_shape("binary_cross_entropy_with_logits", logits, target);
   return reduce(target * softplus(-logits) + (1 - target) * softplus(logits), reduction);

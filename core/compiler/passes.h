@@ -18,10 +18,16 @@ void fold_constants(Graph& graph);
 void forward_copies(Graph& graph);
 /// Moves a bias, an addition and an activation or its gradient into the matrix product before them.
 void fuse_products(Graph& graph);
+/// Joins batch norm with the addition and the ReLU after it, forward and backward; and moves an addition, a
+/// batch norm by running statistics and a ReLU into the convolution before them.
+void fuse_image_ops(Graph& graph);
 /// Makes one formula of each chain of elementwise ops, an assignment at its end included.
 void fuse_elementwise(Graph& graph);
 /// Makes one op of an optimiser's updates of its parameters.
 void merge_updates(Graph& graph);
+/// Lays out the images between convolutions as their kernels want them, which saves a copy in and out of
+/// each. It must come last: the other passes take outputs to be dense.
+void store_channels_last(Graph& graph);
 
 /// Runs the passes in order, but for those named.
 void optimise(Graph& graph, const std::vector<std::string>& disabled);

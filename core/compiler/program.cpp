@@ -24,6 +24,13 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
 }
 
 double flops_of(const Instruction& instruction) {
+  if (instruction.op->name.starts_with("conv2d")) {  // as if done directly
+    const bool forward = instruction.is("conv2d");
+    const bool of_weight = instruction.is("conv2d_weight_grad");
+    const Layout& y = (forward ? instruction.outputs[0] : instruction.inputs[of_weight ? 1 : 0]).layout;
+    const Layout& weight = (of_weight ? instruction.outputs[0] : instruction.inputs[1]).layout;
+    return 2.0 * y.numel() * weight.numel() / weight.shape[0];
+  }
   if (!instruction.is("matmul")) return 0;
   return 2.0 * instruction.outputs.front().layout.numel() * instruction.inputs.front().layout.shape[-1];
 }

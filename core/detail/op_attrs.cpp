@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <tachy/core/detail/image_attrs.h>
 #include <tachy/core/detail/op_attrs.h>
 
 namespace tachy::detail {
@@ -71,6 +72,15 @@ std::string label(const OpDef& op, const Attrs& attrs, size_t input_count) {
     if (epilogue.addend) text += "+add";
     if (epilogue.activation != Fn::copy) text += fmt::format("+{}", info(epilogue.activation).name);
     return text;
+  }
+  if (op.name.starts_with("conv2d")) {
+    const ConvAttrs conv = ConvAttrs::from(attrs);
+    return text + (conv.addend ? "+add" : "") + (conv.normalises ? "+batch_norm" : "") +
+           (conv.relu ? "+relu" : "");
+  }
+  if (op.name.starts_with("batch_norm")) {
+    const NormAttrs norm = NormAttrs::from(attrs);
+    return text + (norm.addend ? "+add" : "") + (norm.relu ? "+relu" : "");
   }
   for (const int64_t value : attrs.ints) text += fmt::format(" {}", value);
   for (const double value : attrs.reals) text += fmt::format(" {}", value);

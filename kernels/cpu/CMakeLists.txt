@@ -10,6 +10,12 @@ add_library(tachy_cpu OBJECT
   strided.cpp
   system.cpp
   thread_pool.cpp
+  images/batch_norm.cpp
+  images/conv.cpp
+  images/conv_direct.cpp
+  images/conv_gemm.cpp
+  images/conv_winograd.cpp
+  images/pool.cpp
   ops/adam.cpp
   ops/create.cpp
   ops/elementwise.cpp
@@ -23,8 +29,11 @@ add_library(tachy_cpu OBJECT
   simd/random.cpp
   simd/reduce.cpp
   simd/select.cpp
+  simd/winograd.cpp
 )
 tachy_configure_library(tachy_cpu)
+# Nothing traps, and saying so lets plain loops with a choice in them become vector code. It changes no result.
+target_compile_options(tachy_cpu PRIVATE -fno-trapping-math)
 if(NOT TACHY_SANITIZE)
   target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endif()

@@ -32,13 +32,13 @@ void multiply(const Product<T>& p, Gemm gemm) {
   // count.
   if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
   if (p.k == 0) {
-    for (int64_t row = 0; row < p.m; ++row) std::fill_n(p.c + row * p.c_stride, p.n, 0);
+    for (int64_t row = 0; row < p.m && !p.accumulates; ++row) std::fill_n(p.c + row * p.c_stride, p.n, 0);
     return;
   }
   const Order a = order_of(p.a, p.m, p.k);
   const Order b = order_of(p.b, p.k, p.n);
-  gemm(CblasRowMajor, a.transpose, b.transpose, p.m, p.n, p.k, 1, p.a.data, a.leading, p.b.data, b.leading, 0,
-       p.c, p.c_stride);
+  gemm(CblasRowMajor, a.transpose, b.transpose, p.m, p.n, p.k, 1, p.a.data, a.leading, p.b.data, b.leading,
+       p.accumulates ? 1 : 0, p.c, p.c_stride);
 }
 
 }  // namespace

@@ -23,13 +23,13 @@ class StagedKernel final : public detail::Kernel {
       addresses_[stage.operand] = static_cast<std::byte*>(workspace) + stage.offset;
       if (!stage.is_output) stage.copy(operands[stage.operand], addresses_[stage.operand]);
     }
-    kernel_->run(addresses_.data(), nullptr);
+    kernel_->run(addresses_.data(), static_cast<std::byte*>(workspace) + bytes_);
     for (const Stage& stage : stages_) {
       if (stage.is_output) stage.copy(addresses_[stage.operand], operands[stage.operand]);
     }
   }
 
-  size_t workspace_bytes() const override { return bytes_; }
+  size_t workspace_bytes() const override { return bytes_ + kernel_->workspace_bytes(); }
   std::string_view algorithm() const override { return kernel_->algorithm(); }
 
  private:

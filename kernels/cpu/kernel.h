@@ -24,21 +24,30 @@ struct Operands {
   void* const* addresses;
 };
 
-/// A kernel without workspace that calls `function(Operands)`.
+/// A kernel that calls `function(Operands, workspace)`.
 template <class Function>
-KernelPtr make_kernel(Function function, std::string_view algorithm = {}) {
+KernelPtr make_kernel(size_t workspace_bytes, Function function, std::string_view algorithm = {}) {
   struct Bound final : detail::Kernel {
-    Bound(Function f, std::string_view n) : function(std::move(f)), name(n) {}
-    void run(void* const* operands, void* /*workspace*/) override { function(Operands{operands}); }
+    Bound(size_t b, Function f, std::string_view n) : bytes(b), function(std::move(f)), name(n) {}
+    void run(void* const* operands, void* workspace) override { function(Operands{operands}, workspace); }
+    size_t workspace_bytes() const override { return bytes; }
     std::string_view algorithm() const override { return name; }
 
+    size_t bytes;
     Function function;
     std::string_view name;
   };
-  return std::make_unique<Bound>(std::move(function), algorithm);
+  return std::make_unique<Bound>(workspace_bytes, std::move(function), algorithm);
 }
 
-/// Gives `kernel`, which has no workspace, the operands that it was written for: `wanted` are the layouts of
+/// A kernel without workspace that calls `function(Operands)`.
+template <class Function>
+KernelPtr make_kernel(Function function) {
+  return make_kernel(
+      0, [function = std::move(function)](Operands x, void* /*workspace*/) mutable { function(x); });
+}
+
+/// Gives `kernel` the operands that it was written for: `wanted` are the layouts of
 /// the inputs, then the outputs, and each that differs from the call's goes through a copy in the workspace.
 KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel);
 /// For a kernel that wants every operand dense and of its compute_type().
@@ -60,7 +69,9 @@ KernelPtr bind_elementwise(const OpCall& call);
 #define TACHY_CPU_OPS(X) \
   X(adam_update) X(argmax) X(argmin) X(concatenate) X(cumsum) X(fill) X(gather) X(host_kernel) X(integers) \
   X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) X(scatter_add) X(split_state) X(sum) X(take) \
-  X(uniform) X(unslice)
+  X(uniform) X(unslice) \
+  X(avg_pool2d) X(avg_unpool2d) X(batch_norm) X(batch_norm_grad) X(channel_moments) X(conv2d) \
+  X(conv2d_input_grad) X(conv2d_weight_grad) X(max_pool_index)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);

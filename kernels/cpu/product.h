@@ -24,6 +24,8 @@ struct Product {
   T* c = nullptr;
   /// Between the rows of c, addend and y.
   int64_t c_stride = 0;
+  /// Whether the terms are added to what c holds.
+  bool accumulates = false;
   const T* bias = nullptr;
   const T* addend = nullptr;
   detail::Fn activation = detail::Fn::copy;

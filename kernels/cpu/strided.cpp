@@ -1,5 +1,6 @@
 #include <tachy/kernels/cpu/elements.h>
 #include <tachy/kernels/cpu/strided.h>
+#include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
 namespace {
@@ -49,8 +50,9 @@ StridedCopy::StridedCopy(const Layout& from, const Layout& to)
   });
 }
 
-void StridedCopy::range(const void* from, void* to, int64_t first, int64_t count) const {
-  walk(from, to, first, count, 0, 0);
+void StridedCopy::operator()(const void* from, void* to) const {
+  parallel_ranges(count_, 1 << 16,
+                  [&](int64_t begin, int64_t end) { walk(from, to, begin, end - begin, 0, 0); });
 }
 
 void StridedCopy::walk(const void* from, void* to, int64_t first, int64_t count, int64_t from_shift,

@@ -11,10 +11,9 @@ class StridedCopy {
  public:
   StridedCopy(const Layout& from, const Layout& to);
 
-  void operator()(const void* from, void* to) const { range(from, to, 0, count_); }
-  /// Only `count` elements from `first` on, in row-major order.
-  void range(const void* from, void* to, int64_t first, int64_t count) const;
-  /// The same, for a dense side that holds just that range.
+  /// A large copy is shared among the threads, so a task must not call this.
+  void operator()(const void* from, void* to) const;
+  /// Only `count` elements from `first` on, in row-major order, with a dense side that holds just those.
   void gather(const void* from, void* run, int64_t first, int64_t count) const {
     walk(from, run, first, count, 0, first);
   }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include <tachy/core/custom_op.h>
+#include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
 
 namespace tachy::testing {
@@ -323,12 +324,88 @@ void add_movements(std::vector<OpCase>& cases) {
       });
 }
 
+/// The elements of a channel in a window of 3x2 that moves by 2, over a padding of 1.
+Values window(const Array& x, const Index& i, int64_t channel, double padding) {
+  return build({3, 2},
+               [&](const Index& tap) {
+                 const int64_t row = 2 * i[2] + tap[0] - 1;
+                 const int64_t column = 2 * i[3] + tap[1] - 1;
+                 return row >= 0 && row < x.shape[2] && column >= 0 && column < x.shape[3]
+                            ? x.at({i[0], channel, row, column})
+                            : padding;
+               })
+      .values;
+}
+
+double convolved(const Arrays& x, const Index& i) {
+  double sum = 0;
+  for (int64_t channel = 0; channel < x[0].shape[1]; ++channel) {
+    const Values patch = window(x[0], i, channel, 0);
+    sum = std::inner_product(patch.begin(), patch.end(), along(x[1], {2, 3}, {i[1], channel, 0, 0}).begin(),
+                             sum);
+  }
+  return sum;
+}
+
+double normalised(const Arrays& x, const Index& axes, const Index& i) {
+  const Values channel = along(x[0], axes, i);
+  const double variance = squares(channel) / std::ssize(channel) - std::pow(average(channel), 2);
+  return (x[0].at(i) - average(channel)) / std::sqrt(variance + 1e-5) * x[1].values[i[1]] + x[2].values[i[1]];
+}
+
+Tensor norm_of(const Tensors& x, bool training) {
+  return batch_norm(x[0], x[1], x[2], full({3}, 0.5, x[0].dtype()), full({3}, 4, x[0].dtype()),
+                    {.training = training});
+}
+
+void add_image_ops(std::vector<OpCase>& cases) {
+  const Input images{{2, 3, 5, 4}, -1, 1};
+  const Input channels{{3}};
+  cases.insert(cases.end(),
+               {
+                   {"conv2d",
+                    {images, {{2, 3, 3, 2}}},
+                    OP(conv2d(x[0], x[1], {.stride = 2, .padding = 1})),
+                    AT(LIST(2, 2, 3, 3), convolved(x, i))},
+                   {"max_pool2d",
+                    {images},
+                    OP(max_pool2d(x[0], {3, 2}, {2, 1})),
+                    AT(LIST(2, 3, 3, 3), std::ranges::max(window(x[0], i, i[1], -9)))},
+                   {"avg_pool2d",
+                    {images},
+                    OP(avg_pool2d(x[0], {3, 2}, {2, 1})),
+                    AT(LIST(2, 3, 3, 3), average(window(x[0], i, i[1], 0)))},
+                   {"global_avg_pool2d",
+                    {images},
+                    OP(global_avg_pool2d(x[0])),
+                    AT(LIST(2, 3), average(along(x[0], {2, 3}, {i[0], i[1], 0, 0})))},
+                   {"batch_norm",
+                    {images, channels, channels},
+                    OP(norm_of(x, true)),
+                    AT(LIST(2, 3, 5, 4), normalised(x, {0, 2, 3}, i))},
+                   {"batch_norm, relu",
+                    {images, channels, channels},
+                    OP(relu(norm_of(x, true))),
+                    AT(LIST(2, 3, 5, 4), std::max(normalised(x, {0, 2, 3}, i), 0.0))},
+                   {"batch_norm of rows",
+                    {{{9, 3}}, channels, channels},
+                    OP(norm_of(x, true)),
+                    AT(LIST(9, 3), normalised(x, {0}, i))},
+                   {"batch_norm in eval",
+                    {{{2, 3, 4}}, channels, channels},
+                    OP(norm_of(x, false)),
+                    AT(LIST(2, 3, 4),
+                       (x[0].at(i) - 0.5) / std::sqrt(4 + 1e-5) * x[1].values[i[1]] + x[2].values[i[1]])},
+               });
+}
+
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> kCases = [] {
     std::vector<OpCase> cases;
-    for (const auto add : {add_functions, add_arithmetic, add_reductions, add_products, add_movements})
+    for (const auto add :
+         {add_functions, add_arithmetic, add_reductions, add_products, add_movements, add_image_ops})
       add(cases);
     return cases;
   }();

@@ -122,10 +122,7 @@ KernelPtr bind_elementwise(const OpCall& call) {
   const Formula formula = Formula::from(call.attrs);
   const Layout& output = call.outputs.front();
   if (formula.terms.size() == 1 && formula.terms.front().fn == Fn::copy) {
-    return make_kernel([copy = StridedCopy(call.inputs.front(), output), count = output.numel()](Operands x) {
-      parallel_ranges(count, 2 * kGrain,
-                      [&](int64_t begin, int64_t end) { copy.range(x[0], x[1], begin, end - begin); });
-    });
+    return make_kernel([copy = StridedCopy(call.inputs.front(), output)](Operands x) { copy(x[0], x[1]); });
   }
   // But for bools, the operands have one type.
   DType dtype = output.dtype;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE <tachy/kernels/cpu/simd/gemm.cpp>
+#define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/math-inl.h>
@@ -281,7 +281,7 @@ void run_columns(P p) {
   do {
     block.depth = std::min(kDepth, p.k - k);
     block.a.data = p.a.data + k * p.a.column_stride;
-    block.continues = k > 0;
+    block.continues = k > 0 || p.accumulates;
     const float* b = p.b.data + k * p.b.row_stride;
     if (in_place) {
       block.b = b;
@@ -314,6 +314,19 @@ void tiles(const P& p) {
       run_columns(p.block(row, std::min(kBand, p.m - row), column, width));
       column += width;
     }
+  }
+}
+
+void packed_tiles(const P& p) {
+  const int64_t most = packed_columns(p.k);
+  for (int64_t column = 0; column < p.n;) {
+    const int64_t panels = std::min(most, p.n - column) / kPanel;
+    const int64_t width = panels > 0 ? panels * kPanel : p.n - column;
+    run_block(
+        {p.a, p.b.data + column / kPanel * p.b.column_stride, kPanel, p.b.column_stride,
+         std::max<int64_t>(panels, 1), p.k, p.c + column, p.c_stride, p.accumulates, Ending::none, nullptr},
+        p.m, std::min(width, kPanel) / kLanes);
+    column += width;
   }
 }
 
@@ -398,7 +411,7 @@ void dots(const P& p) {
 
 #undef TACHY_INLINED
 
-constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
+constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, packed_tiles, dots, swapped, finish};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

@@ -69,6 +69,9 @@ struct GemmKernels {
   int64_t (*packed_columns)(int64_t k);
   /// Any product, with its epilogue.
   void (*tiles)(const Product<float>&);
+  /// Without an epilogue, for whole vectors of columns and a b that is already in panels, `column_stride`
+  /// apart.
+  void (*packed_tiles)(const Product<float>&);
   /// For a result with few rows or columns. The rows of a must be contiguous, and so must the columns of b
   /// unless it has at most kPackedFloats elements.
   void (*dots)(const Product<float>&);
@@ -78,12 +81,23 @@ struct GemmKernels {
   void (*finish)(const Product<float>&);
 };
 
+/// Each takes a square of pixels, taps or points to another: `from` and `to` hold the address of each one's
+/// channels, row by row. At `to`, each `panel` of channels starts `panel_stride` after the one before.
+struct WinogradKernels {
+  using Transform = void (*)(const float* const* from, float* const* to, int64_t channels, int64_t panel,
+                             int64_t panel_stride);
+
+  /// The sides go from 6 to 6, 3 to 6, 6 to 4, 4 to 6 and 6 to 3.
+  Transform input, weight, output, output_grad, weight_grad;
+};
+
 struct Simd {
   std::string_view name;
   const MapKernels* map;
   const ReduceKernels* reduce;
   const RandomKernels* random;
   const GemmKernels* gemm;
+  const WinogradKernels* winograd;
 };
 
 /// The instruction set in use.
@@ -102,5 +116,6 @@ extern const PerTarget<MapKernels> kMapKernels;
 extern const PerTarget<ReduceKernels> kReduceKernels;
 extern const PerTarget<RandomKernels> kRandomKernels;
 extern const PerTarget<GemmKernels> kGemmKernels;
+extern const PerTarget<WinogradKernels> kWinogradKernels;
 
 }  // namespace tachy::cpu

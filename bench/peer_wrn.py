@@ -1,0 +1,26 @@
+"""Prints the seconds of PyTorch's fastest training step of WRN-16-4. Usage: peer_wrn.py nchw|nhwc"""
+
+import sys
+import time
+
+import torch
+from torch_wrn import wide_resnet
+
+
+def main() -> None:
+    layout = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}[sys.argv[1]]
+    net = wide_resnet(16, 4).to(memory_format=layout)
+    sgd = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9, nesterov=True, weight_decay=5e-4)
+    images, labels = torch.randn(128, 3, 32, 32).to(memory_format=layout), torch.randint(10, (128,))
+    seconds = []
+    for _ in range(5):
+        start = time.perf_counter()
+        sgd.zero_grad()
+        torch.nn.functional.cross_entropy(net(images), labels).backward()
+        sgd.step()
+        seconds.append(time.perf_counter() - start)
+    print(min(seconds))
+
+
+if __name__ == "__main__":
+    main()

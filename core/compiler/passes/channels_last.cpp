@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include <tachy/core/compiler/passes.h>
+#include <tachy/core/detail/image_attrs.h>
+
+namespace tachy::detail {
+namespace {
+
+/// Calls `visit` on each operand that the op's kernels want with its channels last.
+template <class Visit>
+void for_each_image(const Instruction& op, const Visit& visit) {
+  const bool is_conv = op.op->name.starts_with("conv2d");
+  if (!is_conv && !op.op->name.starts_with("batch_norm") && !op.is("channel_moments")) return;
+  const Value* weight = !is_conv ? nullptr : op.is("conv2d_weight_grad") ? &op.outputs[0] : &op.inputs[1];
+  for (const auto* values : {&op.inputs, &op.outputs}) {
+    for (const Value& value : *values) {
+      if (&value != weight && value.layout.rank() == 4) visit(value);
+    }
+  }
+}
+
+/// Whether the buffer's writer can write any strides, and all its readers see it whole.
+bool is_free(const Graph& graph, const Usage& usage, int buffer) {
+  if (!usage.is_fixed(buffer)) return false;
+  const Instruction& writer = graph.code[usage.writers(buffer).front()];
+  const Value& whole = *std::ranges::find(writer.outputs, buffer, &Value::buffer);
+  bool can_write = writer.op->elementwise && whole.layout.rank() == 4;
+  for_each_image(writer, [&](const Value& image) { can_write |= &image == &whole; });
+  return can_write && std::ranges::all_of(usage.readers(buffer), [&](size_t reader) {
+           const Instruction& op = graph.code[reader];
+           // These two read their operands as dense, and the others follow any strides.
+           return !op.is("adam_update") && !op.is("matmul") &&
+                  std::ranges::all_of(op.inputs,
+                                      [&](const Value& x) { return x.buffer != buffer || x == whole; });
+         });
+}
+
+void move_channels_to_end(Layout& layout) {
+  for (Shape* list : {&layout.shape, &layout.strides}) {
+    list->push_back((*list)[1]);
+    list->erase(1);
+  }
+}
+
+}  // namespace
+
+// It starts from the operands of the ops on images, and spreads through the elementwise ops between them.
+void store_channels_last(Graph& graph) {
+  const Usage usage(graph);
+  std::vector<bool> chosen(graph.buffers.size());
+  std::vector<int> pending;
+  const auto consider = [&](const Value& value) {
+    if (chosen[value.buffer] || !is_free(graph, usage, value.buffer)) return;
+    chosen[value.buffer] = true;
+    pending.push_back(value.buffer);
+  };
+  for (const Instruction& op : graph.code) for_each_image(op, consider);
+  while (!pending.empty()) {
+    const int buffer = pending.back();
+    pending.pop_back();
+    for (const auto* users : {&usage.writers(buffer), &usage.readers(buffer)}) {
+      for (const size_t user : *users) {
+        if (!graph.code[user].op->elementwise) continue;
+        std::ranges::for_each(graph.code[user].inputs, consider);
+        consider(graph.code[user].outputs.front());
+      }
+    }
+  }
+
+  for (Instruction& op : graph.code) {
+    // An elementwise op walks its operands in the order of their axes.
+    const bool reorder = op.op->elementwise && chosen[op.outputs.front().buffer];
+    for (auto* values : {&op.inputs, &op.outputs}) {
+      for (auto& [buffer, layout] : *values) {
+        if (chosen[buffer]) layout = channels_last(layout.shape, layout.dtype);
+        if (reorder) move_channels_to_end(layout);
+      }
+    }
+  }
+}
+
+}  // namespace tachy::detail

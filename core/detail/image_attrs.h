@@ -1,0 +1,63 @@
+#pragma once
+
+#include <tachy/core/detail/op.h>
+#include <tachy/core/image_ops.h>
+
+// The attributes and operands of the ops on images.
+namespace tachy::detail {
+
+/// "batch_norm" reads x, mean, variance, weight and bias, and then any addend. It gives
+/// relu((x - mean) / sqrt(variance + epsilon) * weight + bias + addend). The statistics come from
+/// "channel_moments".
+///
+/// "batch_norm_grad" reads the same five, the gradient of that result, and then any addend. It gives the
+/// gradients of x (with the statistics as functions of x, and plus the addend), of the weight and of the
+/// bias.
+struct NormAttrs {
+  double epsilon = 0;
+  /// Whether the statistics are the batch's own.
+  bool training = false;
+  bool addend = false;
+  bool relu = false;
+
+  static NormAttrs from(const Attrs& attrs);
+  Attrs attrs() const;
+};
+
+/// Three ops relate an image x, a weight w and a result y, and each one's gradients are the other two:
+/// "conv2d"(x, w) gives y, "conv2d_input_grad"(y, w) gives x, and "conv2d_weight_grad"(x, y) gives w.
+struct ConvAttrs {
+  ConvOptions options;
+  /// What "conv2d" goes on to do, in this order: add one more input; do "batch_norm" by four more; and then a
+  /// ReLU.
+  bool addend = false;
+  bool normalises = false;
+  bool relu = false;
+  double epsilon = 0;
+
+  static ConvAttrs from(const Attrs& attrs);
+  Attrs attrs() const;
+};
+
+/// "max_pool_index" gives, for each window, the position of its greatest element within the channel.
+/// "avg_pool2d" and "avg_unpool2d" are each other's gradient.
+struct PoolAttrs {
+  Size2 window;
+  Size2 stride;
+  Size2 padding;
+
+  static PoolAttrs from(const Attrs& attrs);
+  Attrs attrs() const;
+};
+
+bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype);
+
+/// The layout of [batch, channels, ...] in which each position's channels lie together.
+Layout channels_last(const Shape& shape, DType dtype);
+
+/// How many windows of `reach` elements fit along a padded axis.
+constexpr int64_t window_count(int64_t size, int64_t reach, int64_t stride, int64_t padding) {
+  return size + 2 * padding < reach ? 0 : (size + 2 * padding - reach) / stride + 1;
+}
+
+}  // namespace tachy::detail

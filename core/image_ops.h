@@ -1,0 +1,87 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include <tachy/core/tensor.h>
+
+// Ops on images, which are [batch, channels, height, width]. All can be differentiated any number of times.
+namespace tachy {
+
+/// One number for both axes, or {height, width}.
+struct Size2 {
+  Size2(int64_t both) : height(both), width(both) {}
+  Size2(int64_t rows, int64_t columns) : height(rows), width(columns) {}
+  bool operator==(const Size2&) const = default;
+
+  int64_t height;
+  int64_t width;
+};
+
+enum class ConvAlgorithm : uint8_t {
+  /// Chosen from the shapes alone, so the choice repeats. Its name is "auto".
+  automatic,
+  /// Patches copied into rows, times the weights, by OpenBLAS. It fits every convolution.
+  gemm,
+  /// Register tiles that read the image where it lies. It needs float32.
+  direct,
+  /// F(4x4, 3x3): a quarter of the multiplications, and about ten times the rounding error. It needs float32,
+  /// a
+  /// 3x3 kernel, one group, and a stride and dilation of 1.
+  winograd,
+};
+
+ConvAlgorithm parse_conv_algorithm(std::string_view name);
+std::string_view to_string(ConvAlgorithm algorithm);
+
+/// One algorithm for all three passes, or {forward, input_grad, weight_grad}.
+struct ConvAlgorithms {
+  ConvAlgorithms(ConvAlgorithm all = ConvAlgorithm::automatic) : ConvAlgorithms(all, all, all) {}
+  ConvAlgorithms(ConvAlgorithm first, ConvAlgorithm second, ConvAlgorithm third)
+      : forward(first), input_grad(second), weight_grad(third) {}
+
+  ConvAlgorithm forward;
+  ConvAlgorithm input_grad;
+  ConvAlgorithm weight_grad;
+};
+
+struct ConvOptions {
+  Size2 stride = 1;
+  /// Zeros, on both sides.
+  Size2 padding = 0;
+  Size2 dilation = 1;
+  int64_t groups = 1;
+  /// One that does not fit is an error.
+  ConvAlgorithms algorithms = {};
+};
+
+/// The cross-correlation, as in PyTorch. `weight` is [outputs, channels / groups, height, width].
+Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+
+struct PoolOptions {
+  /// By default the size of the window.
+  std::optional<Size2> stride = std::nullopt;
+  /// At most half of the window.
+  Size2 padding = 0;
+};
+
+/// The first of tied elements gets the gradient, as in PyTorch.
+Tensor max_pool2d(const Tensor& x, Size2 window, const PoolOptions& options = {});
+/// The padding counts, as zeros.
+Tensor avg_pool2d(const Tensor& x, Size2 window, const PoolOptions& options = {});
+/// The mean of each channel: [batch, channels].
+Tensor global_avg_pool2d(const Tensor& x);
+
+struct BatchNormOptions {
+  /// Use the batch's own statistics, and move the running ones toward them.
+  bool training = true;
+  double momentum = 0.1;
+  double epsilon = 1e-5;
+};
+
+/// Normalises each channel of [batch, channels, ...], then scales and shifts it. The other four have one
+/// value for each channel. The running variance is unbiased, as in PyTorch.
+Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
+                  const Tensor& running_variance, const BatchNormOptions& options = {});
+
+}  // namespace tachy

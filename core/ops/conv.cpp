@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/detail/names.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+const std::vector<std::string>& algorithm_names() {
+  static const std::vector<std::string> kNames{"auto", "gemm", "direct", "winograd"};
+  return kNames;
+}
+
+Gradients forward_gradient(const GradContext& c);
+Gradients input_grad_gradient(const GradContext& c);
+Gradients weight_grad_gradient(const GradContext& c);
+const OpDef kForward{"conv2d", forward_gradient};
+const OpDef kInputGrad{"conv2d_input_grad", input_grad_gradient};
+const OpDef kWeightGrad{"conv2d_weight_grad", weight_grad_gradient};
+
+/// The gradient of input i, which is `op` of the incoming gradient and the other input.
+Tensor gradient_by(const OpDef& op, const GradContext& c, size_t i, bool gradient_first) {
+  if (!c.needs(i)) return {};
+  std::vector<Tensor> inputs{c.input(1 - i), c.grad()};
+  if (gradient_first) std::swap(inputs[0], inputs[1]);
+  return apply(op, inputs, c.attrs(), c.input_layout(i).shape, c.input_layout(i).dtype);
+}
+
+Gradients forward_gradient(const GradContext& c) {
+  return {gradient_by(kInputGrad, c, 0, true), gradient_by(kWeightGrad, c, 1, false)};
+}
+Gradients input_grad_gradient(const GradContext& c) {
+  return {gradient_by(kForward, c, 0, true), gradient_by(kWeightGrad, c, 1, true)};
+}
+Gradients weight_grad_gradient(const GradContext& c) {
+  return {gradient_by(kInputGrad, c, 0, false), gradient_by(kForward, c, 1, false)};
+}
+
+}  // namespace
+
+ConvAlgorithm parse_conv_algorithm(std::string_view name) {
+  return static_cast<ConvAlgorithm>(index_of_name("convolution algorithm", name, algorithm_names()));
+}
+
+std::string_view to_string(ConvAlgorithm algorithm) {
+  return algorithm_names().at(static_cast<size_t>(algorithm));
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  const auto refuse_shapes = [&](std::string_view rule) {
+    refuse("conv2d: {}: input {} and weight {}", rule, to_string(x.shape()), to_string(weight.shape()));
+  };
+  const auto& [stride, padding, dilation, groups, algorithms] = options;
+  const auto [least, most] =
+      std::minmax({stride.height, stride.width, dilation.height, dilation.width, groups});
+  if (least < 1 || std::min(padding.height, padding.width) < 0 ||
+      std::max({most, padding.height, padding.width}) > 1 << 20) {
+    refuse(
+        "conv2d: stride, dilation and groups must be at least 1, padding at least 0, and none above a "
+        "million");
+  }
+  if (x.rank() != 4 || weight.rank() != 4 || weight.numel() == 0)
+    refuse_shapes("both need four axes, and the weight some elements");
+  if (x.size(1) != weight.size(1) * groups)
+    refuse_shapes(groups == 1 ? "channels differ" : fmt::format("channels differ, in {} groups", groups));
+  if (weight.size(0) % groups != 0) refuse_shapes(fmt::format("the outputs do not make {} groups", groups));
+  const Shape shape{
+      x.size(0), weight.size(0),
+      window_count(x.size(2), dilation.height * (weight.size(2) - 1) + 1, stride.height, padding.height),
+      window_count(x.size(3), dilation.width * (weight.size(3) - 1) + 1, stride.width, padding.width)};
+  if (std::min({shape[2], shape[3], x.size(2), x.size(3)}) == 0)
+    refuse_shapes("the padded image is smaller than the kernel");
+
+  const DType dtype = std::max(x.dtype(), weight.dtype());
+  if (!is_floating(dtype)) refuse("conv2d: needs a floating-point input or weight, not {}", to_string(dtype));
+  for (const ConvAlgorithm algorithm : {algorithms.forward, algorithms.input_grad, algorithms.weight_grad}) {
+    if (fits(algorithm, options, weight.shape(), dtype)) continue;
+    refuse_shapes(fmt::format("{} needs float32{}", to_string(algorithm),
+                              algorithm == ConvAlgorithm::winograd
+                                  ? ", a 3x3 kernel, and a stride, dilation and groups of 1"
+                                  : ""));
+  }
+  return apply(kForward, {x.to(dtype), weight.to(dtype)}, ConvAttrs{options}.attrs(), shape, dtype);
+}
+
+}  // namespace tachy

@@ -1,0 +1,97 @@
+// Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
+
+#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/cpu/images/conv.h>
+
+namespace tachy::cpu {
+namespace {
+
+using detail::ConvAttrs;
+
+ConvAlgorithm choose(const Conv& conv, const Shape& weight, DType dtype) {
+  const ConvAlgorithms& named = conv.options.algorithms;
+  const ConvAlgorithm wanted = conv.pass == ConvPass::forward      ? named.forward
+                               : conv.pass == ConvPass::input_grad ? named.input_grad
+                                                                   : named.weight_grad;
+  if (wanted != ConvAlgorithm::automatic) return wanted;
+  // The transforms of the image need channels to pay for them, and those of the weights need tiles.
+  const bool pays = std::min(conv.inputs, conv.outputs) >= 16 && std::min(conv.y.height, conv.y.width) >= 3 &&
+                    conv.batch * conv.y_pixels() >= 256;
+  if (pays && detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
+    return ConvAlgorithm::winograd;
+  return ConvAlgorithm::gemm;
+}
+
+template <class T>
+KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm algorithm,
+                      std::shared_ptr<ConvMethod<T>> method) {
+  const size_t bytes = method->workspace_size() * sizeof(T);
+  Normaliser<T> normaliser(attrs.normalises ? conv.outputs : 0, attrs.epsilon);
+  return make_kernel(
+      bytes,
+      [=](Operands x, void* workspace) mutable {
+        ConvOperands<T> operands{.first = x.at<T>(0),
+                                 .second = x.at<T>(1),
+                                 .result = nullptr,
+                                 .channels = conv.outputs,
+                                 .relu = attrs.relu};
+        size_t next = 2;
+        if (attrs.addend) operands.addend = x.at<T>(next++);
+        if (attrs.normalises) {
+          normaliser.prepare(x, std::exchange(next, next + 4));
+          operands.norm = normaliser.view();
+        }
+        operands.result = x.at<T>(next);
+        method->run(operands, static_cast<T*>(workspace));
+      },
+      to_string(algorithm));
+}
+
+KernelPtr bind_pass(const OpCall& call, ConvPass pass, const Shape& x, const Shape& w, const Shape& y) {
+  const ConvAttrs attrs = ConvAttrs::from(call.attrs);
+  const Conv conv{pass, attrs.options, x[0], x[1], y[1], {w[2], w[3]}, {x[2], x[3]}, {y[2], y[3]}};
+  const DType dtype = compute_type(call.outputs.front().dtype);
+  if (conv.batch == 0) {  // only a weight's gradient has elements then
+    return make_kernel([bytes = call.outputs.front().extent_bytes()](Operands out) {
+      std::fill_n(out.at<char>(2), bytes, 0);
+    });
+  }
+
+  std::vector<Layout> wanted;
+  for (const auto* layouts : {&call.inputs, &call.outputs}) {
+    for (const Layout& each : *layouts) {
+      wanted.push_back(each.rank() == 4 ? detail::channels_last(each.shape, dtype)
+                                        : Layout::dense(each.shape, dtype));
+    }
+  }
+  const int64_t tap = w[0] * w[1];
+  wanted[pass == ConvPass::weight_grad ? 2 : 1].strides =
+      pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
+
+  const ConvAlgorithm algorithm = choose(conv, w, dtype);
+  if (dtype == DType::float64)
+    return staged(call, wanted, bind_method<double>(conv, attrs, algorithm, gemm_method<double>(conv)));
+  const auto make = algorithm == ConvAlgorithm::winograd ? winograd_method
+                    : algorithm == ConvAlgorithm::direct ? direct_method
+                                                         : gemm_method<float>;
+  return staged(call, wanted, bind_method<float>(conv, attrs, algorithm, make(conv)));
+}
+
+}  // namespace
+
+KernelPtr bind_conv2d(const OpCall& call) {
+  return bind_pass(call, ConvPass::forward, call.inputs[0].shape, call.inputs[1].shape,
+                   call.outputs[0].shape);
+}
+
+KernelPtr bind_conv2d_input_grad(const OpCall& call) {
+  return bind_pass(call, ConvPass::input_grad, call.outputs[0].shape, call.inputs[1].shape,
+                   call.inputs[0].shape);
+}
+
+KernelPtr bind_conv2d_weight_grad(const OpCall& call) {
+  return bind_pass(call, ConvPass::weight_grad, call.inputs[0].shape, call.outputs[0].shape,
+                   call.inputs[1].shape);
+}
+
+}  // namespace tachy::cpu

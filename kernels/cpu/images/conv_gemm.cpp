@@ -1,0 +1,147 @@
+// Convolution as products with a matrix that has one patch of x in each row, made a block of rows at a time.
+
+#include <tachy/kernels/cpu/blas.h>
+#include <tachy/kernels/cpu/images/conv.h>
+
+namespace tachy::cpu {
+namespace {
+
+template <class T>
+class Gemm final : public ConvMethod<T> {
+ public:
+  explicit Gemm(const Conv& conv)
+      : c_(conv),
+        patch_(c_.taps() * c_.group_inputs()),
+        pixels_(c_.batch * c_.y_pixels()),
+        rows_(std::min<int64_t>(pixels_, 256)),
+        sums_(c_.weights(), divide_up(pixels_, rows_)) {}
+
+  int64_t workspace_size() const override {
+    return slots_ * rows_ * patch_ + (c_.pass == ConvPass::weight_grad ? sums_.workspace_size() : 0);
+  }
+
+  void run(const ConvOperands<T>& operands, T* workspace) const override {
+    if (c_.pass == ConvPass::forward) forward(operands, workspace);
+    if (c_.pass == ConvPass::input_grad) input_grad(operands, workspace);
+    if (c_.pass == ConvPass::weight_grad) weight_grad(operands, workspace);
+  }
+
+ private:
+  /// Calls `visit(place in the patches, place in x or -1)` for each tap of `count` pixels of y.
+  template <class Visit>
+  void for_each_tap(int64_t first, int64_t count, int64_t group, const Visit& visit) const {
+    const int64_t run = c_.group_inputs();
+    int64_t place = 0;
+    for (int64_t pixel = first; pixel < first + count; ++pixel) {
+      const int64_t image = pixel / c_.y_pixels();
+      const int64_t y_row = pixel % c_.y_pixels() / c_.y.width;
+      const int64_t y_column = pixel % c_.y.width;
+      for (int64_t i = 0; i < c_.kernel.height; ++i) {
+        const int64_t row = c_.x_row(y_row, i);
+        for (int64_t j = 0; j < c_.kernel.width; ++j, place += run) {
+          const int64_t column = c_.x_column(y_column, j);
+          const bool inside = row >= 0 && row < c_.x.height && column >= 0 && column < c_.x.width;
+          visit(place,
+                inside ? ((image * c_.x.height + row) * c_.x.width + column) * c_.inputs + group * run : -1);
+        }
+      }
+    }
+  }
+
+  void gather(const T* x, int64_t first, int64_t count, int64_t group, T* patches) const {
+    for_each_tap(first, count, group, [=, run = c_.group_inputs()](int64_t place, int64_t from) {
+      from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
+    });
+  }
+
+  void forward(const ConvOperands<T>& operands, T* workspace) const {
+    in_slots(slots_, divide_up(pixels_, rows_), [&](int64_t slot, int64_t block) {
+      T* patches = workspace + slot * rows_ * patch_;
+      const int64_t first = block * rows_;
+      const int64_t count = std::min(rows_, pixels_ - first);
+      for (int64_t group = 0; group < c_.options.groups; ++group) {
+        const int64_t output = group * c_.group_outputs();
+        gather(operands.first, first, count, group, patches);
+        blas_multiply(Product<T>{count,
+                                 c_.group_outputs(),
+                                 patch_,
+                                 {patches, patch_, 1},
+                                 {operands.second + output, c_.outputs, 1},
+                                 operands.result + first * c_.outputs + output,
+                                 c_.outputs});
+      }
+      operands.finish(first, count);
+    });
+  }
+
+  // Patches overlap, so a task takes whole images.
+  void input_grad(const ConvOperands<T>& operands, T* workspace) const {
+    const int64_t images = std::max<int64_t>(rows_ / c_.y_pixels(), 1);
+    const int64_t run = c_.group_inputs();
+    in_slots(slots_, divide_up(c_.batch, images), [&](int64_t slot, int64_t block) {
+      T* patches = workspace + slot * rows_ * patch_;
+      T* x = operands.result;
+      const int64_t begin = block * images;
+      const int64_t end = std::min(begin + images, c_.batch);
+      std::fill(x + begin * c_.x_pixels() * c_.inputs, x + end * c_.x_pixels() * c_.inputs, 0);
+      for (int64_t first = begin * c_.y_pixels(); first < end * c_.y_pixels(); first += rows_) {
+        const int64_t count = std::min(rows_, end * c_.y_pixels() - first);
+        for (int64_t group = 0; group < c_.options.groups; ++group) {
+          const int64_t output = group * c_.group_outputs();
+          for (int64_t tap = 0; tap < c_.taps(); ++tap) {
+            blas_multiply(Product<T>{count,
+                                     run,
+                                     c_.group_outputs(),
+                                     {operands.first + first * c_.outputs + output, c_.outputs, 1},
+                                     {operands.second + (tap * c_.outputs + output) * run, run, 1},
+                                     patches + tap * run,
+                                     patch_});
+          }
+          for_each_tap(first, count, group, [=](int64_t place, int64_t to) {
+            if (to >= 0) std::transform(x + to, x + to + run, patches + place, x + to, std::plus<>());
+          });
+        }
+      }
+    });
+  }
+
+  void weight_grad(const ConvOperands<T>& operands, T* workspace) const {
+    sums_.run(slots_, operands.result, workspace + slots_ * rows_ * patch_,
+              [&](int64_t slot, int64_t block, T* sums) {
+                T* patches = workspace + slot * rows_ * patch_;
+                const int64_t first = block * rows_;
+                const int64_t count = std::min(rows_, pixels_ - first);
+                for (int64_t group = 0; group < c_.options.groups; ++group) {
+                  const int64_t output = group * c_.group_outputs();
+                  gather(operands.first, first, count, group, patches);
+                  blas_multiply(Product<T>{patch_,
+                                           c_.group_outputs(),
+                                           count,
+                                           {patches, 1, patch_},
+                                           {operands.second + first * c_.outputs + output, c_.outputs, 1},
+                                           sums + output,
+                                           c_.outputs,
+                                           true});
+                }
+              });
+  }
+
+  Conv c_;
+  int64_t slots_ = num_threads();
+  int64_t patch_;
+  int64_t pixels_;
+  int64_t rows_;
+  PartialSums sums_;
+};
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<ConvMethod<T>> gemm_method(const Conv& conv) {
+  return std::make_unique<Gemm<T>>(conv);
+}
+
+template std::unique_ptr<ConvMethod<float>> gemm_method(const Conv&);
+template std::unique_ptr<ConvMethod<double>> gemm_method(const Conv&);
+
+}  // namespace tachy::cpu

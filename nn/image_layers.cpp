@@ -1,0 +1,46 @@
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/nn/image_layers.h>
+
+namespace tachy::nn {
+
+using detail::refuse;
+
+Conv2d::Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options)
+    : options_{options.stride, options.padding, options.dilation, options.groups, options.algorithms} {
+  const int64_t groups = options.groups;
+  if (std::min({inputs, outputs, groups, kernel.height, kernel.width}) < 1 || inputs % groups != 0 ||
+      outputs % groups != 0) {
+    refuse(
+        "Conv2d: sizes must be at least 1, and the groups must divide the channels: {} to {} in {} groups, "
+        "by {}x{}",
+        inputs, outputs, groups, kernel.height, kernel.width);
+  }
+  const Shape shape{outputs, inputs / groups, kernel.height, kernel.width};
+  weight_ = add_parameter("weight", initial_weights(shape, options.init, rng, options.gain));
+  if (options.bias) bias_ = add_parameter("bias", initial_bias(shape, options.init, rng));
+}
+
+Tensor Conv2d::operator()(const Tensor& x) const {
+  const Tensor y = conv2d(x, weight_, options_);
+  return bias_.defined() ? y + reshape(bias_, {-1, 1, 1}) : y;
+}
+
+BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon)
+    : momentum_(momentum), epsilon_(epsilon) {
+  if (channels < 1) refuse("BatchNorm: needs at least 1 channel, not {}", channels);
+  weight_ = add_parameter("weight", ones({channels}));
+  bias_ = add_parameter("bias", zeros({channels}));
+  running_mean_ = add_buffer("running_mean", zeros({channels}));
+  running_variance_ = add_buffer("running_var", ones({channels}));
+  batches_ = add_buffer("num_batches_tracked", zeros({}, DType::int64));
+}
+
+Tensor BatchNorm::operator()(const Tensor& x) const {
+  Tensor y =
+      batch_norm(x, weight_, bias_, running_mean_, running_variance_, {training(), momentum_, epsilon_});
+  if (training()) batches_.assign(batches_ + 1);
+  return y;
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <tachy/core/image_ops.h>
+#include <tachy/nn/init.h>
+#include <tachy/nn/module.h>
+
+namespace tachy::nn {
+
+struct Conv2dOptions {
+  /// These five are as in ConvOptions.
+  Size2 stride = 1;
+  Size2 padding = 0;
+  Size2 dilation = 1;
+  int64_t groups = 1;
+  ConvAlgorithms algorithms = {};
+  bool bias = true;
+  Init init = Init::pytorch;
+  /// Multiplies the initial weights.
+  double gain = 1;
+};
+
+/// conv2d() with a weight of its own, and a bias for each output.
+class Conv2d : public Module {
+ public:
+  Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options = {});
+
+  Tensor operator()(const Tensor& x) const;
+  /// [outputs, inputs / groups, height, width].
+  const Tensor& weight() const { return weight_; }
+  /// Undefined if there is none.
+  const Tensor& bias() const { return bias_; }
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+  ConvOptions options_;
+};
+
+/// batch_norm() on [batch, channels, ...], so both PyTorch's BatchNorm1d and its BatchNorm2d, with their
+/// tensors.
+class BatchNorm : public Module {
+ public:
+  explicit BatchNorm(int64_t channels, double momentum = 0.1, double epsilon = 1e-5);
+
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+  Tensor running_mean_;
+  Tensor running_variance_;
+  Tensor batches_;
+  double momentum_;
+  double epsilon_;
+};
+
+}  // namespace tachy::nn

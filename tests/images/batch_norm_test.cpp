@@ -1,0 +1,118 @@
+#include <cmath>
+
+#include <tachy/core/cpu.h>
+#include <tachy/core/random_stream.h>
+#include <tachy/nn/image_layers.h>
+
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+TEST_CASE("running statistics move by the momentum, with the unbiased variance") {
+  const nn::BatchNorm norm(1);
+  norm(Tensor::from({1, 3}, {2, 1}));
+  check_close(norm.state().at("running_mean"), {0.2});
+  check_close(norm.state().at("running_var"), {1.1});
+  norm.eval();
+  check_close(norm(Tensor::from({1.2}, {1, 1})), {1 / std::sqrt(1.1 + 1e-5)});
+  check_close(norm.state().at("num_batches_tracked"), {1});
+}
+
+TEST_CASE("a large mean does not cancel the variance away") {
+  check_close(nn::BatchNorm(1)(Tensor::from({9999, 10000, 10001}, {3, 1})), {-1.22474, 0, 1.22474}, 1e-5);
+  const nn::BatchNorm norm(3, 1);
+  const Tensor x = 10000 + Rng(0).normal({50, 3, 20, 20});
+  norm(x);
+  check_close(norm.state().at("running_var"), variance(x.to(DType::float64), {0, 2, 3}), 1e-5);
+}
+
+TEST_CASE("training on one value for each channel is refused, and changes nothing") {
+  const nn::BatchNorm norm(4);
+  CHECK_ERROR(norm(ones({1, 4})), "more than one value for each channel, not shape [1, 4]");
+  CHECK_ERROR(norm(ones({2, 3})), "[2, 3] and [4]");
+  check_close(norm.state().at("running_mean"), zeros({4}), 0);
+}
+
+TEST_CASE("a batch of many blocks agrees with the plain formula, on any number of threads") {
+  const Rng rng(0);
+  const Tensor x = 3 * rng.normal({33, 21, 9, 15}) + 5;
+  const Tensor incoming = rng.normal(x.shape());
+  const nn::BatchNorm norm(21);
+  const auto with_gradient = [&](const Tensor& y) { return Tensors{y, vjp({y}, {incoming}, {x})[0]}; };
+  const Tensor exact = x.to(DType::float64);
+  const Tensors expected = with_gradient((exact - mean(exact, {0, 2, 3}, true)) /
+                                         sqrt(variance(exact, {0, 2, 3}, true, 0) + 1e-5));
+  set_num_threads(1);
+  const Tensors alone = with_gradient(norm(x));
+  for (size_t i = 0; i < 2; ++i) check_close(alone[i], expected[i], 3e-6);
+  set_num_threads(3);
+  CHECK(identical(with_gradient(norm(x)), alone));
+  set_num_threads(0);
+}
+
+/// Convolutions, batch norms, ReLUs and additions in a random order, with values that are used twice.
+struct RandomNetwork : nn::Module {
+  explicit RandomNetwork(uint64_t given) : seed(given) {
+    const Rng rng(seed);
+    for (int i = 0; i < 3; ++i) {
+      const auto algorithm = static_cast<ConvAlgorithm>(1 + i);
+      convs.push_back(
+          add_module("conv" + std::to_string(i),
+                     nn::Conv2d(5, 5, 3, rng, {.padding = 1, .algorithms = algorithm, .bias = i == 0})));
+      norms.push_back(add_module("norm" + std::to_string(i), nn::BatchNorm(5)));
+    }
+    for (const Tensor& parameter : parameters())
+      parameter.assign(parameter + 0.2 * rng.normal(parameter.shape()));
+  }
+
+  Tensors operator()(const Tensor& x) const {
+    RandomStream random(seed);
+    Tensors values{x};
+    const auto any = [&] { return values[random.integer(std::ssize(values))]; };
+    for (int i = 0; i < 14; ++i) {
+      const Tensor last = values.back();
+      const int64_t choice = random.integer(12);
+      values.push_back(choice < 3    ? convs[choice](last)
+                       : choice < 6  ? norms[choice - 3](last)
+                       : choice < 8  ? relu(last)
+                       : choice < 10 ? last + any()
+                       : choice < 11 ? tanh(last) * any()
+                                     : transpose(last));
+    }
+    Tensors results{values.back(), any()};
+    if (seed % 3 == 0) return results;
+    Tensors wrt = parameters();
+    wrt.push_back(x);
+    Tensors gradients = grad(sum(square(values.back())), wrt);
+    for (size_t i = 0; i + 1 < wrt.size(); ++i) wrt[i].assign(wrt[i] - 0.01 * tanh(gradients[i]));
+    return gradients;
+  }
+
+  uint64_t seed;
+  std::vector<nn::Conv2d> convs;
+  std::vector<nn::BatchNorm> norms;
+};
+
+TEST_CASE("fusions and layouts change no bit of random networks, in training or not") {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    const RandomNetwork eager(seed);
+    const RandomNetwork recorded(seed);
+    const std::vector<std::vector<std::string>> without{{}, {}, {"fuse_image_ops"}, {"channels_last"}};
+    const auto compiled =
+        compile([&](Tensor x) { return recorded(x); }, {.disabled_passes = without[seed % 4]});
+    for (int step = 0; step < 3; ++step) {
+      eager.train(step < 2);
+      recorded.train(step < 2);
+      const Tensor x = Rng(step).normal({2, 5, 5, 5});
+      REQUIRE(identical(eager(x), compiled(x)));
+      REQUIRE(identical(eager.state(), recorded.state()));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tachy::testing

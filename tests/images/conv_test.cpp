@@ -1,0 +1,169 @@
+#include <tachy/core/cpu.h>
+#include <tachy/core/image_ops.h>
+#include <tachy/core/random_stream.h>
+
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+struct Problem {
+  /// The result, and the gradients of x and w.
+  Tensors solve(ConvAlgorithm algorithm, DType dtype = DType::float32) const {
+    ConvOptions named = options;
+    named.algorithms = algorithm;
+    const Tensors inputs{x.to(dtype), w.to(dtype)};
+    const Tensor y = conv2d(inputs[0], inputs[1], named);
+    const Tensors gradients = vjp({y}, {incoming}, inputs);
+    return {y, gradients[0], gradients[1]};
+  }
+
+  /// The same from one loop over all the products, in float64.
+  Tensors naive() const {
+    const std::vector<double> xs = x.to_vector<double>(), ws = w.to_vector<double>(),
+                              gs = incoming.to_vector<double>();
+    std::vector<double> y(gs.size()), dx(xs.size()), dw(ws.size());
+    const int64_t height = x.size(2), width = x.size(3), channels = x.size(1), run = w.size(1),
+                  kh = w.size(2), kw = w.size(3);
+    const int64_t outputs = w.size(0), rows = incoming.size(2), columns = incoming.size(3);
+    for (int64_t at = 0; at < std::ssize(y); ++at) {
+      const int64_t output = at / (rows * columns) % outputs;
+      const int64_t first =
+          at / (rows * columns * outputs) * channels + output / (outputs / options.groups) * run;
+      for (int64_t tap = 0; tap < kh * kw; ++tap) {
+        const int64_t row = at / columns % rows * options.stride.height + tap / kw * options.dilation.height -
+                            options.padding.height;
+        const int64_t column =
+            at % columns * options.stride.width + tap % kw * options.dilation.width - options.padding.width;
+        for (int64_t c = 0; c < run && row >= 0 && row < height && column >= 0 && column < width; ++c) {
+          const int64_t in = ((first + c) * height + row) * width + column;
+          const int64_t weight = (output * run + c) * kh * kw + tap;
+          y[at] += xs[in] * ws[weight];
+          dx[in] += gs[at] * ws[weight];
+          dw[weight] += gs[at] * xs[in];
+        }
+      }
+    }
+    return {Tensor::from(y, incoming.shape()), Tensor::from(dx, x.shape()), Tensor::from(dw, w.shape())};
+  }
+
+  Tensor x, w, incoming;
+  ConvOptions options;
+};
+
+Problem make_problem(const Shape& x, const Shape& w, const ConvOptions& options, const Rng& rng) {
+  const auto side = [](int64_t size, int64_t kernel, int64_t stride, int64_t padding, int64_t dilation) {
+    return (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1;
+  };
+  return {
+      rng.normal(x), rng.normal(w),
+      rng.normal({x[0], w[0],
+                  side(x[2], w[2], options.stride.height, options.padding.height, options.dilation.height),
+                  side(x[3], w[3], options.stride.width, options.padding.width, options.dilation.width)}),
+      options};
+}
+
+/// The largest error over the largest value.
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  return (max(abs(actual - expected)) / maximum(max(abs(expected)), 1e-30)).item<double>();
+}
+
+void check_algorithms(const Problem& problem, const std::vector<ConvAlgorithm>& algorithms) {
+  INFO(to_string(problem.x.shape()), " by ", to_string(problem.w.shape()), " to ",
+       to_string(problem.incoming.shape()));
+  const Tensors expected = problem.naive();
+  const auto check = [&](const Tensors& actual, double tolerance) {
+    for (size_t pass = 0; pass < 3; ++pass)
+      CHECK_MESSAGE(relative_error(actual[pass], expected[pass]) < tolerance, "pass ", pass);
+  };
+  check(problem.solve(ConvAlgorithm::automatic, DType::float64), 1e-13);
+  for (const ConvAlgorithm algorithm : algorithms) {
+    CAPTURE(std::string(to_string(algorithm)));
+    on_each_instruction_set([&] {
+      set_num_threads(1);
+      const Tensors alone = problem.solve(algorithm);
+      check(alone, algorithm == ConvAlgorithm::winograd ? 3e-5 : 3e-6);
+      set_num_threads(3);
+      CHECK(identical(problem.solve(algorithm), alone));
+    });
+  }
+  set_num_threads(0);
+}
+
+TEST_CASE("gemm and direct agree with a naive loop for any kernel, stride, padding, dilation and groups") {
+  RandomStream random(0);
+  const auto up_to = [&](int64_t most) { return 1 + random.integer(most); };
+  for (int trial = 0; trial < 80; ++trial) {
+    const ConvOptions o{{up_to(3), up_to(3)},
+                        {up_to(4) - 1, up_to(4) - 1},
+                        {up_to(2), up_to(2)},
+                        trial % 3 == 0 ? up_to(4) : 1};
+    const Shape w{o.groups * up_to(trial % 5 == 0 ? 40 : 9), up_to(9), up_to(4), up_to(4)};
+    const Shape x{up_to(4), o.groups * w[1], o.dilation.height * (w[2] - 1) + up_to(14),
+                  o.dilation.width * (w[3] - 1) + up_to(14)};
+    check_algorithms(make_problem(x, w, o, Rng(trial)), {ConvAlgorithm::gemm, ConvAlgorithm::direct});
+  }
+}
+
+TEST_CASE("Winograd agrees with a naive loop at any size and padding") {
+  RandomStream random(1);
+  const auto up_to = [&](int64_t most) { return 1 + random.integer(most); };
+  for (int trial = 0; trial < 40; ++trial) {
+    const Size2 padding{up_to(4) - 1, up_to(2)};
+    const Shape w{up_to(trial % 4 == 0 ? 90 : 20), up_to(trial % 4 == 1 ? 90 : 20), 3, 3};
+    const Shape x{up_to(3), w[1], up_to(11) + (padding.height == 0 ? 2 : 0), up_to(11)};
+    check_algorithms(make_problem(x, w, {.padding = padding}, Rng(trial)), {ConvAlgorithm::winograd});
+  }
+}
+
+TEST_CASE("all algorithms agree with a naive loop over many blocks") {
+  check_algorithms(make_problem({7, 5, 23, 18}, {6, 5, 3, 3}, {.padding = 1}, Rng(0)),
+                   {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd});
+}
+
+TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
+  const auto listing = [](const Shape& x, const Shape& w, const ConvOptions& options) {
+    const auto step = compile([&](Tensor a, Tensor b) {
+      return grad(sum(square(conv2d(a, b, options))), {a, b});
+    });
+    step(ones(x), ones(w));
+    std::string names;
+    for (const OpProfile& op : step.profile()) {
+      if (op.flops > 0) names += op.description.substr(op.description.rfind(' '));
+    }
+    return names;
+  };
+  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}) == " winograd winograd winograd");
+  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.stride = 2}) == " gemm gemm gemm");
+  CHECK(listing({1, 2, 4, 4}, {2, 2, 3, 3},
+                {.algorithms = {ConvAlgorithm::direct, ConvAlgorithm::winograd, ConvAlgorithm::gemm}}) ==
+        " direct winograd gemm");
+}
+
+TEST_CASE("an empty batch gives an empty result and no gradient") {
+  const Tensor w = ones({2, 3, 3, 3});
+  check_close(grad(sum(conv2d(zeros({0, 3, 5, 5}), w)), w), zeros_like(w), 0);
+}
+
+TEST_CASE("ops on images refuse what does not fit") {
+  const Tensor x = zeros({2, 3, 8, 8});
+  const Tensor w = zeros({4, 3, 3, 3});
+  CHECK(error_of([&] {
+          conv2d(x, zeros({4, 5, 3, 3}));
+        }) == "conv2d: channels differ: input [2, 3, 8, 8] and weight [4, 5, 3, 3]");
+  CHECK_ERROR(conv2d(x[0], w), "four axes");
+  CHECK_ERROR(conv2d(x, zeros({4, 1, 3, 3}), {.groups = 3}), "do not make 3 groups");
+  CHECK_ERROR(conv2d(x, w, {.stride = 0}), "at least 1");
+  CHECK_ERROR(conv2d(x, w, {.dilation = 4}), "smaller than the kernel");
+  CHECK_ERROR(conv2d(x, w, {.stride = 2, .algorithms = ConvAlgorithm::winograd}), "winograd needs");
+  CHECK_ERROR(conv2d(x.to(DType::float64), w, {.algorithms = ConvAlgorithm::direct}), "direct needs float32");
+  CHECK_ERROR(parse_conv_algorithm("winnograd"), "did you mean 'winograd'");
+  CHECK_ERROR(max_pool2d(x, 9), "does not fit");
+  CHECK_ERROR(avg_pool2d(x, 2, {.padding = 2}), "half of the window");
+  CHECK_ERROR(global_avg_pool2d(x[0]), "[3, 8, 8]");
+}
+
+}  // namespace
+}  // namespace tachy::testing
