@@ -24,4 +24,5 @@
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/train.h>
+#include <tachy/vision/dataset.h>
 #include <tachy/vision/wide_resnet.h>

@@ -1,4 +1,5 @@
 find_package(doctest REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(tachy_test_support STATIC support/main.cpp support/tensors.cpp)
@@ -25,12 +26,17 @@ tachy_add_tests(compiler tachy::nn)
 tachy_add_tests(kernels tachy::nn)
 tachy_add_tests(nn tachy::nn)
 tachy_add_tests(images tachy::vision)
+tachy_add_tests(vision tachy::vision ZLIB::ZLIB)
 tachy_add_tests(experiment tachy::experiment nlohmann_json::nlohmann_json)
 tachy_add_tests(envs tachy::rl)
 tachy_add_tests(rl tachy::rl)
 tachy_add_tests(cli tachy::rl nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
 add_dependencies(cli_tests tachy_cli)
+
+# scripts/fuzz links it; here it is only kept compiling.
+add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
+tachy_configure(fuzz_parsers)
 
 # Each example fails unless it has learned.
 add_test(NAME example_regression COMMAND regression)

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include <tachy/core/shape.h>
+
+// Readers of stored images. A parser takes bytes and throws an InputError that gives the cause; its caller
+// adds the file.
+namespace tachy::vision::formats {
+
+/// [channels, height, width].
+struct Image {
+  Shape shape;
+  std::vector<uint8_t> pixels;
+};
+
+/// Images of one shape, one after another.
+struct Samples {
+  Shape shape;
+  int64_t classes = 0;
+  std::vector<uint8_t> pixels = {};
+  std::vector<int64_t> labels = {};
+};
+
+/// An IDX file of bytes with that many axes. The result points into `bytes`.
+std::pair<Shape, std::string_view> parse_idx(std::string_view bytes, int rank);
+/// Each appends a batch to `samples`, whose classes say whether it is CIFAR-10 or CIFAR-100.
+void parse_cifar_binary(std::string_view bytes, Samples& samples);
+void parse_cifar_pickle(std::string_view bytes, Samples& samples);
+
+/// A JPEG or a PNG, as RGB, turned as its Exif orientation says. Transparency is ignored.
+Image decode_image(std::string_view bytes);
+/// Scaled by a triangle filter until the shorter side is `side`, and cropped to the middle.
+Image fit_square(const Image& image, int64_t side);
+
+/// Whether `folder` itself holds that kind of data set; and its training or test split.
+bool holds_idx(const std::filesystem::path& folder);
+Samples read_idx(const std::filesystem::path& folder, bool train);
+bool holds_cifar(const std::filesystem::path& folder);
+Samples read_cifar(const std::filesystem::path& folder, bool train);
+bool holds_class_folders(const std::filesystem::path& folder);
+Samples read_class_folders(const std::filesystem::path& folder, bool train, int64_t image_size);
+
+/// The entries of a folder, sorted, but for what operating systems and editors leave there.
+std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder);
+
+}  // namespace tachy::vision::formats
