@@ -80,8 +80,9 @@ fs::path locate(const fs::path& top) {
 /// An end of a range, as in Python, or a percentage.
 int64_t position(const std::string& text, int64_t size, int64_t otherwise) {
   if (text.empty()) return otherwise;
-  const int64_t count = text.ends_with('%') ? std::stoll(text) * size / 100 : std::stoll(text);
-  return std::clamp<int64_t>(text.starts_with('-') ? size + count : count, 0, size);
+  const int64_t whole = text.ends_with('%') ? 100 : size;
+  const int64_t part = std::clamp<int64_t>(std::stoll(text) + (text.starts_with('-') ? whole : 0), 0, whole);
+  return text.ends_with('%') ? part * size / 100 : part;
 }
 
 /// Files come class by class, and a range of them should have some of each. The order is fixed for good.
@@ -139,16 +140,18 @@ DatasetPtr load_dataset(const fs::path& folder, const std::string& split, int64_
     refuse("a split looks like train, test, train[:5000] or train[-10%:], not '{}'", split);
   }
   if (image_size < 0 || image_size > 4096) refuse("image_size must be from 0 to 4096, not {}", image_size);
-  const bool train = tachy::detail::index_of_name("split", parts.str(1), {"train", "test", "val"}) == 0;
+  const auto wanted = static_cast<formats::Split>(
+      tachy::detail::index_of_name("split", parts.str(1), {"train", "test", "val"}));
   const fs::path place = locate(folder);
   Samples samples;
-  if (formats::holds_idx(place)) {
-    samples = formats::read_idx(place, train);
-  } else if (formats::holds_cifar(place)) {
-    samples = formats::read_cifar(place, train);
-  } else {
-    samples = formats::read_class_folders(place, train, image_size);
+  if (formats::holds_class_folders(place) && !formats::holds_idx(place)) {
+    samples = formats::read_class_folders(place, wanted, image_size);
     mix(samples);
+  } else {
+    if (wanted == formats::Split::val)
+      refuse("{} has no val split; use a range, such as train[-5000:]", place.string());
+    samples = (formats::holds_idx(place) ? formats::read_idx : formats::read_cifar)(
+        place, wanted == formats::Split::train);
   }
 
   const int64_t size = std::ssize(samples.labels);

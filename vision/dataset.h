@@ -30,7 +30,7 @@ using DatasetPtr = std::shared_ptr<const Dataset>;
 DatasetPtr tensor_dataset(const Tensor& images, const Tensor& labels, int64_t classes = 0);
 
 /// Reads a split into memory, in the format that the folder turns out to hold; docs/images.md lists them.
-/// `split` is "train" or "test" (also "val"), with an optional range as in "train[:5000]" or "train[-10%:]".
+/// `split` is "train", "test" or "val", with an optional range as in "train[:5000]" or "train[-10%:]".
 /// With an `image_size`, images are scaled until their shorter side has that size, and cropped to the middle.
 DatasetPtr load_dataset(const std::filesystem::path& folder, const std::string& split = "train",
                         int64_t image_size = 0);

@@ -19,7 +19,14 @@ class GradientBoundary {
   /// call.
   void check(std::span<const Tensor> arguments, const StorageSet& captured);
 
+  /// What the results of a call may depend on: `captured`, and the parameters behind its arguments.
+  const std::shared_ptr<const StorageSet>& sources(std::span<const Tensor> arguments,
+                                                   const StorageSet& captured);
+
  private:
+  /// Calls `visit` on a real tensor and on those that it came from, back to the birth `oldest`.
+  template <class Visit>
+  void walk(const Tensor& tensor, uint64_t oldest, const Visit& visit);
   /// Whether the tensor is one of them or may have come from one, the argument at `except` left aside.
   bool is_wanted(const TensorImpl& impl, std::span<const Tensor> arguments, size_t except) const;
 
@@ -27,6 +34,8 @@ class GradientBoundary {
   std::vector<std::shared_ptr<TensorImpl>> captured_;
   std::vector<size_t> positions_;
   std::vector<const TensorImpl*> pending_;
+  StorageSet found_;
+  std::shared_ptr<const StorageSet> sources_;
 };
 
 }  // namespace tachy::detail

@@ -155,6 +155,8 @@ std::span<Tensor> CompiledCore::call() {
   Variant& variant = state.variants.front();
   variant.boundary.check(arguments, variant.program.captured());
   variant.program.run(arguments, state.results);
+  for (const Tensor& result : state.results)
+    impl_of(result).sources = variant.boundary.sources(arguments, variant.program.captured());
   for (const SwitchUse& use : variant.switches) {
     if (use.after != use.before) *use.value = use.after;
   }

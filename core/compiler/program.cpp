@@ -61,10 +61,10 @@ void Program::lay_out() {
     const bool written = !usage.writers(i).empty();
     if (slots[i] != nullptr) slots[i]->written = written;
     if (buffer.kind != Buffer::Kind::captured) continue;
-    captured_->push_back(buffer.storage.get());
+    captured_.push_back(buffer.storage.get());
     if (written) written_.push_back(buffer.storage.get());
   }
-  std::ranges::sort(*captured_);
+  std::ranges::sort(captured_);
   std::ranges::sort(written_);
 
   std::vector<size_t> firsts;
@@ -98,7 +98,7 @@ void Program::check_aliasing(std::span<const Tensor> arguments) const {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const TensorImpl& impl = impl_of(arguments[i]);
     const bool written = arguments_[i].written;
-    bool clash = written ? std::ranges::binary_search(*captured_, impl.storage.get())
+    bool clash = written ? std::ranges::binary_search(captured_, impl.storage.get())
                          : std::ranges::binary_search(written_, impl.storage.get());
     for (size_t j = 0; written && j < arguments.size(); ++j) {
       const TensorImpl& other = impl_of(arguments[j]);
@@ -124,7 +124,6 @@ Tensor Program::unused_result(size_t index) {
   if (!is_unused(pool[0])) {
     const Layout& layout = graph_.results[index].layout;
     pool[0] = allocate_tensor(layout.shape, layout.dtype, graph_.device);
-    impl_of(pool[0]).sources = captured_;
   }
   TensorImpl& impl = impl_of(pool[0]);
   impl.birth = tick();

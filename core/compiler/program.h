@@ -21,7 +21,7 @@ class Program {
   /// Appends the results to `results`.
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
-  const StorageSet& captured() const { return *captured_; }
+  const StorageSet& captured() const { return captured_; }
   std::string listing() const;
   std::vector<OpProfile> profile() const;
 
@@ -54,7 +54,7 @@ class Program {
   std::shared_ptr<Storage> arena_;
   std::vector<Slot> arguments_;
   std::vector<Slot> results_;
-  std::shared_ptr<StorageSet> captured_ = std::make_shared<StorageSet>();
+  StorageSet captured_;
   /// Sorted.
   std::vector<Storage*> written_;
   /// Totals per step; empty unless timed.

@@ -52,7 +52,7 @@ struct TensorImpl {
   /// From tick(). A tensor can only depend on older ones.
   uint64_t birth = 0;
   Origin origin = Origin::ordinary;
-  /// For the result of a compiled function, the memory that the function captured.
+  /// For the result of a compiled function, the memory that it may have come from.
   std::shared_ptr<const StorageSet> sources;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;

@@ -145,6 +145,11 @@ TEST_CASE("a gradient never stops silently at the edge of a program") {
   CHECK_ERROR(slope(weight, weight), "gradients stop at arguments");
   const auto second_half = compile([&](Tensor y) { return grad(y * weight, weight); });
   CHECK_ERROR(second_half(compile([&] { return square(weight); })()), "gradients stop at arguments");
+  const auto twice = compile([](Tensor y) { return 2 * y; });
+  CHECK_ERROR(second_half(twice(compile([&] { return square(weight); })())), "gradients stop at arguments");
+  const nn::Adam makes_it_a_parameter({weight});
+  CHECK_ERROR(second_half(twice(weight)), "gradients stop at arguments");
+  check_close(second_half(twice(ones({}))), {2});
   check_close(second_half(compile([] { return full({}, 5); })()), {5});
 
   const auto inner = compile([](Tensor y) { return square(y); });

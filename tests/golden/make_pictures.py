@@ -28,6 +28,7 @@ def main() -> None:
         exif = Image.Exif()
         exif[0x112] = orientation
         rgb.transpose(Image.Transpose[turn]).save(FOLDER / f"rgb-turned-{orientation}.jpg", exif=exif, **best)
+    rgb.transpose(Image.Transpose[TURNS[8]]).save(FOLDER / "rgb-turned-8.png", exif=exif)
     rgb.resize((4, 4), Image.Resampling.BILINEAR, box=(2, 0, 10, 8)).save(FOLDER / "scaled.png")
 
     data = (np.arange(2 * 3072) % 251).astype(np.uint8).reshape(2, 3072)

@@ -123,6 +123,13 @@ TEST_CASE("all algorithms agree with a naive loop over many blocks") {
                    {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd});
 }
 
+TEST_CASE("Winograd's error does not grow with a full batch") {
+  const Problem problem = make_problem({128, 16, 32, 32}, {16, 16, 3, 3}, {.padding = 1}, Rng(0));
+  const Tensors exact = problem.solve(ConvAlgorithm::gemm, DType::float64);
+  const Tensors actual = problem.solve(ConvAlgorithm::winograd);
+  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 3e-5);
+}
+
 TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
   const auto listing = [](const Shape& x, const Shape& w, const ConvOptions& options) {
     const auto step = compile([&](Tensor a, Tensor b) {

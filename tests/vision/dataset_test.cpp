@@ -93,6 +93,10 @@ TEST_CASE("IDX files load gzipped or not, in ranges, and are checked against the
   CHECK(labels_of(load_dataset(folder.path(), "train[:3]")) == Labels{7, 0, 9});
   check_close(image_of(load_dataset(folder.path(), "train[-50%:]"), 1), {'g', 'h'});
   CHECK(load_dataset(folder.path(), "train", 3)->image_shape() == Shape(1, 3, 3));
+  CHECK(load_dataset(folder.path(), "train[:90%]")->size() +
+            load_dataset(folder.path(), "train[-10%:]")->size() ==
+        4);
+  CHECK_ERROR(load_dataset(folder.path(), "val"), "no val split");
   CHECK_ERROR(load_dataset(folder.path(), "train[4:]"), "is empty");
   CHECK_ERROR(load_dataset(folder.path(), "train[5]"), "a split looks like");
   CHECK_ERROR(load_dataset(folder.path(), "trian"), "did you mean 'train'");
@@ -110,6 +114,7 @@ TEST_CASE("pictures load alike however they were saved") {
   const auto load = [](const std::string& name, int64_t side) {
     const Scratch folder;
     write_file(folder / "train/a/wrong ending.JPEG", picture(name));
+    write_file(folder / "train/b/no ending", picture(name));
     return image_of(load_dataset(folder.path(), "train", side), 0);
   };
   for (const auto& entry : std::filesystem::directory_iterator(golden("pictures"))) {
@@ -146,8 +151,28 @@ TEST_CASE("folders load as people leave them, and faults are named") {
     write_file(extra, picture(name).substr(0, picture(name).size() - 25));
     CHECK_ERROR(load_dataset(folder.path()), "is broken");
   }
+  // Stray bytes between two segments do no harm, and must not hide what does.
+  const std::string padded = picture("rgb-turned-2.jpg").insert(20, 2, '\0');
+  write_file(extra, padded);
+  CHECK(load_dataset(folder.path())->size() == 4);
+  write_file(extra, padded.substr(0, padded.size() - 25));
+  CHECK_ERROR(load_dataset(folder.path()), "3.jpg: the JPEG is broken");
   write_file(extra, "<html>");
   CHECK_ERROR(load_dataset(folder.path()), "3.jpg: it is neither a JPEG nor a PNG");
+}
+
+TEST_CASE("val and test stay apart, and no picture goes without its class") {
+  const Scratch folder;
+  const auto add = [&](const char* name) { write_file(folder / name, picture("rgb.png")); };
+  add("train/images/cat/1.png");
+  CHECK_ERROR(load_dataset(folder.path()), "only the class 'images'");
+  add("train/loose.png");
+  CHECK_ERROR(load_dataset(folder.path()), "loose.png is in no class's folder");
+  std::filesystem::remove_all(folder / "train");
+  for (const char* name : {"val/a/1.png", "val/b/1.png", "test/a/1.png", "test/b/1.png", "test/b/2.png"})
+    add(name);
+  CHECK(load_dataset(folder.path(), "val")->size() == 2);
+  CHECK(load_dataset(folder.path(), "test")->size() == 3);
 }
 
 TEST_CASE("tensors make a data set") {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <fstream>
 #include <set>
 
 #include <tachy/core/device.h>
@@ -18,36 +19,46 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-/// Empty if there is none.
-fs::path split_folder(const fs::path& folder, bool train) {
-  const std::vector<fs::path> entries = visible_entries(folder);
-  using Names = std::vector<std::string>;
-  for (const std::string& name :
-       train ? Names{"train", "training"} : Names{"test", "testing", "val", "valid", "validation"}) {
-    for (const fs::path& entry : entries) {
-      if (lower_case(entry.filename()) == name && fs::is_directory(entry)) return entry;
-    }
+/// Empty if there is none. The test split falls back on the validation one.
+fs::path split_folder(const fs::path& folder, Split split) {
+  static const std::vector<std::string> kNames[] = {
+      {"train", "training"}, {"test", "testing"}, {"val", "valid", "validation"}};
+  const std::vector<std::string>& names = kNames[static_cast<int>(split)];
+  for (const fs::path& entry : visible_entries(folder)) {
+    if (std::ranges::count(names, lower_case(entry.filename())) > 0 && fs::is_directory(entry)) return entry;
   }
-  return {};
+  return split == Split::test ? split_folder(folder, Split::val) : fs::path();
+}
+
+/// Pictures of kinds that cannot be read count too, so that they are refused and not silently left out.
+bool is_picture(const fs::path& file) {
+  static const std::set<std::string> kEndings{".jpg",  ".jpeg", ".png",  ".bmp",  ".gif", ".webp", ".tif",
+                                              ".tiff", ".heic", ".heif", ".avif", ".jxl", ".ppm",  ".pgm"};
+  if (kEndings.contains(lower_case(file.extension()))) return true;
+  std::string start(4, 0);
+  if (std::error_code error; fs::is_regular_file(file, error))
+    std::ifstream(file, std::ios::binary).read(start.data(), 4);
+  return start.starts_with("\xFF\xD8\xFF") || start == "\x89PNG";
 }
 
 std::set<std::string> classes_in(const fs::path& split) {
   std::set<std::string> names;
   for (const fs::path& entry : visible_entries(split)) {
-    if (fs::is_directory(entry)) names.insert(entry.filename());
+    if (fs::is_directory(entry)) {
+      names.insert(entry.filename());
+    } else if (is_picture(entry)) {
+      refuse("{} is in no class's folder", entry.string());
+    }
   }
   return names;
 }
 
-/// Pictures of kinds that cannot be read count too, so that they are refused and not silently left out.
 void find_pictures(const fs::path& folder, std::vector<fs::path>& found, int depth = 0) {
-  static const std::set<std::string> kEndings{".jpg", ".jpeg", ".jfif", ".png",  ".bmp", ".gif", ".webp",
-                                              ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"};
   if (depth > 16) refuse("{} is nested too deeply; does a link lead in a circle?", folder.string());
   for (const fs::path& entry : visible_entries(folder)) {
     if (std::error_code error; fs::is_directory(entry, error)) {
       find_pictures(entry, found, depth + 1);
-    } else if (kEndings.contains(lower_case(entry.extension()))) {
+    } else if (is_picture(entry)) {
       found.push_back(entry);
     }
   }
@@ -56,15 +67,20 @@ void find_pictures(const fs::path& folder, std::vector<fs::path>& found, int dep
 }  // namespace
 
 bool holds_class_folders(const fs::path& folder) {
-  return !split_folder(folder, true).empty() || !split_folder(folder, false).empty();
+  return !split_folder(folder, Split::train).empty() || !split_folder(folder, Split::test).empty();
 }
 
-Samples read_class_folders(const fs::path& folder, bool train, int64_t image_size) {
-  const fs::path split = split_folder(folder, train);
-  if (split.empty()) refuse("{} has no {} folder", folder.string(), train ? "train" : "test or val");
+Samples read_class_folders(const fs::path& folder, Split wanted, int64_t image_size) {
+  const bool train = wanted == Split::train;
+  const fs::path split = split_folder(folder, wanted);
+  if (split.empty())
+    refuse("{} has no {} folder", folder.string(),
+           train                  ? "train"
+           : wanted == Split::val ? "val"
+                                  : "test or val");
   const std::set<std::string> classes = classes_in(split);
   if (classes.empty()) refuse("{} must hold a folder of images for each class", split.string());
-  if (const fs::path other = split_folder(folder, !train); !other.empty()) {
+  if (const fs::path other = split_folder(folder, train ? Split::test : Split::train); !other.empty()) {
     std::vector<std::string> odd;
     const std::set<std::string> others = classes_in(other);
     std::ranges::set_symmetric_difference(classes, others, std::back_inserter(odd));
@@ -72,6 +88,10 @@ Samples read_class_folders(const fs::path& folder, bool train, int64_t image_siz
       refuse("the class '{}' is missing from {}", odd[0],
              (classes.contains(odd[0]) ? other : split).string());
   }
+
+  if (classes.size() == 1)
+    refuse("{} holds only the class '{}'; it needs a folder for each class", split.string(),
+           *classes.begin());
 
   Samples samples{.shape = {}, .classes = 0};
   std::vector<fs::path> files;

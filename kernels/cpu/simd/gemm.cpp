@@ -36,7 +36,7 @@ HWY_INLINE void unrolled(const Body& body) {
 #define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
 
 /// The epilogues that a tile applies in its registers. Any other takes a pass of its own.
-enum class Ending : uint8_t { none, bias, bias_relu, relu_grad };
+enum class Ending : uint8_t { none, bias, bias_relu, relu_grad, added_to_c };
 
 /// Panels of columns side by side, in whole vectors, over a run of the terms.
 struct Block {
@@ -100,6 +100,9 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
       } else if (block.ending == Ending::relu_grad) {
         each([&](V sum, int64_t at, int)
                  TACHY_INLINED { store(relu_grad(sum, load(block.other + at)), block.c + at); });
+      } else if (block.ending == Ending::added_to_c) {
+        each([&](V sum, int64_t at, int)
+                 TACHY_INLINED { store(Add(sum, load(block.c + at)), block.c + at); });
       } else if (block.ending == Ending::bias) {
         each([&](V sum, int64_t at, int v) TACHY_INLINED { store(biased(sum, v), block.c + at); });
       } else {
@@ -322,10 +325,10 @@ void packed_tiles(const P& p) {
   for (int64_t column = 0; column < p.n;) {
     const int64_t panels = std::min(most, p.n - column) / kPanel;
     const int64_t width = panels > 0 ? panels * kPanel : p.n - column;
-    run_block(
-        {p.a, p.b.data + column / kPanel * p.b.column_stride, kPanel, p.b.column_stride,
-         std::max<int64_t>(panels, 1), p.k, p.c + column, p.c_stride, p.accumulates, Ending::none, nullptr},
-        p.m, std::min(width, kPanel) / kLanes);
+    run_block({p.a, p.b.data + column / kPanel * p.b.column_stride, kPanel, p.b.column_stride,
+               std::max<int64_t>(panels, 1), p.k, p.c + column, p.c_stride, false,
+               p.accumulates ? Ending::added_to_c : Ending::none, nullptr},
+              p.m, std::min(width, kPanel) / kLanes);
     column += width;
   }
 }
