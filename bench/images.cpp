@@ -17,7 +17,10 @@ constexpr int64_t kBatch = 128;
 struct Layer {
   int64_t inputs, outputs, side, kernel, stride;
 
-  auto operator<=>(const Layer&) const = default;
+  bool operator<(const Layer& other) const {
+    return std::tie(inputs, outputs, side, kernel, stride) <
+           std::tie(other.inputs, other.outputs, other.side, other.kernel, other.stride);
+  }
 };
 
 /// Random images with their channels last, as they lie inside a compiled network.

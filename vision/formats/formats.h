@@ -43,7 +43,7 @@ Samples read_idx(const std::filesystem::path& folder, bool train);
 bool holds_cifar(const std::filesystem::path& folder);
 Samples read_cifar(const std::filesystem::path& folder, bool train);
 bool holds_class_folders(const std::filesystem::path& folder);
-Samples read_class_folders(const std::filesystem::path& folder, Split split, int64_t image_size);
+Samples read_class_folders(const std::filesystem::path& folder, Split wanted, int64_t image_size);
 
 /// The entries of a folder, sorted, but for what operating systems and editors leave there.
 std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder);

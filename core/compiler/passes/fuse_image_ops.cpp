@@ -56,8 +56,9 @@ void fuse_followers(Graph& graph) {
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& op = graph.code[i];
     if (!op.is("conv2d") && !op.is("batch_norm") && !op.is("batch_norm_grad")) continue;
-    const auto& [buffer, layout] = op.outputs.front();
-    if (layout.dtype == DType::bfloat16 || !usage.is_fixed(buffer) || usage.readers(buffer).size() != 1)
+    const int buffer = op.outputs.front().buffer;
+    if (op.outputs.front().layout.dtype == DType::bfloat16 || !usage.is_fixed(buffer) ||
+        usage.readers(buffer).size() != 1)
       continue;
     const size_t reader = usage.readers(buffer).front();
     const auto can_wait = [&](const Value& x) {

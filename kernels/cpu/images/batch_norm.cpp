@@ -42,7 +42,7 @@ KernelPtr bind_on_rows(const OpCall& call, const Make& make) {
     for (const Layout& x : *layouts)
       wanted.push_back(x.rank() > 1 ? detail::channels_last(x.shape, dtype) : Layout::dense(x.shape, dtype));
   }
-  return staged(call, wanted, dtype == DType::float64 ? make(double()) : make(float()));
+  return staged(call, wanted, dtype == DType::float64 ? make(0.0) : make(0.0F));
 }
 
 template <class T>

@@ -93,8 +93,7 @@ HWY_INLINE void transform_vector(const float* const* from, int64_t from_at, floa
 #pragma GCC unroll 6
     for (int j = 0; j < kOut; ++j) {
       // The points have room for whole vectors, and the products read them whole.
-      kOut == 6 ? store(done[j], to[i * kOut + j] + to_at)
-                : store(done[j], to[i * kOut + j] + to_at, part...);
+      store(done[j], to[i * kOut + j] + to_at, (kOut == 6 ? kLanes : part)...);
     }
   }
 }
