@@ -48,20 +48,24 @@ class Gemm final : public ConvMethod<T> {
     }
   }
 
-  void gather(const T* x, int64_t first, int64_t count, int64_t group, T* patches) const {
-    for_each_tap(first, count, group, [=, run = c_.group_inputs()](int64_t place, int64_t from) {
-      from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
-    });
+  /// Gathers the patches of a block of pixels, a group at a time, and calls `use(first pixel, count, the
+  /// group's first output)` on each.
+  template <class Use>
+  void with_patches(const T* x, int64_t block, T* patches, const Use& use) const {
+    const int64_t first = block * rows_;
+    const int64_t count = std::min(rows_, pixels_ - first);
+    for (int64_t group = 0; group < c_.options.groups; ++group) {
+      for_each_tap(first, count, group, [=, run = c_.group_inputs()](int64_t place, int64_t from) {
+        from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
+      });
+      use(first, count, group * c_.group_outputs());
+    }
   }
 
   void forward(const ConvOperands<T>& operands, T* workspace) const {
     in_slots(slots_, divide_up(pixels_, rows_), [&](int64_t slot, int64_t block) {
       T* patches = workspace + slot * rows_ * patch_;
-      const int64_t first = block * rows_;
-      const int64_t count = std::min(rows_, pixels_ - first);
-      for (int64_t group = 0; group < c_.options.groups; ++group) {
-        const int64_t output = group * c_.group_outputs();
-        gather(operands.first, first, count, group, patches);
+      with_patches(operands.first, block, patches, [&](int64_t first, int64_t count, int64_t output) {
         blas_multiply(Product<T>{count,
                                  c_.group_outputs(),
                                  patch_,
@@ -69,8 +73,8 @@ class Gemm final : public ConvMethod<T> {
                                  {operands.second + output, c_.outputs, 1},
                                  operands.result + first * c_.outputs + output,
                                  c_.outputs});
-      }
-      operands.finish(first, count);
+        if (output + c_.group_outputs() == c_.outputs) operands.finish(first, count);
+      });
     });
   }
 
@@ -106,24 +110,20 @@ class Gemm final : public ConvMethod<T> {
   }
 
   void weight_grad(const ConvOperands<T>& operands, T* workspace) const {
-    sums_.run(slots_, operands.result, workspace + slots_ * rows_ * patch_,
-              [&](int64_t slot, int64_t block, T* sums) {
-                T* patches = workspace + slot * rows_ * patch_;
-                const int64_t first = block * rows_;
-                const int64_t count = std::min(rows_, pixels_ - first);
-                for (int64_t group = 0; group < c_.options.groups; ++group) {
-                  const int64_t output = group * c_.group_outputs();
-                  gather(operands.first, first, count, group, patches);
-                  blas_multiply(Product<T>{patch_,
-                                           c_.group_outputs(),
-                                           count,
-                                           {patches, 1, patch_},
-                                           {operands.second + first * c_.outputs + output, c_.outputs, 1},
-                                           sums + output,
-                                           c_.outputs,
-                                           true});
-                }
-              });
+    const auto add_block = [&](int64_t slot, int64_t block, T* sums) {
+      T* patches = workspace + slot * rows_ * patch_;
+      with_patches(operands.first, block, patches, [&](int64_t first, int64_t count, int64_t output) {
+        blas_multiply(Product<T>{patch_,
+                                 c_.group_outputs(),
+                                 count,
+                                 {patches, 1, patch_},
+                                 {operands.second + first * c_.outputs + output, c_.outputs, 1},
+                                 sums + output,
+                                 c_.outputs,
+                                 true});
+      });
+    };
+    sums_.run(slots_, operands.result, workspace + slots_ * rows_ * patch_, add_block);
   }
 
   Conv c_;
