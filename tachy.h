@@ -3,6 +3,7 @@
 // All of the library.
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
+#include <tachy/core/conv_tuning.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/image_ops.h>
@@ -24,5 +25,7 @@
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/train.h>
-#include <tachy/vision/dataset.h>
+#include <tachy/vision/evaluate.h>
+#include <tachy/vision/train.h>
+#include <tachy/vision/trainer.h>
 #include <tachy/vision/wide_resnet.h>

@@ -6,6 +6,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/rl/train.h>
+#include <tachy/vision/train.h>
 
 namespace tachy::cli {
 namespace {
@@ -24,12 +25,12 @@ std::string shell_word(const std::string& path) {
   return quoted + "'";
 }
 
-/// The first of runs/ENV-1, runs/ENV-2 and so on that does not exist.
-std::string unused_folder(std::string env) {
+/// The first of runs/NAME-1, runs/NAME-2 and so on that does not exist.
+std::string unused_folder(std::string name) {
   std::ranges::replace_if(
-      env, [](char letter) { return !is_plain(letter); }, '_');
+      name, [](char letter) { return !is_plain(letter); }, '_');
   for (int number = 1;; ++number) {
-    std::string path = fmt::format("runs/{}-{}", env, number);
+    std::string path = fmt::format("runs/{}-{}", name, number);
     if (std::error_code error; !std::filesystem::exists(path, error)) return path;
   }
 }
@@ -43,6 +44,10 @@ experiment::Launch launch_of(const Request& request) {
 }
 
 std::string describe(const experiment::Scores& scores) {
+  if (scores.at(0).first == "accuracy") {
+    return fmt::format("accuracy {:.2f}%, loss {:.4f}, over {} samples\n", 100 * scores.at(0).second,
+                       scores.at(1).second, scores.at(2).second);
+  }
   return fmt::format("return {:.1f} +- {:.1f} over {} episodes\n", scores.at(0).second, scores.at(1).second,
                      scores.at(2).second);
 }
@@ -68,21 +73,28 @@ int report(const experiment::Summary& summary, const experiment::Launch& launch)
 
 }  // namespace
 
-int train(const Request& request) {
+int train(Field field, const Request& request) {
   experiment::Settings settings = request.settings;
   if (!request.config.empty()) settings.merge(experiment::read_config(request.config));  // the flags stay
   experiment::Launch launch = launch_of(request);
+  if (field == Field::vision) {
+    if (launch.folder.empty())
+      launch.folder = unused_folder(settings.contains("model") ? settings["model"] : "wrn");
+    return report(vision::train(settings, launch), launch);
+  }
   if (launch.folder.empty() && settings.contains("env")) launch.folder = unused_folder(settings["env"]);
   return report(rl::train(settings, launch), launch);
 }
 
 int resume(const Request& request) {
   const experiment::Launch launch = launch_of(request);
-  return report(rl::resume(launch, request.settings), launch);
+  const bool of_images = experiment::SavedRun(launch.folder).settings().contains("data");
+  return report((of_images ? vision::resume : rl::resume)(launch, request.settings), launch);
 }
 
-int eval(const Request& request) {
-  const experiment::Scores scores = rl::evaluate_model(request.path, request.settings);
+int eval(Field field, const Request& request) {
+  const experiment::Scores scores =
+      (field == Field::vision ? vision::evaluate_model : rl::evaluate_model)(request.path, request.settings);
   return print(request.json ? experiment::to_json(scores) + '\n' : describe(scores));
 }
 

@@ -7,6 +7,8 @@
 // What each command does once its flags are read. Each returns the exit status.
 namespace tachy::cli {
 
+enum class Field : uint8_t { rl, vision };
+
 struct Request {
   /// The flags that are options of the library.
   experiment::Settings settings;
@@ -19,9 +21,9 @@ struct Request {
   bool json = false;
 };
 
-int train(const Request& request);
+int train(Field field, const Request& request);
 int resume(const Request& request);
-int eval(const Request& request);
+int eval(Field field, const Request& request);
 /// Throws if standard output cannot take it.
 int print(const std::string& text);
 

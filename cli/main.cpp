@@ -11,11 +11,14 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/rl/train.h>
+#include <tachy/vision/train.h>
 
 namespace tachy::cli {
 namespace {
 
-void add_setting(CLI::App& command, const rl::OptionHelp& option, Request& request) {
+using experiment::OptionHelp;
+
+void add_setting(CLI::App& command, const OptionHelp& option, Request& request) {
   std::string flag = option.name;
   std::ranges::replace(flag, '_', '-');
   const std::string help =
@@ -76,37 +79,56 @@ void refuse_leftovers(const CLI::App& command) {
                  detail::nearest_name(flag, flags));
 }
 
+CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
+                    Request& request) {
+  CLI::App& command = *parent.add_subcommand("train", fmt::format("Train {} into a new folder", what));
+  add_path(command, "--out", request.path, "The run's folder [runs/NAME-N]");
+  add_path(command, "--config", request.config, "Options from a TOML file, such as a run's config.toml");
+  command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
+  add_launch_flags(command, request);
+  for (const OptionHelp& option : options) add_setting(command, option, request);
+  return command;
+}
+
+CLI::App& add_eval(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
+                   Request& request) {
+  CLI::App& command = *parent.add_subcommand("eval", "Score a trained " + what);
+  command.add_option("run", request.path, "A run's folder, or a model file")->required()->type_name("PATH");
+  command.add_flag("--json", request.json, "Print one JSON object");
+  for (const OptionHelp& option : options) add_setting(command, option, request);
+  return command;
+}
+
 int run(int argc, char** argv) {
   Request request;
-  CLI::App app("tachy: reinforcement learning near the hardware's limit, repeatable to the bit", "tachy");
+  CLI::App app("tachy: reinforcement learning and vision near the hardware's limit, repeatable to the bit",
+               "tachy");
   app.allow_extras()->require_subcommand(0, 1)->option_defaults()->take_last();
   app.set_version_flag("--version", TACHY_VERSION);
   app.get_formatter()->column_width(34);
+
   CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
+  add_train(rl, "an agent", rl::train_options(), request)
+      .footer(
+          "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
+          "file\noverrides the preset, and flags override all.");
+  add_eval(rl, "policy", rl::eval_options(), request);
 
-  CLI::App& train_command = *rl.add_subcommand("train", "Train an agent into a new folder");
-  train_command.footer(
-      "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
-      "file\noverrides the preset, and flags override all.");
-  add_path(train_command, "--out", request.path, "The run's folder [runs/ENV-N]");
-  add_path(train_command, "--config", request.config,
-           "Options from a TOML file, such as a run's config.toml");
-  train_command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
-  add_launch_flags(train_command, request);
-  for (const rl::OptionHelp& option : rl::train_options()) add_setting(train_command, option, request);
-
-  CLI::App& eval_command = *rl.add_subcommand("eval", "Score a trained policy");
-  eval_command.add_option("run", request.path, "A run's folder, or a model file")
-      ->required()
-      ->type_name("PATH");
-  eval_command.add_flag("--json", request.json, "Print one JSON object");
-  for (const rl::OptionHelp& option : rl::eval_options()) add_setting(eval_command, option, request);
+  CLI::App& vision = *app.add_subcommand("vision", "Train or evaluate a classifier of images");
+  add_train(vision, "a classifier", vision::train_options(), request)
+      .footer(
+          "In brackets are the defaults. The config file overrides those, and flags override all.\n"
+          "The mlp is trained without augmentation unless it is asked for.");
+  add_eval(vision, "classifier", vision::eval_options(), request)
+      .footer("By default the data and the image size are those of the run.");
 
   CLI::App& resume_command = *app.add_subcommand("resume", "Take up a run from its checkpoint");
   resume_command.add_option("run", request.path, "The run's folder")->required()->type_name("FOLDER");
   add_launch_flags(resume_command, request);
-  add_setting(resume_command, {"steps", "A new budget, counted from the start", "INT", ""}, request);
+  add_setting(resume_command, {"steps", "For RL, a new budget, counted from the start", "INT", ""}, request);
   add_setting(resume_command, {"threads", "The most threads to use; it changes no result", "INT", ""},
+              request);
+  add_setting(resume_command, {"data", "For vision, where the data lies if it has moved", "NAME", ""},
               request);
 
   app.add_subcommand("info", "Show what this build and this machine have")
@@ -120,8 +142,10 @@ int run(int argc, char** argv) {
     detail::refuse("{}; --help says more", error.what());
   }
   refuse_leftovers(app);
-  if (train_command) return train(request);
-  if (eval_command) return eval(request);
+  if (rl || vision) {
+    const Field field = rl ? Field::rl : Field::vision;
+    return (rl ? rl : vision).got_subcommand("train") ? train(field, request) : eval(field, request);
+  }
   if (resume_command) return resume(request);
   return print(info(request.json));
 }

@@ -29,6 +29,7 @@ tachy_add_layer(core
   compiler/passes/fuse_products.cpp
   compiler/passes/merge_repeats.cpp
   compiler/passes/merge_updates.cpp
+  detail/conv_picks.cpp
   detail/file.cpp
   detail/image_attrs.cpp
   detail/layout.cpp

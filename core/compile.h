@@ -36,6 +36,11 @@ struct OpProfile {
   double flops = 0;
   /// The mean per call, or 0 unless profiling is on.
   double seconds = 0;
+  /// Its name alone, such as "conv2d_input_grad"; its algorithm, if it has several; and a convolution's
+  /// shape.
+  std::string name = {};
+  std::string algorithm = {};
+  std::string layer = {};
 };
 
 /// The ops as a table, with their share of the time and their GFLOP/s.

@@ -26,9 +26,10 @@ enum class ConvAlgorithm : uint8_t {
   /// Register tiles that read the image where it lies. It needs float32.
   direct,
   /// F(4x4, 3x3): a quarter of the multiplications, and about ten times the rounding error. It needs float32,
-  /// a
-  /// 3x3 kernel, one group, and a stride and dilation of 1.
+  /// a 3x3 kernel, one group, and a stride and dilation of 1.
   winograd,
+  /// The fastest of those that fit, timed when a shape is first met. See conv_picks().
+  tune,
 };
 
 ConvAlgorithm parse_conv_algorithm(std::string_view name);

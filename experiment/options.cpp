@@ -134,6 +134,17 @@ template void OptionSet::add(std::string, std::string&, Range, std::string);
 template void OptionSet::add(std::string, nn::Activation&, Range, std::string);
 template void OptionSet::add(std::string, nn::Init&, Range, std::string);
 
+void OptionSet::remove(std::string_view name) {
+  std::erase_if(options_, [&](const Option& option) { return option.name == name; });
+}
+
+std::vector<OptionHelp> OptionSet::help() const {
+  std::vector<OptionHelp> rows;
+  for (const Option& option : options_)
+    rows.push_back({option.name, option.help, option.form, option.text()});
+  return rows;
+}
+
 void OptionSet::set(const Settings& settings) const {
   std::vector<std::string> names;
   for (const Option& option : options_) names.push_back(option.name);

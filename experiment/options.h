@@ -33,6 +33,14 @@ struct Range {
   bool excludes_low = false;
 };
 
+/// The name, help text and default of an option.
+struct OptionHelp {
+  std::string name;
+  std::string help;
+  std::string_view form;
+  std::string value;
+};
+
 /// A view of the members of one or more structs of options, which must outlive it.
 class OptionSet {
  public:
@@ -51,7 +59,11 @@ class OptionSet {
   template <class T>
   void add(std::string name, T& member, Range range, std::string help);
 
+  void remove(std::string_view name);
+
   const std::vector<Option>& options() const { return options_; }
+  /// With the members' present values as the defaults.
+  std::vector<OptionHelp> help() const;
   /// Throws for an unknown name, with the nearest known one, and for a value that does not fit.
   void set(const Settings& settings) const;
   /// Throws if a member is out of its range.

@@ -162,10 +162,12 @@ class Run {
     summary_.device = device_;
     summary_.finished = at_end() && logged_ == trainer_.steps();
     charge(summary_.seconds.other);
-    trainer_.save_checkpoint(folder_ / detail::kCheckpointFile, {{"config", job_.config},
+    const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
+    trainer_.save_checkpoint(folder_ / detail::kCheckpointFile, {{"config", config},
                                                                  {"summary", detail::summary_json(summary_)},
                                                                  {"logged_step", std::to_string(logged_)}});
     saved_ = trainer_.steps();
+    if (config != job_.config) replace_file(folder_ / detail::kConfigFile, config);
     trainer_.save_model(folder_ / detail::kModelFile,
                         {{"step", std::to_string(saved_)}, {"budget", std::to_string(options_.steps)}});
     charge(summary_.seconds.other);
@@ -218,6 +220,8 @@ SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail:
 }
 
 Settings SavedRun::settings() const { return parse_config(file_.metadata.at("config"), path_.string()); }
+
+int64_t SavedRun::step() const { return detail::parse_summary(detail::metadata_of(file_, "summary")).steps; }
 
 Summary SavedRun::resume(const Job& job, const Launch& launch) && {
   return Run(job, launch).resume(std::move(file_));

@@ -81,6 +81,8 @@ struct Job {
   /// should ask `interrupted` now and then, and may then give nothing.
   std::vector<std::string> score_names = {};
   std::function<std::vector<double>(const std::function<bool()>& interrupted)> evaluate = {};
+  /// Replaces `config` at each checkpoint, for a run that makes choices by timing and must store them.
+  std::function<std::string()> latest_config = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.
@@ -93,6 +95,7 @@ class SavedRun {
 
   /// The options of the run, from which to make its Job again.
   Settings settings() const;
+  int64_t step() const;
   /// Restores the trainer and trains on, exactly as if the run had never stopped.
   Summary resume(const Job& job, const Launch& launch) &&;
 

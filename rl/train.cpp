@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdio>
 #include <mutex>
 
 #include <tachy/core/cpu.h>
@@ -110,13 +109,6 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply,
   return run(job);
 }
 
-void add_help(std::vector<OptionHelp>& help, const OptionSet& set) {
-  for (const OptionSet::Option& option : set.options()) {
-    if (std::ranges::count(help, option.name, &OptionHelp::name) == 0)
-      help.push_back({option.name, option.help, option.form, option.text()});
-  }
-}
-
 }  // namespace
 
 experiment::Summary train(const Settings& settings, const experiment::Launch& launch) {
@@ -141,12 +133,7 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   OptionSet set;
   options.declare(set);
   Settings stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
-  if (stored["step"] != stored["budget"]) {
-    std::fputs(fmt::format("warning: the run is unfinished: this is its model at step {} of {}\n",
-                           stored["step"], stored["budget"])
-                   .c_str(),
-               stderr);
-  }
+  experiment::detail::warn_if_unfinished(stored);
   std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
   set.set(stored);
   set.set(settings);
@@ -164,7 +151,11 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
 
 std::vector<OptionHelp> train_options() {
   std::vector<OptionHelp> help;
-  for (const std::string& algo : algorithm_names()) add_help(help, Plan(algo).set);
+  for (const std::string& algo : algorithm_names()) {
+    for (const OptionHelp& option : Plan(algo).set.help()) {
+      if (std::ranges::count(help, option.name, &OptionHelp::name) == 0) help.push_back(option);
+    }
+  }
   return help;
 }
 
@@ -172,9 +163,7 @@ std::vector<OptionHelp> eval_options() {
   ModelEvalOptions options;
   OptionSet set;
   options.declare(set);
-  std::vector<OptionHelp> help;
-  add_help(help, set);
-  return help;
+  return set.help();
 }
 
 void detail::add_algorithm(const std::string& name, Declarer declarer) {

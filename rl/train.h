@@ -23,13 +23,7 @@ experiment::Summary resume(const experiment::Launch& launch, const experiment::S
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 
-/// The name, help text and default of an option.
-struct OptionHelp {
-  std::string name;
-  std::string help;
-  std::string_view form;
-  std::string value;
-};
+using experiment::OptionHelp;
 
 /// The options that train() takes, for every algorithm, and those of evaluate_model().
 std::vector<OptionHelp> train_options();

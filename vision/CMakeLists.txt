@@ -1,10 +1,18 @@
 find_package(PNG 1.6 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
+find_package(Threads REQUIRED)
 
 tachy_add_layer(vision
+  classifier.cpp
   dataset.cpp
+  evaluate.cpp
+  loader.cpp
+  train.cpp
+  trainer.cpp
   wide_resnet.cpp
+  detail/models.cpp
+  detail/statistics.cpp
   formats/cifar.cpp
   formats/class_folders.cpp
   formats/codecs.cpp
@@ -13,4 +21,4 @@ tachy_add_layer(vision
   formats/pickle.cpp
   formats/pictures.cpp
 )
-target_link_libraries(tachy_vision PUBLIC tachy::nn PRIVATE PNG::PNG ZLIB::ZLIB JPEG::JPEG)
+target_link_libraries(tachy_vision PUBLIC tachy::experiment PRIVATE Threads::Threads PNG::PNG ZLIB::ZLIB JPEG::JPEG)

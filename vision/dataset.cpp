@@ -20,12 +20,18 @@ namespace {
 template <class Pixel>
 class InMemory final : public Dataset {
  public:
-  InMemory(const Shape& shape, int64_t classes, std::vector<Pixel> pixels, std::vector<int64_t> labels)
-      : shape_(shape), classes_(classes), pixels_(std::move(pixels)), labels_(std::move(labels)) {}
+  InMemory(const Shape& shape, int64_t classes, std::vector<Pixel> pixels, std::vector<int64_t> labels,
+           std::vector<std::string> names = {})
+      : shape_(shape),
+        classes_(classes),
+        pixels_(std::move(pixels)),
+        labels_(std::move(labels)),
+        names_(std::move(names)) {}
 
   int64_t size() const override { return std::ssize(labels_); }
   Shape image_shape() const override { return shape_; }
   int64_t classes() const override { return classes_; }
+  std::vector<std::string> class_names() const override { return names_; }
 
   int64_t read(int64_t index, std::span<float> image) const override {
     if (index < 0 || index >= size() || std::ssize(image) != shape_.numel()) {
@@ -43,6 +49,7 @@ class InMemory final : public Dataset {
   int64_t classes_;
   std::vector<Pixel> pixels_;
   std::vector<int64_t> labels_;
+  std::vector<std::string> names_;
 };
 
 /// The one data set in `top` or up to two folders below it, as downloads and archives leave them.
@@ -167,7 +174,7 @@ DatasetPtr load_dataset(const fs::path& folder, const std::string& split, int64_
   keep(samples.pixels, samples.shape.numel());
   if (image_size > 0) resize(samples, image_size);
   return std::make_shared<InMemory<uint8_t>>(samples.shape, samples.classes, std::move(samples.pixels),
-                                             std::move(samples.labels));
+                                             std::move(samples.labels), std::move(samples.names));
 }
 
 }  // namespace tachy::vision

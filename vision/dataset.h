@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <tachy/core/tensor.h>
 
@@ -19,6 +20,8 @@ class Dataset {
   /// [channels, height, width].
   virtual Shape image_shape() const = 0;
   virtual int64_t classes() const = 0;
+  /// By label; empty if they have none.
+  virtual std::vector<std::string> class_names() const { return {}; }
   /// Writes the image, with pixels from 0 to 1, and returns its label.
   virtual int64_t read(int64_t index, std::span<float> image) const = 0;
 };

@@ -2,23 +2,16 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
+#include <tachy/vision/detail/models.h>
 #include <tachy/vision/wide_resnet.h>
 
 namespace tachy::vision {
 namespace {
 
-using tachy::detail::refuse;
-
 constexpr int64_t kStemChannels = 16;
 
 const WideResNetOptions& checked(const WideResNetOptions& options, const Rng& rng) {
-  if (options.depth < 10 || options.depth % 6 != 4)
-    refuse("a Wide ResNet's depth must be 6n + 4, such as 16 or 28, not {}", options.depth);
-  if (options.width < 1) refuse("a Wide ResNet's width must be at least 1, not {}", options.width);
-  const double convolutions = static_cast<double>(options.depth - 4) / 3;
-  const double channel_pairs = std::pow(16.0 * static_cast<double>(options.width), 2) * (1 + 4 + 16);
-  require_memory(9 * convolutions * channel_pairs * sizeof(float), "a Wide ResNet of this depth and width",
-                 rng.state().device());
+  detail::check_size(options, rng.state().device());
   return options;
 }
 

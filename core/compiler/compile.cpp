@@ -82,8 +82,12 @@ struct CompiledCore::State {
     }
     Graph original = options.check ? graph : Graph();
     optimise(graph, options.disabled_passes);
+    std::shared_ptr<Storage> largest;
+    for (const Variant& variant : variants) {
+      if (!largest || variant.program.arena()->bytes > largest->bytes) largest = variant.program.arena();
+    }
     variants.push_front({lengths, std::move(switches), std::move(boundary), std::move(captured),
-                         std::move(original), Program(std::move(graph), options.profile)});
+                         std::move(original), Program(std::move(graph), options.profile, largest)});
     if (variants.size() > kMostPrograms) variants.pop_back();
   }
 

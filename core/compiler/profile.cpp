@@ -1,8 +1,33 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+#include <map>
+
 #include <tachy/core/compile.h>
+#include <tachy/core/conv_tuning.h>
 
 namespace tachy {
+namespace {
+
+/// The ops of one convolution, by pass; null for one that it does not have.
+using Layer = std::array<const OpProfile*, 3>;
+
+/// Gradients come in the reverse order, so each belongs to the last layer of its shape that lacks it.
+std::vector<Layer> layers_of(const std::vector<OpProfile>& profile) {
+  std::vector<Layer> layers;
+  for (const OpProfile& op : profile) {
+    if (op.layer.empty()) continue;
+    const size_t pass = op.name == "conv2d" ? 0 : op.name == "conv2d_input_grad" ? 1 : 2;
+    const auto found = std::find_if(layers.rbegin(), layers.rend(), [&](const Layer& layer) {
+      return layer[pass] == nullptr && layer[0] != nullptr && layer[0]->layer == op.layer;
+    });
+    (found == layers.rend() ? layers.emplace_back() : *found)[pass] = &op;
+  }
+  return layers;
+}
+
+}  // namespace
 
 std::string to_string(const std::vector<OpProfile>& profile) {
   OpProfile total{fmt::format("all {} ops", profile.size())};
@@ -19,6 +44,34 @@ std::string to_string(const std::vector<OpProfile>& profile) {
   std::string table = fmt::format("{:>10} {:>6} {:>8}  op\n", "us", "%", "GFLOP/s");
   for (const OpProfile& op : profile) table += row(op);
   return table + row(total);
+}
+
+std::string conv_trace(const std::vector<OpProfile>& profile) {
+  std::string table = fmt::format("{:<30}", "layer");
+  for (const char* pass : {"forward", "input grad", "weight grad"})
+    table += fmt::format(" | {:<11}{:>6}{:>8}", pass, "ms", "GFLOP/s");
+  table += '\n';
+  for (const Layer& layer : layers_of(profile)) {
+    table += fmt::format("{:<30}", (*std::ranges::find_if(layer, std::identity()))->layer);
+    for (const OpProfile* op : layer) {
+      table += op == nullptr ? fmt::format(" | {:<25}", "-")
+                             : fmt::format(" | {:<9}{:8.2f}{:8.0f}", op->algorithm, op->seconds * 1e3,
+                                           op->seconds > 0 ? op->flops / op->seconds / 1e9 : 0);
+    }
+    table += '\n';
+  }
+  std::map<std::string, double> kinds;
+  double total = 0;
+  for (const OpProfile& op : profile) {
+    const bool is_norm = op.name.starts_with("batch_norm") || op.name == "channel_moments";
+    kinds[!op.layer.empty()     ? "convolutions"
+          : is_norm             ? "batch norm"
+          : op.name == "matmul" ? "matrix products"
+                                : "other ops"] += op.seconds;
+    total += op.seconds;
+  }
+  for (const auto& [kind, seconds] : kinds) table += fmt::format("{}: {:.2f} ms\n", kind, seconds * 1e3);
+  return table + fmt::format("all ops: {:.2f} ms\n", total * 1e3);
 }
 
 }  // namespace tachy

@@ -4,6 +4,7 @@
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/program.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/image_attrs.h>
 
 namespace tachy::detail {
 namespace {
@@ -24,34 +25,29 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
 }
 
 double flops_of(const Instruction& instruction) {
-  if (instruction.op->name.starts_with("conv2d")) {  // as if done directly
-    const bool forward = instruction.is("conv2d");
-    const bool of_weight = instruction.is("conv2d_weight_grad");
-    const Layout& y = (forward ? instruction.outputs[0] : instruction.inputs[of_weight ? 1 : 0]).layout;
-    const Layout& weight = (of_weight ? instruction.outputs[0] : instruction.inputs[1]).layout;
-    return 2.0 * y.numel() * weight.numel() / weight.shape[0];
-  }
+  if (is_conv(*instruction.op)) return ConvShapes(instruction.call()).flops();
   if (!instruction.is("matmul")) return 0;
   return 2.0 * instruction.outputs.front().layout.numel() * instruction.inputs.front().layout.shape[-1];
 }
 
 }  // namespace
 
-Program::Program(Graph graph, bool timed)
+Program::Program(Graph graph, bool timed, const std::shared_ptr<Storage>& spare)
     : graph_(std::move(graph)),
       backend_(backend_for(graph_.device)),
       arguments_(graph_.arguments.size()),
       results_(graph_.results.size()),
       seconds_(timed ? graph_.code.size() : 0) {
   for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
-  lay_out();
+  lay_out(spare);
   executable_ = backend_.link(steps_);
 }
 
-void Program::lay_out() {
+void Program::lay_out(const std::shared_ptr<Storage>& spare) {
   const Usage usage(graph_);
   const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_));
-  arena_ = Storage::allocate(plan.bytes, graph_.device);
+  const bool shares = spare && spare->device == graph_.device && spare->bytes >= plan.bytes;
+  arena_ = shares ? spare : Storage::allocate(plan.bytes, graph_.device);
 
   std::vector<Slot*> slots(graph_.buffers.size());
   for (size_t i = 0; i < arguments_.size(); ++i) slots[graph_.arguments[i].buffer] = &arguments_[i];
@@ -167,11 +163,11 @@ std::string Program::listing() const {
 std::vector<OpProfile> Program::profile() const {
   std::vector<OpProfile> ops;
   for (size_t i = 0; i < graph_.code.size(); ++i) {
-    std::string description = describe(graph_, graph_.code[i]);
-    if (const std::string_view name = kernels_[i]->algorithm(); !name.empty())
-      description += fmt::format(" by {}", name);
-    ops.push_back({description, flops_of(graph_.code[i]),
-                   seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1)});
+    const Instruction& op = graph_.code[i];
+    const std::string algorithm(kernels_[i]->algorithm());
+    ops.push_back({fmt::format("{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm),
+                   flops_of(op), seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1),
+                   std::string(op.op->name), algorithm, is_conv(*op.op) ? layer_name(op.call()) : ""});
   }
   return ops;
 }

@@ -14,7 +14,9 @@ namespace tachy::detail {
 /// A graph with its kernels bound and its memory laid out.
 class Program {
  public:
-  Program(Graph graph, bool timed);
+  /// It takes `spare` as its arena if that is large enough, so that must belong to programs that never run at
+  /// the same time.
+  Program(Graph graph, bool timed, const std::shared_ptr<Storage>& spare);
 
   /// Whether the arguments have the layouts that it was recorded with.
   bool accepts(std::span<const Tensor> arguments) const;
@@ -22,6 +24,7 @@ class Program {
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
   const StorageSet& captured() const { return captured_; }
+  const std::shared_ptr<Storage>& arena() const { return arena_; }
   std::string listing() const;
   std::vector<OpProfile> profile() const;
 
@@ -39,7 +42,7 @@ class Program {
     std::array<Tensor, 2> pool;
   };
 
-  void lay_out();
+  void lay_out(const std::shared_ptr<Storage>& spare);
   void check_aliasing(std::span<const Tensor> arguments) const;
   Tensor unused_result(size_t index);
   void point(const Slot& slot, const Tensor& tensor);

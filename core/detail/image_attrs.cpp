@@ -1,4 +1,7 @@
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 
 #include <tachy/core/detail/image_attrs.h>
 
@@ -28,6 +31,32 @@ Attrs ConvAttrs::attrs() const {
           {epsilon}};
 }
 
+std::string_view to_string(ConvPass pass) {
+  return std::array{"forward", "input_grad", "weight_grad"}[static_cast<size_t>(pass)];
+}
+
+ConvShapes::ConvShapes(const OpCall& call)
+    : pass(call.op.name == "conv2d"              ? ConvPass::forward
+           : call.op.name == "conv2d_input_grad" ? ConvPass::input_grad
+                                                 : ConvPass::weight_grad),
+      x(call.inputs[0].shape),
+      weight(call.inputs[1].shape),
+      y(call.outputs[0].shape) {
+  if (pass != ConvPass::forward) std::swap(y, pass == ConvPass::input_grad ? x : weight);
+}
+
+std::string layer_name(const OpCall& call) {
+  const auto [pass, x, weight, y] = ConvShapes(call);
+  const ConvOptions options = ConvAttrs::from(call.attrs).options;
+  const auto unless = [](Size2 plain, char letter, Size2 size) {
+    return size == plain ? "" : fmt::format(",{}{}x{}", letter, size.height, size.width);
+  };
+  return fmt::format("{}x{}x{}>{},k{}x{}{}{}{}{}", x[1], x[2], x[3], y[1], weight[2], weight[3],
+                     unless(1, 's', options.stride), unless(0, 'p', options.padding),
+                     unless(1, 'd', options.dilation),
+                     options.groups == 1 ? "" : fmt::format(",g{}", options.groups));
+}
+
 PoolAttrs PoolAttrs::from(const Attrs& attrs) {
   const std::vector<int64_t>& i = attrs.ints;
   return {{i[0], i[1]}, {i[2], i[3]}, {i[4], i[5]}};
@@ -38,7 +67,9 @@ Attrs PoolAttrs::attrs() const {
 }
 
 bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype) {
-  if (algorithm == ConvAlgorithm::automatic || algorithm == ConvAlgorithm::gemm) return true;
+  if (algorithm == ConvAlgorithm::automatic || algorithm == ConvAlgorithm::tune ||
+      algorithm == ConvAlgorithm::gemm)
+    return true;
   if (dtype == DType::float64) return false;
   return algorithm == ConvAlgorithm::direct || (weight[2] == 3 && weight[3] == 3 && options.stride == 1 &&
                                                 options.dilation == 1 && options.groups == 1);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/detail/op.h>
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/image_ops.h>
 
 // The attributes and operands of the ops on images.
@@ -38,6 +38,28 @@ struct ConvAttrs {
   static ConvAttrs from(const Attrs& attrs);
   Attrs attrs() const;
 };
+
+enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
+
+std::string_view to_string(ConvPass pass);
+
+inline bool is_conv(const OpDef& op) { return op.name.starts_with("conv2d"); }
+
+/// The shapes of x, w and y in a call of any of the three.
+struct ConvShapes {
+  explicit ConvShapes(const OpCall& call);
+
+  /// As if it were done directly.
+  double flops() const { return 2.0 * y.numel() * weight.numel() / weight[0]; }
+
+  ConvPass pass;
+  Shape x;
+  Shape weight;
+  Shape y;
+};
+
+/// Such as "64x32x32>128,k3x3,s2x2,p1x1": the input, the outputs, and each option that is not the default.
+std::string layer_name(const OpCall& call);
 
 /// "max_pool_index" gives, for each window, the position of its greatest element within the channel.
 /// "avg_pool2d" and "avg_unpool2d" are each other's gradient.

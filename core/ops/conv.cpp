@@ -11,7 +11,7 @@ using namespace detail;
 namespace {
 
 const std::vector<std::string>& algorithm_names() {
-  static const std::vector<std::string> kNames{"auto", "gemm", "direct", "winograd"};
+  static const std::vector<std::string> kNames{"auto", "gemm", "direct", "winograd", "tune"};
   return kNames;
 }
 

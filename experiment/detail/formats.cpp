@@ -1,4 +1,5 @@
 #include <bit>
+#include <cstdio>
 #include <cstring>
 
 #include <tachy/core/autodiff.h>
@@ -58,8 +59,7 @@ void write_marked(const std::filesystem::path& path, TensorFile file, const char
   save_safetensors(path, file);
 }
 
-TensorFile read_marked(const std::filesystem::path& path, std::string_view kind) {
-  TensorFile file = load_safetensors(path);
+TensorFile if_marked(TensorFile file, const std::filesystem::path& path, std::string_view kind) {
   const std::string& found = file.metadata[kKindKey];
   if (found != kind) {
     refuse("{} is not a tachy {}: {}", path.string(), kind,
@@ -86,13 +86,31 @@ void write_model(const std::filesystem::path& path, TensorFile file) {
   write_marked(path, std::move(file), "model");
 }
 
-TensorFile read_model(const std::filesystem::path& path) { return read_marked(path, "model"); }
+TensorFile read_model(const std::filesystem::path& path) {
+  return if_marked(load_safetensors(path), path, "model");
+}
+
+TensorFile read_weights(const std::filesystem::path& path) {
+  TensorFile file = load_safetensors(path);
+  if (!file.metadata.contains(kKindKey)) return file;
+  return if_marked(std::move(file), path, "model");
+}
+
+void warn_if_unfinished(std::map<std::string, std::string> metadata) {
+  if (metadata["step"] == metadata["budget"]) return;
+  std::fputs(fmt::format("warning: the run is unfinished: this is its model at step {} of {}\n",
+                         metadata["step"], metadata["budget"])
+                 .c_str(),
+             stderr);
+}
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
   write_marked(path, std::move(file), "checkpoint");
 }
 
-TensorFile read_checkpoint(const std::filesystem::path& path) { return read_marked(path, "checkpoint"); }
+TensorFile read_checkpoint(const std::filesystem::path& path) {
+  return if_marked(load_safetensors(path), path, "checkpoint");
+}
 
 const std::string& metadata_of(const TensorFile& file, const std::string& key) {
   const auto found = file.metadata.find(key);

@@ -17,6 +17,10 @@ void check_version(const std::string& version, const std::string& source);
 /// Both kinds carry a checksum. A model may lack it, so that other tools can change its weights.
 void write_model(const std::filesystem::path& path, TensorFile file);
 TensorFile read_model(const std::filesystem::path& path);
+/// A model, or a file that another program wrote.
+TensorFile read_weights(const std::filesystem::path& path);
+/// From a model's metadata, on standard error.
+void warn_if_unfinished(std::map<std::string, std::string> metadata);
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file);
 TensorFile read_checkpoint(const std::filesystem::path& path);

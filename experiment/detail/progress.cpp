@@ -58,8 +58,9 @@ void Progress::show(int64_t step) {
   shown_ = Clock::now();
   const double rate =
       static_cast<double>(step - first_step_) / std::chrono::duration<double>(shown_ - start_).count();
-  const std::string figures = fmt::format("{}/{}  {:.0f} steps/s  {} left  {}", step, last_step_, rate,
-                                          clock_time(static_cast<double>(last_step_ - step) / rate), note_);
+  const std::string figures =
+      fmt::format("{}/{}  {:.{}f} steps/s  {} left  {}", step, last_step_, rate, rate < 10 ? 2 : 0,
+                  clock_time(static_cast<double>(last_step_ - step) / rate), note_);
   if (!on_terminal_) return print("step " + figures + '\n');
 
   const int room = terminal_width() - 1;

@@ -43,6 +43,7 @@ Summary detail::parse_summary(const std::string& text) {
   const Json object = Json::parse(text);
   const Json& seconds = object.at("seconds");
   Summary summary;
+  summary.steps = object.at("steps");
   summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
   for (const auto& [name, value] : object.at("eval").items()) {
     summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);

@@ -93,7 +93,7 @@ Samples read_class_folders(const fs::path& folder, Split wanted, int64_t image_s
     refuse("{} holds only the class '{}'; it needs a folder for each class", split.string(),
            *classes.begin());
 
-  Samples samples{.shape = {}, .classes = 0};
+  Samples samples{.shape = {}, .names = {classes.begin(), classes.end()}};
   std::vector<fs::path> files;
   for (const std::string& name : classes) {
     find_pictures(split / name, files);

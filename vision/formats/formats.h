@@ -24,6 +24,7 @@ struct Samples {
   int64_t classes = 0;
   std::vector<uint8_t> pixels = {};
   std::vector<int64_t> labels = {};
+  std::vector<std::string> names = {};
 };
 
 /// An IDX file of bytes with that many axes. The result points into `bytes`.

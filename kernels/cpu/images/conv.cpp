@@ -1,5 +1,6 @@
 // Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
 
+#include <tachy/core/detail/conv_picks.h>
 #include <tachy/kernels/cpu/elements.h>
 #include <tachy/kernels/cpu/images/conv.h>
 
@@ -8,11 +9,14 @@ namespace {
 
 using detail::ConvAttrs;
 
-ConvAlgorithm choose(const Conv& conv, const Shape& weight, DType dtype) {
+ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, DType dtype) {
   const ConvAlgorithms& named = conv.options.algorithms;
   const ConvAlgorithm wanted = conv.pass == ConvPass::forward      ? named.forward
                                : conv.pass == ConvPass::input_grad ? named.input_grad
                                                                    : named.weight_grad;
+  if (wanted == ConvAlgorithm::tune)
+    return detail::tuned_algorithm(
+        call, {ConvAlgorithm::winograd, ConvAlgorithm::direct, ConvAlgorithm::gemm}, Device());
   if (wanted != ConvAlgorithm::automatic) return wanted;
   // The transforms of the image need channels to pay for them, and those of the weights need tiles.
   const bool pays = std::min(conv.inputs, conv.outputs) >= 16 && std::min(conv.y.height, conv.y.width) >= 3 &&
@@ -47,7 +51,8 @@ KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm al
       to_string(algorithm));
 }
 
-KernelPtr bind_pass(const OpCall& call, ConvPass pass, const Shape& x, const Shape& w, const Shape& y) {
+KernelPtr bind_pass(const OpCall& call) {
+  const auto [pass, x, w, y] = detail::ConvShapes(call);
   const ConvAttrs attrs = ConvAttrs::from(call.attrs);
   const Conv conv{pass, attrs.options, x[0], x[1], y[1], {w[2], w[3]}, {x[2], x[3]}, {y[2], y[3]}};
   const DType dtype = compute_type(call.outputs.front().dtype);
@@ -68,7 +73,7 @@ KernelPtr bind_pass(const OpCall& call, ConvPass pass, const Shape& x, const Sha
   wanted[pass == ConvPass::weight_grad ? 2 : 1].strides =
       pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
 
-  const ConvAlgorithm algorithm = choose(conv, w, dtype);
+  const ConvAlgorithm algorithm = choose(call, conv, w, dtype);
   if (dtype == DType::float64)
     return staged(call, wanted, bind_method<double>(conv, attrs, algorithm, gemm_method<double>(conv)));
   const auto make = algorithm == ConvAlgorithm::winograd ? winograd_method
@@ -79,19 +84,8 @@ KernelPtr bind_pass(const OpCall& call, ConvPass pass, const Shape& x, const Sha
 
 }  // namespace
 
-KernelPtr bind_conv2d(const OpCall& call) {
-  return bind_pass(call, ConvPass::forward, call.inputs[0].shape, call.inputs[1].shape,
-                   call.outputs[0].shape);
-}
-
-KernelPtr bind_conv2d_input_grad(const OpCall& call) {
-  return bind_pass(call, ConvPass::input_grad, call.outputs[0].shape, call.inputs[1].shape,
-                   call.inputs[0].shape);
-}
-
-KernelPtr bind_conv2d_weight_grad(const OpCall& call) {
-  return bind_pass(call, ConvPass::weight_grad, call.inputs[0].shape, call.outputs[0].shape,
-                   call.inputs[1].shape);
-}
+KernelPtr bind_conv2d(const OpCall& call) { return bind_pass(call); }
+KernelPtr bind_conv2d_input_grad(const OpCall& call) { return bind_pass(call); }
+KernelPtr bind_conv2d_weight_grad(const OpCall& call) { return bind_pass(call); }
 
 }  // namespace tachy::cpu

@@ -12,7 +12,7 @@
 // inputs of a group, outputs], but for the input's gradient [height, width, outputs, inputs of a group].
 namespace tachy::cpu {
 
-enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
+using detail::ConvPass;
 
 /// The sizes of x, w and y, as detail::ConvAttrs names them.
 struct Conv {

@@ -1,0 +1,132 @@
+#include <fmt/ranges.h>
+
+#include <sstream>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/vision/classifier.h>
+#include <tachy/vision/detail/models.h>
+#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/detail/streams.h>
+
+namespace tachy::vision {
+namespace {
+
+using tachy::detail::refuse;
+
+constexpr const char* kMean = "input_mean";
+constexpr const char* kStd = "input_std";
+/// Each name is ended by a slash, which no folder's name holds.
+constexpr const char* kClassesKey = "classes";
+
+/// Runs `use` on the file, and adds its path to an error.
+template <class Use>
+void with_weights(const std::filesystem::path& path, const Use& use) {
+  const std::filesystem::path file = experiment::detail::model_path(path);
+  TensorFile contents = experiment::detail::read_weights(file);
+  // PyTorch's DataParallel and torch.compile put these before every name.
+  for (const char* prefix : {"_orig_mod.", "module."}) {
+    for (const auto& [name, tensor] : under_prefix(prefix, contents.tensors)) {
+      contents.tensors.erase(prefix + name);
+      contents.tensors[name] = tensor;
+    }
+  }
+  try {
+    if (const std::string name = experiment::detail::first_not_finite(contents.tensors); !name.empty())
+      refuse("the tensor '{}' holds NaN or infinity", name);
+    use(contents);
+  } catch (const InputError& error) {
+    refuse("cannot use the weights in {}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace
+
+Classifier::Classifier(const DatasetPtr& data, const ClassifierOptions& options) {
+  const Shape shape = detail::checked_shape(data);
+  build(options, shape, data->classes());
+  describe(data);
+}
+
+void Classifier::build(const ClassifierOptions& options, const Shape& image_shape, int64_t classes) {
+  const Rng rng(detail::seed_for(detail::Stream::weights, options.seed), options.device);
+  std::optional<WideResNetOptions> wide = detail::parse_model(options.model);
+  if (!wide) return adopt(detail::PixelMlp(image_shape.numel(), classes, options.dropout, rng));
+  adopt(WideResNet(
+      {wide->depth, wide->width, classes, image_shape[0], options.dropout, options.conv_algorithm}, rng));
+}
+
+void Classifier::describe(const DatasetPtr& data) {
+  detail::checked_shape(data);
+  const std::vector<Tensor> parameters = network_->parameters();
+  const Device device = parameters.empty() ? Device() : parameters.front().device();
+  const auto [means, deviations] = detail::channel_statistics(*data);
+  mean_ = means.to(device);
+  std_ = deviations.to(device);
+  class_names_ = data->class_names();
+}
+
+Classifier Classifier::load(const std::filesystem::path& path, const ClassifierOptions& options) {
+  Classifier result;
+  with_weights(path, [&](TensorFile& file) {
+    const detail::Architecture found = detail::architecture_of(file.tensors);
+    if (!file.tensors.contains(kMean) || !file.tensors.contains(kStd))
+      refuse("it lacks {} or {}, the statistics of each channel for pixels from 0 to 1", kMean, kStd);
+    const int64_t channels = found.model == "mlp" ? file.tensors.at(kMean).numel() : found.inputs;
+    result.build({.model = found.model, .conv_algorithm = options.conv_algorithm, .device = options.device},
+                 {found.inputs, 1, 1}, found.classes);
+    result.mean_ = zeros({channels}, DType::float32, options.device);
+    result.std_ = ones_like(result.mean_);
+    result.assign(file.tensors);
+    std::istringstream names(file.metadata[kClassesKey]);
+    for (std::string name; std::getline(names, name, '/');) result.class_names_.push_back(name);
+    if (std::ssize(result.class_names_) != found.classes) result.class_names_.clear();
+  });
+  result.network_->eval();
+  return result;
+}
+
+Tensor Classifier::operator()(const Tensor& images) const {
+  if (images.rank() != 4 || images.size(1) != channels())
+    refuse("this classifier takes images of [batch, {}, height, width], not {}", channels(),
+           to_string(images.shape()));
+  const Tensor pixels = is_floating(images.dtype()) ? images.to(DType::float32) : images / 255;
+  return forward_((pixels - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1}));
+}
+
+NamedTensors Classifier::state() const {
+  NamedTensors tensors = network_->state();
+  tensors.insert({{kMean, mean_}, {kStd, std_}});
+  return tensors;
+}
+
+TensorFile Classifier::model() const {
+  TensorFile file{state()};
+  std::erase_if(file.tensors, [](const auto& entry) { return entry.first.ends_with(".rng"); });
+  const auto has_slash = [](const std::string& name) { return name.find('/') != std::string::npos; };
+  if (!class_names_.empty() && std::ranges::none_of(class_names_, has_slash))
+    file.metadata[kClassesKey] = fmt::format("{}/", fmt::join(class_names_, "/"));
+  return file;
+}
+
+void Classifier::load_weights(const std::filesystem::path& path) const {
+  with_weights(path, [&](const TensorFile& file) { assign(file.tensors); });
+}
+
+void Classifier::assign(NamedTensors weights) const {
+  NamedTensors targets = model().tensors;
+  std::erase_if(targets, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    return !weights.contains(name) &&
+           (name == kMean || name == kStd || name.ends_with("num_batches_tracked"));
+  });
+  for (const char* name : {kMean, kStd}) {  // they are often kept as [1, channels, 1, 1]
+    if (weights.contains(name)) weights[name] = flatten(weights[name]);
+  }
+  if (weights.contains(kStd) && !all(weights[kStd] > 0).item<bool>()) refuse("'{}' must be above 0", kStd);
+  assign_all(targets, weights);
+}
+
+}  // namespace tachy::vision

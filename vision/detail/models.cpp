@@ -1,0 +1,69 @@
+#include <cmath>
+#include <regex>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/ops.h>
+#include <tachy/vision/detail/models.h>
+
+namespace tachy::vision::detail {
+
+using tachy::detail::refuse;
+
+PixelMlp::PixelMlp(int64_t pixels, int64_t classes, double dropout, const Rng& rng)
+    : dropout_(add_module("dropout", nn::Dropout(dropout, rng))) {
+  int64_t inputs = pixels;
+  for (const int64_t outputs : {int64_t{512}, int64_t{256}, classes}) {
+    layers_.push_back(add_module(fmt::format("layers.{}", layers_.size()), nn::Linear(inputs, outputs, rng)));
+    inputs = outputs;
+  }
+}
+
+Tensor PixelMlp::operator()(const Tensor& images) const {
+  Tensor x = flatten(images, 1);
+  if (const int64_t pixels = layers_.front().weight().size(1); x.size(1) != pixels)
+    refuse("this mlp takes images of {} values, not {}", pixels, to_string(images[0].shape()));
+  for (const nn::Linear& layer : layers_) x = &layer == &layers_.back() ? layer(x) : dropout_(relu(layer(x)));
+  return x;
+}
+
+void check_size(const WideResNetOptions& options, Device device) {
+  if (options.depth < 10 || options.depth % 6 != 4)
+    refuse("a Wide ResNet's depth must be 6n + 4, such as 16 or 28, not {}", options.depth);
+  if (options.width < 1) refuse("a Wide ResNet's width must be at least 1, not {}", options.width);
+  const double convolutions = static_cast<double>(options.depth - 4) / 3;
+  const double channel_pairs = std::pow(16.0 * static_cast<double>(options.width), 2) * (1 + 4 + 16);
+  require_memory(9 * convolutions * channel_pairs * sizeof(float), "a Wide ResNet of this depth and width",
+                 device);
+}
+
+std::optional<WideResNetOptions> parse_model(const std::string& name) {
+  if (name == "mlp") return std::nullopt;
+  std::smatch parts;
+  if (name.size() > 20 ||
+      !std::regex_match(name, parts, std::regex(R"(wrn-(\d{1,6})-(\d{1,6}))", std::regex::icase))) {
+    refuse("unknown model '{}'; did you mean '{}'? (known: mlp, and wrn-DEPTH-WIDTH)", name,
+           tachy::detail::nearest_name(name, {"mlp", "wrn-16-4", "wrn-16-8", "wrn-28-10", "wrn-40-2"}));
+  }
+  const WideResNetOptions options{.depth = std::stoll(parts[1]), .width = std::stoll(parts[2])};
+  check_size(options, Device());
+  return options;
+}
+
+Architecture architecture_of(const NamedTensors& weights) {
+  const auto has = [&](const std::string& name, int rank) {
+    return weights.contains(name) && weights.at(name).rank() == rank && weights.at(name).numel() > 0;
+  };
+  if (has("conv1.weight", 4) && has("fc.weight", 2)) {
+    int64_t blocks = 0;
+    while (has(fmt::format("block1.layer.{}.conv1.weight", blocks), 4)) ++blocks;
+    const Tensor& last = weights.at("fc.weight");
+    return {fmt::format("wrn-{}-{}", 6 * blocks + 4, last.size(1) / 64), weights.at("conv1.weight").size(1),
+            last.size(0)};
+  }
+  if (has("layers.0.weight", 2) && has("layers.2.weight", 2))
+    return {"mlp", weights.at("layers.0.weight").size(1), weights.at("layers.2.weight").size(0)};
+  refuse("they are not those of a Wide ResNet or of the mlp for images");
+}
+
+}  // namespace tachy::vision::detail

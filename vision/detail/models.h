@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tachy/vision/wide_resnet.h>
+
+// The networks that have names.
+namespace tachy::vision::detail {
+
+/// "mlp", on all the pixels of an image in a row.
+class PixelMlp : public nn::Module {
+ public:
+  PixelMlp(int64_t pixels, int64_t classes, double dropout, const Rng& rng);
+  Tensor operator()(const Tensor& images) const;
+
+ private:
+  std::vector<nn::Linear> layers_;
+  nn::Dropout dropout_;
+};
+
+/// Throws unless there is such a Wide ResNet, and its weights fit in memory.
+void check_size(const WideResNetOptions& options, Device device);
+
+/// The depth and width in a Wide ResNet's name, or nothing for "mlp". Any other name is an error.
+std::optional<WideResNetOptions> parse_model(const std::string& name);
+
+struct Architecture {
+  std::string model;
+  /// Channels, or for "mlp" pixels.
+  int64_t inputs;
+  int64_t classes;
+};
+
+/// The network that has such weights. Throws if there is none.
+Architecture architecture_of(const NamedTensors& weights);
+
+}  // namespace tachy::vision::detail

@@ -1,0 +1,68 @@
+#include <bit>
+#include <cmath>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/random_stream.h>
+#include <tachy/vision/detail/statistics.h>
+
+namespace tachy::vision::detail {
+
+using tachy::detail::refuse;
+
+Shape checked_shape(const DatasetPtr& data) {
+  if (!data) refuse("a data set is needed, and a null pointer was given");
+  const Shape shape = data->image_shape();
+  if (shape.rank() != 3 || std::ranges::min(shape) < 1 || data->size() < 1 || data->classes() < 1) {
+    refuse("a data set needs images of [channels, height, width] and classes, not {} of {} in {} classes",
+           data->size(), to_string(shape), data->classes());
+  }
+  return shape;
+}
+
+std::pair<Tensor, Tensor> channel_statistics(const Dataset& data) {
+  const Shape shape = data.image_shape();
+  const int64_t pixels = shape[1] * shape[2];
+  std::vector<float> image(shape.numel());
+  // Sums are taken around each channel's first pixel, so that a large mean does not cancel the variance away.
+  std::vector<double> origins(shape[0]);
+  std::vector<double> totals(shape[0]);
+  std::vector<double> squares(shape[0]);
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    data.read(sample, image);
+    for (int64_t c = 0; c < shape[0]; ++c) {
+      if (sample == 0) origins[c] = image[c * pixels];
+      double total = 0;
+      double square = 0;
+      for (const float pixel : std::span(image).subspan(c * pixels, pixels)) {
+        total += pixel - origins[c];
+        square += (pixel - origins[c]) * (pixel - origins[c]);
+      }
+      if (!std::isfinite(square)) refuse("sample {} of the data holds NaN or infinity", sample);
+      totals[c] += total;
+      squares[c] += square;
+    }
+  }
+  std::vector<float> means;
+  std::vector<float> deviations;
+  const auto count = static_cast<double>(data.size() * pixels);
+  for (int64_t c = 0; c < shape[0]; ++c) {
+    const double offset = totals[c] / count;
+    const double variance = squares[c] / count - offset * offset;
+    means.push_back(static_cast<float>(origins[c] + offset));
+    deviations.push_back(variance > 0 ? static_cast<float>(std::sqrt(variance)) : 1);
+  }
+  return {Tensor::from(means), Tensor::from(deviations)};
+}
+
+int64_t fingerprint(const Dataset& data) {
+  std::vector<float> image(data.image_shape().numel());
+  uint64_t value = split_seed(data.size(), image.size());
+  for (int64_t sample = 0; sample < data.size(); sample += data.size() / 256 + 1) {
+    value = split_seed(value, data.read(sample, image));
+    for (const float pixel : image)
+      value = std::rotl(value ^ std::bit_cast<uint32_t>(pixel), 29) * 0x9E3779B97F4A7C15;
+  }
+  return static_cast<int64_t>(value);
+}
+
+}  // namespace tachy::vision::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <tachy/core/random_stream.h>
+
+namespace tachy::vision::detail {
+
+/// The uses of a run's seed. Stored runs depend on the numbers.
+enum class Stream : uint8_t { weights = 0, order = 1, crops = 2, flips = 3 };
+
+inline uint64_t seed_for(Stream stream, uint64_t seed) {
+  return split_seed(seed, static_cast<uint64_t>(stream));
+}
+
+}  // namespace tachy::vision::detail

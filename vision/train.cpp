@@ -1,0 +1,232 @@
+#include <cstdio>
+
+#include <tachy/core/conv_tuning.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/vision/detail/models.h>
+#include <tachy/vision/evaluate.h>
+#include <tachy/vision/train.h>
+#include <tachy/vision/trainer.h>
+
+namespace tachy::vision {
+
+namespace fs = std::filesystem;
+using experiment::OptionSet;
+using experiment::Settings;
+using tachy::detail::index_of_name;
+using tachy::detail::refuse;
+
+namespace {
+
+// clang-format off
+#define TACHY_MODEL_OPTIONS(X) \
+  X(std::string, model, "wrn-16-4", any(), "wrn-DEPTH-WIDTH, or mlp") \
+  X(double, dropout, 0, from(0, 0.9999), "The probability of dropping a hidden value") \
+  X(std::string, weights, "", any(), "Start from this model file, or that of a run's folder") \
+  X(std::string, train_split, "train", any(), "What to train on, such as train[:5000]") \
+  X(std::string, conv_picks, "", any(), "What tune has picked, as a run's config holds it") \
+  X(bool, trace, false, any(), "At the end, print each layer's shape, algorithms, time and GFLOP/s")
+
+#define TACHY_SHARED_OPTIONS(X) \
+  X(std::string, data, "", any(), "The folder of CIFAR, MNIST, or images by class") \
+  X(std::string, eval_split, "test", any(), "What to evaluate on, such as val or train[:5000]; or none") \
+  X(int64_t, image_size, 0, from(0, 4096), "Scale and crop the images to squares of this side; 0 to keep them") \
+  X(std::string, conv_algo, "auto", any(), "auto, tune, or winograd, direct or gemm wherever it fits") \
+  X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
+// clang-format on
+
+struct ModelOptions {
+  TACHY_OPTIONS(TACHY_MODEL_OPTIONS)
+};
+
+/// Those of both training and evaluation.
+struct SharedOptions {
+  TACHY_OPTIONS(TACHY_SHARED_OPTIONS)
+
+  CompileOptions compile_options() const {
+    if (index_of_name("layout", layout, {"nchw", "nhwc", "auto"}) > 0) return {};
+    return {.disabled_passes = {"channels_last"}};
+  }
+
+  DatasetPtr load(const std::string& split) const {
+    if (data.empty()) refuse("name the folder of a data set with --data");
+    return load_dataset(data, split, image_size);
+  }
+};
+
+/// Every option of a run.
+struct Plan {
+  Plan() {
+    shared.declare(set);
+    net.declare(set);
+    training.declare(set);
+    run.declare(set);
+    set.remove("steps");  // it follows from the epochs
+  }
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  SharedOptions shared;
+  ModelOptions net;
+  TrainerOptions training;
+  experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
+  OptionSet set;
+};
+
+struct EvalPlan {
+  EvalPlan() {
+    shared.declare(set);
+    set.add("batch_size", batch_size, experiment::Range::at_least(1), "Images at a time");
+    run.declare(set);
+    for (const char* name : {"steps", "seed", "eval_every", "checkpoint_every", "log_every"})
+      set.remove(name);
+  }
+  EvalPlan(const EvalPlan&) = delete;
+  EvalPlan& operator=(const EvalPlan&) = delete;
+
+  SharedOptions shared;
+  int64_t batch_size = EvalOptions().batch_size;
+  experiment::RunOptions run;
+  OptionSet set;
+};
+
+/// A trainer whose model says how its images were scaled.
+class RunTrainer final : public Trainer {
+ public:
+  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan,
+             const CompileOptions& options)
+      : Trainer(classifier, data, plan.training, plan.run.seed, options),
+        image_size_(plan.shared.image_size) {}
+
+  TensorFile model() const override {
+    TensorFile file = Trainer::model();
+    file.metadata["image_size"] = std::to_string(image_size_);
+    return file;
+  }
+
+ private:
+  int64_t image_size_;
+};
+
+experiment::Scores scores_of(const Evaluation& result) {
+  return {
+      {"accuracy", result.accuracy}, {"loss", result.loss}, {"samples", static_cast<double>(result.samples)}};
+}
+
+/// Fills in what depends on other options, so that the config repeats the run from any folder.
+void resolve(Plan& plan, const Settings& given) {
+  if (plan.net.model == "mlp" && !given.contains("augment")) plan.training.augment = false;
+  for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
+    if (!path->empty()) *path = fs::absolute(*path).string();
+  }
+}
+
+void add_evaluation(experiment::Job& job, const Classifier& classifier, const DatasetPtr& data,
+                    const EvalOptions& options) {
+  for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
+  job.evaluate = [=](const std::function<bool()>& interrupted) {
+    const Evaluation result = evaluate(classifier, data, {options.batch_size, options.compile, interrupted});
+    std::vector<double> values;
+    for (const auto& [name, value] : scores_of(result)) values.push_back(value);
+    return result.samples == data->size() ? values : std::vector<double>();
+  };
+}
+
+void print_trace(const Trainer& trainer, int64_t steps) {
+  if (trainer.profile().empty()) return;
+  std::fputs(fmt::format("{}waiting for data: {:.2f} ms\n", conv_trace(trainer.profile()),
+                         1e3 * trainer.data_seconds() / static_cast<double>(steps))
+                 .c_str(),
+             stderr);
+}
+
+/// Trains the run that `settings` describe, from its start or from `saved`. All is checked before any file is
+/// touched, and what is quick to check before the data is read.
+experiment::Summary run(const Settings& settings, const experiment::Launch& launch,
+                        experiment::SavedRun* saved) {
+  Plan plan;
+  plan.set.set(settings);
+  resolve(plan, settings);
+  const SharedOptions& shared = plan.shared;
+  const ClassifierOptions options{plan.net.model, plan.net.dropout, parse_conv_algorithm(shared.conv_algo),
+                                  static_cast<uint64_t>(plan.run.seed), experiment::prepare(plan.run)};
+  detail::parse_model(options.model);
+  index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
+  CompileOptions compile_options = shared.compile_options();
+  set_conv_picks(plan.net.conv_picks);
+
+  const DatasetPtr test = shared.eval_split == "none" ? nullptr : shared.load(shared.eval_split);
+  const DatasetPtr data = shared.load(plan.net.train_split);
+  if (test && test->image_shape() != data->image_shape()) {
+    refuse("the images of {} are {}, and those of {} are {}; give an --image-size", plan.net.train_split,
+           to_string(data->image_shape()), shared.eval_split, to_string(test->image_shape()));
+  }
+  if (plan.training.max_steps > 0 && !settings.contains("epochs")) {
+    const int64_t batches = (data->size() - 1) / plan.training.batch_size + 1;
+    plan.training.epochs = (plan.training.max_steps - 1) / batches + 1;
+  }
+  const Classifier classifier(data, options);
+  if (saved == nullptr && !plan.net.weights.empty()) classifier.load_weights(plan.net.weights);
+
+  const EvalOptions eval_options{std::min(plan.training.batch_size, EvalOptions().batch_size),
+                                 compile_options};
+  compile_options.profile = plan.net.trace;
+  RunTrainer trainer(classifier, data, plan, compile_options);
+  plan.run.steps = trainer.budget();
+  experiment::Job job{trainer, plan.run, plan.set.toml()};
+  job.latest_config = [&] {
+    plan.net.conv_picks = conv_picks();
+    return plan.set.toml();
+  };
+  if (test) add_evaluation(job, classifier, test, eval_options);
+  const int64_t first_step = saved != nullptr ? saved->step() : 0;
+  experiment::Summary summary =
+      saved != nullptr ? std::move(*saved).resume(job, launch) : experiment::start_run(job, launch);
+  print_trace(trainer, summary.steps - first_step);
+  return summary;
+}
+
+}  // namespace
+
+experiment::Summary train(const Settings& settings, const experiment::Launch& launch) {
+  return run(settings, launch, nullptr);
+}
+
+experiment::Summary resume(const experiment::Launch& launch, const Settings& changes) {
+  experiment::SavedRun saved(launch.folder);
+  Settings settings = saved.settings();
+  for (const auto& [name, value] : changes) {
+    if (name != "threads" && name != "data") {
+      refuse(
+          "a resumed vision run can change its threads and where its data lies, but not '{}'; to train on, "
+          "start a new run with --weights",
+          name);
+    }
+    settings[name] = value;
+  }
+  return run(settings, launch, &saved);
+}
+
+experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
+  EvalPlan plan;
+  SharedOptions& shared = plan.shared;
+  const Settings stored = experiment::detail::read_weights(experiment::detail::model_path(path)).metadata;
+  if (stored.contains("image_size")) plan.set.set({{"image_size", stored.at("image_size")}});
+  plan.set.set(settings);
+  if (std::error_code error; shared.data.empty() && fs::exists(path / experiment::detail::kConfigFile, error))
+    shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
+  const Classifier classifier = Classifier::load(
+      path,
+      {.conv_algorithm = parse_conv_algorithm(shared.conv_algo), .device = experiment::prepare(plan.run)});
+  const EvalOptions options{plan.batch_size, shared.compile_options()};
+  experiment::detail::warn_if_unfinished(stored);
+  return scores_of(evaluate(classifier, shared.load(shared.eval_split), options));
+}
+
+std::vector<experiment::OptionHelp> train_options() { return Plan().set.help(); }
+
+std::vector<experiment::OptionHelp> eval_options() { return EvalPlan().set.help(); }
+
+}  // namespace tachy::vision

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include <tachy/experiment/run.h>
+
+// What the commands `tachy vision train`, `tachy resume` and `tachy vision eval` do.
+namespace tachy::vision {
+
+/// Trains a new run. `settings` must name the `data`.
+experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
+
+/// Takes up the run in `launch.folder`. Only `threads` may be changed, and `data` if it has moved.
+experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
+
+/// Scores a model file, or that of a run's folder: accuracy, loss and samples. The settings are those of
+/// eval_options().
+experiment::Scores evaluate_model(const std::filesystem::path& path,
+                                  const experiment::Settings& settings = {});
+
+/// The options that train() takes, and those of evaluate_model().
+std::vector<experiment::OptionHelp> train_options();
+std::vector<experiment::OptionHelp> eval_options();
+
+}  // namespace tachy::vision

@@ -1,0 +1,101 @@
+#include <array>
+#include <chrono>
+#include <cmath>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/ops.h>
+#include <tachy/nn/losses.h>
+#include <tachy/vision/detail/fit.h>
+#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/trainer.h>
+
+namespace tachy::vision {
+namespace {
+
+using tachy::detail::refuse;
+
+int64_t budget_of(const TrainerOptions& options, const Loader& loader) {
+  const int64_t steps = options.epochs * loader.batches_per_epoch();
+  return options.max_steps > 0 ? std::min(steps, options.max_steps) : steps;
+}
+
+nn::Schedule schedule_of(const TrainerOptions& options, int64_t steps) {
+  if (tachy::detail::index_of_name("schedule", options.schedule, {"cosine", "step"}) == 0)
+    return nn::cosine_schedule(options.learning_rate, 0, steps);
+  // The paper's, which has them at epochs 60, 120 and 160 of 200.
+  const auto at = [&](int64_t tenths) { return (steps * tenths + 9) / 10; };
+  return nn::step_schedule(options.learning_rate, {at(3), at(6), at(8)}, 0.2);
+}
+
+Tensor integer_tensor(int64_t value) { return Tensor::from(std::array{value}, {}); }
+
+}  // namespace
+
+Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOptions& options, uint64_t seed,
+                 const CompileOptions& compile_options)
+    : experiment::Trainer({"loss", "accuracy", "learning_rate"}),
+      options_(experiment::checked(options)),
+      classifier_(std::move(classifier)),
+      data_(data),
+      loader_(data, {options.batch_size, true, options.augment, seed, classifier_.device()}),
+      fingerprint_(detail::fingerprint(*data)),
+      budget_(budget_of(options, loader_)),
+      schedule_(schedule_of(options, budget_)),
+      sgd_(classifier_.network().parameters(),
+           {options.learning_rate, options.momentum, options.momentum > 0, options.weight_decay}),
+      update_([this](const Tensor& images, const Tensor& labels) { return update(images, labels); },
+              compile_options),
+      timed_(compile_options.profile) {
+  detail::check_class_names(classifier_, *data);
+  record_options(options);
+}
+
+Tensor Trainer::update(const Tensor& images, const Tensor& labels) {
+  const Tensor logits = detail::logits_for(classifier_, images, *data_);
+  const Tensor loss = nn::cross_entropy(logits, labels, options_.label_smoothing);
+  sgd_.minimize(loss);
+  return stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))});
+}
+
+void Trainer::step() {
+  const auto start = std::chrono::steady_clock::now();
+  const auto [images, labels] = loader_.batch(steps_);
+  data_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  const detail::InMode mode(classifier_.network(), true);
+  const double rate = schedule_(steps_);
+  sgd_.set_learning_rate(rate);
+  std::array<float, 2> figures{};
+  update_(images, labels).copy_to(figures);
+  ++steps_;
+  if (timed_ && labels.numel() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
+  const auto [loss, accuracy] = figures;
+  if (!std::isfinite(loss))
+    tachy::detail::fail("step {}: the loss is {}; try a lower learning rate", steps_,
+                        std::isnan(loss) ? "NaN" : "infinite");
+  metrics_.add("loss", loss);
+  metrics_.add("accuracy", accuracy);
+  metrics_.add("learning_rate", rate);
+}
+
+NamedTensors Trainer::state() const {
+  NamedTensors state = with_prefix("model.", classifier_.state());
+  state.merge(with_prefix("sgd.", sgd_.state()));
+  state.insert({{"data", integer_tensor(fingerprint_)}, {"metrics", metrics_.state()}});
+  return state;
+}
+
+void Trainer::load_state(const NamedTensors& state) {
+  if (state.contains("data") && state.at("data").item<int64_t>() != fingerprint_)
+    refuse("the training data is not what it was when the checkpoint was saved; give the original");
+  const NamedTensors own = this->state();
+  check_assignable(own, state);
+  const auto steps = state.at("sgd.steps").item<int64_t>();
+  if (steps < 0) refuse("the count of steps is negative");
+  assign_all(own, state);
+  metrics_.load_state(own.at("metrics"));
+  steps_ = steps;
+}
+
+}  // namespace tachy::vision
