@@ -27,6 +27,7 @@ tachy_add_layer(core
   compiler/passes/fuse_elementwise.cpp
   compiler/passes/fuse_image_ops.cpp
   compiler/passes/fuse_products.cpp
+  compiler/passes/inline_norms.cpp
   compiler/passes/merge_repeats.cpp
   compiler/passes/merge_updates.cpp
   detail/conv_picks.cpp

@@ -21,6 +21,9 @@ void fuse_products(Graph& graph);
 /// Joins batch norm with the addition and the ReLU after it, forward and backward; and moves an addition, a
 /// batch norm by running statistics and a ReLU into the convolution before them.
 void fuse_image_ops(Graph& graph);
+/// Has convolutions apply the batch norm and ReLU before them as they read, so that the result is never
+/// stored.
+void inline_norms(Graph& graph);
 /// Makes one formula of each chain of elementwise ops, an assignment at its end included.
 void fuse_elementwise(Graph& graph);
 /// Makes one op of an optimiser's updates of its parameters.

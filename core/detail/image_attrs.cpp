@@ -20,15 +20,17 @@ ConvAttrs ConvAttrs::from(const Attrs& attrs) {
           i[10] != 0,
           i[11] != 0,
           i[12] != 0,
-          attrs.reals[0]};
+          attrs.reals[0],
+          i[13] != 0,
+          attrs.reals[1]};
 }
 
 Attrs ConvAttrs::attrs() const {
   const auto& [stride, padding, dilation, groups, algorithms] = options;
   return {{stride.height, stride.width, padding.height, padding.width, dilation.height, dilation.width,
            groups, static_cast<int64_t>(algorithms.forward), static_cast<int64_t>(algorithms.input_grad),
-           static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu},
-          {epsilon}};
+           static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu, normalises_x},
+          {epsilon, x_epsilon}};
 }
 
 std::string_view to_string(ConvPass pass) {

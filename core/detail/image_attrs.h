@@ -29,11 +29,15 @@ struct NormAttrs {
 struct ConvAttrs {
   ConvOptions options;
   /// What "conv2d" goes on to do, in this order: add one more input; do "batch_norm" by four more; and then a
-  /// ReLU.
+  /// ReLU. "conv2d_input_grad" can do the first.
   bool addend = false;
   bool normalises = false;
   bool relu = false;
   double epsilon = 0;
+  /// Whether x is not stored, but is "batch_norm" and a ReLU of the first input, by the four after the
+  /// second.
+  bool normalises_x = false;
+  double x_epsilon = 0;
 
   static ConvAttrs from(const Attrs& attrs);
   Attrs attrs() const;

@@ -75,8 +75,8 @@ std::string label(const OpDef& op, const Attrs& attrs, size_t input_count) {
   }
   if (op.name.starts_with("conv2d")) {
     const ConvAttrs conv = ConvAttrs::from(attrs);
-    return text + (conv.addend ? "+add" : "") + (conv.normalises ? "+batch_norm" : "") +
-           (conv.relu ? "+relu" : "");
+    return (conv.normalises_x ? "batch_norm+relu+" : "") + text + (conv.addend ? "+add" : "") +
+           (conv.normalises ? "+batch_norm" : "") + (conv.relu ? "+relu" : "");
   }
   if (op.name.starts_with("batch_norm")) {
     const NormAttrs norm = NormAttrs::from(attrs);

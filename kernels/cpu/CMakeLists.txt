@@ -10,6 +10,7 @@ add_library(tachy_cpu OBJECT
   strided.cpp
   system.cpp
   thread_pool.cpp
+  images/band.cpp
   images/batch_norm.cpp
   images/conv.cpp
   images/conv_direct.cpp
@@ -24,6 +25,7 @@ add_library(tachy_cpu OBJECT
   ops/matmul.cpp
   ops/random.cpp
   ops/reduce.cpp
+  simd/gathered.cpp
   simd/gemm.cpp
   simd/map.cpp
   simd/random.cpp

@@ -34,6 +34,7 @@ class CpuBackend final : public detail::Backend {
     auto* block =
         static_cast<uint8_t*>(zeroed ? std::calloc(bytes + kAlignment, 1) : std::malloc(bytes + kAlignment));
     if (block == nullptr) return nullptr;
+    if (!zeroed) prefer_huge_pages(block, bytes);
     const size_t shift = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
     block[shift - 1] = shift;
     return block + shift;

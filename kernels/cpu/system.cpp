@@ -1,4 +1,5 @@
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -82,6 +83,13 @@ size_t free_memory(const path& root) {
     bytes = std::min(bytes, static_cast<double>(limit.rlim_cur) - mapped);
   }
   return static_cast<size_t>(std::max(bytes, 0.0));
+}
+
+void prefer_huge_pages(void* data, size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < 4 * kHugePage) return;
+  const size_t skipped = kHugePage - reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace tachy::cpu

@@ -15,4 +15,7 @@ int cpus_within_quota(int visible, const std::filesystem::path& root = "/");
 /// The least of what the machine has free, what a cgroup has left and what the address-space limit leaves.
 size_t free_memory(const std::filesystem::path& root = "/");
 
+/// For a large block, which then takes fewer page faults and misses of the TLB. It is only a hint.
+void prefer_huge_pages(void* data, size_t bytes);
+
 }  // namespace tachy::cpu

@@ -7,6 +7,9 @@
 
 namespace tachy::cpu {
 
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+constexpr int64_t round_up(int64_t count, int64_t multiple) { return divide_up(count, multiple) * multiple; }
+
 /// Calls `task(context, i)` for each i below `count`, on this thread and its workers. A thread starts on its
 /// own run of indices, so that it meets the same rows op after op, and then helps the others. Tasks must not
 /// throw.

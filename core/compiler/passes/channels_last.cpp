@@ -9,9 +9,10 @@ namespace {
 /// Calls `visit` on each operand that the op's kernels want with its channels last.
 template <class Visit>
 void for_each_image(const Instruction& op, const Visit& visit) {
-  const bool is_conv = op.op->name.starts_with("conv2d");
-  if (!is_conv && !op.op->name.starts_with("batch_norm") && !op.is("channel_moments")) return;
-  const Value* weight = !is_conv ? nullptr : op.is("conv2d_weight_grad") ? &op.outputs[0] : &op.inputs[1];
+  if (!is_conv(*op.op) && !op.op->name.starts_with("batch_norm") && !op.is("channel_moments")) return;
+  const Value* weight = !is_conv(*op.op)              ? nullptr
+                        : op.is("conv2d_weight_grad") ? &op.outputs[0]
+                                                      : &op.inputs[1];
   for (const auto* values : {&op.inputs, &op.outputs}) {
     for (const Value& value : *values) {
       if (&value != weight && value.layout.rank() == 4) visit(value);

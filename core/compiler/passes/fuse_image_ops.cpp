@@ -19,7 +19,8 @@ bool absorb(Instruction& op, const Instruction& next) {
     return false;
   }
   const auto append_addend = [&] { op.inputs.push_back(next.inputs[next.inputs[0] == own ? 1 : 0]); };
-  if (op.is("conv2d")) {
+  if (op.is("conv2d_input_grad") && !next.is("add")) return false;
+  if (is_conv(*op.op)) {
     ConvAttrs attrs = ConvAttrs::from(op.attrs);
     if (next.is("add") && !attrs.addend && !attrs.normalises && !attrs.relu) {
       attrs.addend = true;
@@ -55,7 +56,8 @@ void fuse_followers(Graph& graph) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& op = graph.code[i];
-    if (!op.is("conv2d") && !op.is("batch_norm") && !op.is("batch_norm_grad")) continue;
+    if (!op.is("conv2d") && !op.is("conv2d_input_grad") && !op.is("batch_norm") && !op.is("batch_norm_grad"))
+      continue;
     const int buffer = op.outputs.front().buffer;
     if (op.outputs.front().layout.dtype == DType::bfloat16 || !usage.is_fixed(buffer) ||
         usage.readers(buffer).size() != 1)

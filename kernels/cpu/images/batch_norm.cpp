@@ -4,6 +4,7 @@
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/kernels/cpu/elements.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
+#include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -22,8 +23,10 @@ struct Rows {
   template <class Task>
   void in_blocks(const Task& task) const {
     parallel_ranges(blocks, (1 << 15) / (per_block * channels) + 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        task(i, i * per_block * channels, std::min(count, (i + 1) * per_block) * channels);
+      for (int64_t i = begin; i < end; ++i) {
+        with_wide_vectors([task, i, first = i * per_block * channels,
+                           last = std::min(count, (i + 1) * per_block) * channels] { task(i, first, last); });
+      }
     });
   }
 

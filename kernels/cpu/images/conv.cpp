@@ -23,23 +23,28 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
                     conv.batch * conv.y_pixels() >= 256;
   if (pays && detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
     return ConvAlgorithm::winograd;
-  return ConvAlgorithm::gemm;
+  // The band of a dilated kernel is mostly pixels that it passes over.
+  return dtype == DType::float32 && conv.options.dilation == 1 ? ConvAlgorithm::direct : ConvAlgorithm::gemm;
 }
 
 template <class T>
 KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm algorithm,
                       std::shared_ptr<ConvMethod<T>> method) {
   const size_t bytes = method->workspace_size() * sizeof(T);
+  Normaliser<T> first_normaliser(attrs.normalises_x ? conv.inputs : 0, attrs.x_epsilon);
   Normaliser<T> normaliser(attrs.normalises ? conv.outputs : 0, attrs.epsilon);
   return make_kernel(
       bytes,
       [=](Operands x, void* workspace) mutable {
         ConvOperands<T> operands{.first = x.at<T>(0),
                                  .second = x.at<T>(1),
-                                 .result = nullptr,
-                                 .channels = conv.outputs,
+                                 .channels = conv.pass == ConvPass::input_grad ? conv.inputs : conv.outputs,
                                  .relu = attrs.relu};
         size_t next = 2;
+        if (attrs.normalises_x) {
+          first_normaliser.prepare(x, std::exchange(next, next + 4));
+          operands.first_norm = first_normaliser.view();
+        }
         if (attrs.addend) operands.addend = x.at<T>(next++);
         if (attrs.normalises) {
           normaliser.prepare(x, std::exchange(next, next + 4));
@@ -57,8 +62,8 @@ KernelPtr bind_pass(const OpCall& call) {
   const Conv conv{pass, attrs.options, x[0], x[1], y[1], {w[2], w[3]}, {x[2], x[3]}, {y[2], y[3]}};
   const DType dtype = compute_type(call.outputs.front().dtype);
   if (conv.batch == 0) {  // only a weight's gradient has elements then
-    return make_kernel([bytes = call.outputs.front().extent_bytes()](Operands out) {
-      std::fill_n(out.at<char>(2), bytes, 0);
+    return make_kernel([bytes = call.outputs.front().extent_bytes(), at = call.inputs.size()](Operands out) {
+      std::fill_n(out.at<char>(at), bytes, 0);
     });
   }
 
@@ -69,11 +74,13 @@ KernelPtr bind_pass(const OpCall& call) {
                                         : Layout::dense(each.shape, dtype));
     }
   }
-  const int64_t tap = w[0] * w[1];
-  wanted[pass == ConvPass::weight_grad ? 2 : 1].strides =
-      pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
-
   const ConvAlgorithm algorithm = choose(call, conv, w, dtype);
+  Layout& weights = pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
+  weights = Layout::dense(w, dtype);
+  if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm)
+    weights.strides =
+        pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
+
   if (dtype == DType::float64)
     return staged(call, wanted, bind_method<double>(conv, attrs, algorithm, gemm_method<double>(conv)));
   const auto make = algorithm == ConvAlgorithm::winograd ? winograd_method

@@ -6,10 +6,12 @@
 
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
+#include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
-// What the algorithms of convolution share. Images have their channels last. Weights are [height, width,
-// inputs of a group, outputs], but for the input's gradient [height, width, outputs, inputs of a group].
+// What the algorithms of convolution share. Images have their channels last. Weights lie as the user has
+// them, but for gemm: there they are [height, width, inputs of a group, outputs], or for the input's gradient
+// [height, width, outputs, inputs of a group].
 namespace tachy::cpu {
 
 using detail::ConvPass;
@@ -40,29 +42,40 @@ struct Conv {
   Size2 y;
 };
 
-/// The two operands and the result of a pass, and what follows the forward pass while its result is in the
-/// cache.
+/// The two operands and the result of a pass, and the ops that are fused before and after it.
 template <class T>
 struct ConvOperands {
-  /// Applies the fused ops to `count` pixels of the result, from pixel `start` on.
-  void finish(int64_t start, int64_t count) const {
-    T* y = result + start * channels;
-    const int64_t size = count * channels;
-    for (int64_t i = 0; addend != nullptr && i < size; ++i) y[i] += addend[start * channels + i];
-    for (int64_t row = 0; norm && row < size; row += channels) {
-      const auto normalise = *norm;
-#pragma GCC ivdep
-      for (int64_t c = 0; c < channels; ++c) y[row + c] = normalise(y[row + c], c);
-    }
-    if (relu) std::transform(y, y + size, y, rectified<T>);
+  using Norm = std::optional<typename Normaliser<T>::View>;
+
+  /// Writes `count` pixels of the result, `step` apart from pixel `start` on, with the fused ops applied.
+  /// Their sums lie `pitch` apart at `sums`, which may be their own place.
+  void finish(const T* sums, int64_t pitch, int64_t start, int64_t count, int64_t step = 1) const {
+    with_wide_vectors([=, self = *this] {
+      const int64_t size = self.channels;
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t at = (start + i * step) * size;
+        const T* from = sums + i * pitch;
+        T* y = self.result + at;
+        if (self.addend != nullptr) {
+          for_each_channel(size, [=, other = self.addend + at](int64_t c) { y[c] = from[c] + other[c]; });
+        } else if (from != y) {
+          for_each_channel(size, [=](int64_t c) { y[c] = from[c]; });
+        }
+        if (self.norm)
+          for_each_channel(size, [y, normalise = *self.norm](int64_t c) { y[c] = normalise(y[c], c); });
+        if (self.relu) for_each_channel(size, [y](int64_t c) { y[c] = rectified(y[c]); });
+      }
+    });
   }
 
   const T* first;
   const T* second;
-  T* result;
+  T* result = nullptr;
+  /// A batch norm that, with a ReLU, turns `first` into x.
+  Norm first_norm = std::nullopt;
   int64_t channels = 0;
   const T* addend = nullptr;
-  std::optional<typename Normaliser<T>::View> norm = std::nullopt;
+  Norm norm = std::nullopt;
   bool relu = false;
 };
 
@@ -80,8 +93,6 @@ template <class T>
 std::unique_ptr<ConvMethod<T>> gemm_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv);
-
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 /// Calls `task(slot, i)` for each i below `count`. No two tasks run at once with the same slot, which is
 /// below `slots`: so a slot can own scratch memory.

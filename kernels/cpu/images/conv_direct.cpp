@@ -1,109 +1,296 @@
-// Convolution as one small product for each tap and row of y, on the images where they lie.
+// Convolution as products that read a band of the image in place: a row's offset says which pixel, and a
+// term's which tap and channel.
 
-#include <tachy/kernels/cpu/images/conv.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <limits>
+
+#include <tachy/kernels/cpu/images/band.h>
 
 namespace tachy::cpu {
 namespace {
 
-class Direct final : public ConvMethod<float> {
- public:
-  explicit Direct(const Conv& conv) : c_(conv), sums_(c_.weights(), c_.batch) {}
-
-  int64_t workspace_size() const override {
-    return c_.pass == ConvPass::weight_grad ? sums_.workspace_size() : 0;
-  }
-
-  void run(const ConvOperands<float>& operands, float* workspace) const override {
-    const float* first = operands.first;
-    const float* second = operands.second;
-    float* result = operands.result;
-    const int64_t inputs = c_.group_inputs();
-    const int64_t outputs = c_.group_outputs();
-    const int64_t x_step = c_.options.stride.width * c_.inputs;
-    if (c_.pass == ConvPass::weight_grad) {
-      return sums_.run(num_threads(), result, workspace, [&](int64_t /*slot*/, int64_t image, float* sums) {
-        for_each_run(image, [&](const Run& r) {
-          multiply_({inputs,
-                     outputs,
-                     r.count,
-                     {first + r.x, 1, x_step},
-                     {second + r.y, c_.outputs, 1},
-                     sums + r.tap * inputs * c_.outputs + r.output,
-                     c_.outputs,
-                     true});
-        });
-      });
-    }
-    const bool forward = c_.pass == ConvPass::forward;
-    const int64_t size = forward ? c_.y_pixels() * c_.outputs : c_.x_pixels() * c_.inputs;
-    parallel_for(c_.batch, [&](int64_t image) {
-      std::fill_n(result + image * size, size, 0);
-      for_each_run(image, [&](const Run& r) {
-        if (forward) {
-          multiply_({r.count,
-                     outputs,
-                     inputs,
-                     {first + r.x, x_step, 1},
-                     {second + r.tap * inputs * c_.outputs + r.output, c_.outputs, 1},
-                     result + r.y,
-                     c_.outputs,
-                     true});
-        } else {
-          multiply_({r.count,
-                     inputs,
-                     outputs,
-                     {first + r.y, c_.outputs, 1},
-                     {second + (r.tap * c_.outputs + r.output) * inputs, inputs, 1},
-                     result + r.x,
-                     x_step,
-                     true});
-        }
-      });
-      if (forward) operands.finish(image * c_.y_pixels(), c_.y_pixels());
-    });
-  }
-
- private:
-  /// The pixels of a row of y at which a tap is inside x, for one group: where they start in each, and how
-  /// many.
-  struct Run {
-    int64_t tap;
-    /// The group's first.
-    int64_t output;
-    int64_t x;
-    int64_t y;
-    int64_t count;
+/// How one axis of a result draws on its source. The result has `phases` interleaved grids, each with taps of
+/// its own; only the input's gradient of a strided convolution has more than one.
+struct Axis {
+  struct Tap {
+    int64_t index;
+    /// In the band, from the place of the grid's point.
+    int64_t offset;
   };
 
-  /// Tap by tap, so that its weights stay in the cache.
-  template <class Visit>
-  void for_each_run(int64_t image, const Visit& visit) const {
-    const int64_t stride = c_.options.stride.width;
-    for (int64_t tap = 0; tap < c_.taps(); ++tap) {
-      const int64_t offset = c_.x_column(0, tap % c_.kernel.width);
-      const int64_t begin = divide_up(std::max<int64_t>(-offset, 0), stride);
-      const int64_t end = std::min(c_.y.width, divide_up(std::max<int64_t>(c_.x.width - offset, 0), stride));
-      for (int64_t y_row = 0; y_row < c_.y.height && begin < end; ++y_row) {
-        const int64_t x_row = c_.x_row(y_row, tap / c_.kernel.width);
-        if (x_row < 0 || x_row >= c_.x.height) continue;
-        const int64_t x = ((image * c_.x.height + x_row) * c_.x.width + offset + begin * stride) * c_.inputs;
-        const int64_t y = ((image * c_.y.height + y_row) * c_.y.width + begin) * c_.outputs;
-        for (int64_t group = 0; group < c_.options.groups; ++group) {
-          const int64_t output = group * c_.group_outputs();
-          visit(Run{tap, output, x + group * c_.group_inputs(), y + output, end - begin});
+  Axis(bool reversed, int64_t result_size, int64_t kernel, int64_t stride, int64_t padding, int64_t dilation)
+      : size(result_size),
+        phases(reversed ? std::min(stride, size) : 1),
+        spacing(reversed ? stride : 1),
+        points(divide_up(size, spacing)) {
+    int64_t last = std::numeric_limits<int64_t>::min();
+    for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
+      for (int64_t tap = 0; tap < kernel; ++tap) {
+        const int64_t place = reversed ? phase + padding - tap * dilation : tap * dilation - padding;
+        if (place % spacing != 0) continue;
+        phases[phase].push_back({tap, place / spacing});
+        first = std::min(first, place / spacing);
+        last = std::max(last, place / spacing);
+      }
+    }
+    if (last < first) first = last = 0;
+    for (std::vector<Tap>& taps : phases) {
+      for (Tap& tap : taps) tap.offset -= first;
+    }
+    reach = last - first + 1;
+    // With one tap, the band need hold only the pixels that it meets.
+    if (!reversed) (kernel == 1 ? skip : step) = stride;
+  }
+
+  /// The band's extent for so many points, and where it starts in the source for a given first point.
+  int64_t extent(int64_t count) const { return (count - 1) * step + reach; }
+  int64_t origin(int64_t point) const { return point * step * skip + first; }
+
+  int64_t size;
+  std::vector<std::vector<Tap>> phases;
+  /// Between the points of a grid: in the result, and in the band. And between the band's pixels in the
+  /// source.
+  int64_t spacing;
+  int64_t step = 1;
+  int64_t skip = 1;
+  int64_t points;
+  int64_t first = std::numeric_limits<int64_t>::max();
+  int64_t reach;
+};
+
+/// Cuts the grids into blocks of whole rows: of one image, or all those of a few.
+class Direct : public ConvMethod<float> {
+ protected:
+  struct Block {
+    int64_t image, images, row, rows;
+  };
+
+  explicit Direct(const Conv& conv)
+      : c_(conv),
+        reversed_(c_.pass == ConvPass::input_grad),
+        down_(reversed_, (reversed_ ? c_.x : c_.y).height, c_.kernel.height, c_.options.stride.height,
+              c_.options.padding.height, c_.options.dilation.height),
+        across_(reversed_, (reversed_ ? c_.x : c_.y).width, c_.kernel.width, c_.options.stride.width,
+                c_.options.padding.width, c_.options.dilation.width),
+        sources_(reversed_ ? c_.group_outputs() : c_.group_inputs()),
+        targets_(reversed_ ? c_.group_inputs() : c_.group_outputs()),
+        pitch_(pitch_for(sources_ * c_.options.groups)),
+        row_pitch_(across_.extent(across_.points) * pitch_) {
+    const int64_t kPoints = c_.pass == ConvPass::weight_grad ? 192 : 128;
+    rows_ = divide_up(down_.points, divide_up(down_.points, divide_up(kPoints, across_.points)));
+    images_ = std::clamp<int64_t>(kPoints / (down_.points * across_.points), 1, c_.batch);
+    blocks_ = divide_up(c_.batch, images_) * divide_up(down_.points, rows_);
+    image_pitch_ = down_.extent(rows_) * row_pitch_;
+    for (int64_t i = 0; i < images_ * rows_ * across_.points; ++i) {
+      const int64_t row = i / across_.points;
+      points_.push_back(row / rows_ * image_pitch_ + row % rows_ * down_.step * row_pitch_ +
+                        i % across_.points * across_.step * pitch_);
+    }
+    points_.resize(round_up(std::ssize(points_), GatheredProduct::kRows));
+  }
+
+  /// Copies what the block needs of the source.
+  Block start_block(const ConvOperands<float>& operands, int64_t index, float* band) const {
+    const int64_t per_image = divide_up(down_.points, rows_);
+    const int64_t image = index / per_image * images_;
+    const int64_t row = index % per_image * rows_;
+    const Block block{image, std::min(images_, c_.batch - image), row, std::min(rows_, down_.points - row)};
+    const Bands bands{operands.first, reversed_ ? c_.y : c_.x, sources_ * c_.options.groups,
+                      operands.first_norm};
+    for (int64_t i = 0; i < block.images; ++i) {
+      bands.copy(image + i, {down_.origin(row), across_.origin(0)},
+                 {down_.extent(block.rows), across_.extent(across_.points)}, band + i * image_pitch_,
+                 row_pitch_, {down_.skip, across_.skip});
+    }
+    return block;
+  }
+
+  /// For each tap of a phase and each channel of a group, the place in the band and that among an output's
+  /// weights.
+  struct Terms {
+    std::vector<int64_t> in_band;
+    std::vector<int64_t> in_weights;
+  };
+
+  Terms terms_of(int64_t row_phase, int64_t column_phase) const {
+    Terms terms;
+    for (const Axis::Tap& row : down_.phases[row_phase]) {
+      for (const Axis::Tap& column : across_.phases[column_phase]) {
+        for (int64_t c = 0; c < sources_; ++c) {
+          terms.in_band.push_back(row.offset * row_pitch_ + column.offset * pitch_ + c);
+          terms.in_weights.push_back(c * (reversed_ ? targets_ : 1) * c_.taps() +
+                                     row.index * c_.kernel.width + column.index);
         }
+      }
+    }
+    return terms;
+  }
+
+  int64_t band_size() const { return images_ * image_pitch_; }
+  int64_t panels() const { return divide_up(targets_, products_.panel); }
+
+  Conv c_;
+  bool reversed_;
+  Axis down_;
+  Axis across_;
+  /// Channels of a group.
+  int64_t sources_;
+  int64_t targets_;
+  /// Within the band.
+  int64_t pitch_;
+  int64_t row_pitch_;
+  int64_t image_pitch_;
+  std::vector<int64_t> points_;
+  /// Of a whole block.
+  int64_t rows_;
+  int64_t images_;
+  int64_t blocks_;
+  int64_t slots_ = num_threads();
+  const GatheredKernels& products_ = *simd().gathered;
+};
+
+/// The forward pass and the input's gradient.
+class Forward final : public Direct {
+ public:
+  // A group's last vector runs over into the columns of the next, which is done later.
+  explicit Forward(const Conv& conv)
+      : Direct(conv),
+        sums_pitch_(pitch_for(targets_ * (c_.options.groups - 1) + round_up(targets_, kMostLanes))) {
+    for (int64_t row = 0; row < std::ssize(down_.phases); ++row) {
+      for (int64_t column = 0; column < std::ssize(across_.phases); ++column) {
+        Terms terms = terms_of(row, column);
+        const int64_t panel_stride = std::ssize(terms.in_band) * products_.panel;
+        phases_.push_back({row, column, std::move(terms), weights_size_, panel_stride});
+        weights_size_ += round_up(c_.options.groups * panels() * panel_stride, kMostLanes);
       }
     }
   }
 
-  Conv c_;
+  int64_t workspace_size() const override { return weights_size_ + slots_ * slot_size(); }
+
+  void run(const ConvOperands<float>& operands, float* workspace) const override {
+    parallel_ranges(c_.options.groups * panels(), 1 + (1 << 10) / (c_.taps() * sources_),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t panel = begin; panel < end; ++panel)
+                        pack_weights(operands.second, panel, workspace);
+                    });
+    in_slots(slots_, blocks_, [&](int64_t slot, int64_t index) {
+      float* band = workspace + weights_size_ + slot * slot_size();
+      const Block block = start_block(operands, index, band);
+      for (const Phase& phase : phases_) run_phase(operands, block, phase, workspace, band);
+    });
+  }
+
+ private:
+  struct Phase {
+    int64_t row;
+    int64_t column;
+    Terms terms;
+    /// Of its packed weights.
+    int64_t start;
+    int64_t panel_stride;
+  };
+
+  int64_t slot_size() const { return band_size() + std::ssize(points_) * sums_pitch_; }
+
+  void pack_weights(const float* weights, int64_t panel, float* packed) const {
+    const int64_t first = panel % panels() * products_.panel;
+    const int64_t count = std::min(products_.panel, targets_ - first);
+    const int64_t stride = (reversed_ ? 1 : sources_) * c_.taps();
+    const float* from = weights + panel / panels() * sources_ * targets_ * c_.taps() + first * stride;
+    for (const Phase& phase : phases_) {
+      float* to = packed + phase.start + panel * phase.panel_stride;
+      for (const int64_t term : phase.terms.in_weights) {
+        for (int64_t j = 0; j < products_.panel; ++j) *to++ = j < count ? from[term + j * stride] : 0;
+      }
+    }
+  }
+
+  void run_phase(const ConvOperands<float>& operands, const Block& block, const Phase& phase,
+                 const float* weights, float* band) const {
+    float* sums = band + band_size();
+    const std::vector<int64_t>& terms = phase.terms.in_band;
+    for (int64_t group = 0; group < c_.options.groups && !terms.empty(); ++group) {
+      products_.multiply({block.images * block.rows * across_.points, targets_, std::ssize(terms),
+                          band + group * sources_, points_.data(), terms.data(),
+                          weights + phase.start + group * panels() * phase.panel_stride, phase.panel_stride,
+                          sums + group * targets_, sums_pitch_});
+    }
+    const int64_t pitch = terms.empty() ? 0 : sums_pitch_;
+    if (terms.empty()) std::fill_n(sums, sums_pitch_, 0);
+    for (int64_t i = 0; i < block.images * block.rows; ++i) {
+      const int64_t row = (block.row + i % block.rows) * down_.spacing + phase.row;
+      if (row >= down_.size) continue;
+      operands.finish(sums + i * across_.points * pitch, pitch,
+                      ((block.image + i / block.rows) * down_.size + row) * across_.size + phase.column,
+                      divide_up(across_.size - phase.column, across_.spacing), across_.spacing);
+    }
+  }
+
+  int64_t sums_pitch_;
+  std::vector<Phase> phases_;
+  int64_t weights_size_ = 0;
+};
+
+/// The same band, with the two tables in each other's place.
+class WeightGrad final : public Direct {
+ public:
+  explicit WeightGrad(const Conv& conv)
+      : Direct(conv),
+        terms_(terms_of(0, 0)),
+        sums_pitch_(round_up(targets_, simd().gemm->lanes)),
+        group_size_(round_up(std::ssize(terms_.in_band), GatheredProduct::kRows) * sums_pitch_),
+        panel_stride_(pitch_for(std::ssize(points_) * products_.panel)),
+        sums_(round_up(c_.options.groups * group_size_, kMostLanes), blocks_) {
+    terms_.in_band.resize(group_size_ / sums_pitch_);
+  }
+
+  int64_t workspace_size() const override {
+    return slots_ * slot_size() + sums_.size + sums_.workspace_size();
+  }
+
+  void run(const ConvOperands<float>& operands, float* workspace) const override {
+    float* total = workspace + slots_ * slot_size();
+    sums_.run(slots_, total, total + sums_.size, [&](int64_t slot, int64_t index, float* sums) {
+      add_block(operands, index, workspace + slot * slot_size(), sums);
+    });
+    const int64_t count = std::ssize(terms_.in_weights);
+    parallel_ranges(c_.outputs, kMostLanes, [&](int64_t begin, int64_t end) {
+      for (int64_t output = begin; output < end; ++output) {
+        const float* from = total + output / targets_ * group_size_ + output % targets_;
+        for (int64_t t = 0; t < count; ++t)
+          operands.result[output * count + terms_.in_weights[t]] = from[t * sums_pitch_];
+      }
+    });
+  }
+
+ private:
+  int64_t slot_size() const { return band_size() + panels() * panel_stride_; }
+
+  void add_block(const ConvOperands<float>& operands, int64_t index, float* band, float* sums) const {
+    const Block block = start_block(operands, index, band);
+    const int64_t count = block.images * block.rows * across_.points;
+    const float* y = operands.second + (block.image * c_.y.height + block.row) * c_.y.width * c_.outputs;
+    float* packed = band + band_size();
+    for (int64_t group = 0; group < c_.options.groups; ++group) {
+      products_.pack(y + group * targets_, c_.outputs, count, targets_, packed, panel_stride_);
+      products_.multiply({std::ssize(terms_.in_weights), targets_, count, band + group * sources_,
+                          terms_.in_band.data(), points_.data(), packed, panel_stride_,
+                          sums + group * group_size_, sums_pitch_, true});
+    }
+  }
+
+  Terms terms_;
+  int64_t sums_pitch_;
+  int64_t group_size_;
+  int64_t panel_stride_;
   PartialSums sums_;
-  void (*multiply_)(const Product<float>&) = simd().gemm->tiles;
 };
 
 }  // namespace
 
-std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv) { return std::make_unique<Direct>(conv); }
+std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv) {
+  if (conv.pass == ConvPass::weight_grad) return std::make_unique<WeightGrad>(conv);
+  return std::make_unique<Forward>(conv);
+}
 
 }  // namespace tachy::cpu

@@ -51,12 +51,20 @@ class Gemm final : public ConvMethod<T> {
   /// Gathers the patches of a block of pixels, a group at a time, and calls `use(first pixel, count, the
   /// group's first output)` on each.
   template <class Use>
-  void with_patches(const T* x, int64_t block, T* patches, const Use& use) const {
+  void with_patches(const ConvOperands<T>& operands, int64_t block, T* patches, const Use& use) const {
     const int64_t first = block * rows_;
     const int64_t count = std::min(rows_, pixels_ - first);
     for (int64_t group = 0; group < c_.options.groups; ++group) {
-      for_each_tap(first, count, group, [=, run = c_.group_inputs()](int64_t place, int64_t from) {
-        from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
+      with_wide_vectors([=, this, x = operands.first, norm = operands.first_norm, run = c_.group_inputs()] {
+        for_each_tap(first, count, group, [&](int64_t place, int64_t from) {
+          if (from >= 0 && norm) {
+            for_each_channel(run, [&, normalise = *norm](int64_t c) {
+              patches[place + c] = rectified(normalise(x[from + c], group * run + c));
+            });
+          } else {
+            from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
+          }
+        });
       });
       use(first, count, group * c_.group_outputs());
     }
@@ -65,7 +73,7 @@ class Gemm final : public ConvMethod<T> {
   void forward(const ConvOperands<T>& operands, T* workspace) const {
     in_slots(slots_, divide_up(pixels_, rows_), [&](int64_t slot, int64_t block) {
       T* patches = workspace + slot * rows_ * patch_;
-      with_patches(operands.first, block, patches, [&](int64_t first, int64_t count, int64_t output) {
+      with_patches(operands, block, patches, [&](int64_t first, int64_t count, int64_t output) {
         blas_multiply(Product<T>{count,
                                  c_.group_outputs(),
                                  patch_,
@@ -73,7 +81,8 @@ class Gemm final : public ConvMethod<T> {
                                  {operands.second + output, c_.outputs, 1},
                                  operands.result + first * c_.outputs + output,
                                  c_.outputs});
-        if (output + c_.group_outputs() == c_.outputs) operands.finish(first, count);
+        if (output + c_.group_outputs() == c_.outputs)
+          operands.finish(operands.result + first * c_.outputs, c_.outputs, first, count);
       });
     });
   }
@@ -106,13 +115,15 @@ class Gemm final : public ConvMethod<T> {
           });
         }
       }
+      operands.finish(x + begin * c_.x_pixels() * c_.inputs, c_.inputs, begin * c_.x_pixels(),
+                      (end - begin) * c_.x_pixels());
     });
   }
 
   void weight_grad(const ConvOperands<T>& operands, T* workspace) const {
     const auto add_block = [&](int64_t slot, int64_t block, T* sums) {
       T* patches = workspace + slot * rows_ * patch_;
-      with_patches(operands.first, block, patches, [&](int64_t first, int64_t count, int64_t output) {
+      with_patches(operands, block, patches, [&](int64_t first, int64_t count, int64_t output) {
         blas_multiply(Product<T>{patch_,
                                  c_.group_outputs(),
                                  count,

@@ -51,6 +51,13 @@ T rectified(T x) {
   return x < 0 ? 0 : x;
 }
 
+/// A loop whose turns do not depend on each other.
+template <class Body>
+void for_each_channel(int64_t channels, const Body& body) {
+#pragma GCC ivdep
+  for (int64_t c = 0; c < channels; ++c) body(c);
+}
+
 /// Calls `function` with each flag as a constant, so that the loops in it have no branch and become vector
 /// code.
 template <class Function>

@@ -26,8 +26,6 @@ Matrix<T> matrix_of(const Layout& x) {
   return {nullptr, x.shape[-2] > 1 ? x.strides[-2] : 1, x.shape[-1] > 1 ? x.strides[-1] : 1};
 }
 
-int64_t round_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
-
 /// Runs `multiply` on blocks of the result, for each product of the batch.
 template <class T>
 class ProductKernel final : public detail::Kernel {

@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/math-inl.h>
+#include <tachy/kernels/cpu/simd/tile-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -16,27 +17,13 @@ namespace {
 using detail::Fn;
 using P = Product<float>;
 
-// As many accumulators as leave room for a row of b and an element of a: 24 of 32 registers, or 12 of 16.
-constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-constexpr int64_t kPanel = kVectors * kLanes;
 /// The rows of b that are packed at a time.
 constexpr int64_t kDepth = std::min<int64_t>(kPackedFloats / kPanel, 256);
 
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
-/// Calls `body(0)`, `body(1)` and so on, with constants, so that arrays of vectors stay in registers.
-template <int kCount, class Body>
-HWY_INLINE void unrolled(const Body& body) {
-  if constexpr (kCount > 0) {
-    unrolled<kCount - 1>(body);
-    body(std::integral_constant<int, kCount - 1>());
-  }
-}
-
-#define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
-
 /// The epilogues that a tile applies in its registers. Any other takes a pass of its own.
-enum class Ending : uint8_t { none, bias, bias_relu, relu_grad, added_to_c };
+enum class Ending : uint8_t { none, bias, bias_relu, relu_grad };
 
 /// Panels of columns side by side, in whole vectors, over a run of the terms.
 struct Block {
@@ -100,9 +87,6 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
       } else if (block.ending == Ending::relu_grad) {
         each([&](V sum, int64_t at, int)
                  TACHY_INLINED { store(relu_grad(sum, load(block.other + at)), block.c + at); });
-      } else if (block.ending == Ending::added_to_c) {
-        each([&](V sum, int64_t at, int)
-                 TACHY_INLINED { store(Add(sum, load(block.c + at)), block.c + at); });
       } else if (block.ending == Ending::bias) {
         each([&](V sum, int64_t at, int v) TACHY_INLINED { store(biased(sum, v), block.c + at); });
       } else {
@@ -320,19 +304,6 @@ void tiles(const P& p) {
   }
 }
 
-void packed_tiles(const P& p) {
-  const int64_t most = packed_columns(p.k);
-  for (int64_t column = 0; column < p.n;) {
-    const int64_t panels = std::min(most, p.n - column) / kPanel;
-    const int64_t width = panels > 0 ? panels * kPanel : p.n - column;
-    run_block({p.a, p.b.data + column / kPanel * p.b.column_stride, kPanel, p.b.column_stride,
-               std::max<int64_t>(panels, 1), p.k, p.c + column, p.c_stride, false,
-               p.accumulates ? Ending::added_to_c : Ending::none, nullptr},
-              p.m, std::min(width, kPanel) / kLanes);
-    column += width;
-  }
-}
-
 void swapped(const P& p) {
   alignas(64) float block[kLanes * kPanel];
   for (int64_t row = 0; row < p.m; row += kPanel) {
@@ -412,9 +383,7 @@ void dots(const P& p) {
   }
 }
 
-#undef TACHY_INLINED
-
-constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, packed_tiles, dots, swapped, finish};
+constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

@@ -19,8 +19,8 @@ const std::vector<Simd>& usable() {
     for (size_t i = 0; i < std::size(kTargets); ++i) {
       const auto [name, bit] = kTargets[i];
       if (kMapKernels[i] == nullptr || (hwy::SupportedTargets() & bit) != bit) continue;
-      found->push_back(
-          {name, kMapKernels[i], kReduceKernels[i], kRandomKernels[i], kGemmKernels[i], kWinogradKernels[i]});
+      found->push_back({name, kMapKernels[i], kReduceKernels[i], kRandomKernels[i], kGemmKernels[i],
+                        kGatheredKernels[i], kWinogradKernels[i]});
     }
     return found;
   }();

@@ -69,9 +69,6 @@ struct GemmKernels {
   int64_t (*packed_columns)(int64_t k);
   /// Any product, with its epilogue.
   void (*tiles)(const Product<float>&);
-  /// Without an epilogue, for whole vectors of columns and a b that is already in panels, `column_stride`
-  /// apart.
-  void (*packed_tiles)(const Product<float>&);
   /// For a result with few rows or columns. The rows of a must be contiguous, and so must the columns of b
   /// unless it has at most kPackedFloats elements.
   void (*dots)(const Product<float>&);
@@ -81,10 +78,45 @@ struct GemmKernels {
   void (*finish)(const Product<float>&);
 };
 
-/// Each takes a square of pixels, taps or points to another: `from` and `to` hold the address of each one's
-/// channels, row by row. At `to`, each `panel` of channels starts `panel_stride` after the one before.
+/// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must go
+/// on to a multiple of kRows, and b and c to whole vectors.
+struct GatheredProduct {
+  static constexpr int64_t kRows = 6;
+
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  const float* a;
+  const int64_t* rows;
+  const int64_t* terms;
+  /// In panels of columns, which start `b_panel` apart.
+  const float* b;
+  int64_t b_panel;
+  float* c;
+  int64_t c_stride;
+  bool accumulates = false;
+};
+
+struct GatheredKernels {
+  int64_t panel;
+  void (*multiply)(const GatheredProduct&);
+  /// Copies a matrix whose rows are `stride` apart into the panels of a right factor.
+  void (*pack)(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to,
+               int64_t panel_stride);
+};
+
+/// Where the channels of each pixel, tap or point of a square lie.
+template <class T>
+struct Square {
+  T* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+/// Each takes a square to another, in whole vectors of channels. At `to`, each panel of channels starts
+/// `panel_stride` after the one before.
 struct WinogradKernels {
-  using Transform = void (*)(const float* const* from, float* const* to, int64_t channels, int64_t panel,
+  using Transform = void (*)(Square<const float> from, Square<float> to, int64_t channels,
                              int64_t panel_stride);
 
   /// The sides go from 6 to 6, 3 to 6, 6 to 4, 4 to 6 and 6 to 3.
@@ -97,6 +129,7 @@ struct Simd {
   const ReduceKernels* reduce;
   const RandomKernels* random;
   const GemmKernels* gemm;
+  const GatheredKernels* gathered;
   const WinogradKernels* winograd;
 };
 
@@ -116,6 +149,7 @@ extern const PerTarget<MapKernels> kMapKernels;
 extern const PerTarget<ReduceKernels> kReduceKernels;
 extern const PerTarget<RandomKernels> kRandomKernels;
 extern const PerTarget<GemmKernels> kGemmKernels;
+extern const PerTarget<GatheredKernels> kGatheredKernels;
 extern const PerTarget<WinogradKernels> kWinogradKernels;
 
 }  // namespace tachy::cpu

@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
-#include <tachy/kernels/cpu/simd/vector-inl.h>
+#include <tachy/kernels/cpu/simd/tile-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -72,40 +72,28 @@ HWY_INLINE void weight_grad(const V (&x)[6], V (&y)[3]) {
   y[2] = Add(scaled(1.0F / 6, sum2, sum), x[5]);
 }
 
-template <int kIn, int kOut, void (*kLine)(const V (&)[kIn], V (&)[kOut]), class... Part>
-HWY_INLINE void transform_vector(const float* const* from, int64_t from_at, float* const* to, int64_t to_at,
-                                 Part... part) {
-  V half[kIn][kOut];
-#pragma GCC unroll 6
-  for (int j = 0; j < kIn; ++j) {
-    V column[kIn];
-#pragma GCC unroll 6
-    for (int i = 0; i < kIn; ++i) column[i] = load(from[i * kIn + j] + from_at, part...);
-    kLine(column, half[j]);
-  }
-#pragma GCC unroll 6
-  for (int i = 0; i < kOut; ++i) {
-    V row[kIn];
-    V done[kOut];
-#pragma GCC unroll 6
-    for (int j = 0; j < kIn; ++j) row[j] = half[j][i];
-    kLine(row, done);
-#pragma GCC unroll 6
-    for (int j = 0; j < kOut; ++j) {
-      // The points have room for whole vectors, and the products read them whole.
-      store(done[j], to[i * kOut + j] + to_at, (kOut == 6 ? kLanes : part)...);
-    }
-  }
-}
-
 template <int kIn, int kOut, void (*kLine)(const V (&)[kIn], V (&)[kOut])>
-void transform(const float* const* from, float* const* to, int64_t channels, int64_t panel,
-               int64_t panel_stride) {
-  for (int64_t first = 0, shift = 0; first < channels; first += panel, shift += panel_stride - panel) {
-    const int64_t end = std::min(first + panel, channels);
-    int64_t c = first;
-    for (; c + kLanes <= end; c += kLanes) transform_vector<kIn, kOut, kLine>(from, c, to, c + shift);
-    if (c < end) transform_vector<kIn, kOut, kLine>(from, c, to, c + shift, end - c);
+void transform(Square<const float> from, Square<float> to, int64_t channels, int64_t panel_stride) {
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    V half[kIn][kOut];
+    const float* in = from.data + c;
+    unrolled<kIn>([&](auto j) TACHY_INLINED {
+      asm("" : "+r"(in));  // or the compiler keeps each address in a counter of its own, on the stack
+      V column[kIn];
+      unrolled<kIn>([&](auto i) TACHY_INLINED { column[i] = load(in + i * from.row_stride); });
+      kLine(column, half[j]);
+      in += from.column_stride;
+    });
+    float* out = to.data + c / kPanel * panel_stride + c % kPanel;
+    unrolled<kOut>([&](auto i) TACHY_INLINED {
+      asm("" : "+r"(out));
+      V row[kIn];
+      V done[kOut];
+      unrolled<kIn>([&](auto j) TACHY_INLINED { row[j] = half[j][i]; });
+      kLine(row, done);
+      unrolled<kOut>([&](auto j) TACHY_INLINED { store(done[j], out + j * to.column_stride); });
+      out += to.row_stride;
+    });
   }
 }
 
