@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times tachy and Stable-Baselines3 side by side, and prints a Markdown table.
+"""Times tachy beside Stable-Baselines3 and PyTorch, and prints Markdown tables.
 
 Each round measures the FMA peak, then both trainers on each thread count, so that a machine whose speed
 drifts affects all alike. The peers are installed into a virtual environment on first use.
@@ -7,18 +7,14 @@ drifts affects all alike. The peers are installed into a virtual environment on 
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import venv
 from dataclasses import dataclass
 from pathlib import Path
 
+from compare_wrn import NETWORKS, compare_network
+from timing import BENCH, measure_peak, output_of, peer_python, print_table, run_tachy, spread
 from workloads import LEARNING_STARTS, WORKLOADS, Workload
 
-BENCH = Path(__file__).resolve().parent
 DEFAULT_THREADS = 0
 
 
@@ -32,50 +28,20 @@ class Round:
     megabytes: float
 
 
-def output_of(*command: object) -> str:
-    # Each peer gets OpenBLAS's own choice of kernel.
-    env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    done = subprocess.run([str(word) for word in command], env=env, capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def peer_python(folder: Path) -> Path:
-    python = folder / "bin" / "python"
-    if not python.exists():
-        print(f"installing the peers into {folder}", file=sys.stderr)
-        venv.create(folder, with_pip=True)
-    output_of(python, "-m", "pip", "install", "--requirement", BENCH / "requirements.txt")
-    return python
-
-
-def measure_peak(build: Path) -> float:
-    report = output_of(build / "tachy_bench", "--benchmark_filter=^peak", "--benchmark_format=json")
-    return float(json.loads(report)["benchmarks"][0]["GFLOP/s"]) * 1e9
-
-
 def time_tachy(build: Path, workload: Workload, steps: int, threads: int) -> tuple[float, float]:
     """Seconds per update, and the peak resident memory in MB."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = {
-            "env": workload.env,
-            "steps": steps,
-            "net-arch": f"{workload.width},{workload.width}",
-            "batch-size": workload.batch_size,
-            "buffer-size": workload.buffer_size,
-            "learning-starts": LEARNING_STARTS,
-            "eval-episodes": 0,
-            "threads": threads,
-            "out": folder,
-        }
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        process = subprocess.Popen([build / "tachy", "rl", "train", "--no-preset", "--quiet", *flags])
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit("tachy failed")
-        summary = json.loads(Path(folder, "summary.json").read_text())
-    return summary["seconds"]["train"] / summary["updates"], usage.ru_maxrss * 1024 / 1e6
+    options: dict[str, object] = {
+        "env": workload.env,
+        "steps": steps,
+        "net-arch": f"{workload.width},{workload.width}",
+        "batch-size": workload.batch_size,
+        "buffer-size": workload.buffer_size,
+        "learning-starts": LEARNING_STARTS,
+        "eval-episodes": 0,
+        "threads": threads,
+    }
+    summary, megabytes = run_tachy(build, "rl", options, "--no-preset")
+    return summary["seconds"]["train"] / summary["updates"], megabytes
 
 
 def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: int) -> Round:
@@ -94,13 +60,6 @@ def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: in
     result.ours.setdefault(1, result.ours[DEFAULT_THREADS])
     print(name, result, file=sys.stderr)
     return result
-
-
-def spread(values: list[float], digits: int) -> str:
-    if not values:
-        return ""
-    low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})"
 
 
 def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
@@ -123,7 +82,9 @@ def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument(
+        "--workloads", nargs="+", choices=[*WORKLOADS, *NETWORKS], default=[*WORKLOADS, "wrn-16-4"]
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--full", action="store_true", help="run every step of each workload; it takes hours")
     parser.add_argument("--no-peers", action="store_true", help="time tachy alone")
@@ -137,18 +98,25 @@ def main() -> None:
 
     python = None if args.no_peers else peer_python(args.venv)
     cpu = json.loads(output_of(args.build / "tachy", "info", "--json"))["cpu"]
-    columns = {
+    print(f"{cpu['threads']} CPUs, {cpu['instruction_set']}; median (least to most) of {args.rounds} rounds.")
+    agents = {
         name: column(
             WORKLOADS[name], [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)]
         )
         for name in args.workloads
+        if name in WORKLOADS
     }
-    print(f"{cpu['threads']} CPUs, {cpu['instruction_set']}; median (least to most) of {args.rounds} rounds.")
-    print("tachy's environments are native; the peer's are Gymnasium's, in Python.\n")
-    print("| |", " | ".join(columns), "|")
-    print("| --- " * (len(columns) + 1) + "|")
-    for row in next(iter(columns.values())):
-        print("|", " | ".join([row, *(cells[row] for cells in columns.values())]), "|")
+    if agents:
+        print("\ntachy's environments are native; the peer's are Gymnasium's, in Python.\n")
+        print_table(agents)
+    networks = {
+        name: compare_network(name, args.rounds, args.build, python)
+        for name in args.workloads
+        if name in NETWORKS
+    }
+    if networks:
+        print()
+        print_table(networks)
 
 
 if __name__ == "__main__":

@@ -121,6 +121,9 @@ void norm_and_relu(benchmark::State& state) {
   };
   time_ops(state, both_ways, "32, 32",
            state.range(0) != 0 ? std::vector<std::string>() : std::vector<std::string>{"fuse_image_ops"});
+  // For each element: 4 for the moments, 4 to normalise and rectify, and 17 for the gradient and the
+  // addition.
+  count_flops(state, 25.0 * x.numel());
 }
 BENCHMARK(norm_and_relu)->ArgName("fused")->Arg(0)->Arg(1)->UseManualTime()->Unit(benchmark::kMillisecond);
 

@@ -41,3 +41,4 @@ tachy_configure(fuzz_parsers)
 # Each example fails unless it has learned.
 add_test(NAME example_regression COMMAND regression)
 add_test(NAME example_own_env COMMAND own_env)
+add_test(NAME example_own_network COMMAND own_network)

@@ -47,11 +47,13 @@ std::string to_string(const std::vector<OpProfile>& profile) {
 }
 
 std::string conv_trace(const std::vector<OpProfile>& profile) {
+  const std::vector<Layer> layers = layers_of(profile);
   std::string table = fmt::format("{:<30}", "layer");
   for (const char* pass : {"forward", "input grad", "weight grad"})
     table += fmt::format(" | {:<11}{:>6}{:>8}", pass, "ms", "GFLOP/s");
   table += '\n';
-  for (const Layer& layer : layers_of(profile)) {
+  if (layers.empty()) table.clear();
+  for (const Layer& layer : layers) {
     table += fmt::format("{:<30}", (*std::ranges::find_if(layer, std::identity()))->layer);
     for (const OpProfile* op : layer) {
       table += op == nullptr ? fmt::format(" | {:<25}", "-")

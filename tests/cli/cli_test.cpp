@@ -6,69 +6,17 @@
 
 #include <tachy/tachy.h>
 
-#include "cli/process.h"
-#include "support/tensors.h"
+#include "cli/fixture.h"
 
 namespace tachy::testing {
 namespace {
 
-using nlohmann::json;
 using namespace std::chrono_literals;
 
 const std::string kTrain =
     "rl train --algo sac --env LunarLanderContinuous-v3 --no-preset --net-arch 16,16 --batch-size 16 --steps "
     "1000 "
     "--log-every 100 --eval-every 300 --eval-episodes 2 --seed 5 ";
-
-struct Fixture {
-  Finished run(const std::string& arguments, const std::string& before = "") const {
-    return Process(folder, arguments, before).wait();
-  }
-
-  std::string succeed(const std::string& arguments) const {
-    const Finished finished = run(arguments);
-    REQUIRE_MESSAGE(finished.status == 0, arguments, ": ", finished.err);
-    return finished.out;
-  }
-
-  void check_refused(const std::string& arguments, const std::string& cause) const {
-    const Finished finished = run(arguments);
-    CAPTURE(arguments);
-    CHECK(finished.status == 2);
-    CHECK(std::ranges::count(finished.err, '\n') == 1);
-    check_mentions(finished.err, cause);
-  }
-
-  /// The state and the rows of metrics, clocks aside.
-  void check_same_runs(const std::string& a, const std::string& b) const {
-    const auto state = [&](const std::string& name) {
-      return load_safetensors(folder / name / "checkpoint.safetensors").tensors;
-    };
-    const auto rows = [&](const std::string& name) {
-      std::string text;
-      int column = 0;
-      for (const char letter : contents_of(folder / name / "metrics.csv")) {
-        column = letter == '\n' ? 0 : column + (letter == ',' ? 1 : 0);
-        if (column != 2) text += letter;
-      }
-      return text;
-    };
-    CHECK(identical(state(a), state(b)));
-    CHECK(rows(a) == rows(b));
-    CHECK(contents_of(folder / a / "model.safetensors") == contents_of(folder / b / "model.safetensors"));
-  }
-
-  void wait_for(const std::string& file) const {
-    for (int i = 0; i < 60'000 && !std::filesystem::exists(folder / file); ++i)
-      std::this_thread::sleep_for(1ms);
-  }
-
-  json summary(const std::string& name) const {
-    return json::parse(contents_of(folder / name / "summary.json"));
-  }
-
-  Scratch folder;
-};
 
 TEST_CASE_FIXTURE(Fixture, "train, then eval repeats its score, and its config repeats the run") {
   check_mentions(succeed(kTrain + "--out a"), "over 2 episodes");

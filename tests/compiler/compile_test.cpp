@@ -197,5 +197,16 @@ TEST_CASE("a profile has each op's arithmetic and time") {
   check_mentions(to_string(profile), "matmul(a0[32, 32], a0[32, 32]) by tiles");
 }
 
+TEST_CASE("the programs of one function share an arena, and its results stay their own") {
+  const auto function = [](const Tensor& x) { return matmul(tanh(matmul(x, transpose(x))), x); };
+  const auto compiled = compile(function);
+  std::vector<std::pair<Tensor, Tensor>> results;
+  for (const int64_t rows : {20, 7, 30, 20, 7}) {
+    const Tensor x = Rng(results.size()).normal({rows, 4});
+    results.emplace_back(compiled(x), function(x));
+  }
+  for (const auto& [actual, expected] : results) CHECK(identical(actual, expected));
+}
+
 }  // namespace
 }  // namespace tachy::testing

@@ -96,12 +96,34 @@ struct RandomNetwork : nn::Module {
   std::vector<nn::BatchNorm> norms;
 };
 
+TEST_CASE("each algorithm applies a batch norm as it reads, and leaves the padding at zero") {
+  for (const ConvAlgorithm algorithm :
+       {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
+    const Rng rng(0);
+    const int64_t groups = algorithm == ConvAlgorithm::winograd ? 1 : 2;
+    const Tensor weight = rng.normal({18});
+    const Tensor bias = 1 + rng.normal({18});
+    const nn::Conv2d conv(18, 6, 3, rng, {.padding = 1, .groups = groups, .algorithms = algorithm});
+    const auto both_ways = [&](const Tensor& x) {
+      const Tensor y = conv(relu(batch_norm(x, weight, bias, zeros({18}), ones({18}))));
+      return grad(sum(square(y)), {x, conv.weight(), weight});
+    };
+    const Tensor x = rng.normal({3, 18, 7, 6});
+    on_each_instruction_set([&] {
+      const auto compiled = compile(both_ways);
+      CHECK(identical(compiled(x), both_ways(x)));
+      check_mentions(compiled.listing(), "batch_norm+relu+conv2d_weight_grad");
+    });
+  }
+}
+
 TEST_CASE("fusions and layouts change no bit of random networks, in training or not") {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     const RandomNetwork eager(seed);
     const RandomNetwork recorded(seed);
-    const std::vector<std::vector<std::string>> without{{}, {}, {"fuse_image_ops"}, {"channels_last"}};
+    const std::vector<std::vector<std::string>> without{
+        {}, {"inline_norms"}, {"fuse_image_ops"}, {"channels_last"}};
     const auto compiled =
         compile([&](Tensor x) { return recorded(x); }, {.disabled_passes = without[seed % 4]});
     for (int step = 0; step < 3; ++step) {

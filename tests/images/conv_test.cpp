@@ -1,3 +1,4 @@
+#include <tachy/core/conv_tuning.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/random_stream.h>
@@ -123,6 +124,63 @@ TEST_CASE("all algorithms agree with a naive loop over many blocks") {
                    {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd});
 }
 
+TEST_CASE("all algorithms agree with a naive loop on long rows, and with many channels") {
+  const std::vector all{ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd};
+  check_algorithms(make_problem({1, 3, 6, 211}, {4, 3, 3, 3}, {.padding = 1}, Rng(0)), all);
+  check_algorithms(make_problem({1, 260, 2, 3}, {70, 260, 3, 3}, {.padding = 1}, Rng(1)), all);
+  check_algorithms(
+      make_problem({3, 4, 41, 29}, {6, 2, 3, 1}, {.stride = 2, .padding = 1, .groups = 2}, Rng(2)),
+      {ConvAlgorithm::direct});
+}
+
+TEST_CASE("Winograd's error stays within its bound at the widths of Wide ResNet") {
+  for (const auto& [batch, channels] : {std::pair(35, 96), std::pair(1, 640)}) {
+    const Problem problem =
+        make_problem({batch, channels, 8, 8}, {channels, channels, 3, 3}, {.padding = 1}, Rng(0));
+    const Tensors exact = problem.solve(ConvAlgorithm::gemm, DType::float64);
+    const Tensors actual = problem.solve(ConvAlgorithm::winograd);
+    for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 3e-5);
+  }
+}
+
+TEST_CASE("tune picks once for each pass and shape, and follows stored picks") {
+  set_conv_picks("");
+  const Problem problem = make_problem({2, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0));
+  const Tensors tuned = problem.solve(ConvAlgorithm::tune);
+  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(tuned[pass], problem.naive()[pass]) < 3e-5);
+  const std::string picks = conv_picks();
+  CHECK(std::ranges::count(picks, '=') == 3);
+  make_problem({3, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0)).solve(ConvAlgorithm::tune);
+  CHECK(conv_picks() == picks);
+
+  set_conv_picks(
+      "forward:4x9x9>5,k3x3,p1x1=winograd input_grad:4x9x9>5,k3x3,p1x1=gemm "
+      "weight_grad:4x9x9>5,k3x3,p1x1=direct");
+  CHECK(identical(problem.solve(ConvAlgorithm::tune),
+                  Tensors{problem.solve(ConvAlgorithm::winograd)[0], problem.solve(ConvAlgorithm::gemm)[1],
+                          problem.solve(ConvAlgorithm::direct)[2]}));
+  set_conv_picks("forward:4x9x9>5,k3x3,s2x2=winograd");
+  CHECK_ERROR(conv2d(problem.x, problem.w, {.stride = 2, .algorithms = ConvAlgorithm::tune}), "does not fit");
+  CHECK_ERROR(set_conv_picks("winograd"), "PASS:SHAPE=NAME");
+  set_conv_picks("");
+}
+
+TEST_CASE("the trace gives each layer its own three passes") {
+  const auto step = compile(
+      [&](Tensor x, Tensor w) {
+        const Tensor hidden = conv2d(x, w, {.padding = 1, .algorithms = ConvAlgorithm::gemm});
+        return grad(sum(square(conv2d(hidden, w, {.padding = 1, .algorithms = ConvAlgorithm::direct}))), w);
+      },
+      {.profile = true});
+  step(ones({1, 2, 4, 4}), ones({2, 2, 3, 3}));
+  std::string words = conv_trace(step.profile());
+  check_mentions(words, "2x4x4>2,k3x3,p1x1");
+  std::erase_if(words, [](char letter) {
+    return std::string_view("0123456789. ").find(letter) != std::string_view::npos;
+  });
+  check_mentions(words, "|gemm|-|gemm\nxx>,kx,px|direct|direct|direct\n");
+}
+
 TEST_CASE("Winograd's error does not grow with a full batch") {
   const Problem problem = make_problem({128, 16, 32, 32}, {16, 16, 3, 3}, {.padding = 1}, Rng(0));
   const Tensors exact = problem.solve(ConvAlgorithm::gemm, DType::float64);
@@ -143,7 +201,8 @@ TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
     return names;
   };
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}) == " winograd winograd winograd");
-  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.stride = 2}) == " gemm gemm gemm");
+  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.stride = 2}) == " direct direct direct");
+  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.dilation = 2}) == " gemm gemm gemm");
   CHECK(listing({1, 2, 4, 4}, {2, 2, 3, 3},
                 {.algorithms = {ConvAlgorithm::direct, ConvAlgorithm::winograd, ConvAlgorithm::gemm}}) ==
         " direct winograd gemm");

@@ -2,6 +2,7 @@
 #include <tachy/core/safetensors.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
+#include <tachy/vision/classifier.h>
 #include <tachy/vision/wide_resnet.h>
 
 #include "support/files.h"
@@ -59,6 +60,14 @@ TEST_CASE("logits, gradients, running statistics and three steps of SGD agree wi
     for (const auto& entry : expected) check_close(state.at(entry.first), entry.second, 1e-4);
     net.eval();
     check_close(compile([&] { return net(images); })(), file.at("eval_logits"), 1e-4);
+
+    // As PyTorch's DataParallel would save it: no metadata, and a prefix.
+    const Scratch folder;
+    NamedTensors foreign = with_prefix("module.", net.state());
+    foreign.insert({{"input_mean", full({1, 3, 1, 1}, 0.5)}, {"input_std", full({3}, 0.25)}});
+    save_safetensors(folder / "torch.safetensors", {foreign});
+    check_close(vision::Classifier::load(folder / "torch.safetensors")(images * 0.25 + 0.5),
+                file.at("eval_logits"), 1e-4);
   }
 }
 
@@ -77,8 +86,10 @@ TEST_CASE(
     const auto step = compile([&] { sgd.minimize(nn::cross_entropy(net(images), arange(8))); });
     step();
     CHECK(allocations_in(std::ref(step)) == 0);
-    CHECK(lines_with(step.profile(), "= batch_norm+relu(") == 13);
-    CHECK(lines_with(step.profile(), "= conv2d+add(") == 6);
+    CHECK(lines_with(step.profile(), "= batch_norm+relu(") == 1);
+    CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d+add(") == 6);
+    CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d_weight_grad(") == 15);
+    CHECK(lines_with(step.profile(), "= conv2d_input_grad+add(") == 3);
     CHECK(lines_with(step.profile(), "= batch_norm_grad+add+relu(") == 3);
     CHECK(lines_with(step.profile(), "relu_grad") == 0);
     net.eval();

@@ -74,10 +74,10 @@ Samples read_class_folders(const fs::path& folder, Split wanted, int64_t image_s
   const bool train = wanted == Split::train;
   const fs::path split = split_folder(folder, wanted);
   if (split.empty())
-    refuse("{} has no {} folder", folder.string(),
-           train                  ? "train"
-           : wanted == Split::val ? "val"
-                                  : "test or val");
+    refuse("{} has no {}", folder.string(),
+           train                  ? "train folder"
+           : wanted == Split::val ? "val folder"
+                                  : "test or val folder; name another --eval-split, or --eval-split none");
   const std::set<std::string> classes = classes_in(split);
   if (classes.empty()) refuse("{} must hold a folder of images for each class", split.string());
   if (const fs::path other = split_folder(folder, train ? Split::test : Split::train); !other.empty()) {

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <thread>
+
+#include <tachy/core/safetensors.h>
+
+#include "cli/process.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+
+using nlohmann::json;
+
+/// Runs the command in a folder of its own.
+struct Fixture {
+  Finished run(const std::string& arguments, const std::string& before = "") const {
+    return Process(folder, arguments, before).wait();
+  }
+
+  std::string succeed(const std::string& arguments) const {
+    const Finished finished = run(arguments);
+    REQUIRE_MESSAGE(finished.status == 0, arguments, ": ", finished.err);
+    return finished.out;
+  }
+
+  void check_refused(const std::string& arguments, const std::string& cause) const {
+    const Finished finished = run(arguments);
+    CAPTURE(arguments);
+    CHECK(finished.status == 2);
+    CHECK(std::ranges::count(finished.err, '\n') == 1);
+    check_mentions(finished.err, cause);
+  }
+
+  /// The state and the rows of metrics, clocks aside.
+  void check_same_runs(const std::string& a, const std::string& b) const {
+    const auto state = [&](const std::string& name) {
+      return load_safetensors(folder / name / "checkpoint.safetensors").tensors;
+    };
+    const auto rows = [&](const std::string& name) {
+      std::string text;
+      int column = 0;
+      for (const char letter : contents_of(folder / name / "metrics.csv")) {
+        column = letter == '\n' ? 0 : column + (letter == ',' ? 1 : 0);
+        if (column != 2) text += letter;
+      }
+      return text;
+    };
+    CHECK(identical(state(a), state(b)));
+    CHECK(rows(a) == rows(b));
+    CHECK(contents_of(folder / a / "model.safetensors") == contents_of(folder / b / "model.safetensors"));
+  }
+
+  void wait_for(const std::string& file) const {
+    for (int i = 0; i < 60'000 && !std::filesystem::exists(folder / file); ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
+  json summary(const std::string& name) const {
+    return json::parse(contents_of(folder / name / "summary.json"));
+  }
+
+  Scratch folder;
+};
+
+}  // namespace tachy::testing

@@ -1,0 +1,110 @@
+#include <tachy/core/random_stream.h>
+
+#include "cli/fixture.h"
+
+namespace tachy::testing {
+namespace {
+
+const std::string kTrain =
+    "vision train --model wrn-10-1 --data data --batch-size 16 --epochs 2 --log-every 2 --eval-every 4 "
+    "--dropout 0.1 ";
+
+/// With 40 and 21 random images of 8x8 in IDX files.
+struct Vision : Fixture {
+  Vision() {
+    RandomStream random(0);
+    for (const auto& [split, count] : {std::pair<std::string, char>("train", 40), {"t10k", 21}}) {
+      std::string images{0, 0, 8, 3, 0, 0, 0, count, 0, 0, 0, 8, 0, 0, 0, 8};
+      std::string labels{0, 0, 8, 1, 0, 0, 0, count};
+      for (int i = 0; i < 64 * count; ++i) images += static_cast<char>(random.integer(256));
+      for (int i = 0; i < count; ++i) labels += static_cast<char>(random.integer(10));
+      write_file(folder / "data" / (split + "-images-idx3-ubyte"), images);
+      write_file(folder / "data" / (split + "-labels-idx1-ubyte"), labels);
+    }
+  }
+
+  NamedTensors model(const std::string& run) const {
+    return load_safetensors(folder / run / "model.safetensors").tensors;
+  }
+};
+
+TEST_CASE_FIXTURE(Vision,
+                  "vision: eval repeats a run's score, and its config and a resumed run repeat its bits") {
+  check_mentions(succeed(kTrain + "--out a --threads 1"), "over 21 samples");
+  CHECK(summary("a")["steps"] == 6);
+  CHECK(summary("a")["updates"] == 6);
+  CHECK(json::parse(succeed("vision eval a --json --batch-size 16")) == summary("a")["eval"]);
+  CHECK(json::parse(succeed(
+            "vision eval a/model.safetensors --data data --eval-split 'train[:7]' --batch-size 5 --json"))
+            ["samples"] == 7);
+
+  succeed("vision train --config a/config.toml --out b --threads 2 --stop-after 4");
+  check_mentions(run("vision eval b").err, "unfinished");
+  std::filesystem::rename(folder / "data", folder / "moved");
+  check_refused("resume b", "is not a folder");
+  check_refused("resume b --steps 9", "--weights");
+  succeed("resume b --data moved");
+  check_same_runs("a", "b");
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: tune's picks are stored with the run, and a resumed run keeps to them") {
+  succeed(kTrain + "--out a --conv-algo tune --stop-after 1");
+  check_mentions(contents_of(folder / "a/config.toml"), "forward:16x8x8>16,k3x3,p1x1=");
+  succeed("vision train --config a/config.toml --out b");
+  succeed("resume a");
+  check_same_runs("a", "b");
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: a named algorithm applies wherever it fits, and the trace shows it") {
+  const std::string trace =
+      run(kTrain + "--out a --max-steps 1 --eval-split none --conv-algo winograd --layout nchw --trace").err;
+  check_mentions(trace, "1x8x8>16,k3x3,p1x1             | winograd");
+  check_mentions(trace, "16x8x8>32,k3x3,s2x2,p1x1       | direct");
+  check_mentions(trace, "waiting for data");
+  CHECK(summary("a")["eval"].is_null());
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: --weights starts from a model, and --max-steps alone sets the budget") {
+  succeed("vision train --model mlp --data data --max-steps 35 --image-size 6 --out a");
+  CHECK(summary("a")["steps"] == 35);
+  CHECK(json::parse(succeed("vision eval a --json")) == summary("a")["eval"]);
+  succeed(
+      "vision train --model mlp --data data --max-steps 1 --image-size 6 --learning-rate 0 --seed 1 "
+      "--train-split 'train[:9]' --weights a --out b");
+  CHECK(identical(model("a"), model("b")));
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: the classes of a folder must be those of the model") {
+  for (const char* name : {"one/train/cat", "one/train/dog", "two/test/cat", "two/test/fox"})
+    write_file(folder / name / "a.png", contents_of(golden("pictures/rgb.png")));
+  check_refused("vision train --model mlp --data one --out a", "--eval-split none");
+  succeed("vision train --model mlp --data one --eval-split none --epochs 1 --out a");
+  check_refused("vision eval a --data two", "'dog' to the model, but 'fox'");
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made") {
+  const std::vector<std::pair<std::string, std::string>> cases{{"--model wrn16-4", "did you mean 'wrn-16-4'"},
+                                                               {"--model wrn-18-4", "6n + 4"},
+                                                               {"--model wrn-16-99999", "not enough memory"},
+                                                               {"--conv-algo winnograd", "'winograd'"},
+                                                               {"--layout nhw", "'nhwc'"},
+                                                               {"--schedule linear", "cosine"},
+                                                               {"--epochs 0", "at least 1"},
+                                                               {"--dropout 1", "dropout"},
+                                                               {"--data nowhere", "nowhere"},
+                                                               {"--train-split 'train[50:]'", "is empty"},
+                                                               {"--weights nothing", "nothing"},
+                                                               {"--steps 5", "unknown flag"}};
+  for (const auto& [flags, cause] : cases) check_refused(kTrain + "--out a " += flags, cause);
+  check_refused("vision train --out a", "--data");
+  CHECK(!std::filesystem::exists(folder / "a"));
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: a config stored in format version 1 still opens") {
+  std::filesystem::copy(golden("vision-v1/config.toml"), folder.path());
+  succeed("vision train --config config.toml --data data --out a");
+  CHECK(summary("a")["steps"] == 3);
+}
+
+}  // namespace
+}  // namespace tachy::testing

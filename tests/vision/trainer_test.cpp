@@ -1,0 +1,161 @@
+#include <cmath>
+
+#include <tachy/core/cpu.h>
+#include <tachy/nn/image_layers.h>
+#include <tachy/nn/layers.h>
+#include <tachy/vision/evaluate.h>
+#include <tachy/vision/trainer.h>
+
+#include "support/files.h"
+#include "support/tensors.h"
+#include "vision/stripes.h"
+
+namespace tachy::testing {
+namespace {
+
+using vision::Classifier;
+using vision::Trainer;
+
+class Tiny : public nn::Module {
+ public:
+  explicit Tiny(const Rng& rng)
+      : conv_(add_module("conv", nn::Conv2d(2, 4, 3, rng))),
+        norm_(add_module("norm", nn::BatchNorm(4))),
+        dropout_(add_module("dropout", nn::Dropout(0.1, rng))),
+        last_(add_module("last", nn::Linear(4, 3, rng))) {}
+
+  Tensor operator()(const Tensor& x) const {
+    return last_(global_avg_pool2d(dropout_(relu(norm_(conv_(x))))));
+  }
+
+ private:
+  nn::Conv2d conv_;
+  nn::BatchNorm norm_;
+  nn::Dropout dropout_;
+  nn::Linear last_;
+};
+
+/// Its logits are the normalised pixels.
+struct Transparent : nn::Module {
+  Tensor operator()(const Tensor& x) const { return flatten(x, 1); }
+};
+
+TEST_CASE("a Wide ResNet, the mlp and a network of one's own all learn") {
+  const auto data = stripes(100);
+  const auto unseen = stripes(60, 1);
+  for (const Classifier& classifier : {Classifier(data, {.model = "wrn-10-1"}),
+                                       Classifier(data, {.model = "mlp"}), Classifier(data, Tiny(Rng(0)))}) {
+    CHECK(evaluate(classifier, unseen).accuracy < 0.8);
+    Trainer trainer(classifier, data, {.epochs = 8, .batch_size = 16});
+    REQUIRE(trainer.budget() == 56);
+    trainer.learn(trainer.budget());
+    CHECK(evaluate(classifier, unseen).accuracy > 0.95);
+    CHECK(classifier.network().training());
+  }
+}
+
+TEST_CASE("evaluation counts each sample once, whatever the batch size") {
+  // The pixels have a mean of 0.5 and a deviation of 0.5, so each row of logits is [1, -1].
+  const auto data = vision::tensor_dataset(broadcast_to(Tensor::from({1, 0}), {5, 1, 1, 2}),
+                                           Tensor::from(std::vector{1, 1, 1, 1, 0}));
+  const Classifier classifier(data, Transparent());
+  for (const int64_t batch_size : {1, 2, 3, 5, 7}) {
+    const vision::Evaluation result = evaluate(classifier, data, {.batch_size = batch_size});
+    CHECK(result.samples == 5);
+    CHECK(result.accuracy == 0.2);
+    CHECK(result.loss == doctest::Approx(std::log1p(std::exp(-2)) + 2 * 0.8));
+  }
+  CHECK_ERROR(evaluate(classifier, stripes(4)), "takes images of [batch, 1, height, width]");
+  CHECK_ERROR(evaluate(classifier, vision::tensor_dataset(ones({3, 1, 1, 2}), arange(3))), "3 classes");
+}
+
+TEST_CASE("the input's statistics are those of each channel, and bytes count from 0 to 255") {
+  const Tensor images = Tensor::from({0, 51, 255, 255, 102, 255, 255, 255}, {2, 2, 1, 2}, DType::uint8);
+  const Classifier classifier(vision::tensor_dataset(images, arange(2)), Transparent());
+  check_close(classifier.state().at("input_mean"), {0.4, 1});
+  check_close(classifier.state().at("input_std"), {std::sqrt(0.14), 1});
+  check_close(classifier(images)[1], {0, 0.6 / std::sqrt(0.14), 0, 0});
+  CHECK_ERROR(Classifier(vision::tensor_dataset(full({2, 1, 2, 2}, NAN), arange(2))), "sample 0");
+}
+
+TEST_CASE("the schedules span the budget") {
+  const auto rates = [](const std::string& schedule) {
+    Trainer trainer(Classifier(stripes(4), Tiny(Rng(0))), stripes(4),
+                    {.max_steps = 10, .schedule = schedule});
+    std::vector<double> found;
+    trainer.learn(trainer.budget(), [&] { return found.push_back(*trainer.metrics().take()[2]), true; });
+    return Tensor::from(found);
+  };
+  check_close(rates("step"), {0.1, 0.1, 0.1, 0.02, 0.02, 0.02, 0.004, 0.004, 0.0008, 0.0008}, 1e-12);
+  check_close(rates("cosine"), 0.05 + 0.05 * cos(arange(10, DType::float64) * (M_PI / 10)), 1e-12);
+  CHECK_ERROR(rates("cos"), "did you mean 'cosine'");
+}
+
+TEST_CASE(
+    "weights are the same on any threads, in either layout, and across a stop in mid-epoch and an "
+    "evaluation") {
+  const auto data = stripes(50);
+  const Scratch folder;
+  const auto train = [&](int threads, int64_t first, int64_t last, const CompileOptions& options = {}) {
+    set_num_threads(threads);
+    const Classifier classifier(data, {.model = "wrn-10-1", .dropout = 0.2, .seed = first == 0 ? 3U : 4U});
+    Trainer trainer(classifier, data, {.epochs = 2, .batch_size = 16}, 3, options);
+    if (first > 0) trainer.load_checkpoint(folder / "saved");
+    if (first > 0) evaluate(classifier, data);
+    trainer.learn(last - first);
+    trainer.save_checkpoint(folder / "saved");
+    set_num_threads(0);
+    return snapshot(trainer.state());
+  };
+  const NamedTensors unbroken = train(1, 0, 8);
+  train(2, 0, 5, {.disabled_passes = {"channels_last"}});
+  CHECK(identical(train(2, 5, 8), unbroken));
+
+  Trainer other(Classifier(data, {.model = "wrn-10-1", .dropout = 0.2}), stripes(50, 1),
+                {.epochs = 2, .batch_size = 16});
+  CHECK_ERROR(other.load_checkpoint(folder / "saved"), "training data");
+}
+
+TEST_CASE("a model file gives the same logits, and holds no more than PyTorch knows") {
+  const auto data = stripes(8);
+  const Scratch folder;
+  const Tensor images = Rng(0).uniform({2, 2, 8, 8});
+  for (const char* model : {"wrn-16-1", "mlp"}) {
+    const Classifier classifier(data, {.model = model, .dropout = 0.3});
+    Trainer trainer(classifier, data);
+    trainer.step();
+    trainer.save_model(folder / "model.safetensors");
+    classifier.network().eval();
+    CHECK(identical(Classifier::load(folder.path())(images), classifier(images)));
+    for (const auto& entry : trainer.model().tensors) CHECK(entry.first.find("dropout") == std::string::npos);
+
+    const Classifier second(stripes(8, 1), {.model = model, .seed = 1});
+    second.load_weights(folder / "model.safetensors");
+    CHECK(identical(second.model().tensors, classifier.model().tensors));
+  }
+  CHECK_ERROR(Classifier(data, {.model = "wrn-10-1"}).load_weights(folder.path()),
+              "model.safetensors: the tensor");
+  CHECK_ERROR(Classifier::load(folder.path())(zeros({1, 2, 9, 9})), "128 values");
+  CHECK_ERROR(Classifier::load(golden("run-v1")), "not those of a Wide ResNet");
+}
+
+TEST_CASE("a loss that is not finite ends the training") {
+  Trainer trainer(Classifier(stripes(8), {.model = "mlp"}), stripes(8), {.learning_rate = 1e20});
+  CHECK_ERROR(trainer.learn(20), "try a lower learning rate");
+}
+
+TEST_CASE("a checkpoint stored in format version 1 still opens, and goes on with the same batches") {
+  const auto finish = [](bool stored) {
+    const auto data = stripes(20);
+    Trainer trainer(Classifier(data, Tiny(Rng(stored ? 1 : 0))), data, {.epochs = 3, .batch_size = 8}, 7);
+    if (stored) trainer.load_checkpoint(golden("vision-v1/checkpoint.safetensors"));
+    CHECK(trainer.steps() == (stored ? 4 : 0));
+    trainer.learn(trainer.budget() - trainer.steps());
+    return snapshot(trainer.state());
+  };
+  const NamedTensors expected = finish(false);
+  for (const auto& entry : finish(true)) check_close(entry.second, expected.at(entry.first), 1e-4);
+}
+
+}  // namespace
+}  // namespace tachy::testing
