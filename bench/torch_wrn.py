@@ -22,8 +22,8 @@ class Block(nn.Module):
         return residual + (x if self.convShortcut is None else self.convShortcut(activated))
 
 
-def wide_resnet(depth: int, width: int) -> nn.Module:
-    parts: dict[str, nn.Module] = {"conv1": convolution(3, 16, 3)}
+def wide_resnet(depth: int, width: int, classes: int = 10, channels: int = 3) -> nn.Module:
+    parts: dict[str, nn.Module] = {"conv1": convolution(channels, 16, 3)}
     inputs = 16
     for group in range(3):
         outputs = 16 * 2**group * width
@@ -32,4 +32,4 @@ def wide_resnet(depth: int, width: int) -> nn.Module:
         parts[f"block{group + 1}"] = nn.Sequential(OrderedDict(layer=nn.Sequential(*blocks)))
         inputs = outputs
     parts |= {"bn1": nn.BatchNorm2d(inputs), "relu": nn.ReLU(inplace=True), "pool": nn.AdaptiveAvgPool2d(1)}
-    return nn.Sequential(OrderedDict(parts | {"flatten": nn.Flatten(), "fc": nn.Linear(inputs, 10)}))
+    return nn.Sequential(OrderedDict(parts | {"flatten": nn.Flatten(), "fc": nn.Linear(inputs, classes)}))

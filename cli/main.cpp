@@ -18,6 +18,17 @@ namespace {
 
 using experiment::OptionHelp;
 
+/// An empty path, or a flag in its place, is what an unset shell variable leaves.
+void require_path(CLI::Option* option) {
+  option->type_name("PATH")->check([](const std::string& text) {
+    return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();
+  });
+}
+
+void add_path(CLI::App& command, const std::string& name, std::string& path, const std::string& help) {
+  require_path(command.add_option(name, path, help));
+}
+
 void add_setting(CLI::App& command, const OptionHelp& option, Request& request) {
   std::string flag = option.name;
   std::ranges::replace(flag, '_', '-');
@@ -32,16 +43,11 @@ void add_setting(CLI::App& command, const OptionHelp& option, Request& request) 
             fmt::format("--{0},!--no-{0}", flag),
             [store](int64_t count) { store(count > 0 ? "true" : "false"); }, help)
         ->disable_flag_override();
+  } else if (option.name == "data" || option.name == "weights") {
+    require_path(command.add_option_function<std::string>("--" + flag, store, help));
   } else {
     command.add_option_function<std::string>("--" + flag, store, help)->type_name(std::string(option.form));
   }
-}
-
-/// An empty path, or a flag in its place, is what an unset shell variable leaves.
-void add_path(CLI::App& command, const std::string& name, std::string& path, const std::string& help) {
-  command.add_option(name, path, help)->type_name("PATH")->check([](const std::string& text) {
-    return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();
-  });
 }
 
 void add_launch_flags(CLI::App& command, Request& request) {
@@ -75,8 +81,9 @@ void refuse_leftovers(const CLI::App& command) {
     for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
   }
   const std::string flag = word.substr(0, word.find('='));
+  const bool is_budget = flag == "--steps" && std::ranges::count(flags, "--max-steps") > 0;
   detail::refuse("unknown flag '{}'; did you mean '{}'? --help lists them all", flag,
-                 detail::nearest_name(flag, flags));
+                 is_budget ? "--max-steps" : detail::nearest_name(flag, flags));
 }
 
 CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,

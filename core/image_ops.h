@@ -46,6 +46,17 @@ struct ConvAlgorithms {
   ConvAlgorithm weight_grad;
 };
 
+/// How compile() stores the images that a convolution reads and writes. To the caller they are always NCHW.
+enum class ImageLayout : uint8_t {
+  /// As suits the kernels: on the CPU, nhwc. Its name is "auto".
+  automatic,
+  nchw,
+  /// With the channels last, wherever no neighbour needs them otherwise.
+  nhwc,
+};
+
+ImageLayout parse_image_layout(std::string_view name);
+
 struct ConvOptions {
   Size2 stride = 1;
   /// Zeros, on both sides.
@@ -54,6 +65,7 @@ struct ConvOptions {
   int64_t groups = 1;
   /// One that does not fit is an error.
   ConvAlgorithms algorithms = {};
+  ImageLayout layout = ImageLayout::automatic;
 };
 
 /// The cross-correlation, as in PyTorch. `weight` is [outputs, channels / groups, height, width].

@@ -75,7 +75,11 @@ struct Reader {
     }
   }
 
-  static void read(std::string_view text, std::string& value) { value = text; }
+  void read(std::string_view text, std::string& value) const {
+    value = text;
+    if (!tachy::detail::is_utf8(value))
+      refuse("{} must be UTF-8 to be stored in a config, and '{}' is not", name, text);
+  }
   static void read(std::string_view text, nn::Activation& value) { value = nn::parse_activation(text); }
   static void read(std::string_view text, nn::Init& value) { value = nn::parse_init(text); }
 

@@ -34,7 +34,13 @@ class Run {
     folder_.require_no_run(launch_.overwrite);
     logged_ = trainer_.steps();
     save();
-    return train();
+    try {
+      return train();
+    } catch (const InputError&) {
+      // A request that was refused at once leaves nothing in the way of the next.
+      if (trainer_.steps() == 0) folder_.require_no_run(true);
+      throw;
+    }
   }
 
   Summary resume(TensorFile checkpoint) {
@@ -82,11 +88,17 @@ class Run {
   /// Adds to an error what it has not cost.
   template <class Action>
   std::invoke_result_t<Action> guarded(const Action& action) {
+    const auto with_note = [&](const Error& error) {
+      return fmt::format("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
+                         launch_.folder.string());
+    };
     try {
       return action();
+    } catch (const InputError& error) {
+      if (trainer_.steps() == 0) throw;
+      throw InputError(with_note(error));
     } catch (const Error& error) {
-      tachy::detail::fail("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
-                          launch_.folder.string());
+      throw Error(with_note(error));
     }
   }
 

@@ -7,7 +7,8 @@ namespace tachy::nn {
 using detail::refuse;
 
 Conv2d::Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options)
-    : options_{options.stride, options.padding, options.dilation, options.groups, options.algorithms} {
+    : options_{options.stride, options.padding,    options.dilation,
+               options.groups, options.algorithms, options.layout} {
   const int64_t groups = options.groups;
   if (std::min({inputs, outputs, groups, kernel.height, kernel.width}) < 1 || inputs % groups != 0 ||
       outputs % groups != 0) {

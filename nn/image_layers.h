@@ -7,12 +7,13 @@
 namespace tachy::nn {
 
 struct Conv2dOptions {
-  /// These five are as in ConvOptions.
+  /// These six are as in ConvOptions.
   Size2 stride = 1;
   Size2 padding = 0;
   Size2 dilation = 1;
   int64_t groups = 1;
   ConvAlgorithms algorithms = {};
+  ImageLayout layout = ImageLayout::automatic;
   bool bias = true;
   Init init = Init::pytorch;
   /// Multiplies the initial weights.

@@ -135,4 +135,17 @@ void Module::adopt(const std::string& name, const Module& child) {
   parts().add({name, {}, false, child.parts_});
 }
 
+InMode::InMode(const Module& module, bool training) : before_{{module.parts_, module.training()}} {
+  for (size_t i = 0; i < before_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+    for (const Module::Parts::Entry& entry : before_[i].first->entries) {
+      if (entry.child) before_.emplace_back(entry.child, entry.child->training.on());
+    }
+  }
+  module.train(training);
+}
+
+InMode::~InMode() {
+  for (const auto& [parts, training] : before_) parts->training.set(training);
+}
+
 }  // namespace tachy::nn

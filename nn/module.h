@@ -54,12 +54,25 @@ class Module {
   }
 
  private:
+  friend class InMode;
   struct Parts;
 
   Parts& parts() const;
   void adopt(const std::string& name, const Module& child);
 
   std::shared_ptr<Parts> parts_;
+};
+
+/// Calls `module.train(training)`, and when it ends gives each sub-module back the mode that it had.
+class InMode {
+ public:
+  InMode(const Module& module, bool training);
+  ~InMode();
+  InMode(const InMode&) = delete;
+  InMode& operator=(const InMode&) = delete;
+
+ private:
+  std::vector<std::pair<std::shared_ptr<Module::Parts>, bool>> before_;
 };
 
 }  // namespace tachy::nn

@@ -12,7 +12,7 @@ tachy_add_layer(vision
   trainer.cpp
   wide_resnet.cpp
   detail/models.cpp
-  detail/statistics.cpp
+  detail/reading.cpp
   formats/cifar.cpp
   formats/class_folders.cpp
   formats/codecs.cpp

@@ -3,12 +3,11 @@
 #include <sstream>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/run_folder.h>
 #include <tachy/vision/classifier.h>
 #include <tachy/vision/detail/models.h>
-#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/detail/reading.h>
 #include <tachy/vision/detail/streams.h>
 
 namespace tachy::vision {
@@ -20,27 +19,6 @@ constexpr const char* kMean = "input_mean";
 constexpr const char* kStd = "input_std";
 /// Each name is ended by a slash, which no folder's name holds.
 constexpr const char* kClassesKey = "classes";
-
-/// Runs `use` on the file, and adds its path to an error.
-template <class Use>
-void with_weights(const std::filesystem::path& path, const Use& use) {
-  const std::filesystem::path file = experiment::detail::model_path(path);
-  TensorFile contents = experiment::detail::read_weights(file);
-  // PyTorch's DataParallel and torch.compile put these before every name.
-  for (const char* prefix : {"_orig_mod.", "module."}) {
-    for (const auto& [name, tensor] : under_prefix(prefix, contents.tensors)) {
-      contents.tensors.erase(prefix + name);
-      contents.tensors[name] = tensor;
-    }
-  }
-  try {
-    if (const std::string name = experiment::detail::first_not_finite(contents.tensors); !name.empty())
-      refuse("the tensor '{}' holds NaN or infinity", name);
-    use(contents);
-  } catch (const InputError& error) {
-    refuse("cannot use the weights in {}: {}", file.string(), error.what());
-  }
-}
 
 }  // namespace
 
@@ -54,8 +32,9 @@ void Classifier::build(const ClassifierOptions& options, const Shape& image_shap
   const Rng rng(detail::seed_for(detail::Stream::weights, options.seed), options.device);
   std::optional<WideResNetOptions> wide = detail::parse_model(options.model);
   if (!wide) return adopt(detail::PixelMlp(image_shape.numel(), classes, options.dropout, rng));
-  adopt(WideResNet(
-      {wide->depth, wide->width, classes, image_shape[0], options.dropout, options.conv_algorithm}, rng));
+  adopt(WideResNet({wide->depth, wide->width, classes, image_shape[0], options.dropout,
+                    options.conv_algorithm, options.layout},
+                   rng));
 }
 
 void Classifier::describe(const DatasetPtr& data) {
@@ -70,12 +49,15 @@ void Classifier::describe(const DatasetPtr& data) {
 
 Classifier Classifier::load(const std::filesystem::path& path, const ClassifierOptions& options) {
   Classifier result;
-  with_weights(path, [&](TensorFile& file) {
+  detail::with_weights(path, [&](TensorFile& file) {
     const detail::Architecture found = detail::architecture_of(file.tensors);
     if (!file.tensors.contains(kMean) || !file.tensors.contains(kStd))
       refuse("it lacks {} or {}, the statistics of each channel for pixels from 0 to 1", kMean, kStd);
     const int64_t channels = found.model == "mlp" ? file.tensors.at(kMean).numel() : found.inputs;
-    result.build({.model = found.model, .conv_algorithm = options.conv_algorithm, .device = options.device},
+    result.build({.model = found.model,
+                  .conv_algorithm = options.conv_algorithm,
+                  .layout = options.layout,
+                  .device = options.device},
                  {found.inputs, 1, 1}, found.classes);
     result.mean_ = zeros({channels}, DType::float32, options.device);
     result.std_ = ones_like(result.mean_);
@@ -105,14 +87,16 @@ NamedTensors Classifier::state() const {
 TensorFile Classifier::model() const {
   TensorFile file{state()};
   std::erase_if(file.tensors, [](const auto& entry) { return entry.first.ends_with(".rng"); });
-  const auto has_slash = [](const std::string& name) { return name.find('/') != std::string::npos; };
-  if (!class_names_.empty() && std::ranges::none_of(class_names_, has_slash))
+  const auto can_be_stored = [](const std::string& name) {
+    return name.find('/') == std::string::npos && tachy::detail::is_utf8(name);
+  };
+  if (!class_names_.empty() && std::ranges::all_of(class_names_, can_be_stored))
     file.metadata[kClassesKey] = fmt::format("{}/", fmt::join(class_names_, "/"));
   return file;
 }
 
 void Classifier::load_weights(const std::filesystem::path& path) const {
-  with_weights(path, [&](const TensorFile& file) { assign(file.tensors); });
+  detail::with_weights(path, [&](const TensorFile& file) { assign(file.tensors); });
 }
 
 void Classifier::assign(NamedTensors weights) const {

@@ -18,6 +18,7 @@ struct ClassifierOptions {
   double dropout = 0;
   /// For each layer that it fits.
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
+  ImageLayout layout = ImageLayout::automatic;
   uint64_t seed = 0;
   Device device = {};
 };
@@ -35,10 +36,11 @@ class Classifier {
     describe(data);
   }
   /// Reads a model file, or that of a run's folder, in eval mode. The network follows from the tensors' names
-  /// and shapes, so PyTorch may have written them. Of the options, the algorithm and the device apply.
+  /// and shapes, so PyTorch may have written them. Of the options, the algorithm, layout and device apply.
   static Classifier load(const std::filesystem::path& path, const ClassifierOptions& options = {});
 
-  /// The logits of [batch, channels, height, width]: reals from 0 to 1, or uint8 from 0 to 255.
+  /// The logits of [batch, channels, height, width]: reals from 0 to 1, or uint8 from 0 to 255. A new network
+  /// is in training mode: to predict, call `network().eval()` first.
   Tensor operator()(const Tensor& images) const;
   /// For its parameters() and its mode.
   const nn::Module& network() const { return *network_; }

@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include <tachy/core/compile.h>
 #include <tachy/core/ops.h>
 #include <tachy/nn/losses.h>
 #include <tachy/vision/detail/fit.h>
@@ -11,14 +14,12 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
       data,
       {.batch_size = options.batch_size, .shuffle = false, .augment = false, .device = classifier.device()});
   detail::check_class_names(classifier, *data);
-  const detail::InMode mode(classifier.network(), false);
-  const auto score = compile(
-      [&](const Tensor& images, const Tensor& labels) {
-        const Tensor logits = detail::logits_for(classifier, images, *data);
-        const Tensor losses = nn::cross_entropy(logits, labels, nn::Reduction::none);
-        return std::pair(sum(argmax(logits) == labels), sum(losses.to(DType::float64)));
-      },
-      options.compile);
+  const nn::InMode mode(classifier.network(), false);
+  const auto score = compile([&](const Tensor& images, const Tensor& labels) {
+    const Tensor logits = detail::logits_for(classifier, images, *data);
+    const Tensor losses = nn::cross_entropy(logits, labels, nn::Reduction::none);
+    return std::pair(sum(argmax(logits) == labels), sum(losses.to(DType::float64)));
+  });
   Evaluation result;
   for (int64_t i = 0; i < loader.batches_per_epoch() && !(options.interrupted && options.interrupted());
        ++i) {
@@ -27,6 +28,10 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
     result.accuracy += right.item<double>();
     result.loss += loss.item<double>();
     result.samples += labels.numel();
+    if (!std::isfinite(result.loss))
+      tachy::detail::fail(
+          "evaluation: the loss of batch {} is not finite; the weights have diverged, or an image holds NaN",
+          i);
   }
   const auto count = static_cast<double>(std::max<int64_t>(result.samples, 1));
   return {result.accuracy / count, result.loss / count, result.samples};

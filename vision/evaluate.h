@@ -2,7 +2,6 @@
 
 #include <functional>
 
-#include <tachy/core/compile.h>
 #include <tachy/vision/classifier.h>
 
 namespace tachy::vision {
@@ -17,12 +16,11 @@ struct Evaluation {
 
 struct EvalOptions {
   int64_t batch_size = 128;
-  CompileOptions compile = {};
   /// Asked before each batch. If it says yes, the result covers the samples so far.
   std::function<bool()> interrupted = {};
 };
 
-/// Scores each sample once, in eval mode, and then restores the mode.
+/// Scores each sample once, in eval mode, and then restores the mode. A loss that is not finite is an error.
 Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const EvalOptions& options = {});
 
 }  // namespace tachy::vision

@@ -3,7 +3,7 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
-#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/detail/reading.h>
 #include <tachy/vision/detail/streams.h>
 #include <tachy/vision/loader.h>
 
@@ -91,10 +91,7 @@ void Loader::prepare(int64_t index) {
   for (size_t i = 0; i < labels_.size(); ++i) {
     const int64_t sample = order_[first + i];
     const std::span<float> image(&pixels_[i * size], size);
-    labels_[i] = data_->read(sample, options_.augment ? original_ : image);
-    if (labels_[i] < 0 || labels_[i] >= data_->classes())
-      refuse("sample {} has the label {}, which is out of range for {} classes", sample, labels_[i],
-             data_->classes());
+    labels_[i] = detail::read_sample(*data_, sample, options_.augment ? original_ : image);
     if (!options_.augment) continue;
     crop_and_flip(original_.data(), image_shape_, RandomStream(split_seed(crops, sample)),
                   RandomStream(split_seed(flips, sample)), image.data());

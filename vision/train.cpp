@@ -45,11 +45,6 @@ struct ModelOptions {
 struct SharedOptions {
   TACHY_OPTIONS(TACHY_SHARED_OPTIONS)
 
-  CompileOptions compile_options() const {
-    if (index_of_name("layout", layout, {"nchw", "nhwc", "auto"}) > 0) return {};
-    return {.disabled_passes = {"channels_last"}};
-  }
-
   DatasetPtr load(const std::string& split) const {
     if (data.empty()) refuse("name the folder of a data set with --data");
     return load_dataset(data, split, image_size);
@@ -95,9 +90,8 @@ struct EvalPlan {
 /// A trainer whose model says how its images were scaled.
 class RunTrainer final : public Trainer {
  public:
-  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan,
-             const CompileOptions& options)
-      : Trainer(classifier, data, plan.training, plan.run.seed, options),
+  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan)
+      : Trainer(classifier, data, plan.training, plan.run.seed, {.profile = plan.net.trace}),
         image_size_(plan.shared.image_size) {}
 
   TensorFile model() const override {
@@ -115,19 +109,41 @@ experiment::Scores scores_of(const Evaluation& result) {
       {"accuracy", result.accuracy}, {"loss", result.loss}, {"samples", static_cast<double>(result.samples)}};
 }
 
+Settings metadata_in(const fs::path& model) {
+  return experiment::detail::read_weights(experiment::detail::model_path(model)).metadata;
+}
+
+void adopt_image_size(const OptionSet& set, const Settings& metadata) {
+  if (metadata.contains("image_size")) set.set({{"image_size", metadata.at("image_size")}});
+}
+
 /// Fills in what depends on other options, so that the config repeats the run from any folder.
 void resolve(Plan& plan, const Settings& given) {
+  if (!plan.net.weights.empty() && (!given.contains("model") || !given.contains("image_size"))) {
+    if (!given.contains("model")) plan.net.model = detail::architecture_in(plan.net.weights).model;
+    if (!given.contains("image_size")) adopt_image_size(plan.set, metadata_in(plan.net.weights));
+  }
   if (plan.net.model == "mlp" && !given.contains("augment")) plan.training.augment = false;
+  if (plan.training.max_steps > 0 && !given.contains("epochs")) plan.training.epochs = 0;
+  if (plan.shared.eval_split == "None") plan.shared.eval_split = "none";
   for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
     if (!path->empty()) *path = fs::absolute(*path).string();
   }
+  plan.set.check();
+}
+
+void check_weights(const std::string& path, const detail::Architecture& wanted) {
+  const detail::Architecture found = detail::architecture_in(path);
+  if (found.model == wanted.model && found.classes == wanted.classes) return;
+  refuse("{} holds a {} for {} classes, and this run needs a {} for {}", path, found.model, found.classes,
+         wanted.model, wanted.classes);
 }
 
 void add_evaluation(experiment::Job& job, const Classifier& classifier, const DatasetPtr& data,
-                    const EvalOptions& options) {
+                    int64_t batch_size) {
   for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
   job.evaluate = [=](const std::function<bool()>& interrupted) {
-    const Evaluation result = evaluate(classifier, data, {options.batch_size, options.compile, interrupted});
+    const Evaluation result = evaluate(classifier, data, {batch_size, interrupted});
     std::vector<double> values;
     for (const auto& [name, value] : scores_of(result)) values.push_back(value);
     return result.samples == data->size() ? values : std::vector<double>();
@@ -150,11 +166,14 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   plan.set.set(settings);
   resolve(plan, settings);
   const SharedOptions& shared = plan.shared;
-  const ClassifierOptions options{plan.net.model, plan.net.dropout, parse_conv_algorithm(shared.conv_algo),
-                                  static_cast<uint64_t>(plan.run.seed), experiment::prepare(plan.run)};
+  const ClassifierOptions options{plan.net.model,
+                                  plan.net.dropout,
+                                  parse_conv_algorithm(shared.conv_algo),
+                                  parse_image_layout(shared.layout),
+                                  static_cast<uint64_t>(plan.run.seed),
+                                  experiment::prepare(plan.run)};
   detail::parse_model(options.model);
   index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
-  CompileOptions compile_options = shared.compile_options();
   set_conv_picks(plan.net.conv_picks);
 
   const DatasetPtr test = shared.eval_split == "none" ? nullptr : shared.load(shared.eval_split);
@@ -163,24 +182,21 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
     refuse("the images of {} are {}, and those of {} are {}; give an --image-size", plan.net.train_split,
            to_string(data->image_shape()), shared.eval_split, to_string(test->image_shape()));
   }
-  if (plan.training.max_steps > 0 && !settings.contains("epochs")) {
-    const int64_t batches = (data->size() - 1) / plan.training.batch_size + 1;
-    plan.training.epochs = (plan.training.max_steps - 1) / batches + 1;
-  }
   const Classifier classifier(data, options);
-  if (saved == nullptr && !plan.net.weights.empty()) classifier.load_weights(plan.net.weights);
+  if (saved == nullptr && !plan.net.weights.empty()) {
+    check_weights(plan.net.weights, detail::architecture_of(classifier.state()));
+    classifier.load_weights(plan.net.weights);
+  }
 
-  const EvalOptions eval_options{std::min(plan.training.batch_size, EvalOptions().batch_size),
-                                 compile_options};
-  compile_options.profile = plan.net.trace;
-  RunTrainer trainer(classifier, data, plan, compile_options);
+  RunTrainer trainer(classifier, data, plan);
   plan.run.steps = trainer.budget();
   experiment::Job job{trainer, plan.run, plan.set.toml()};
   job.latest_config = [&] {
     plan.net.conv_picks = conv_picks();
     return plan.set.toml();
   };
-  if (test) add_evaluation(job, classifier, test, eval_options);
+  if (test)
+    add_evaluation(job, classifier, test, std::min(plan.training.batch_size, EvalOptions().batch_size));
   const int64_t first_step = saved != nullptr ? saved->step() : 0;
   experiment::Summary summary =
       saved != nullptr ? std::move(*saved).resume(job, launch) : experiment::start_run(job, launch);
@@ -212,17 +228,20 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
   EvalPlan plan;
   SharedOptions& shared = plan.shared;
-  const Settings stored = experiment::detail::read_weights(experiment::detail::model_path(path)).metadata;
-  if (stored.contains("image_size")) plan.set.set({{"image_size", stored.at("image_size")}});
+  const Settings stored = metadata_in(path);
+  adopt_image_size(plan.set, stored);
   plan.set.set(settings);
   if (std::error_code error; shared.data.empty() && fs::exists(path / experiment::detail::kConfigFile, error))
     shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
-  const Classifier classifier = Classifier::load(
-      path,
-      {.conv_algorithm = parse_conv_algorithm(shared.conv_algo), .device = experiment::prepare(plan.run)});
-  const EvalOptions options{plan.batch_size, shared.compile_options()};
+  const Classifier classifier =
+      Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
+                              .layout = parse_image_layout(shared.layout),
+                              .device = experiment::prepare(plan.run)});
+  const DatasetPtr data = shared.load(shared.eval_split);
+  if (const int64_t classes = detail::architecture_of(classifier.state()).classes; classes != data->classes())
+    refuse("the model has {} classes, and {} has {}", classes, shared.data, data->classes());
   experiment::detail::warn_if_unfinished(stored);
-  return scores_of(evaluate(classifier, shared.load(shared.eval_split), options));
+  return scores_of(evaluate(classifier, data, {plan.batch_size}));
 }
 
 std::vector<experiment::OptionHelp> train_options() { return Plan().set.help(); }

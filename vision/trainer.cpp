@@ -7,7 +7,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/nn/losses.h>
 #include <tachy/vision/detail/fit.h>
-#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/detail/reading.h>
 #include <tachy/vision/trainer.h>
 
 namespace tachy::vision {
@@ -16,6 +16,8 @@ namespace {
 using tachy::detail::refuse;
 
 int64_t budget_of(const TrainerOptions& options, const Loader& loader) {
+  if (options.epochs == 0 && options.max_steps == 0) refuse("epochs or max_steps must be at least 1");
+  if (options.epochs == 0) return options.max_steps;
   const int64_t steps = options.epochs * loader.batches_per_epoch();
   return options.max_steps > 0 ? std::min(steps, options.max_steps) : steps;
 }
@@ -27,6 +29,17 @@ nn::Schedule schedule_of(const TrainerOptions& options, int64_t steps) {
   const auto at = [&](int64_t tenths) { return (steps * tenths + 9) / 10; };
   return nn::step_schedule(options.learning_rate, {at(3), at(6), at(8)}, 0.2);
 }
+
+/// What a checkpoint must have been made with.
+struct Recipe {
+  void declare(experiment::OptionSet& set) {
+    options.declare(set);
+    set.add("seed", seed, {}, "");
+  }
+
+  TrainerOptions options;
+  std::string seed;
+};
 
 Tensor integer_tensor(int64_t value) { return Tensor::from(std::array{value}, {}); }
 
@@ -48,7 +61,7 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
               compile_options),
       timed_(compile_options.profile) {
   detail::check_class_names(classifier_, *data);
-  record_options(options);
+  record_options(Recipe{options, std::to_string(seed)});
 }
 
 Tensor Trainer::update(const Tensor& images, const Tensor& labels) {
@@ -63,11 +76,20 @@ void Trainer::step() {
   const auto [images, labels] = loader_.batch(steps_);
   data_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
-  const detail::InMode mode(classifier_.network(), true);
+  // A network that is in training mode already may have layers that were frozen on purpose.
+  std::optional<nn::InMode> mode;
+  if (!classifier_.network().training()) mode.emplace(classifier_.network(), true);
   const double rate = schedule_(steps_);
   sgd_.set_learning_rate(rate);
   std::array<float, 2> figures{};
-  update_(images, labels).copy_to(figures);
+  try {
+    update_(images, labels).copy_to(figures);
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).starts_with("not enough memory"))
+      refuse("{}; try a smaller batch size", error.what());
+    if (labels.numel() > 1 || options_.batch_size == 1) throw;
+    refuse("{}; the epoch's last batch holds one image, so choose another batch size", error.what());
+  }
   ++steps_;
   if (timed_ && labels.numel() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
   const auto [loss, accuracy] = figures;

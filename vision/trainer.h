@@ -13,7 +13,7 @@ namespace tachy::vision {
 
 // clang-format off
 #define TACHY_TRAINER_OPTIONS(X) \
-  X(int64_t, epochs, 30, from(1, 1e9), "Passes over the training data") \
+  X(int64_t, epochs, 30, from(0, 1e9), "Passes over the training data; 0, or not given beside max_steps, for no limit") \
   X(int64_t, max_steps, 0, at_least(0), "End the run, and its schedule, at this step if that is sooner; 0 for no limit") \
   X(int64_t, batch_size, 128, at_least(1), "Images in a step") \
   X(double, learning_rate, 0.1, at_least(0), "SGD's rate at the start") \

@@ -26,6 +26,7 @@ nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t side, int64_t st
           {.stride = stride,
            .padding = side / 2,
            .algorithms = fits ? options.conv_algorithm : ConvAlgorithm::automatic,
+           .layout = options.layout,
            .bias = false,
            .init = nn::Init::he,
            .gain = std::sqrt(static_cast<double>(inputs) / static_cast<double>(outputs))}};

@@ -19,6 +19,7 @@ struct WideResNetOptions {
   double dropout = 0;
   /// For each layer that it fits; the others choose their own.
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
+  ImageLayout layout = ImageLayout::automatic;
 };
 
 /// The Wide Residual Network of Zagoruyko and Komodakis (2016, arXiv:1605.07146), for images of any size. Its

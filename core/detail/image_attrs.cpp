@@ -16,7 +16,12 @@ Attrs NormAttrs::attrs() const { return {{training, addend, relu}, {epsilon}}; }
 ConvAttrs ConvAttrs::from(const Attrs& attrs) {
   const std::vector<int64_t>& i = attrs.ints;
   const auto algorithm = [&](size_t at) { return static_cast<ConvAlgorithm>(i[at]); };
-  return {{{i[0], i[1]}, {i[2], i[3]}, {i[4], i[5]}, i[6], {algorithm(7), algorithm(8), algorithm(9)}},
+  return {{{i[0], i[1]},
+           {i[2], i[3]},
+           {i[4], i[5]},
+           i[6],
+           {algorithm(7), algorithm(8), algorithm(9)},
+           static_cast<ImageLayout>(i[14])},
           i[10] != 0,
           i[11] != 0,
           i[12] != 0,
@@ -26,10 +31,11 @@ ConvAttrs ConvAttrs::from(const Attrs& attrs) {
 }
 
 Attrs ConvAttrs::attrs() const {
-  const auto& [stride, padding, dilation, groups, algorithms] = options;
+  const auto& [stride, padding, dilation, groups, algorithms, layout] = options;
   return {{stride.height, stride.width, padding.height, padding.width, dilation.height, dilation.width,
            groups, static_cast<int64_t>(algorithms.forward), static_cast<int64_t>(algorithms.input_grad),
-           static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu, normalises_x},
+           static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu, normalises_x,
+           static_cast<int64_t>(layout)},
           {epsilon, x_epsilon}};
 }
 

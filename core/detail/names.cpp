@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cctype>
 #include <numeric>
@@ -62,6 +64,14 @@ size_t index_of_name(std::string_view kind, std::string_view name, const std::ve
   const auto found = std::find(valid.begin(), valid.end(), name);
   if (found == valid.end()) refuse_name(kind, name, valid);
   return found - valid.begin();
+}
+
+bool is_utf8(const std::string& text) {
+  try {
+    return !nlohmann::json(text).dump().empty();
+  } catch (const nlohmann::json::type_error&) {
+    return false;
+  }
 }
 
 }  // namespace tachy::detail

@@ -16,4 +16,7 @@ const std::string& nearest_name(std::string_view name, const std::vector<std::st
 /// The position of `name` in `valid`, or refuse_name().
 size_t index_of_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid);
 
+/// Whether JSON and TOML can hold it. The name of a file need not be.
+bool is_utf8(const std::string& text);
+
 }  // namespace tachy::detail

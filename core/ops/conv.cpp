@@ -50,11 +50,16 @@ std::string_view to_string(ConvAlgorithm algorithm) {
   return algorithm_names().at(static_cast<size_t>(algorithm));
 }
 
+ImageLayout parse_image_layout(std::string_view name) {
+  if (name == "channels_last") return ImageLayout::nhwc;
+  return static_cast<ImageLayout>(index_of_name("layout", name, {"auto", "nchw", "nhwc"}));
+}
+
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
   const auto refuse_shapes = [&](std::string_view rule) {
     refuse("conv2d: {}: input {} and weight {}", rule, to_string(x.shape()), to_string(weight.shape()));
   };
-  const auto& [stride, padding, dilation, groups, algorithms] = options;
+  const auto& [stride, padding, dilation, groups, algorithms, layout] = options;
   const auto [least, most] =
       std::minmax({stride.height, stride.width, dilation.height, dilation.width, groups});
   if (least < 1 || std::min(padding.height, padding.width) < 0 ||

@@ -69,9 +69,13 @@ TEST_CASE_FIXTURE(Vision, "vision: --weights starts from a model, and --max-step
   CHECK(summary("a")["steps"] == 35);
   CHECK(json::parse(succeed("vision eval a --json")) == summary("a")["eval"]);
   succeed(
-      "vision train --model mlp --data data --max-steps 1 --image-size 6 --learning-rate 0 --seed 1 "
+      "vision train --data data --max-steps 1 --learning-rate 0 --seed 1 "
       "--train-split 'train[:9]' --weights a --out b");
   CHECK(identical(model("a"), model("b")));
+  succeed("vision train --config a/config.toml --max-steps 37 --out c");
+  CHECK(summary("c")["steps"] == 37);
+  check_refused("vision train --model wrn-10-1 --data data --weights a --out d",
+                "holds a mlp for 10 classes");
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: the classes of a folder must be those of the model") {
@@ -80,6 +84,23 @@ TEST_CASE_FIXTURE(Vision, "vision: the classes of a folder must be those of the 
   check_refused("vision train --model mlp --data one --out a", "--eval-split none");
   succeed("vision train --model mlp --data one --eval-split none --epochs 1 --out a");
   check_refused("vision eval a --data two", "'dog' to the model, but 'fox'");
+  check_refused("vision eval a --data data", "the model has 2 classes");
+}
+
+TEST_CASE_FIXTURE(Vision,
+                  "vision: an unlabelled test folder and names that are not UTF-8 do not stop a run") {
+  for (const char* name : {"train/a", "train/caf\xE9", "val/a", "val/caf\xE9", "test", "train/$RECYCLE.BIN"})
+    write_file(folder / "set" / name / "a.png", contents_of(golden("pictures/rgb.png")));
+  check_refused("vision train --model mlp --data set --out a", "--eval-split");
+  check_mentions(succeed("vision train --model mlp --data set --eval-split val --epochs 1 --out a"),
+                 "over 2 samples");
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: a step that is refused is bad input, and the first leaves no run behind") {
+  check_refused(kTrain + "--out a --image-size 4 --batch-size 1", "more than one value");
+  const Finished later = run(kTrain + "--out a --image-size 4 --batch-size 13 --quiet");
+  CHECK(later.status == 2);
+  check_mentions(later.err, "choose another batch size\nThe checkpoint of step 0");
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made") {
@@ -87,14 +108,16 @@ TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made"
                                                                {"--model wrn-18-4", "6n + 4"},
                                                                {"--model wrn-16-99999", "not enough memory"},
                                                                {"--conv-algo winnograd", "'winograd'"},
-                                                               {"--layout nhw", "'nhwc'"},
+                                                               {"--layout last", "unknown layout"},
                                                                {"--schedule linear", "cosine"},
                                                                {"--epochs 0", "at least 1"},
                                                                {"--dropout 1", "dropout"},
                                                                {"--data nowhere", "nowhere"},
                                                                {"--train-split 'train[50:]'", "is empty"},
                                                                {"--weights nothing", "nothing"},
-                                                               {"--steps 5", "unknown flag"}};
+                                                               {"--steps 5", "--max-steps"},
+                                                               {"--weights ''", "needs a path"},
+                                                               {"--data 'donn\xE9s'", "UTF-8"}};
   for (const auto& [flags, cause] : cases) check_refused(kTrain + "--out a " += flags, cause);
   check_refused("vision train --out a", "--data");
   CHECK(!std::filesystem::exists(folder / "a"));

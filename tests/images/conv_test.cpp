@@ -208,6 +208,23 @@ TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
         " direct winograd gemm");
 }
 
+TEST_CASE("a layer can keep its images in NCHW, which changes no bit") {
+  const Tensor w = Rng(0).normal({2, 2, 1, 1});
+  const Tensor x = Rng(1).normal({1, 2, 3, 3});
+  std::vector<Tensor> results;
+  for (const char* name : {"auto", "nhwc", "nchw"}) {
+    const auto chain =
+        compile([&] { return conv2d(conv2d(conv2d(x, w, {.layout = parse_image_layout(name)}), w), w); });
+    results.push_back(chain());
+    const auto writes_channels_last = [&](size_t op) {
+      return chain.profile()[op].description.find("@(18, 1, 6, 2) =") != std::string::npos;
+    };
+    CHECK(writes_channels_last(0) == (std::string(name) != "nchw"));
+    CHECK(writes_channels_last(1));
+    CHECK(identical(results.back(), results.front()));
+  }
+}
+
 TEST_CASE("an empty batch gives an empty result and no gradient") {
   const Tensor w = ones({2, 3, 3, 3});
   check_close(grad(sum(conv2d(zeros({0, 3, 5, 5}), w)), w), zeros_like(w), 0);

@@ -1,4 +1,6 @@
+#include <atomic>
 #include <cmath>
+#include <thread>
 
 #include <tachy/core/cpu.h>
 #include <tachy/nn/image_layers.h>
@@ -27,6 +29,8 @@ class Tiny : public nn::Module {
   Tensor operator()(const Tensor& x) const {
     return last_(global_avg_pool2d(dropout_(relu(norm_(conv_(x))))));
   }
+
+  void freeze_norm() const { norm_.eval(); }
 
  private:
   nn::Conv2d conv_;
@@ -96,10 +100,11 @@ TEST_CASE(
     "evaluation") {
   const auto data = stripes(50);
   const Scratch folder;
-  const auto train = [&](int threads, int64_t first, int64_t last, const CompileOptions& options = {}) {
+  const auto train = [&](int threads, int64_t first, int64_t last, ImageLayout layout = {}) {
     set_num_threads(threads);
-    const Classifier classifier(data, {.model = "wrn-10-1", .dropout = 0.2, .seed = first == 0 ? 3U : 4U});
-    Trainer trainer(classifier, data, {.epochs = 2, .batch_size = 16}, 3, options);
+    const Classifier classifier(
+        data, {.model = "wrn-10-1", .dropout = 0.2, .layout = layout, .seed = first == 0 ? 3U : 4U});
+    Trainer trainer(classifier, data, {.epochs = 2, .batch_size = 16}, 3);
     if (first > 0) trainer.load_checkpoint(folder / "saved");
     if (first > 0) evaluate(classifier, data);
     trainer.learn(last - first);
@@ -108,12 +113,16 @@ TEST_CASE(
     return snapshot(trainer.state());
   };
   const NamedTensors unbroken = train(1, 0, 8);
-  train(2, 0, 5, {.disabled_passes = {"channels_last"}});
+  train(2, 0, 5, ImageLayout::nchw);
   CHECK(identical(train(2, 5, 8), unbroken));
 
-  Trainer other(Classifier(data, {.model = "wrn-10-1", .dropout = 0.2}), stripes(50, 1),
-                {.epochs = 2, .batch_size = 16});
-  CHECK_ERROR(other.load_checkpoint(folder / "saved"), "training data");
+  const auto load = [&](const vision::DatasetPtr& other, uint64_t seed) {
+    Trainer(Classifier(data, {.model = "wrn-10-1", .dropout = 0.2}), other, {.epochs = 2, .batch_size = 16},
+            seed)
+        .load_checkpoint(folder / "saved");
+  };
+  CHECK_ERROR(load(stripes(50, 1), 3), "training data");
+  CHECK_ERROR(load(data, 4), "seed was 3");
 }
 
 TEST_CASE("a model file gives the same logits, and holds no more than PyTorch knows") {
@@ -139,7 +148,43 @@ TEST_CASE("a model file gives the same logits, and holds no more than PyTorch kn
   CHECK_ERROR(Classifier::load(golden("run-v1")), "not those of a Wide ResNet");
 }
 
-TEST_CASE("a loss that is not finite ends the training") {
+TEST_CASE("a frozen layer stays frozen through training and evaluation") {
+  Tiny net(Rng(0));
+  net.freeze_norm();
+  const Classifier classifier(stripes(8), std::move(net));
+  Trainer trainer(classifier, stripes(8));
+  trainer.learn(2, [&] { return evaluate(classifier, stripes(8)).samples == 8; });
+  CHECK(classifier.state().at("norm.num_batches_tracked").item<int>() == 0);
+}
+
+/// Like one that seeks in a file and then reads.
+struct Seeking final : vision::Dataset {
+  int64_t size() const override { return 16; }
+  Shape image_shape() const override { return {2, 4, 4}; }
+  int64_t classes() const override { return 3; }
+  int64_t read(int64_t index, std::span<float> image) const override {
+    position = index;
+    std::this_thread::sleep_for(std::chrono::microseconds(300));
+    clashes += position == index ? 0 : 1;
+    std::ranges::fill(image, index % 3);
+    return index % 3;
+  }
+
+  mutable std::atomic<int64_t> position = 0, clashes = 0;
+};
+
+TEST_CASE("a data set is read by one thread at a time") {
+  const auto data = std::make_shared<Seeking>();
+  const Classifier classifier(data, Tiny(Rng(0)));
+  Trainer trainer(classifier, data);
+  trainer.learn(3, [&] { return evaluate(classifier, data).samples == 16; });
+  CHECK(data->clashes == 0);
+}
+
+TEST_CASE("a loss that is not finite ends training and evaluation") {
+  const Classifier diverged(stripes(8), Tiny(Rng(0)));
+  diverged.state().at("last.bias").assign(NAN);
+  CHECK_ERROR(evaluate(diverged, stripes(8)), "not finite");
   Trainer trainer(Classifier(stripes(8), {.model = "mlp"}), stripes(8), {.learning_rate = 1e20});
   CHECK_ERROR(trainer.learn(20), "try a lower learning rate");
 }

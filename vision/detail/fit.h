@@ -8,25 +8,6 @@
 // What training and evaluation both need when a classifier meets data.
 namespace tachy::vision::detail {
 
-/// Puts a network in train or eval mode for as long as it lives.
-class InMode {
- public:
-  InMode(const nn::Module& network, bool training)
-      : network_(network), before_(network.training()), changes_(training != before_) {
-    if (changes_) network_.train(training);
-  }
-  ~InMode() {
-    if (changes_) network_.train(before_);
-  }
-  InMode(const InMode&) = delete;
-  InMode& operator=(const InMode&) = delete;
-
- private:
-  const nn::Module& network_;
-  bool before_;
-  bool changes_;
-};
-
 /// Throws if both name their classes, and a label means one thing to each.
 inline void check_class_names(const Classifier& classifier, const Dataset& data) {
   const std::vector<std::string> names = data.class_names();

@@ -4,6 +4,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/run_folder.h>
 #include <tachy/vision/detail/models.h>
 
 namespace tachy::vision::detail {
@@ -64,6 +66,31 @@ Architecture architecture_of(const NamedTensors& weights) {
   if (has("layers.0.weight", 2) && has("layers.2.weight", 2))
     return {"mlp", weights.at("layers.0.weight").size(1), weights.at("layers.2.weight").size(0)};
   refuse("they are not those of a Wide ResNet or of the mlp for images");
+}
+
+Architecture architecture_in(const std::filesystem::path& path) {
+  Architecture found{};
+  with_weights(path, [&](const TensorFile& file) { found = architecture_of(file.tensors); });
+  return found;
+}
+
+void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use) {
+  const std::filesystem::path file = experiment::detail::model_path(path);
+  TensorFile contents = experiment::detail::read_weights(file);
+  // PyTorch's DataParallel and torch.compile put these before every name, in either order.
+  for (const char* prefix : {"_orig_mod.", "module.", "_orig_mod."}) {
+    for (const auto& [name, tensor] : under_prefix(prefix, contents.tensors)) {
+      contents.tensors.erase(prefix + name);
+      contents.tensors[name] = tensor;
+    }
+  }
+  try {
+    if (const std::string name = experiment::detail::first_not_finite(contents.tensors); !name.empty())
+      refuse("the tensor '{}' holds NaN or infinity", name);
+    use(contents);
+  } catch (const InputError& error) {
+    refuse("cannot use the weights in {}: {}", file.string(), error.what());
+  }
 }
 
 }  // namespace tachy::vision::detail

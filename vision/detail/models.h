@@ -1,12 +1,15 @@
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <tachy/core/safetensors.h>
 #include <tachy/vision/wide_resnet.h>
 
-// The networks that have names.
+// The networks that have names, and their files.
 namespace tachy::vision::detail {
 
 /// "mlp", on all the pixels of an image in a row.
@@ -35,5 +38,9 @@ struct Architecture {
 
 /// The network that has such weights. Throws if there is none.
 Architecture architecture_of(const NamedTensors& weights);
+Architecture architecture_in(const std::filesystem::path& path);
+
+/// Runs `use` on a model file, or that of a run's folder, and adds its path to an error.
+void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use);
 
 }  // namespace tachy::vision::detail

@@ -44,13 +44,22 @@ bool is_picture(const fs::path& file) {
 std::set<std::string> classes_in(const fs::path& split) {
   std::set<std::string> names;
   for (const fs::path& entry : visible_entries(split)) {
-    if (fs::is_directory(entry)) {
-      names.insert(entry.filename());
-    } else if (is_picture(entry)) {
-      refuse("{} is in no class's folder", entry.string());
-    }
+    if (fs::is_directory(entry)) names.insert(entry.filename());
   }
   return names;
+}
+
+/// Labels are numbered within each split, so both must have the same classes. Training can do without a test
+/// folder that has none of them, such as the unlabelled one of a competition.
+void check_same_classes(const fs::path& split, const fs::path& other, bool train) {
+  const std::set<std::string> classes = classes_in(split);
+  const std::set<std::string> others = classes_in(other);
+  std::vector<std::string> odd;
+  std::ranges::set_symmetric_difference(classes, others, std::back_inserter(odd));
+  if (odd.empty() || others.empty() || (train && odd.size() == classes.size() + others.size())) return;
+  const bool plain = std::ranges::all_of(odd[0], [](unsigned char letter) { return letter < 128; });
+  refuse("the class '{}' is missing from {}{}", odd[0], (classes.contains(odd[0]) ? other : split).string(),
+         plain ? "" : ", or its accents are encoded differently there");
 }
 
 void find_pictures(const fs::path& folder, std::vector<fs::path>& found, int depth = 0) {
@@ -78,16 +87,15 @@ Samples read_class_folders(const fs::path& folder, Split wanted, int64_t image_s
            train                  ? "train folder"
            : wanted == Split::val ? "val folder"
                                   : "test or val folder; name another --eval-split, or --eval-split none");
+  for (const fs::path& entry : visible_entries(split)) {
+    if (fs::is_directory(entry) || !is_picture(entry)) continue;
+    refuse("{} is in no class's folder{}", entry.string(),
+           train ? "" : "; if this split has no labels, name another --eval-split, or none");
+  }
   const std::set<std::string> classes = classes_in(split);
   if (classes.empty()) refuse("{} must hold a folder of images for each class", split.string());
-  if (const fs::path other = split_folder(folder, train ? Split::test : Split::train); !other.empty()) {
-    std::vector<std::string> odd;
-    const std::set<std::string> others = classes_in(other);
-    std::ranges::set_symmetric_difference(classes, others, std::back_inserter(odd));
-    if (!odd.empty() && !others.empty())
-      refuse("the class '{}' is missing from {}", odd[0],
-             (classes.contains(odd[0]) ? other : split).string());
-  }
+  if (const fs::path other = split_folder(folder, train ? Split::test : Split::train); !other.empty())
+    check_same_classes(split, other, train);
 
   if (classes.size() == 1)
     refuse("{} holds only the class '{}'; it needs a folder for each class", split.string(),

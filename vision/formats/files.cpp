@@ -32,13 +32,14 @@ std::string read_unpacked(const fs::path& path) {
 }
 
 std::vector<fs::path> visible_entries(const fs::path& folder) {
+  constexpr std::string_view kClutter[] = {"__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN",
+                                           "System Volume Information"};
   std::vector<fs::path> entries;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (!name.starts_with('.') && name != "__MACOSX" && name != "@eaDir" && name != "lost+found")
-      entries.push_back(entry->path());
+    if (!name.starts_with('.') && std::ranges::count(kClutter, name) == 0) entries.push_back(entry->path());
   }
   if (error) refuse("cannot read {}: {}", folder.string(), error.message());
   std::ranges::sort(entries);

@@ -49,9 +49,14 @@ void move_channels_to_end(Layout& layout) {
 void store_channels_last(Graph& graph) {
   const Usage usage(graph);
   std::vector<bool> chosen(graph.buffers.size());
+  std::vector<bool> pinned(graph.buffers.size());
+  for (const Instruction& op : graph.code) {
+    if (!is_conv(*op.op) || ConvAttrs::from(op.attrs).options.layout != ImageLayout::nchw) continue;
+    for_each_image(op, [&](const Value& image) { pinned[image.buffer] = true; });
+  }
   std::vector<int> pending;
   const auto consider = [&](const Value& value) {
-    if (chosen[value.buffer] || !is_free(graph, usage, value.buffer)) return;
+    if (chosen[value.buffer] || pinned[value.buffer] || !is_free(graph, usage, value.buffer)) return;
     chosen[value.buffer] = true;
     pending.push_back(value.buffer);
   };

@@ -1,9 +1,11 @@
+#include <array>
 #include <bit>
 #include <cmath>
+#include <mutex>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
-#include <tachy/vision/detail/statistics.h>
+#include <tachy/vision/detail/reading.h>
 
 namespace tachy::vision::detail {
 
@@ -19,6 +21,16 @@ Shape checked_shape(const DatasetPtr& data) {
   return shape;
 }
 
+int64_t read_sample(const Dataset& data, int64_t index, std::span<float> image) {
+  // Chosen by address, so that a Dataset need hold none and can be copied.
+  static std::array<std::mutex, 61> mutexes;
+  const std::lock_guard lock(mutexes[reinterpret_cast<uintptr_t>(&data) % mutexes.size()]);
+  const int64_t label = data.read(index, image);
+  if (label < 0 || label >= data.classes())
+    refuse("sample {} has the label {}, which is out of range for {} classes", index, label, data.classes());
+  return label;
+}
+
 std::pair<Tensor, Tensor> channel_statistics(const Dataset& data) {
   const Shape shape = data.image_shape();
   const int64_t pixels = shape[1] * shape[2];
@@ -28,7 +40,7 @@ std::pair<Tensor, Tensor> channel_statistics(const Dataset& data) {
   std::vector<double> totals(shape[0]);
   std::vector<double> squares(shape[0]);
   for (int64_t sample = 0; sample < data.size(); ++sample) {
-    data.read(sample, image);
+    read_sample(data, sample, image);
     for (int64_t c = 0; c < shape[0]; ++c) {
       if (sample == 0) origins[c] = image[c * pixels];
       double total = 0;
@@ -57,8 +69,8 @@ std::pair<Tensor, Tensor> channel_statistics(const Dataset& data) {
 int64_t fingerprint(const Dataset& data) {
   std::vector<float> image(data.image_shape().numel());
   uint64_t value = split_seed(data.size(), image.size());
-  for (int64_t sample = 0; sample < data.size(); sample += data.size() / 256 + 1) {
-    value = split_seed(value, data.read(sample, image));
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    value = split_seed(value, read_sample(data, sample, image));
     for (const float pixel : image)
       value = std::rotl(value ^ std::bit_cast<uint32_t>(pixel), 29) * 0x9E3779B97F4A7C15;
   }
