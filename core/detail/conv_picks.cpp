@@ -55,6 +55,7 @@ double seconds_of(const OpCall& call, void* const* operands, Device device, doub
 ConvAlgorithm fastest(const OpCall& call, const std::vector<ConvAlgorithm>& candidates, Device device) {
   const auto operands = operands_for(call, device);
   std::vector<void*> addresses;
+  addresses.reserve(operands.size());
   for (const auto& operand : operands) addresses.push_back(operand->data);
   std::pair best(std::numeric_limits<double>::infinity(), candidates.front());
   for (const ConvAlgorithm algorithm : candidates) {

@@ -80,8 +80,9 @@ TEST_CASE("the augmented images are exactly the crops of the reflected image and
       Pixels image(2 * height * width);
       for (int64_t i = 0; i < std::ssize(image); ++i) {
         const int64_t x = corner < 81 ? i % width : width - 1 - i % width;
-        image[i] = (i / (height * width) * height + rows[corner % 9 + i / width % height]) * width +
-                   columns[corner / 9 % 9 + x];
+        const int64_t row = i / (height * width) * height + rows[corner % 9 + i / width % height];
+        const int column = columns[corner / 9 % 9 + x];
+        image[i] = row * width + column;
       }
       expected.insert(image);
     }
