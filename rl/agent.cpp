@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include <tachy/core/ops.h>
+#include <tachy/experiment/detail/state.h>
 #include <tachy/rl/agent.h>
 #include <tachy/rl/detail/player.h>
-#include <tachy/rl/detail/state.h>
 #include <tachy/rl/detail/streams.h>
 
 namespace tachy::rl {
@@ -120,7 +120,7 @@ NamedTensors OffPolicyAgent::fixed_size_state() const {
   NamedTensors state = learned();
   state.insert({{"rng", rng_.state()},
                 {"warm_up_rng", warm_up_rng_.state()},
-                {"updates", detail::integer_tensor(updates_)},
+                {"updates", experiment::detail::integer_tensor(updates_)},
                 {"metrics", metrics_.state()}});
   return state;
 }
@@ -141,7 +141,7 @@ void OffPolicyAgent::load_state(const NamedTensors& state) {
   const NamedTensors own = fixed_size_state();
   check_assignable(own, fixed);
   player_->check_state(under_prefix("env.", state));
-  const int64_t updates = detail::count_in(state, "updates");
+  const int64_t updates = experiment::detail::count_in(state, "updates");
   buffer_.load_state(under_prefix("buffer.", state));
   assign_all(own, fixed);
   updates_ = updates;

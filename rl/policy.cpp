@@ -4,7 +4,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
-#include <tachy/rl/detail/state.h>
+#include <tachy/experiment/detail/state.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/policy.h>
 
@@ -27,14 +27,14 @@ std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed) {
     refuse("'{}' holds NaN or infinity", name);
   }
   const NamedTensors weights = under_prefix("actor.", file.tensors);
-  std::vector<int64_t> sizes{detail::tensor_in(weights, "layers.0.weight").size(1)};
+  std::vector<int64_t> sizes{experiment::detail::tensor_in(weights, "layers.0.weight").size(1)};
   for (std::string name; weights.contains(name = fmt::format("layers.{}.weight", sizes.size() - 1));) {
     sizes.push_back(weights.at(name).size(0));
   }
   nn::Mlp network(sizes, nn::parse_activation(metadata_of(file, "activation")), Rng(0));
   network.load_state(weights);
   const auto bound = [&](const char* name) {
-    return detail::tensor_in(file.tensors, name).to_vector<float>();
+    return experiment::detail::tensor_in(file.tensors, name).to_vector<float>();
   };
   return std::make_unique<SquashedGaussianPolicy>(
       std::move(network), Space::box(bound("action_low"), bound("action_high")), seed);

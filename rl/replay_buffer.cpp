@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
-#include <tachy/rl/detail/state.h>
+#include <tachy/experiment/detail/state.h>
 #include <tachy/rl/replay_buffer.h>
 
 namespace tachy::rl {
@@ -53,12 +53,12 @@ Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
 }
 
 NamedTensors ReplayBuffer::state() const {
-  return {{"rows", slice(rows_, 0, 0, size())}, {"added", detail::integer_tensor(added_)}};
+  return {{"rows", slice(rows_, 0, 0, size())}, {"added", experiment::detail::integer_tensor(added_)}};
 }
 
 void ReplayBuffer::load_state(const NamedTensors& state) {
-  const int64_t added = detail::count_in(state, "added");
-  assign_all({{"rows", slice(rows_, 0, 0, added)}, {"added", detail::integer_tensor(0)}}, state);
+  const int64_t added = experiment::detail::count_in(state, "added");
+  assign_all({{"rows", slice(rows_, 0, 0, added)}, {"added", experiment::detail::integer_tensor(0)}}, state);
   set_added(added);
 }
 

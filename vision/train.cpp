@@ -119,7 +119,7 @@ void adopt_image_size(const OptionSet& set, const Settings& metadata) {
 
 /// Fills in what depends on other options, so that the config repeats the run from any folder.
 void resolve(Plan& plan, const Settings& given) {
-  if (!plan.net.weights.empty() && (!given.contains("model") || !given.contains("image_size"))) {
+  if (!plan.net.weights.empty()) {
     if (!given.contains("model")) plan.net.model = detail::architecture_in(plan.net.weights).model;
     if (!given.contains("image_size")) adopt_image_size(plan.set, metadata_in(plan.net.weights));
   }

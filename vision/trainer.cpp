@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
+#include <tachy/experiment/detail/state.h>
 #include <tachy/nn/losses.h>
 #include <tachy/vision/detail/fit.h>
 #include <tachy/vision/detail/reading.h>
@@ -40,8 +41,6 @@ struct Recipe {
   TrainerOptions options;
   std::string seed;
 };
-
-Tensor integer_tensor(int64_t value) { return Tensor::from(std::array{value}, {}); }
 
 }  // namespace
 
@@ -104,7 +103,7 @@ void Trainer::step() {
 NamedTensors Trainer::state() const {
   NamedTensors state = with_prefix("model.", classifier_.state());
   state.merge(with_prefix("sgd.", sgd_.state()));
-  state.insert({{"data", integer_tensor(fingerprint_)}, {"metrics", metrics_.state()}});
+  state.insert({{"data", experiment::detail::integer_tensor(fingerprint_)}, {"metrics", metrics_.state()}});
   return state;
 }
 
@@ -113,8 +112,7 @@ void Trainer::load_state(const NamedTensors& state) {
     refuse("the training data is not what it was when the checkpoint was saved; give the original");
   const NamedTensors own = this->state();
   check_assignable(own, state);
-  const auto steps = state.at("sgd.steps").item<int64_t>();
-  if (steps < 0) refuse("the count of steps is negative");
+  const int64_t steps = experiment::detail::count_in(state, "sgd.steps");
   assign_all(own, state);
   metrics_.load_state(own.at("metrics"));
   steps_ = steps;

@@ -2,8 +2,8 @@
 #include <cstdio>
 
 #include <tachy/core/random_stream.h>
+#include <tachy/experiment/detail/state.h>
 #include <tachy/rl/detail/player.h>
-#include <tachy/rl/detail/state.h>
 
 namespace tachy::rl::detail {
 
@@ -65,33 +65,35 @@ void Player::check_finite(std::span<const float> values, std::string_view source
 NamedTensors Player::state() const {
   const bool midway = under_way_ && !actions_.empty();
   const std::span<const float> actions(actions_.data(), midway ? actions_.size() : 0);
-  return {{"seed", integer_tensor(static_cast<int64_t>(seed_))},
-          {"steps", integer_tensor(steps_)},
-          {"episode", integer_tensor(episodes_ - (under_way_ ? 1 : 0))},
+  return {{"seed", experiment::detail::integer_tensor(static_cast<int64_t>(seed_))},
+          {"steps", experiment::detail::integer_tensor(steps_)},
+          {"episode", experiment::detail::integer_tensor(episodes_ - (under_way_ ? 1 : 0))},
           {"actions", Tensor::from(actions, Shape(std::ssize(actions) / action_size_, action_size_))},
           {"observation", Tensor::from(midway ? now_ : std::vector<float>(now_.size()))}};
 }
 
 void Player::check_state(const NamedTensors& state) const {
-  for (const char* name : {"steps", "episode"}) count_in(state, name);
-  tensor_in(state, "seed").item<int64_t>();
-  const Shape& actions = tensor_in(state, "actions").shape();
+  for (const char* name : {"steps", "episode"}) experiment::detail::count_in(state, name);
+  experiment::detail::tensor_in(state, "seed").item<int64_t>();
+  const Shape& actions = experiment::detail::tensor_in(state, "actions").shape();
   if (actions.rank() != 2 || actions[1] != action_size_ ||
-      tensor_in(state, "observation").numel() != std::ssize(now_)) {
+      experiment::detail::tensor_in(state, "observation").numel() != std::ssize(now_)) {
     tachy::detail::refuse("the environment's observations or actions have another size");
   }
 }
 
 void Player::load_state(const NamedTensors& state) {
-  seed_ = tensor_in(state, "seed").item<int64_t>();
-  episodes_ = count_in(state, "episode");
+  seed_ = experiment::detail::tensor_in(state, "seed").item<int64_t>();
+  episodes_ = experiment::detail::count_in(state, "episode");
   under_way_ = false;
-  const std::vector<float> actions = tensor_in(state, "actions").to_vector<float>();
+  const std::vector<float> actions = experiment::detail::tensor_in(state, "actions").to_vector<float>();
   for (size_t i = 0; i < actions.size() && (i == 0 || under_way_); i += action_size_) {
     step(std::span(actions).subspan(i, action_size_));
   }
-  steps_ = count_in(state, "steps");
-  if (actions.empty() || (under_way_ && now_ == tensor_in(state, "observation").to_vector<float>())) return;
+  steps_ = experiment::detail::count_in(state, "steps");
+  if (actions.empty() ||
+      (under_way_ && now_ == experiment::detail::tensor_in(state, "observation").to_vector<float>()))
+    return;
   std::fputs(
       "warning: the environment did not repeat the saved episode from its seed and actions, so a new one "
       "starts\n",

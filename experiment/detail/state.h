@@ -6,7 +6,7 @@
 #include <tachy/core/tensor.h>
 
 // Plain numbers in and out of a checkpoint.
-namespace tachy::rl::detail {
+namespace tachy::experiment::detail {
 
 inline Tensor integer_tensor(int64_t value) { return Tensor::from(std::span(&value, 1), Shape()); }
 
@@ -22,4 +22,4 @@ inline int64_t count_in(const NamedTensors& state, const std::string& name) {
   return count;
 }
 
-}  // namespace tachy::rl::detail
+}  // namespace tachy::experiment::detail
