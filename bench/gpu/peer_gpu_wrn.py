@@ -1,0 +1,92 @@
+"""Times PyTorch's training step of Wide ResNets, and prints a line of JSON for each precision and variant.
+
+It needs bench/ on PYTHONPATH.
+"""
+
+import argparse
+import re
+import time
+from functools import partial
+
+import torch
+from peer_gpu_timing import Step, allow_tf32, measure, modes, parser_with_options, report
+from torch import Tensor
+from torch_wrn import wide_resnet
+
+LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
+# Each precision's likelier winner is early, so that --limit cuts the least useful.
+SETTINGS = [
+    ("bf16", "channels-last"),
+    ("tf32", "channels-last"),
+    ("fp32", "NCHW"),
+    ("tf32", "NCHW"),
+    ("bf16", "NCHW"),
+    ("fp32", "channels-last"),
+]
+
+
+def network_name(text: str) -> str:
+    match = re.fullmatch(r"wrn-(\d+)-[1-9]\d*", text)
+    if not match or int(match[1]) < 10 or int(match[1]) % 6 != 4:
+        raise argparse.ArgumentTypeError("must be wrn-DEPTH-WIDTH, with a depth of 10, 16, 22, ...")
+    return text
+
+
+def training_step(workload: str, precision: str, layout: str, batch_size: int, device: str) -> Step:
+    _, depth, width = workload.split("-")
+    torch.manual_seed(0)
+    with torch.device(device):
+        net = wide_resnet(int(depth), int(width))
+        images = torch.randn(batch_size, 3, 32, 32).contiguous(memory_format=LAYOUTS[layout])
+        labels = torch.randint(10, (batch_size,))
+    for weight in net.parameters():
+        if weight.dim() == 4:
+            weight.data = weight.data.to(memory_format=LAYOUTS[layout])
+    sgd = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
+
+    def step() -> Tensor:
+        sgd.zero_grad()
+        # Autocast's cache does not mix with capture, and saves nothing when each weight is used once.
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
+            loss = torch.nn.functional.cross_entropy(net(images), labels)
+        torch.autograd.backward(loss)
+        sgd.step()
+        return loss.detach()
+
+    return step
+
+
+def main() -> None:
+    parser = parser_with_options(__doc__, batch_size=128)
+    parser.add_argument("workloads", nargs="+", type=network_name, metavar="wrn-DEPTH-WIDTH")
+    parser.add_argument(
+        "--limit",
+        type=float,
+        default=35,
+        help="seconds for each network, after which no variant starts; what one leaves goes to the next",
+    )
+    options = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
+    deadline = time.monotonic()
+
+    def timed(workload: str, precision: str, layout: str, mode: str) -> dict[str, float]:
+        if time.monotonic() > deadline:
+            raise TimeoutError("not started within --limit")
+        allow_tf32(precision != "fp32")
+        step = training_step(workload, precision, layout, options.batch_size, options.device)
+        return measure(step, mode, options.device, options.seconds)
+
+    for workload in options.workloads:
+        deadline += options.limit
+        for precision, layout in SETTINGS:
+            for mode in modes(options.device):
+                report(
+                    workload,
+                    precision,
+                    f"{layout}, {mode}",
+                    partial(timed, workload, precision, layout, mode),
+                )
+
+
+if __name__ == "__main__":
+    main()
