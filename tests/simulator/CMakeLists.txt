@@ -1,0 +1,16 @@
+# Stand-ins for the CUDA runtime, cuBLAS, cuBLASLt and cuDNN, and CPU fibers for kernels; see control.h.
+# Link it before the real libraries, which still serve descriptors, error strings and versions.
+
+# The hot loops. What they touch has been checked before they start.
+set(unchecked_sources arithmetic.cpp blocks.cpp fibers.cpp)
+add_library(tachy_simulator SHARED ${unchecked_sources} allocations.cpp batch_norm.cpp blas.cpp blas_lt.cpp calls.cpp
+                                   convolution.cpp devices.cpp dnn.cpp graphs.cpp handles.cpp streams.cpp)
+tachy_configure(tachy_simulator)
+target_compile_options(tachy_simulator PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
+set_source_files_properties(${unchecked_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+target_compile_definitions(tachy_simulator PRIVATE TACHY_SIMULATOR_ASAN=$<BOOL:${TACHY_SANITIZE}>)
+target_include_directories(tachy_simulator PUBLIC include ..)
+target_include_directories(tachy_simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(tachy_simulator PRIVATE CUDA::cublasLt tachy_cudnn)
+# Its state outlives the modules that use it.
+target_link_options(tachy_simulator PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
