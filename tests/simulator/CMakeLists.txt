@@ -14,3 +14,8 @@ target_include_directories(tachy_simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_D
 target_link_libraries(tachy_simulator PRIVATE CUDA::cublasLt tachy_cudnn)
 # Its state outlives the modules that use it.
 target_link_options(tachy_simulator PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+
+add_executable(simulator_tests tests/libraries_test.cpp tests/runtime_test.cpp)
+tachy_configure(simulator_tests)
+target_link_libraries(simulator_tests PRIVATE tachy_simulator CUDA::cublasLt tachy_cudnn tachy_test_support)
+add_test(NAME simulator COMMAND simulator_tests)

@@ -127,6 +127,12 @@ Algorithm choose(const Problem& problem) {
   return algorithm;
 }
 
+// A cuBLAS handle serves as a cuBLASLt handle too.
+void check_handle(cublasLtHandle_t handle) {
+  const bool is_blas = lookup_handle(handle, Library::blas) != nullptr;
+  require_current(find_blas_handle(handle, is_blas ? Library::blas : Library::blas_lt));
+}
+
 }  // namespace
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
@@ -139,16 +145,6 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
   return blas_call(__func__, [&] { destroy_handle(find_blas_handle(lightHandle, Library::blas_lt)); });
 }
-
-namespace {
-
-// A cuBLAS handle serves as a cuBLASLt handle too.
-void check_handle(cublasLtHandle_t handle) {
-  const bool is_blas = lookup_handle(handle, Library::blas) != nullptr;
-  require_current(find_blas_handle(handle, is_blas ? Library::blas : Library::blas_lt));
-}
-
-}  // namespace
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
                                               cublasLtMatmulDesc_t operationDesc,

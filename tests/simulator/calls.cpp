@@ -61,7 +61,8 @@ void throw_refusal(int status, bool from_runtime, const char* subject, const cha
 int call_erased(const Function& function, void (*run)(const void*), const void* body) {
   const std::lock_guard guard(state().lock);
   try {
-    if (take_failure(function.name)) throw_refusal(function.failure, false, "", "failed on request");
+    if (!function.takes_own_failure && take_failure(function.name))
+      throw_refusal(function.failure, false, "", "failed on request");
     run(body);
     return 0;
   } catch (const Refusal& refusal) {

@@ -37,8 +37,9 @@ void require(bool condition, Status status, const char* subject, const char* rea
 struct Function {
   const char* name;
   bool in_runtime;
-  int failure;    // The status of a failure that has no better one.
-  int quiet = 0;  // A status that is an answer rather than a mistake, and is not printed.
+  int failure;                     // The status of a failure that has no better one.
+  int quiet = 0;                   // A status that is an answer rather than a mistake, and is not printed.
+  bool takes_own_failure = false;  // The body calls `take_failure`.
 };
 int call_erased(const Function& function, void (*run)(const void*), const void* body);
 

@@ -53,8 +53,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
-  // The name in brackets keeps `call` from acting on fail_next, which would leave the stream capturing.
-  return runtime_call("(cudaStreamEndCapture)", [&] {
+  // A failure on request must not leave the stream capturing.
+  const Function function{.name = __func__, .in_runtime = true, .failure = 0, .takes_own_failure = true};
+  return static_cast<cudaError_t>(call(function, [&] {
     Stream& queue = find_stream(stream);
     require(pGraph != nullptr, cudaErrorInvalidValue, "pGraph is null");
     *pGraph = nullptr;
@@ -62,11 +63,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
     const std::unique_ptr<Capture> capture = std::move(queue.capture);
     require(capture->mode == cudaStreamCaptureModeRelaxed || pthread_equal(capture->thread, pthread_self()),
             cudaErrorStreamCaptureWrongThread, "another thread began the capture");
-    require(!take_failure("cudaStreamEndCapture"), cudaErrorStreamCaptureInvalidated, "failed on request");
+    require(!take_failure(function.name), cudaErrorStreamCaptureInvalidated, "failed on request");
     require(capture->spoiled_by.empty(), cudaErrorStreamCaptureInvalidated,
             "the capture is spoiled:", capture->spoiled_by.c_str());
     *pGraph = add_graph<cudaGraph_t>({queue.device, false, std::move(capture->nodes)});
-  });
+  }));
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
