@@ -102,6 +102,18 @@ TEST_CASE_FIXTURE(Gpu, "cuBLAS multiplies column-major matrices") {
   CHECK(cublasGemmEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 4, &kOne, a, CUDA_R_16BF, 1, b, CUDA_R_16BF, 4,
                      &kZero, c, CUDA_R_32F, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == 0);
   CHECK(download(c, 1)[0] == 21);
+  // 1 * 1 + 3 * 100 lies halfway between two bfloat16 values, and goes to the even one.
+  cudaMemsetAsync(c, 0, 8, stream);
+  CHECK(cublasGemmEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 4, &kOne, upload({1, 3}), CUDA_R_16BF, 1,
+                     upload({1, 100}), CUDA_R_16BF, 4, &kZero, reinterpret_cast<char*>(c) + 2, CUDA_R_16BF, 1,
+                     CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == 0);
+  CHECK(download(c, 1)[0] == 300);
+  // As a double, the floats (0, 2) are 2, and (0, 2.5) are 8.
+  const double two = 2, zero = 0;
+  const float* factor = upload({0, 2});
+  CHECK(cublasGemmEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &two, factor, CUDA_R_64F, 1, factor, CUDA_R_64F,
+                     1, &zero, c, CUDA_R_64F, 1, CUBLAS_COMPUTE_64F, CUBLAS_GEMM_DEFAULT) == 0);
+  CHECK(download(c, 2) == Floats{0, 2.5});
 
   CHECK(gemm(CUBLAS_OP_T, 2, b, CUBLAS_COMPUTE_32F) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(gemm(CUBLAS_OP_N, 2, b, CUBLAS_COMPUTE_64F) == CUBLAS_STATUS_NOT_SUPPORTED);
@@ -231,6 +243,28 @@ TEST_CASE_FIXTURE(Dnn, "convolution algorithms refuse what they do not take") {
   }
   cudnnSetTensor4dDescriptor(y, CUDNN_TENSOR_NCHW, CUDNN_DATA_DOUBLE, 1, 1, 1, 1);
   CHECK(forward(input, input, output) == CUDNN_STATUS_BAD_PARAM);
+}
+
+TEST_CASE_FIXTURE(Dnn, "the virtual clock ranks the algorithms") {
+  describe({.n = 1, .c = 1, .side = 3, .k = 1, .filter = 3});
+  float *input = make(9), *output = make(1), *space = upload(Floats(1024));
+  cudaEvent_t start = nullptr, end = nullptr;
+  for (auto* event : {&start, &end}) cudaEventCreateWithFlags(event, cudaEventDefault);
+  const auto time = [&](cudnnConvolutionFwdAlgo_t algorithm) {
+    float milliseconds = NAN;
+    cudaEventRecord(start, stream);
+    cudnnConvolutionForward(handle, &kOne, x, input, w, input, conv, algorithm, space, 4096, &kZero, y,
+                            output);
+    cudaEventRecord(end, stream);
+    cudaEventSynchronize(end);
+    cudaEventElapsedTime(&milliseconds, start, end);
+    return milliseconds;
+  };
+  CHECK(time(CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD) < time(CUDNN_CONVOLUTION_FWD_ALGO_GEMM));
+  settings().reverse_conv_costs = true;
+  CHECK(time(CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD) > time(CUDNN_CONVOLUTION_FWD_ALGO_GEMM));
+  CHECK(std::isnan(download(space, 1)[0]));
+  for (auto* event : {start, end}) cudaEventDestroy(event);
 }
 
 TEST_CASE_FIXTURE(Dnn, "fused batch norm matches hand arithmetic and needs its reserve space back") {
