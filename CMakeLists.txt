@@ -11,20 +11,25 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 find_package(fmt REQUIRED)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(core)
+if(TACHY_HAS_CUDA)
+  add_subdirectory(kernels/cuda)
+endif()
 add_subdirectory(nn)
 add_subdirectory(experiment)
 add_subdirectory(rl)
 add_subdirectory(vision)
+add_subdirectory(check)
 add_subdirectory(cli)
 
 add_library(tachy INTERFACE)
 add_library(tachy::tachy ALIAS tachy)
-target_link_libraries(tachy INTERFACE tachy::rl tachy::vision)
+target_link_libraries(tachy INTERFACE tachy::rl tachy::vision tachy::check)
 
 if(TACHY_BUILD_BENCHMARKS)
   add_subdirectory(bench)

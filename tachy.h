@@ -5,9 +5,11 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/cpu.h>
+#include <tachy/core/cuda.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/precision.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/core/rng.h>
 #include <tachy/core/safetensors.h>

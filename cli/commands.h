@@ -24,6 +24,7 @@ struct Request {
 int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
+int check(const Request& request);
 /// Throws if standard output cannot take it.
 int print(const std::string& text);
 

@@ -3,13 +3,18 @@
 
 #include <tachy/cli/info.h>
 #include <tachy/core/cpu.h>
+#include <tachy/core/cuda.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/train.h>
 
 namespace tachy::cli {
 
 std::string info(bool as_json) {
+  const CudaStatus& cuda = cuda_status();
   if (as_json) {
+    const auto unless_empty = [](const std::string& text) {
+      return text.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(text);
+    };
     nlohmann::ordered_json presets = nlohmann::ordered_json::array();
     for (const auto& [algo, env, settings] : rl::presets())
       presets.push_back({{"algo", algo}, {"env", env}, {"options", settings}});
@@ -19,13 +24,19 @@ std::string info(bool as_json) {
                                           {"instruction_set", instruction_set()},
                                           {"instruction_sets", instruction_sets()},
                                           {"blas", blas_description()}}},
-                                        {"cuda", {{"built", false}, {"devices", 0}, {"module", nullptr}}},
+                                        {"cuda",
+                                         {{"built", !cuda.module.empty()},
+                                          {"devices", cuda.devices.size()},
+                                          {"module", unless_empty(cuda.module)},
+                                          {"names", cuda.devices},
+                                          {"versions", unless_empty(cuda.versions)},
+                                          {"problem", unless_empty(cuda.problem)}}},
                                         {"mpi", {{"built", false}}},
                                         {"python", {{"built", false}}},
                                         {"algorithms", rl::algorithm_names()},
                                         {"environments", rl::env_ids()},
                                         {"presets", presets}};
-    return object.dump() + '\n';
+    return object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
   }
   std::string text;
   const auto add = [&](std::string_view name, const auto& value) {
@@ -35,7 +46,9 @@ std::string info(bool as_json) {
   add("threads", available_cpus());
   add("instruction set", fmt::format("{} (of {})", instruction_set(), fmt::join(instruction_sets(), ", ")));
   add("BLAS", blas_description());
-  add("not built in", "CUDA, MPI, Python");
+  if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
+  for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);
+  add("not built in", cuda.module.empty() ? "CUDA, MPI, Python" : "MPI, Python");
   add("algorithms", fmt::format("{}", fmt::join(rl::algorithm_names(), ", ")));
   add("environments", fmt::format("{}", fmt::join(rl::env_ids(), ", ")));
   for (const auto& [algo, env, settings] : rl::presets()) {

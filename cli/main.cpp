@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include <tachy/check/check_device.h>
 #include <tachy/cli/commands.h>
 #include <tachy/cli/info.h>
 #include <tachy/core/detail/fail.h>
@@ -138,6 +139,17 @@ int run(int argc, char** argv) {
   add_setting(resume_command, {"data", "For vision, where the data lies if it has moved", "NAME", ""},
               request);
 
+  add_setting(resume_command,
+              {"device", "Another device, which rounds otherwise: cpu or cuda[:N]", "NAME", ""}, request);
+  add_setting(resume_command, {"precision", "Another precision: fp32, tf32 or bf16", "NAME", ""}, request);
+
+  CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
+  add_setting(check_command, {"device", "cuda or cuda:N", "NAME", "cuda"}, request);
+  add_setting(check_command, {"only", "One part: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
+              request);
+  add_setting(check_command, {"deterministic", "Use only kernels that repeat to the bit", "BOOL", "false"},
+              request);
+
   app.add_subcommand("info", "Show what this build and this machine have")
       ->add_flag("--json", request.json, "Print one JSON object");
 
@@ -154,6 +166,7 @@ int run(int argc, char** argv) {
     return (rl ? rl : vision).got_subcommand("train") ? train(field, request) : eval(field, request);
   }
   if (resume_command) return resume(request);
+  if (check_command) return check(request);
   return print(info(request.json));
 }
 

@@ -3,7 +3,7 @@
 # Headers sit beside their sources and are included as <tachy/FOLDER/name.h>: one link per folder.
 set(TACHY_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${TACHY_INCLUDE_DIR}/tachy)
-foreach(entry core kernels nn experiment rl vision cli tachy.h)
+foreach(entry core kernels nn experiment rl vision check cli tachy.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${TACHY_INCLUDE_DIR}/tachy/${entry} SYMBOLIC)
 endforeach()
 

@@ -2,9 +2,11 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 tachy_add_layer(core
   autodiff.cpp
+  cuda.cpp
   custom_op.cpp
   device.cpp
   named_tensors.cpp
+  precision.cpp
   print.cpp
   random_stream.cpp
   rng.cpp
@@ -20,6 +22,7 @@ tachy_add_layer(core
   compiler/profile.cpp
   compiler/program.cpp
   compiler/recorder.cpp
+  compiler/passes/batch_elementwise.cpp
   compiler/passes/channels_last.cpp
   compiler/passes/drop_dead.cpp
   compiler/passes/fold_constants.cpp
@@ -28,6 +31,7 @@ tachy_add_layer(core
   compiler/passes/fuse_image_ops.cpp
   compiler/passes/fuse_products.cpp
   compiler/passes/inline_norms.cpp
+  compiler/passes/library_norms.cpp
   compiler/passes/merge_repeats.cpp
   compiler/passes/merge_updates.cpp
   detail/conv_picks.cpp
@@ -49,6 +53,7 @@ tachy_add_layer(core
   ops/matmul.cpp
   ops/pool.cpp
   ops/reduce.cpp
+  ops/softmax.cpp
   ops/views.cpp
 )
-target_link_libraries(tachy_core PRIVATE tachy_cpu nlohmann_json::nlohmann_json)
+target_link_libraries(tachy_core PRIVATE tachy_cpu nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

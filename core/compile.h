@@ -198,8 +198,8 @@ Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::functio
 
 }  // namespace detail
 
-/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, and the
-/// Switches that it reads) records its ops, optimises them and runs them once; later calls replay them
+/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, precision, and
+/// the Switches that it reads) records its ops, optimises them and runs them once; later calls replay them
 /// without allocating.
 ///
 /// A replay sees the current contents of every tensor that the function captures, and repeats its assign()s

@@ -1,6 +1,6 @@
 #include <charconv>
 
-#include <tachy/core/detail/backend.h>
+#include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/device.h>
@@ -31,12 +31,11 @@ void require_memory(double bytes, std::string_view purpose, Device device) {
   }
 }
 
+void synchronize(Device device) { detail::backend_for(device).synchronize(); }
+
 namespace detail {
 
-Backend& backend_for(Device device) {
-  if (device.kind == Device::Kind::cpu) return cpu_backend();
-  refuse("device {} is not available: tachy has no CUDA back end; use cpu", to_string(device));
-}
+Backend& backend_for(Device device) { return is_gpu(device) ? cuda_backend(device) : cpu_backend(); }
 
 std::string readable_bytes(double bytes) {
   if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);

@@ -20,6 +20,10 @@ struct Device {
 Device parse_device(std::string_view name);
 std::string to_string(Device device);
 
+/// Waits until the device has done all that is queued, as before reading a clock. Reading a tensor's values
+/// waits by itself.
+void synchronize(Device device);
+
 /// Throws an InputError that names `purpose` if `device` cannot spare that many bytes.
 void require_memory(double bytes, std::string_view purpose, Device device = {});
 

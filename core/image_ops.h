@@ -18,8 +18,10 @@ struct Size2 {
   int64_t width;
 };
 
+/// docs/cuda.md says which of cuDNN's algorithms each name means on a GPU.
 enum class ConvAlgorithm : uint8_t {
-  /// Chosen from the shapes alone, so the choice repeats. Its name is "auto".
+  /// On the CPU, chosen from the shapes alone, so the choice repeats; on a GPU, as `tune`. Its name is
+  /// "auto".
   automatic,
   /// Patches copied into rows, times the weights, by OpenBLAS. It fits every convolution.
   gemm,
@@ -30,6 +32,11 @@ enum class ConvAlgorithm : uint8_t {
   winograd,
   /// The fastest of those that fit, timed when a shape is first met. See conv_picks().
   tune,
+  // Only a GPU has the rest.
+  implicit_gemm,
+  winograd_fused,
+  winograd_nonfused,
+  fft,
 };
 
 ConvAlgorithm parse_conv_algorithm(std::string_view name);
@@ -44,11 +51,14 @@ struct ConvAlgorithms {
   ConvAlgorithm forward;
   ConvAlgorithm input_grad;
   ConvAlgorithm weight_grad;
+  /// A pass that its algorithm does not fit takes `automatic` and is no error. A GPU says so on standard
+  /// error.
+  bool where_it_fits = false;
 };
 
 /// How compile() stores the images that a convolution reads and writes. To the caller they are always NCHW.
 enum class ImageLayout : uint8_t {
-  /// As suits the kernels: on the CPU, nhwc. Its name is "auto".
+  /// As suits the kernels: nhwc on the CPU and for a GPU's tensor cores, else nchw. Its name is "auto".
   automatic,
   nchw,
   /// With the channels last, wherever no neighbour needs them otherwise.

@@ -63,11 +63,17 @@ Tensor Tensor::to(DType dtype) const { return dtype == this->dtype() ? *this : c
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
+  const bool is_on_host = !is_gpu(this->device());
+  if (is_on_host && Recorder::current() != nullptr) return send_in_recording(*this, device);
   refuse_while_recording("to(device)");
+  if (!is_on_host && is_gpu(device)) return to(Device()).to(device);
   Tensor result = allocate_tensor(shape(), dtype(), device);
-  std::vector<std::byte> host(numel() * size_of(dtype()));
-  read("to(device)", host.data(), numel(), dtype());
-  backend_for(device).upload(address_of(result), host.data(), host.size());
+  if (is_on_host) {
+    const Tensor dense = is_contiguous() ? *this : clone(*this);
+    backend_for(device).upload(address_of(result), address_of(dense), numel() * size_of(dtype()));
+  } else {
+    read("to(device)", address_of(result), numel(), dtype());
+  }
   note_history(kTransfer, {*this}, {}, {result}, false);
   return result;
 }

@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 tachy_add_layer(experiment
   config.cpp
+  device.cpp
   options.cpp
   run.cpp
   trainer.cpp

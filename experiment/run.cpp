@@ -1,10 +1,8 @@
 #include <chrono>
 
 #include <tachy/core/cpu.h>
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
-#include <tachy/core/detail/names.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/progress.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -68,6 +66,7 @@ class Run {
     folder_.open_metrics(columns, logged_);
 
     detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet);
+    if (!job_.note.empty()) progress.say(job_.note);
     // Each turn first does what is due at this step, so a run that stopped before it could takes it up again.
     while (log_if_due(progress) && !must_stop()) {
       if (is_due(options_.checkpoint_every, saved_)) save();
@@ -77,6 +76,8 @@ class Run {
         progress.update(trainer_.steps());
       } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
                !is_due(options_.checkpoint_every, saved_));
+      guarded([&] { trainer_.metrics().settle(); });
+      synchronize(device_);
       charge(summary_.seconds.train);
     }
     progress.show(trainer_.steps());
@@ -208,18 +209,6 @@ class Run {
 
 }  // namespace
 
-Device prepare(const RunOptions& options) {
-  if (tachy::detail::index_of_name("precision", options.precision, {"fp32", "tf32", "bf16"}) != 0) {
-    refuse("precision {} is not available: the CPU back end trains in fp32", options.precision);
-  }
-  if (!options.device.starts_with("cuda:"))
-    tachy::detail::index_of_name("device", options.device, {"auto", "cpu", "cuda"});
-  const Device device = options.device == "auto" ? Device() : parse_device(options.device);
-  tachy::detail::backend_for(device);
-  set_num_threads(static_cast<int>(checked(options).threads));
-  return device;
-}
-
 Summary start_run(const Job& job, const Launch& launch) { return Run(job, launch).start(); }
 
 SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail::kCheckpointFile) {
@@ -231,7 +220,12 @@ SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail:
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
 }
 
-Settings SavedRun::settings() const { return parse_config(file_.metadata.at("config"), path_.string()); }
+Settings SavedRun::settings() const {
+  Settings settings = parse_config(file_.metadata.at("config"), path_.string());
+  // A run that has begun on the CPU stays there, whatever the machine has by now.
+  if (settings.contains("device") && settings["device"] == "auto") settings["device"] = "cpu";
+  return settings;
+}
 
 int64_t SavedRun::step() const { return detail::parse_summary(detail::metadata_of(file_, "summary")).steps; }
 

@@ -17,8 +17,8 @@ namespace tachy::experiment {
   X(int64_t, steps, 100'000, at_least(1), "The budget, in steps") \
   X(int64_t, seed, 0, at_least(0), "Decides every random number") \
   X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs. It changes no result") \
-  X(std::string, device, "auto", any(), "auto, cpu or cuda[:N]") \
-  X(std::string, precision, "fp32", any(), "The precision of the arithmetic: fp32") \
+  X(std::string, device, "auto", any(), "cpu, cuda[:N], or auto: a GPU if there is one and a step has work for it") \
+  X(std::string, precision, "fp32", any(), "fp32; or on a GPU tf32, or bf16 with float32 weights") \
   X(bool, deterministic, false, any(), "Rule out kernels that do not repeat to the bit; the CPU has none") \
   X(int64_t, eval_every, 0, at_least(0), "Steps between evaluations; 0 for only at the end") \
   X(int64_t, checkpoint_every, 50'000, at_least(0), "Steps between checkpoints; 0 for only at the start and end") \
@@ -29,8 +29,12 @@ struct RunOptions {
   TACHY_OPTIONS(TACHY_RUN_OPTIONS)
 };
 
-/// Sets this thread's number of threads and returns the device. Throws if the device or precision is not to
-/// be had.
+/// Replaces a device of "auto" by "cpu" or "cuda:0", and returns a line that gives the choice and its reason;
+/// or nothing if the device was named. It loads CUDA only for a step with enough floating-point operations.
+std::string choose_device(RunOptions& options, double flops_per_step);
+
+/// Sets this thread's number of threads, precision and determinism, and returns the device, where "auto" is
+/// the CPU. Throws if the device or precision is not to be had.
 Device prepare(const RunOptions& options);
 
 /// What concerns one process's share of a run, and so is not stored with it.
@@ -83,6 +87,8 @@ struct Job {
   std::function<std::vector<double>(const std::function<bool()>& interrupted)> evaluate = {};
   /// Replaces `config` at each checkpoint, for a run that makes choices by timing and must store them.
   std::function<std::string()> latest_config = {};
+  /// Printed at the start, such as the line from choose_device().
+  std::string note = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <utility>
 
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/ops.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/trainer.h>
 
@@ -29,7 +32,30 @@ void Metrics::add(std::string_view name, double value) {
   totals_[2 * index + 1] += 1;
 }
 
+void Metrics::when_ready(const Tensor& values, std::function<void(std::span<const float>)> use) {
+  constexpr size_t kMostWaiting = 64;
+  if (tachy::detail::is_gpu(values.device())) {
+    waiting_.push_back(flatten(values));
+    uses_.push_back(std::move(use));
+    if (waiting_.size() == kMostWaiting) settle();
+    return;
+  }
+  values_.resize(values.numel());
+  values.copy_to(values_);
+  use(values_);
+}
+
+void Metrics::settle() const {
+  if (waiting_.empty()) return;
+  const std::vector<Tensor> tensors = std::exchange(waiting_, {});
+  const auto uses = std::exchange(uses_, {});
+  const std::vector<float> values = concatenate(tensors, 0).to_vector<float>();
+  for (size_t i = 0, first = 0; i < tensors.size(); first += tensors[i++].numel())
+    uses[i](std::span(values).subspan(first, tensors[i].numel()));
+}
+
 std::vector<std::optional<double>> Metrics::take() {
+  settle();
   std::vector<std::optional<double>> means(names_.size());
   for (size_t i = 0; i < means.size(); ++i) {
     if (totals_[2 * i + 1] > 0) means[i] = totals_[2 * i] / totals_[2 * i + 1];
@@ -38,16 +64,28 @@ std::vector<std::optional<double>> Metrics::take() {
   return means;
 }
 
-Tensor Metrics::state() const { return Tensor::from(totals_); }
+Tensor Metrics::state() const {
+  settle();
+  return Tensor::from(totals_);
+}
 
-void Metrics::load_state(const Tensor& state) { state.copy_to(totals_); }
+void Metrics::load_state(const Tensor& state) {
+  state.copy_to(totals_);
+  discard();
+}
+
+void Metrics::discard() {
+  waiting_.clear();
+  uses_.clear();
+}
 
 void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   if (count < 0) refuse("learn: the number of steps must be at least 0, not {}", count);
   for (const int64_t first = steps(); steps() - first < count;) {
     step();
-    if (callback && !callback()) return;
+    if (callback && !callback()) break;
   }
+  metrics_.settle();
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, Settings metadata) const {

@@ -19,6 +19,13 @@ class Metrics {
 
   const std::vector<std::string>& names() const { return names_; }
   void add(std::string_view name, double value);
+  /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. To
+  /// read from a GPU would leave it idle, so there the call comes with settle(), at the latest 64 tensors on.
+  void when_ready(const Tensor& values, std::function<void(std::span<const float>)> use);
+  /// take() and state() begin with this.
+  void settle() const;
+  /// Forgets what waits for settle().
+  void discard();
   /// In the order of the names, with nothing for a figure that had no value. It starts all afresh.
   std::vector<std::optional<double>> take();
 
@@ -30,6 +37,9 @@ class Metrics {
   std::vector<std::string> names_;
   /// A sum and a count for each name.
   std::vector<double> totals_;
+  mutable std::vector<Tensor> waiting_;
+  mutable std::vector<std::function<void(std::span<const float>)>> uses_;
+  std::vector<float> values_;
 };
 
 /// Something that learns a step at a time. The caller may own the loop: `while (t.steps() < n) t.step();`.
@@ -40,7 +50,7 @@ class Trainer {
   Trainer& operator=(const Trainer&) = delete;
 
   /// For RL, one step of the environment and the updates that are due. A NaN throws an Error that names the
-  /// step and the source.
+  /// step and the source; on a GPU, some steps later (see Metrics::when_ready).
   virtual void step() = 0;
   virtual int64_t steps() const = 0;
   /// Optimiser steps; one update of all an agent's networks counts once.

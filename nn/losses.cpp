@@ -1,7 +1,6 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
-#include <tachy/nn/distributions.h>
 #include <tachy/nn/losses.h>
 
 namespace tachy::nn {
@@ -46,7 +45,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduc
     detail::refuse("cross_entropy: needs one int64 label for each row of logits, not {} {} for {}",
                    to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape()));
   }
-  return reduce(-Categorical(logits).log_prob(labels), reduction);
+  return reduce(detail::cross_entropy_of_rows(logits, labels), reduction);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_smoothing,

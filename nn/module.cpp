@@ -30,6 +30,20 @@ struct Module::Parts {
       refuse("a module's parts need names of their own, but '{}' is empty or taken", entry.name);
     }
     entries.push_back(std::move(entry));
+    follow_to_gpu();
+  }
+
+  /// Layers that draw nothing, such as batch norm, are made on the CPU whatever the device of the others.
+  void follow_to_gpu() const {
+    Device gpu;
+    visit([&](const std::string&, const Entry& entry) {
+      if (!detail::is_gpu(gpu)) gpu = entry.tensor.device();
+    });
+    if (!detail::is_gpu(gpu)) return;
+    visit([&](const std::string&, const Entry& entry) {
+      if (!detail::is_gpu(entry.tensor.device()))
+        detail::move_tensor(entry.tensor, detach(entry.tensor).to(gpu));
+    });
   }
 
   Tensor add_tensor(const std::string& name, const Tensor& value, bool trained) {

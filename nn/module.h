@@ -11,6 +11,8 @@ namespace tachy::nn {
 /// A part of a network: named parameters, buffers and sub-modules. Derive from it, register each in the
 /// constructor and write the forward pass as any member function.
 ///
+/// Once any of its parts is on a GPU, as are those drawn from an Rng there, the others join it.
+///
 /// A module can be moved but not copied. For a target network, make a second one and load_state() it.
 class Module {
  public:

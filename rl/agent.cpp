@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include <tachy/core/ops.h>
@@ -75,8 +76,7 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, std::unique_ptr<Env> 
       }),
       update_([this] { return update(buffer_.sample(loop_.batch_size, rng_)); }),
       action_(2 * action_space().size()),
-      figure_names_(std::move(figures)),
-      figures_(figure_names_.size()) {
+      figure_names_(std::move(figures)) {
   if (std::min({loop.batch_size, loop.train_freq, loop.gradient_steps}) < 1) {
     tachy::detail::refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
   }
@@ -85,6 +85,8 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, std::unique_ptr<Env> 
 void OffPolicyAgent::step() {
   obs_.copy_from(observation());
   (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
+  // A loss that is not yet read may say why.
+  if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
   const size_t size = action_.size() / 2;
   const Outcome outcome = play(std::span(action_).last(size));
   buffer_.add(player_->before(), std::span(action_).first(size), static_cast<float>(outcome.reward),
@@ -105,14 +107,21 @@ bool OffPolicyAgent::every(int64_t period) {
 
 void OffPolicyAgent::update_once() {
   for (const auto& [period, due] : due_) due.set(is_due(period));
-  update_().copy_to(figures_);
+  const Tensor figures = update_();
   ++updates_;
-  for (size_t i = 0; i < figures_.size(); ++i) {
-    if (!std::isfinite(figures_[i])) {
+  metrics_.when_ready(figures,
+                      [this, step = steps()](std::span<const float> values) { note_figures(step, values); });
+}
+
+void OffPolicyAgent::note_figures(int64_t step, std::span<const float> figures) {
+  if (figures.size() != figure_names_.size())
+    tachy::detail::refuse("update() gave {} figures for {} names", figures.size(), figure_names_.size());
+  for (size_t i = 0; i < figures.size(); ++i) {
+    if (!std::isfinite(figures[i])) {
       tachy::detail::fail("step {}: {} is {}; try a lower learning rate, or smaller rewards and observations",
-                          steps(), figure_names_[i], std::isnan(figures_[i]) ? "NaN" : "infinite");
+                          step, figure_names_[i], std::isnan(figures[i]) ? "NaN" : "infinite");
     }
-    metrics_.add(figure_names_[i], figures_[i]);
+    metrics_.add(figure_names_[i], figures[i]);
   }
 }
 
@@ -133,6 +142,7 @@ NamedTensors OffPolicyAgent::state() const {
 }
 
 void OffPolicyAgent::load_state(const NamedTensors& state) {
+  metrics_.discard();
   NamedTensors fixed = state;
   std::erase_if(fixed, [](const auto& entry) {
     return entry.first.starts_with("buffer.") || entry.first.starts_with("env.");

@@ -90,6 +90,7 @@ class OffPolicyAgent : public Agent {
  private:
   NamedTensors fixed_size_state() const;
   void update_once();
+  void note_figures(int64_t step, std::span<const float> figures);
   bool is_due(int64_t period) const { return (updates_ + 1) % period == 0; }
 
   Loop loop_;
@@ -104,7 +105,6 @@ class OffPolicyAgent : public Agent {
   Compiled<Tensor()> update_;
   std::vector<float> action_;
   std::vector<std::string> figure_names_;
-  std::vector<float> figures_;
   int64_t updates_ = 0;
   /// By period.
   std::map<int64_t, Switch> due_;

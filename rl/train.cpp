@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
@@ -80,6 +81,24 @@ std::vector<double> scores_of(const Evaluation& evaluation) {
   return {evaluation.mean(), evaluation.stddev(), static_cast<double>(evaluation.returns.size())};
 }
 
+/// Of an update, roughly, from the options that most algorithms have. SAC does 32 for each weight and sample.
+double flops_per_step(const OptionSet& set, const Env& env) {
+  int64_t batch_size = 0;
+  std::vector<int64_t> widths;
+  OptionSet sizes;
+  sizes.add("batch_size", batch_size, {}, "");
+  sizes.add("net_arch", widths, {}, "");
+  for (const OptionSet::Option& own : set.options()) {
+    for (const OptionSet::Option& size : sizes.options()) {
+      if (own.name == size.name && own.form == size.form) size.parse(own.text());
+    }
+  }
+  double weights = 0;
+  auto inputs = static_cast<double>(env.observation_space().size());
+  for (const int64_t width : widths) weights += std::exchange(inputs, width) * static_cast<double>(width);
+  return 32 * weights * static_cast<double>(batch_size);
+}
+
 /// Makes the job that `settings` describe, all checked before any file is touched, and hands it to `run`.
 experiment::Summary with_job(const Settings& settings, bool presets_apply,
                              const std::function<experiment::Summary(const experiment::Job&)>& run) {
@@ -94,10 +113,12 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply,
   }
 
   const auto seed = static_cast<uint64_t>(plan.run.seed);
+  std::unique_ptr<Env> training_env = make_env(task.env);
+  const std::string choice = experiment::choose_device(plan.run, flops_per_step(plan.set, *training_env));
   const std::unique_ptr<Agent> agent =
-      plan.make_agent(make_env(task.env), seed, experiment::prepare(plan.run));
+      plan.make_agent(std::move(training_env), seed, experiment::prepare(plan.run));
   agent->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
-  experiment::Job job{*agent, plan.run, plan.set.toml()};
+  experiment::Job job{.trainer = *agent, .options = plan.run, .config = plan.set.toml(), .note = choice};
   if (task.eval_episodes > 0) {
     job.score_names = kScoreNames;
     job.evaluate = [&, env = std::shared_ptr(make_env(task.env))](const std::function<bool()>& interrupted) {
@@ -120,8 +141,8 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   experiment::SavedRun saved(launch.folder);
   Settings settings = saved.settings();
   for (const auto& [name, value] : changes) {
-    if (name != "steps" && name != "threads")
-      refuse("a resumed run can change its steps and threads, but not '{}'", name);
+    if (name != "steps" && name != "threads" && name != "device" && name != "precision")
+      refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
     settings[name] = value;
   }
   return with_job(settings, false,

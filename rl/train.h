@@ -15,7 +15,7 @@ namespace tachy::rl {
 /// Trains a new run. `settings` must name the `env`. They override its preset, which overrides the defaults.
 experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
 
-/// Takes up the run in `launch.folder`. Only `steps` and `threads` may be changed.
+/// Takes up the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
 
 /// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are

@@ -18,10 +18,12 @@ function(tachy_add_tests folder)
   tachy_configure(${folder}_tests)
   target_link_libraries(${folder}_tests PRIVATE tachy_test_support ${ARGN})
   add_test(NAME ${folder} COMMAND ${folder}_tests)
+  # They expect the CPU, whatever the machine has.
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endfunction()
 
 tachy_add_tests(core)
-tachy_add_tests(ops)
+tachy_add_tests(ops tachy::check)
 tachy_add_tests(compiler tachy::nn)
 tachy_add_tests(kernels tachy::nn)
 tachy_add_tests(nn tachy::nn)
@@ -33,6 +35,11 @@ tachy_add_tests(rl tachy::rl)
 tachy_add_tests(cli tachy::rl nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
 add_dependencies(cli_tests tachy_cli)
+
+if(TACHY_HAS_CUDA)
+  add_subdirectory(simulator)
+  add_subdirectory(cuda)
+endif()
 
 # scripts/fuzz links it; here it is only kept compiling.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 #include <tachy/vision/classifier.h>
 #include <tachy/vision/detail/models.h>
 #include <tachy/vision/detail/reading.h>
@@ -75,7 +76,8 @@ Tensor Classifier::operator()(const Tensor& images) const {
     refuse("this classifier takes images of [batch, {}, height, width], not {}", channels(),
            to_string(images.shape()));
   const Tensor pixels = is_floating(images.dtype()) ? images.to(DType::float32) : images / 255;
-  return forward_((pixels - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1}));
+  return tachy::detail::as_floating(
+      forward_((pixels - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1})));
 }
 
 NamedTensors Classifier::state() const {

@@ -1,7 +1,11 @@
+#include <array>
 #include <numeric>
 
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/vision/detail/reading.h>
 #include <tachy/vision/detail/streams.h>
@@ -12,23 +16,26 @@ namespace {
 
 using detail::seed_for;
 using detail::Stream;
+using tachy::detail::reflected;
 using tachy::detail::refuse;
 
 constexpr int64_t kPadding = 4;
 
-/// Where a position beyond an edge is mirrored to. The edge itself is not repeated.
-int64_t reflected(int64_t position, int64_t size) {
-  if (size == 1) return 0;
-  while (position < 0 || position >= size) position = position < 0 ? -position : 2 * (size - 1) - position;
-  return position;
+/// A sample's index, its crop's rows down and columns across, and 1 if it is flipped.
+using Plan = std::array<int64_t, 4>;
+
+Plan plan_for(int64_t sample, int64_t epoch, const LoaderOptions& options) {
+  if (!options.augment) return {sample, 0, 0, 0};
+  RandomStream crop(split_seed(split_seed(seed_for(Stream::crops, options.seed), epoch), sample));
+  RandomStream flip(split_seed(split_seed(seed_for(Stream::flips, options.seed), epoch), sample));
+  return {sample, crop.integer(2 * kPadding + 1) - kPadding, crop.integer(2 * kPadding + 1) - kPadding,
+          flip.integer(2)};
 }
 
-void crop_and_flip(const float* from, const Shape& shape, RandomStream crop, RandomStream flip, float* to) {
+void crop_and_flip(const float* from, const Shape& shape, const Plan& plan, float* to) {
   const int64_t height = shape[1];
   const int64_t width = shape[2];
-  const int64_t down = crop.integer(2 * kPadding + 1) - kPadding;
-  const int64_t across = crop.integer(2 * kPadding + 1) - kPadding;
-  const bool flipped = flip.integer(2) == 1;
+  const auto [sample, down, across, flipped] = plan;
   const int64_t begin = std::clamp<int64_t>(-across, 0, width);
   const int64_t end = std::clamp<int64_t>(width - across, begin, width);
   for (int64_t channel = 0; channel < shape[0]; ++channel) {
@@ -37,7 +44,7 @@ void crop_and_flip(const float* from, const Shape& shape, RandomStream crop, Ran
       for (int64_t x = 0; x < begin; ++x) to[x] = row[reflected(x + across, width)];
       if (begin < end) std::copy(row + begin + across, row + end + across, to + begin);
       for (int64_t x = end; x < width; ++x) to[x] = row[reflected(x + across, width)];
-      if (flipped) std::reverse(to, to + width);
+      if (flipped != 0) std::reverse(to, to + width);
     }
   }
 }
@@ -53,6 +60,33 @@ Loader::Loader(DatasetPtr data, const LoaderOptions& options)
   options_.batch_size = std::min(options.batch_size, data_->size());
   require_memory(2.0 * sizeof(float) * options_.batch_size * image_shape_.numel(), "a batch of this size");
   original_.resize(image_shape_.numel());
+  if (tachy::detail::is_gpu(options.device) && options.shuffle) keep_on_device_if_it_fits();
+}
+
+// The rest of the memory is for the network.
+void Loader::keep_on_device_if_it_fits() {
+  const auto available = static_cast<double>(tachy::detail::backend_for(options_.device).available_bytes());
+  if (static_cast<double>(sizeof(float) * original_.size()) * data_->size() > available / 4) return;
+  Shape shape = image_shape_;
+  shape.insert(0, data_->size());
+  kept_images_ = zeros(shape, DType::float32, options_.device);
+  kept_labels_.resize(data_->size());
+  for (int64_t i = 0; i < data_->size(); ++i) {
+    kept_labels_[i] = detail::read_sample(*data_, i, original_);
+    kept_images_.copy_from(original_, i * std::ssize(original_));
+  }
+}
+
+Batch Loader::batch_on_device(int64_t index) {
+  std::vector<int64_t> plans;
+  labels_.clear();
+  for (const int64_t sample : samples_of(index)) {
+    const Plan plan = plan_for(sample, epoch_, options_);
+    plans.insert(plans.end(), plan.begin(), plan.end());
+    labels_.push_back(kept_labels_[sample]);
+  }
+  const Tensor plan = Tensor::from(plans, {std::ssize(labels_), 4}).to(options_.device);
+  return {tachy::detail::crop_and_flip(kept_images_, plan), Tensor::from(labels_).to(options_.device)};
 }
 
 int64_t Loader::batches_per_epoch() const { return (std::ssize(order_) - 1) / options_.batch_size + 1; }
@@ -60,6 +94,7 @@ int64_t Loader::batches_per_epoch() const { return (std::ssize(order_) - 1) / op
 Batch Loader::batch(int64_t index) {
   forbid_in_compile("a Loader would give the same batch each time; pass the batch as arguments");
   if (index < 0) refuse("Loader::batch: the index must be at least 0, not {}", index);
+  if (kept_images_.defined()) return batch_on_device(index);
   std::future<void> earlier = std::move(prefetch_);
   if (earlier.valid()) earlier.wait();
   earlier.valid() && coming_ == index ? earlier.get() : prepare(index);
@@ -80,21 +115,22 @@ void Loader::start_epoch(int64_t epoch) {
   epoch_ = epoch;
 }
 
-void Loader::prepare(int64_t index) {
+std::span<const int64_t> Loader::samples_of(int64_t index) {
   if (const int64_t epoch = index / batches_per_epoch(); epoch != epoch_) start_epoch(epoch);
   const int64_t first = index % batches_per_epoch() * options_.batch_size;
+  return std::span(order_).subspan(first, std::min(options_.batch_size, std::ssize(order_) - first));
+}
+
+void Loader::prepare(int64_t index) {
+  const std::span<const int64_t> samples = samples_of(index);
   const size_t size = original_.size();
-  labels_.resize(std::min(options_.batch_size, std::ssize(order_) - first));
-  pixels_.resize(labels_.size() * size);
-  const uint64_t crops = split_seed(seed_for(Stream::crops, options_.seed), epoch_);
-  const uint64_t flips = split_seed(seed_for(Stream::flips, options_.seed), epoch_);
-  for (size_t i = 0; i < labels_.size(); ++i) {
-    const int64_t sample = order_[first + i];
+  labels_.resize(samples.size());
+  pixels_.resize(samples.size() * size);
+  for (size_t i = 0; i < samples.size(); ++i) {
     const std::span<float> image(&pixels_[i * size], size);
-    labels_[i] = detail::read_sample(*data_, sample, options_.augment ? original_ : image);
-    if (!options_.augment) continue;
-    crop_and_flip(original_.data(), image_shape_, RandomStream(split_seed(crops, sample)),
-                  RandomStream(split_seed(flips, sample)), image.data());
+    labels_[i] = detail::read_sample(*data_, samples[i], options_.augment ? original_ : image);
+    if (options_.augment)
+      crop_and_flip(original_.data(), image_shape_, plan_for(samples[i], epoch_, options_), image.data());
   }
 }
 

@@ -26,6 +26,9 @@ struct LoaderOptions {
 
 /// The batches of a data set, epoch after epoch. An epoch holds each sample once, so its last batch may be
 /// short. A sample's crop and flip depend on the seed, the epoch and its index, and on nothing else.
+///
+/// For a GPU, a loader that shuffles keeps all the images there, as float32, if they take at most a quarter
+/// of its free memory.
 class Loader {
  public:
   explicit Loader(DatasetPtr data, const LoaderOptions& options = {});
@@ -37,6 +40,9 @@ class Loader {
   Batch batch(int64_t index);
 
  private:
+  void keep_on_device_if_it_fits();
+  Batch batch_on_device(int64_t index);
+  std::span<const int64_t> samples_of(int64_t index);
   void prepare(int64_t index);
   void start_epoch(int64_t epoch);
 
@@ -48,6 +54,8 @@ class Loader {
   std::vector<float> original_;
   std::vector<float> pixels_;
   std::vector<int64_t> labels_;
+  Tensor kept_images_;
+  std::vector<int64_t> kept_labels_;
   int64_t coming_ = -1;
   /// Last, so that its thread ends before the rest is destroyed.
   std::future<void> prefetch_;

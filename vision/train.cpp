@@ -26,14 +26,14 @@ namespace {
   X(double, dropout, 0, from(0, 0.9999), "The probability of dropping a hidden value") \
   X(std::string, weights, "", any(), "Start from this model file, or that of a run's folder") \
   X(std::string, train_split, "train", any(), "What to train on, such as train[:5000]") \
-  X(std::string, conv_picks, "", any(), "What tune has picked, as a run's config holds it") \
+  X(std::string, conv_picks, "", any(), "What tune or a GPU has picked, as a run's config holds it") \
   X(bool, trace, false, any(), "At the end, print each layer's shape, algorithms, time and GFLOP/s")
 
 #define TACHY_SHARED_OPTIONS(X) \
   X(std::string, data, "", any(), "The folder of CIFAR, MNIST, or images by class") \
   X(std::string, eval_split, "test", any(), "What to evaluate on, such as val or train[:5000]; or none") \
   X(int64_t, image_size, 0, from(0, 4096), "Scale and crop the images to squares of this side; 0 to keep them") \
-  X(std::string, conv_algo, "auto", any(), "auto, tune, or winograd, direct or gemm wherever it fits") \
+  X(std::string, conv_algo, "auto", any(), "auto, tune, or wherever it fits winograd, direct or gemm; on a GPU also implicit_gemm, winograd_fused, winograd_nonfused or fft") \
   X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
 // clang-format on
 
@@ -132,6 +132,13 @@ void resolve(Plan& plan, const Settings& given) {
   plan.set.check();
 }
 
+/// Enough to choose a device by before the data is read: any Wide ResNet has plenty, and the mlp's are for
+/// 28x28 pixels.
+double flops_per_step(const std::string& model, int64_t batch_size) {
+  return detail::parse_model(model) ? std::numeric_limits<double>::infinity()
+                                    : 6 * (784.0 * 512 + 512 * 256) * static_cast<double>(batch_size);
+}
+
 void check_weights(const std::string& path, const detail::Architecture& wanted) {
   const detail::Architecture found = detail::architecture_in(path);
   if (found.model == wanted.model && found.classes == wanted.classes) return;
@@ -166,13 +173,14 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   plan.set.set(settings);
   resolve(plan, settings);
   const SharedOptions& shared = plan.shared;
+  const std::string choice =
+      experiment::choose_device(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
   const ClassifierOptions options{plan.net.model,
                                   plan.net.dropout,
                                   parse_conv_algorithm(shared.conv_algo),
                                   parse_image_layout(shared.layout),
                                   static_cast<uint64_t>(plan.run.seed),
                                   experiment::prepare(plan.run)};
-  detail::parse_model(options.model);
   index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
   set_conv_picks(plan.net.conv_picks);
 
@@ -190,7 +198,7 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
 
   RunTrainer trainer(classifier, data, plan);
   plan.run.steps = trainer.budget();
-  experiment::Job job{trainer, plan.run, plan.set.toml()};
+  experiment::Job job{.trainer = trainer, .options = plan.run, .config = plan.set.toml(), .note = choice};
   job.latest_config = [&] {
     plan.net.conv_picks = conv_picks();
     return plan.set.toml();
@@ -214,9 +222,10 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   experiment::SavedRun saved(launch.folder);
   Settings settings = saved.settings();
   for (const auto& [name, value] : changes) {
-    if (name != "threads" && name != "data") {
+    if (name != "threads" && name != "data" && name != "device" && name != "precision") {
       refuse(
-          "a resumed vision run can change its threads and where its data lies, but not '{}'; to train on, "
+          "a resumed vision run can change its threads, device and precision and where its data lies, but "
+          "not '{}'; to train on, "
           "start a new run with --weights",
           name);
     }
@@ -233,6 +242,7 @@ experiment::Scores evaluate_model(const fs::path& path, const Settings& settings
   plan.set.set(settings);
   if (std::error_code error; shared.data.empty() && fs::exists(path / experiment::detail::kConfigFile, error))
     shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
+  experiment::choose_device(plan.run, flops_per_step(detail::architecture_in(path).model, plan.batch_size));
   const Classifier classifier =
       Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
                               .layout = parse_image_layout(shared.layout),

@@ -11,7 +11,8 @@ namespace tachy::vision {
 /// Trains a new run. `settings` must name the `data`.
 experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
 
-/// Takes up the run in `launch.folder`. Only `threads` may be changed, and `data` if it has moved.
+/// Takes up the run in `launch.folder`. Only `threads`, `device` and `precision` may be changed, and `data`
+/// if it has moved.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
 
 /// Scores a model file, or that of a run's folder: accuracy, loss and samples. The settings are those of

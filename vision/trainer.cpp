@@ -1,4 +1,3 @@
-#include <array>
 #include <chrono>
 #include <cmath>
 
@@ -78,11 +77,10 @@ void Trainer::step() {
   // A network that is in training mode already may have layers that were frozen on purpose.
   std::optional<nn::InMode> mode;
   if (!classifier_.network().training()) mode.emplace(classifier_.network(), true);
-  const double rate = schedule_(steps_);
-  sgd_.set_learning_rate(rate);
-  std::array<float, 2> figures{};
+  sgd_.set_learning_rate(schedule_(steps_));
+  Tensor figures;
   try {
-    update_(images, labels).copy_to(figures);
+    figures = update_(images, labels);
   } catch (const InputError& error) {
     if (std::string_view(error.what()).starts_with("not enough memory"))
       refuse("{}; try a smaller batch size", error.what());
@@ -91,13 +89,15 @@ void Trainer::step() {
   }
   ++steps_;
   if (timed_ && labels.numel() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
-  const auto [loss, accuracy] = figures;
-  if (!std::isfinite(loss))
-    tachy::detail::fail("step {}: the loss is {}; try a lower learning rate", steps_,
-                        std::isnan(loss) ? "NaN" : "infinite");
-  metrics_.add("loss", loss);
-  metrics_.add("accuracy", accuracy);
-  metrics_.add("learning_rate", rate);
+  metrics_.when_ready(figures, [this, step = steps_](std::span<const float> values) {
+    const float loss = values[0];
+    if (!std::isfinite(loss))
+      tachy::detail::fail("step {}: the loss is {}; try a lower learning rate", step,
+                          std::isnan(loss) ? "NaN" : "infinite");
+    metrics_.add("loss", loss);
+    metrics_.add("accuracy", values[1]);
+    metrics_.add("learning_rate", schedule_(step - 1));
+  });
 }
 
 NamedTensors Trainer::state() const {
@@ -110,6 +110,7 @@ NamedTensors Trainer::state() const {
 void Trainer::load_state(const NamedTensors& state) {
   if (state.contains("data") && state.at("data").item<int64_t>() != fingerprint_)
     refuse("the training data is not what it was when the checkpoint was saved; give the original");
+  metrics_.discard();
   const NamedTensors own = this->state();
   check_assignable(own, state);
   const int64_t steps = experiment::detail::count_in(state, "sgd.steps");

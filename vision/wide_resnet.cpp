@@ -18,14 +18,15 @@ const WideResNetOptions& checked(const WideResNetOptions& options, const Rng& rn
 /// Without a bias, and with a variance of 2 over the fan-out.
 nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t side, int64_t stride,
                        const WideResNetOptions& options, const Rng& rng) {
-  const bool fits = options.conv_algorithm != ConvAlgorithm::winograd || (side == 3 && stride == 1);
+  ConvAlgorithms algorithms = options.conv_algorithm;
+  algorithms.where_it_fits = true;
   return {inputs,
           outputs,
           side,
           rng,
           {.stride = stride,
            .padding = side / 2,
-           .algorithms = fits ? options.conv_algorithm : ConvAlgorithm::automatic,
+           .algorithms = algorithms,
            .layout = options.layout,
            .bias = false,
            .init = nn::Init::he,
@@ -59,7 +60,6 @@ WideResNet::WideResNet(const WideResNetOptions& options, const Rng& rng)
       bn1_(add_module("bn1", nn::BatchNorm(64 * options.width))),
       fc_(add_module("fc", nn::Linear(64 * options.width, options.classes, rng))) {
   fc_.bias().assign(0);
-  to(rng.state().device());
 }
 
 std::vector<WideResNet::Block> WideResNet::add_blocks(const WideResNetOptions& options, const Rng& rng) {

@@ -14,6 +14,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/precision.h>
 
 namespace tachy {
 
@@ -48,7 +49,8 @@ Mode mode_from_environment() {
 
 struct Variant {
   bool serves(std::span<const Tensor> arguments, const std::vector<size_t>& wanted_lengths) const {
-    return lengths == wanted_lengths && program.accepts(arguments) &&
+    return lengths == wanted_lengths && precision == current_precision() &&
+           deterministic == is_deterministic() && program.accepts(arguments) &&
            std::ranges::all_of(switches, [](const SwitchUse& use) { return *use.value == use.before; });
   }
 
@@ -59,6 +61,8 @@ struct Variant {
   /// As recorded; kept only for checking.
   Graph original;
   Program program;
+  Precision precision = current_precision();
+  bool deterministic = is_deterministic();
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ struct Buffer {
 
   Kind kind = Kind::temporary;
   size_t bytes = 0;
-  /// Of a captured or constant buffer.
+  /// Of a captured or constant buffer; and on a GPU, once laid out, of an argument or a result.
   std::shared_ptr<Storage> storage = nullptr;
 };
 

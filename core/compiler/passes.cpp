@@ -13,11 +13,18 @@ struct Pass {
 };
 
 constexpr Pass kPasses[] = {
-    {"drop_dead", drop_dead},           {"merge_repeats", merge_repeats},
-    {"fold_constants", fold_constants}, {"forward_copies", forward_copies},
-    {"fuse_products", fuse_products},   {"fuse_image_ops", fuse_image_ops},
-    {"inline_norms", inline_norms},     {"fuse_elementwise", fuse_elementwise},
-    {"merge_updates", merge_updates},   {"channels_last", store_channels_last},
+    {"drop_dead", drop_dead},
+    {"merge_repeats", merge_repeats},
+    {"fold_constants", fold_constants},
+    {"forward_copies", forward_copies},
+    {"fuse_products", fuse_products},
+    {"fuse_image_ops", fuse_image_ops},
+    {"inline_norms", inline_norms},
+    {"fuse_elementwise", fuse_elementwise},
+    {"merge_updates", merge_updates},
+    {"channels_last", store_channels_last},
+    {"library_norms", use_library_norms},
+    {"batch_elementwise", batch_elementwise},
 };
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 #include <tachy/core/compiler/graph.h>
 
-// Rewrites of a graph. None changes a bit of any result. A pass removes an instruction by setting it to {}.
+// Rewrites of a graph. On the CPU none changes a bit of any result. A pass removes an instruction by setting
+// it to {}.
 namespace tachy::detail {
 
 /// Removes what reaches neither a result nor memory that outlives the call.
@@ -29,8 +30,12 @@ void fuse_elementwise(Graph& graph);
 /// Makes one op of an optimiser's updates of its parameters.
 void merge_updates(Graph& graph);
 /// Lays out the images between convolutions as their kernels want them, which saves a copy in and out of
-/// each. It must come last: the other passes take outputs to be dense.
+/// each. The passes before it take outputs to be dense.
 void store_channels_last(Graph& graph);
+/// On a GPU, hands a training batch norm with its channels last, its ReLU and their gradient to the library.
+void use_library_norms(Graph& graph);
+/// On a GPU, makes one op, and so one launch, of elementwise ops that do not depend on each other.
+void batch_elementwise(Graph& graph);
 
 /// Runs the passes in order, but for those named.
 void optimise(Graph& graph, const std::vector<std::string>& disabled);

@@ -48,16 +48,18 @@ std::string to_string(const std::vector<OpProfile>& profile) {
 
 std::string conv_trace(const std::vector<OpProfile>& profile) {
   const std::vector<Layer> layers = layers_of(profile);
+  size_t width = 9;
+  for (const OpProfile& op : profile) width = std::max(width, op.layer.empty() ? 0 : op.algorithm.size());
   std::string table = fmt::format("{:<30}", "layer");
   for (const char* pass : {"forward", "input grad", "weight grad"})
-    table += fmt::format(" | {:<11}{:>6}{:>8}", pass, "ms", "GFLOP/s");
+    table += fmt::format(" | {:<{}}{:>6}{:>8}", pass, width + 2, "ms", "GFLOP/s");
   table += '\n';
   if (layers.empty()) table.clear();
   for (const Layer& layer : layers) {
     table += fmt::format("{:<30}", (*std::ranges::find_if(layer, std::identity()))->layer);
     for (const OpProfile* op : layer) {
-      table += op == nullptr ? fmt::format(" | {:<25}", "-")
-                             : fmt::format(" | {:<9}{:8.2f}{:8.0f}", op->algorithm, op->seconds * 1e3,
+      table += op == nullptr ? fmt::format(" | {:<{}}", "-", width + 16)
+                             : fmt::format(" | {:<{}}{:8.2f}{:8.0f}", op->algorithm, width, op->seconds * 1e3,
                                            op->seconds > 0 ? op->flops / op->seconds / 1e9 : 0);
     }
     table += '\n';
@@ -65,7 +67,8 @@ std::string conv_trace(const std::vector<OpProfile>& profile) {
   std::map<std::string, double> kinds;
   double total = 0;
   for (const OpProfile& op : profile) {
-    const bool is_norm = op.name.starts_with("batch_norm") || op.name == "channel_moments";
+    const bool is_norm = op.name.starts_with("batch_norm") || op.name.starts_with("library_norm") ||
+                         op.name == "channel_moments";
     kinds[!op.layer.empty()     ? "convolutions"
           : is_norm             ? "batch norm"
           : op.name == "matmul" ? "matrix products"

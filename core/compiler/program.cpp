@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <chrono>
 
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/program.h>
@@ -21,6 +20,9 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
                          std::max(writers.back(), readers.empty() ? 0 : readers.back())};
   }
   for (size_t i = 0; i < kernels.size(); ++i) lifetimes.push_back({kernels[i]->workspace_bytes(), i, i});
+  if (is_gpu(graph.device)) {
+    for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, kGpuAlignment);
+  }
   return lifetimes;
 }
 
@@ -53,9 +55,11 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
   for (size_t i = 0; i < arguments_.size(); ++i) slots[graph_.arguments[i].buffer] = &arguments_[i];
   for (size_t i = 0; i < results_.size(); ++i) slots[graph_.results[i].buffer] = &results_[i];
   for (int i = 0; i < std::ssize(graph_.buffers); ++i) {
-    const Buffer& buffer = graph_.buffers[i];
+    Buffer& buffer = graph_.buffers[i];
     const bool written = !usage.writers(i).empty();
     if (slots[i] != nullptr) slots[i]->written = written;
+    if (slots[i] != nullptr && is_gpu(graph_.device) && (written || !usage.readers(i).empty()))
+      slots[i]->own = buffer.storage = Storage::allocate(buffer.bytes, graph_.device);
     if (buffer.kind != Buffer::Kind::captured) continue;
     captured_.push_back(buffer.storage.get());
     if (written) written_.push_back(buffer.storage.get());
@@ -70,7 +74,8 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
       for (const auto& [buffer, layout] : *values) {
         const Storage* own = graph_.buffers[buffer].storage.get();
         const size_t offset = layout.offset_bytes();
-        if (slots[buffer] != nullptr) slots[buffer]->patches.push_back({operands_.size(), offset});
+        if (slots[buffer] != nullptr && own == nullptr)
+          slots[buffer]->patches.push_back({operands_.size(), offset});
         operands_.push_back(own != nullptr ? own->at(offset) : arena_->at(plan.offsets[buffer] + offset));
       }
     }
@@ -136,21 +141,21 @@ void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
   check_aliasing(arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     point(arguments_[i], arguments[i]);
+    if (const auto& own = arguments_[i].own) backend_.copy(own->data, address_of(arguments[i]), own->bytes);
     if (arguments_[i].written) impl_of(arguments[i]).storage->note_write();
   }
   for (size_t i = 0; i < results_.size(); ++i) point(results_[i], results.emplace_back(unused_result(i)));
   for (Storage* storage : written_) storage->note_write();
   ++runs_;
-  seconds_.empty() ? executable_->run() : run_timed();
+  seconds_.empty() ? executable_->run() : backend_.run_timed(steps_, seconds_);
+  if (!is_gpu(graph_.device)) return;
+  copy_out(arguments_, arguments);
+  copy_out(results_, std::span(results).last(results_.size()));
 }
 
-void Program::run_timed() {
-  auto before = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    backend_.run(steps_[i]);
-    backend_.synchronize();
-    const auto after = std::chrono::steady_clock::now();
-    seconds_[i] += std::chrono::duration<double>(after - std::exchange(before, after)).count();
+void Program::copy_out(const std::vector<Slot>& slots, std::span<const Tensor> tensors) {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i].written) backend_.copy(address_of(tensors[i]), slots[i].own->data, slots[i].own->bytes);
   }
 }
 

@@ -37,6 +37,8 @@ class Program {
 
   struct Slot {
     std::vector<Patch> patches;
+    /// In their place on a GPU, whose graph freezes addresses: memory that each call copies to or from.
+    std::shared_ptr<Storage> own;
     bool written = false;
     /// For a result. With two, `x = f()` in a loop always finds one that the caller has let go of.
     std::array<Tensor, 2> pool;
@@ -46,7 +48,7 @@ class Program {
   void check_aliasing(std::span<const Tensor> arguments) const;
   Tensor unused_result(size_t index);
   void point(const Slot& slot, const Tensor& tensor);
-  void run_timed();
+  void copy_out(const std::vector<Slot>& slots, std::span<const Tensor> tensors);
 
   Graph graph_;
   Backend& backend_;

@@ -24,7 +24,35 @@ Recorder::~Recorder() {
   history_enabled() = history_was_enabled_;
 }
 
+void Recorder::note_device(Device device) {
+  Device& own = recording_.graph.device;
+  if (is_gpu(device) && is_gpu(own) && device != own)
+    refuse("compile: a function must stay on one GPU, but it uses {} and {}", to_string(own),
+           to_string(device));
+  if (is_gpu(device)) own = device;
+}
+
+// A stand-in has no memory, so it can simply be taken to be on the GPU.
+void Recorder::move_to_gpu() {
+  Graph& graph = recording_.graph;
+  for (Buffer& buffer : graph.buffers) {
+    if (buffer.kind != Buffer::Kind::constant || is_gpu(buffer.storage->device)) continue;
+    const std::shared_ptr<Storage> host =
+        std::exchange(buffer.storage, Storage::allocate(buffer.bytes, graph.device));
+    backend_for(graph.device).upload(buffer.storage->data, host->data, buffer.bytes);
+  }
+  const auto is_left_behind = [](const Buffer& buffer) {
+    return buffer.storage && !is_gpu(buffer.storage->device);
+  };
+  if (has_cpu_argument_ || std::ranges::any_of(graph.buffers, is_left_behind)) {
+    refuse("compile: the function runs on {}, but {} on the CPU; move it with to(device) first",
+           to_string(graph.device),
+           has_cpu_argument_ ? "an argument is" : "it captures a tensor, module or Rng");
+  }
+}
+
 Tensor Recorder::stand_in(Buffer::Kind kind, const Layout& layout, Device device) {
+  note_device(device);
   const auto storage = std::make_shared<Storage>();
   storage->bytes = layout.extent_bytes();
   storage->device = device;
@@ -40,6 +68,7 @@ Tensor Recorder::argument(const Tensor& given) {
   Tensor tensor = stand_in(Buffer::Kind::argument, layout, given.device());
   recording_.graph.arguments.push_back(value_of(tensor));
   argument_births_.push_back(impl_of(tensor).birth);
+  has_cpu_argument_ |= !is_gpu(given.device());
   return tensor;
 }
 
@@ -57,6 +86,7 @@ Value Recorder::value_of(const Tensor& tensor) {
   if (impl.storage->recording != 0) refuse_stand_in();
   const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
   if (added) {
+    note_device(impl.storage->device);
     entry->second =
         recording_.graph.add_buffer({Buffer::Kind::captured, impl.storage->bytes, impl.storage}, {}).buffer;
   }
@@ -66,12 +96,7 @@ Value Recorder::value_of(const Tensor& tensor) {
 void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                       const std::vector<Tensor>& outputs, bool in_place) {
   Graph& graph = recording_.graph;
-  const Device device = outputs.front().device();
-  if (graph.code.empty()) graph.device = device;
-  if (device != graph.device) {
-    refuse("compile: a function must stay on one device, but it uses {} and {}", to_string(graph.device),
-           to_string(device));
-  }
+
   Instruction instruction{&op, attrs, {}, {}, in_place};
   for (const Tensor& input : inputs) instruction.inputs.push_back(value_of(input));
   for (const Tensor& output : outputs) instruction.outputs.push_back(value_of(output));
@@ -110,6 +135,7 @@ Recording Recorder::finish(std::vector<Tensor> results) {
   }
   results.clear();
   if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
+  if (is_gpu(recording_.graph.device)) move_to_gpu();
   for (SwitchUse& use : recording_.switches) use.after = *use.value;
   return std::move(recording_);
 }

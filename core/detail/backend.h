@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,7 +16,14 @@ namespace tachy::detail {
 /// Of every allocation, every temporary and every workspace. A view may start anywhere.
 inline constexpr size_t kAlignment = 64;
 
-constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+/// The same on a GPU, whose libraries ask for more.
+inline constexpr size_t kGpuAlignment = 256;
+
+constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+constexpr bool is_gpu(Device device) { return device.kind != Device::Kind::cpu; }
 
 /// An op on operands of known layout and unknown address. Offsets are already added to the addresses.
 struct OpCall {
@@ -49,6 +58,8 @@ class Executable {
   virtual void run() = 0;
 };
 
+struct NormAttrs;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -59,14 +70,24 @@ class Backend {
   virtual size_t available_bytes() = 0;
   virtual void upload(void* target, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* source, size_t bytes) = 0;
+  /// Within the device.
+  virtual void copy(void* target, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
 
   /// At least one output has elements.
   virtual std::unique_ptr<Kernel> bind(const OpCall& call) = 0;
   virtual void run(const Step& step) = 0;
-  /// The operand arrays stay where they are, but the addresses of a program's arguments and results in them
-  /// change between runs.
+  /// Runs the steps, waits for them, and adds the time of each to `seconds`.
+  virtual void run_timed(std::span<const Step> steps, std::span<double> seconds) = 0;
+  /// The operand arrays stay where they are. On the CPU, the addresses of a program's arguments and results
+  /// in them change between runs; on a GPU none does.
   virtual std::unique_ptr<Executable> link(std::vector<Step> steps) = 0;
+
+  /// If it has "library_norm" and "library_norm_grad" for these images, the bytes that the one leaves for the
+  /// other.
+  virtual std::optional<size_t> library_norm_bytes(const Layout& /*x*/, const NormAttrs& /*attrs*/) {
+    return std::nullopt;
+  }
 };
 
 Backend& backend_for(Device device);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <sstream>
 
 #include <tachy/core/conv_tuning.h>
@@ -16,13 +15,6 @@ namespace tachy {
 using namespace detail;
 
 namespace {
-
-using Picks = std::map<std::string, ConvAlgorithm>;
-
-Picks& picks_of_thread() {
-  thread_local Picks picks;
-  return picks;
-}
 
 /// Memory for each operand, full of ordinary numbers: untouched zeros would all be one page of the cache.
 std::vector<std::shared_ptr<Storage>> operands_for(const OpCall& call, Device device) {
@@ -71,6 +63,11 @@ ConvAlgorithm fastest(const OpCall& call, const std::vector<ConvAlgorithm>& cand
 
 }  // namespace
 
+Picks& detail::picks_of_thread() {
+  thread_local Picks picks;
+  return picks;
+}
+
 ConvAlgorithm detail::tuned_algorithm(const OpCall& call, const std::vector<ConvAlgorithm>& candidates,
                                       Device device) {
   const ConvShapes shapes(call);
@@ -83,16 +80,16 @@ ConvAlgorithm detail::tuned_algorithm(const OpCall& call, const std::vector<Conv
 
   const std::string key = fmt::format("{}:{}", to_string(shapes.pass), layer_name(call));
   Picks& picks = picks_of_thread();
-  if (!picks.contains(key)) picks[key] = fastest(call, fitting, device);
-  if (std::ranges::count(fitting, picks[key]) == 0)
-    refuse("the stored pick {} does not fit {}", to_string(picks[key]), key);
-  return picks[key];
+  if (!picks.contains(key)) picks[key] = to_string(fastest(call, fitting, device));
+  const ConvAlgorithm pick = parse_conv_algorithm(picks[key]);
+  if (std::ranges::count(fitting, pick) == 0) refuse("the stored pick {} does not fit {}", picks[key], key);
+  return pick;
 }
 
 std::string conv_picks() {
   std::vector<std::string> entries;
   for (const auto& [key, algorithm] : picks_of_thread())
-    entries.push_back(fmt::format("{}={}", key, to_string(algorithm)));
+    entries.push_back(fmt::format("{}={}", key, algorithm));
   return fmt::format("{}", fmt::join(entries, " "));
 }
 
@@ -103,7 +100,8 @@ void set_conv_picks(const std::string& picks) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos)
       refuse("a pick of a convolution's algorithm looks like PASS:SHAPE=NAME, not '{}'", entry);
-    parsed[entry.substr(0, equals)] = parse_conv_algorithm(entry.substr(equals + 1));
+    const std::string& name = parsed[entry.substr(0, equals)] = entry.substr(equals + 1);
+    if (!entry.starts_with(kGpuPickPrefix)) parse_conv_algorithm(name);
   }
   picks_of_thread() = std::move(parsed);
 }

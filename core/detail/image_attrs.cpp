@@ -16,12 +16,9 @@ Attrs NormAttrs::attrs() const { return {{training, addend, relu}, {epsilon}}; }
 ConvAttrs ConvAttrs::from(const Attrs& attrs) {
   const std::vector<int64_t>& i = attrs.ints;
   const auto algorithm = [&](size_t at) { return static_cast<ConvAlgorithm>(i[at]); };
-  return {{{i[0], i[1]},
-           {i[2], i[3]},
-           {i[4], i[5]},
-           i[6],
-           {algorithm(7), algorithm(8), algorithm(9)},
-           static_cast<ImageLayout>(i[14])},
+  ConvAlgorithms algorithms(algorithm(7), algorithm(8), algorithm(9));
+  algorithms.where_it_fits = i[15] != 0;
+  return {{{i[0], i[1]}, {i[2], i[3]}, {i[4], i[5]}, i[6], algorithms, static_cast<ImageLayout>(i[14])},
           i[10] != 0,
           i[11] != 0,
           i[12] != 0,
@@ -35,12 +32,17 @@ Attrs ConvAttrs::attrs() const {
   return {{stride.height, stride.width, padding.height, padding.width, dilation.height, dilation.width,
            groups, static_cast<int64_t>(algorithms.forward), static_cast<int64_t>(algorithms.input_grad),
            static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu, normalises_x,
-           static_cast<int64_t>(layout)},
+           static_cast<int64_t>(layout), algorithms.where_it_fits},
           {epsilon, x_epsilon}};
 }
 
 std::string_view to_string(ConvPass pass) {
   return std::array{"forward", "input_grad", "weight_grad"}[static_cast<size_t>(pass)];
+}
+
+ConvAlgorithm named_for(ConvPass pass, const ConvAlgorithms& algorithms) {
+  return std::array{algorithms.forward, algorithms.input_grad,
+                    algorithms.weight_grad}[static_cast<size_t>(pass)];
 }
 
 ConvShapes::ConvShapes(const OpCall& call)
@@ -78,9 +80,13 @@ bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weig
   if (algorithm == ConvAlgorithm::automatic || algorithm == ConvAlgorithm::tune ||
       algorithm == ConvAlgorithm::gemm)
     return true;
-  if (dtype == DType::float64) return false;
+  if (dtype == DType::float64 || algorithm > ConvAlgorithm::tune) return false;
   return algorithm == ConvAlgorithm::direct || (weight[2] == 3 && weight[3] == 3 && options.stride == 1 &&
                                                 options.dilation == 1 && options.groups == 1);
+}
+
+bool is_channels_last(const Layout& x) {
+  return x.rank() > 2 && !x.is_dense() && same_places(x, channels_last(x.shape, x.dtype));
 }
 
 Layout channels_last(const Shape& shape, DType dtype) {

@@ -13,6 +13,10 @@ namespace tachy::detail {
 /// "batch_norm_grad" reads the same five, the gradient of that result, and then any addend. It gives the
 /// gradients of x (with the statistics as functions of x, and plus the addend), of the weight and of the
 /// bias.
+///
+/// A GPU's library may do a training step's share of all three. "library_norm" reads x, weight and bias, and
+/// gives the result, the mean, the variance and a state. "library_norm_grad" reads x, weight, bias, the
+/// result, the mean, the state and the gradient, and gives the three gradients. Neither has an addend.
 struct NormAttrs {
   double epsilon = 0;
   /// Whether the statistics are the batch's own.
@@ -46,6 +50,7 @@ struct ConvAttrs {
 enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
 
 std::string_view to_string(ConvPass pass);
+ConvAlgorithm named_for(ConvPass pass, const ConvAlgorithms& algorithms);
 
 inline bool is_conv(const OpDef& op) { return op.name.starts_with("conv2d"); }
 
@@ -76,10 +81,20 @@ struct PoolAttrs {
   Attrs attrs() const;
 };
 
+/// On the CPU.
 bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype);
 
 /// The layout of [batch, channels, ...] in which each position's channels lie together.
 Layout channels_last(const Shape& shape, DType dtype);
+/// Whether it is that, and not dense as well.
+bool is_channels_last(const Layout& x);
+
+/// Where a position beyond an edge is mirrored to. The edge itself is not repeated.
+constexpr int64_t reflected(int64_t position, int64_t size) {
+  if (size == 1) return 0;
+  while (position < 0 || position >= size) position = position < 0 ? -position : 2 * (size - 1) - position;
+  return position;
+}
 
 /// How many windows of `reach` elements fit along a padded axis.
 constexpr int64_t window_count(int64_t size, int64_t reach, int64_t stride, int64_t padding) {

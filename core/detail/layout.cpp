@@ -66,6 +66,19 @@ std::optional<Layout> reshaped(const Layout& layout, const Shape& shape) {
   return result;
 }
 
+bool same_places(const Layout& a, const Layout& b) {
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return a.dtype == b.dtype;
+}
+
+AroundAxis::AroundAxis(const Shape& shape, int64_t axis) : size(shape[static_cast<int>(axis)]) {
+  for (int i = 0; i < shape.rank(); ++i) {
+    if (i != axis) (i < axis ? outer : inner) *= shape[i];
+  }
+}
+
 std::optional<Shape> common_shape(const Shape& a, const Shape& b) {
   Shape result = a.rank() >= b.rank() ? a : b;
   for (int axis = -std::min(a.rank(), b.rank()); axis < 0; ++axis) {

@@ -34,6 +34,18 @@ struct Layout {
 /// The same elements in the same order under another shape, if strides can express that.
 std::optional<Layout> reshaped(const Layout& layout, const Shape& shape);
 
+/// Whether two layouts of one shape have the same type, and each element as far from the first.
+bool same_places(const Layout& a, const Layout& b);
+
+/// A shape as [outer, size, inner] around one axis.
+struct AroundAxis {
+  AroundAxis(const Shape& shape, int64_t axis);
+
+  int64_t outer = 1;
+  int64_t size;
+  int64_t inner = 1;
+};
+
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> common_shape(const Shape& a, const Shape& b);
 

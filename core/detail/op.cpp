@@ -7,14 +7,27 @@
 namespace tachy::detail {
 namespace {
 
+/// The GPU that any of them is on, or else `device`.
 Device common_device(const OpDef& op, const std::vector<Tensor>& tensors, Device device) {
   for (const Tensor& tensor : tensors) {
-    if (tensor.device() != device) {
-      refuse("{}: tensors are on different devices: {} and {}", op.name, to_string(device),
-             to_string(tensor.device()));
-    }
+    const Device own = tensor.device();
+    if (!is_gpu(own)) continue;
+    if (is_gpu(device) && own != device)
+      refuse("{}: tensors are on different GPUs: {} and {}", op.name, to_string(device), to_string(own));
+    device = own;
   }
   return device;
+}
+
+/// All of them on `device`, or nothing if none needs a copy. A recording settles its devices when it ends.
+std::optional<std::vector<Tensor>> brought_to(Device device, const std::vector<Tensor>& tensors) {
+  if (std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.device() == device; }) ||
+      Recorder::current() != nullptr) {
+    return std::nullopt;
+  }
+  std::vector<Tensor> copies = tensors;
+  for (Tensor& tensor : copies) tensor = tensor.to(device);
+  return copies;
 }
 
 void run_or_record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
@@ -84,7 +97,9 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
 
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
                                const std::vector<Layout>& outputs) {
-  const Device device = inputs.empty() ? Device{} : common_device(op, inputs, inputs.front().device());
+  const Device device = common_device(op, inputs, {});
+  if (const auto copies = brought_to(device, inputs))
+    return apply_many(op, *copies, std::move(attrs), outputs);
   std::vector<Tensor> results;
   results.reserve(outputs.size());
   for (const Layout& layout : outputs) results.push_back(new_output(op, layout.shape, layout.dtype, device));
@@ -106,8 +121,8 @@ Tensor generate(const OpDef& op, Attrs attrs, const Shape& shape, DType dtype, D
 
 void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
                     const std::vector<Tensor>& targets) {
-  common_device(op, inputs, common_device(op, targets, targets.front().device()));
-  run_or_record(op, inputs, attrs, targets, true);
+  const auto copies = brought_to(targets.front().device(), inputs);
+  run_or_record(op, copies ? *copies : inputs, attrs, targets, true);
   for (const Tensor& target : targets) impl_of(target).storage->note_write();
 }
 

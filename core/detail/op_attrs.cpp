@@ -78,7 +78,7 @@ std::string label(const OpDef& op, const Attrs& attrs, size_t input_count) {
     return (conv.normalises_x ? "batch_norm+relu+" : "") + text + (conv.addend ? "+add" : "") +
            (conv.normalises ? "+batch_norm" : "") + (conv.relu ? "+relu" : "");
   }
-  if (op.name.starts_with("batch_norm")) {
+  if (op.name.starts_with("batch_norm") || op.name.starts_with("library_norm")) {
     const NormAttrs norm = NormAttrs::from(attrs);
     return text + (norm.addend ? "+add" : "") + (norm.relu ? "+relu" : "");
   }

@@ -61,6 +61,12 @@ struct Formula {
   Attrs attrs() const;
 };
 
+/// "elementwise_batch" has a vector of these as its payload. Each takes the next inputs and the next output.
+struct BatchPart {
+  Formula formula;
+  size_t input_count;
+};
+
 /// What "matmul" does to its product, in this order. Each tensor it needs is one more input after the
 /// factors.
 struct Epilogue {

@@ -2,6 +2,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 
 namespace tachy {
 
@@ -79,7 +80,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
     refuse("batch_norm: epsilon must be at least 0 and momentum from 0 to 1, not {} and {}", options.epsilon,
            options.momentum);
   }
-  const Tensor input = x.to(std::max(x.dtype(), weight.dtype()));
+  const bool stays = x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
+  const Tensor input = stays ? x : x.to(std::max(x.dtype(), weight.dtype()));
   // Statistics are never kept in bfloat16.
   const DType dtype = std::max(input.dtype(), DType::float32);
   std::vector<Tensor> moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};

@@ -3,6 +3,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/ops/internal.h>
 
 namespace tachy {
 
@@ -11,7 +12,9 @@ using namespace detail;
 namespace {
 
 const std::vector<std::string>& algorithm_names() {
-  static const std::vector<std::string> kNames{"auto", "gemm", "direct", "winograd", "tune"};
+  static const std::vector<std::string> kNames{"auto", "gemm",          "direct",         "winograd",
+                                               "tune", "implicit_gemm", "winograd_fused", "winograd_nonfused",
+                                               "fft"};
   return kNames;
 }
 
@@ -80,16 +83,26 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
   if (std::min({shape[2], shape[3], x.size(2), x.size(3)}) == 0)
     refuse_shapes("the padded image is smaller than the kernel");
 
-  const DType dtype = std::max(x.dtype(), weight.dtype());
+  DType dtype = std::max(x.dtype(), weight.dtype());
   if (!is_floating(dtype)) refuse("conv2d: needs a floating-point input or weight, not {}", to_string(dtype));
-  for (const ConvAlgorithm algorithm : {algorithms.forward, algorithms.input_grad, algorithms.weight_grad}) {
-    if (fits(algorithm, options, weight.shape(), dtype)) continue;
-    refuse_shapes(fmt::format("{} needs float32{}", to_string(algorithm),
-                              algorithm == ConvAlgorithm::winograd
-                                  ? ", a 3x3 kernel, and a stride, dilation and groups of 1"
-                                  : ""));
+  if (dtype == DType::float32 && (mixes_precision(x) || mixes_precision(weight))) dtype = DType::bfloat16;
+  ConvAttrs attrs{options};
+  ConvAlgorithms& named = attrs.options.algorithms;
+  // On a GPU only cuDNN knows what fits.
+  const bool is_on_cpu = !is_gpu(x.device()) && !is_gpu(weight.device());
+  for (ConvAlgorithm* algorithm : {&named.forward, &named.input_grad, &named.weight_grad}) {
+    if (!is_on_cpu || fits(*algorithm, options, weight.shape(), dtype)) continue;
+    if (*algorithm > ConvAlgorithm::tune)
+      refuse("conv2d: {} needs a GPU; the CPU has gemm, direct and winograd", to_string(*algorithm));
+    if (!named.where_it_fits) {
+      refuse_shapes(fmt::format("{} needs float32{}", to_string(*algorithm),
+                                *algorithm == ConvAlgorithm::winograd
+                                    ? ", a 3x3 kernel, and a stride, dilation and groups of 1"
+                                    : ""));
+    }
+    *algorithm = ConvAlgorithm::automatic;
   }
-  return apply(kForward, {x.to(dtype), weight.to(dtype)}, ConvAttrs{options}.attrs(), shape, dtype);
+  return apply(kForward, {x.to(dtype), weight.to(dtype)}, attrs.attrs(), shape, dtype);
 }
 
 }  // namespace tachy

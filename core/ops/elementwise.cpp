@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/elementwise.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/precision.h>
 
 namespace tachy {
 
@@ -51,7 +53,7 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
     if (!both)
       refuse("{}: shapes do not broadcast: {} and {}", name, to_string(shape), to_string(tensor->shape()));
     shape = *both;
-    device = tensor->device();
+    if (!is_gpu(device)) device = tensor->device();
   }
 
   std::vector<Tensor> inputs;
@@ -74,7 +76,23 @@ void detail::copy_into(const Tensor& target, const Tensor& source) {
   apply_in_place(kCopy, {source}, Formula::single(Fn::copy).attrs(), {target});
 }
 
-Tensor detail::as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::float32); }
+Tensor detail::send_in_recording(const Tensor& x, Device device) {
+  Recorder& recorder = *Recorder::current();
+  const Tensor result = recorder.temporary(x.shape(), x.dtype(), device);
+  const Attrs attrs = Formula::single(Fn::copy).attrs();
+  if (x.numel() > 0) recorder.record(kCopy, {x}, attrs, {result}, false);
+  note_history(kCopy, {x}, attrs, {result}, false);
+  return result;
+}
+
+bool detail::mixes_precision(const Tensor& x) {
+  return is_gpu(x.device()) && current_precision() == Precision::bf16;
+}
+
+Tensor detail::as_floating(const Tensor& x) {
+  const bool stays = x.dtype() == DType::bfloat16 ? !mixes_precision(x) : is_floating(x.dtype());
+  return stays ? x : x.to(DType::float32);
+}
 
 Tensor clone(const Tensor& x) { return convert(x, x.dtype()); }
 

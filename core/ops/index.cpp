@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/op.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 
 namespace tachy {
 
@@ -45,6 +46,7 @@ Gradients take_gradient(const GradContext& c) {
 const OpDef kTake{"take", take_gradient};
 
 const OpDef kOneHot{"one_hot"};
+const OpDef kCropAndFlip{"crop_and_flip"};
 
 bool equal_but_for(int axis, Shape a, const Shape& b) {
   if (a.rank() != b.rank()) return false;
@@ -136,6 +138,12 @@ Tensor one_hot(const Tensor& index, int64_t count, DType dtype) {
   Shape shape = index.shape();
   shape.push_back(count);
   return apply(kOneHot, {index}, {}, shape, dtype);
+}
+
+Tensor detail::crop_and_flip(const Tensor& images, const Tensor& plan) {
+  Shape shape = images.shape();
+  shape[0] = plan.size(0);
+  return apply(kCropAndFlip, {images, plan}, {}, shape, images.dtype());
 }
 
 }  // namespace tachy

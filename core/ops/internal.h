@@ -12,8 +12,19 @@ Tensor as_tensor(const Operand& x, DType dtype, Device device);
 Tensor convert(const Tensor& x, DType dtype);
 /// Shapes must be equal, and the memory must not overlap.
 void copy_into(const Tensor& target, const Tensor& source);
-/// `x` itself, or as float32 if it holds integers.
+/// Inside compile(): a copy of a CPU tensor that is taken to be on a GPU.
+Tensor send_in_recording(const Tensor& x, Device device);
+/// Whether Precision::bf16 applies to it.
+bool mixes_precision(const Tensor& x);
+/// `x` itself; or as float32 if it holds integers, or bfloat16 that mixes_precision().
 Tensor as_floating(const Tensor& x);
+
+/// -log_softmax(logits) at each row's label.
+Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels);
+
+/// On a GPU, some of `images`, each moved over its mirrored edges and perhaps flipped. Each row of `plan`,
+/// which is int64, holds an image's index, the rows down and the columns across, and 1 to flip it.
+Tensor crop_and_flip(const Tensor& images, const Tensor& plan);
 
 /// One step of Adam on `parameter` and its moments, in place. `step` is an int64 scalar that counts this
 /// step, and `learning_rate` a float64 scalar.

@@ -140,16 +140,4 @@ Tensor cumsum(const Tensor& x, int axis) {
   return apply(kCumsum, {terms}, {{checked_axis("cumsum", axis, x.shape()), 0}}, x.shape(), terms.dtype());
 }
 
-Tensor softmax(const Tensor& x, int axis) {
-  checked_axis("softmax", axis, x.shape());
-  const Tensor weights = exp(x - max(detach(as_floating(x)), axis, true));
-  return weights / sum(weights, axis, true);
-}
-
-Tensor log_softmax(const Tensor& x, int axis) {
-  checked_axis("log_softmax", axis, x.shape());
-  const Tensor shifted = x - max(detach(as_floating(x)), axis, true);
-  return shifted - log(sum(exp(shifted), axis, true));
-}
-
 }  // namespace tachy

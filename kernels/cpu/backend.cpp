@@ -1,3 +1,4 @@
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -51,6 +52,7 @@ class CpuBackend final : public detail::Backend {
     if (bytes > 0) std::memcpy(target, host, bytes);
   }
   void download(void* host, const void* source, size_t bytes) override { upload(host, source, bytes); }
+  void copy(void* target, const void* source, size_t bytes) override { upload(target, source, bytes); }
   void synchronize() override {}
 
   KernelPtr bind(const OpCall& call) override {
@@ -63,6 +65,15 @@ class CpuBackend final : public detail::Backend {
   void run(const Step& step) override {
     const FlushSubnormals flush;
     step.kernel->run(step.operands, step.workspace);
+  }
+
+  void run_timed(std::span<const Step> steps, std::span<double> seconds) override {
+    auto before = std::chrono::steady_clock::now();
+    for (size_t i = 0; i < steps.size(); ++i) {
+      run(steps[i]);
+      const auto after = std::chrono::steady_clock::now();
+      seconds[i] += std::chrono::duration<double>(after - std::exchange(before, after)).count();
+    }
   }
 
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {

@@ -1,4 +1,4 @@
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/strided.h>
 
@@ -39,13 +39,6 @@ class StagedKernel final : public detail::Kernel {
   size_t bytes_;
 };
 
-bool same_places(const Layout& a, const Layout& b) {
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return a.dtype == b.dtype;
-}
-
 }  // namespace
 
 KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel) {
@@ -70,12 +63,6 @@ KernelPtr staged_dense(const OpCall& call, KernelPtr kernel) {
       wanted.push_back(Layout::dense(layout.shape, compute_type(layout.dtype)));
   }
   return staged(call, wanted, std::move(kernel));
-}
-
-AroundAxis::AroundAxis(const Shape& shape, int64_t axis) : size(shape[static_cast<int>(axis)]) {
-  for (int i = 0; i < shape.rank(); ++i) {
-    if (i != axis) (i < axis ? outer : inner) *= shape[i];
-  }
 }
 
 }  // namespace tachy::cpu

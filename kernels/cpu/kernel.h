@@ -5,10 +5,13 @@
 #include <utility>
 
 #include <tachy/core/detail/backend.h>
+#include <tachy/kernels/common/elements.h>
 
 // What the CPU's kernels are made with, and the function that binds each.
 namespace tachy::cpu {
 
+using namespace kernels;
+using detail::AroundAxis;
 using detail::Layout;
 using detail::OpCall;
 using KernelPtr = std::unique_ptr<detail::Kernel>;
@@ -52,15 +55,6 @@ KernelPtr make_kernel(Function function) {
 KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel);
 /// For a kernel that wants every operand dense and of its compute_type().
 KernelPtr staged_dense(const OpCall& call, KernelPtr kernel);
-
-/// A shape as [outer, size, inner] around one axis.
-struct AroundAxis {
-  AroundAxis(const Shape& shape, int64_t axis);
-
-  int64_t outer = 1;
-  int64_t size;
-  int64_t inner = 1;
-};
 
 KernelPtr bind_elementwise(const OpCall& call);
 

@@ -1,8 +1,11 @@
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/strided.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
+
+using namespace kernels;
+
 namespace {
 
 template <class From, class To>

@@ -150,8 +150,8 @@ TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no 
 
 TEST_CASE_FIXTURE(Fixture, "info and help describe the build") {
   const json info = json::parse(succeed("info --json"));
-  CHECK(info["cuda"]["built"] == false);
-  CHECK(info["cuda"]["devices"] == 0);
+  CHECK(info["cuda"]["built"] == !cuda_status().module.empty());
+  CHECK(info["cuda"]["devices"] == cuda_status().devices.size());
   CHECK(info["cpu"]["threads"] == available_cpus());
   check_mentions(run("info", "TACHY_SIMD=baseline").out, "instruction set  baseline");
   check_mentions(succeed("rl train --help"), "The discount [0.99]");

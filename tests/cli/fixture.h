@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include <tachy/core/random_stream.h>
 #include <tachy/core/safetensors.h>
 
 #include "cli/process.h"
@@ -29,7 +30,7 @@ struct Fixture {
     const Finished finished = run(arguments);
     CAPTURE(arguments);
     CHECK(finished.status == 2);
-    CHECK(std::ranges::count(finished.err, '\n') == 1);
+    CHECK(std::ranges::count(finished.err, '\n') == (finished.err.starts_with("device: ") ? 2 : 1));
     check_mentions(finished.err, cause);
   }
 
@@ -62,6 +63,25 @@ struct Fixture {
   }
 
   Scratch folder;
+};
+
+/// With 40 and 21 random images of 8x8 in IDX files.
+struct Vision : Fixture {
+  Vision() {
+    RandomStream random(0);
+    for (const auto& [split, count] : {std::pair<std::string, char>("train", 40), {"t10k", 21}}) {
+      std::string images{0, 0, 8, 3, 0, 0, 0, count, 0, 0, 0, 8, 0, 0, 0, 8};
+      std::string labels{0, 0, 8, 1, 0, 0, 0, count};
+      for (int i = 0; i < 64 * count; ++i) images += static_cast<char>(random.integer(256));
+      for (int i = 0; i < count; ++i) labels += static_cast<char>(random.integer(10));
+      write_file(folder / "data" / (split + "-images-idx3-ubyte"), images);
+      write_file(folder / "data" / (split + "-labels-idx1-ubyte"), labels);
+    }
+  }
+
+  NamedTensors model(const std::string& run) const {
+    return load_safetensors(folder / run / "model.safetensors").tensors;
+  }
 };
 
 }  // namespace tachy::testing

@@ -1,5 +1,3 @@
-#include <tachy/core/random_stream.h>
-
 #include "cli/fixture.h"
 
 namespace tachy::testing {
@@ -8,25 +6,6 @@ namespace {
 const std::string kTrain =
     "vision train --model wrn-10-1 --data data --batch-size 16 --epochs 2 --log-every 2 --eval-every 4 "
     "--dropout 0.1 ";
-
-/// With 40 and 21 random images of 8x8 in IDX files.
-struct Vision : Fixture {
-  Vision() {
-    RandomStream random(0);
-    for (const auto& [split, count] : {std::pair<std::string, char>("train", 40), {"t10k", 21}}) {
-      std::string images{0, 0, 8, 3, 0, 0, 0, count, 0, 0, 0, 8, 0, 0, 0, 8};
-      std::string labels{0, 0, 8, 1, 0, 0, 0, count};
-      for (int i = 0; i < 64 * count; ++i) images += static_cast<char>(random.integer(256));
-      for (int i = 0; i < count; ++i) labels += static_cast<char>(random.integer(10));
-      write_file(folder / "data" / (split + "-images-idx3-ubyte"), images);
-      write_file(folder / "data" / (split + "-labels-idx1-ubyte"), labels);
-    }
-  }
-
-  NamedTensors model(const std::string& run) const {
-    return load_safetensors(folder / run / "model.safetensors").tensors;
-  }
-};
 
 TEST_CASE_FIXTURE(Vision,
                   "vision: eval repeats a run's score, and its config and a resumed run repeat its bits") {

@@ -1,64 +1,20 @@
 // The checks that every row of the table goes through.
 
-#include "ops/table.h"
-
-#include <tachy/core/random_stream.h>
+#include <tachy/check/detail/op_inputs.h>
 
 #include "support/tensors.h"
 
 namespace tachy::testing {
 namespace {
 
-using Tensors = std::vector<Tensor>;
+using namespace check;
 using Function = std::function<Tensor(const Tensors&)>;
-
-enum class Storage : uint8_t { dense, reversed_axes, spaced };
-
-/// Values that float32 holds exactly.
-std::vector<Array> draw(const OpCase& op, uint64_t seed) {
-  RandomStream random(seed);
-  std::vector<Array> arrays;
-  for (const Input& input : op.inputs) {
-    arrays.push_back(build(input.shape, [&](const Index&) {
-      return static_cast<float>(input.choices > 0 ? random.integer(input.choices)
-                                                  : random.uniform(input.low, input.high));
-    }));
-  }
-  return arrays;
-}
-
-Tensor stored(const Tensor& x, Storage storage) {
-  if (storage == Storage::dense || x.rank() == 0) return x;
-  if (storage == Storage::spaced) return squeeze(slice(stack({zeros_like(x), x}, -1), -1, 1), -1);
-  return transpose(clone(transpose(x, 0, -1)), 0, -1);
-}
-
-Tensors tensors_of(const OpCase& op, const std::vector<Array>& arrays, DType dtype,
-                   Storage storage = Storage::dense) {
-  Tensors tensors;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    const Tensor values = Tensor::from(arrays[i].values, Shape(arrays[i].shape));
-    tensors.push_back(detach(stored(values.to(op.inputs[i].choices > 0 ? DType::int64 : dtype), storage)));
-  }
-  return tensors;
-}
 
 void for_each_case(const std::function<void(const OpCase&)>& check) {
   for (const OpCase& op : op_cases()) {
     INFO(op.name, " of ", to_string(Shape(op.inputs[0].shape)));
     check(op);
   }
-}
-
-/// A number that depends on every element, and not linearly, so that a linear op has a second derivative too.
-Tensor score(const Tensor& y) {
-  return sum(Rng(1).uniform(y.shape(), 0.5, 1.5).to(y.dtype()) * (y + 0.25 * square(y)));
-}
-
-Tensors floating(const Tensors& inputs) {
-  Tensors result = inputs;
-  std::erase_if(result, [](const Tensor& x) { return !is_floating(x.dtype()); });
-  return result;
 }
 
 Function first_order(const OpCase& op) {
@@ -92,11 +48,6 @@ void check_finite_differences(const Function& function, const Tensors& inputs) {
       check_close(sum(gradient * direction), {(moved(kStep) - moved(-kStep)) / (2 * kStep)}, 2e-6);
     }
   }
-}
-
-bool is_differentiable(const OpCase& op) {
-  const Tensors inputs = tensors_of(op, draw(op, 0), DType::float32);
-  return !floating(inputs).empty() && is_floating(op.op(inputs).dtype());
 }
 
 TEST_CASE("each op agrees with a naive loop, on each instruction set and with any strides") {

@@ -2,22 +2,37 @@
 
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/precision.h>
 
 namespace tachy::detail {
 namespace {
 
 /// Calls `visit` on each operand that the op's kernels want with its channels last.
 template <class Visit>
-void for_each_image(const Instruction& op, const Visit& visit) {
+void for_each_image(const Graph& graph, const Instruction& op, const Visit& visit) {
   if (!is_conv(*op.op) && !op.op->name.starts_with("batch_norm") && !op.is("channel_moments")) return;
-  const Value* weight = !is_conv(*op.op)              ? nullptr
-                        : op.is("conv2d_weight_grad") ? &op.outputs[0]
-                                                      : &op.inputs[1];
+  // A GPU wants the weight in the order of the images.
+  const Value* weight = !is_conv(*op.op) || is_gpu(graph.device) ? nullptr
+                        : op.is("conv2d_weight_grad")            ? &op.outputs[0]
+                                                                 : &op.inputs[1];
   for (const auto* values : {&op.inputs, &op.outputs}) {
     for (const Value& value : *values) {
       if (&value != weight && value.layout.rank() == 4) visit(value);
     }
   }
+}
+
+bool wants_channels_last(const Instruction& conv, Device device) {
+  const ConvOptions options = ConvAttrs::from(conv.attrs).options;
+  if (options.layout != ImageLayout::automatic || !is_gpu(device)) return options.layout != ImageLayout::nchw;
+  // Tensor cores want it. cuDNN's other kernels, its Winograd and FFT among them, are made for NCHW.
+  const DType dtype = conv.outputs.front().layout.dtype;
+  const ConvAlgorithms& named = options.algorithms;
+  return (dtype == DType::bfloat16 || (dtype == DType::float32 && current_precision() != Precision::fp32)) &&
+         std::ranges::none_of(std::array{named.forward, named.input_grad, named.weight_grad},
+                              [](ConvAlgorithm each) {
+                                return each == ConvAlgorithm::winograd || each > ConvAlgorithm::implicit_gemm;
+                              });
 }
 
 /// Whether the buffer's writer can write any strides, and all its readers see it whole.
@@ -26,7 +41,7 @@ bool is_free(const Graph& graph, const Usage& usage, int buffer) {
   const Instruction& writer = graph.code[usage.writers(buffer).front()];
   const Value& whole = *std::ranges::find(writer.outputs, buffer, &Value::buffer);
   bool can_write = writer.op->elementwise && whole.layout.rank() == 4;
-  for_each_image(writer, [&](const Value& image) { can_write |= &image == &whole; });
+  for_each_image(graph, writer, [&](const Value& image) { can_write |= &image == &whole; });
   return can_write && std::ranges::all_of(usage.readers(buffer), [&](size_t reader) {
            const Instruction& op = graph.code[reader];
            // These two read their operands as dense, and the others follow any strides.
@@ -51,8 +66,8 @@ void store_channels_last(Graph& graph) {
   std::vector<bool> chosen(graph.buffers.size());
   std::vector<bool> pinned(graph.buffers.size());
   for (const Instruction& op : graph.code) {
-    if (!is_conv(*op.op) || ConvAttrs::from(op.attrs).options.layout != ImageLayout::nchw) continue;
-    for_each_image(op, [&](const Value& image) { pinned[image.buffer] = true; });
+    if (!is_conv(*op.op) || wants_channels_last(op, graph.device)) continue;
+    for_each_image(graph, op, [&](const Value& image) { pinned[image.buffer] = true; });
   }
   std::vector<int> pending;
   const auto consider = [&](const Value& value) {
@@ -60,12 +75,16 @@ void store_channels_last(Graph& graph) {
     chosen[value.buffer] = true;
     pending.push_back(value.buffer);
   };
-  for (const Instruction& op : graph.code) for_each_image(op, consider);
+  for (const Instruction& op : graph.code) {
+    // A GPU's batch norm takes either layout, and follows its neighbours.
+    if (is_conv(*op.op) || !is_gpu(graph.device)) for_each_image(graph, op, consider);
+  }
   while (!pending.empty()) {
     const int buffer = pending.back();
     pending.pop_back();
     for (const auto* users : {&usage.writers(buffer), &usage.readers(buffer)}) {
       for (const size_t user : *users) {
+        if (!is_conv(*graph.code[user].op)) for_each_image(graph, graph.code[user], consider);
         if (!graph.code[user].op->elementwise) continue;
         std::ranges::for_each(graph.code[user].inputs, consider);
         consider(graph.code[user].outputs.front());

@@ -59,9 +59,10 @@ void fuse_followers(Graph& graph) {
     if (!op.is("conv2d") && !op.is("conv2d_input_grad") && !op.is("batch_norm") && !op.is("batch_norm_grad"))
       continue;
     const int buffer = op.outputs.front().buffer;
-    if (op.outputs.front().layout.dtype == DType::bfloat16 || !usage.is_fixed(buffer) ||
-        usage.readers(buffer).size() != 1)
-      continue;
+    // A GPU's convolutions are a library's. The CPU would skip a rounding to bfloat16.
+    const bool can_fuse =
+        is_gpu(graph.device) ? !is_conv(*op.op) : op.outputs.front().layout.dtype != DType::bfloat16;
+    if (!can_fuse || !usage.is_fixed(buffer) || usage.readers(buffer).size() != 1) continue;
     const size_t reader = usage.readers(buffer).front();
     const auto can_wait = [&](const Value& x) {
       const std::vector<size_t>& readers = usage.readers(x.buffer);

@@ -6,6 +6,7 @@
 namespace tachy::detail {
 
 void inline_norms(Graph& graph) {
+  if (is_gpu(graph.device)) return;  // whose convolutions are a library's
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& norm = graph.code[i];

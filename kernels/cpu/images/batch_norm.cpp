@@ -2,7 +2,7 @@
 // blocks of rows and combined in order, in float64.
 
 #include <tachy/core/detail/image_attrs.h>
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>

@@ -1,7 +1,7 @@
 // Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
 
 #include <tachy/core/detail/conv_picks.h>
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/images/conv.h>
 
 namespace tachy::cpu {
@@ -10,10 +10,7 @@ namespace {
 using detail::ConvAttrs;
 
 ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, DType dtype) {
-  const ConvAlgorithms& named = conv.options.algorithms;
-  const ConvAlgorithm wanted = conv.pass == ConvPass::forward      ? named.forward
-                               : conv.pass == ConvPass::input_grad ? named.input_grad
-                                                                   : named.weight_grad;
+  const ConvAlgorithm wanted = named_for(conv.pass, conv.options.algorithms);
   if (wanted == ConvAlgorithm::tune)
     return detail::tuned_algorithm(
         call, {ConvAlgorithm::winograd, ConvAlgorithm::direct, ConvAlgorithm::gemm}, Device());

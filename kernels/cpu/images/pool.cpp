@@ -1,5 +1,5 @@
 #include <tachy/core/detail/image_attrs.h>
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 

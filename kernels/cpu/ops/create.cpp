@@ -1,4 +1,4 @@
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/ops/scalar_functions.h>
 #include <tachy/kernels/cpu/simd/simd.h>
 #include <tachy/kernels/cpu/strided.h>
 #include <tachy/kernels/cpu/thread_pool.h>

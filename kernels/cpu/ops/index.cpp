@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/strided.h>
 

@@ -1,7 +1,7 @@
 // Chooses how a product is computed, from its sizes and strides alone, and shares it among the threads.
 
+#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/blas.h>
-#include <tachy/kernels/cpu/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/simd.h>
 #include <tachy/kernels/cpu/strided.h>

@@ -1,5 +1,5 @@
+#include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/ops/scalar_functions.h>
 #include <tachy/kernels/cpu/simd/simd.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 

@@ -1,15 +1,14 @@
 // To add an op, add a row here.
 
-#include "ops/table.h"
-
 #include <cmath>
 #include <numeric>
 
+#include <tachy/check/detail/op_table.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
 
-namespace tachy::testing {
+namespace tachy::check {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -412,4 +411,4 @@ const std::vector<OpCase>& op_cases() {
   return kCases;
 }
 
-}  // namespace tachy::testing
+}  // namespace tachy::check

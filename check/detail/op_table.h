@@ -2,11 +2,10 @@
 
 #include <string>
 
+#include <tachy/check/detail/naive.h>
 #include <tachy/core/tensor.h>
 
-#include "ops/naive.h"
-
-namespace tachy::testing {
+namespace tachy::check {
 
 /// Uniform between the two limits; with `choices`, an int64 index below that.
 struct Input {
@@ -25,5 +24,7 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
+/// Rows without a naive form, of the sizes and layouts at which a GPU's kernels take other paths.
+const std::vector<OpCase>& large_op_cases();
 
-}  // namespace tachy::testing
+}  // namespace tachy::check

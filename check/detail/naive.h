@@ -5,7 +5,7 @@
 #include <vector>
 
 // Arrays of doubles with plain loops: the reference for the ops. Nothing here uses the library.
-namespace tachy::testing {
+namespace tachy::check {
 
 using Index = std::vector<int64_t>;
 
@@ -58,4 +58,4 @@ inline std::vector<double> along(const Array& x, const Index& axes, Index index)
       .values;
 }
 
-}  // namespace tachy::testing
+}  // namespace tachy::check

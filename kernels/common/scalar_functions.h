@@ -3,25 +3,25 @@
 #include <cmath>
 
 #include <tachy/core/detail/op_attrs.h>
-#include <tachy/kernels/cpu/elements.h>
+#include <tachy/kernels/common/elements.h>
 
-namespace tachy::cpu {
+namespace tachy::kernels {
 
-/// One elementwise function in plain C++: for int64 and float64, and for float32 where it has no vector form.
+/// One elementwise function in plain C++: for a GPU, and for the CPU where it has no vector form.
 template <detail::Fn kFn, class T>
-T evaluate(T a, T b, T c) {
+constexpr T evaluate(T a, T b, T c) {
   using enum detail::Fn;
   using W = Wrapping<T>;
   if constexpr (kFn == neg) return -W(a);
-  if constexpr (kFn == abs) return std::signbit(a) ? T(-W(a)) : a;
+  if constexpr (kFn == abs) return a <= 0 ? T(0 - W(a)) : a;
   if constexpr (kFn == sign) return a > 0 ? 1 : a < 0 ? -1 : a;
   if constexpr (kFn == square) return W(a) * W(a);
   if constexpr (kFn == relu) return a < 0 ? 0 : a;
   if constexpr (kFn == add) return W(a) + W(b);
   if constexpr (kFn == sub) return W(a) - W(b);
   if constexpr (kFn == mul) return W(a) * W(b);
-  if constexpr (kFn == minimum) return b < a || std::isnan(b) ? b : a;
-  if constexpr (kFn == maximum) return b > a || std::isnan(b) ? b : a;
+  if constexpr (kFn == minimum) return b < a || is_nan(b) ? b : a;
+  if constexpr (kFn == maximum) return b > a || is_nan(b) ? b : a;
   if constexpr (kFn == equal) return a == b;
   if constexpr (kFn == not_equal) return a != b;
   if constexpr (kFn == less) return a < b;
@@ -52,4 +52,4 @@ T evaluate(T a, T b, T c) {
   return a;  // copy, and the roundings of an integer
 }
 
-}  // namespace tachy::cpu
+}  // namespace tachy::kernels

@@ -9,16 +9,21 @@
 
 #include <tachy/core/dtype.h>
 
-// The C++ types behind each DType, and conversions between them.
-namespace tachy::cpu {
+// The C++ types behind each DType, and conversions between them. What is constexpr here serves a GPU too.
+namespace tachy::kernels {
 
 struct BFloat16 {
   uint16_t bits;
 };
 
+template <class T>
+constexpr bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 /// Floats round to the nearest bfloat16, and truncate to an integer within its range; NaN gives 0.
 template <class To, class From>
-To convert(From value) {
+constexpr To convert(From value) {
   if constexpr (std::is_same_v<From, BFloat16>) {
     return convert<To>(std::bit_cast<float>(uint32_t{value.bits} << 16));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
@@ -29,7 +34,7 @@ To convert(From value) {
                        !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    return std::isnan(value) ? 0 : static_cast<To>(std::max(value, static_cast<From>(Limits::min())));
+    return is_nan(value) ? 0 : static_cast<To>(std::max(value, static_cast<From>(Limits::min())));
   } else {
     return static_cast<To>(value);
   }
@@ -67,8 +72,8 @@ template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
 
 template <class T>
-T plus(T a, T b) {
+constexpr T plus(T a, T b) {
   return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
 }
 
-}  // namespace tachy::cpu
+}  // namespace tachy::kernels

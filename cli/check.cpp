@@ -1,0 +1,36 @@
+#include <fmt/core.h>
+
+#include <tachy/check/check_device.h>
+#include <tachy/cli/commands.h>
+#include <tachy/core/cuda.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/precision.h>
+
+namespace tachy::cli {
+
+int check(const Request& request) {
+  constexpr size_t kShownFailures = 10;
+  const experiment::Settings& settings = request.settings;
+  const Device device = parse_device(settings.contains("device") ? settings.at("device") : "cuda");
+  set_deterministic(settings.contains("deterministic") && settings.at("deterministic") == "true");
+  const std::vector<std::string> names =
+      settings.contains("only") ? std::vector{settings.at("only")} : check_names();
+  size_t failures = 0;
+  for (const std::string& name : names) {
+    const CheckResult result = check_device(device, name);
+    if (name == names.front())
+      print(fmt::format("{} against the CPU; {}\n", cuda_status().devices.at(device.index),
+                        cuda_status().versions));
+    print(fmt::format("{:<12}{:<8}{:>5} comparisons, the worst at {:.1f}% of its tolerance\n", name,
+                      result.failures.empty() ? "ok" : "FAILED", result.comparisons, 100 * result.worst));
+    for (size_t i = 0; i < std::min(result.failures.size(), kShownFailures); ++i)
+      print(fmt::format("  {}\n", result.failures[i]));
+    if (result.failures.size() > kShownFailures)
+      print(fmt::format("  and {} more\n", result.failures.size() - kShownFailures));
+    failures += result.failures.size();
+  }
+  if (failures > 0) detail::fail("{} disagrees with the CPU; do not trust its results", to_string(device));
+  return 0;
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,50 @@
+# The host's share is compiled once, for the module and for the tests' simulation of it.
+add_library(tachy_cuda_host OBJECT
+  allocator.cpp
+  axes.cpp
+  backend.cpp
+  gpu.cpp
+  kernel.cpp
+  replay.cpp
+  status.cpp
+  transfers.cpp
+  images/conv.cpp
+  images/conv_tuning.cpp
+  images/convolution.cpp
+  images/library_norm.cpp
+  ops/formulas.cpp
+  ops/host.cpp
+  ops/matmul.cpp
+  ops/matmul_epilogue.cpp
+)
+tachy_configure_library(tachy_cuda_host)
+target_include_directories(tachy_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+
+set(kernels images/batch_norm.cu images/windows.cu ops/adam.cu ops/elementwise.cu ops/index.cu ops/random.cu
+            ops/reduce.cu ops/softmax.cu)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(TACHY_CUDA_KERNELS ${kernels} PARENT_SCOPE)
+
+# The sanitizers do not reach into a GPU, so their build has only the simulation.
+if(TACHY_SANITIZE)
+  return()
+endif()
+
+add_library(tachy_cuda MODULE ${kernels} $<TARGET_OBJECTS:tachy_cuda_host>)
+target_include_directories(tachy_cuda PRIVATE ${TACHY_INCLUDE_DIR})
+# CMake 3.25 does not know that nvcc has C++20.
+target_compile_options(tachy_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false
+                                          -Xptxas=--warn-on-spills)
+if(TACHY_WERROR)
+  target_compile_options(tachy_cuda PRIVATE --Werror=all-warnings -Xptxas=--warning-as-error)
+endif()
+if(NOT TACHY_CUDA_ARCHITECTURES)
+  # Code for Ampere, Ada and Hopper, and PTX that a driver compiles for any other GPU from Turing on.
+  target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]")
+endif()
+target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA::cublasLt tachy_cudnn)
+target_link_options(tachy_cuda PRIVATE LINKER:--no-undefined)
+set_target_properties(tachy_cuda PROPERTIES
+  CUDA_ARCHITECTURES "${TACHY_CUDA_ARCHITECTURES}"
+  EXPORT_COMPILE_COMMANDS OFF
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tachy::cuda {
+
+/// A bad value that a kernel has met and skipped. It lies in host memory, and the next wait reports it.
+struct Fault {
+  enum class Op : int32_t {
+    none,
+    gather,
+    take,
+    scatter_add,
+    one_hot,
+    cross_entropy,
+    crop_and_flip,
+    integers
+  };
+
+  /// Whether `value` is from 0 to `limit` - 1. If not, it is noted, unless an earlier one is.
+  constexpr bool admits(Op where, int64_t value, int64_t limit) {
+    if (value >= 0 && value < limit) return true;
+    if (op == Op::none) *this = {value, limit, where};
+    return false;
+  }
+
+  int64_t index;
+  int64_t size;
+  Op op;
+};
+
+}  // namespace tachy::cuda

@@ -1,0 +1,132 @@
+#include <utility>
+#include <vector>
+
+#include <tachy/kernels/cuda/gpu.h>
+#include <tachy/kernels/cuda/libraries.h>
+
+namespace tachy::cuda {
+namespace {
+
+/// It must not wait for the default stream, or a user's own work there would break a capture.
+cudaStream_t make_stream() {
+  cudaStream_t stream = nullptr;
+  TACHY_CHECKED(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+  return stream;
+}
+
+[[noreturn]] void report(const Fault& fault) {
+  if (fault.op == Fault::Op::integers)
+    detail::refuse("Rng::integers: the count must be at least 1, not {}", fault.size);
+  constexpr const char* kNames[] = {"",        "gather",        "take",         "scatter_add",
+                                    "one_hot", "cross_entropy", "crop_and_flip"};
+  detail::refuse("{}: index {} is out of range for an axis of size {}", kNames[static_cast<int>(fault.op)],
+                 fault.index, fault.size);
+}
+
+}  // namespace
+
+Gpu::Selection::Selection(int index) : index_(index) {
+  TACHY_CHECKED(cudaGetDevice, &before_);
+  if (before_ != index_) TACHY_CHECKED(cudaSetDevice, index_);
+}
+
+Gpu::Selection::~Selection() {
+  // To select device 0 would give it a context, and hundreds of megabytes, though nobody may have used it.
+  if (before_ != index_ && before_ != 0) cudaSetDevice(before_);
+}
+
+Gpu::Gpu(int index) : device_{Device::Kind::cuda, index}, stream_(make_stream()), transfers_(stream_) {
+  cudaDeviceProp properties{};
+  TACHY_CHECKED(cudaGetDeviceProperties, &properties, index);
+  name_ = properties.name;
+  void* memory = nullptr;
+  TACHY_CHECKED(cudaHostAlloc, &memory, sizeof(Fault), cudaHostAllocMapped);
+  fault_ = new (memory) Fault{};
+  TACHY_CHECKED(cudaHostGetDevicePointer, &memory, fault_, 0);
+  fault_on_device_ = static_cast<Fault*>(memory);
+}
+
+void Gpu::explain(std::string_view what, const Failure& failure) const {
+  detail::fail("{} on {}: {}", what, to_string(device_), failure.what());
+}
+
+void Gpu::release(void* data, size_t bytes) noexcept {
+  const std::lock_guard lock(mutex_);
+  allocator_.release(data, bytes);
+}
+
+void Gpu::fill_bytes(void* data, int value, size_t bytes) {
+  if (bytes > 0) TACHY_CHECKED(cudaMemsetAsync, data, value, bytes, stream_);
+}
+
+template <class Wait>
+void Gpu::after(const Wait& wait) {
+  try {
+    wait();
+  } catch (const Failure& failure) {
+    throw Failure(
+        fmt::format("{}\nThe latest op to be queued was {}; with CUDA_LAUNCH_BLOCKING=1 and "
+                    "TACHY_COMPILE=off, the one at fault is named",
+                    failure.what(), latest_op_));
+  }
+  if (fault_->op != Fault::Op::none) report(std::exchange(*fault_, {}));
+}
+
+void Gpu::download(void* host, const void* source, size_t bytes) {
+  if (bytes > 0) after([&] { transfers_.download(host, source, bytes); });
+}
+
+void Gpu::synchronize() {
+  after([&] { TACHY_CHECKED(cudaStreamSynchronize, stream_); });
+}
+
+// All are queued before any is waited for, so that the host's share of a launch mostly hides behind the last
+// op.
+void Gpu::run_timed(std::span<const detail::Step> steps, std::span<double> seconds) {
+  std::vector<Event> marks(steps.size() + 1);
+  for (Event& mark : marks) mark = make_event(cudaEventDefault);
+  TACHY_CHECKED(cudaEventRecord, marks.front().get(), stream_);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    steps[i].kernel->run(steps[i].operands, steps[i].workspace);
+    TACHY_CHECKED(cudaEventRecord, marks[i + 1].get(), stream_);
+  }
+  synchronize();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    float milliseconds = 0;
+    TACHY_CHECKED(cudaEventElapsedTime, &milliseconds, marks[i].get(), marks[i + 1].get());
+    seconds[i] += milliseconds * 1e-3;
+  }
+}
+
+void* Gpu::blas_workspace() {
+  if (blas_workspace_ == nullptr) blas_workspace_ = allocator_.allocate(kBlasWorkspaceBytes);
+  if (blas_workspace_ == nullptr)
+    detail::refuse("not enough memory for cuBLAS's workspace on {}", to_string(device_));
+  return blas_workspace_;
+}
+
+cublasContext* Gpu::blas() {
+  if (blas_ != nullptr) return blas_;
+  cublasHandle_t made = nullptr;
+  TACHY_CHECKED(cublasCreate, &made);
+  Owned<cublasHandle_t, cublasDestroy> handle(made);
+  TACHY_CHECKED(cublasSetStream, made, stream_);  // first, for it discards the workspace
+  TACHY_CHECKED(cublasSetWorkspace, made, blas_workspace(), kBlasWorkspaceBytes);
+  return blas_ = handle.release();
+}
+
+cublasLtContext* Gpu::blas_lt() {
+  if (blas_lt_ == nullptr) TACHY_CHECKED(cublasLtCreate, &blas_lt_);
+  return blas_lt_;
+}
+
+cudnnContext* Gpu::dnn() {
+  if (dnn_ != nullptr) return dnn_;
+  cudnnHandle_t made = nullptr;
+  TACHY_CHECKED(cudnnCreate, &made);
+  Owned<cudnnHandle_t, cudnnDestroy> handle(made);
+  TACHY_CHECKED(cudnnSetStream, made, stream_);
+  return dnn_ = handle.release();
+}
+
+}  // namespace tachy::cuda

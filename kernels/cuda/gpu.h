@@ -1,0 +1,96 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+#include <string>
+
+#include <tachy/core/detail/backend.h>
+#include <tachy/kernels/cuda/allocator.h>
+#include <tachy/kernels/cuda/fault.h>
+#include <tachy/kernels/cuda/transfers.h>
+
+struct cublasContext;
+struct cublasLtContext;
+struct cudnnContext;
+
+namespace tachy::cuda {
+
+/// One device, with the one stream on which all its work is queued. It lives as long as the process.
+class Gpu {
+ public:
+  /// Makes a device the thread's current one for as long as it lives.
+  class Selection {
+   public:
+    explicit Selection(int index);
+    ~Selection();
+    Selection(const Selection&) = delete;
+    Selection& operator=(const Selection&) = delete;
+
+   private:
+    int index_;
+    int before_ = 0;
+  };
+
+  /// Its device must be selected.
+  explicit Gpu(int index);
+
+  /// Runs `action` with the device selected and other threads kept out, as a capture needs. All else must be
+  /// called inside one. A Failure becomes an Error that names `what`.
+  template <class Action>
+  auto use(std::string_view what, const Action& action) {
+    const std::lock_guard lock(mutex_);
+    try {
+      const Selection selection(device_.index);
+      return action();
+    } catch (const Failure& failure) {
+      explain(what, failure);
+    }
+  }
+  /// Needs no use().
+  void release(void* data, size_t bytes) noexcept;
+
+  Device device() const { return device_; }
+  const std::string& name() const { return name_; }
+  cudaStream_t stream() const { return stream_; }
+  /// As kernels address it.
+  Fault* fault() const { return fault_on_device_; }
+  Allocator& allocator() { return allocator_; }
+
+  void fill_bytes(void* data, int value, size_t bytes);
+  void upload(void* target, const void* host, size_t bytes) { transfers_.upload(target, host, bytes); }
+  /// These three wait, and then throw if a kernel has noted a Fault.
+  void download(void* host, const void* source, size_t bytes);
+  void synchronize();
+  void run_timed(std::span<const detail::Step> steps, std::span<double> seconds);
+  /// For the message of an error that comes to light later.
+  void note_queued(std::string_view op) { latest_op_ = op; }
+
+  /// Each is made when it is first wanted, which is never inside a capture.
+  cublasContext* blas();
+  cublasLtContext* blas_lt();
+  cudnnContext* dnn();
+  /// Shared by both kinds of cuBLAS.
+  void* blas_workspace();
+  static constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
+
+ private:
+  [[noreturn]] void explain(std::string_view what, const Failure& failure) const;
+  template <class Wait>
+  void after(const Wait& wait);
+
+  std::recursive_mutex mutex_;
+  Device device_;
+  std::string name_;
+  cudaStream_t stream_;
+  Allocator allocator_;
+  Transfers transfers_;
+  Fault* fault_ = nullptr;
+  Fault* fault_on_device_ = nullptr;
+  std::string_view latest_op_ = "none";
+  cublasContext* blas_ = nullptr;
+  cublasLtContext* blas_lt_ = nullptr;
+  cudnnContext* dnn_ = nullptr;
+  void* blas_workspace_ = nullptr;
+};
+
+}  // namespace tachy::cuda

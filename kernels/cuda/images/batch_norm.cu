@@ -1,0 +1,265 @@
+// Batch norm with its ReLU and addition, in both directions and both layouts. A thread keeps to one column: a
+// channel in NCHW, or a pack of channels in NHWC. Blocks leave partial sums, which are combined in float64.
+
+#include <tachy/core/detail/image_attrs.h>
+#include <tachy/kernels/cuda/device/groups.h>
+#include <tachy/kernels/cuda/device/memory.h>
+#include <tachy/kernels/cuda/images/batch_norm.h>
+
+namespace tachy::cuda {
+namespace {
+
+struct Norm {
+  __device__ int64_t channel(int64_t column, int lane) const {
+    return is_planar ? column : column * lanes + lane;
+  }
+  /// In packs.
+  __device__ int64_t place(int64_t column, int64_t i) const {
+    if (!is_planar) return i * columns + column;
+    const int64_t image = i / plane;
+    return (image * columns + column) * plane + (i - image * plane);
+  }
+
+  const void *x, *mean, *variance, *weight, *bias, *incoming, *addend;
+  void* output;
+  /// The mean and the variance, or the gradients of the weight and the bias.
+  void* per_channel[2];
+  /// [splits, channels] pairs; and then, for a gradient, each channel's shift and slope.
+  void* sums;
+  /// A column has `packs` packs, in NCHW `plane` of them in a row.
+  int64_t channels, columns, packs, plane, splits;
+  /// The values of a channel.
+  double count;
+  double epsilon;
+  Groups groups;
+  int lanes;
+  bool is_planar, relu;
+};
+
+template <class T>
+struct Sums {
+  __device__ Sums operator+(const Sums& other) const { return {first + other.first, second + other.second}; }
+
+  T first, second;
+};
+
+template <class T>
+__device__ T at(const void* values, int64_t i) {
+  return static_cast<const T*>(values)[i];
+}
+
+/// The arithmetic of one channel. The gradient repeats it to learn what the ReLU let through.
+template <class T>
+struct Channel {
+  __device__ static T inverse(const Norm& p, int64_t c) {
+    return 1 / std::sqrt(at<T>(p.variance, c) + static_cast<T>(p.epsilon));
+  }
+  __device__ static Channel of(const Norm& p, int64_t c) {
+    return {at<T>(p.mean, c), inverse(p, c) * at<T>(p.weight, c), at<T>(p.bias, c)};
+  }
+
+  __device__ T operator()(T x) const { return std::fma(x - mean, scale, bias); }
+  __device__ T gated(bool relu, T x, T gradient) const { return relu && (*this)(x) <= 0 ? 0 : gradient; }
+
+  T mean, scale, bias;
+};
+
+template <class Stored>
+using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+
+/// For the moments, the sums of d and d * d, where d is x less the channel's first value: a large mean must
+/// not cancel the variance away. For the gradient g, those of g and g * (x - mean).
+template <class Stored, int kLanes, bool kGradient>
+__global__ void __launch_bounds__(kThreads) partial_sums(const __grid_constant__ Norm p) {
+  using T = Real<Stored>;
+  using Whole = Pack<Stored, kLanes>;
+  const bool exists = p.groups.item() < p.columns;
+  const int64_t column = exists ? p.groups.item() : 0;
+  Channel<T> channels[kLanes] = {};
+  struct {
+    Sums<T> lanes[kLanes];
+  } sums{};
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if constexpr (kGradient) {
+      channels[lane] = Channel<T>::of(p, p.channel(column, lane));
+    } else {
+      channels[lane].mean =
+          convert<T>(at<Stored>(p.x, p.place(column, 0) * kLanes + (p.is_planar ? 0 : lane)));
+    }
+  }
+#pragma unroll 2
+  for (int64_t i = exists ? p.groups.first() : p.packs; i < p.packs; i += p.groups.step()) {
+    const int64_t place = p.place(column, i);
+    const auto x = at<Whole>(p.x, place);
+    const Whole incoming = kGradient ? at<Whole>(p.incoming, place) : x;
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const T centred = convert<T>(x[lane]) - channels[lane].mean;
+      const T term =
+          kGradient ? channels[lane].gated(p.relu, convert<T>(x[lane]), convert<T>(incoming[lane])) : centred;
+      sums.lanes[lane] = {sums.lanes[lane].first + term, std::fma(term, centred, sums.lanes[lane].second)};
+    }
+  }
+  sums = p.groups.reduce(sums, [](auto a, const auto& b) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) a.lanes[lane] = a.lanes[lane] + b.lanes[lane];
+    return a;
+  });
+  if (!exists || p.groups.member() != 0) return;
+  Sums<T> total{};
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    total = p.is_planar ? total + sums.lanes[lane] : sums.lanes[lane];
+    static_cast<Sums<T>*>(p.sums)[blockIdx.y * p.channels + p.channel(column, lane)] = total;
+  }
+}
+
+/// `groups` is over the channels and the splits here.
+template <class Stored, bool kGradient>
+__global__ void __launch_bounds__(kThreads) finish_sums(const __grid_constant__ Norm p) {
+  using T = Real<Stored>;
+  const int64_t c = p.groups.item();
+  auto* sums = static_cast<Sums<T>*>(p.sums);
+  Sums<double> total{};
+  for (int64_t i = p.groups.first(); c < p.channels && i < p.splits; i += p.groups.step())
+    total = total + Sums<double>{sums[i * p.channels + c].first, sums[i * p.channels + c].second};
+  total = p.groups.reduce(total, [](const Sums<double>& a, const Sums<double>& b) { return a + b; });
+  if (c >= p.channels || p.groups.member() != 0) return;
+  const double average = total.first / p.count;
+  Sums<double> results;
+  if constexpr (kGradient) {
+    const double inverse = Channel<T>::inverse(p, c);
+    results = {total.second * inverse, total.first};
+    sums[p.splits * p.channels + c] = {static_cast<T>(average),
+                                       static_cast<T>(total.second * inverse * inverse / p.count)};
+  } else {
+    const double variance = total.second / p.count - average * average;
+    results = {convert<double>(at<Stored>(p.x, p.is_planar ? c * p.plane * p.lanes : c)) + average,
+               variance < 0 ? 0 : variance};
+  }
+  static_cast<T*>(p.per_channel[0])[c] = static_cast<T>(results.first);
+  static_cast<T*>(p.per_channel[1])[c] = static_cast<T>(results.second);
+}
+
+template <class Stored, int kLanes, bool kGradient>
+__global__ void __launch_bounds__(kThreads) write_images(const __grid_constant__ Norm p) {
+  using T = Real<Stored>;
+  using Whole = Pack<Stored, kLanes>;
+  const int64_t column = p.groups.item();
+  if (column >= p.columns) return;
+  Channel<T> channels[kLanes];
+  Sums<T> lines[kLanes] = {};
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    channels[lane] = Channel<T>::of(p, p.channel(column, lane));
+    if (kGradient) lines[lane] = at<Sums<T>>(p.sums, p.splits * p.channels + p.channel(column, lane));
+  }
+#pragma unroll 2
+  for (int64_t i = p.groups.first(); i < p.packs; i += p.groups.step()) {
+    const int64_t place = p.place(column, i);
+    auto values = at<Whole>(p.x, place);
+    const Whole incoming = kGradient ? at<Whole>(p.incoming, place) : values;
+    const Whole addend = p.addend != nullptr ? at<Whole>(p.addend, place) : values;
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Channel<T>& c = channels[lane];
+      const T x = convert<T>(values[lane]);
+      T y = kGradient ? (c.gated(p.relu, x, convert<T>(incoming[lane])) - lines[lane].first -
+                         (x - c.mean) * lines[lane].second) *
+                            c.scale
+                      : c(x);
+      if (p.addend != nullptr)
+        y = convert<T>(convert<Stored>(y)) + convert<T>(addend[lane]);  // rounded as two ops would
+      values[lane] = convert<Stored>(!kGradient && p.relu && y < 0 ? 0 : y);
+    }
+    static_cast<Whole*>(p.output)[place] = values;
+  }
+}
+
+struct Inverses {
+  const float* inverse;
+  float* variance;
+  int64_t count;
+  double epsilon;
+};
+
+__global__ void __launch_bounds__(kThreads) undo_inverses(const __grid_constant__ Inverses p) {
+  if (thread_in_grid() >= p.count) return;
+  const double inverse = p.inverse[thread_in_grid()];
+  const double variance = 1 / (inverse * inverse) - p.epsilon;
+  p.variance[thread_in_grid()] = static_cast<float>(variance < 0 ? 0 : variance);
+}
+
+enum class Job : uint8_t { moments, forward, gradient };
+
+template <class Stored, int kLanes>
+void enqueue(const Gpu& gpu, Job job, const Norm& p) {
+  const Grid grid = p.groups.grid<Sums<Real<Stored>>[kLanes]>(p.columns, p.splits);
+  const bool is_gradient = job == Job::gradient;
+  if (job != Job::forward) {
+    launch(gpu, is_gradient ? partial_sums<Stored, kLanes, true> : partial_sums<Stored, kLanes, false>, grid,
+           p);
+    Norm finish = p;
+    finish.groups = Groups::make(p.channels, divided_up(p.splits, 4), false);
+    launch(gpu, is_gradient ? finish_sums<Stored, true> : finish_sums<Stored, false>,
+           finish.groups.grid<Sums<double>>(p.channels), finish);
+  }
+  if (job != Job::moments)
+    launch(gpu, is_gradient ? write_images<Stored, kLanes, true> : write_images<Stored, kLanes, false>,
+           {grid.x, grid.y}, p);
+}
+
+KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
+  const Layout& x = call.inputs[0];
+  const detail::NormAttrs attrs =
+      job == Job::moments ? detail::NormAttrs() : detail::NormAttrs::from(call.attrs);
+  const detail::AroundAxis a(x.shape, 1);
+  Norm p{};
+  p.is_planar = a.inner > 1 && !detail::is_channels_last(x);
+  const int widest = x.dtype == DType::float64 ? 1 : static_cast<int>(16 / size_of(x.dtype));
+  p.lanes = (p.is_planar ? a.inner : a.size) % widest == 0 ? widest : 1;
+  p.channels = a.size;
+  p.columns = p.is_planar ? a.size : a.size / p.lanes;
+  p.packs = x.numel() / p.lanes / p.columns;
+  p.plane = a.inner / p.lanes;
+  p.groups = Groups::make(p.columns, p.packs, !p.is_planar);
+  p.splits = p.groups.splits(p.columns, p.packs);
+  p.count = static_cast<double>(a.outer * a.inner);
+  p.epsilon = attrs.epsilon;
+  p.relu = attrs.relu;
+
+  const auto run = x.dtype == DType::float64   ? enqueue<double, 1>
+                   : x.dtype == DType::float32 ? (p.lanes > 1 ? enqueue<float, 4> : enqueue<float, 1>)
+                                               : (p.lanes > 1 ? enqueue<BFloat16, 8> : enqueue<BFloat16, 1>);
+  const auto point_and_run = [&gpu, p, job, run, adds = attrs.addend](void* const* next,
+                                                                      std::byte* workspace) mutable {
+    p.x = *next++;
+    if (job != Job::moments) {
+      for (const void** input : {&p.mean, &p.variance, &p.weight, &p.bias}) *input = *next++;
+      if (job == Job::gradient) p.incoming = *next++;
+      if (adds) p.addend = *next++;
+      p.output = *next++;
+    }
+    if (job != Job::forward) std::copy_n(next, 2, p.per_channel);
+    p.sums = workspace;
+    run(gpu, job, p);
+  };
+  const size_t bytes =
+      job == Job::forward ? 0 : (p.splits + 1) * p.channels * 2 * size_of(compute_type(x.dtype));
+  return staged(gpu, call, image_operands_of(call, !p.is_planar), make_kernel(point_and_run, bytes),
+                p.lanes * size_of(x.dtype));
+}
+
+}  // namespace
+
+void variances_from_inverses(const Gpu& gpu, const float* inverse, float* variance, int64_t count,
+                             double epsilon) {
+  launch(gpu, undo_inverses, Grid::over(count), {inverse, variance, count, epsilon});
+}
+
+KernelPtr bind_channel_moments(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::moments); }
+KernelPtr bind_batch_norm(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::forward); }
+KernelPtr bind_batch_norm_grad(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::gradient); }
+
+}  // namespace tachy::cuda

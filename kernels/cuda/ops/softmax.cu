@@ -1,0 +1,82 @@
+// Softmax, its logarithm and the cross-entropy: a group of threads to a row.
+
+#include <limits>
+
+#include <tachy/kernels/common/scalar_functions.h>
+#include <tachy/kernels/cuda/device/groups.h>
+#include <tachy/kernels/cuda/device/memory.h>
+
+namespace tachy::cuda {
+namespace {
+
+enum class Result : uint8_t { softmax, log_softmax, cross_entropy };
+
+/// Over the middle of a dense [rows / inner, size, inner].
+struct Rows {
+  Array input;
+  Array output;
+  const int64_t* labels;
+  Fault* fault;
+  int64_t rows, size, inner;
+  Groups groups;
+  Result result;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2) normalise_rows(const __grid_constant__ Rows p) {
+  const int64_t row = p.groups.item();
+  const int64_t size = row < p.rows ? p.size : 0;
+  const int64_t start = row / p.inner * p.size * p.inner + row % p.inner;
+  const auto x = [&](int64_t k) { return p.input.get<T>(start + k * p.inner); };
+  const auto larger = [](T a, T b) { return evaluate<detail::Fn::maximum>(a, b, b); };
+
+  T greatest = -std::numeric_limits<T>::infinity();
+  for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) greatest = larger(greatest, x(k));
+  greatest = p.groups.reduce(greatest, larger);
+  T total = 0;
+  for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) total += std::exp(x(k) - greatest);
+  total = p.groups.reduce(total, [](T a, T b) { return a + b; });
+
+  if (p.result == Result::cross_entropy) {
+    if (size == 0 || p.groups.member() != 0) return;
+    const bool is_known = p.fault->admits(Fault::Op::cross_entropy, p.labels[row], size);
+    return p.output.set(row, is_known ? std::log(total) - (x(p.labels[row]) - greatest) : T{0});
+  }
+  for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) {
+    const T shifted = x(k) - greatest;
+    p.output.set(start + k * p.inner,
+                 p.result == Result::softmax ? std::exp(shifted) / total : shifted - std::log(total));
+  }
+}
+
+KernelPtr bind_rows(Gpu& gpu, const OpCall& call, Result result) {
+  const DType dtype = call.inputs[0].dtype;
+  const detail::AroundAxis a(call.inputs[0].shape, call.attrs.ints[0]);
+  const int64_t rows = a.outer * a.inner;
+  const Groups groups = Groups::make(rows, a.size, a.inner > 1);
+  const auto enqueue = [=, &gpu](void* const* operands, std::byte*) {
+    const bool has_labels = result == Result::cross_entropy;
+    launch(gpu, dtype == DType::float64 ? normalise_rows<double> : normalise_rows<float>,
+           groups.grid<double>(rows),
+           {{operands[0], dtype},
+            {operands[has_labels ? 2 : 1], dtype},
+            has_labels ? static_cast<int64_t*>(operands[1]) : nullptr,
+            gpu.fault(),
+            rows,
+            a.size,
+            a.inner,
+            groups,
+            result});
+  };
+  return staged(gpu, call, dense_operands_of(call), make_kernel(enqueue));
+}
+
+}  // namespace
+
+KernelPtr bind_softmax(Gpu& gpu, const OpCall& call) { return bind_rows(gpu, call, Result::softmax); }
+KernelPtr bind_log_softmax(Gpu& gpu, const OpCall& call) { return bind_rows(gpu, call, Result::log_softmax); }
+KernelPtr bind_cross_entropy(Gpu& gpu, const OpCall& call) {
+  return bind_rows(gpu, call, Result::cross_entropy);
+}
+
+}  // namespace tachy::cuda

@@ -1,0 +1,58 @@
+# The back end's own sources, with its kernels compiled as C++, on the simulator.
+function(tachy_add_simulated_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  tachy_configure_library(${name})
+  target_compile_options(${name} PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(${name} PRIVATE tachy_simulator)
+endfunction()
+
+function(tachy_add_simulated_module name)
+  add_library(${name} MODULE ${ARGN})
+  tachy_configure_library(${name})
+  target_link_libraries(${name} PRIVATE tachy_simulator tachy::core CUDA::cublas CUDA::cublasLt tachy_cudnn)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+endfunction()
+
+# tachy_add_simulated_test(NAME MODULE ORDER COMMAND...). Without the allocator's cache, ASan sees each tensor's ends.
+function(tachy_add_simulated_test name module order)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set(environment TACHY_CUDA_MODULE=$<TARGET_FILE:${module}> TACHY_SIMULATOR_ORDER=${order}
+                  TACHY_SIMULATOR_DEVICES=3 XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  if(ARGN MATCHES "^tachy_cli;")
+    list(APPEND environment TACHY_CUDA_CACHE=off)
+  endif()
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
+endfunction()
+
+tachy_add_simulated_objects(simulated_kernels ${TACHY_CUDA_KERNELS})
+set(simulated_objects $<TARGET_OBJECTS:simulated_kernels> $<TARGET_OBJECTS:tachy_cuda_host>)
+tachy_add_simulated_module(simulated_cuda ${simulated_objects})
+
+# These hold for any GPU, and scripts/gpu-check runs them on a real one.
+add_executable(cuda_tests compile_test.cpp images_test.cpp tensors_test.cpp)
+tachy_configure(cuda_tests)
+target_link_libraries(cuda_tests PRIVATE tachy_test_support tachy::tachy)
+
+# These count the simulator's calls, or make it fail.
+add_executable(simulated_cuda_tests simulated/cli_test.cpp simulated/host_test.cpp simulated/libraries_test.cpp)
+tachy_configure(simulated_cuda_tests)
+target_compile_definitions(simulated_cuda_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
+target_link_libraries(simulated_cuda_tests PRIVATE tachy_test_support tachy::tachy tachy_simulator
+                                                   nlohmann_json::nlohmann_json)
+
+foreach(order forward reverse)
+  tachy_add_simulated_test(cuda_check_${order} simulated_cuda ${order} tachy_cli check)
+endforeach()
+tachy_add_simulated_test(cuda simulated_cuda reverse cuda_tests)
+tachy_add_simulated_test(cuda_simulated simulated_cuda forward simulated_cuda_tests)
+
+if(NOT TACHY_SANITIZE)
+  # The real module finds all its symbols, and gets as far as asking for a GPU.
+  add_test(NAME cuda_module COMMAND tachy_cli info)
+  set_tests_properties(cuda_module PROPERTIES
+    ENVIRONMENT "TACHY_CUDA_MODULE=$<TARGET_FILE:tachy_cuda>;CUDA_VISIBLE_DEVICES=-1"
+    PASS_REGULAR_EXPRESSION "built, but cudaGetDeviceCount failed")
+  include(Faults.cmake)
+endif()

@@ -1,0 +1,89 @@
+#include "cuda/gpu.h"
+#include "support/random_program.h"
+
+namespace tachy::testing {
+namespace {
+
+TEST_CASE("random programs agree to the bit as graphs and eagerly") {
+  const Arithmetic arithmetic(Precision::fp32, true);
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    CompileOptions options = random_passes(seed);
+    options.disabled_passes.emplace_back("fuse_products");  // cuBLASLt may sum in another order
+    require_same_bits(seed, options, kGpu);
+  }
+}
+
+TEST_CASE("a graph takes arguments wherever they lie, writes to them, and leaves earlier results alone") {
+  const Tensor rows = reshape(arange(15, DType::float32, kGpu), {5, 3});
+  const auto double_and_sum = compile([](const Tensor& row) {
+    row.assign(2 * row);
+    return sum(row);
+  });
+  Tensors results;
+  for (int i = 0; i < 5; ++i) results.push_back(double_and_sum(rows[i]));
+  check_close(stack(results), {6, 24, 42, 60, 78});
+  for (int i = 0; i < 3; ++i) double_and_sum(transpose(rows)[i]);
+  check_close(flatten(rows), 4 * arange(15, DType::float32));
+}
+
+TEST_CASE("what a function makes on the CPU goes to the GPU with it, and what it captures there is refused") {
+  const Tensor x = Tensor::from({1, 2}).to(kGpu);
+  const auto own = compile([](const Tensor& y) {
+    return y * Tensor::from({10, 100}) + arange(2).to(y.device()) + ones({2});
+  });
+  for (int call = 0; call < 3; ++call) check_close(own(x), {11, 202});
+  const Tensor left_behind = ones({2});
+  CHECK_ERROR(compile([&](const Tensor& y) { return y + left_behind; })(x),
+              "captures a tensor, module or Rng on the CPU");
+  CHECK_ERROR(compile([&](const Tensor& y) { return y + x; })(left_behind), "an argument is on the CPU");
+  CHECK_ERROR(compile([](const Tensor& y) { return y.to(Device()); })(x), "inside compile()");
+}
+
+TEST_CASE("products follow the precision, in a function that is already compiled too") {
+  const Tensor a = Rng(0).normal({128, 256});
+  const Tensor exact = matmul(a.to(DType::float64), transpose(a.to(DType::float64)) + 1);
+  const auto product = compile([](const Tensor& x) { return matmul(x, transpose(x) + 1); });
+  const auto error_in = [&](Precision precision) {
+    const Arithmetic arithmetic(precision);
+    return relative_error(product(a.to(kGpu)), exact);
+  };
+  CHECK(error_in(Precision::tf32) < 2e-3);
+  CHECK(error_in(Precision::fp32) < 2e-6);
+  CHECK(error_in(Precision::bf16) < 2e-2);
+}
+
+TEST_CASE("a NaN passes through a layer's fused ReLU") {
+  const nn::Linear layer(64, 64, Rng(0, kGpu));
+  const Tensor x = ones({64, 64}, DType::float32, kGpu);
+  x[3][5].assign(NAN);
+  const auto forward = compile([&] { return relu(layer(x)); });
+  for (int call = 0; call < 2; ++call) check_close(sum(isnan(forward()), 1), 64 * (arange(64) == 3));
+}
+
+TEST_CASE("Adam updates more parameters than one launch takes, and SGD's updates are a few ops") {
+  const auto trained = [](Device device) {
+    Tensors parameters;
+    for (int i = 0; i < 90; ++i) parameters.push_back(Rng(i).normal({1 + i % 7}).to(device));
+    nn::Adam adam(parameters, {.learning_rate = 0.1});
+    nn::Sgd sgd(parameters, {.learning_rate = 0.1, .momentum = 0.9});
+    const auto step = compile([&] {
+      const Tensors gradients = grad(sum(square(concatenate(parameters, 0))), parameters);
+      adam.step(gradients);
+      sgd.step(gradients);
+    });
+    for (int i = 0; i < 3; ++i) step();
+    if (device == kGpu) CHECK(step.profile().size() < 10);
+    return concatenate(parameters, 0);
+  };
+  check_close(trained(kGpu), trained(Device()), 1e-5);
+}
+
+TEST_CASE("a profile has a time for each op, and the trace a row for each layer") {
+  const TinyWrn wrn(kGpu, {.depth = 10, .width = 1}, {.profile = true});
+  wrn.after(2);
+  for (const OpProfile& op : wrn.step.profile()) CHECK_MESSAGE(op.seconds > 0, op.description);
+  check_mentions(conv_trace(wrn.step.profile()), "16x8x8>32,k3x3,s2x2,p1x1");
+}
+
+}  // namespace
+}  // namespace tachy::testing

@@ -1,0 +1,124 @@
+// Each way that cuBLASLt and cuDNN may turn out to behave.
+
+#include "cuda/gpu.h"
+#include "simulator/control.h"
+#include "support/files.h"
+
+namespace tachy::testing {
+namespace {
+
+/// With a cache of picks of its own, and the simulator's settings put back afterwards.
+struct Libraries : Arithmetic {
+  Libraries() { setenv("XDG_CACHE_HOME", cache.path().c_str(), 1); }
+  ~Libraries() {
+    settings = before;
+    setenv("XDG_CACHE_HOME", usual_cache.c_str(), 1);
+  }
+
+  /// The algorithms of a layer's three passes.
+  std::string algorithms_of(const ConvAlgorithms& named = {}, int64_t batch = 2) const {
+    const Tensor x = ones({batch, 8, 8, 8}, DType::float32, kGpu);
+    const Tensor weight = ones({8, 8, 3, 3}, DType::float32, kGpu);
+    const auto function = compile([&] {
+      return grad(sum(square(conv2d(x, weight, {.padding = 1, .algorithms = named}))), {x, weight});
+    });
+    function();
+    std::string names;
+    for (const OpProfile& op : function.profile()) names += op.layer.empty() ? "" : op.algorithm + " ";
+    return names;
+  }
+
+  simulator::Settings& settings = simulator::settings();
+  simulator::Settings before = settings;
+  std::string usual_cache = std::getenv("XDG_CACHE_HOME");
+  Scratch cache;
+};
+
+TEST_CASE_FIXTURE(Libraries, "a layer is right whichever share of its epilogue cuBLASLt takes") {
+  const Tensor x = where(eye(5, DType::boolean) && arange(5) == 2, NAN, Rng(0).normal({5, 5}));
+  const auto algorithm = [&] {
+    const auto layer = [](const Tensor& y) { return relu(matmul(y, transpose(y)) + y[0] + y); };
+    const auto compiled = compile(layer);
+    for (int call = 0; call < 2; ++call) check_close(compiled(x.to(kGpu)), layer(x), 1e-5);
+    REQUIRE(compiled.profile().size() == 1);
+    return compiled.profile().front().algorithm;
+  };
+  CHECK(algorithm() == "cuBLASLt");
+  settings.relu_drops_nan = true;
+  CHECK(algorithm() == "cuBLASLt and a formula");
+  settings.lt_finds_algorithms = false;
+  CHECK(algorithm() == "cuBLAS");
+}
+
+TEST_CASE_FIXTURE(Libraries, "winograd is fused where cuDNN has that, and the trace says which ran") {
+  CHECK(algorithms_of(ConvAlgorithm::winograd) == "winograd_fused winograd_fused winograd_nonfused ");
+  CHECK(algorithms_of({ConvAlgorithm::gemm, ConvAlgorithm::fft, ConvAlgorithm::direct}) ==
+        "gemm fft implicit_gemm ");
+  settings.fused_winograd = false;
+  CHECK(algorithms_of(ConvAlgorithm::winograd) == "winograd_nonfused winograd_nonfused winograd_nonfused ");
+  CHECK_ERROR(algorithms_of(ConvAlgorithm::winograd_fused),
+              "cuDNN has no winograd_fused for the forward pass");
+}
+
+TEST_CASE_FIXTURE(
+    Libraries,
+    "auto measures a shape once; stored picks come before the cache, and the cache before a measurement") {
+  const std::string first = algorithms_of();
+  const std::string picks = conv_picks();
+  check_mentions(first, "atomic");
+  check_mentions(picks, ":forward:2x8x8x8>8,k3x3,p1x1,nchw,float32=winograd");
+  check_mentions(picks, ",cudnn9");
+
+  settings.reverse_conv_costs = true;
+  set_conv_picks("");
+  CHECK(algorithms_of() == first);
+  CHECK(algorithms_of({}, 3) != first);
+  write_file(cache / "tachy/conv-picks",
+             "a damaged line\n" + picks.substr(0, picks.find('=')) + "=unknown\n");
+  set_conv_picks("");
+  CHECK(algorithms_of() != first);
+  set_conv_picks(picks);
+  CHECK(algorithms_of() == first);
+  set_conv_picks(picks.substr(0, picks.find('=')) + "=unknown");
+  CHECK_ERROR(algorithms_of(), "the stored pick unknown does not fit");
+}
+
+TEST_CASE_FIXTURE(
+    Libraries,
+    "auto passes over what does not repeat, what fails to run, and a cache that cannot be written") {
+  write_file(cache / "tachy", "a file");
+  set_deterministic(true);
+  simulator::fail_next("cudnnConvolutionForward");
+  CHECK(algorithms_of().find("atomic") == std::string::npos);
+  check_mentions(conv_picks(), ",deterministic=");
+}
+
+TEST_CASE_FIXTURE(Libraries, "strict float32 does not let the libraries use TF32") {
+  const Tensor x = Rng(0).normal({2, 8, 6, 6});
+  const auto both = [](const Tensor& y) { return std::pair(conv2d(y, y), matmul(y, y)); };
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16}) {
+    set_precision(precision);
+    CHECK((relative_error(both(x.to(kGpu)).first, both(x).first) < 1e-6) == (precision == Precision::fp32));
+    CHECK((relative_error(both(x.to(kGpu)).second, both(x).second) < 1e-6) == (precision == Precision::fp32));
+  }
+}
+
+TEST_CASE_FIXTURE(Libraries, "cuDNN's batch norm serves NHWC if it will, and our own does otherwise") {
+  const NamedTensors expected = TinyWrn(Device()).after(2);
+  const auto library_norms = [&](ImageLayout layout) {
+    const TinyWrn wrn(kGpu, {.depth = 10, .width = 1, .layout = layout});
+    for (const auto& [name, tensor] : wrn.after(2)) check_close(tensor, expected.at(name), 1e-3);
+    const std::vector<OpProfile> ops = wrn.step.profile();
+    CHECK(count_of(ops, "library_norm") + count_of(ops, "batch_norm") == 7);
+    CHECK(count_of(ops, "library_norm") == count_of(ops, "library_norm_grad"));
+    return count_of(ops, "library_norm");
+  };
+  CHECK(library_norms(ImageLayout::nchw) == 0);
+  CHECK(library_norms(ImageLayout::nhwc) ==
+        6);  // the last one's gradient is a broadcast, which cuDNN cannot read
+  settings.fused_batch_norm = false;
+  CHECK(library_norms(ImageLayout::nhwc) == 0);
+}
+
+}  // namespace
+}  // namespace tachy::testing
