@@ -9,3 +9,7 @@ target_include_directories(tachy_bench SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_compile_definitions(tachy_bench PRIVATE ${TACHY_SIMD_TARGETS})
 target_link_libraries(tachy_bench PRIVATE tachy::tachy benchmark::benchmark_main fmt::fmt hwy::hwy ${OpenBLAS_LIBRARIES})
 set_target_properties(tachy_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(TACHY_HAS_CUDA AND NOT TACHY_SANITIZE)
+  add_subdirectory(gpu)
+endif()

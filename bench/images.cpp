@@ -3,25 +3,15 @@
 
 #include <fmt/core.h>
 
-#include <set>
-
 #include <tachy/tachy.h>
 
+#include "layers.h"
 #include "peak.h"
 
 namespace tachy::bench {
 namespace {
 
 constexpr int64_t kBatch = 128;
-
-struct Layer {
-  int64_t inputs, outputs, side, kernel, stride;
-
-  bool operator<(const Layer& other) const {
-    return std::tie(inputs, outputs, side, kernel, stride) <
-           std::tie(other.inputs, other.outputs, other.side, other.kernel, other.stride);
-  }
-};
 
 /// Random images with their channels last, as they lie inside a compiled network.
 Tensor images(int64_t channels, int64_t side, const Rng& rng) {
@@ -72,25 +62,8 @@ void convolution(benchmark::State& state, Layer layer, ConvAlgorithm algorithm, 
   count_flops(state, 2.0 * incoming.numel() * w.numel() / layer.outputs);
 }
 
-/// Every shape of WRN-16-4 and WRN-28-10.
-std::set<Layer> layers() {
-  std::set<Layer> found{{3, 16, 32, 3, 1}};
-  for (const int64_t width : {4, 10}) {
-    for (int64_t group = 0, inputs = 16, side = 32; group < 3; ++group) {
-      const int64_t outputs = (16 << group) * width;
-      const int64_t stride = group > 0 ? 2 : 1;
-      found.insert({{inputs, outputs, side, 3, stride},
-                    {inputs, outputs, side, 1, stride},
-                    {outputs, outputs, side / stride, 3, 1}});
-      inputs = outputs;
-      side /= stride;
-    }
-  }
-  return found;
-}
-
 [[maybe_unused]] const bool kRegistered = [] {
-  for (const Layer& l : layers()) {
+  for (const Layer& l : layers({4, 10})) {
     for (const ConvAlgorithm algorithm :
          {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
       if (algorithm == ConvAlgorithm::winograd && (l.kernel != 3 || l.stride != 1)) continue;

@@ -38,6 +38,10 @@ tachy_configure_library(tachy_cpu)
 target_compile_options(tachy_cpu PRIVATE -fno-trapping-math)
 if(NOT TACHY_SANITIZE)
   target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+else()
+  # Their unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
+  set_source_files_properties(simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp PROPERTIES
+    COMPILE_OPTIONS "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-g0")
 endif()
 target_include_directories(tachy_cpu SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(tachy_cpu PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)

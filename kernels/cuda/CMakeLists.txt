@@ -42,7 +42,7 @@ if(NOT TACHY_CUDA_ARCHITECTURES)
   # Code for Ampere, Ada and Hopper, and PTX that a driver compiles for any other GPU from Turing on.
   target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]")
 endif()
-target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA::cublasLt tachy_cudnn)
+target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA::cublasLt tachy_cudnn ${CMAKE_DL_LIBS})
 target_link_options(tachy_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(tachy_cuda PROPERTIES
   CUDA_ARCHITECTURES "${TACHY_CUDA_ARCHITECTURES}"

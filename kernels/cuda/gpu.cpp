@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <utility>
 #include <vector>
 
@@ -14,6 +16,15 @@ cudaStream_t make_stream() {
   return stream;
 }
 
+/// Without one, the runtime names device 0; and to go back to that would take hundreds of megabytes there for
+/// a context that nobody wants. Only the driver can tell, and nothing may link to it.
+bool thread_has_context() {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  static void* const query = driver == nullptr ? nullptr : dlsym(driver, "cuCtxGetCurrent");
+  void* context = nullptr;
+  return query == nullptr || (reinterpret_cast<int (*)(void**)>(query)(&context) == 0 && context != nullptr);
+}
+
 [[noreturn]] void report(const Fault& fault) {
   if (fault.op == Fault::Op::integers)
     detail::refuse("Rng::integers: the count must be at least 1, not {}", fault.size);
@@ -25,14 +36,15 @@ cudaStream_t make_stream() {
 
 }  // namespace
 
-Gpu::Selection::Selection(int index) : index_(index) {
-  TACHY_CHECKED(cudaGetDevice, &before_);
-  if (before_ != index_) TACHY_CHECKED(cudaSetDevice, index_);
+// Even where it is the default, for that gives a new thread the context that the libraries need.
+Gpu::Selection::Selection(int index) : before_(index) {
+  if (thread_has_context()) TACHY_CHECKED(cudaGetDevice, &before_);
+  restores_ = before_ != index;
+  TACHY_CHECKED(cudaSetDevice, index);
 }
 
 Gpu::Selection::~Selection() {
-  // To select device 0 would give it a context, and hundreds of megabytes, though nobody may have used it.
-  if (before_ != index_ && before_ != 0) cudaSetDevice(before_);
+  if (restores_) cudaSetDevice(before_);
 }
 
 Gpu::Gpu(int index) : device_{Device::Kind::cuda, index}, stream_(make_stream()), transfers_(stream_) {

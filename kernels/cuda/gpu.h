@@ -27,8 +27,8 @@ class Gpu {
     Selection& operator=(const Selection&) = delete;
 
    private:
-    int index_;
-    int before_ = 0;
+    int before_;
+    bool restores_;
   };
 
   /// Its device must be selected.

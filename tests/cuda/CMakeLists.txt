@@ -34,6 +34,7 @@ tachy_add_simulated_module(simulated_cuda ${simulated_objects})
 add_executable(cuda_tests compile_test.cpp images_test.cpp tensors_test.cpp)
 tachy_configure(cuda_tests)
 target_link_libraries(cuda_tests PRIVATE tachy_test_support tachy::tachy)
+set_target_properties(cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # These count the simulator's calls, or make it fail.
 add_executable(simulated_cuda_tests simulated/cli_test.cpp simulated/host_test.cpp simulated/libraries_test.cpp)
@@ -55,4 +56,13 @@ if(NOT TACHY_SANITIZE)
     ENVIRONMENT "TACHY_CUDA_MODULE=$<TARGET_FILE:tachy_cuda>;CUDA_VISIBLE_DEVICES=-1"
     PASS_REGULAR_EXPRESSION "built, but cudaGetDeviceCount failed")
   include(Faults.cmake)
+endif()
+
+if(TARGET tachy_gpu_bench)
+  add_custom_target(gpu_check_programs DEPENDS tachy_cli tachy_cuda cuda_tests tachy_gpu_bench tachy_gpu_probe)
+  find_package(Python3 COMPONENTS Interpreter)
+  if(Python3_FOUND)
+    tachy_add_simulated_test(gpu_check simulated_cuda forward ${Python3_EXECUTABLE} -B
+                             ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.py ${PROJECT_BINARY_DIR})
+  endif()
 endif()

@@ -1,0 +1,178 @@
+"""Tests and times tachy on a GPU, beside PyTorch, within eight minutes, and writes one report."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from gpu_bundle import pack, pip_library_folders
+from gpu_marks import marks_table, times_table
+from gpu_report import Report
+
+HERE = Path(__file__).resolve().parent
+# Each step is cut short when these have passed since the start, so the steps go in order of worth.
+TOTAL_SECONDS = 460
+
+
+@dataclass(frozen=True)
+class Sizes:
+    networks: list[str]
+    agents: list[str]
+    batch_size: int
+    seconds: float
+    peer_device: str
+
+
+FULL = Sizes(["wrn-16-4", "wrn-28-10"], ["sac-small", "sac-lander", "sac-wide"], 128, 0.5, "cuda")
+TRIAL = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu")
+
+
+class Check:
+    def __init__(self, build: Path, report: Report, sizes: Sizes, cache: str) -> None:
+        self.build, self.report, self.sizes = build, report, sizes
+        # The libraries of PyTorch's packages come before the system's, so that both sides use the same.
+        folders = [build / "lib", *pip_library_folders(), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+        if nvcc := shutil.which("nvcc"):
+            folders.append(Path(nvcc).resolve().parent.parent / "lib64")
+        self.env = {
+            "LD_LIBRARY_PATH": ":".join(str(each) for each in folders if each),
+            "XDG_CACHE_HOME": cache,
+        }
+
+    def machine(self) -> bool:
+        info = self.report.run([self.build / "tachy", "info", "--json"], 30, self.env)
+        cuda = json.loads(info.out)["cuda"] if info.ok else {"devices": 0, "problem": info.err.strip()}
+        if cuda["devices"] == 0:
+            self.report.add("Machine", "FAILED", f"There is no GPU to check: {cuda['problem']}")
+            return False
+        self.report.add("Machine", "ok", f"{cuda['names'][0]}; {cuda['versions']}")
+        return True
+
+    def tests(self) -> None:
+        self.report.step("Against the CPU", [self.build / "tachy", "check"], 90, self.env)
+        self.report.step("Tests", [self.build / "cuda_tests"], 90, self.env)
+
+    def bench(self, kind: str, workloads: list[str]) -> list[object]:
+        return [self.build / "tachy_gpu_bench", kind, self.sizes.seconds, self.sizes.batch_size, *workloads]
+
+    def peer(self, script: str, *words: object) -> list[object]:
+        return [
+            sys.executable,
+            HERE / script,
+            "--device",
+            self.sizes.peer_device,
+            "--seconds",
+            self.sizes.seconds,
+            *words,
+        ]
+
+    def steps(self, with_peers: bool) -> None:
+        sizes, path = (
+            self.sizes,
+            {"PYTHONPATH": f"{HERE.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")},
+        )
+        ours = self.report.figures("tachy's SAC", self.bench("sac", sizes.agents), 30, self.env)
+        ours += self.report.figures("tachy's Wide ResNet", self.bench("wrn", sizes.networks), 90, self.env)
+        theirs = []
+        if with_peers:
+            theirs += self.report.figures(
+                "PyTorch's SAC", self.peer("peer_gpu_sac.py", *sizes.agents), 45, path
+            )
+            wrn = self.peer("peer_gpu_wrn.py", "--batch-size", sizes.batch_size, *sizes.networks)
+            theirs += self.report.figures("PyTorch's Wide ResNet", wrn, 100, path)
+        else:
+            self.report.add("PyTorch", "skipped", "It is not installed, or was not wanted.")
+        self.report.headline = marks_table(ours, theirs)
+        self.report.add("Every time", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
+
+    def sanitizer(self) -> None:
+        tool = shutil.which("compute-sanitizer")
+        if tool is None:
+            return self.report.add("compute-sanitizer", "skipped", "It is not on the PATH.")
+        for kind, part in (
+            ("memcheck", "large-ops"),
+            ("racecheck", "large-ops"),
+            ("memcheck", "sac"),
+            ("memcheck", "wrn"),
+        ):
+            # Races are sought only in our kernels, and the libraries' own probing calls are no errors.
+            only = ["--kernel-name", "kns=tachy"] if kind == "racecheck" else ["--report-api-errors", "no"]
+            command = [
+                tool,
+                "--tool",
+                kind,
+                "--error-exitcode",
+                9,
+                *only,
+                self.build / "tachy",
+                "check",
+                "--only",
+                part,
+            ]
+            self.report.step(
+                f"compute-sanitizer: {kind} of {part}", command, 40, self.env | {"TACHY_CUDA_CACHE": "off"}
+            )
+
+    def questions(self) -> None:
+        probe = self.build / "tachy_gpu_probe"
+        listing = self.report.run([probe], 10, self.env)
+        if not listing.ok:
+            self.report.add("Open questions", listing.status, listing.err)
+        for name in listing.out.split():
+            self.report.step(f"Open question: {name}", [probe, name], 20, self.env, is_markdown=True)
+
+    def kernels(self) -> None:
+        for title, kind, workloads, limit in (
+            ("Traces", "trace", self.sizes.networks[:1], 20),
+            ("Dense layers", "dense", [], 20),
+            ("Convolutions", "conv", self.sizes.networks, 90),
+        ):
+            self.report.step(title, self.bench(kind, workloads), limit, self.env, is_markdown=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--report", type=Path, default=Path("gpu-report.md"), help="default: gpu-report.md")
+    parser.add_argument(
+        "--bundle", type=Path, metavar="FILE.tar.gz", help="only pack it all for another host"
+    )
+    parser.add_argument(
+        "--trial", action="store_true", help="tiny sizes, and PyTorch on the CPU: it tries the script"
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
+    options = parser.parse_args()
+    build = options.build.resolve()
+    try:
+        if options.bundle:
+            megabytes = pack(build, options.bundle) / 1e6
+            print(f"{options.bundle}: {megabytes:.1f} MB; unpack it and run tachy-gpu-check/gpu-check")
+            return 0
+        report = Report(
+            options.report,
+            TOTAL_SECONDS,
+            "A trial at tiny sizes: its times mean nothing." if options.trial else "",
+        )
+    except OSError as error:
+        print(f"gpu-check: {error}", file=sys.stderr)
+        return 2
+    # With an empty cache of picks, so that tuning is tried too.
+    with tempfile.TemporaryDirectory() as cache:
+        check = Check(build, report, TRIAL if options.trial else FULL, cache)
+        if check.machine():
+            check.tests()
+            check.steps(not options.no_peers and find_spec("torch") is not None)
+            check.questions()
+            check.kernels()
+            check.sanitizer()
+    print(f"{report.headline}\nThe report is {options.report}")
+    return 0 if report.passed() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
