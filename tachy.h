@@ -1,6 +1,7 @@
 #pragma once
 
 // All of the library.
+#include <tachy/check/check_device.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/conv_tuning.h>

@@ -2,7 +2,9 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
+#include <tachy/core/custom_op.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/experiment/detail/state.h>
@@ -12,6 +14,21 @@ namespace tachy::rl {
 
 using tachy::detail::refuse;
 
+namespace {
+
+/// Rows of a CPU tensor, for the GPU that `index` is on.
+Tensor take_from_host(const Tensor& rows, const Tensor& index) {
+  const int64_t width = rows.size(1);
+  const auto copy_rows = [rows, width](std::span<const HostArray> in, std::span<HostArray> out) {
+    const auto* all = static_cast<const float*>(tachy::detail::address_of(rows));
+    float* next = out[0].values<float>().data();
+    for (const int64_t row : in[0].values<int64_t>()) next = std::copy_n(all + row * width, width, next);
+  };
+  return host_kernel("take_from_host", {index}, {{{index.numel(), width}}}, copy_rows).front();
+}
+
+}  // namespace
+
 // One row holds a whole step, so that a sample costs one or two cache misses.
 ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_size, Device device)
     : widths_{obs_size, action_size, 1, obs_size, 1}, size_(zeros({}, DType::int64, device)) {
@@ -20,8 +37,10 @@ ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_si
            action_size);
   }
   const int64_t width = 2 * obs_size + action_size + 2;
-  require_memory(static_cast<double>(capacity) * static_cast<double>(width) * sizeof(float),
-                 fmt::format("a replay buffer of {} steps (buffer_size)", capacity), device);
+  const double bytes = static_cast<double>(capacity) * static_cast<double>(width) * sizeof(float);
+  if (2 * bytes > static_cast<double>(tachy::detail::backend_for(device).available_bytes()))
+    device = Device();
+  require_memory(bytes, fmt::format("a replay buffer of {} steps (buffer_size)", capacity), device);
   rows_ = zeros({capacity, width}, DType::float32, device);
   row_.resize(width);
 }
@@ -48,7 +67,9 @@ void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action
 
 Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
   if (added_ == 0) refuse("ReplayBuffer::sample: the buffer is empty");
-  const std::vector<Tensor> parts = split(detach(take(rows_, rng.integers({batch_size}, size_))), widths_, 1);
+  const Tensor index = rng.integers({batch_size}, size_);
+  const Tensor rows = rows_.device() == size_.device() ? take(rows_, index) : take_from_host(rows_, index);
+  const std::vector<Tensor> parts = split(detach(rows), widths_, 1);
   return {parts[0], parts[1], squeeze(parts[2], 1), parts[3], squeeze(parts[4], 1)};
 }
 

@@ -18,7 +18,8 @@ struct Transitions {
 };
 
 /// The latest `capacity` steps. Each keeps its own next observation, so no sample joins two episodes.
-/// Memory is taken as it fills.
+/// On the CPU, memory is taken as it fills. One that would take more than half of a GPU's free memory lies on
+/// the CPU and sends each sample over.
 class ReplayBuffer {
  public:
   ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_size, Device device = {});

@@ -134,6 +134,25 @@ TEST_CASE("a data set too large for a quarter of the memory is sent batch by bat
   simulator::settings().memory_bytes = before;
 }
 
+TEST_CASE("a replay buffer too large for the GPU lies on the CPU, and gives the same samples") {
+  const auto samples = [](int64_t capacity, Device home) {
+    rl::ReplayBuffer buffer(capacity, 1, 1, kGpu);
+    const Rng rng(0, kGpu);
+    const auto sample = compile([&] { return buffer.sample(6, rng).reward; });
+    std::vector<Tensor> rewards;
+    for (const float step : {1, 2, 3, 4}) {
+      buffer.add({&step, 1}, {&step, 1}, step, {&step, 1}, false);
+      rewards.push_back(sample());
+    }
+    CHECK(buffer.state().at("rows").device() == home);
+    return stack(rewards);
+  };
+  const Tensor expected = samples(10, kGpu);
+  const size_t before = std::exchange(simulator::settings().memory_bytes, size_t{256} << 20);
+  CHECK(identical(samples(8'000'000, Device()), expected));
+  simulator::settings().memory_bytes = before;
+}
+
 TEST_CASE("two GPUs keep apart") {
   constexpr Device kSecond{Device::Kind::cuda, 1};
   const Tensor first = Tensor::from({1, 2}, {1, 2}).to(kGpu);
