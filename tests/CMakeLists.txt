@@ -19,7 +19,7 @@ function(tachy_add_tests folder)
   target_link_libraries(${folder}_tests PRIVATE tachy_test_support ${ARGN})
   add_test(NAME ${folder} COMMAND ${folder}_tests)
   # They expect the CPU, whatever the machine has.
-  set_tests_properties(${folder} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;TACHY_CUDA_MODULE=")
 endfunction()
 
 tachy_add_tests(core)
