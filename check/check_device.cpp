@@ -65,11 +65,9 @@ void Comparison::moves(const NamedTensors& start, const NamedTensors& actual, co
 namespace {
 
 constexpr std::pair<const char*, void (*)(check::Comparison&)> kParts[] = {
-    {"ops", check::compare_op_table},
-    {"large-ops", check::compare_large_ops},
-    {"random", check::compare_random_numbers},
-    {"optimisers", check::compare_optimisers},
-    {"sac", check::compare_sac},
+    {"ops", check::compare_op_table},          {"large-ops", check::compare_large_ops},
+    {"precisions", check::compare_precisions}, {"random", check::compare_random_numbers},
+    {"optimisers", check::compare_optimisers}, {"sac", check::compare_sac},
     {"wrn", check::compare_wide_resnet},
 };
 

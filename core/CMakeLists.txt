@@ -35,6 +35,7 @@ tachy_add_layer(core
   compiler/passes/merge_repeats.cpp
   compiler/passes/merge_updates.cpp
   detail/conv_picks.cpp
+  detail/fail.cpp
   detail/file.cpp
   detail/image_attrs.cpp
   detail/layout.cpp
@@ -42,7 +43,6 @@ tachy_add_layer(core
   detail/op.cpp
   detail/op_attrs.cpp
   detail/tensor_impl.cpp
-  ops/adam.cpp
   ops/arithmetic.cpp
   ops/batch_norm.cpp
   ops/conv.cpp
@@ -51,6 +51,7 @@ tachy_add_layer(core
   ops/functions.cpp
   ops/index.cpp
   ops/matmul.cpp
+  ops/optimizers.cpp
   ops/pool.cpp
   ops/reduce.cpp
   ops/softmax.cpp

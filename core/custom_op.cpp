@@ -4,6 +4,7 @@
 #include <tachy/core/detail/op_attrs.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 
 namespace tachy {
 
@@ -69,7 +70,10 @@ std::vector<Tensor> host_kernel(std::string name, const std::vector<Tensor>& inp
   layouts.reserve(outputs.size());
   for (const auto& [shape, dtype] : outputs) layouts.push_back({dtype, shape, {}});
   auto payload = std::make_shared<HostKernel>(HostKernel{std::move(name), std::move(function)});
-  return apply_many(kHostKernel, inputs, {.payload = std::move(payload)}, layouts);
+  // It was written for the types of the CPU, where a convolution does not turn float32 into bfloat16.
+  std::vector<Tensor> readable = inputs;
+  for (Tensor& input : readable) input = is_floating(input.dtype()) ? as_floating(input) : input;
+  return apply_many(kHostKernel, readable, {.payload = std::move(payload)}, layouts);
 }
 
 }  // namespace tachy

@@ -16,6 +16,8 @@ Device parse_device(std::string_view name) {
     if (error == std::errc() && end == name.data() + name.size() && index >= 0)
       return {Device::Kind::cuda, index};
   }
+  if (name.starts_with("gpu"))
+    detail::refuse("unknown device '{}'; did you mean 'cuda{}'?", name, name.substr(3));
   detail::refuse_name("device", name, {"cpu", "cuda", "cuda:0"});
 }
 

@@ -13,7 +13,7 @@ enum class Precision : uint8_t {
   /// Products and convolutions may round their factors to 10 bits of mantissa.
   tf32,
   /// They may round them to bfloat16. conv2d() gives bfloat16, which batch_norm() and elementwise ops keep;
-  /// means, softmax and losses go back to float32. Weights and their gradients stay float32.
+  /// sums, means, softmax and losses go back to float32. Weights and their gradients stay float32.
   bf16,
 };
 

@@ -27,12 +27,13 @@ std::string choose_device(RunOptions& options, double flops_per_step) {
            (is_small ? "a step is too small to gain from a GPU" : cuda_status().problem);
   }
   options.device = "cuda:0";
-  return "device: cuda:0, " + cuda_status().devices.front();
+  return "device: cuda:0, " + cuda_status().devices.front() +
+         (options.deterministic ? "" : "; to repeat to the bit there, add --deterministic");
 }
 
 Device prepare(const RunOptions& options) {
   const Precision precision = parse_precision(options.precision);
-  if (!options.device.starts_with("cuda:"))
+  if (!options.device.starts_with("cuda:") && !options.device.starts_with("gpu"))
     tachy::detail::index_of_name("device", options.device, {"auto", "cpu", "cuda"});
   const Device device = options.device == "auto" ? Device() : parse_device(options.device);
   tachy::detail::backend_for(device);

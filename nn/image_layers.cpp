@@ -24,7 +24,7 @@ Conv2d::Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, co
 
 Tensor Conv2d::operator()(const Tensor& x) const {
   const Tensor y = conv2d(x, weight_, options_);
-  return bias_.defined() ? y + reshape(bias_, {-1, 1, 1}) : y;
+  return bias_.defined() ? y + reshape(bias_.to(y.dtype()), {-1, 1, 1}) : y;
 }
 
 BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon)

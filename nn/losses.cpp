@@ -60,7 +60,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_sm
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
   check_same_shape("binary_cross_entropy_with_logits", logits, target);
-  return reduce(target * softplus(-logits) + (1 - target) * softplus(logits), reduction);
+  const Tensor real = detail::as_floating(logits);
+  return reduce(target * softplus(-real) + (1 - target) * softplus(real), reduction);
 }
 
 }  // namespace tachy::nn

@@ -52,6 +52,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
           dtypes_.size());
     }
     dtypes_.push_back(parameter.dtype());
+    devices_.push_back(parameter.device());
   }
   learning_rate_ = state_["learning_rate"] = zeros({}, DType::float64, parameters_.front().device());
   steps_ = state_["steps"] = zeros({}, DType::int64, parameters_.front().device());
@@ -69,7 +70,7 @@ void Optimizer::step(const std::vector<Tensor>& gradients) {
   check_pairs("step", parameters_, gradients, "gradient");
   std::set<const void*> updated;
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].dtype() != dtypes_[i] || parameters_[i].device() != steps_.device()) {
+    if (parameters_[i].dtype() != dtypes_[i] || parameters_[i].device() != devices_[i]) {
       refuse("step: a parameter has changed its type or device; make the optimiser after Module::to()");
     }
     updated.insert(impl_of(parameters_[i]).storage.get());
@@ -117,6 +118,12 @@ Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
 void Sgd::update(const std::vector<Tensor>& gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Tensor& weight = parameters()[i];
+    if (detail::is_gpu(weight.device())) {
+      detail::sgd_update({options_.momentum, options_.weight_decay, options_.nesterov}, step_tensor(),
+                         rate_tensor(), gradients[i], weight,
+                         velocities_.empty() ? Tensor() : velocities_[i]);
+      continue;
+    }
     const DType dtype = weight.dtype();
     Tensor direction = gradients[i].to(dtype);
     if (options_.weight_decay > 0) direction += options_.weight_decay * weight;

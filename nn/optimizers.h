@@ -47,6 +47,7 @@ class Optimizer {
 
   std::vector<Tensor> parameters_;
   std::vector<DType> dtypes_;
+  std::vector<Device> devices_;
   Tensor learning_rate_;
   Tensor steps_;
   NamedTensors state_;

@@ -18,7 +18,7 @@ constexpr const char* kSquashedGaussian = "squashed_gaussian";
 
 const Tensor& first_weight(const nn::Mlp& network) { return network.layers().at(0).weight(); }
 
-std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed) {
+std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed, Device device) {
   using experiment::detail::metadata_of;
   if (const std::string& kind = metadata_of(file, "policy"); kind != kSquashedGaussian) {
     refuse("its policy is of the unknown kind '{}'", kind);
@@ -31,7 +31,7 @@ std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed) {
   for (std::string name; weights.contains(name = fmt::format("layers.{}.weight", sizes.size() - 1));) {
     sizes.push_back(weights.at(name).size(0));
   }
-  nn::Mlp network(sizes, nn::parse_activation(metadata_of(file, "activation")), Rng(0));
+  nn::Mlp network(sizes, nn::parse_activation(metadata_of(file, "activation")), Rng(0, device));
   network.load_state(weights);
   const auto bound = [&](const char* name) {
     return experiment::detail::tensor_in(file.tensors, name).to_vector<float>();
@@ -105,11 +105,12 @@ TensorFile SquashedGaussianPolicy::model() const {
   return file;
 }
 
-std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed) {
+std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed, Device device) {
+  synchronize(device);  // throws if there is none
   const std::filesystem::path file = experiment::detail::model_path(path);
   const TensorFile model = experiment::detail::read_model(file);
   try {
-    return policy_from(model, seed);
+    return policy_from(model, seed, device);
   } catch (const InputError& error) {
     refuse("cannot load {}: {}", file.string(), error.what());
   }

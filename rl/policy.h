@@ -78,6 +78,6 @@ class SquashedGaussianPolicy final : public Policy {
 };
 
 /// Reads a model file, or that of a run's folder. `seed` is for its samples.
-std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed = 0);
+std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed = 0, Device device = {});
 
 }  // namespace tachy::rl

@@ -31,6 +31,7 @@ namespace {
   X(int64_t, episodes, 100, at_least(1), "Episodes to play") \
   X(std::string, env, "", any(), "The environment, if not the one that it was trained on") \
   X(int64_t, seed, 0, at_least(0), "Decides the episodes; by default the seed of the run") \
+  X(std::string, device, "cpu", any(), "cpu or cuda[:N]") \
   X(bool, greedy, true, any(), "Take the policy's best action, and not a sample") \
   X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs")
 // clang-format on
@@ -164,7 +165,8 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   set_num_threads(static_cast<int>(options.threads));
   const auto seed = static_cast<uint64_t>(options.seed);
   const std::vector<double> values = scores_of(
-      evaluate(*load_policy(path, seed), *make_env(options.env), {options.episodes, seed, options.greedy}));
+      evaluate(*load_policy(path, seed, options.device == "auto" ? Device() : parse_device(options.device)),
+               *make_env(options.env), {options.episodes, seed, options.greedy}));
   experiment::Scores scores;
   for (size_t i = 0; i < values.size(); ++i) scores.emplace_back(kScoreNames[i], values[i]);
   return scores;

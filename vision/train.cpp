@@ -242,7 +242,10 @@ experiment::Scores evaluate_model(const fs::path& path, const Settings& settings
   plan.set.set(settings);
   if (std::error_code error; shared.data.empty() && fs::exists(path / experiment::detail::kConfigFile, error))
     shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
+  const bool is_free = plan.run.device == "auto";
   experiment::choose_device(plan.run, flops_per_step(detail::architecture_in(path).model, plan.batch_size));
+  if (is_free && plan.run.device != "cpu")
+    std::fputs(fmt::format("device: {}\n", plan.run.device).c_str(), stderr);
   const Classifier classifier =
       Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
                               .layout = parse_image_layout(shared.layout),

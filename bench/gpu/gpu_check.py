@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from gpu_bundle import pack, pip_library_folders
 from gpu_marks import marks_table, times_table
@@ -35,6 +36,7 @@ TRIAL = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu")
 class Check:
     def __init__(self, build: Path, report: Report, sizes: Sizes, cache: str) -> None:
         self.build, self.report, self.sizes = build, report, sizes
+        self.is_simulated = False
         # The libraries of PyTorch's packages come before the system's, so that both sides use the same.
         folders = [build / "lib", *pip_library_folders(), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
         if nvcc := shutil.which("nvcc"):
@@ -46,10 +48,13 @@ class Check:
 
     def machine(self) -> bool:
         info = self.report.run([self.build / "tachy", "info", "--json"], 30, self.env)
-        cuda = json.loads(info.out)["cuda"] if info.ok else {"devices": 0, "problem": info.err.strip()}
+        cuda: dict[str, Any] = (
+            json.loads(info.out)["cuda"] if info.ok else {"devices": 0, "problem": info.err.strip()}
+        )
         if cuda["devices"] == 0:
             self.report.add("Machine", "FAILED", f"There is no GPU to check: {cuda['problem']}")
             return False
+        self.is_simulated = cuda["names"][0].startswith("Simulated")
         self.report.add("Machine", "ok", f"{cuda['names'][0]}; {cuda['versions']}")
         return True
 
@@ -79,27 +84,25 @@ class Check:
         ours = self.report.figures("tachy's SAC", self.bench("sac", sizes.agents), 30, self.env)
         ours += self.report.figures("tachy's Wide ResNet", self.bench("wrn", sizes.networks), 90, self.env)
         theirs = []
-        if with_peers:
+        has_torch = find_spec("torch") is not None
+        if with_peers and has_torch:
             theirs += self.report.figures(
                 "PyTorch's SAC", self.peer("peer_gpu_sac.py", *sizes.agents), 45, path
             )
             wrn = self.peer("peer_gpu_wrn.py", "--batch-size", sizes.batch_size, *sizes.networks)
             theirs += self.report.figures("PyTorch's Wide ResNet", wrn, 100, path)
         else:
-            self.report.add("PyTorch", "skipped", "It is not installed, or was not wanted.")
+            self.report.add("PyTorch", "skipped", "It is left out." if has_torch else "It is not installed.")
         self.report.headline = marks_table(ours, theirs)
         self.report.add("Every time", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
 
-    def sanitizer(self) -> None:
+    def sanitizer(self, runs: list[tuple[str, str]]) -> None:
         tool = shutil.which("compute-sanitizer")
         if tool is None:
-            return self.report.add("compute-sanitizer", "skipped", "It is not on the PATH.")
-        for kind, part in (
-            ("memcheck", "large-ops"),
-            ("racecheck", "large-ops"),
-            ("memcheck", "sac"),
-            ("memcheck", "wrn"),
-        ):
+            return self.report.add(
+                f"compute-sanitizer: {runs[0][1]} and more", "skipped", "It is not on the PATH."
+            )
+        for kind, part in runs:
             # Races are sought only in our kernels, and the libraries' own probing calls are no errors.
             only = ["--kernel-name", "kns=tachy"] if kind == "racecheck" else ["--report-api-errors", "no"]
             command = [
@@ -119,6 +122,8 @@ class Check:
             )
 
     def questions(self) -> None:
+        if self.is_simulated:
+            return self.report.add("Open questions", "skipped", "They are for the real libraries.")
         probe = self.build / "tachy_gpu_probe"
         listing = self.report.run([probe], 10, self.env)
         if not listing.ok:
@@ -166,10 +171,11 @@ def main() -> int:
         check = Check(build, report, TRIAL if options.trial else FULL, cache)
         if check.machine():
             check.tests()
-            check.steps(not options.no_peers and find_spec("torch") is not None)
+            check.steps(not options.no_peers)
             check.questions()
+            check.sanitizer([("memcheck", "large-ops"), ("racecheck", "large-ops")])
             check.kernels()
-            check.sanitizer()
+            check.sanitizer([("memcheck", "sac"), ("memcheck", "wrn")])
     print(f"{report.headline}\nThe report is {options.report}")
     return 0 if report.passed() else 1
 

@@ -4,6 +4,8 @@ from gpu_report import Figure
 
 # How many times as fast as PyTorch's best variant each kind of workload should be on an H100.
 MARKS = {"wrn": 1.2, "sac": 2.0}
+# Eager and as a graph, and for images in two layouts.
+PEER_VARIANTS = {"wrn": 4, "sac": 2}
 
 
 def cell(figure: Figure) -> str:
@@ -25,14 +27,8 @@ def marks_table(ours: list[Figure], theirs: list[Figure]) -> str:
         if timed and "ms" in own:
             best = min(timed, key=lambda figure: float(figure["ms"]))
             ratio, mark = best["ms"] / own["ms"], MARKS[name[:3]]
-            has_graph = any("graph" in each["variant"] for each in timed)
-            verdict = (
-                "missed"
-                if ratio < mark
-                else "met"
-                if has_graph and len(timed) == len(peers)
-                else "open, for want of a variant"
-            )
+            is_complete = len(timed) == PEER_VARIANTS[name[:3]]
+            verdict = "missed" if ratio < mark else "met" if is_complete else "open, for want of a variant"
             cells = [cell(best), best["variant"], f"{ratio:.2f}", f"{mark}: {verdict}"]
         rows.append(f"| {' | '.join([name, precision, cell(own), *cells])} |")
     return "\n".join(rows)

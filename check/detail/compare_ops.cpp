@@ -4,7 +4,9 @@
 #include <tachy/check/detail/op_inputs.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
+#include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/precision.h>
 #include <tachy/core/rng.h>
 
 namespace tachy::check {
@@ -15,7 +17,7 @@ double tolerance_of(DType dtype) {
   return dtype == DType::float64 ? 1e-11 : dtype == DType::float32 ? 1e-4 : 3e-2;
 }
 
-void compare_case(Comparison& comparison, const OpCase& op) {
+void compare_case(Comparison& comparison, const OpCase& op, bool with_bfloat16_gradients) {
   using Function = std::function<Tensors(const Tensors&)>;
   const Function value = [&](const Tensors& x) { return Tensors{op.op(x)}; };
   const Function with_gradients = [&, differentiable = is_differentiable(op)](const Tensors& x) {
@@ -43,16 +45,47 @@ void compare_case(Comparison& comparison, const OpCase& op) {
   const auto compiled = compile(with_gradients);
   compare("compiled", std::cref(compiled), with_gradients, DType::float32, Storage::dense, 3);
   compare("as a graph", std::cref(compiled), with_gradients, DType::float32, Storage::dense, 4);
+  if (with_bfloat16_gradients)
+    compare("compiled", std::cref(compiled), with_gradients, DType::bfloat16, Storage::dense, 5);
 }
 
 }  // namespace
 
 void compare_op_table(Comparison& comparison) {
-  for (const OpCase& op : op_cases()) compare_case(comparison, op);
+  for (const OpCase& op : op_cases()) compare_case(comparison, op, false);
 }
 
 void compare_large_ops(Comparison& comparison) {
-  for (const OpCase& op : large_op_cases()) compare_case(comparison, op);
+  for (const OpCase& op : large_op_cases())
+    compare_case(comparison, op, op.name.starts_with("conv2d") || op.name.starts_with("batch_norm"));
+}
+
+void compare_precisions(Comparison& comparison) {
+  // Each layer's result and gradients, with no ReLU to tip.
+  const auto passes = [](const Tensors& x) {
+    const Tensor y = conv2d(x[0], x[1], {.padding = 1});
+    const Tensor z = batch_norm(y, x[2], x[2], zeros_like(x[2]), ones_like(x[2]));
+    const Tensor product = matmul(flatten(x[0], 1), transpose(flatten(x[3], 1)));
+    Tensors results = grad(sum(z * x[3]) + sum(square(product)) / 1e3, x);
+    results.insert(results.end(), {y.to(DType::float32), z.to(DType::float32), product});
+    return results;
+  };
+  const OpCase layers{
+      "", {{{8, 16, 8, 8}}, {{16, 16, 3, 3}, -0.2, 0.2}, {{16}}, {{8, 16, 8, 8}}}, nullptr, nullptr};
+  for (const Precision precision : {Precision::tf32, Precision::bf16}) {
+    comparison.of(fmt::format("a convolution, batch norm and product in {}", to_string(precision)), [&] {
+      set_precision(precision);
+      const auto compiled = compile(passes);
+      for (uint64_t call = 0; call < 3; ++call) {
+        const Tensors expected = passes(tensors_of(layers, draw(layers, call), DType::float32));
+        const Tensors x =
+            tensors_of(layers, draw(layers, call), DType::float32, Storage::dense, comparison.device());
+        const Tensors actual = call == 0 ? passes(x) : compiled(x);
+        for (size_t i = 0; i < actual.size(); ++i)
+          comparison.elements(actual[i], expected[i], precision == Precision::tf32 ? 5e-3 : 3e-2);
+      }
+    });
+  }
 }
 
 void compare_random_numbers(Comparison& comparison) {

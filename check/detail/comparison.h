@@ -32,6 +32,7 @@ class Comparison {
 
 void compare_op_table(Comparison& comparison);
 void compare_large_ops(Comparison& comparison);
+void compare_precisions(Comparison& comparison);
 void compare_random_numbers(Comparison& comparison);
 void compare_optimisers(Comparison& comparison);
 void compare_sac(Comparison& comparison);

@@ -14,6 +14,12 @@ Tensor normalised(const Tensor& images, const Tensors& x) {
   return batch_norm(images, x[1], x[2], zeros_like(x[1]), ones_like(x[1]));
 }
 
+/// Compiled, its batch norm may be the library's. Its bias keeps the ReLU clear of zero.
+Tensor two_layers(const Tensors& x) {
+  const ConvOptions options{.padding = 1, .layout = ImageLayout::nhwc};
+  return conv2d(relu(normalised(conv2d(x[0], x[3], options), x)) - 6.5, x[3], options);
+}
+
 /// More parts than one launch takes.
 Tensor rows_reversed(const Tensor& x) {
   const Tensors rows = split(x, std::vector<int64_t>(x.size(0), 1), 0);
@@ -58,6 +64,12 @@ std::vector<OpCase> make_cases() {
        {odd, {{5}}, {{5}}},
        OP(relu(normalised(with_channels_last(x[0]), x)) + normalised(x[0], x))},
       {"batch_norm of many channels", {{{6, 300}}, {{300}}, {{300}}}, OP(normalised(x[0], x))},
+      {"batch_norm of 80 channels",
+       {{{2, 80, 9, 9}}, {{80}}, {{80}}},
+       OP(normalised(with_channels_last(x[0]), x))},
+      {"conv2d, batch_norm, conv2d",
+       {{{4, 8, 6, 6}}, {{8}, 0.5, 1}, {{8}, 6, 7}, {{8, 8, 3, 3}, -0.2, 0.2}},
+       OP(two_layers(x))},
       {"conv2d in groups",
        {{{2, 4, 9, 8}}, {{6, 2, 3, 2}}},
        OP(conv2d(x[0], x[1], {.stride = {2, 1}, .padding = {2, 1}, .dilation = {2, 1}, .groups = 2}))},

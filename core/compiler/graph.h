@@ -56,6 +56,8 @@ struct Graph {
   /// Both in the function's order.
   std::vector<Value> arguments;
   std::vector<Value> results;
+  /// A function on a GPU may take and capture tensors on the CPU.
+  std::vector<Device> argument_devices;
 
   Value add_buffer(Buffer buffer, const Layout& layout);
 };

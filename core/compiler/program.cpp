@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/program.h>
@@ -63,6 +64,7 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
     if (buffer.kind != Buffer::Kind::captured) continue;
     captured_.push_back(buffer.storage.get());
     if (written) written_.push_back(buffer.storage.get());
+    if (buffer.storage->device != graph_.device) add_mirror(buffer, written);
   }
   std::ranges::sort(captured_);
   std::ranges::sort(written_);
@@ -86,12 +88,23 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
   }
 }
 
+void Program::add_mirror(Buffer& buffer, bool written) {
+  const auto own = Storage::allocate(buffer.bytes, graph_.device);
+  mirrors_.push_back({std::exchange(buffer.storage, own), own, written});
+  if (!written) return;
+  warn_once(
+      fmt::format("a function compiled for {} writes to a tensor on the CPU, so each call waits for it; make "
+                  "its modules, parameters and Rngs on the GPU",
+                  to_string(graph_.device)));
+}
+
 bool Program::accepts(std::span<const Tensor> arguments) const {
-  return std::ranges::equal(arguments, graph_.arguments, [&](const Tensor& tensor, const Value& value) {
-    const TensorImpl& impl = impl_of(tensor);
-    return impl.layout.dtype == value.layout.dtype && impl.layout.shape == value.layout.shape &&
-           impl.layout.strides == value.layout.strides && impl.storage->device == graph_.device;
-  });
+  return std::ranges::equal(arguments, graph_.argument_devices, {}, &Tensor::device) &&
+         std::ranges::equal(arguments, graph_.arguments, [&](const Tensor& tensor, const Value& value) {
+           const TensorImpl& impl = impl_of(tensor);
+           return impl.layout.dtype == value.layout.dtype && impl.layout.shape == value.layout.shape &&
+                  impl.layout.strides == value.layout.strides;
+         });
 }
 
 // The passes took different buffers to be different memory.
@@ -139,23 +152,45 @@ void Program::point(const Slot& slot, const Tensor& tensor) {
 
 void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& results) {
   check_aliasing(arguments);
+  if (is_gpu(graph_.device)) copy_in(arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     point(arguments_[i], arguments[i]);
-    if (const auto& own = arguments_[i].own) backend_.copy(own->data, address_of(arguments[i]), own->bytes);
     if (arguments_[i].written) impl_of(arguments[i]).storage->note_write();
   }
   for (size_t i = 0; i < results_.size(); ++i) point(results_[i], results.emplace_back(unused_result(i)));
   for (Storage* storage : written_) storage->note_write();
   ++runs_;
   seconds_.empty() ? executable_->run() : backend_.run_timed(steps_, seconds_);
-  if (!is_gpu(graph_.device)) return;
-  copy_out(arguments_, arguments);
-  copy_out(results_, std::span(results).last(results_.size()));
+  if (is_gpu(graph_.device)) copy_out(arguments, std::span(results).last(results_.size()));
 }
 
-void Program::copy_out(const std::vector<Slot>& slots, std::span<const Tensor> tensors) {
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (slots[i].written) backend_.copy(address_of(tensors[i]), slots[i].own->data, slots[i].own->bytes);
+void Program::copy_in(std::span<const Tensor> arguments) {
+  for (Mirror& mirror : mirrors_) {
+    if (mirror.version != mirror.host->version)
+      backend_.upload(mirror.own->data, mirror.host->data, mirror.own->bytes);
+    mirror.version = mirror.host->version;
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto& own = arguments_[i].own;
+    if (!own) continue;
+    const void* given = address_of(arguments[i]);
+    is_gpu(arguments[i].device()) ? backend_.copy(own->data, given, own->bytes)
+                                  : backend_.upload(own->data, given, own->bytes);
+  }
+}
+
+void Program::copy_out(std::span<const Tensor> arguments, std::span<const Tensor> results) {
+  const auto copy = [&](const Slot& slot, const Tensor& tensor) {
+    if (!slot.written) return;
+    const Storage& own = *slot.own;
+    is_gpu(tensor.device()) ? backend_.copy(address_of(tensor), own.data, own.bytes)
+                            : backend_.download(address_of(tensor), own.data, own.bytes);
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) copy(arguments_[i], arguments[i]);
+  for (size_t i = 0; i < results.size(); ++i) copy(results_[i], results[i]);
+  for (Mirror& mirror : mirrors_) {
+    if (mirror.written) backend_.download(mirror.host->data, mirror.own->data, mirror.own->bytes);
+    mirror.version = mirror.host->version;
   }
 }
 

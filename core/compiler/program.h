@@ -44,11 +44,21 @@ class Program {
     std::array<Tensor, 2> pool;
   };
 
+  /// A GPU's copy of captured memory of the CPU's, as of one of its versions.
+  struct Mirror {
+    std::shared_ptr<Storage> host;
+    std::shared_ptr<Storage> own;
+    bool written;
+    std::optional<uint64_t> version = std::nullopt;
+  };
+
   void lay_out(const std::shared_ptr<Storage>& spare);
   void check_aliasing(std::span<const Tensor> arguments) const;
   Tensor unused_result(size_t index);
   void point(const Slot& slot, const Tensor& tensor);
-  void copy_out(const std::vector<Slot>& slots, std::span<const Tensor> tensors);
+  void add_mirror(Buffer& buffer, bool written);
+  void copy_in(std::span<const Tensor> arguments);
+  void copy_out(std::span<const Tensor> arguments, std::span<const Tensor> results);
 
   Graph graph_;
   Backend& backend_;
@@ -59,6 +69,7 @@ class Program {
   std::shared_ptr<Storage> arena_;
   std::vector<Slot> arguments_;
   std::vector<Slot> results_;
+  std::vector<Mirror> mirrors_;
   StorageSet captured_;
   /// Sorted.
   std::vector<Storage*> written_;

@@ -32,22 +32,14 @@ void Recorder::note_device(Device device) {
   if (is_gpu(device)) own = device;
 }
 
-// A stand-in has no memory, so it can simply be taken to be on the GPU.
-void Recorder::move_to_gpu() {
+// To the GPU. A stand-in has no memory, so it can simply be taken to be there.
+void Recorder::move_constants() {
   Graph& graph = recording_.graph;
   for (Buffer& buffer : graph.buffers) {
     if (buffer.kind != Buffer::Kind::constant || is_gpu(buffer.storage->device)) continue;
     const std::shared_ptr<Storage> host =
         std::exchange(buffer.storage, Storage::allocate(buffer.bytes, graph.device));
     backend_for(graph.device).upload(buffer.storage->data, host->data, buffer.bytes);
-  }
-  const auto is_left_behind = [](const Buffer& buffer) {
-    return buffer.storage && !is_gpu(buffer.storage->device);
-  };
-  if (has_cpu_argument_ || std::ranges::any_of(graph.buffers, is_left_behind)) {
-    refuse("compile: the function runs on {}, but {} on the CPU; move it with to(device) first",
-           to_string(graph.device),
-           has_cpu_argument_ ? "an argument is" : "it captures a tensor, module or Rng");
   }
 }
 
@@ -68,7 +60,7 @@ Tensor Recorder::argument(const Tensor& given) {
   Tensor tensor = stand_in(Buffer::Kind::argument, layout, given.device());
   recording_.graph.arguments.push_back(value_of(tensor));
   argument_births_.push_back(impl_of(tensor).birth);
-  has_cpu_argument_ |= !is_gpu(given.device());
+  recording_.graph.argument_devices.push_back(given.device());
   return tensor;
 }
 
@@ -135,7 +127,7 @@ Recording Recorder::finish(std::vector<Tensor> results) {
   }
   results.clear();
   if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
-  if (is_gpu(recording_.graph.device)) move_to_gpu();
+  if (is_gpu(recording_.graph.device)) move_constants();
   for (SwitchUse& use : recording_.switches) use.after = *use.value;
   return std::move(recording_);
 }

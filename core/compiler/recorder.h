@@ -53,13 +53,12 @@ class Recorder {
 
  private:
   void note_device(Device device);
-  void move_to_gpu();
+  void move_constants();
   Tensor stand_in(Buffer::Kind kind, const Layout& layout, Device device);
   Value value_of(const Tensor& tensor);
 
   uint64_t id_ = tick();
   bool history_was_enabled_;
-  bool has_cpu_argument_ = false;
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> stand_ins_;

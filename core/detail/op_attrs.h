@@ -95,6 +95,19 @@ struct AdamAttrs {
   Attrs attrs() const;
 };
 
+/// "sgd_update", which only a GPU has, reads the same as "adam_update". It updates a parameter and, if there
+/// is momentum, its velocity per gradient.
+struct SgdAttrs {
+  double momentum;
+  double weight_decay;
+  bool nesterov;
+
+  static SgdAttrs from(const Attrs& attrs) { return {attrs.reals[0], attrs.reals[1], attrs.ints[0] != 0}; }
+  Attrs attrs() const { return {{nesterov}, {momentum, weight_decay}}; }
+};
+
+inline bool is_update(const OpDef& op) { return op.name == "adam_update" || op.name == "sgd_update"; }
+
 /// The payload of "host_kernel".
 struct HostKernel {
   std::string name;

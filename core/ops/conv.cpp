@@ -92,8 +92,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
   const bool is_on_cpu = !is_gpu(x.device()) && !is_gpu(weight.device());
   for (ConvAlgorithm* algorithm : {&named.forward, &named.input_grad, &named.weight_grad}) {
     if (!is_on_cpu || fits(*algorithm, options, weight.shape(), dtype)) continue;
-    if (*algorithm > ConvAlgorithm::tune)
-      refuse("conv2d: {} needs a GPU; the CPU has gemm, direct and winograd", to_string(*algorithm));
+    if (*algorithm > ConvAlgorithm::tune) {
+      if (!named.where_it_fits)
+        refuse("conv2d: {} needs a GPU; the CPU has gemm, direct and winograd", to_string(*algorithm));
+      warn_once(fmt::format("{} needs a GPU, so the CPU chooses its own algorithms", to_string(*algorithm)));
+    }
     if (!named.where_it_fits) {
       refuse_shapes(fmt::format("{} needs float32{}", to_string(*algorithm),
                                 *algorithm == ConvAlgorithm::winograd

@@ -78,7 +78,7 @@ void detail::copy_into(const Tensor& target, const Tensor& source) {
 
 Tensor detail::send_in_recording(const Tensor& x, Device device) {
   Recorder& recorder = *Recorder::current();
-  const Tensor result = recorder.temporary(x.shape(), x.dtype(), device);
+  Tensor result = recorder.temporary(x.shape(), x.dtype(), device);
   const Attrs attrs = Formula::single(Fn::copy).attrs();
   if (x.numel() > 0) recorder.record(kCopy, {x}, attrs, {result}, false);
   note_history(kCopy, {x}, attrs, {result}, false);

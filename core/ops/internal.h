@@ -31,5 +31,8 @@ Tensor crop_and_flip(const Tensor& images, const Tensor& plan);
 void adam_update(const AdamAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
                  const Tensor& gradient, const Tensor& parameter, const Tensor& first_moment,
                  const Tensor& second_moment);
+/// Likewise, on a GPU. Without momentum `velocity` is undefined.
+void sgd_update(const SgdAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
+                const Tensor& gradient, const Tensor& parameter, const Tensor& velocity);
 
 }  // namespace tachy::detail

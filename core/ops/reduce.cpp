@@ -38,12 +38,14 @@ struct Reduction {
   int64_t count = 1;
 };
 
-Gradients sum_gradient(const GradContext& c) { return {broadcast_to(c.grad(), c.input_layout().shape)}; }
+Gradients sum_gradient(const GradContext& c) {
+  return {broadcast_to(c.grad().to(c.input_layout().dtype), c.input_layout().shape)};
+}
 const OpDef kSum{"sum", sum_gradient};
 
 Gradients extreme_gradient(const GradContext& c) {
   const Tensor chosen = (c.input() == c.output()).to(c.output().dtype());
-  return {chosen * (c.grad() / sum(chosen, Shape(c.attrs().ints), true))};
+  return {chosen * (c.grad() / sum(chosen, Shape(c.attrs().ints), true)).to(chosen.dtype())};
 }
 const OpDef kMax{"max", extreme_gradient};
 const OpDef kMin{"min", extreme_gradient};
@@ -84,13 +86,15 @@ Tensor exp_shift(const Tensor& x, const Axes& axes) {
 Tensor sum(const Tensor& x, const Axes& axes, bool keep_axes) {
   const Reduction reduction("sum", x, axes);
   const Tensor terms = as_summable(x);
-  if (reduction.count == 1) return reduction.finish(clone(terms), keep_axes);
-  return reduction.finish(apply(kSum, {terms}, {reduction.axes}, reduction.kept, terms.dtype()), keep_axes);
+  const DType dtype =
+      terms.dtype() == DType::bfloat16 && mixes_precision(terms) ? DType::float32 : terms.dtype();
+  if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
+  return reduction.finish(apply(kSum, {terms}, {reduction.axes}, reduction.kept, dtype), keep_axes);
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
   const int64_t count = Reduction("mean", x, axes).count;
-  return sum(as_floating(x), axes, keep_axes) / count;
+  return sum(is_floating(x.dtype()) ? x : as_floating(x), axes, keep_axes) / count;
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep_axes) {
@@ -136,7 +140,7 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keep_axes) {
 }
 
 Tensor cumsum(const Tensor& x, int axis) {
-  const Tensor terms = as_summable(x);
+  const Tensor terms = is_floating(x.dtype()) ? as_floating(x) : as_summable(x);
   return apply(kCumsum, {terms}, {{checked_axis("cumsum", axis, x.shape()), 0}}, x.shape(), terms.dtype());
 }
 

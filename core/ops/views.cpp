@@ -25,7 +25,7 @@ Gradients broadcast_gradient(const GradContext& c) {
   for (int axis = -g.rank(); axis < 0; ++axis) {
     if (axis < -shape.rank() || shape[axis] != g.size(axis)) repeated.push_back(axis);
   }
-  return {reshape(sum(g, repeated), shape)};
+  return {reshape(sum(g, repeated).to(g.dtype()), shape)};
 }
 const OpDef kBroadcast{"broadcast_to", broadcast_gradient};
 

@@ -9,6 +9,10 @@
 
 #include <tachy/core/dtype.h>
 
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#endif
+
 // The C++ types behind each DType, and conversions between them. What is constexpr here serves a GPU too.
 namespace tachy::kernels {
 
@@ -27,9 +31,13 @@ constexpr To convert(From value) {
   if constexpr (std::is_same_v<From, BFloat16>) {
     return convert<To>(std::bit_cast<float>(uint32_t{value.bits} << 16));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(static_cast<float>(value)))};  // one instruction
+#else
     const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
     if ((bits & 0x7FFFFFFF) > 0x7F800000) return {0x7FC0};
     return {static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+#endif
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                        !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;

@@ -20,8 +20,8 @@ add_library(tachy_cuda_host OBJECT
 tachy_configure_library(tachy_cuda_host)
 target_include_directories(tachy_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 
-set(kernels images/batch_norm.cu images/windows.cu ops/adam.cu ops/elementwise.cu ops/index.cu ops/random.cu
-            ops/reduce.cu ops/softmax.cu)
+set(kernels images/batch_norm.cu images/windows.cu ops/elementwise.cu ops/index.cu ops/optimizers.cu
+            ops/random.cu ops/reduce.cu ops/softmax.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TACHY_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 
@@ -39,8 +39,9 @@ if(TACHY_WERROR)
   target_compile_options(tachy_cuda PRIVATE --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
 if(NOT TACHY_CUDA_ARCHITECTURES)
-  # Code for Ampere, Ada and Hopper, and PTX that a driver compiles for any other GPU from Turing on.
-  target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_75,code=[compute_75,sm_80,sm_90]")
+  # Code for Ampere, Ada and Hopper, and PTX that a driver compiles for Turing or any later GPU.
+  target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_80,code=[compute_80,sm_80,sm_90]"
+                                            --generate-code=arch=compute_75,code=compute_75)
 endif()
 target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA::cublasLt tachy_cudnn ${CMAKE_DL_LIBS})
 target_link_options(tachy_cuda PRIVATE LINKER:--no-undefined)

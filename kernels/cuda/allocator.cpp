@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <utility>
 
 #include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/names.h>
@@ -44,9 +43,16 @@ void* Allocator::allocate(size_t bytes) {
     return found.mapped();
   }
   if (void* data = try_malloc(size)) return data;
-  unused_bytes_ = 0;
-  for (const auto& [its_size, data] : std::exchange(unused_, {})) TACHY_CHECKED(cudaFree, data);
+  trim(0);
   return try_malloc(size);
+}
+
+void Allocator::trim(size_t least_bytes) {
+  while (!unused_.empty() && unused_.rbegin()->first >= least_bytes) {
+    const auto block = unused_.extract(std::prev(unused_.end()));
+    unused_bytes_ -= block.key();
+    TACHY_CHECKED(cudaFree, block.mapped());
+  }
 }
 
 void Allocator::release(void* data, size_t bytes) noexcept {

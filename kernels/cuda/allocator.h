@@ -17,6 +17,8 @@ class Allocator {
   /// Null if there is not enough, even without the cache.
   void* allocate(size_t bytes);
   void release(void* data, size_t bytes) noexcept;
+  /// Gives the driver back the unused blocks of at least that size. The libraries and graphs allocate there.
+  void trim(size_t least_bytes);
   size_t available_bytes() const;
 
  private:

@@ -36,7 +36,7 @@ plant(sync_in_capture ops/formulas.cpp "point(batch.launch.addresses"
 expect(sync_in_capture ops/formulas.cpp forward optimisers "as a graph[^\n]*cudaStreamSynchronize failed")
 
 # A compiled Adam, which has all its parameters in one op, keeps the rate of its first call.
-plant(frozen_learning_rate ops/adam.cu "static_cast<double*>(operands[1])" [=[[&] {
+plant(frozen_learning_rate ops/optimizers.cu "static_cast<double*>(operands[1])" [=[[&] {
   static std::vector<std::pair<const void*, std::shared_ptr<void>>> seen;
   if (seen.empty() || seen.back().first != &inputs || inputs.size() == 3) {
     void* copy = seen.emplace_back(&inputs, scratch(gpu, 8, 0)).second.get();
@@ -44,4 +44,4 @@ plant(frozen_learning_rate ops/adam.cu "static_cast<double*>(operands[1])" [=[[&
   }
   return static_cast<double*>(seen.back().second.get());
 }()]=])
-expect(frozen_learning_rate ops/adam.cu forward optimisers "Adam, as a graph[^\n]*differs")
+expect(frozen_learning_rate ops/optimizers.cu forward optimisers "Adam, as a graph[^\n]*differs")

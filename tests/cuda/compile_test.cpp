@@ -26,17 +26,40 @@ TEST_CASE("a graph takes arguments wherever they lie, writes to them, and leaves
   check_close(flatten(rows), 4 * arange(15, DType::float32));
 }
 
-TEST_CASE("what a function makes on the CPU goes to the GPU with it, and what it captures there is refused") {
+TEST_CASE("a function on a GPU may make, capture, take and write tensors on the CPU") {
   const Tensor x = Tensor::from({1, 2}).to(kGpu);
-  const auto own = compile([](const Tensor& y) {
-    return y * Tensor::from({10, 100}) + arange(2).to(y.device()) + ones({2});
+  const Tensor mask = ones({2});
+  const Tensor total = zeros({2});
+  const auto function = compile([&](const Tensor& y) {
+    total.assign(total + mask * x);
+    y.assign(y + 1);
+    return y * Tensor::from({10, 100}) + arange(2).to(x.device()) + total;
   });
-  for (int call = 0; call < 3; ++call) check_close(own(x), {11, 202});
-  const Tensor left_behind = ones({2});
-  CHECK_ERROR(compile([&](const Tensor& y) { return y + left_behind; })(x),
-              "captures a tensor, module or Rng on the CPU");
-  CHECK_ERROR(compile([&](const Tensor& y) { return y + x; })(left_behind), "an argument is on the CPU");
+  const Tensor given = zeros({2});
+  check_close(function(given), {11, 103});
+  check_close(function(given), {22, 205});
+  mask.assign(0);
+  total[0].assign(-30);
+  check_close(function(given), {0, 305});
+  check_close(function(given.to(kGpu)), {10, 405});
+  check_close(stack({given, total}), {3, 3, -30, 4});
   CHECK_ERROR(compile([](const Tensor& y) { return y.to(Device()); })(x), "inside compile()");
+}
+
+TEST_CASE("one optimiser trains parameters on both devices") {
+  const auto trained = [](Device device, bool compiled) {
+    const nn::LayerNorm norm(3);
+    const nn::Linear layer(3, 2, Rng(0, device));
+    const Tensors parameters{norm.parameters()[0], layer.weight(), norm.parameters()[1]};
+    nn::Adam adam(parameters, {.learning_rate = 0.1});
+    const auto step = [&](const Tensor& x) { adam.minimize(sum(square(layer(norm(x))))); };
+    const auto graph = compile(step);
+    for (int i = 0; i < 3; ++i)
+      compiled ? graph(Rng(i).normal({4, 3}).to(device)) : step(Rng(i).normal({4, 3}).to(device));
+    return concatenate({parameters[0], flatten(parameters[1]), parameters[2]}, 0);
+  };
+  for (const bool compiled : {false, true})
+    check_close(trained(kGpu, compiled), trained(Device(), false), 1e-4);
 }
 
 TEST_CASE("products follow the precision, in a function that is already compiled too") {
@@ -60,7 +83,7 @@ TEST_CASE("a NaN passes through a layer's fused ReLU") {
   for (int call = 0; call < 2; ++call) check_close(sum(isnan(forward()), 1), 64 * (arange(64) == 3));
 }
 
-TEST_CASE("Adam updates more parameters than one launch takes, and SGD's updates are a few ops") {
+TEST_CASE("Adam and SGD are one op each, for more parameters than one launch takes") {
   const auto trained = [](Device device) {
     Tensors parameters;
     for (int i = 0; i < 90; ++i) parameters.push_back(Rng(i).normal({1 + i % 7}).to(device));
@@ -72,7 +95,8 @@ TEST_CASE("Adam updates more parameters than one launch takes, and SGD's updates
       sgd.step(gradients);
     });
     for (int i = 0; i < 3; ++i) step();
-    if (device == kGpu) CHECK(step.profile().size() < 10);
+    if (device == kGpu)
+      CHECK(count_of(step.profile(), "adam_update") + count_of(step.profile(), "sgd_update") == 2);
     return concatenate(parameters, 0);
   };
   check_close(trained(kGpu), trained(Device()), 1e-5);

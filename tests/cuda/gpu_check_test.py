@@ -37,7 +37,7 @@ class GpuCheck(unittest.TestCase):
             }
             self.assertLessEqual(outside, {"libc", "libm", "libstdc++", "libgcc_s", "libdl", "libpthread"})
 
-            subprocess.run([top / "gpu-check", "--trial", "--no-peers"], cwd=folder)
+            subprocess.run([top / "gpu-check", "--trial", "--no-peers"], cwd=folder, check=True)
             report = Path(folder, "gpu-report.md").read_text()
             for step in (
                 "Against the CPU",

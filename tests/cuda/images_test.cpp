@@ -89,6 +89,24 @@ TEST_CASE("bf16 keeps images in bfloat16 with their channels last from the first
   CHECK(wrn.net(wrn.images).dtype() == DType::float32);
 }
 
+TEST_CASE("under bf16 a bias keeps images in bfloat16, and sums, losses and host kernels get float32") {
+  const Arithmetic arithmetic(Precision::bf16);
+  const nn::Conv2d conv(1, 1, 1, Rng(0, kGpu));
+  for (const Tensor& parameter : conv.parameters()) parameter.assign(0.5);
+  const Tensor y = conv(ones({1, 1, 1, 257}, DType::float32, kGpu));
+  CHECK(y.dtype() == DType::bfloat16);
+  CHECK(sum(y).item<float>() == 257);
+  CHECK(nn::binary_cross_entropy_with_logits(y, y, nn::Reduction::none).dtype() == DType::float32);
+  for (const Tensor& gradient : grad(sum(y) + max(y), conv.parameters())) {
+    CHECK(gradient.dtype() == DType::float32);
+    check_close(gradient, {258}, 1e-2);
+  }
+  const auto first = [](std::span<const HostArray> in, std::span<HostArray> out) {
+    out[0].values<float>()[0] = in[0].values<float>()[0];
+  };
+  check_close(host_kernel("first", {y}, {{{1}}}, first)[0], {1});
+}
+
 TEST_CASE("a loader gives a GPU the CPU's batches, kept there or not") {
   const vision::DatasetPtr data = stripes(21);
   for (const bool shuffle : {true, false}) {

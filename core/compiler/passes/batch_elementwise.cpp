@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/detail/op_attrs.h>
@@ -31,8 +32,8 @@ bool must_keep_order(const Group& a, const Group& b) {
   });
 }
 
-/// Each batch joins the first one before it that it can reach. Returns the groups in reverse order.
-std::vector<Group> joined_and_reversed(std::vector<Group> groups) {
+/// Each batch joins the first one before it that it can reach.
+std::vector<Group> joined(std::vector<Group> groups) {
   std::vector<Group> result;
   for (Group& group : groups) {
     Group* home = nullptr;
@@ -46,7 +47,6 @@ std::vector<Group> joined_and_reversed(std::vector<Group> groups) {
       home->ops.insert(home->ops.end(), group.ops.begin(), group.ops.end());
     }
   }
-  std::ranges::reverse(result);
   return result;
 }
 
@@ -68,12 +68,14 @@ Instruction as_one(const std::vector<Instruction>& ops) {
 void batch_elementwise(Graph& graph) {
   if (!is_gpu(graph.device)) return;
   std::vector<Group> groups;
-  for (auto op = graph.code.rbegin(); op != graph.code.rend(); ++op)
-    groups.push_back({{*op}, op->op->elementwise && op->outputs.front().layout.numel() <= kLargest});
-  groups = joined_and_reversed(joined_and_reversed(std::move(groups)));
-  graph.code.clear();
-  for (auto group = groups.rbegin(); group != groups.rend(); ++group)
-    graph.code.push_back(as_one(group->ops));
+  groups.reserve(graph.code.size());
+  for (const Instruction& op : std::exchange(graph.code, {}))
+    groups.push_back({{op}, op.op->elementwise && op.outputs.front().layout.numel() <= kLargest});
+  for (int direction = 0; direction < 2; ++direction) {
+    std::ranges::reverse(groups);
+    groups = joined(std::move(groups));
+  }
+  for (const Group& group : groups) graph.code.push_back(as_one(group.ops));
 }
 
 }  // namespace tachy::detail

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <utility>
 
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/detail/op_attrs.h>
 #include <tachy/core/precision.h>
 
 namespace tachy::detail {
@@ -45,10 +47,48 @@ bool is_free(const Graph& graph, const Usage& usage, int buffer) {
   return can_write && std::ranges::all_of(usage.readers(buffer), [&](size_t reader) {
            const Instruction& op = graph.code[reader];
            // These two read their operands as dense, and the others follow any strides.
-           return !op.is("adam_update") && !op.is("matmul") &&
+           return !is_update(*op.op) && !op.is("matmul") &&
                   std::ranges::all_of(op.inputs,
                                       [&](const Value& x) { return x.buffer != buffer || x == whole; });
          });
+}
+
+/// Puts a copy between a convolution and a weight, or a weight's gradient, whose layout is not free. The
+/// passes then share it, and it can join other copies in one launch.
+void copy_fixed_weights(Graph& graph) {
+  static const OpDef kCopy{"copy", nullptr, true};
+  const Usage usage(graph);
+  std::vector<Instruction> code;
+  std::vector<std::pair<size_t, Instruction>> copies;
+  for (size_t i = 0; i < graph.code.size(); ++i) {
+    Instruction op = graph.code[i];
+    const bool writes = op.is("conv2d_weight_grad");
+    Value* weight = !is_conv(*op.op) ? nullptr : writes ? &op.outputs[0] : &op.inputs[1];
+    if (weight == nullptr || !wants_channels_last(op, graph.device) ||
+        is_free(graph, usage, weight->buffer) ||
+        channels_last(weight->layout.shape, weight->layout.dtype).is_dense()) {
+      code.push_back(op);
+      continue;
+    }
+    const Layout dense = Layout::dense(weight->layout.shape, weight->layout.dtype);
+    const auto new_value = [&] {
+      return graph.add_buffer({Buffer::Kind::temporary, dense.extent_bytes()}, dense);
+    };
+    const Attrs attrs = Formula::single(Fn::copy).attrs();
+    if (writes) {
+      const Value target = std::exchange(*weight, new_value());
+      code.insert(code.end(), {op, {&kCopy, attrs, {*weight}, {target}}});
+      continue;
+    }
+    auto copy = std::ranges::find_if(copies, [&](const auto& made) {
+      return made.second.inputs[0] == *weight && !usage.is_written_between(weight->buffer, made.first, i);
+    });
+    if (copy == copies.end())
+      copy = copies.emplace(copy, i, code.emplace_back(Instruction{&kCopy, attrs, {*weight}, {new_value()}}));
+    *weight = copy->second.outputs[0];
+    code.push_back(op);
+  }
+  graph.code = std::move(code);
 }
 
 void move_channels_to_end(Layout& layout) {
@@ -62,6 +102,7 @@ void move_channels_to_end(Layout& layout) {
 
 // It starts from the operands of the ops on images, and spreads through the elementwise ops between them.
 void store_channels_last(Graph& graph) {
+  if (is_gpu(graph.device)) copy_fixed_weights(graph);
   const Usage usage(graph);
   std::vector<bool> chosen(graph.buffers.size());
   std::vector<bool> pinned(graph.buffers.size());

@@ -9,14 +9,16 @@ namespace {
 
 const OpDef kFused{"fused", nullptr, true};
 
-/// A formula is evaluated in one type, so that type must round each term as the op alone would have.
-bool have_one_type(const Instruction& a, const Instruction& b) {
+/// A formula is evaluated in one type, so that type must round each term as the op alone would have. A GPU
+/// may keep more bits than bfloat16's between terms.
+bool have_one_type(const Instruction& a, const Instruction& b, Device device) {
   std::set<DType> types;
   for (const auto* values : {&a.inputs, &a.outputs, &b.inputs, &b.outputs}) {
     for (const Value& value : *values) types.insert(value.layout.dtype);
   }
   types.erase(DType::boolean);
-  return types.size() <= 1 && !types.contains(DType::bfloat16) && !types.contains(DType::uint8);
+  return types.size() <= 1 && (is_gpu(device) || !types.contains(DType::bfloat16)) &&
+         !types.contains(DType::uint8);
 }
 
 /// Appends the terms of `instruction` to `formula`, with its input i as argument `places[i]`.
@@ -33,10 +35,10 @@ void append_terms(Formula& formula, const Instruction& instruction, std::vector<
 }
 
 /// `reader` computing for itself what `producer` gave it; or nothing if it cannot.
-std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader) {
+std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader, Device device) {
   const Value& produced = producer.outputs.front();
   const Value& output = reader.outputs.front();
-  if (produced.layout.numel() != output.layout.numel() || !have_one_type(producer, reader))
+  if (produced.layout.numel() != output.layout.numel() || !have_one_type(producer, reader, device))
     return std::nullopt;
 
   Instruction fused{&kFused, {}, {}, reader.outputs, reader.in_place};
@@ -88,7 +90,7 @@ void fuse_elementwise(Graph& graph) {
         !std::ranges::all_of(readers, [&](size_t reader) { return now_at[reader] == at; })) {
       continue;
     }
-    if (std::optional<Instruction> fused = inlined(producer, graph.code[at])) {
+    if (std::optional<Instruction> fused = inlined(producer, graph.code[at], graph.device)) {
       graph.code[at] = std::move(*fused);
       producer = {};
       now_at[i] = at;

@@ -4,17 +4,15 @@
 
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/detail/image_attrs.h>
-#include <tachy/core/detail/op_attrs.h>
 
 namespace tachy::detail {
 namespace {
 
 const OpDef kForward{"library_norm"};
 const OpDef kBackward{"library_norm_grad"};
-const OpDef kAdd{"add", nullptr, true};
 
 /// The positions of the inputs of "batch_norm" and "batch_norm_grad".
-enum Input : uint8_t { kX, kMean, kVariance, kWeight, kBias, kIncoming, kAddend };
+enum Input : uint8_t { kX, kMean, kVariance, kWeight, kBias, kIncoming };
 
 /// The three ops of one batch norm in a training step.
 struct Positions {
@@ -35,8 +33,11 @@ std::optional<Positions> find_partners(const Graph& graph, const Usage& usage, s
     if (!gradient.is("batch_norm_grad") ||
         !std::ranges::equal(norm.inputs, std::span(gradient.inputs).first(kIncoming)))
       continue;
-    const bool agree = NormAttrs::from(gradient.attrs).relu == NormAttrs::from(norm.attrs).relu &&
-                       NormAttrs::from(gradient.attrs).epsilon == NormAttrs::from(norm.attrs).epsilon;
+    const NormAttrs back = NormAttrs::from(gradient.attrs);
+    const NormAttrs forth = NormAttrs::from(norm.attrs);
+    // The library would leave an addition to another pass over the images.
+    const bool agree =
+        back.relu == forth.relu && back.epsilon == forth.epsilon && !back.addend && !forth.addend;
     const auto is_steady = [&](const Value& x) {
       return !usage.is_written_between(x.buffer, moments, reader);
     };
@@ -60,8 +61,7 @@ bool has_plain_operands(const Instruction& norm, const Instruction& gradient) {
                              [](const Value* x) { return x->layout.is_dense() && x->layout.offset == 0; });
 }
 
-/// Returns the addition that must follow the gradient, if any.
-Instruction rewrite(Graph& graph, const Positions& at, size_t state_bytes) {
+void rewrite(Graph& graph, const Positions& at, size_t state_bytes) {
   const Instruction norm = std::exchange(graph.code[at.norm], {});
   const std::vector<Value>& in = norm.inputs;
   const Value& y = norm.outputs.front();
@@ -71,18 +71,10 @@ Instruction rewrite(Graph& graph, const Positions& at, size_t state_bytes) {
       &kForward, norm.attrs, {in[kX], in[kWeight], in[kBias]}, {y, in[kMean], in[kVariance], state}};
 
   Instruction& gradient = graph.code[at.gradient];
-  Instruction addition;
-  if (NormAttrs::from(gradient.attrs).addend) {
-    Value& sum = gradient.outputs.front();
-    const Value own = graph.add_buffer({Buffer::Kind::temporary, sum.layout.extent_bytes()}, sum.layout);
-    addition = {&kAdd, Formula::single(Fn::add).attrs(), {own, gradient.inputs[kAddend]}, {sum}};
-    sum = own;
-  }
   gradient = {&kBackward,
               norm.attrs,
               {in[kX], in[kWeight], in[kBias], y, in[kMean], state, gradient.inputs[kIncoming]},
               gradient.outputs};
-  return addition;
 }
 
 }  // namespace
@@ -90,19 +82,15 @@ Instruction rewrite(Graph& graph, const Positions& at, size_t state_bytes) {
 void use_library_norms(Graph& graph) {
   if (!is_gpu(graph.device)) return;
   const Usage usage(graph);
-  std::vector<Instruction> additions(graph.code.size());
   for (size_t i = 0; i < graph.code.size(); ++i) {
     const Instruction& norm = graph.code[i];
-    if (!norm.is("batch_norm") || NormAttrs::from(norm.attrs).addend) continue;
+    if (!norm.is("batch_norm")) continue;
     const std::optional<Positions> at = find_partners(graph, usage, i);
     if (!at || !has_plain_operands(norm, graph.code[at->gradient])) continue;
     const std::optional<size_t> bytes =
         backend_for(graph.device).library_norm_bytes(norm.inputs[kX].layout, NormAttrs::from(norm.attrs));
-    if (bytes) additions[at->gradient] = rewrite(graph, *at, *bytes);
+    if (bytes) rewrite(graph, *at, *bytes);
   }
-  std::vector<Instruction> code;
-  for (size_t i = 0; i < graph.code.size(); ++i) code.insert(code.end(), {graph.code[i], additions[i]});
-  graph.code = std::move(code);
 }
 
 }  // namespace tachy::detail

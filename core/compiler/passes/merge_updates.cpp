@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/compiler/passes.h>
+#include <tachy/core/detail/op_attrs.h>
 
 namespace tachy::detail {
 namespace {
@@ -12,8 +13,8 @@ bool any_overlap(const std::vector<Value>& some, const std::vector<Value>& other
 }
 
 bool can_merge(const Instruction& a, const Instruction& b) {
-  return a.is("adam_update") && b.op == a.op && a.attrs.ints == b.attrs.ints &&
-         a.attrs.reals == b.attrs.reals && a.inputs[0] == b.inputs[0] && a.inputs[1] == b.inputs[1] &&
+  return is_update(*a.op) && b.op == a.op && a.attrs.ints == b.attrs.ints && a.attrs.reals == b.attrs.reals &&
+         a.inputs[0] == b.inputs[0] && a.inputs[1] == b.inputs[1] &&
          a.outputs.front().layout.dtype == b.outputs.front().layout.dtype &&
          !any_overlap(a.outputs, b.outputs) && !any_overlap(a.outputs, b.inputs) &&
          !any_overlap(a.inputs, b.outputs);

@@ -1,6 +1,8 @@
 // Batch norm with its ReLU and addition, in both directions and both layouts. A thread keeps to one column: a
 // channel in NCHW, or a pack of channels in NHWC. Blocks leave partial sums, which are combined in float64.
 
+#include <numeric>
+
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/kernels/cuda/device/groups.h>
 #include <tachy/kernels/cuda/device/memory.h>
@@ -67,10 +69,31 @@ struct Channel {
 template <class Stored>
 using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
+/// Calls `use` with the place of each of this thread's packs, and with those of x and of two more operands
+/// where they are not null. The loads of two turns are under way together.
+template <class Whole, class Use>
+__device__ void for_each_pack(const Norm& p, int64_t column, const void* second, const void* third,
+                              const Use& use) {
+  const int64_t step = p.groups.step();
+  for (int64_t i = p.groups.first(); i < p.packs; i += 2 * step) {
+    const bool has_two = i + step < p.packs;
+    const int64_t places[] = {p.place(column, i), p.place(column, has_two ? i + step : i)};
+    Whole packs[2][3] = {};
+#pragma unroll
+    for (int turn = 0; turn < 2; ++turn) {
+      packs[turn][0] = at<Whole>(p.x, places[turn]);
+      if (second != nullptr) packs[turn][1] = at<Whole>(second, places[turn]);
+      if (third != nullptr) packs[turn][2] = at<Whole>(third, places[turn]);
+    }
+    use(places[0], packs[0][0], packs[0][1], packs[0][2]);
+    if (has_two) use(places[1], packs[1][0], packs[1][1], packs[1][2]);
+  }
+}
+
 /// For the moments, the sums of d and d * d, where d is x less the channel's first value: a large mean must
 /// not cancel the variance away. For the gradient g, those of g and g * (x - mean).
 template <class Stored, int kLanes, bool kGradient>
-__global__ void __launch_bounds__(kThreads) partial_sums(const __grid_constant__ Norm p) {
+__global__ void __launch_bounds__(kThreads, 2) partial_sums(const __grid_constant__ Norm p) {
   using T = Real<Stored>;
   using Whole = Pack<Stored, kLanes>;
   const bool exists = p.groups.item() < p.columns;
@@ -88,11 +111,7 @@ __global__ void __launch_bounds__(kThreads) partial_sums(const __grid_constant__
           convert<T>(at<Stored>(p.x, p.place(column, 0) * kLanes + (p.is_planar ? 0 : lane)));
     }
   }
-#pragma unroll 2
-  for (int64_t i = exists ? p.groups.first() : p.packs; i < p.packs; i += p.groups.step()) {
-    const int64_t place = p.place(column, i);
-    const auto x = at<Whole>(p.x, place);
-    const Whole incoming = kGradient ? at<Whole>(p.incoming, place) : x;
+  const auto add = [&](int64_t /*place*/, const Whole& x, const Whole& incoming, const Whole& /*none*/) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
       const T centred = convert<T>(x[lane]) - channels[lane].mean;
@@ -100,7 +119,8 @@ __global__ void __launch_bounds__(kThreads) partial_sums(const __grid_constant__
           kGradient ? channels[lane].gated(p.relu, convert<T>(x[lane]), convert<T>(incoming[lane])) : centred;
       sums.lanes[lane] = {sums.lanes[lane].first + term, std::fma(term, centred, sums.lanes[lane].second)};
     }
-  }
+  };
+  if (exists) for_each_pack<Whole>(p, column, kGradient ? p.incoming : nullptr, nullptr, add);
   sums = p.groups.reduce(sums, [](auto a, const auto& b) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) a.lanes[lane] = a.lanes[lane] + b.lanes[lane];
@@ -142,8 +162,8 @@ __global__ void __launch_bounds__(kThreads) finish_sums(const __grid_constant__ 
   static_cast<T*>(p.per_channel[1])[c] = static_cast<T>(results.second);
 }
 
-template <class Stored, int kLanes, bool kGradient>
-__global__ void __launch_bounds__(kThreads) write_images(const __grid_constant__ Norm p) {
+template <class Stored, int kLanes, bool kGradient, bool kAdds>
+__global__ void __launch_bounds__(kThreads, 2) write_images(const __grid_constant__ Norm p) {
   using T = Real<Stored>;
   using Whole = Pack<Stored, kLanes>;
   const int64_t column = p.groups.item();
@@ -155,12 +175,7 @@ __global__ void __launch_bounds__(kThreads) write_images(const __grid_constant__
     channels[lane] = Channel<T>::of(p, p.channel(column, lane));
     if (kGradient) lines[lane] = at<Sums<T>>(p.sums, p.splits * p.channels + p.channel(column, lane));
   }
-#pragma unroll 2
-  for (int64_t i = p.groups.first(); i < p.packs; i += p.groups.step()) {
-    const int64_t place = p.place(column, i);
-    auto values = at<Whole>(p.x, place);
-    const Whole incoming = kGradient ? at<Whole>(p.incoming, place) : values;
-    const Whole addend = p.addend != nullptr ? at<Whole>(p.addend, place) : values;
+  const auto write = [&](int64_t place, Whole values, const Whole& incoming, const Whole& addend) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
       const Channel<T>& c = channels[lane];
@@ -169,12 +184,12 @@ __global__ void __launch_bounds__(kThreads) write_images(const __grid_constant__
                          (x - c.mean) * lines[lane].second) *
                             c.scale
                       : c(x);
-      if (p.addend != nullptr)
-        y = convert<T>(convert<Stored>(y)) + convert<T>(addend[lane]);  // rounded as two ops would
+      if (kAdds) y = convert<T>(convert<Stored>(y)) + convert<T>(addend[lane]);  // rounded as two ops would
       values[lane] = convert<Stored>(!kGradient && p.relu && y < 0 ? 0 : y);
     }
     static_cast<Whole*>(p.output)[place] = values;
-  }
+  };
+  for_each_pack<Whole>(p, column, kGradient ? p.incoming : nullptr, kAdds ? p.addend : nullptr, write);
 }
 
 struct Inverses {
@@ -205,9 +220,10 @@ void enqueue(const Gpu& gpu, Job job, const Norm& p) {
     launch(gpu, is_gradient ? finish_sums<Stored, true> : finish_sums<Stored, false>,
            finish.groups.grid<Sums<double>>(p.channels), finish);
   }
-  if (job != Job::moments)
-    launch(gpu, is_gradient ? write_images<Stored, kLanes, true> : write_images<Stored, kLanes, false>,
-           {grid.x, grid.y}, p);
+  constexpr void (*kWriters[2][2])(Norm) = {
+      {write_images<Stored, kLanes, false, false>, write_images<Stored, kLanes, false, true>},
+      {write_images<Stored, kLanes, true, false>, write_images<Stored, kLanes, true, true>}};
+  if (job != Job::moments) launch(gpu, kWriters[is_gradient][p.addend != nullptr], {grid.x, grid.y}, p);
 }
 
 KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
@@ -223,7 +239,10 @@ KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
   p.columns = p.is_planar ? a.size : a.size / p.lanes;
   p.packs = x.numel() / p.lanes / p.columns;
   p.plane = a.inner / p.lanes;
-  p.groups = Groups::make(p.columns, p.packs, !p.is_planar);
+  // Blocks of a width that divides the columns leave no thread idle, if they still read 64 bytes in a row.
+  const int64_t even_width = std::gcd(p.columns, 32);
+  p.groups = Groups::make(even_width * p.lanes * size_of(x.dtype) >= 64 ? even_width : p.columns, p.packs,
+                          !p.is_planar);
   p.splits = p.groups.splits(p.columns, p.packs);
   p.count = static_cast<double>(a.outer * a.inner);
   p.epsilon = attrs.epsilon;

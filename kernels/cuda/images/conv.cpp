@@ -1,8 +1,5 @@
 // Chooses a convolution's layout and method.
 
-#include <cstdio>
-#include <set>
-
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/convolution.h>
 
@@ -15,13 +12,6 @@ std::vector<ConvAlgorithm> families_of(ConvAlgorithm named) {
   if (named == winograd) return {winograd_fused, winograd_nonfused};
   if (named == gemm) return {gemm, implicit_gemm};
   return {named == direct ? implicit_gemm : named};
-}
-
-void warn_once(const std::string& text) {
-  static std::mutex mutex;
-  static std::set<std::string> said;
-  const std::lock_guard lock(mutex);
-  if (said.insert(text).second) std::fprintf(stderr, "warning: %s\n", text.c_str());
 }
 
 ConvMethod choose(Gpu& gpu, Convolution& convolution, const OpCall& call, bool channels_last) {
@@ -42,7 +32,7 @@ ConvMethod choose(Gpu& gpu, Convolution& convolution, const OpCall& call, bool c
   if (!algorithms.where_it_fits)
     detail::refuse("conv2d: {}; name another algorithm or layout, or auto", misfit);
   ConvMethod method = tuned_method(gpu, convolution, call, channels_last);
-  warn_once(fmt::format("{}, so {} runs there", misfit, method.name));
+  detail::warn_once(fmt::format("{}, so {} runs there", misfit, method.name));
   return method;
 }
 

@@ -18,6 +18,8 @@ namespace fs = std::filesystem;
 
 /// An FFT can ask for many gigabytes.
 constexpr size_t kMostWorkspace = size_t{2} << 30;
+/// No later tensor is likely to want the workspace of a trial.
+constexpr size_t kLargeBlock = size_t{16} << 20;
 
 std::string key_of(const Gpu& gpu, const OpCall& call, bool channels_last) {
   std::string device = gpu.name();
@@ -85,12 +87,12 @@ ConvMethod fastest(Gpu& gpu, Convolution& convolution, const OpCall& call) {
   double least = std::numeric_limits<double>::infinity();
   std::string cause = "none fits, or has room for its workspace";
   for (const ConvMethod& method : convolution.methods()) {
-    const std::optional<size_t> bytes = convolution.workspace_bytes(method);
-    if (!bytes || *bytes > room) continue;
-    const std::shared_ptr<void> workspace = scratch(gpu, *bytes, 0);
-    const KernelPtr kernel =
-        make_kernel([&](void* const* x, std::byte* own) { convolution.enqueue(method, x, own, *bytes); });
     try {
+      const std::optional<size_t> bytes = convolution.workspace_bytes(method);
+      if (!bytes || *bytes > room) continue;
+      const std::shared_ptr<void> workspace = scratch(gpu, *bytes, 0);
+      const KernelPtr kernel =
+          make_kernel([&](void* const* x, std::byte* own) { convolution.enqueue(method, x, own, *bytes); });
       if (const double seconds = seconds_of(gpu, {kernel.get(), operands.data(), workspace.get()}, least);
           seconds < least) {
         least = seconds;
@@ -100,6 +102,7 @@ ConvMethod fastest(Gpu& gpu, Convolution& convolution, const OpCall& call) {
       cause = failure.what();
       gpu.synchronize();
     }
+    gpu.allocator().trim(kLargeBlock);
   }
   if (!best)
     detail::refuse("{}: cuDNN has no algorithm for {} in {}: {}", call.op.name, layer_name(call),
@@ -119,6 +122,7 @@ ConvMethod tuned_method(Gpu& gpu, Convolution& convolution, const OpCall& call, 
   std::optional<ConvMethod> method = from_cache(convolution, key);
   if (!method) {
     const ConvMethod measured = fastest(gpu, convolution, call);
+    gpu.allocator().trim(kLargeBlock);
     add_to_cache(key, measured);
     // Of runs that measure at the same time, all follow the first to write.
     method = from_cache(convolution, key).value_or(measured);

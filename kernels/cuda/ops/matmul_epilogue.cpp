@@ -57,9 +57,8 @@ class Plan {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(gpu_.blas_lt(), operation_.get(), first_.get(), second_.get(),
                                        result_.get(), result_.get(), made, 1, &choice_, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
-    check(status, "cublasLtMatmulAlgoGetHeuristic");
-    return found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+    // Some versions call a matrix of one row an invalid value. If it is worse, plain cuBLAS will say so.
+    return status == CUBLAS_STATUS_SUCCESS && found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
   }
 
   void enqueue(void* const* x) {

@@ -32,7 +32,7 @@ TEST_CASE_FIXTURE(Fixture, "an agent on a GPU resumes to the bit, and its run op
   CHECK(summary("b")["device"] == "cuda:1");
   CHECK(run("resume b --steps 14", "TACHY_SIMULATOR_DEVICES=0").status == 2);
   CHECK(run("resume b --steps 14 --device cpu", "TACHY_SIMULATOR_DEVICES=0").status == 0);
-  check_mentions(succeed("rl eval a --episodes 1"), "over 1 episodes");
+  check_mentions(succeed("rl eval a --episodes 1 --device cuda"), "over 1 episodes");
 }
 
 TEST_CASE_FIXTURE(
@@ -55,6 +55,11 @@ TEST_CASE_FIXTURE(Vision,
   check_mentions(finished.err,
                  "warning: cuDNN has no winograd for the weight_grad pass of 16x8x8>32,k3x3,s2x2,p1x1");
   check_mentions(finished.err, "| winograd_fused ");
+
+  succeed(kWrn + "--conv-algo fft --stop-after 2 --out b");
+  const Finished moved = run("resume b --device cpu");
+  CHECK(moved.status == 0);
+  check_mentions(moved.err, "warning: fft needs a GPU");
 }
 
 TEST_CASE_FIXTURE(Fixture, "info lists the GPUs, and check refuses what is none") {
@@ -63,6 +68,7 @@ TEST_CASE_FIXTURE(Fixture, "info lists the GPUs, and check refuses what is none"
   CHECK(cuda["devices"] == 3);
   CHECK(cuda["module"] == std::getenv("TACHY_CUDA_MODULE"));
   check_refused("check --device cpu", "compares a GPU with the CPU");
+  check_refused("check --device gpu:1", "did you mean 'cuda:1'");
   check_refused("check --only opz", "did you mean 'ops'");
   check_refused("check --device cuda:7", "not available");
 }

@@ -114,8 +114,8 @@ TEST_CASE_FIXTURE(Libraries, "cuDNN's batch norm serves NHWC if it will, and our
     return count_of(ops, "library_norm");
   };
   CHECK(library_norms(ImageLayout::nchw) == 0);
-  CHECK(library_norms(ImageLayout::nhwc) ==
-        6);  // the last one's gradient is a broadcast, which cuDNN cannot read
+  // The first one's gradient has a residual added, and the last one's is a broadcast.
+  CHECK(library_norms(ImageLayout::nhwc) == 5);
   settings.fused_batch_norm = false;
   CHECK(library_norms(ImageLayout::nhwc) == 0);
 }
