@@ -4,6 +4,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/envs/pendulum.h>
 #include <tachy/rl/registry.h>
@@ -16,8 +17,12 @@ using tachy::detail::refuse;
 struct Registry {
   std::mutex mutex;
   std::map<std::string, EnvFactory, std::less<>> factories{
+      {"Acrobot-v1", [] { return make_acrobot(); }},
+      {"CartPole-v1", [] { return make_cart_pole(); }},
       {"LunarLander-v3", make_lunar_lander},
       {"LunarLanderContinuous-v3", make_lunar_lander_continuous},
+      {"MountainCar-v0", [] { return make_mountain_car(); }},
+      {"MountainCarContinuous-v0", [] { return make_mountain_car_continuous(); }},
       {"Pendulum-v1", [] { return make_pendulum(); }},
   };
 };
