@@ -10,7 +10,7 @@
 
 namespace tachy::testing {
 
-/// The rows of numbers in a file that tests/golden/make_envs.py wrote.
+/// The rows of numbers in a file that a script in tests/golden wrote.
 inline std::vector<std::vector<double>> golden_rows(const std::string& name) {
   std::ifstream file(TACHY_GOLDEN_DIR "/" + name + ".txt");
   std::vector<std::vector<double>> rows;

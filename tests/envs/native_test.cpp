@@ -13,7 +13,10 @@ using namespace tachy::rl;
 
 namespace {
 
-const std::array<std::string, 3> kIds{"Pendulum-v1", "LunarLander-v3", "LunarLanderContinuous-v3"};
+const std::array<std::string, 7> kIds{"Acrobot-v1",     "CartPole-v1",
+                                      "LunarLander-v3", "LunarLanderContinuous-v3",
+                                      "MountainCar-v0", "MountainCarContinuous-v0",
+                                      "Pendulum-v1"};
 
 /// The bits of every observation and reward of an episode in which `choose` fills in the actions.
 template <class Choose>
@@ -33,8 +36,8 @@ std::vector<uint64_t> record(Env& env, uint64_t seed, Choose choose) {
 
 std::vector<uint64_t> record_random(Env& env, uint64_t seed) {
   tachy::RandomStream random(99);
-  const bool discrete = env.action_space().is_discrete();
-  return record(env, seed, [&] { return discrete ? random.integer(4) : random.uniform(-1, 1); });
+  const int64_t choices = env.action_space().count();
+  return record(env, seed, [&] { return choices > 0 ? random.integer(choices) : random.uniform(-1, 1); });
 }
 
 }  // namespace
@@ -57,7 +60,7 @@ TEST_CASE("a seed and actions replay bit for bit, in a new environment or a used
 }
 
 TEST_CASE("actions beyond the bounds are clipped") {
-  for (const char* id : {"Pendulum-v1", "LunarLanderContinuous-v3"}) {
+  for (const char* id : {"Pendulum-v1", "LunarLanderContinuous-v3", "MountainCarContinuous-v0"}) {
     const auto env = make_env(id);
     const float bound = env->action_space().high()[0];
     for (const float beyond : {3.0F, -3.0F, INFINITY, -INFINITY}) {
