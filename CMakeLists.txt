@@ -29,7 +29,7 @@ add_subdirectory(cli)
 
 add_library(tachy INTERFACE)
 add_library(tachy::tachy ALIAS tachy)
-target_link_libraries(tachy INTERFACE tachy::rl tachy::vision tachy::check)
+target_link_libraries(tachy INTERFACE tachy::commands)
 
 if(TACHY_BUILD_BENCHMARKS)
   add_subdirectory(bench)

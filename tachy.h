@@ -2,6 +2,7 @@
 
 // All of the library.
 #include <tachy/check/check_device.h>
+#include <tachy/cli/command_line.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/conv_tuning.h>
@@ -22,12 +23,19 @@
 #include <tachy/nn/optimizers.h>
 #include <tachy/nn/schedules.h>
 #include <tachy/rl/check_env.h>
+#include <tachy/rl/ddpg.h>
+#include <tachy/rl/dqn.h>
+#include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/envs/pendulum.h>
 #include <tachy/rl/evaluate.h>
+#include <tachy/rl/ppo.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
+#include <tachy/rl/td3.h>
 #include <tachy/rl/train.h>
+#include <tachy/rl/trpo.h>
+#include <tachy/rl/vpg.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/train.h>
 #include <tachy/vision/trainer.h>

@@ -64,7 +64,8 @@ int report(const experiment::Summary& summary, const experiment::Launch& launch)
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
   if (summary.updates == 0)
-    std::fputs("warning: the run ended before its first update; see --learning-starts\n", stderr);
+    std::fputs("warning: the run ended before its first update; see --learning-starts or --n-steps\n",
+               stderr);
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     folder));
@@ -83,13 +84,15 @@ int train(Field field, const Request& request) {
     return report(vision::train(settings, launch), launch);
   }
   if (launch.folder.empty() && settings.contains("env")) launch.folder = unused_folder(settings["env"]);
-  return report(rl::train(settings, launch), launch);
+  return report(rl::train(settings, launch, request.callback), launch);
 }
 
 int resume(const Request& request) {
   const experiment::Launch launch = launch_of(request);
   const bool of_images = experiment::SavedRun(launch.folder).settings().contains("data");
-  return report((of_images ? vision::resume : rl::resume)(launch, request.settings), launch);
+  return report(of_images ? vision::resume(launch, request.settings)
+                          : rl::resume(launch, request.settings, request.callback),
+                launch);
 }
 
 int eval(Field field, const Request& request) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <tachy/experiment/run.h>
+#include <tachy/rl/train.h>
 
 // What each command does once its flags are read. Each returns the exit status.
 namespace tachy::cli {
@@ -11,14 +11,15 @@ enum class Field : uint8_t { rl, vision };
 
 struct Request {
   /// The flags that are options of the library.
-  experiment::Settings settings;
+  experiment::Settings settings = {};
   /// The run's folder or model.
-  std::string path;
-  std::string config;
+  std::string path = {};
+  std::string config = {};
   std::string stop_after = "0";
   bool quiet = false;
   bool overwrite = false;
   bool json = false;
+  rl::Callback callback = {};
 };
 
 int train(Field field, const Request& request);

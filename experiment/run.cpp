@@ -72,7 +72,10 @@ class Run {
       if (is_due(options_.checkpoint_every, saved_)) save();
       charge(summary_.seconds.other);
       do {
-        guarded([&] { trainer_.step(); });
+        guarded([&] {
+          trainer_.step();
+          is_halted_ = job_.after_step && !job_.after_step();
+        });
         progress.update(trainer_.steps());
       } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
                !is_due(options_.checkpoint_every, saved_));
@@ -117,7 +120,7 @@ class Run {
   bool at_end() const { return trainer_.steps() >= options_.steps; }
 
   bool must_stop() const {
-    return at_end() || signals_.received() != 0 ||
+    return at_end() || is_halted_ || signals_.received() != 0 ||
            (launch_.stop_after > 0 && trainer_.steps() >= launch_.stop_after);
   }
 
@@ -205,6 +208,7 @@ class Run {
   /// The steps of the last row of metrics and of the last checkpoint.
   int64_t logged_ = 0;
   int64_t saved_ = 0;
+  bool is_halted_ = false;
 };
 
 }  // namespace

@@ -89,6 +89,8 @@ struct Job {
   std::function<std::string()> latest_config = {};
   /// Printed at the start, such as the line from choose_device().
   std::string note = {};
+  /// Runs after each step. If it returns false, the run writes a checkpoint and returns.
+  std::function<bool()> after_step = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.

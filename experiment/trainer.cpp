@@ -26,6 +26,13 @@ TensorFile if_finite(TensorFile file, int64_t step) {
 
 Metrics::Metrics(std::vector<std::string> names) : names_(std::move(names)), totals_(2 * names_.size()) {}
 
+void Metrics::declare(std::string name) {
+  if (name.empty() || std::ranges::count(names_, name) > 0)
+    refuse("the metric's name '{}' is empty or taken", name);
+  names_.push_back(std::move(name));
+  totals_.resize(2 * names_.size());
+}
+
 void Metrics::add(std::string_view name, double value) {
   const size_t index = tachy::detail::index_of_name("metric", name, names_);
   totals_[2 * index] += value;

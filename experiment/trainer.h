@@ -18,6 +18,8 @@ class Metrics {
   explicit Metrics(std::vector<std::string> names);
 
   const std::vector<std::string>& names() const { return names_; }
+  /// Adds a name of your own. Do so before a run starts or a checkpoint is loaded.
+  void declare(std::string name);
   void add(std::string_view name, double value);
   /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. To
   /// read from a GPU would leave it idle, so there the call comes with settle(), at the latest 64 tensors on.

@@ -3,16 +3,34 @@ find_package(box2d 2.4.1 REQUIRED)
 tachy_add_layer(rl
   agent.cpp
   check_env.cpp
+  ddpg.cpp
+  dqn.cpp
   env.cpp
+  env_source.cpp
   evaluate.cpp
+  network.cpp
+  noise.cpp
+  normalizer.cpp
+  off_policy.cpp
+  on_policy.cpp
   policy.cpp
+  ppo.cpp
   presets.cpp
   registry.cpp
   replay_buffer.cpp
   sac.cpp
+  td3.cpp
   train.cpp
+  trpo.cpp
+  vpg.cpp
+  detail/model_file.cpp
+  detail/pending_steps.cpp
   detail/player.cpp
+  detail/players.cpp
+  envs/acrobot.cpp
+  envs/cart_pole.cpp
   envs/lunar_lander.cpp
+  envs/mountain_car.cpp
   envs/pendulum.cpp
   envs/detail/episode_guard.cpp
   envs/detail/lander_world.cpp

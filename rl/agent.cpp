@@ -1,162 +1,221 @@
-#include <algorithm>
 #include <cmath>
+#include <numbers>
 
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/state.h>
 #include <tachy/rl/agent.h>
-#include <tachy/rl/detail/player.h>
+#include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/streams.h>
 
 namespace tachy::rl {
 
 using detail::seed_for;
 using detail::Stream;
+using tachy::detail::refuse;
 
 namespace {
+
+constexpr size_t kEpisodeMetrics = 2;
 
 std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
   names.insert(names.begin(), {"episode_return", "episode_length"});
   return names;
 }
 
-std::unique_ptr<Env> not_null(std::unique_ptr<Env> env) {
-  if (!env) tachy::detail::refuse("an agent needs an environment, and was given a null pointer");
-  return env;
+std::vector<Env*> addresses_of(const std::vector<std::unique_ptr<Env>>& envs) {
+  std::vector<Env*> addresses;
+  addresses.reserve(envs.size());
+  for (const auto& env : envs) addresses.push_back(env.get());
+  return addresses;
+}
+
+/// Refuses, before anything is made, what would run out of memory in the first update.
+void require_room(const Agent::Setup& setup, int64_t inputs, Device device) {
+  double weights = 0;
+  auto width = static_cast<double>(inputs);
+  double units = width;
+  for (const int64_t next : setup.net_arch) {
+    weights += width * static_cast<double>(next);
+    units += width = static_cast<double>(next);
+  }
+  // As SAC has them: three networks with two moments and a gradient, and two targets. Activations are kept
+  // for three, with gradients.
+  const double floats = 14 * weights + 5 * static_cast<double>(setup.batch_size) * (units + 4);
+  require_memory(floats * sizeof(float), "networks of these widths (net_arch) and this batch_size or n_steps",
+                 device);
 }
 
 }  // namespace
 
-Agent::Agent(std::unique_ptr<Env> env, uint64_t seed, const std::vector<std::string>& metric_names)
+Agent::Agent(EnvSource env, uint64_t seed, const std::vector<std::string>& metric_names)
+    : Agent(std::move(env),
+            {1, false, false, "constant", 1, 1, {}, nn::Activation::relu, nn::Init::pytorch, 1}, seed,
+            metric_names, Device()) {}
+
+Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
+             Device device)
     : Trainer(with_episode_metrics(metric_names)),
-      env_(not_null(std::move(env))),
-      observation_space_(env_->observation_space()),
-      action_space_(env_->action_space()),
-      player_(std::make_unique<detail::Player>(*env_, seed_for(Stream::training_episodes, seed), "step")) {}
+      setup_(setup),
+      envs_(std::move(env).take(setup.n_envs)),
+      observation_space_(envs_.front()->observation_space()),
+      action_space_(envs_.front()->action_space()),
+      players_(std::make_unique<detail::Players>(addresses_of(envs_),
+                                                 seed_for(Stream::training_episodes, seed), "step")),
+      rng_(seed_for(Stream::networks, seed), device),
+      obs_normalizer_(setup.normalize_obs ? Normalizer(observation_space_.size()) : Normalizer()),
+      reward_normalizer_(setup.normalize_reward ? Normalizer(1, false) : Normalizer()),
+      returns_(setup.n_envs),
+      progress_(zeros({})),
+      figure_count_(metric_names.size()) {
+  checked_schedule(setup.learning_rate_schedule);
+  if (setup.normalize_obs && observation_space_.is_discrete())
+    refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
+  require_room(setup, observation_space_.size() + action_space_.size(), device);
+}
 
 Agent::~Agent() = default;
 
 int64_t Agent::steps() const {
-  forbid_in_compile("steps() would be frozen; keep a count in a tensor");
-  return player_->steps();
+  forbid_in_compile("steps() would be frozen; use progress(), or keep a count in a tensor");
+  return players_->steps();
 }
 
-std::span<const float> Agent::observation() { return player_->observation(); }
+std::span<const Outcome> Agent::outcomes() const { return players_->outcomes(); }
+
+std::span<const float> Agent::observation() { return players_->observations(); }
 
 TensorFile Agent::model() const {
   TensorFile file = policy().model();
+  file.tensors.merge(with_prefix("reward_normalizer.", reward_normalizer_.state()));
   file.metadata.insert(labels_.begin(), labels_.end());
   return file;
 }
 
 Outcome Agent::play(std::span<const float> action) {
-  const Outcome outcome = player_->step(action);
-  if (outcome.terminated || outcome.truncated) {
-    metrics_.add("episode_return", player_->episode_return());
-    metrics_.add("episode_length", static_cast<double>(player_->episode_length()));
+  if (std::ssize(action) != n_envs() * action_space_.size())
+    refuse("play: {} environments take {} values, not {}", n_envs(), n_envs() * action_space_.size(),
+           action.size());
+  if (obs_normalizer_.is_on()) obs_normalizer_.update(observation());
+  const std::span<const Outcome> outcomes = players_->step(action);
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    const detail::Player& player = (*players_)[i];
+    returns_[i] = static_cast<float>((player.episode_length() > 1 ? setup_.gamma * returns_[i] : 0) +
+                                     outcomes[i].reward);
+    if (!player.is_at_start()) continue;
+    metrics_.add("episode_return", player.episode_return());
+    metrics_.add("episode_length", static_cast<double>(player.episode_length()));
   }
-  return outcome;
+  reward_normalizer_.update(returns_);
+  note_progress();
+  return outcomes.front();
 }
 
-OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, std::unique_ptr<Env> env, const Loop& loop,
-                               std::vector<std::string> figures, uint64_t seed, Device device)
-    : Agent(std::move(env), seed, figures),
-      loop_(loop),
-      scale_(action_space(), algorithm, device),
-      buffer_(loop.buffer_size, observation_space().size(), action_space().size(), device),
-      rng_(seed_for(Stream::networks, seed), device),
-      warm_up_rng_(seed_for(Stream::warm_up, seed), device),
-      obs_(zeros({observation_space().size()}, DType::float32, device)),
-      random_action_([this] {
-        const Tensor action = warm_up_rng_.uniform({action_space().size()}, -1, 1);
-        return stack({action, scale_(action)});
-      }),
-      chosen_action_([this] {
-        const Tensor action = explore(obs_);
-        return stack({action, scale_(action)});
-      }),
-      update_([this] { return update(buffer_.sample(loop_.batch_size, rng_)); }),
-      action_(2 * action_space().size()),
-      figure_names_(std::move(figures)) {
-  if (std::min({loop.batch_size, loop.train_freq, loop.gradient_steps}) < 1) {
-    tachy::detail::refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
-  }
+void Agent::note_progress() {
+  const auto share = static_cast<float>(
+      std::min(static_cast<double>(steps()) / static_cast<double>(setup_.schedule_steps), 1.0));
+  progress_.copy_from(std::span(&share, 1));
 }
 
-void OffPolicyAgent::step() {
-  obs_.copy_from(observation());
-  (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
-  // A loss that is not yet read may say why.
-  if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
-  const size_t size = action_.size() / 2;
-  const Outcome outcome = play(std::span(action_).last(size));
-  buffer_.add(player_->before(), std::span(action_).first(size), static_cast<float>(outcome.reward),
-              player_->after(), outcome.terminated);
-  if (steps() <= loop_.learning_starts || steps() % loop_.train_freq != 0) return;
-  for (int64_t i = 0; i < loop_.gradient_steps; ++i) update_once();
+NetworkSpec Agent::spec_for(int64_t outputs, int64_t actions) const {
+  const Space& obs = observation_space_;
+  return {obs.is_discrete() ? Shape(obs.count()) : Shape(obs.shape()), actions, outputs, obs.is_discrete()};
 }
 
-int64_t OffPolicyAgent::updates() const {
-  forbid_in_compile("updates() would be frozen; use every(), or keep a count in a tensor");
-  return updates_;
+Network Agent::new_network(const NetworkMaker& own, const NetworkSpec& spec, double output_gain) const {
+  return make_network(own ? own : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain),
+                      spec, rng_);
 }
 
-bool OffPolicyAgent::every(int64_t period) {
-  if (period < 1) tachy::detail::refuse("every: the period must be at least 1, not {}", period);
-  return due_.try_emplace(period, is_due(period)).first->second.on();
+Network Agent::new_target(const NetworkMaker& own, const Network& source) const {
+  Network target = new_network(own, source.spec());
+  if (target.parameters().empty() || &target.module() == &source.module())
+    refuse("a network's maker must give a new module with parameters on each call");
+  target.follow(source, 1);
+  target.module().eval();
+  return target;
 }
 
-void OffPolicyAgent::update_once() {
-  for (const auto& [period, due] : due_) due.set(is_due(period));
-  const Tensor figures = update_();
+const std::string& Agent::checked_schedule(const std::string& name) {
+  tachy::detail::index_of_name("schedule", name, {"constant", "linear", "cosine"});
+  return name;
+}
+
+Tensor Agent::scheduled(double first, const std::string& schedule) const {
+  if (checked_schedule(schedule) == "constant") return full({}, first);
+  return first * (schedule == "linear" ? 1 - progress_ : 0.5 + 0.5 * cos(std::numbers::pi * progress_));
+}
+
+void Agent::descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm) const {
+  if (setup_.learning_rate_schedule != "constant")
+    optimizer.set_learning_rate(scheduled(rate, setup_.learning_rate_schedule));
+  const std::vector<Tensor> gradients = grad(loss, optimizer.parameters());
+  optimizer.step(max_norm > 0 ? nn::clip_by_norm(gradients, max_norm) : gradients);
+}
+
+Tensor Agent::in_eval_mode(const std::function<Tensor()>& act) const {
+  std::optional<nn::InMode> mode;
+  if (const auto* own = dynamic_cast<const NetworkPolicy*>(&policy()))
+    mode.emplace(own->body().module(), false);
+  return act();
+}
+
+void Agent::count_update(const Tensor& figures, size_t first) {
+  if (first + figures.numel() > figure_count_)
+    refuse("an update gave {} figures for {} names", figures.numel(),
+           figure_count_ - std::min(first, figure_count_));
   ++updates_;
-  metrics_.when_ready(figures,
-                      [this, step = steps()](std::span<const float> values) { note_figures(step, values); });
-}
-
-void OffPolicyAgent::note_figures(int64_t step, std::span<const float> figures) {
-  if (figures.size() != figure_names_.size())
-    tachy::detail::refuse("update() gave {} figures for {} names", figures.size(), figure_names_.size());
-  for (size_t i = 0; i < figures.size(); ++i) {
-    if (!std::isfinite(figures[i])) {
-      tachy::detail::fail("step {}: {} is {}; try a lower learning rate, or smaller rewards and observations",
-                          step, figure_names_[i], std::isnan(figures[i]) ? "NaN" : "infinite");
+  // Small enough that std::function allocates nothing.
+  struct {
+    uint64_t step : 52, first : 12;
+  } const tag{static_cast<uint64_t>(steps()), kEpisodeMetrics + first};
+  metrics_.when_ready(figures, [this, tag](std::span<const float> values) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const std::string& name = metrics_.names()[tag.first + i];
+      if (!std::isfinite(values[i])) {
+        tachy::detail::fail(
+            "step {}: {} is {}; try a lower learning rate, or smaller rewards and observations",
+            uint64_t{tag.step}, name, std::isnan(values[i]) ? "NaN" : "infinite");
+      }
+      metrics_.add(name, values[i]);
     }
-    metrics_.add(figure_names_[i], figures[i]);
-  }
+  });
 }
 
-NamedTensors OffPolicyAgent::fixed_size_state() const {
-  NamedTensors state = learned();
+NamedTensors Agent::with_common_state(NamedTensors state) const {
   state.insert({{"rng", rng_.state()},
-                {"warm_up_rng", warm_up_rng_.state()},
                 {"updates", experiment::detail::integer_tensor(updates_)},
                 {"metrics", metrics_.state()}});
+  state.merge(with_prefix("obs_normalizer.", obs_normalizer_.state()));
+  state.merge(with_prefix("reward_normalizer.", reward_normalizer_.state()));
+  if (reward_normalizer_.is_on()) state["returns"] = Tensor::from(returns_);
+  state.merge(players_->state());
   return state;
 }
 
-NamedTensors OffPolicyAgent::state() const {
-  NamedTensors state = fixed_size_state();
-  state.merge(with_prefix("buffer.", buffer_.state()));
-  state.merge(with_prefix("env.", player_->state()));
-  return state;
-}
-
-void OffPolicyAgent::load_state(const NamedTensors& state) {
+void Agent::load_parts(const NamedTensors& state, const NamedTensors& own, const std::string& rest,
+                       const std::function<void(const NamedTensors&)>& load_rest) {
   metrics_.discard();
-  NamedTensors fixed = state;
-  std::erase_if(fixed, [](const auto& entry) {
-    return entry.first.starts_with("buffer.") || entry.first.starts_with("env.");
-  });
-  // All is checked before the buffer, which checks its own part, is written.
-  const NamedTensors own = fixed_size_state();
-  check_assignable(own, fixed);
-  player_->check_state(under_prefix("env.", state));
+  NamedTensors targets = with_common_state(own);
+  NamedTensors given = state;
+  for (NamedTensors* tensors : {&targets, &given})
+    std::erase_if(*tensors, [&](const auto& entry) {
+      return entry.first.starts_with(rest) || detail::Players::owns(entry.first);
+    });
+  // All is checked before the rest, which checks itself, is written.
+  check_assignable(targets, given);
+  players_->check_state(state);
   const int64_t updates = experiment::detail::count_in(state, "updates");
-  buffer_.load_state(under_prefix("buffer.", state));
-  assign_all(own, fixed);
+  load_rest(under_prefix(rest, state));
+  assign_all(targets, given);
   updates_ = updates;
-  metrics_.load_state(own.at("metrics"));
-  player_->load_state(under_prefix("env.", state));
+  metrics_.load_state(targets.at("metrics"));
+  obs_normalizer_.load_state(under_prefix("obs_normalizer.", state));
+  reward_normalizer_.load_state(under_prefix("reward_normalizer.", state));
+  if (reward_normalizer_.is_on()) targets.at("returns").copy_to(returns_);
+  players_->load_state(state);
+  note_progress();
 }
 
 }  // namespace tachy::rl

@@ -6,23 +6,57 @@
 #include <vector>
 
 #include <tachy/experiment/trainer.h>
-#include <tachy/rl/env.h>
+#include <tachy/nn/optimizers.h>
+#include <tachy/rl/env_source.h>
 #include <tachy/rl/policy.h>
 #include <tachy/rl/replay_buffer.h>
 
 namespace tachy::rl {
 
 namespace detail {
-class Player;
-}
+class Players;
+}  // namespace detail
 
-/// An algorithm at work on its environment. Its metrics begin with episode_return and episode_length.
+// Rows for the options of every algorithm. It must also have gamma, net_arch, activation and init.
+// clang-format off
+#define TACHY_AGENT_OPTIONS(X) \
+  X(int64_t, n_envs, 1, from(1, 65536), "Environments that step as a batch; each counts toward the steps") \
+  X(bool, normalize_obs, false, any(), "Scale observations by their running mean and deviation") \
+  X(bool, normalize_reward, false, any(), "Scale rewards by the running deviation of the discounted return") \
+  X(std::string, learning_rate_schedule, "constant", any(), "constant; or linear or cosine, down to 0") \
+  X(int64_t, schedule_steps, 100'000, at_least(1), "The steps that schedules span; in a run, its budget unless given")
+// clang-format on
+
+/// An algorithm at work on its environments. Its metrics begin with episode_return and episode_length.
 class Agent : public experiment::Trainer {
  public:
+  /// As the options of the same names.
+  struct Setup {
+    template <class Options>
+    static Setup of(const Options& o, int64_t batch_size) {
+      return {o.n_envs,         o.normalize_obs, o.normalize_reward, o.learning_rate_schedule,
+              o.schedule_steps, o.gamma,         o.net_arch,         o.activation,
+              o.init,           batch_size};
+    }
+
+    int64_t n_envs;
+    bool normalize_obs;
+    bool normalize_reward;
+    std::string learning_rate_schedule;
+    int64_t schedule_steps;
+    double gamma;
+    std::vector<int64_t> net_arch;
+    nn::Activation activation;
+    nn::Init init;
+    /// The most rows that a network is given at once.
+    int64_t batch_size;
+  };
+
   ~Agent() override;
 
   /// As it stands; it changes as the agent learns.
   virtual const Policy& policy() const = 0;
+  /// Of all its environments together.
   int64_t steps() const override;
   TensorFile model() const override;
   /// Stored with the model, such as {"env", "Pendulum-v1"}.
@@ -30,84 +64,76 @@ class Agent : public experiment::Trainer {
 
   const Space& observation_space() const { return observation_space_; }
   const Space& action_space() const { return action_space_; }
+  int64_t n_envs() const { return setup_.n_envs; }
+  /// For a callback: one of the environments in training, and what the latest step led to in each, with raw
+  /// rewards.
+  Env& env(int64_t index = 0) const { return *envs_.at(index); }
+  std::span<const Outcome> outcomes() const;
 
  protected:
-  Agent(std::unique_ptr<Env> env, uint64_t seed, const std::vector<std::string>& metric_names);
+  Agent(EnvSource env, uint64_t seed, const std::vector<std::string>& metric_names);
+  Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
+        Device device);
 
-  /// Steps the environment and notes the episode's metrics.
+  /// Steps the environments, with a row of `action` for each, and notes the episodes' metrics and the
+  /// normalisers' statistics. It returns the first one's outcome.
   Outcome play(std::span<const float> action);
-  /// What the next action answers to. It starts an episode if the last one has ended.
+  /// What the next actions answer to, a row for each environment. It starts the episodes that are due.
   std::span<const float> observation();
+
+  /// For weights, samples and noise. It is saved with the rest.
+  const Rng& rng() const { return rng_; }
+  Device device() const { return rng_.state().device(); }
+  const Normalizer& obs_normalizer() const { return obs_normalizer_; }
+  /// For these observations, and `actions` more inputs.
+  NetworkSpec spec_for(int64_t outputs, int64_t actions = 0) const;
+  /// By `own`; or if that is empty, an Mlp as the options say.
+  Network new_network(const NetworkMaker& own, const NetworkSpec& spec, double output_gain = 1) const;
+  /// In eval mode, with the weights of `source`.
+  Network new_target(const NetworkMaker& own, const Network& source) const;
+
+  /// The share of schedule_steps that has passed, up to 1, as a scalar that compiled functions follow.
+  const Tensor& progress() const { return progress_; }
+  /// `first` under the schedule of that name.
+  Tensor scheduled(double first, const std::string& schedule) const;
+  /// A step of `optimizer` on `loss`, at `rate` under the learning rate's schedule, with the gradients
+  /// clipped to `max_norm` unless that is 0.
+  void descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
+  /// Throws unless scheduled() knows it.
+  static const std::string& checked_schedule(const std::string& name);
 
  private:
   friend class OffPolicyAgent;
+  friend class OnPolicyAgent;
 
-  std::unique_ptr<Env> env_;
+  /// Counts an update. Its figures are those of the metrics' names from number `first` on.
+  void count_update(const Tensor& figures, size_t first);
+  /// Adds what every agent keeps to `state`.
+  NamedTensors with_common_state(NamedTensors state) const;
+  /// Checks all, calls `load_rest` with what is under `rest`, and then writes `own` and the common state.
+  void load_parts(const NamedTensors& state, const NamedTensors& own, const std::string& rest,
+                  const std::function<void(const NamedTensors&)>& load_rest);
+  /// Runs `act` with the policy's network in eval mode.
+  Tensor in_eval_mode(const std::function<Tensor()>& act) const;
+  void note_progress();
+
+  Setup setup_;
+  std::vector<std::unique_ptr<Env>> envs_;
   Space observation_space_;
   Space action_space_;
-  std::unique_ptr<detail::Player> player_;
+  std::unique_ptr<detail::Players> players_;
+  Rng rng_;
+  Normalizer obs_normalizer_;
+  Normalizer reward_normalizer_;
+  /// Each environment's discounted return so far.
+  std::vector<float> returns_;
+  Tensor progress_;
+  size_t figure_count_;
+  int64_t updates_ = 0;
   std::map<std::string, std::string> labels_;
 };
 
-/// The loop that algorithms with a replay buffer and continuous actions share: act, store, and when it is
-/// time, update on samples. An algorithm gives explore() and update() as plain tensor code, and this compiles
-/// them. Actions in both, and in the buffer, run from -1 to 1.
-class OffPolicyAgent : public Agent {
- public:
-  /// As the options of the same names.
-  struct Loop {
-    int64_t buffer_size;
-    int64_t learning_starts;
-    int64_t batch_size;
-    int64_t train_freq;
-    int64_t gradient_steps;
-  };
-
-  void step() override;
-  int64_t updates() const override;
-  NamedTensors state() const override;
-  void load_state(const NamedTensors& state) override;
-  const ReplayBuffer& buffer() const { return buffer_; }
-
-  /// One update on a batch. It returns a vector of the figures that were named to the constructor. step()
-  /// records it once and replays that, so it must not branch on C++ values that change; every() is the way to
-  /// do so. Calls of your own do not count in updates().
-  virtual Tensor update(const Transitions& batch) = 0;
-
- protected:
-  OffPolicyAgent(std::string_view algorithm, std::unique_ptr<Env> env, const Loop& loop,
-                 std::vector<std::string> figures, uint64_t seed, Device device);
-
-  /// The action to try for one observation.
-  virtual Tensor explore(const Tensor& obs) = 0;
-  /// Every tensor that the algorithm changes: weights, targets, the optimisers' state.
-  virtual NamedTensors learned() const = 0;
-  /// For update(): true in every `period`th one, as for a delayed actor.
-  bool every(int64_t period);
-  /// For weights, samples and noise. It is saved with the rest.
-  const Rng& rng() const { return rng_; }
-
- private:
-  NamedTensors fixed_size_state() const;
-  void update_once();
-  void note_figures(int64_t step, std::span<const float> figures);
-  bool is_due(int64_t period) const { return (updates_ + 1) % period == 0; }
-
-  Loop loop_;
-  ActionScale scale_;
-  ReplayBuffer buffer_;
-  Rng rng_;
-  Rng warm_up_rng_;
-  Tensor obs_;
-  /// Each gives an action between -1 and 1, then the same in the environment's units.
-  Compiled<Tensor()> random_action_;
-  Compiled<Tensor()> chosen_action_;
-  Compiled<Tensor()> update_;
-  std::vector<float> action_;
-  std::vector<std::string> figure_names_;
-  int64_t updates_ = 0;
-  /// By period.
-  std::map<int64_t, Switch> due_;
-};
-
 }  // namespace tachy::rl
+
+// Programs that include only this header have always had it.
+#include <tachy/rl/off_policy.h>

@@ -1,8 +1,9 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/rl/detail/player.h>
+#include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/evaluate.h>
 
@@ -22,6 +23,13 @@ double Evaluation::stddev() const {
 }
 
 Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options) {
+  return evaluate(policy, std::vector{&env}, options);
+}
+
+Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options) {
+  if (envs.empty() || std::ranges::count(envs, nullptr) > 0)
+    refuse("evaluate needs environments, and none may be null");
+  const Env& env = *envs.front();
   if (options.episodes < 1) refuse("episodes must be at least 1, not {}", options.episodes);
   const Space actions = env.action_space();
   const Space& own = policy.action_space();
@@ -30,14 +38,22 @@ Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options) 
     refuse("the policy takes {} numbers and acts in {}, but the environment gives {} and takes {}",
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
-  detail::Player player(env, detail::seed_for(detail::Stream::evaluation_episodes, options.seed),
-                        "evaluation step");
+  detail::Players players(envs, detail::seed_for(detail::Stream::evaluation_episodes, options.seed),
+                          "evaluation step");
+  std::vector<int64_t> left(envs.size());
+  for (int64_t i = 0; i < players.count(); ++i)
+    left[i] = options.episodes / players.count() + (i < options.episodes % players.count() ? 1 : 0);
   std::vector<float> action(actions.size());
   Evaluation result;
   while (std::ssize(result.returns) < options.episodes && !(options.interrupted && options.interrupted())) {
-    policy.predict(player.observation(), action, options.greedy);
-    const Outcome outcome = player.step(action);
-    if (outcome.terminated || outcome.truncated) result.returns.push_back(player.episode_return());
+    for (int64_t i = 0; i < players.count(); ++i) {
+      if (left[i] == 0) continue;
+      policy.predict(players[i].observation(), action, options.greedy);
+      players[i].step(action);
+      if (!players[i].is_at_start()) continue;
+      result.returns.push_back(players[i].episode_return());
+      --left[i];
+    }
   }
   return result;
 }

@@ -28,5 +28,7 @@ struct Evaluation {
 
 /// Plays whole episodes. Give it an environment of its own, not the one in training.
 Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options = {});
+/// On several in turn. Each plays its own share of the episodes, so that short ones are not favoured.
+Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options = {});
 
 }  // namespace tachy::rl

@@ -1,10 +1,10 @@
 #include <cmath>
 #include <limits>
 
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/run_folder.h>
-#include <tachy/experiment/detail/state.h>
+#include <tachy/rl/detail/model_file.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/policy.h>
 
@@ -14,31 +14,18 @@ using tachy::detail::refuse;
 
 namespace {
 
-constexpr const char* kSquashedGaussian = "squashed_gaussian";
-
-const Tensor& first_weight(const nn::Mlp& network) { return network.layers().at(0).weight(); }
-
-std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed, Device device) {
-  using experiment::detail::metadata_of;
-  if (const std::string& kind = metadata_of(file, "policy"); kind != kSquashedGaussian) {
-    refuse("its policy is of the unknown kind '{}'", kind);
-  }
-  if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty()) {
-    refuse("'{}' holds NaN or infinity", name);
-  }
-  const NamedTensors weights = under_prefix("actor.", file.tensors);
-  std::vector<int64_t> sizes{experiment::detail::tensor_in(weights, "layers.0.weight").size(1)};
-  for (std::string name; weights.contains(name = fmt::format("layers.{}.weight", sizes.size() - 1));) {
-    sizes.push_back(weights.at(name).size(0));
-  }
-  nn::Mlp network(sizes, nn::parse_activation(metadata_of(file, "activation")), Rng(0, device));
-  network.load_state(weights);
-  const auto bound = [&](const char* name) {
-    return experiment::detail::tensor_in(file.tensors, name).to_vector<float>();
-  };
-  return std::make_unique<SquashedGaussianPolicy>(
-      std::move(network), Space::box(bound("action_low"), bound("action_high")), seed);
+Device device_of(const Network& network) {
+  const std::vector<Tensor> parameters = network.parameters();
+  return parameters.empty() ? Device() : parameters.front().device();
 }
+
+Network with_its_spec(nn::Mlp mlp) {
+  const NetworkSpec spec{{mlp.layers().at(0).weight().size(1)}, 0, mlp.layers().back().weight().size(0)};
+  return make_network([network = Network(std::move(mlp))](const NetworkSpec&, const Rng&) { return network; },
+                      spec, Rng(0));
+}
+
+Tensor as_actions(const Tensor& choices) { return unsqueeze(choices, -1).to(DType::float32); }
 
 }  // namespace
 
@@ -60,13 +47,16 @@ void Policy::predict(std::span<const float> observation, std::span<float> action
 ActionScale::ActionScale(const Space& actions, std::string_view user, Device device)
     : low_(Tensor::from(actions.low()).to(device)), high_(Tensor::from(actions.high()).to(device)) {
   if (actions.is_discrete())
-    refuse("{} needs continuous actions, and the environment's are {}", user, to_string(actions));
+    refuse("{} needs continuous actions, and the environment's are {}; DQN, PPO, TRPO and VPG take those",
+           user, to_string(actions));
   for (int64_t i = 0; i < actions.size(); ++i) {
     const float low = actions.low()[i];
     const float high = actions.high()[i];
     if (std::max(std::abs(low), std::abs(high)) < std::numeric_limits<float>::max()) continue;
-    refuse("{} needs bounded actions, but dimension {} runs from {} to {}; give it finite bounds", user, i,
-           low, high);
+    refuse(
+        "{} needs bounded actions, but dimension {} runs from {} to {}; give it finite bounds, or use PPO, "
+        "TRPO or VPG",
+        user, i, low, high);
   }
 }
 
@@ -74,46 +64,115 @@ Tensor ActionScale::operator()(const Tensor& unit) const {
   return clamp(0.5 * (1 - unit) * low_ + 0.5 * (1 + unit) * high_, low_, high_);
 }
 
+NetworkPolicy::NetworkPolicy(std::string kind, Network body, const Space& actions, uint64_t seed,
+                             Normalizer normalizer)
+    : Policy(body.spec().is_one_hot ? 1 : body.spec().observation.numel(), actions, device_of(body)),
+      kind_(std::move(kind)),
+      body_(std::move(body)),
+      normalizer_(std::move(normalizer)),
+      rng_(detail::seed_for(detail::Stream::predictions, seed), device_of(body_)) {
+  if (const int64_t outputs = detail::outputs_for(kind_, actions); body_.spec().outputs != outputs)
+    refuse("a {} policy needs {} outputs for {}, not {}", kind_, outputs, to_string(actions),
+           body_.spec().outputs);
+}
+
+Tensor NetworkPolicy::act(const Tensor& observations, bool greedy) const {
+  const nn::InMode mode(body_.module(), false);
+  return choose(normalizer_(observations), greedy);
+}
+
+TensorFile NetworkPolicy::model() const { return detail::model_file(kind_, *this, normalizer_); }
+
 SquashedGaussianPolicy::SquashedGaussianPolicy(nn::Mlp network, const Space& actions, uint64_t seed)
-    : Policy(first_weight(network).size(1), actions, first_weight(network).device()),
-      network_(std::move(network)),
-      scale_(actions, "a squashed Gaussian policy", first_weight(network_).device()),
-      rng_(detail::seed_for(detail::Stream::predictions, seed), first_weight(network_).device()) {
-  if (const int64_t outputs = network_.layers().back().weight().size(0); outputs != 2 * actions.size()) {
-    refuse("a squashed Gaussian policy needs {} outputs for {} actions, not {}", 2 * actions.size(),
-           actions.size(), outputs);
-  }
+    : SquashedGaussianPolicy(with_its_spec(std::move(network)), actions, seed, {}) {}
+
+SquashedGaussianPolicy::SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed,
+                                               Normalizer normalizer)
+    : NetworkPolicy(detail::kSquashedGaussian, std::move(network), actions, seed, std::move(normalizer)),
+      scale_(actions, "a squashed Gaussian policy", device()) {}
+
+const nn::Mlp& SquashedGaussianPolicy::network() const {
+  const auto* mlp = dynamic_cast<const nn::Mlp*>(&body().module());
+  if (mlp == nullptr) refuse("network(): this policy's network is no Mlp; use body()");
+  return *mlp;
 }
 
 nn::SquashedNormal SquashedGaussianPolicy::distribution(const Tensor& observations) const {
   const std::vector<Tensor> halves =
-      split(network_(observations), {action_space().size(), action_space().size()}, -1);
+      split(body()(observations), {action_space().size(), action_space().size()}, -1);
   return nn::SquashedNormal(nn::Normal::with_log_stddev(halves[0], clamp(halves[1], -20, 2)));
 }
 
-Tensor SquashedGaussianPolicy::act(const Tensor& observations, bool greedy) const {
-  const nn::SquashedNormal actions = distribution(observations);
-  return scale_(greedy ? actions.median() : actions.sample(rng_).value);
+Tensor SquashedGaussianPolicy::choose(const Tensor& obs, bool greedy) const {
+  const nn::SquashedNormal actions = distribution(obs);
+  return scale_(greedy ? actions.median() : actions.sample(rng()).value);
 }
 
-TensorFile SquashedGaussianPolicy::model() const {
-  TensorFile file{
-      with_prefix("actor.", network_.state()),
-      {{"policy", kSquashedGaussian}, {"activation", std::string(to_string(network_.activation()))}}};
-  file.tensors["action_low"] = scale_.low();
-  file.tensors["action_high"] = scale_.high();
-  return file;
+DeterministicPolicy::DeterministicPolicy(Network network, const Space& actions, Normalizer normalizer)
+    : NetworkPolicy(detail::kDeterministic, std::move(network), actions, 0, std::move(normalizer)),
+      scale_(actions, "a deterministic policy", device()) {}
+
+Tensor DeterministicPolicy::operator()(const Tensor& obs) const { return tanh(body()(obs)); }
+
+Tensor DeterministicPolicy::choose(const Tensor& obs, bool /*greedy*/) const { return scale_((*this)(obs)); }
+
+GreedyPolicy::GreedyPolicy(Network network, const Space& actions, uint64_t seed, Normalizer normalizer)
+    : NetworkPolicy(detail::kGreedy, std::move(network), actions, seed, std::move(normalizer)) {}
+
+Tensor GreedyPolicy::explore(const Tensor& obs, const Operand& epsilon, const Rng& rng) const {
+  const Tensor best = argmax(body()(obs));
+  const Tensor is_random = rng.uniform(best.shape()) < epsilon;
+  return as_actions(where(is_random, rng.integers(best.shape(), action_space().count()), best));
 }
 
-std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed, Device device) {
-  synchronize(device);  // throws if there is none
-  const std::filesystem::path file = experiment::detail::model_path(path);
-  const TensorFile model = experiment::detail::read_model(file);
-  try {
-    return policy_from(model, seed, device);
-  } catch (const InputError& error) {
-    refuse("cannot load {}: {}", file.string(), error.what());
-  }
+Tensor GreedyPolicy::choose(const Tensor& obs, bool greedy) const {
+  return greedy ? as_actions(argmax(body()(obs))) : explore(obs, 0.05, rng());
+}
+
+Tensor ActionDistribution::mode() const { return is_discrete() ? as_actions(argmax(outputs_)) : outputs_; }
+
+Tensor ActionDistribution::sample(const Rng& rng) const {
+  return detach(is_discrete() ? as_actions(nn::Categorical(outputs_).sample(rng)) : normal().sample(rng));
+}
+
+Tensor ActionDistribution::log_prob(const Tensor& action) const {
+  if (is_discrete()) return nn::Categorical(outputs_).log_prob(squeeze(action, -1).to(DType::int64));
+  return sum(normal().log_prob(action), -1);
+}
+
+Tensor ActionDistribution::entropy() const {
+  return is_discrete() ? nn::Categorical(outputs_).entropy() : sum(normal().entropy(), -1);
+}
+
+Tensor ActionDistribution::kl_divergence(const ActionDistribution& other) const {
+  if (is_discrete()) return nn::kl_divergence(nn::Categorical(outputs_), nn::Categorical(other.outputs_));
+  return sum(nn::kl_divergence(normal(), other.normal()), -1);
+}
+
+StochasticPolicy::StochasticPolicy(Network network, const Space& actions, double log_stddev, uint64_t seed,
+                                   Normalizer normalizer)
+    : NetworkPolicy(actions.is_discrete() ? detail::kCategorical : detail::kGaussian, std::move(network),
+                    actions, seed, std::move(normalizer)),
+      log_stddev_(full({actions.is_discrete() ? 0 : actions.size()}, log_stddev, DType::float32, device())),
+      low_(detach(Tensor::from(actions.low()).to(device()))),
+      high_(detach(Tensor::from(actions.high()).to(device()))) {}
+
+std::vector<Tensor> StochasticPolicy::parameters() const {
+  std::vector<Tensor> all = body().parameters();
+  if (!action_space().is_discrete()) all.push_back(log_stddev_);
+  return all;
+}
+
+NamedTensors StochasticPolicy::state() const {
+  NamedTensors all = body().state();
+  if (!action_space().is_discrete() && !all.emplace("log_std", log_stddev_).second)
+    refuse("an actor's network may not have a tensor named log_std");
+  return all;
+}
+
+Tensor StochasticPolicy::choose(const Tensor& obs, bool greedy) const {
+  const ActionDistribution actions = distribution(obs);
+  return clamp(greedy ? actions.mode() : actions.sample(rng()), low_, high_);
 }
 
 }  // namespace tachy::rl

@@ -9,8 +9,9 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/nn/distributions.h>
-#include <tachy/nn/layers.h>
 #include <tachy/rl/env.h>
+#include <tachy/rl/network.h>
+#include <tachy/rl/normalizer.h>
 
 namespace tachy::rl {
 
@@ -58,26 +59,128 @@ class ActionScale {
   Tensor high_;
 };
 
-/// SAC's actor. One network gives the mean and the log of the deviation, clamped to [-20, 2], of a normal
-/// whose tanh is scaled to the bounds.
-class SquashedGaussianPolicy final : public Policy {
+/// A policy that is one network on normalised observations. act() normalises them and uses eval mode; the
+/// other functions of the classes below do neither.
+class NetworkPolicy : public Policy {
  public:
-  /// `network` has two outputs for each action: first the means.
-  SquashedGaussianPolicy(nn::Mlp network, const Space& actions, uint64_t seed = 0);
+  const Network& body() const { return body_; }
+  virtual std::vector<Tensor> parameters() const { return body_.parameters(); }
+  /// The tensors themselves.
+  virtual NamedTensors state() const { return body_.state(); }
+  Tensor act(const Tensor& observations, bool greedy) const final;
+  TensorFile model() const final;
 
-  const nn::Mlp& network() const { return network_; }
-  /// Over actions between -1 and 1.
-  nn::SquashedNormal distribution(const Tensor& observations) const;
-  Tensor act(const Tensor& observations, bool greedy) const override;
-  TensorFile model() const override;
+ protected:
+  /// `kind` names it in a model file. `seed` is for its samples.
+  NetworkPolicy(std::string kind, Network body, const Space& actions, uint64_t seed, Normalizer normalizer);
+
+  Device device() const { return rng_.state().device(); }
+  const Rng& rng() const { return rng_; }
 
  private:
-  nn::Mlp network_;
-  ActionScale scale_;
+  /// As act(), on normalised observations.
+  virtual Tensor choose(const Tensor& obs, bool greedy) const = 0;
+
+  std::string kind_;
+  Network body_;
+  Normalizer normalizer_;
   Rng rng_;
 };
 
-/// Reads a model file, or that of a run's folder. `seed` is for its samples.
-std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed = 0, Device device = {});
+/// SAC's actor. One network gives the mean and the log of the deviation, clamped to [-20, 2], of a normal
+/// whose tanh is scaled to the bounds.
+class SquashedGaussianPolicy final : public NetworkPolicy {
+ public:
+  /// `network` has two outputs for each action: first the means.
+  SquashedGaussianPolicy(nn::Mlp network, const Space& actions, uint64_t seed = 0);
+  SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed, Normalizer normalizer);
+
+  /// Throws if body() is of another kind.
+  const nn::Mlp& network() const;
+  /// Over actions between -1 and 1.
+  nn::SquashedNormal distribution(const Tensor& observations) const;
+
+ private:
+  Tensor choose(const Tensor& obs, bool greedy) const override;
+
+  ActionScale scale_;
+};
+
+/// The actor of TD3 and DDPG: the tanh of a network, scaled to the bounds. It has only greedy actions.
+class DeterministicPolicy final : public NetworkPolicy {
+ public:
+  DeterministicPolicy(Network network, const Space& actions, Normalizer normalizer = {});
+
+  /// Between -1 and 1.
+  Tensor operator()(const Tensor& obs) const;
+
+ private:
+  Tensor choose(const Tensor& obs, bool greedy) const override;
+
+  ActionScale scale_;
+};
+
+/// DQN's: the choice of the greatest value. One sample in twenty is a random choice.
+class GreedyPolicy final : public NetworkPolicy {
+ public:
+  GreedyPolicy(Network network, const Space& actions, uint64_t seed = 0, Normalizer normalizer = {});
+
+  /// As actions: the best choices, each replaced by a random one with the probability `epsilon`.
+  Tensor explore(const Tensor& obs, const Operand& epsilon, const Rng& rng) const;
+
+ private:
+  Tensor choose(const Tensor& obs, bool greedy) const override;
+};
+
+/// A Categorical over choices, or independent Normals. Actions are float32 rows, as the environment takes
+/// them, and each other result has one value for each row.
+class ActionDistribution {
+ public:
+  /// `outputs` are the logits if `log_stddev` has no elements, and else the means.
+  ActionDistribution(Tensor outputs, Tensor log_stddev)
+      : outputs_(std::move(outputs)), log_stddev_(std::move(log_stddev)) {}
+
+  const Tensor& outputs() const { return outputs_; }
+  const Tensor& log_stddev() const { return log_stddev_; }
+  Tensor mode() const;
+  /// Without history.
+  Tensor sample(const Rng& rng) const;
+  Tensor log_prob(const Tensor& action) const;
+  Tensor entropy() const;
+  /// KL(this || other).
+  Tensor kl_divergence(const ActionDistribution& other) const;
+
+ private:
+  bool is_discrete() const { return log_stddev_.numel() == 0; }
+  nn::Normal normal() const { return nn::Normal::with_log_stddev(outputs_, log_stddev_); }
+
+  Tensor outputs_;
+  Tensor log_stddev_;
+};
+
+/// The actor of PPO, TRPO and VPG. For a box, the deviations are parameters of their own, and act() clips to
+/// the bounds.
+class StochasticPolicy final : public NetworkPolicy {
+ public:
+  StochasticPolicy(Network network, const Space& actions, double log_stddev = 0, uint64_t seed = 0,
+                   Normalizer normalizer = {});
+
+  ActionDistribution distribution(const Tensor& obs) const { return {body()(obs), log_stddev_}; }
+  std::vector<Tensor> parameters() const override;
+  /// With "log_std" for a box.
+  NamedTensors state() const override;
+
+ private:
+  Tensor choose(const Tensor& obs, bool greedy) const override;
+
+  Tensor log_stddev_;
+  Tensor low_;
+  Tensor high_;
+};
+
+/// Reads a model file, or that of a run's folder. `seed` is for its samples. One that was trained with an
+/// actor of your own needs its maker.
+std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed = 0, Device device = {},
+                                    const NetworkMaker& actor = {});
 
 }  // namespace tachy::rl

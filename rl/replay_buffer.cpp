@@ -52,6 +52,11 @@ int64_t ReplayBuffer::size() const {
 
 void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action, float reward,
                        std::span<const float> next_obs, bool terminated) {
+  add_weighted(obs, action, reward, next_obs, terminated ? 0 : 1);
+}
+
+void ReplayBuffer::add_weighted(std::span<const float> obs, std::span<const float> action, float reward,
+                                std::span<const float> next_obs, float weight) {
   if (std::ssize(obs) != widths_[0] || std::ssize(action) != widths_[1] || next_obs.size() != obs.size()) {
     refuse(
         "ReplayBuffer::add: observation, action and next observation must have sizes {0}, {1} and {0}, not "
@@ -60,7 +65,7 @@ void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action
   }
   auto next = std::ranges::copy(action, std::ranges::copy(obs, row_.begin()).out).out;
   *next++ = reward;
-  *std::ranges::copy(next_obs, next).out = terminated ? 1 : 0;
+  *std::ranges::copy(next_obs, next).out = 1 - weight;
   rows_.copy_from(row_, added_ % rows_.size(0) * std::ssize(row_));
   set_added(added_ + 1);
 }

@@ -9,6 +9,8 @@ namespace tachy::rl {
 
 /// A batch of steps. `reward` and `terminated` (1 or 0) are vectors; the others have a row for each step.
 /// A step that ended on a time limit is not terminated, and its `next_obs` is the episode's last.
+/// With n-step returns, `reward` is their discounted sum and `1 - terminated` the further discount, so that
+/// `reward + gamma * (1 - terminated) * value(next_obs)` is still the target.
 struct Transitions {
   Tensor obs;
   Tensor action;
@@ -29,6 +31,9 @@ class ReplayBuffer {
   int64_t size() const;
   void add(std::span<const float> obs, std::span<const float> action, float reward,
            std::span<const float> next_obs, bool terminated);
+  /// Likewise, with `1 - terminated` given as the `weight` of the next observation's value.
+  void add_weighted(std::span<const float> obs, std::span<const float> action, float reward,
+                    std::span<const float> next_obs, float weight);
   /// Uniformly, with replacement. Inside compile(), it follows the buffer as that fills.
   Transitions sample(int64_t batch_size, const Rng& rng) const;
 

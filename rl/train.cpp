@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <mutex>
 #include <utility>
@@ -7,10 +9,16 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/rl/ddpg.h>
+#include <tachy/rl/dqn.h>
 #include <tachy/rl/evaluate.h>
+#include <tachy/rl/ppo.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
+#include <tachy/rl/td3.h>
 #include <tachy/rl/train.h>
+#include <tachy/rl/trpo.h>
+#include <tachy/rl/vpg.h>
 
 namespace tachy::rl {
 
@@ -22,7 +30,7 @@ namespace {
 
 // clang-format off
 #define TACHY_TASK_OPTIONS(X) \
-  X(std::string, algo, "sac", any(), "The algorithm") \
+  X(std::string, algo, "sac", any(), "sac, td3, ddpg, dqn, ppo, trpo or vpg") \
   X(std::string, env, "", any(), "The environment's id; `tachy info` lists them") \
   X(bool, preset, true, any(), "Start from the task's tuned options, if it has any") \
   X(int64_t, eval_episodes, 10, at_least(0), "Greedy episodes in each evaluation; 0 for no evaluation")
@@ -46,7 +54,11 @@ struct ModelEvalOptions {
 
 struct Algorithms {
   std::mutex mutex;
-  std::map<std::string, detail::Declarer> by_name{{"sac", detail::declare<Sac, SacOptions>}};
+  std::map<std::string, detail::Declarer> by_name{
+      {"ddpg", detail::declare<Ddpg, DdpgOptions>}, {"dqn", detail::declare<Dqn, DqnOptions>},
+      {"ppo", detail::declare<Ppo, PpoOptions>},    {"sac", detail::declare<Sac, SacOptions>},
+      {"td3", detail::declare<Td3, Td3Options>},    {"trpo", detail::declare<Trpo, TrpoOptions>},
+      {"vpg", detail::declare<Vpg, VpgOptions>}};
 };
 
 Algorithms& algorithms() {
@@ -76,6 +88,20 @@ struct Plan {
   OptionSet set;
 };
 
+/// Throws for an option that only other algorithms have.
+void refuse_options_of_others(const Settings& settings, const Plan& plan, const std::string& algo) {
+  const Settings own = plan.set.settings();
+  for (const auto& [name, value] : settings) {
+    if (own.contains(name)) continue;
+    std::vector<std::string> owners;
+    for (const std::string& other : algorithm_names()) {
+      if (Plan(other).set.settings().contains(name)) owners.push_back(other);
+    }
+    if (!owners.empty())
+      refuse("{} does not use the option {}, which is for {}", algo, name, fmt::join(owners, ", "));
+  }
+}
+
 const std::vector<std::string> kScoreNames{"return_mean", "return_std", "episodes"};
 
 std::vector<double> scores_of(const Evaluation& evaluation) {
@@ -101,9 +127,11 @@ double flops_per_step(const OptionSet& set, const Env& env) {
 }
 
 /// Makes the job that `settings` describe, all checked before any file is touched, and hands it to `run`.
-experiment::Summary with_job(const Settings& settings, bool presets_apply,
+experiment::Summary with_job(const Settings& settings, bool presets_apply, const Callback& callback,
                              const std::function<experiment::Summary(const experiment::Job&)>& run) {
-  Plan plan(settings.contains("algo") ? settings.at("algo") : TaskOptions().algo);
+  const std::string algo = settings.contains("algo") ? settings.at("algo") : TaskOptions().algo;
+  Plan plan(algo);
+  refuse_options_of_others(settings, plan, algo);
   const TaskOptions& task = plan.task;
   plan.set.set(settings);
   if (task.env.empty()) refuse("name an environment, such as --env LunarLanderContinuous-v3");
@@ -113,16 +141,20 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply,
     plan.set.set(settings);
   }
 
+  if (!settings.contains("schedule_steps") && plan.set.settings().contains("schedule_steps"))
+    plan.set.set({{"schedule_steps", std::to_string(plan.run.steps)}});
+
   const auto seed = static_cast<uint64_t>(plan.run.seed);
-  std::unique_ptr<Env> training_env = make_env(task.env);
-  const std::string choice = experiment::choose_device(plan.run, flops_per_step(plan.set, *training_env));
-  const std::unique_ptr<Agent> agent =
-      plan.make_agent(std::move(training_env), seed, experiment::prepare(plan.run));
+  const std::shared_ptr env = make_env(task.env);
+  const std::string choice = experiment::choose_device(plan.run, flops_per_step(plan.set, *env));
+  const std::unique_ptr<Agent> agent = plan.make_agent.make(task.env, seed, experiment::prepare(plan.run));
   agent->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
   experiment::Job job{.trainer = *agent, .options = plan.run, .config = plan.set.toml(), .note = choice};
+  for (const std::string& name : callback.metrics) agent->metrics().declare(name);
+  if (callback.after_step) job.after_step = [&] { return callback.after_step(*agent); };
   if (task.eval_episodes > 0) {
     job.score_names = kScoreNames;
-    job.evaluate = [&, env = std::shared_ptr(make_env(task.env))](const std::function<bool()>& interrupted) {
+    job.evaluate = [&](const std::function<bool()>& interrupted) {
       const Evaluation result = evaluate(
           agent->policy(), *env, {.episodes = task.eval_episodes, .seed = seed, .interrupted = interrupted});
       return std::ssize(result.returns) == task.eval_episodes ? scores_of(result) : std::vector<double>();
@@ -133,12 +165,14 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply,
 
 }  // namespace
 
-experiment::Summary train(const Settings& settings, const experiment::Launch& launch) {
-  return with_job(settings, true,
+experiment::Summary train(const Settings& settings, const experiment::Launch& launch,
+                          const Callback& callback) {
+  return with_job(settings, true, callback,
                   [&](const experiment::Job& job) { return experiment::start_run(job, launch); });
 }
 
-experiment::Summary resume(const experiment::Launch& launch, const Settings& changes) {
+experiment::Summary resume(const experiment::Launch& launch, const Settings& changes,
+                           const Callback& callback) {
   experiment::SavedRun saved(launch.folder);
   Settings settings = saved.settings();
   for (const auto& [name, value] : changes) {
@@ -146,7 +180,7 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
       refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
     settings[name] = value;
   }
-  return with_job(settings, false,
+  return with_job(settings, false, callback,
                   [&](const experiment::Job& job) { return std::move(saved).resume(job, launch); });
 }
 
@@ -156,6 +190,8 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   options.declare(set);
   Settings stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
   experiment::detail::warn_if_unfinished(stored);
+  const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
+  const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
   std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
   set.set(stored);
   set.set(settings);
@@ -164,22 +200,40 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
 
   set_num_threads(static_cast<int>(options.threads));
   const auto seed = static_cast<uint64_t>(options.seed);
-  const std::vector<double> values = scores_of(
-      evaluate(*load_policy(path, seed, options.device == "auto" ? Device() : parse_device(options.device)),
-               *make_env(options.env), {options.episodes, seed, options.greedy}));
+  const std::vector<double> values = scores_of(evaluate(
+      *load_policy(path, seed, options.device == "auto" ? Device() : parse_device(options.device), actor),
+      *make_env(options.env), {options.episodes, seed, options.greedy}));
   experiment::Scores scores;
   for (size_t i = 0; i < values.size(); ++i) scores.emplace_back(kScoreNames[i], values[i]);
   return scores;
 }
 
+// Where the algorithms differ in an option's meaning or default, or some lack it, its text names them.
 std::vector<OptionHelp> train_options() {
-  std::vector<OptionHelp> help;
-  for (const std::string& algo : algorithm_names()) {
+  using Users = std::map<std::string, std::vector<std::string>>;
+  const std::vector<std::string> algos = algorithm_names();
+  std::vector<OptionHelp> rows;
+  std::map<std::string, std::pair<Users, Users>> texts_and_values;
+  for (const std::string& algo : algos) {
     for (const OptionHelp& option : Plan(algo).set.help()) {
-      if (std::ranges::count(help, option.name, &OptionHelp::name) == 0) help.push_back(option);
+      if (!texts_and_values.contains(option.name)) rows.push_back(option);
+      texts_and_values[option.name].first[option.help].push_back(algo);
+      texts_and_values[option.name].second[option.value].push_back(algo);
     }
   }
-  return help;
+  const auto merged = [&](const Users& users, bool names_a_part) {
+    const auto& [first, its_users] = *users.begin();
+    if (users.size() == 1 && (!names_a_part || its_users.size() == algos.size())) return first;
+    std::vector<std::string> parts;
+    for (const auto& [text, names] : users)
+      parts.push_back(fmt::format("{}: {}", fmt::join(names, ", "), text));
+    return fmt::format("{}", fmt::join(parts, "; "));
+  };
+  for (OptionHelp& row : rows) {
+    row.help = merged(texts_and_values[row.name].first, false);
+    row.value = merged(texts_and_values[row.name].second, true);
+  }
+  return rows;
 }
 
 std::vector<OptionHelp> eval_options() {

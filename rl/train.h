@@ -12,11 +12,21 @@
 // environment.
 namespace tachy::rl {
 
+/// Code of your own in a run.
+struct Callback {
+  /// More columns of metrics.csv, for `agent.metrics().add(name, value)`. A resumed run needs the same.
+  std::vector<std::string> metrics = {};
+  /// Runs after each step. If it returns false, the run writes a checkpoint and returns.
+  std::function<bool(Agent& agent)> after_step = {};
+};
+
 /// Trains a new run. `settings` must name the `env`. They override its preset, which overrides the defaults.
-experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
+experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch,
+                          const Callback& callback = {});
 
 /// Takes up the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
-experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
+experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
+                           const Callback& callback = {});
 
 /// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are
 /// those of eval_options(). With none but the same number of episodes, it repeats the run's own evaluation.
@@ -31,7 +41,11 @@ std::vector<OptionHelp> eval_options();
 
 namespace detail {
 
-using AgentMaker = std::function<std::unique_ptr<Agent>(std::unique_ptr<Env>, uint64_t seed, Device)>;
+struct AgentMaker {
+  std::function<std::unique_ptr<Agent>(EnvSource, uint64_t seed, Device)> make;
+  /// The options' own maker of actors, if they start with one.
+  NetworkMaker actor;
+};
 /// Adds an algorithm's options to the set, and returns what makes an agent from their values.
 using Declarer = AgentMaker (*)(experiment::OptionSet&);
 
@@ -39,16 +53,24 @@ template <class Algorithm, class Options>
 AgentMaker declare(experiment::OptionSet& set) {
   const auto options = std::make_shared<Options>();
   options->declare(set);
-  return [options](std::unique_ptr<Env> env, uint64_t seed, Device device) {
-    return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
+  AgentMaker maker;
+  maker.make = [options](EnvSource env, uint64_t seed, Device device) {
+    if constexpr (std::is_constructible_v<Algorithm, EnvSource, Options, uint64_t, Device>) {
+      return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
+    } else {
+      return std::make_unique<Algorithm>(std::move(std::move(env).take(1).front()), *options, seed, device);
+    }
   };
+  if constexpr (requires { maker.actor = options->actor; }) maker.actor = options->actor;
+  return maker;
 }
 
 void add_algorithm(const std::string& name, Declarer declarer);
 
 }  // namespace detail
 
-/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's.
+/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's, or
+/// takes a std::unique_ptr<Env> in place of the EnvSource.
 template <class Algorithm, class Options>
 void register_algorithm(const std::string& name) {
   detail::add_algorithm(name, detail::declare<Algorithm, Options>);

@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <csignal>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/parallel.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/system.h>
 #include <tachy/kernels/cpu/thread_pool.h>
@@ -122,6 +124,7 @@ class Pool {
 };
 
 thread_local int chosen_threads = 0;
+thread_local bool is_in_outside_task = false;
 /// Made at the first op that is worth sharing.
 thread_local std::unique_ptr<Pool> pool;
 
@@ -134,7 +137,7 @@ void forget_pool() {
 }  // namespace
 
 void run_tasks(int64_t count, void (*task)(const void*, int64_t), const void* context) {
-  if (num_threads() == 1) {
+  if (num_threads() == 1 || is_in_outside_task) {
     for (int64_t i = 0; i < count; ++i) task(context, i);
     return;
   }
@@ -144,6 +147,20 @@ void run_tasks(int64_t count, void (*task)(const void*, int64_t), const void* co
 }
 
 }  // namespace cpu
+
+void detail::run_on_workers(int64_t count, const std::function<void(int64_t)>& task) {
+  std::fenv_t callers{};
+  std::fegetenv(&callers);
+  cpu::parallel_for(count, [&](int64_t i) {
+    std::fenv_t own{};
+    std::fegetenv(&own);
+    std::fesetenv(&callers);
+    const bool was_inside = std::exchange(cpu::is_in_outside_task, true);
+    task(i);
+    cpu::is_in_outside_task = was_inside;
+    std::fesetenv(&own);
+  });
+}
 
 int available_cpus() { return cpu::cpus_within_quota(cpu::affinity_cpus()); }
 

@@ -24,6 +24,8 @@ class Player {
   std::span<const float> before() const { return before_; }
   std::span<const float> after() const { return now_; }
 
+  /// Whether observation() has given, or will give, the first of an episode.
+  bool is_at_start() const { return !under_way_ || actions_.empty(); }
   int64_t steps() const { return steps_; }
   /// Of the episode that the latest step was in.
   double episode_return() const { return return_; }

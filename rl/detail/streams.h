@@ -10,11 +10,18 @@ enum class Stream : uint8_t {
   training_episodes = 1,
   evaluation_episodes = 2,
   warm_up = 3,
-  predictions = 4
+  predictions = 4,
+  more_environments = 5,
+  minibatches = 6
 };
 
 inline uint64_t seed_for(Stream stream, uint64_t seed) {
   return split_seed(seed, static_cast<uint64_t>(stream));
+}
+
+/// For one of a batch of environments. The first has what it would have alone.
+inline uint64_t seed_of_environment(uint64_t episodes_seed, int64_t index) {
+  return index == 0 ? episodes_seed : split_seed(seed_for(Stream::more_environments, ~episodes_seed), index);
 }
 
 }  // namespace tachy::rl::detail

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <tachy/rl/train.h>
+
+namespace tachy {
+
+/// All of the `tachy` command, for a main() of your own that has registered environments or algorithms. It
+/// returns the exit status. `callback` goes to `rl train` and `resume`.
+int command_line(int argc, char** argv, const rl::Callback& callback = {});
+
+}  // namespace tachy

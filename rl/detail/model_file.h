@@ -1,0 +1,24 @@
+#pragma once
+
+#include <tachy/rl/policy.h>
+
+// An agent's model.safetensors; docs/command-line.md describes it.
+namespace tachy::rl::detail {
+
+// The kinds of policy.
+inline constexpr const char* kSquashedGaussian = "squashed_gaussian";
+inline constexpr const char* kDeterministic = "deterministic";
+inline constexpr const char* kGreedy = "greedy";
+inline constexpr const char* kGaussian = "gaussian";
+inline constexpr const char* kCategorical = "categorical";
+
+/// Of its network.
+inline int64_t outputs_for(const std::string& kind, const Space& actions) {
+  return kind == kSquashedGaussian                 ? 2 * actions.size()
+         : kind == kGreedy || kind == kCategorical ? actions.count()
+                                                   : actions.size();
+}
+
+TensorFile model_file(const std::string& kind, const NetworkPolicy& policy, const Normalizer& normalizer);
+
+}  // namespace tachy::rl::detail

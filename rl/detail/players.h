@@ -1,0 +1,43 @@
+#pragma once
+
+#include <exception>
+
+#include <tachy/rl/detail/player.h>
+
+namespace tachy::rl::detail {
+
+/// A batch of environments with the same spaces. Each has its own seeds, so threads change nothing.
+class Players {
+ public:
+  /// `step_name` is what errors call a step.
+  Players(const std::vector<Env*>& envs, uint64_t seed, const std::string& step_name);
+
+  int64_t count() const { return std::ssize(players_); }
+  Player& operator[](int64_t i) { return players_[i]; }
+  const Player& operator[](int64_t i) const { return players_[i]; }
+  /// Of all together.
+  int64_t steps() const;
+
+  /// A row for each. It starts the episodes that are due.
+  std::span<const float> observations();
+  /// With a row of `actions` for each, on the workers if a step takes long enough to gain from them.
+  std::span<const Outcome> step(std::span<const float> actions);
+  std::span<const Outcome> outcomes() const { return outcomes_; }
+
+  /// Under "env.", "env1.", "env2." and so on.
+  NamedTensors state() const;
+  static bool owns(const std::string& name);
+  /// Throws if it is of other environments.
+  void check_state(const NamedTensors& state) const;
+  void load_state(const NamedTensors& state);
+
+ private:
+  std::vector<Player> players_;
+  std::vector<float> observations_;
+  std::vector<Outcome> outcomes_;
+  std::vector<std::exception_ptr> errors_;
+  int64_t calls_ = 0;
+  double seconds_per_call_ = 0;
+};
+
+}  // namespace tachy::rl::detail

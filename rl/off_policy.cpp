@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <cmath>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/rl/detail/pending_steps.h>
+#include <tachy/rl/detail/players.h>
+#include <tachy/rl/detail/streams.h>
+#include <tachy/rl/off_policy.h>
+
+namespace tachy::rl {
+
+using tachy::detail::refuse;
+
+namespace {
+
+std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions wanted,
+                                     std::string_view algorithm, Device device) {
+  if (wanted == OffPolicyAgent::Actions::continuous) return ActionScale(space, algorithm, device);
+  if (space.is_discrete()) return std::nullopt;
+  refuse(
+      "{} needs discrete actions, and the environment's are {}; SAC, TD3, DDPG, PPO, TRPO and VPG take those",
+      algorithm, to_string(space));
+}
+
+/// One environment's has no axis for the batch.
+Shape rows_of(int64_t count, int64_t size) { return count == 1 ? Shape(size) : Shape(count, size); }
+
+}  // namespace
+
+OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const Loop& loop,
+                               std::vector<std::string> figures, uint64_t seed, Device device)
+    : OffPolicyAgent(
+          algorithm, std::move(env),
+          {1, false, false, "constant", 1, 1, {}, nn::Activation::relu, nn::Init::pytorch, 1},
+          {loop.buffer_size, loop.learning_starts, loop.batch_size, loop.train_freq, loop.gradient_steps},
+          figures, seed, device, Actions::continuous) {
+  if (loop.n_steps != 1) refuse("{}: n_steps needs gamma, so give the constructor the options", algorithm);
+}
+
+OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup,
+                               const Loop& loop, const std::vector<std::string>& figures, uint64_t seed,
+                               Device device, Actions actions)
+    : Agent(std::move(env), setup, seed, figures, device),
+      loop_(loop),
+      scale_(scale_for(action_space(), actions, algorithm, device)),
+      buffer_(loop.buffer_size, observation_space().size(), action_space().size(), device),
+      pending_(std::make_unique<detail::PendingSteps>(
+          buffer_, n_envs(), loop.n_steps, observation_space().size(), action_space().size(), setup.gamma)),
+      warm_up_rng_(detail::seed_for(detail::Stream::warm_up, seed), device),
+      obs_(zeros(rows_of(n_envs(), observation_space().size()), DType::float32, device)),
+      starts_(zeros(rows_of(n_envs(), 1))),
+      random_action_([this] {
+        return in_both_units(
+            scale_ ? warm_up_rng_.uniform(actions_shape(), -1, 1)
+                   : warm_up_rng_.integers(actions_shape(), action_space().count()).to(DType::float32));
+      }),
+      chosen_action_(
+          [this] { return in_both_units(in_eval_mode([this] { return explore(obs_normalizer_(obs_)); })); }),
+      update_([this] { return update(sample()); }),
+      action_(2 * n_envs() * action_space().size()) {
+  if (std::min({loop.batch_size, loop.train_freq, loop.gradient_steps}) < 1)
+    refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
+}
+
+OffPolicyAgent::~OffPolicyAgent() = default;
+
+Shape OffPolicyAgent::actions_shape() const { return rows_of(n_envs(), action_space().size()); }
+
+Tensor OffPolicyAgent::in_both_units(const Tensor& action) const {
+  return stack({action, scale_ ? (*scale_)(action) : action});
+}
+
+Transitions OffPolicyAgent::sample() const {
+  const auto [obs, action, reward, next_obs, terminated] = buffer_.sample(loop_.batch_size, rng_);
+  return {obs_normalizer_(obs), action, reward_normalizer_(reward), obs_normalizer_(next_obs), terminated};
+}
+
+void OffPolicyAgent::step() {
+  detail::Players& players = *players_;
+  obs_.copy_from(observation());
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    const float is_first = players[i].is_at_start() ? 1 : 0;
+    starts_.copy_from(std::span(&is_first, 1), i);
+    if (is_first != 0) pending_->flush(i);  // of an episode that was given up
+  }
+  (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
+  // A loss that is not yet read may say why.
+  if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
+  play(std::span(action_).last(action_.size() / 2));
+  const size_t size = action_space().size();
+  for (int64_t i = 0; i < n_envs(); ++i)
+    pending_->add(i, players[i].before(), std::span(action_).subspan(i * size, size), players[i].after(),
+                  outcomes()[i]);
+  after_step();
+
+  if (steps() <= loop_.learning_starts || steps() / n_envs() % loop_.train_freq != 0 || buffer_.size() == 0)
+    return;
+  for (int64_t i = 0; i < loop_.gradient_steps; ++i) {
+    for (const auto& [period, due] : due_) due.set(is_due(period));
+    count_update(update_(), 0);
+  }
+}
+
+int64_t OffPolicyAgent::updates() const {
+  forbid_in_compile("updates() would be frozen; use every(), or keep a count in a tensor");
+  return updates_;
+}
+
+bool OffPolicyAgent::every(int64_t period) {
+  if (period < 1) refuse("every: the period must be at least 1, not {}", period);
+  return due_.try_emplace(period, is_due(period)).first->second.on();
+}
+
+bool OffPolicyAgent::has_reached(int64_t interval) const {
+  if (interval < 1) refuse("has_reached: the interval must be at least 1, not {}", interval);
+  return steps() / interval > (steps() - n_envs()) / interval;
+}
+
+std::pair<Critics, Critics> OffPolicyAgent::new_critics(const NetworkMaker& own, const NetworkSpec& spec,
+                                                        int64_t count) const {
+  std::vector<Network> critics;
+  std::vector<Network> targets;
+  while (std::ssize(critics) < count) critics.push_back(new_network(own, spec));
+  while (std::ssize(targets) < count) targets.push_back(new_target(own, critics[targets.size()]));
+  return {Critics(critics), Critics(targets)};
+}
+
+NamedTensors OffPolicyAgent::own_state() const {
+  NamedTensors state = learned();
+  state["warm_up_rng"] = warm_up_rng_.state();
+  if (loop_.n_steps > 1) state["pending"] = pending_->state();
+  return state;
+}
+
+NamedTensors OffPolicyAgent::state() const {
+  NamedTensors state = with_common_state(own_state());
+  state.merge(with_prefix("buffer.", buffer_.state()));
+  return state;
+}
+
+void OffPolicyAgent::load_state(const NamedTensors& state) {
+  const NamedTensors own = own_state();
+  load_parts(state, own, "buffer.", [&](const NamedTensors& rows) { buffer_.load_state(rows); });
+  if (loop_.n_steps > 1) pending_->load_state(own.at("pending"));
+}
+
+}  // namespace tachy::rl

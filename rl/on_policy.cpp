@@ -1,0 +1,224 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/detail/state.h>
+#include <tachy/rl/detail/players.h>
+#include <tachy/rl/detail/streams.h>
+#include <tachy/rl/on_policy.h>
+
+namespace tachy::rl {
+
+using tachy::detail::refuse;
+
+namespace {
+
+/// The critic values so many rows at a time, which keeps its activations in the cache.
+constexpr int64_t kValuedRows = 256;
+
+Agent::Setup with_batch(Agent::Setup setup, int64_t n_steps) {
+  setup.batch_size = std::min(n_steps, INT64_MAX / setup.n_envs) * setup.n_envs;
+  return setup;
+}
+
+}  // namespace
+
+Rollout::Rollout(const std::vector<Tensor>& tensors) {
+  if (tensors.size() != 6) refuse("a Rollout has 6 tensors, not {}", tensors.size());
+  auto next = tensors.begin();
+  for (Tensor* part : {&obs, &action, &log_prob, &value, &advantage, &returns}) *part = *next++;
+}
+
+std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs, double gamma,
+                                          double lambda) {
+  if (n_envs < 1 || std::ssize(steps) % n_envs != 0)
+    refuse("generalized_advantages: {} steps are no whole turns of {} environments", steps.size(), n_envs);
+  std::vector<float> advantages(steps.size());
+  for (int64_t i = std::ssize(steps) - 1; i >= 0; --i) {
+    const auto& [reward, value, next_value, ends] = steps[i];
+    const double later = ends || i + n_envs >= std::ssize(steps) ? 0 : advantages[i + n_envs];
+    advantages[i] = static_cast<float>(reward + gamma * next_value - value + gamma * lambda * later);
+  }
+  return advantages;
+}
+
+Tensor standardized(const Tensor& advantage) {
+  return advantage.numel() < 2 ? advantage : (advantage - mean(advantage)) / (stddev(advantage) + 1e-8);
+}
+
+OnPolicyAgent::Columns::Columns(int64_t obs_size, int64_t action_size)
+    : action(obs_size),
+      log_prob(action + action_size),
+      next_obs(log_prob + 1),
+      reward(next_obs + obs_size),
+      terminated(reward + 1),
+      ends(terminated + 1),
+      width(ends + 1) {}
+
+OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop,
+                             const std::vector<std::string>& figures, uint64_t seed, Device device)
+    : Agent(std::move(env), with_batch(setup, loop.n_steps), seed, figures, device),
+      n_steps_(loop.n_steps),
+      gae_lambda_(loop.gae_lambda),
+      // A small last layer starts the policy near uniform, as in Stable-Baselines3.
+      actor_(
+          new_network(loop.actor,
+                      spec_for(action_space().is_discrete() ? action_space().count() : action_space().size()),
+                      setup.init == nn::Init::orthogonal ? 0.01 : 1),
+          action_space(), loop.log_std_init, seed, obs_normalizer()),
+      critic_(new_network(loop.critic, spec_for(1))),
+      shuffles_(Tensor::from(std::vector<int64_t>{
+          static_cast<int64_t>(detail::seed_for(detail::Stream::minibatches, seed)), 0})),
+      columns_(observation_space().size(), action_space().size()),
+      rows_(n_steps_ * n_envs() * columns_.width),
+      obs_(zeros({n_envs(), observation_space().size()}, DType::float32, device)),
+      act_([this] {
+        return in_eval_mode([this] {
+          const ActionDistribution actions = actor_.distribution(obs_);
+          const Tensor action = actions.sample(rng());
+          return concatenate({action, unsqueeze(actions.log_prob(action), 1)}, 1);
+        });
+      }),
+      value_([this](const Tensor& obs) {
+        const nn::InMode mode(critic_.module(), false);
+        return value(obs);
+      }),
+      normalised_(obs_.numel()),
+      drawn_(n_envs() * (action_space().size() + 1)),
+      clipped_(n_envs() * action_space().size()) {
+  if (action_space().is_discrete() && loop.log_std_init != 0)
+    refuse("log_std_init is for continuous actions, and these are {}", to_string(action_space()));
+}
+
+Tensor OnPolicyAgent::value(const Tensor& obs) const { return squeeze(critic_(obs), -1); }
+
+void OnPolicyAgent::step() {
+  const detail::Players& players = *players_;
+  const int64_t obs_size = observation_space().size();
+  const int64_t action_size = action_space().size();
+  obs_normalizer_(observation(), normalised_.data());
+  obs_.copy_from(normalised_);
+  act_().copy_to(drawn_);
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    // The step before ended its episode, or that was given up.
+    if (filled_ > 0 && players[i].is_at_start()) row(filled_ - n_envs() + i)[columns_.ends] = 1;
+    const float* drawn = &drawn_[i * (action_size + 1)];
+    if (std::isnan(drawn[action_size])) metrics_.settle();  // a loss that is not yet read may say why
+    std::copy_n(drawn, action_size + 1, std::copy_n(&normalised_[i * obs_size], obs_size, row(filled_ + i)));
+    for (int64_t k = 0; k < action_size; ++k)
+      clipped_[i * action_size + k] = std::clamp(drawn[k], action_space().low()[k], action_space().high()[k]);
+  }
+  play(clipped_);
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    float* own = row(filled_++);
+    const Outcome& outcome = players.outcomes()[i];
+    const auto reward = static_cast<float>(outcome.reward);
+    obs_normalizer_(players[i].after(), own + columns_.next_obs);
+    reward_normalizer_({&reward, 1}, own + columns_.reward);
+    own[columns_.terminated] = outcome.terminated ? 1 : 0;
+    own[columns_.ends] = 0;
+  }
+  if (filled_ == n_steps_ * n_envs()) update(finish_rollout());
+}
+
+std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& places) const {
+  const int64_t size = observation_space().size();
+  const int64_t count = std::min(kValuedRows, (n_steps_ + 1) * n_envs());
+  std::vector<float> batch(count * size);
+  std::vector<Tensor> values;
+  for (int64_t first = 0; first < std::ssize(places); first += count) {
+    for (int64_t i = 0; i < std::min(count, std::ssize(places) - first); ++i)
+      std::copy_n(places[first + i], size, &batch[i * size]);
+    values.push_back(value_(Tensor::from(batch, {count, size}).to(device())));
+  }
+  return concatenate(values).to_vector<float>();
+}
+
+Rollout OnPolicyAgent::finish_rollout() {
+  const NoGrad no_history;
+  const int64_t count = std::exchange(filled_, 0);
+  // A step's next value is the next step's own, unless that is of another episode or yet to come.
+  const auto is_cut = [&](int64_t i) { return row(i)[columns_.ends] != 0 || i + n_envs() >= count; };
+  const auto is_terminal = [&](int64_t i) { return row(i)[columns_.terminated] != 0; };
+  std::vector<const float*> places(count);
+  for (int64_t i = 0; i < count; ++i) {
+    places[i] = row(i);
+    if (is_cut(i) && !is_terminal(i)) places.push_back(row(i) + columns_.next_obs);
+  }
+  const std::vector<float> values = values_at(places);
+  std::vector<ValuedStep> steps(count);
+  for (int64_t i = 0, extra = count; i < count; ++i)
+    steps[i] = {row(i)[columns_.reward], values[i],
+                is_terminal(i) ? 0 : values[is_cut(i) ? extra++ : i + n_envs()], is_cut(i)};
+
+  const Tensor all = Tensor::from(rows_, {count, columns_.width});
+  const auto part = [&](int64_t first, int64_t end) { return clone(slice(all, 1, first, end)).to(device()); };
+  const Tensor value = Tensor::from(std::span(values).first(count)).to(device());
+  const Tensor advantage =
+      Tensor::from(generalized_advantages(steps, n_envs(), setup_.gamma, gae_lambda_)).to(device());
+  std::vector<Tensor> tensors{part(columns_.obs, columns_.action),
+                              part(columns_.action, columns_.log_prob),
+                              flatten(part(columns_.log_prob, columns_.next_obs)),
+                              value,
+                              advantage,
+                              advantage + value};
+  for (Tensor& tensor : tensors) tensor = detach(tensor);
+  return tensors;
+}
+
+std::vector<Rollout> OnPolicyAgent::minibatches(const Rollout& rollout, int64_t size) {
+  if (size < 1) refuse("minibatches: the size must be at least 1, not {}", size);
+  std::vector<int64_t> stream = shuffles_.to_vector<int64_t>();
+  RandomStream random(split_seed(stream[0], stream[1]++));
+  shuffles_.copy_from(stream);
+  std::vector<int64_t> order(rollout.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = rollout.size() - 1; i > 0; --i) std::swap(order[i], order[random.integer(i + 1)]);
+
+  const Tensor index = Tensor::from(order).to(device());
+  std::vector<int64_t> sizes(rollout.size() / size, size);
+  if (rollout.size() % size != 0) sizes.push_back(rollout.size() % size);
+  std::vector<std::vector<Tensor>> batches(sizes.size());
+  for (const Tensor& whole : std::vector<Tensor>(rollout)) {
+    const std::vector<Tensor> pieces = split(detach(take(whole, index)), sizes, 0);
+    for (size_t i = 0; i < pieces.size(); ++i) batches[i].push_back(detach(pieces[i]));
+  }
+  return {batches.begin(), batches.end()};
+}
+
+int64_t OnPolicyAgent::updates() const {
+  forbid_in_compile("updates() would be frozen; keep a count in a tensor");
+  return updates_;
+}
+
+NamedTensors OnPolicyAgent::own_state() const {
+  NamedTensors state = learned();
+  state.merge(with_prefix("actor.", actor_.state()));
+  state.merge(with_prefix("critic.", critic_.state()));
+  state["shuffles"] = shuffles_;
+  return state;
+}
+
+NamedTensors OnPolicyAgent::state() const {
+  NamedTensors state = with_common_state(own_state());
+  state["rollout.rows"] =
+      Tensor::from(std::span(rows_).first(filled_ * columns_.width), {filled_, columns_.width});
+  return state;
+}
+
+void OnPolicyAgent::load_state(const NamedTensors& state) {
+  load_parts(state, own_state(), "rollout.", [&](const NamedTensors& rollout) {
+    const Tensor& rows = experiment::detail::tensor_in(rollout, "rows");
+    if (rows.rank() != 2 || rows.size(1) != columns_.width || rows.size(0) % n_envs() != 0 ||
+        rows.size(0) >= n_steps_ * n_envs())
+      refuse("its unfinished rollout of shape {} does not fit this n_steps and n_envs",
+             to_string(rows.shape()));
+    rows.copy_to(std::span(rows_).first(rows.numel()));
+    filled_ = rows.size(0);
+  });
+}
+
+}  // namespace tachy::rl

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <tachy/rl/agent.h>
+
+namespace tachy::rl {
+
+/// Steps that the present policy took, a row for each. Observations and rewards are normalised if the options
+/// say so. An action is as it was drawn, before it was clipped for the environment.
+struct Rollout {
+  /// To and from the form that compile() takes.
+  Rollout(const std::vector<Tensor>& tensors);
+  operator std::vector<Tensor>() const { return {obs, action, log_prob, value, advantage, returns}; }
+
+  int64_t size() const { return obs.size(0); }
+
+  Tensor obs;
+  Tensor action;
+  /// The others are vectors.
+  Tensor log_prob;
+  Tensor value;
+  Tensor advantage;
+  Tensor returns;
+};
+
+/// A compiled function of a Rollout.
+template <class Result, class... More>
+using RolloutFunction = Compiled<Result(std::vector<Tensor>, More...)>;
+
+/// One step for generalized_advantages().
+struct ValuedStep {
+  float reward;
+  float value;
+  /// Of the observation that it led to, before any reset; 0 if the episode terminated.
+  float next_value;
+  /// Whether its episode ends here, for whatever reason.
+  bool ends;
+};
+
+/// GAE (Schulman et al. 2015, arXiv:1506.02438). `steps` has a step of each of `n_envs` in turn.
+std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs, double gamma,
+                                          double lambda);
+
+/// With mean 0 and deviation 1; but a single value stays as it is.
+Tensor standardized(const Tensor& advantage);
+
+// Rows for the options of every algorithm that learns from rollouts. It must also have n_steps and
+// gae_lambda.
+// clang-format off
+#define TACHY_ON_POLICY_OPTIONS(X) \
+  X(double, gamma, 0.99, from(0, 1), "The discount") \
+  X(bool, normalize_advantage, true, any(), "Bring the advantages of each batch to mean 0 and deviation 1") \
+  X(double, log_std_init, 0, from(-20, 20), "The log of the first deviation of continuous actions") \
+  X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{64, 64}), at_least(1), "The hidden layers' widths") \
+  X(nn::Activation, activation, nn::Activation::tanh, any(), "relu, tanh, elu, gelu, leaky_relu, sigmoid or silu") \
+  X(nn::Init, init, nn::Init::orthogonal, any(), "How weights start: pytorch, glorot, he or orthogonal") \
+  TACHY_AGENT_OPTIONS(X)
+// clang-format on
+
+/// The loop that policy-gradient algorithms share: play `n_steps` in each environment, value them, and hand
+/// them to update(). It holds the actor and the critic of states.
+class OnPolicyAgent : public Agent {
+ public:
+  /// One step of each environment, and the update if that fills the rollout.
+  void step() override;
+  int64_t updates() const override;
+  NamedTensors state() const override;
+  void load_state(const NamedTensors& state) override;
+  const StochasticPolicy& policy() const override { return actor_; }
+
+  /// Learns from one rollout. It is plain C++, around compiled functions of the algorithm's own.
+  virtual void update(const Rollout& rollout) = 0;
+
+ protected:
+  /// `options` has the rows of TACHY_ON_POLICY_OPTIONS, and the makers `actor` and `critic`. They are
+  /// checked, and checkpoints carry them.
+  template <class Options>
+  OnPolicyAgent(EnvSource env, const Options& o, const std::vector<std::string>& figures, uint64_t seed,
+                Device device)
+      : OnPolicyAgent(std::move(env), Setup::of(experiment::checked(o), 1),
+                      {o.n_steps, o.gae_lambda, o.log_std_init, o.actor, o.critic}, figures, seed, device) {
+    record_options(o);
+  }
+
+  const StochasticPolicy& actor() const { return actor_; }
+  const Network& critic() const { return critic_; }
+  /// The critic's, one for each row.
+  Tensor value(const Tensor& obs) const;
+  /// The optimisers' state, and any other tensor that the algorithm changes but for the two networks.
+  virtual NamedTensors learned() const = 0;
+
+  /// All its rows in a new random order, in batches of `size`; the last may be short.
+  std::vector<Rollout> minibatches(const Rollout& rollout, int64_t size);
+  /// Counts an optimiser's step, and notes its figures under the constructor's names from number `first` on.
+  void note_update(const Tensor& figures, size_t first = 0) { count_update(figures, first); }
+
+ private:
+  struct Loop {
+    int64_t n_steps;
+    double gae_lambda;
+    double log_std_init;
+    NetworkMaker actor;
+    NetworkMaker critic;
+  };
+
+  /// Where each part of a step lies in its row.
+  struct Columns {
+    Columns(int64_t obs_size, int64_t action_size);
+
+    int64_t obs = 0, action, log_prob, next_obs, reward, terminated, ends, width;
+  };
+
+  OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop, const std::vector<std::string>& figures,
+                uint64_t seed, Device device);
+
+  float* row(int64_t index) { return &rows_[index * columns_.width]; }
+  NamedTensors own_state() const;
+  /// The critic's values of the observations at these places.
+  std::vector<float> values_at(const std::vector<const float*>& places) const;
+  Rollout finish_rollout();
+
+  int64_t n_steps_;
+  double gae_lambda_;
+  StochasticPolicy actor_;
+  Network critic_;
+  /// The seed of the minibatches' orders, and how many have been drawn.
+  Tensor shuffles_;
+  Columns columns_;
+  std::vector<float> rows_;
+  int64_t filled_ = 0;
+  Tensor obs_;
+  /// For each environment, an action and its log-probability.
+  Compiled<Tensor()> act_;
+  Compiled<Tensor(Tensor)> value_;
+  std::vector<float> normalised_;
+  std::vector<float> drawn_;
+  std::vector<float> clipped_;
+};
+
+}  // namespace tachy::rl
