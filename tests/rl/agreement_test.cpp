@@ -1,0 +1,190 @@
+// Each algorithm against PyTorch, from the same weights and batches. See golden/make_algorithms.py.
+
+#include <algorithm>
+#include <cmath>
+
+#include <tachy/tachy.h>
+
+#include "support/files.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+using namespace rl;
+
+constexpr double kTolerance = 1e-5;
+constexpr double kRate = 0.03;
+constexpr int kUpdates = 4;
+const std::vector<int64_t> kArch{6};
+
+/// Runs `body` on each instruction set, with the environment's name and the golden tensors of the named case.
+void on_case(const std::string& name, bool discrete,
+             const std::function<void(const char* env, const NamedTensors&)>& body) {
+  CAPTURE(name);
+  const NamedTensors data =
+      under_prefix(name + ".", load_safetensors(golden("algorithms.safetensors")).tensors);
+  on_each_instruction_set([&] { body(discrete ? "LunarLander-v3" : "LunarLanderContinuous-v3", data); });
+}
+
+void overwrite(Agent& agent, const NamedTensors& changes) {
+  NamedTensors state = snapshot(agent.state());
+  for (const auto& [name, value] : changes) state.at(name) = value;
+  agent.load_state(state);
+}
+
+void check_state(const NamedTensors& state, const NamedTensors& data) {
+  const NamedTensors expected = under_prefix("after.", data);
+  REQUIRE(!expected.empty());
+  for (const auto& entry : expected) {
+    CAPTURE(entry.first);
+    check_close(state.at(entry.first), entry.second, kTolerance);
+  }
+}
+
+/// Updates on batch `i`, compiled as in step(), and checks as many figures as the oracle has.
+void check_update(OffPolicyAgent& agent, const NamedTensors& data, int i) {
+  CAPTURE(i);
+  std::vector<Tensor> batch;
+  for (const char* part : {"obs", "action", "reward", "next_obs", "terminated"})
+    batch.push_back(data.at(part)[i]);
+  const auto update = compile([&](const std::vector<Tensor>& x) {
+    return agent.update({x[0], x[1], x[2], x[3], x[4]});
+  });
+  const Tensor expected = data.at("figures")[i];
+  check_close(slice(update(batch), 0, 0, expected.numel()), expected, kTolerance);
+}
+
+void check_off_policy(OffPolicyAgent& agent, const NamedTensors& data) {
+  overwrite(agent, under_prefix("before.", data));
+  for (int i = 0; i < kUpdates; ++i) check_update(agent, data, i);
+  check_state(agent.state(), data);
+}
+
+/// `figures` names the metrics that the oracle has, in its order.
+void check_on_policy(OnPolicyAgent& agent, const NamedTensors& data,
+                     const std::vector<std::string>& figures) {
+  overwrite(agent, under_prefix("before.", data));
+  std::vector<Tensor> rollout;
+  for (const char* part : {"obs", "action", "log_prob", "value", "advantage", "returns"})
+    rollout.push_back(data.at(part));
+  agent.update(rollout);
+  check_state(agent.state(), data);
+
+  const std::vector<std::string>& names = agent.metrics().names();
+  const std::vector<std::optional<double>> means = agent.metrics().take();
+  const std::vector<double> expected = data.at("figures").to_vector<double>();
+  for (size_t i = 0; i < figures.size(); ++i) {
+    CAPTURE(figures[i]);
+    const double mean = means.at(std::ranges::find(names, figures[i]) - names.begin()).value_or(NAN);
+    check_close(full({}, mean), {expected.at(i)}, kTolerance);
+  }
+}
+
+TEST_CASE("TD3 agrees with Stable-Baselines3, with the actor and the targets moving in every second update") {
+  on_case("td3", false, [](const char* env, const NamedTensors& data) {
+    // Only step() counts updates and moves every() on, so each update has a new agent that is told the count.
+    NamedTensors state = under_prefix("before.", data);
+    for (int i = 0; i < kUpdates; ++i) {
+      Td3 agent(make_env(env), {.learning_rate = kRate,
+                                .buffer_size = 1,
+                                .tau = 0.1,
+                                .gamma = 0.9,
+                                .target_policy_noise = 0.4,
+                                .net_arch = kArch});
+      state["updates"] = full({}, i, DType::int64);
+      overwrite(agent, state);
+      check_update(agent, data, i);
+      state = snapshot(agent.state());
+    }
+    check_state(state, data);
+  });
+}
+
+TEST_CASE("DDPG agrees with Stable-Baselines3") {
+  on_case("ddpg", false, [](const char* env, const NamedTensors& data) {
+    Ddpg agent(make_env(env),
+               {.learning_rate = kRate, .buffer_size = 1, .tau = 0.1, .gamma = 0.9, .net_arch = kArch});
+    check_off_policy(agent, data);
+  });
+}
+
+TEST_CASE("DQN and double DQN agree with Stable-Baselines3, with clipped gradients") {
+  for (const bool double_q : {false, true}) {
+    on_case(double_q ? "double_dqn" : "dqn", true, [&](const char* env, const NamedTensors& data) {
+      Dqn agent(make_env(env), {.learning_rate = kRate,
+                                .buffer_size = 1,
+                                .gamma = 0.9,
+                                .max_grad_norm = 0.2,
+                                .double_q = double_q,
+                                .net_arch = kArch});
+      check_off_policy(agent, data);
+    });
+  }
+}
+
+TEST_CASE("PPO agrees with Stable-Baselines3, with clipped ratios, values and gradients") {
+  const auto check = [](const std::string& name, bool discrete, double clip_range_vf) {
+    on_case(name, discrete, [&](const char* env, const NamedTensors& data) {
+      Ppo agent(make_env(env), {.learning_rate = kRate,
+                                .n_epochs = 3,
+                                .clip_range_vf = clip_range_vf,
+                                .ent_coef = 0.1,
+                                .vf_coef = 0.7,
+                                .net_arch = kArch});
+      check_on_policy(agent, data, {"policy_loss", "value_loss", "entropy", "clip_fraction"});
+    });
+  };
+  check("ppo_discrete", true, 0);
+  check("ppo_continuous", false, 0);
+  check("ppo_clipped_value", false, 0.2);
+}
+
+TEST_CASE("TRPO agrees with sb3-contrib, once that sums the KL divergence over an action's dimensions") {
+  const auto check = [](const std::string& name, bool discrete, double target_kl, double damping) {
+    on_case(name, discrete, [&](const char* env, const NamedTensors& data) {
+      Trpo agent(make_env(env), {.learning_rate = kRate,
+                                 .n_critic_updates = 3,
+                                 .target_kl = target_kl,
+                                 .cg_max_steps = 5,
+                                 .cg_damping = damping,
+                                 .net_arch = kArch});
+      check_on_policy(agent, data, {"gain", "kl", "step_share", "value_loss"});
+    });
+  };
+  check("trpo_discrete", true, 0.01, 0.1);
+  check("trpo_continuous", false, 0.01, 0.1);
+  // The line search shortens the step, for each of its two reasons.
+  check("trpo_no_gain", false, 16, 0.1);
+  check("trpo_too_far", false, 0.01, 0);
+}
+
+TEST_CASE("TRPO's Fisher product agrees with the explicit matrix") {
+  for (const bool discrete : {true, false}) {
+    const char* name = discrete ? "fisher_discrete" : "fisher_continuous";
+    on_case(name, discrete, [](const char* env, const NamedTensors& data) {
+      Trpo agent(make_env(env), {.net_arch = kArch});
+      overwrite(agent, under_prefix("before.", data));
+      const Tensor& vectors = data.at("vectors");
+      for (int64_t i = 0; i < vectors.size(0); ++i)
+        check_close(agent.fisher_product(data.at("obs"), vectors[i]), data.at("products")[i], kTolerance);
+    });
+  }
+}
+
+TEST_CASE("VPG agrees with PyTorch") {
+  for (const bool discrete : {true, false}) {
+    const char* name = discrete ? "vpg_discrete" : "vpg_continuous";
+    on_case(name, discrete, [](const char* env, const NamedTensors& data) {
+      Vpg agent(make_env(env), {.learning_rate = kRate,
+                                .critic_learning_rate = 0.02,
+                                .n_critic_updates = 3,
+                                .ent_coef = 0.1,
+                                .net_arch = kArch});
+      check_on_policy(agent, data, {"policy_loss", "entropy", "value_loss"});
+    });
+  }
+}
+
+}  // namespace
+}  // namespace tachy::testing
