@@ -13,14 +13,14 @@ from pathlib import Path
 
 from compare_wrn import NETWORKS, compare_network
 from timing import BENCH, measure_peak, output_of, peer_python, print_table, run_tachy, spread
-from workloads import LEARNING_STARTS, WORKLOADS, Workload
+from workloads import WORKLOADS, Workload
 
 DEFAULT_THREADS = 0
 
 
 @dataclass
 class Round:
-    """Times are seconds per update, environment included, by thread count."""
+    """Times are seconds per step, environment included, by thread count."""
 
     peak: float
     ours: dict[int, float]
@@ -29,19 +29,20 @@ class Round:
 
 
 def time_tachy(build: Path, workload: Workload, steps: int, threads: int) -> tuple[float, float]:
-    """Seconds per update, and the peak resident memory in MB."""
+    """Seconds per step, and the peak resident memory in MB."""
     options: dict[str, object] = {
+        "algo": workload.algo,
         "env": workload.env,
         "steps": steps,
-        "net-arch": f"{workload.width},{workload.width}",
-        "batch-size": workload.batch_size,
-        "buffer-size": workload.buffer_size,
-        "learning-starts": LEARNING_STARTS,
         "eval-episodes": 0,
         "threads": threads,
     }
-    summary, megabytes = run_tachy(build, "rl", options, "--no-preset")
-    return summary["seconds"]["train"] / summary["updates"], megabytes
+    flags = ["--no-preset", "--checkpoint-every=0"]
+    for name, value in workload.options.items():
+        flag = "--" + name.replace("_", "-")
+        flags.append(flag if value is True else f"{flag}={value}")
+    summary, megabytes = run_tachy(build, "rl", options | {"device": "cpu"}, *flags)
+    return summary["seconds"]["train"] / (steps - workload.idle_steps), megabytes
 
 
 def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: int) -> Round:
@@ -54,8 +55,7 @@ def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: in
         result.ours[key], megabytes = time_tachy(args.build, workload, steps, key)
         result.megabytes = max(result.megabytes, megabytes)
         if python is not None:
-            seconds = float(output_of(python, BENCH / "peer_sb3.py", name, peer_steps, threads))
-            result.peer[threads] = seconds / (peer_steps - LEARNING_STARTS)
+            result.peer[threads] = float(output_of(python, BENCH / "peer_sb3.py", name, peer_steps, threads))
         result.peak = max(result.peak, measure_peak(args.build))
     result.ours.setdefault(1, result.ours[DEFAULT_THREADS])
     print(name, result, file=sys.stderr)
@@ -66,11 +66,11 @@ def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
     compared = [r for r in rounds if r.peer]
     return {
         "one core's FMA peak, GFLOP/s": spread([r.peak / 1e9 for r in rounds], 0),
-        "tachy on one thread, µs a step": spread([r.ours[1] * 1e6 for r in rounds], 0),
+        "tachy on one thread, µs a step": spread([r.ours[1] * 1e6 for r in rounds], 1),
         "its share of that peak, %": spread(
-            [100 * workload.flops_per_update / r.ours[1] / r.peak for r in rounds], 1
+            [100 * workload.flops_per_step / r.ours[1] / r.peak for r in rounds if workload.flops_per_step], 1
         ),
-        "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 0),
+        "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1),
         "default over best thread count": spread(
             [r.ours[DEFAULT_THREADS] / min(r.ours.values()) for r in rounds], 2
         ),

@@ -30,7 +30,7 @@ def compare_network(name: str, rounds: int, build: Path, python: Path | None) ->
         write_cifar(Path(data))
         for _ in range(rounds):
             peaks.append(measure_peak(build) / 1e9)
-            options = {"model": name, "data": data, "max-steps": steps, "eval-split": "none"}
+            options = {"model": name, "data": data, "max-steps": steps, "eval-split": "none", "device": "cpu"}
             summary, megabytes = run_tachy(build, "vision", options)
             ours.append(1e3 * summary["seconds"]["train"] / steps)
             memory.append(megabytes)

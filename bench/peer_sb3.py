@@ -1,31 +1,35 @@
-"""Prints the seconds that Stable-Baselines3 trains for. Usage: peer_sb3.py WORKLOAD STEPS THREADS"""
+"""Prints the seconds that a step takes Stable-Baselines3. Usage: peer_sb3.py WORKLOAD STEPS THREADS"""
 
 import sys
 import time
+from typing import Any
 
 import torch
-from stable_baselines3 import SAC
-from workloads import LEARNING_STARTS, WORKLOADS
+from sb3_contrib import TRPO
+from stable_baselines3 import DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+from workloads import WORKLOADS
+
+ALGORITHMS: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "trpo": TRPO}
 
 
 def main() -> None:
     workload, steps, threads = WORKLOADS[sys.argv[1]], int(sys.argv[2]), int(sys.argv[3])
     torch.set_num_threads(threads)
-    agent = SAC(
-        "MlpPolicy",
-        workload.env,
-        batch_size=workload.batch_size,
-        buffer_size=workload.buffer_size,
-        learning_starts=LEARNING_STARTS,
-        policy_kwargs={"net_arch": [workload.width] * 2},
-        device="cpu",
-        seed=0,
-    )
+    options: dict[str, Any] = dict(workload.options)
+    env: Any = make_vec_env(workload.env, options.pop("n_envs", 1))
+    if options.pop("normalize_obs", False):
+        env = VecNormalize(env, norm_reward=False)
+    policy = {"net_arch": options.pop("net_arch")} if "net_arch" in options else {}
+    if options.pop("activation", None) == "relu":
+        policy["activation_fn"] = torch.nn.ReLU
+    agent = ALGORITHMS[workload.algo]("MlpPolicy", env, policy_kwargs=policy, device="cpu", seed=0, **options)
     # Its first updates are slow, which a short run must not be charged for.
-    agent.learn(LEARNING_STARTS + 20)
-    start = time.perf_counter()
-    agent.learn(steps - LEARNING_STARTS, reset_num_timesteps=False)
-    print(time.perf_counter() - start)
+    agent.learn(workload.idle_steps + 20)
+    start, first = time.perf_counter(), agent.num_timesteps
+    agent.learn(steps - workload.idle_steps, reset_num_timesteps=False)
+    print((time.perf_counter() - start) / (agent.num_timesteps - first))
 
 
 if __name__ == "__main__":

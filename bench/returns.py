@@ -1,38 +1,55 @@
 #!/usr/bin/env python3
-"""Trains a preset on several seeds, one run at a time, and prints the returns and times."""
+"""Trains presets on several seeds, and prints a table of their returns and times."""
 
 import argparse
 import json
 import statistics
-import subprocess
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+from timing import BENCH, output_of, run_tachy
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algo", default="sac")
-    parser.add_argument("--env", default="LunarLanderContinuous-v3")
-    parser.add_argument("--seeds", type=int, default=10, help="how many, from 0")
-    parser.add_argument(
-        "--build", type=Path, default=Path(__file__).resolve().parents[1] / "build" / "release"
-    )
+    parser.add_argument("--algo", help="by default all")
+    parser.add_argument("--env", help="by default all")
+    parser.add_argument("--seeds", type=int, default=5, help="how many, from 0")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one thread")
+    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
     args = parser.parse_args()
+    presets = json.loads(output_of(args.build / "tachy", "info", "--json"))["presets"]
+    tasks = [
+        (p["algo"], p["env"])
+        for p in presets
+        if args.algo in (None, p["algo"]) and args.env in (None, p["env"])
+    ]
+    if not tasks or min(args.seeds, args.jobs) < 1:
+        parser.error("there is no such preset (see `tachy info`), or --seeds or --jobs is below 1")
 
-    returns, seconds = [], []
-    for seed in range(args.seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            options = {"algo": args.algo, "env": args.env, "seed": seed, "eval-episodes": 100, "out": folder}
-            flags = [f"--{name}={value}" for name, value in options.items()]
-            subprocess.run([args.build / "tachy", "rl", "train", "--quiet", *flags], check=True)
-            summary = json.loads(Path(folder, "summary.json").read_text())
-        returns.append(summary["eval"]["return_mean"])
-        seconds.append(summary["seconds"]["total"])
-        print(
-            f"seed {seed}: return {returns[-1]:.1f}, {summary['steps']} steps, {seconds[-1]:.1f} s",
-            flush=True,
-        )
-    print(f"median: return {statistics.median(returns):.1f}, {statistics.median(seconds):.1f} s")
+    def train(job: tuple[str, str, int]) -> Any:
+        options = {
+            "algo": job[0],
+            "env": job[1],
+            "seed": job[2],
+            "eval-episodes": 100,
+            "threads": 1,
+            "device": "cpu",
+        }
+        return run_tachy(args.build, "rl", options)[0]
+
+    print(
+        "| task | algorithm | steps | median return | least to most | seconds a run |\n" + "| --- " * 6 + "|"
+    )
+    with ThreadPoolExecutor(args.jobs) as pool:
+        summaries = pool.map(train, [(*task, seed) for task in tasks for seed in range(args.seeds)])
+        for algo, env in tasks:
+            runs = [next(summaries) for _ in range(args.seeds)]
+            returns = [run["eval"]["return_mean"] for run in runs]
+            seconds = statistics.median(run["seconds"]["total"] for run in runs)
+            spread = f"{statistics.median(returns):.1f} | {min(returns):.1f} to {max(returns):.1f}"
+            print(f"| {env} | {algo.upper()} | {runs[0]['steps']:,} | {spread} | {seconds:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

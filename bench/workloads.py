@@ -1,27 +1,51 @@
-"""The workloads, and how a trainer is timed on one."""
+"""The workloads of reinforcement learning."""
 
-from dataclasses import dataclass
-
-LEARNING_STARTS = 100
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Workload:
-    """SAC with one update per step. What is not named here is Stable-Baselines3's default."""
+    """What `options` does not name is the default of Stable-Baselines3, or for TRPO of sb3-contrib."""
 
+    algo: str
     env: str
     steps: int
-    width: int
-    batch_size: int
-    buffer_size: int
-    flops_per_update: float
     # Steps to time unless --full is given: tachy's, and the peer's.
     timed_steps: int
     peer_steps: int
+    # 0 where it is not counted.
+    flops_per_step: float = 0
+    options: dict[str, object] = field(default_factory=dict)
 
+    @property
+    def idle_steps(self) -> int:
+        """Those before the first update, which cost next to nothing and are not counted."""
+        return 0 if self.algo in ("ppo", "trpo") else 100
+
+
+def replay(width: int, batch_size: int, buffer_size: int = 1_000_000) -> dict[str, object]:
+    return {"net_arch": [width, width], "batch_size": batch_size, "buffer_size": buffer_size}
+
+
+PENDULUM, LANDER = "Pendulum-v1", "LunarLanderContinuous-v3"
+PPO_SMALL = {
+    "n_envs": 4,
+    "n_steps": 1024,
+    "batch_size": 256,
+    "n_epochs": 2,
+    "gamma": 0.9,
+    "learning_rate": 1e-3,
+    "activation": "relu",
+    "normalize_obs": True,
+}
 
 WORKLOADS = {
-    "sac-small": Workload("Pendulum-v1", 10_000, 64, 100, 1_000_000, 13.9e6, 10_000, 1_600),
-    "sac-lander": Workload("LunarLanderContinuous-v3", 500_000, 64, 64, 50_000, 9.5e6, 500_000, 1_600),
-    "sac-wide": Workload("LunarLanderContinuous-v3", 500_000, 256, 256, 50_000, 555e6, 3_100, 1_100),
+    "sac-small": Workload("sac", PENDULUM, 10_000, 10_000, 1_600, 13.9e6, replay(64, 100)),
+    "sac-lander": Workload("sac", LANDER, 500_000, 500_000, 1_600, 9.5e6, replay(64, 64, 50_000)),
+    "sac-wide": Workload("sac", LANDER, 500_000, 3_100, 1_100, 555e6, replay(256, 256, 50_000)),
+    "td3-small": Workload("td3", PENDULUM, 10_000, 10_000, 1_100, options=replay(64, 100)),
+    "ddpg-small": Workload("ddpg", PENDULUM, 10_000, 10_000, 1_100, options=replay(64, 100)),
+    "dqn-small": Workload("dqn", "CartPole-v1", 100_000, 100_000, 6_100, options=replay(64, 32)),
+    "ppo-small": Workload("ppo", PENDULUM, 303_104, 303_104, 16_384, 36.9e9 / 303_104, PPO_SMALL),
+    "trpo-small": Workload("trpo", PENDULUM, 102_400, 102_400, 6_144),
 }

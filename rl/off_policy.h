@@ -44,7 +44,7 @@ class OffPolicyAgent : public Agent {
 
   /// One update on a batch. It returns a vector of the figures that were named to the constructor. step()
   /// records it once and replays that, so it must not branch on C++ values that change; every() is the way to
-  /// do so. Calls of your own do not count in updates().
+  /// do so. Calls of your own do not count in updates(), and so do not move every() on.
   virtual Tensor update(const Transitions& batch) = 0;
 
  protected:

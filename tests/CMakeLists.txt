@@ -47,5 +47,9 @@ tachy_configure(fuzz_parsers)
 
 # Each example fails unless it has learned.
 add_test(NAME example_regression COMMAND regression)
+add_test(NAME example_own_algorithm
+         COMMAND own_algorithm rl train --algo ensemble --env Pendulum-v1 --steps 5000 --net-arch 32,32 --batch-size 32
+                 --learning-rate 3e-3 --tau 0.03 --gamma 0.95 --out own_algorithm_run --overwrite)
+set_tests_properties(example_own_algorithm PROPERTIES PASS_REGULAR_EXPRESSION "\nreturn -[1-3][0-9][0-9]\\.")
 add_test(NAME example_own_env COMMAND own_env)
 add_test(NAME example_own_network COMMAND own_network)

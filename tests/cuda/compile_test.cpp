@@ -102,6 +102,52 @@ TEST_CASE("Adam and SGD are one op each, for more parameters than one launch tak
   check_close(trained(kGpu), trained(Device()), 1e-5);
 }
 
+template <class Algorithm, class Options>
+void check_agent(const char* env, const Options& options) {
+  Algorithm on_cpu(env, options);
+  Algorithm on_gpu(env, options, 0, kGpu);
+  on_cpu.learn(24);
+  on_gpu.learn(24);
+  CHECK(on_gpu.updates() >= 3);
+  for (const auto& [name, tensor] : on_gpu.policy().state()) {
+    CHECK(tensor.device() == kGpu);
+    check_close(tensor, on_cpu.policy().state().at(name), 1e-4);
+  }
+}
+
+TEST_CASE("each RL algorithm learns on a GPU what it learns on the CPU") {
+  check_agent<rl::Td3>("Pendulum-v1", rl::Td3Options{.buffer_size = 99,
+                                                     .learning_starts = 8,
+                                                     .batch_size = 8,
+                                                     .net_arch = {8},
+                                                     .noise_type = "ou",
+                                                     .noise_std = 1,
+                                                     .n_envs = 2,
+                                                     .normalize_obs = true,
+                                                     .learning_rate_schedule = "linear",
+                                                     .schedule_steps = 30});
+  check_agent<rl::Ddpg>(
+      "Pendulum-v1",
+      rl::DdpgOptions{.buffer_size = 99, .learning_starts = 20, .batch_size = 8, .net_arch = {8}});
+  check_agent<rl::Dqn>("CartPole-v1", rl::DqnOptions{.learning_rate = 1e-2,
+                                                     .buffer_size = 99,
+                                                     .learning_starts = 8,
+                                                     .target_update_interval = 5,
+                                                     .net_arch = {8}});
+  for (const char* env : {"Pendulum-v1", "CartPole-v1"}) {
+    check_agent<rl::Ppo>(env, rl::PpoOptions{.learning_rate = 1e-2,
+                                             .n_steps = 6,
+                                             .batch_size = 8,
+                                             .n_epochs = 2,
+                                             .net_arch = {8},
+                                             .n_envs = 2});
+    check_agent<rl::Vpg>(
+        env, rl::VpgOptions{.learning_rate = 1e-2, .n_steps = 8, .n_critic_updates = 2, .net_arch = {8}});
+    check_agent<rl::Trpo>(
+        env, rl::TrpoOptions{.n_steps = 8, .n_critic_updates = 1, .cg_max_steps = 2, .net_arch = {8}});
+  }
+}
+
 TEST_CASE("a profile has a time for each op, and the trace a row for each layer") {
   const TinyWrn wrn(kGpu, {.depth = 10, .width = 1}, {.profile = true});
   wrn.after(2);
