@@ -1,28 +1,111 @@
+#include <sstream>
+
 #include <tachy/rl/train.h>
 
 namespace tachy::rl {
+namespace {
 
-// Tuned for wall time on a CPU. docs/results.md has what each reaches.
+/// An algorithm, a task, and its options. They are tuned for wall time on a CPU, and docs/results.md has what
+/// each reaches.
+constexpr const char* kTable = R"(
+sac Pendulum-v1
+  steps=20000 net_arch=64,64 batch_size=128 learning_rate=1e-3
+
+td3 Pendulum-v1
+  steps=20000 net_arch=64,64 batch_size=128 learning_rate=2e-3 gamma=0.98 tau=0.01 noise_std=0.1
+  learning_starts=1000
+
+ddpg Pendulum-v1
+  steps=20000 net_arch=64,64 batch_size=128 gamma=0.98 noise_std=0.1 learning_starts=1000
+
+ppo Pendulum-v1
+  steps=300000 n_envs=8 n_steps=256 batch_size=256 gamma=0.95 gae_lambda=0.9 learning_rate=2e-3
+  normalize_obs=true normalize_reward=true learning_rate_schedule=linear
+
+trpo Pendulum-v1
+  steps=300000 n_envs=4 n_steps=512 batch_size=256 gamma=0.95 gae_lambda=0.9 n_critic_updates=5
+  learning_rate=3e-3 cg_max_steps=10 normalize_obs=true normalize_reward=true
+
+dqn CartPole-v1
+  steps=150000 learning_rate=1e-3 batch_size=64 learning_starts=1000 target_update_interval=500
+  train_freq=2 n_steps=5 double_q=true buffer_size=150000 learning_rate_schedule=linear
+
+ppo CartPole-v1
+  steps=100000 n_envs=8 n_steps=32 batch_size=256 gae_lambda=0.8 gamma=0.98 n_epochs=20
+  learning_rate=1e-3 clip_range_schedule=linear learning_rate_schedule=linear
+
+trpo CartPole-v1
+  steps=150000 n_envs=4 n_steps=512 batch_size=256 n_critic_updates=5 normalize_obs=true
+  normalize_reward=true
+
+vpg CartPole-v1
+  steps=200000 n_envs=8 n_steps=128 learning_rate=3e-3 n_critic_updates=10 critic_learning_rate=3e-3
+  learning_rate_schedule=linear
+
+dqn Acrobot-v1
+  steps=100000 learning_rate=1e-3 batch_size=64 buffer_size=50000 target_update_interval=250 n_steps=3
+  double_q=true exploration_final_eps=0.1 learning_rate_schedule=linear
+
+ppo Acrobot-v1
+  steps=200000 n_envs=16 n_steps=256 batch_size=256 gae_lambda=0.94 n_epochs=4 learning_rate=2e-3
+  normalize_obs=true normalize_reward=true learning_rate_schedule=linear
+
+trpo Acrobot-v1
+  steps=100000 n_envs=2 n_steps=1024 normalize_obs=true normalize_reward=true
+
+td3 MountainCarContinuous-v0
+  steps=50000 net_arch=64,64 batch_size=128 noise_type=ornstein-uhlenbeck noise_std=0.5
+  normalize_obs=true
+
+ddpg MountainCarContinuous-v0
+  steps=50000 net_arch=64,64 batch_size=128 noise_type=ornstein-uhlenbeck noise_std=0.5
+  normalize_obs=true
+
+dqn LunarLander-v3
+  steps=800000 learning_rate=1.5e-3 batch_size=64 train_freq=2 buffer_size=30000 learning_starts=2000
+  target_update_interval=250 n_steps=3 exploration_fraction=0.06 exploration_final_eps=0.1
+  normalize_obs=true learning_rate_schedule=linear
+
+ppo LunarLander-v3
+  steps=800000 n_envs=16 n_steps=512 batch_size=256 gae_lambda=0.98 gamma=0.999 n_epochs=4
+  learning_rate=2e-3 ent_coef=0.01 normalize_obs=true normalize_reward=true
+  learning_rate_schedule=linear
+
+sac LunarLanderContinuous-v3
+  steps=150000 net_arch=64,64 batch_size=128 learning_rate=2e-3 learning_starts=5000 tau=0.02
+  buffer_size=20000
+
+td3 LunarLanderContinuous-v3
+  steps=150000 net_arch=64,64 batch_size=128 learning_rate=2e-3 learning_starts=5000 tau=0.02
+  buffer_size=30000 noise_std=0.3 n_steps=5 gamma=0.995 learning_rate_schedule=linear
+
+ppo LunarLanderContinuous-v3
+  steps=600000 n_envs=16 n_steps=512 batch_size=256 gae_lambda=0.98 gamma=0.999 n_epochs=4
+  learning_rate=2e-3 ent_coef=0.01 normalize_obs=true normalize_reward=true
+  learning_rate_schedule=linear
+
+trpo LunarLanderContinuous-v3
+  steps=500000 n_envs=4 n_steps=1024 batch_size=256 n_critic_updates=5 cg_max_steps=10 gae_lambda=0.98
+  gamma=0.993 normalize_obs=true normalize_reward=true
+)";
+
+std::vector<Preset> parsed(const char* table) {
+  std::vector<Preset> all;
+  std::istringstream words(table);
+  for (std::string word, env; words >> word;) {
+    if (const size_t equals = word.find('='); equals != std::string::npos) {
+      all.back().settings[word.substr(0, equals)] = word.substr(equals + 1);
+    } else if (words >> env) {
+      all.push_back({word, env, {{"eval_episodes", "100"}}});
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> kPresets{
-      {"sac",
-       "LunarLanderContinuous-v3",
-       {{"steps", "150000"},
-        {"net_arch", "64,64"},
-        {"batch_size", "128"},
-        {"learning_rate", "2e-3"},
-        {"learning_starts", "5000"},
-        {"tau", "0.02"},
-        {"buffer_size", "20000"},
-        {"eval_episodes", "100"}}},
-      {"sac",
-       "Pendulum-v1",
-       {{"steps", "20000"},
-        {"net_arch", "64,64"},
-        {"batch_size", "128"},
-        {"learning_rate", "1e-3"},
-        {"eval_episodes", "100"}}},
-  };
+  static const std::vector<Preset> kPresets = parsed(kTable);
   return kPresets;
 }
 
