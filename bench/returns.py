@@ -28,7 +28,7 @@ def main() -> None:
     if not tasks or min(args.seeds, args.jobs) < 1:
         parser.error("there is no such preset (see `tachy info`), or --seeds or --jobs is below 1")
 
-    def train(job: tuple[str, str, int]) -> Any:
+    def train(job: tuple[str, str, int]) -> dict[str, Any]:
         options = {
             "algo": job[0],
             "env": job[1],
@@ -37,7 +37,7 @@ def main() -> None:
             "threads": 1,
             "device": "cpu",
         }
-        return run_tachy(args.build, "rl", options)[0]
+        return dict(run_tachy(args.build, "rl", options)[0])
 
     print(
         "| task | algorithm | steps | median return | least to most | seconds a run |\n" + "| --- " * 6 + "|"

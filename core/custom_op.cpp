@@ -18,6 +18,7 @@ Gradients custom_gradient(const GradContext& c) {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Tensor> grads;
+  inputs.reserve(c.input_count());
   for (size_t i = 0; i < c.input_count(); ++i) inputs.push_back(c.input(i));
   for (size_t i = 0; i < c.output_count(); ++i) {
     outputs.push_back(c.output(i));

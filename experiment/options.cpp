@@ -144,6 +144,7 @@ void OptionSet::remove(std::string_view name) {
 
 std::vector<OptionHelp> OptionSet::help() const {
   std::vector<OptionHelp> rows;
+  rows.reserve(options_.size());
   for (const Option& option : options_)
     rows.push_back({option.name, option.help, option.form, option.text()});
   return rows;
@@ -151,6 +152,7 @@ std::vector<OptionHelp> OptionSet::help() const {
 
 void OptionSet::set(const Settings& settings) const {
   std::vector<std::string> names;
+  names.reserve(options_.size());
   for (const Option& option : options_) names.push_back(option.name);
   for (const auto& [name, text] : settings)
     options_[tachy::detail::index_of_name("option", name, names)].parse(text);

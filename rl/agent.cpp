@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/names.h>
@@ -18,6 +19,7 @@ using tachy::detail::refuse;
 namespace {
 
 constexpr size_t kEpisodeMetrics = 2;
+constexpr int64_t kUsualBudget = 100'000;
 
 std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
   names.insert(names.begin(), {"episode_return", "episode_length"});
@@ -68,7 +70,9 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
       reward_normalizer_(setup.normalize_reward ? Normalizer(1, false) : Normalizer()),
       returns_(setup.n_envs),
       progress_(zeros({})),
+      warns_at_end_(setup.learning_rate_schedule != "constant"),
       figure_count_(metric_names.size()) {
+  if (setup_.schedule_steps == 0) setup_.schedule_steps = kUsualBudget;
   checked_schedule(setup.learning_rate_schedule);
   if (setup.normalize_obs && observation_space_.is_discrete())
     refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
@@ -113,9 +117,15 @@ Outcome Agent::play(std::span<const float> action) {
 }
 
 void Agent::note_progress() {
+  const int64_t passed = steps() - progress_lag_;
   const auto share = static_cast<float>(
-      std::min(static_cast<double>(steps()) / static_cast<double>(setup_.schedule_steps), 1.0));
+      std::clamp(static_cast<double>(passed) / static_cast<double>(setup_.schedule_steps), 0.0, 1.0));
   progress_.copy_from(std::span(&share, 1));
+  if (passed >= setup_.schedule_steps + n_envs() && std::exchange(warns_at_end_, false)) {
+    tachy::detail::warn_once(fmt::format(
+        "the learning rate has been 0 since step {}, so nothing more is learned; raise schedule_steps",
+        setup_.schedule_steps));
+  }
 }
 
 NetworkSpec Agent::spec_for(int64_t outputs, int64_t actions) const {
@@ -203,6 +213,9 @@ void Agent::load_parts(const NamedTensors& state, const NamedTensors& own, const
     std::erase_if(*tensors, [&](const auto& entry) {
       return entry.first.starts_with(rest) || detail::Players::owns(entry.first);
     });
+  if (given.contains("metrics") && given["metrics"].shape() != targets["metrics"].shape())
+    refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
+           given["metrics"].numel() / 2, metrics_.names().size());
   // All is checked before the rest, which checks itself, is written.
   check_assignable(targets, given);
   players_->check_state(state);

@@ -24,7 +24,7 @@ class Players;
   X(bool, normalize_obs, false, any(), "Scale observations by their running mean and deviation") \
   X(bool, normalize_reward, false, any(), "Scale rewards by the running deviation of the discounted return") \
   X(std::string, learning_rate_schedule, "constant", any(), "constant; or linear or cosine, down to 0") \
-  X(int64_t, schedule_steps, 100'000, at_least(1), "The steps that schedules span; in a run, its budget unless given")
+  X(int64_t, schedule_steps, 0, at_least(0), "The steps that schedules span; 0 for the run's budget, or outside a run 100,000")
 // clang-format on
 
 /// An algorithm at work on its environments. Its metrics begin with episode_return and episode_length.
@@ -128,6 +128,9 @@ class Agent : public experiment::Trainer {
   /// Each environment's discounted return so far.
   std::vector<float> returns_;
   Tensor progress_;
+  /// Steps by which it trails: a rollout is learned at the rate of its start.
+  int64_t progress_lag_ = 0;
+  bool warns_at_end_;
   size_t figure_count_;
   int64_t updates_ = 0;
   std::map<std::string, std::string> labels_;

@@ -14,7 +14,7 @@ namespace tachy::rl {
   X(double, tau, 0.005, above(0, 1), "The share by which the target networks follow each time") \
   X(double, gamma, 0.99, from(0, 1), "The discount") \
   X(int64_t, train_freq, 1, at_least(1), "Steps of each environment between rounds of updates") \
-  X(int64_t, gradient_steps, 1, at_least(1), "Updates in each round") \
+  X(int64_t, gradient_steps, 1, at_least(-1), "Updates in each round; -1 for one for each step that it took") \
   X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{400, 300}), at_least(1), "The hidden layers' widths") \
   X(nn::Activation, activation, nn::Activation::relu, any(), "relu, tanh, elu, gelu, leaky_relu, sigmoid or silu") \
   X(nn::Init, init, nn::Init::pytorch, any(), "How weights start: pytorch, glorot, he or orthogonal") \

@@ -13,7 +13,7 @@ namespace tachy::rl {
   X(double, tau, 1, above(0, 1), "The share by which the target networks follow each time") \
   X(double, gamma, 0.99, from(0, 1), "The discount") \
   X(int64_t, train_freq, 4, at_least(1), "Steps of each environment between rounds of updates") \
-  X(int64_t, gradient_steps, 1, at_least(1), "Updates in each round") \
+  X(int64_t, gradient_steps, 1, at_least(-1), "Updates in each round; -1 for one for each step that it took") \
   X(int64_t, target_update_interval, 10'000, at_least(1), "Steps between the moves of the target network") \
   X(double, exploration_fraction, 0.1, above(0, 1), "The share of schedule_steps over which epsilon falls") \
   X(double, exploration_initial_eps, 1, from(0, 1), "The probability of a random action at first") \

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
 #include <tachy/rl/noise.h>
@@ -11,9 +10,7 @@ ActionNoise::ActionNoise(const std::string& type, double stddev, const Shape& sh
     : has_memory_(tachy::detail::index_of_name("noise type", type, {"normal", "ornstein-uhlenbeck", "ou"}) >
                   0),
       stddev_(stddev),
-      state_(zeros(shape, DType::float32, device)) {
-  if (has_memory_ && stddev == 0) tachy::detail::refuse("noise_type {} needs a noise_std above 0", type);
-}
+      state_(zeros(shape, DType::float32, device)) {}
 
 Tensor ActionNoise::operator()(const Rng& rng, const Tensor& episode_starts) const {
   constexpr double kRate = 0.15;

@@ -59,7 +59,9 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
           [this] { return in_both_units(in_eval_mode([this] { return explore(obs_normalizer_(obs_)); })); }),
       update_([this] { return update(sample()); }),
       action_(2 * n_envs() * action_space().size()) {
-  if (std::min({loop.batch_size, loop.train_freq, loop.gradient_steps}) < 1)
+  if (loop.gradient_steps == -1)
+    loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
+  if (std::min({loop.batch_size, loop.train_freq, loop_.gradient_steps}) < 1)
     refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
 }
 
@@ -87,7 +89,12 @@ void OffPolicyAgent::step() {
   (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
   // A loss that is not yet read may say why.
   if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
-  play(std::span(action_).last(action_.size() / 2));
+  try {
+    play(std::span(action_).last(action_.size() / 2));
+  } catch (...) {  // the step is lost in every environment, so no return may reach across it
+    for (int64_t i = 0; i < n_envs(); ++i) pending_->flush(i);
+    throw;
+  }
   const size_t size = action_space().size();
   for (int64_t i = 0; i < n_envs(); ++i)
     pending_->add(i, players[i].before(), std::span(action_).subspan(i * size, size), players[i].after(),

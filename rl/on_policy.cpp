@@ -76,11 +76,9 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
       rows_(n_steps_ * n_envs() * columns_.width),
       obs_(zeros({n_envs(), observation_space().size()}, DType::float32, device)),
       act_([this] {
-        return in_eval_mode([this] {
-          const ActionDistribution actions = actor_.distribution(obs_);
-          const Tensor action = actions.sample(rng());
-          return concatenate({action, unsqueeze(actions.log_prob(action), 1)}, 1);
-        });
+        const ActionDistribution actions = actor_.distribution(obs_);
+        const Tensor action = actions.sample(rng());
+        return concatenate({action, unsqueeze(actions.log_prob(action), 1)}, 1);
       }),
       value_([this](const Tensor& obs) {
         const nn::InMode mode(critic_.module(), false);
@@ -89,6 +87,9 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
       normalised_(obs_.numel()),
       drawn_(n_envs() * (action_space().size() + 1)),
       clipped_(n_envs() * action_space().size()) {
+  progress_lag_ = n_steps_ * n_envs();
+  // An update must see the policy that acted, which dropout or a batch's own statistics would change.
+  actor_.body().module().eval();
   if (action_space().is_discrete() && loop.log_std_init != 0)
     refuse("log_std_init is for continuous actions, and these are {}", to_string(action_space()));
 }
@@ -111,7 +112,12 @@ void OnPolicyAgent::step() {
     for (int64_t k = 0; k < action_size; ++k)
       clipped_[i * action_size + k] = std::clamp(drawn[k], action_space().low()[k], action_space().high()[k]);
   }
-  play(clipped_);
+  try {
+    play(clipped_);
+  } catch (...) {  // the step is lost in every environment, so no advantage may reach across it
+    for (int64_t i = 0; filled_ > 0 && i < n_envs(); ++i) row(filled_ - n_envs() + i)[columns_.ends] = 1;
+    throw;
+  }
   for (int64_t i = 0; i < n_envs(); ++i) {
     float* own = row(filled_++);
     const Outcome& outcome = players.outcomes()[i];
@@ -180,7 +186,9 @@ std::vector<Rollout> OnPolicyAgent::minibatches(const Rollout& rollout, int64_t 
 
   const Tensor index = Tensor::from(order).to(device());
   std::vector<int64_t> sizes(rollout.size() / size, size);
-  if (rollout.size() % size != 0) sizes.push_back(rollout.size() % size);
+  const int64_t rest = rollout.size() % size;
+  if (rest == 1 && !sizes.empty()) ++sizes.back();
+  if (rest > 1 || sizes.empty()) sizes.push_back(rest);
   std::vector<std::vector<Tensor>> batches(sizes.size());
   for (const Tensor& whole : std::vector<Tensor>(rollout)) {
     const std::vector<Tensor> pieces = split(detach(take(whole, index)), sizes, 0);

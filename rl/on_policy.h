@@ -57,7 +57,7 @@ Tensor standardized(const Tensor& advantage);
 // clang-format on
 
 /// The loop that policy-gradient algorithms share: play `n_steps` in each environment, value them, and hand
-/// them to update(). It holds the actor and the critic of states.
+/// them to update(). It holds the actor, always in eval mode, and the critic of states.
 class OnPolicyAgent : public Agent {
  public:
   /// One step of each environment, and the update if that fills the rollout.
@@ -88,7 +88,8 @@ class OnPolicyAgent : public Agent {
   /// The optimisers' state, and any other tensor that the algorithm changes but for the two networks.
   virtual NamedTensors learned() const = 0;
 
-  /// All its rows in a new random order, in batches of `size`; the last may be short.
+  /// All its rows in a new random order, in batches of `size`; the last may be short. A single row that is
+  /// left over, which has no deviation, joins the batch before it.
   std::vector<Rollout> minibatches(const Rollout& rollout, int64_t size);
   /// Counts an optimiser's step, and notes its figures under the constructor's names from number `first` on.
   void note_update(const Tensor& figures, size_t first = 0) { count_update(figures, first); }

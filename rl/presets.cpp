@@ -85,8 +85,8 @@ ppo LunarLanderContinuous-v3
   learning_rate_schedule=linear
 
 trpo LunarLanderContinuous-v3
-  steps=500000 n_envs=4 n_steps=1024 batch_size=256 n_critic_updates=5 cg_max_steps=10 gae_lambda=0.98
-  gamma=0.993 normalize_obs=true normalize_reward=true
+  steps=800000 n_envs=8 n_steps=1024 batch_size=512 learning_rate=3e-3 n_critic_updates=5
+  cg_max_steps=10 target_kl=0.02 gae_lambda=0.98 gamma=0.995 normalize_obs=true normalize_reward=true
 )";
 
 std::vector<Preset> parsed(const char* table) {

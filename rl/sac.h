@@ -15,7 +15,7 @@ namespace tachy::rl {
   X(double, tau, 0.005, above(0, 1), "The share by which the target networks follow each time") \
   X(double, gamma, 0.99, from(0, 1), "The discount") \
   X(int64_t, train_freq, 1, at_least(1), "Steps of each environment between rounds of updates") \
-  X(int64_t, gradient_steps, 1, at_least(1), "Updates in each round") \
+  X(int64_t, gradient_steps, 1, at_least(-1), "Updates in each round; -1 for one for each step that it took") \
   X(std::optional<double>, ent_coef, std::nullopt, at_least(0), "The temperature; auto learns it, from 1") \
   X(std::optional<double>, target_entropy, std::nullopt, any(), "What it aims for; auto is -1 for each action") \
   X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{256, 256}), at_least(1), "The hidden layers' widths") \

@@ -14,7 +14,7 @@ namespace tachy::rl {
   X(double, tau, 0.005, above(0, 1), "The share by which the target networks follow each time") \
   X(double, gamma, 0.99, from(0, 1), "The discount") \
   X(int64_t, train_freq, 1, at_least(1), "Steps of each environment between rounds of updates") \
-  X(int64_t, gradient_steps, 1, at_least(1), "Updates in each round") \
+  X(int64_t, gradient_steps, 1, at_least(-1), "Updates in each round; -1 for one for each step that it took") \
   X(int64_t, policy_delay, 2, at_least(1), "Updates of the critics for each of the actor and the targets") \
   X(double, target_policy_noise, 0.2, at_least(0), "The deviation of the noise on the target's actions, where the bounds are -1 and 1") \
   X(double, target_noise_clip, 0.5, at_least(0), "The limit of that noise") \

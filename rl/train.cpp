@@ -30,7 +30,7 @@ namespace {
 
 // clang-format off
 #define TACHY_TASK_OPTIONS(X) \
-  X(std::string, algo, "sac", any(), "sac, td3, ddpg, dqn, ppo, trpo or vpg") \
+  X(std::string, algo, "sac", any(), "The algorithm") \
   X(std::string, env, "", any(), "The environment's id; `tachy info` lists them") \
   X(bool, preset, true, any(), "Start from the task's tuned options, if it has any") \
   X(int64_t, eval_episodes, 10, at_least(0), "Greedy episodes in each evaluation; 0 for no evaluation")
@@ -141,15 +141,16 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply, const
     plan.set.set(settings);
   }
 
-  if (!settings.contains("schedule_steps") && plan.set.settings().contains("schedule_steps"))
-    plan.set.set({{"schedule_steps", std::to_string(plan.run.steps)}});
-
   const auto seed = static_cast<uint64_t>(plan.run.seed);
   const std::shared_ptr env = make_env(task.env);
   const std::string choice = experiment::choose_device(plan.run, flops_per_step(plan.set, *env));
+  // The config keeps the 0, so that schedules follow a new budget.
+  const std::string config = plan.set.toml();
+  if (plan.set.settings()["schedule_steps"] == "0")
+    plan.set.set({{"schedule_steps", std::to_string(plan.run.steps)}});
   const std::unique_ptr<Agent> agent = plan.make_agent.make(task.env, seed, experiment::prepare(plan.run));
   agent->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
-  experiment::Job job{.trainer = *agent, .options = plan.run, .config = plan.set.toml(), .note = choice};
+  experiment::Job job{.trainer = *agent, .options = plan.run, .config = config, .note = choice};
   for (const std::string& name : callback.metrics) agent->metrics().declare(name);
   if (callback.after_step) job.after_step = [&] { return callback.after_step(*agent); };
   if (task.eval_episodes > 0) {
@@ -231,6 +232,7 @@ std::vector<OptionHelp> train_options() {
   };
   for (OptionHelp& row : rows) {
     row.help = merged(texts_and_values[row.name].first, false);
+    if (row.name == "algo") row.help += fmt::format(": {}", fmt::join(algos, ", "));
     row.value = merged(texts_and_values[row.name].second, true);
   }
   return rows;

@@ -30,7 +30,10 @@ inline Array build(const Index& shape, const std::function<double(Index)>& eleme
   Index index(shape.size());
   for (int64_t i = 0; i < count; ++i) {
     result.values.push_back(element(index));
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
   return result;
 }

@@ -19,6 +19,7 @@ Tensor stored(const Tensor& x, Storage storage) {
 std::vector<Array> draw(const OpCase& op, uint64_t seed) {
   RandomStream random(seed);
   std::vector<Array> arrays;
+  arrays.reserve(op.inputs.size());
   for (const Input& input : op.inputs) {
     arrays.push_back(build(input.shape, [&](const Index&) {
       return static_cast<float>(input.choices > 0 ? random.integer(input.choices)

@@ -14,6 +14,7 @@ std::string spelled_out(const Formula& formula, size_t input_count) {
   }
   std::string shared;
   std::vector<std::string> texts;
+  texts.reserve(input_count);
   for (size_t i = 0; i < input_count; ++i) texts.push_back(fmt::format("#{}", i));
   for (const Term& term : formula.terms) {
     std::string text = fmt::format("{}({}", info(term.fn).name, texts[term.args[0]]);

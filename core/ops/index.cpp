@@ -21,6 +21,7 @@ Tensor zeros_like_input(const GradContext& c) {
 
 Gradients concatenate_gradient(const GradContext& c) {
   std::vector<int64_t> sizes;
+  sizes.reserve(c.input_count());
   for (size_t i = 0; i < c.input_count(); ++i) sizes.push_back(c.input_layout(i).shape[axis_of(c)]);
   return split(c.grad(), sizes, axis_of(c));
 }

@@ -44,6 +44,7 @@ const OpDef kSlice{"slice", slice_gradient};
 
 Gradients split_gradient(const GradContext& c) {
   std::vector<Tensor> pieces;
+  pieces.reserve(c.output_count());
   for (size_t i = 0; i < c.output_count(); ++i) pieces.push_back(c.grad(i));
   return {concatenate(pieces, static_cast<int>(c.attrs().ints[0]))};
 }

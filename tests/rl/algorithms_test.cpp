@@ -126,6 +126,22 @@ TEST_CASE("the wrong kind of action, and another algorithm's option, are refused
   CHECK(!std::filesystem::exists(folder / "run"));
 }
 
+TEST_CASE("a schedule follows a new budget, and gradient_steps -1 follows the environments") {
+  const Scratch folder;
+  train({{"algo", "dqn"},
+         {"env", "CartPole-v1"},
+         {"steps", "200"},
+         {"learning_starts", "0"},
+         {"n_envs", "4"},
+         {"gradient_steps", "-1"},
+         {"n_steps", "1"},
+         {"eval_episodes", "0"}},
+        {folder.path(), 0, true});
+  check_close(checkpoint_in(folder.path()).at("adam.learning_rate"), {0});
+  CHECK(resume({folder.path(), 400, true}, {{"steps", "800"}}).updates == 400);
+  check_close(checkpoint_in(folder.path()).at("adam.learning_rate"), {5e-4});
+}
+
 TEST_CASE("every preset is for an algorithm and a task that fit, with options that exist") {
   const Scratch folder;
   for (const Preset& preset : presets()) {

@@ -122,6 +122,43 @@ TEST_CASE("PPO keeps the action that it drew, and the environment gets it clippe
               ones({200}), 1e-5);
 }
 
+TEST_CASE(
+    "the first ratio is 1 with dropout and batch norm too, and a critic's batch norm never gets one row") {
+  struct Noisy : nn::Module {
+    Noisy(const NetworkSpec& spec, const Rng& rng)
+        : norm(add_module("norm", nn::BatchNorm(spec.inputs()))),
+          dropout(add_module("dropout", nn::Dropout(0.5, rng))),
+          head(add_module("head", nn::Linear(spec.inputs(), spec.outputs, rng))) {}
+    Tensor operator()(const Tensor& x) const { return head(dropout(norm(x))); }
+    nn::BatchNorm norm;
+    nn::Dropout dropout;
+    nn::Linear head;
+  };
+  const NetworkMaker noisy = [](const NetworkSpec& spec, const Rng& rng) { return Noisy(spec, rng); };
+  Ppo agent("Pendulum-v1",
+            {.n_steps = 65, .n_epochs = 1, .target_kl = 1e-9, .actor = noisy, .critic = noisy});
+  agent.learn(65);
+  CHECK(agent.updates() == 1);
+}
+
+TEST_CASE("nothing reaches across a step that another environment's error has lost") {
+  const auto stumble = [](Agent& agent) {
+    agent.learn(2);
+    auto& meddle = dynamic_cast<ScriptedEnv&>(agent.env(1)).meddle;
+    meddle = [](float&, Outcome&) { throw Error("no"); };
+    CHECK_ERROR(agent.step(), "no");
+    meddle = {};
+    agent.step();
+  };
+  Ddpg ddpg(scripted(ending_by(false, true, 9)), {.net_arch = {}, .n_steps = 2, .n_envs = 2});
+  stumble(ddpg);
+  check_close(ddpg.buffer().sample(9, Rng(0)).next_obs, ones({9, 1}));
+  Spy spy(scripted(ending_by(false, true, 9)), {.n_steps = 2, .gamma = 1, .net_arch = {}, .n_envs = 2});
+  overwrite(spy, {{"critic.layers.0.weight", zeros({1, 1})}});
+  stumble(spy);
+  check_close(spy.rollout->advantage, {1, 1, 1, 1});
+}
+
 TEST_CASE("PPO leaves a rollout when the KL divergence passes its target") {
   const auto updates = [](double target_kl) {
     Ppo agent("CartPole-v1", {.learning_rate = 0.05, .n_steps = 64, .target_kl = target_kl});
@@ -195,7 +232,7 @@ TEST_CASE("a schedule falls to 0 and stays there") {
                             .net_arch = {},
                             .learning_rate_schedule = "linear",
                             .schedule_steps = 1000});
-  for (const double rate : {0.744, 0.488, 0.232, 0.0, 0.0}) {
+  for (const double rate : {1.0, 0.744, 0.488, 0.232, 0.0, 0.0}) {
     agent.learn(256);
     check_close(agent.state().at("adam.learning_rate"), {rate});
   }

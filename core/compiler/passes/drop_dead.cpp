@@ -6,6 +6,7 @@ namespace tachy::detail {
 
 void drop_dead(Graph& graph) {
   std::vector<bool> live;
+  live.reserve(graph.buffers.size());
   for (const Buffer& buffer : graph.buffers) live.push_back(buffer.kind != Buffer::Kind::temporary);
   for (size_t i = graph.code.size(); i-- > 0;) {
     Instruction& instruction = graph.code[i];

@@ -24,6 +24,7 @@ void fold_constants(Graph& graph) {
       continue;
     }
     std::vector<void*> operands;
+    operands.reserve(instruction.inputs.size());
     for (const auto& [buffer, layout] : instruction.inputs) {
       operands.push_back(graph.buffers[buffer].storage->at(layout.offset_bytes()));
     }
