@@ -13,9 +13,11 @@
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/core/random_stream.h>
+#include <tachy/core/ranks.h>
 #include <tachy/core/rng.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/experiment/run.h>
+#include <tachy/experiment/sweep.h>
 #include <tachy/nn/distributions.h>
 #include <tachy/nn/image_layers.h>
 #include <tachy/nn/layers.h>

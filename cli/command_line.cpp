@@ -12,6 +12,7 @@
 #include <tachy/cli/info.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/rl/train.h>
 #include <tachy/vision/train.h>
 
@@ -57,6 +58,8 @@ void add_launch_flags(CLI::App& command, Request& request) {
       .add_option("--stop-after", request.stop_after,
                   "Write a checkpoint at this step, counted from the start, and leave")
       ->type_name("INT");
+  command.add_option("--jobs", request.jobs, "A sweep's runs at a time; 0 for as many as CPUs, or GPUs")
+      ->type_name("INT");
   command.add_flag("--quiet", request.quiet, "Print nothing but errors and warnings");
 }
 
@@ -94,6 +97,11 @@ CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector
   add_path(command, "--out", request.path, "The run's folder [runs/NAME-N]");
   add_path(command, "--config", request.config, "Options from a TOML file, such as a run's config.toml");
   command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
+  command
+      .add_option_function<std::string>(
+          "--seeds", [&request](const std::string& text) { request.seeds = text; },
+          "A run for each, such as 0-4 or 0,7, side by side in OUT/seed-N")
+      ->type_name("N-N");
   add_launch_flags(command, request);
   for (const OptionHelp& option : options) add_setting(command, option, request);
   return command;
@@ -109,6 +117,13 @@ CLI::App& add_eval(CLI::App& parent, const std::string& what, const std::vector<
 }
 
 int run(int argc, char** argv, const rl::Callback& callback) {
+  // Only a command that trains or scores minds a launcher that is not MPI's.
+  std::exception_ptr launcher_problem;
+  try {
+    join_ranks();
+  } catch (const InputError&) {
+    launcher_problem = std::current_exception();
+  }
   Request request{.callback = callback};
   CLI::App app("tachy: reinforcement learning and vision near the hardware's limit, repeatable to the bit",
                "tachy");
@@ -131,7 +146,8 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   add_eval(vision, "classifier", vision::eval_options(), request)
       .footer("By default the data and the image size are those of the run.");
 
-  CLI::App& resume_command = *app.add_subcommand("resume", "Take up a run from its checkpoint");
+  CLI::App& resume_command =
+      *app.add_subcommand("resume", "Take up a run from its checkpoint, or all the runs of a sweep");
   resume_command.add_option("run", request.path, "The run's folder")->required()->type_name("FOLDER");
   add_launch_flags(resume_command, request);
   add_setting(resume_command, {"steps", "For RL, a new budget, counted from the start", "INT", ""}, request);
@@ -157,11 +173,12 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
-    return app.exit(help);
+    return this_rank() == 0 ? app.exit(help) : 0;
   } catch (const CLI::ParseError& error) {
     detail::refuse("{}; --help says more", error.what());
   }
   refuse_leftovers(app);
+  if (launcher_problem && (rl || vision || resume_command)) std::rethrow_exception(launcher_problem);
   if (rl || vision) {
     const Field field = rl ? Field::rl : Field::vision;
     return (rl ? rl : vision).got_subcommand("train") ? train(field, request) : eval(field, request);
@@ -171,8 +188,15 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   return print(info(request.json));
 }
 
+/// What all ranks have met is said once. One that fails alone ends the others.
 int complain(const char* message, int status) {
-  std::fprintf(stderr, "tachy: %s\n", message);
+  const std::optional<std::string> shared = detail::shared_failure(message);
+  if (!shared) {
+    std::fprintf(stderr, "tachy: rank %d: %s\n", this_rank(), message);
+    detail::transport()->abort(status);
+  } else if (this_rank() == 0) {
+    std::fprintf(stderr, "tachy: %s\n", shared->c_str());
+  }
   return status;
 }
 

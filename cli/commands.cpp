@@ -5,6 +5,7 @@
 #include <tachy/cli/commands.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/rl/train.h>
 #include <tachy/vision/train.h>
 
@@ -35,12 +36,20 @@ std::string unused_folder(std::string name) {
   }
 }
 
-experiment::Launch launch_of(const Request& request) {
-  experiment::Launch launch{.folder = request.path, .quiet = request.quiet, .overwrite = request.overwrite};
+int64_t count_of(const std::string& name, const std::string& text) {
+  int64_t count = 0;
   experiment::OptionSet set;
-  set.add("stop_after", launch.stop_after, experiment::Range::at_least(0), "");
-  set.set({{"stop_after", request.stop_after}});
-  return launch;
+  set.add(name, count, experiment::Range::at_least(0), "");
+  set.set({{name, text}});
+  return count;
+}
+
+experiment::Launch launch_of(const Request& request) {
+  return {request.path, count_of("stop_after", request.stop_after), request.quiet, request.overwrite};
+}
+
+void say(const std::string& text) {
+  if (this_rank() == 0) std::fputs(text.c_str(), stderr);
 }
 
 std::string describe(const experiment::Scores& scores) {
@@ -52,47 +61,89 @@ std::string describe(const experiment::Scores& scores) {
                      scores.at(2).second);
 }
 
-int report(const experiment::Summary& summary, const experiment::Launch& launch) {
+int conclude(const experiment::Summary& summary, const experiment::Launch& launch) {
   const std::string folder = launch.folder.string();
   if (!summary.finished) {
     if (!launch.quiet || summary.signal != 0) {
-      std::fputs(
-          fmt::format("stopped at step {}; to go on: tachy resume {}\n", summary.steps, shell_word(folder))
-              .c_str(),
-          stderr);
+      say(fmt::format("stopped at step {}; to go on: tachy resume {}\n", summary.steps, shell_word(folder)));
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
   if (summary.updates == 0)
-    std::fputs("warning: the run ended before its first update; see --learning-starts or --n-steps\n",
-               stderr);
+    say("warning: the run ended before its first update; see --learning-starts or --n-steps\n");
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     folder));
   return summary.eval.empty() ? 0 : print(describe(summary.eval));
 }
 
+int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch) {
+  const std::string folder = shell_word(launch.folder.string());
+  size_t finished = 0;
+  size_t failed = 0;
+  for (const experiment::SweepSummary::Run& run : sweep.runs) {
+    (run.error.empty() ? finished : failed) += run.summary.finished || !run.error.empty() ? 1 : 0;
+    if (!run.error.empty()) say(fmt::format("tachy: {}: {}\n", run.folder, run.error));
+  }
+  const size_t left = sweep.runs.size() - finished - failed;
+  if (left > 0 && (!launch.quiet || sweep.signal != 0))
+    say(fmt::format("stopped with {} runs unfinished; to go on: tachy resume {}\n", left, folder));
+  if (left == 0 && !launch.quiet)
+    print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,
+                      sweep.runs.size(), folder));
+  return left > 0 && sweep.signal != 0 ? 128 + sweep.signal : failed > 0 ? 1 : 0;
+}
+
+/// The config file, under the flags.
+experiment::Sweep sweep_of(Field field, const Request& request) {
+  experiment::Sweep sweep;
+  if (!request.config.empty())
+    sweep = experiment::read_sweep(request.config,
+                                   field == Field::rl ? rl::train_options() : vision::train_options());
+  for (const auto& [name, value] : request.settings) {
+    sweep.settings[name] = value;
+    sweep.grid.erase(name);
+  }
+  if (request.settings.contains("seed")) {
+    if (request.seeds) detail::refuse("give --seed or --seeds, not both");
+    sweep.seeds.clear();
+  }
+  if (request.seeds) sweep.seeds = experiment::parse_seeds(*request.seeds);
+  return sweep;
+}
+
+experiment::Runner runner_of(Field field, const Request& request) {
+  return field == Field::rl ? rl::runner(request.callback) : vision::runner();
+}
+
 }  // namespace
 
 int train(Field field, const Request& request) {
-  experiment::Settings settings = request.settings;
-  if (!request.config.empty()) settings.merge(experiment::read_config(request.config));  // the flags stay
+  const experiment::Sweep sweep = sweep_of(field, request);
   experiment::Launch launch = launch_of(request);
-  if (field == Field::vision) {
-    if (launch.folder.empty())
-      launch.folder = unused_folder(settings.contains("model") ? settings["model"] : "wrn");
-    return report(vision::train(settings, launch), launch);
+  const int64_t jobs = count_of("jobs", request.jobs);
+  if (launch.folder.empty()) {
+    const char* key = field == Field::rl ? "env" : "model";
+    const char* otherwise = field == Field::vision && !sweep.grid.contains(key) ? "wrn" : "sweep";
+    launch.folder = detail::text_of_first_rank(
+        unused_folder(sweep.settings.contains(key) ? sweep.settings.at(key) : otherwise));
   }
-  if (launch.folder.empty() && settings.contains("env")) launch.folder = unused_folder(settings["env"]);
-  return report(rl::train(settings, launch, request.callback), launch);
+  const experiment::Runner runner = runner_of(field, request);
+  if (sweep.grid.empty() && sweep.seeds.empty())
+    return conclude(runner.train(sweep.settings, launch), launch);
+  return conclude(experiment::start_sweep(sweep, runner, launch, jobs), launch);
 }
 
 int resume(const Request& request) {
   const experiment::Launch launch = launch_of(request);
+  const int64_t jobs = count_of("jobs", request.jobs);
+  if (const std::optional<std::string> kind = experiment::sweep_kind(launch.folder)) {
+    const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
+    return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch);
+  }
   const bool of_images = experiment::SavedRun(launch.folder).settings().contains("data");
-  return report(of_images ? vision::resume(launch, request.settings)
-                          : rl::resume(launch, request.settings, request.callback),
-                launch);
+  return conclude(runner_of(of_images ? Field::vision : Field::rl, request).resume(launch, request.settings),
+                  launch);
 }
 
 int eval(Field field, const Request& request) {
@@ -102,6 +153,7 @@ int eval(Field field, const Request& request) {
 }
 
 int print(const std::string& text) {
+  if (this_rank() > 0) return 0;
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
     detail::fail_to_write("standard output");
   return 0;

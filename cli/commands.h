@@ -16,6 +16,8 @@ struct Request {
   std::string path = {};
   std::string config = {};
   std::string stop_after = "0";
+  std::optional<std::string> seeds = {};
+  std::string jobs = "0";
   bool quiet = false;
   bool overwrite = false;
   bool json = false;
@@ -26,7 +28,7 @@ int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
 int check(const Request& request);
-/// Throws if standard output cannot take it.
+/// On the first rank. Throws if standard output cannot take it.
 int print(const std::string& text);
 
 }  // namespace tachy::cli

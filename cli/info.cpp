@@ -4,6 +4,7 @@
 #include <tachy/cli/info.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/train.h>
 
@@ -11,6 +12,7 @@ namespace tachy::cli {
 
 std::string info(bool as_json) {
   const CudaStatus& cuda = cuda_status();
+  const std::string mpi = detail::mpi_module();
   if (as_json) {
     const auto unless_empty = [](const std::string& text) {
       return text.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(text);
@@ -18,24 +20,25 @@ std::string info(bool as_json) {
     nlohmann::ordered_json presets = nlohmann::ordered_json::array();
     for (const auto& [algo, env, settings] : rl::presets())
       presets.push_back({{"algo", algo}, {"env", env}, {"options", settings}});
-    const nlohmann::ordered_json object{{"version", TACHY_VERSION},
-                                        {"cpu",
-                                         {{"threads", available_cpus()},
-                                          {"instruction_set", instruction_set()},
-                                          {"instruction_sets", instruction_sets()},
-                                          {"blas", blas_description()}}},
-                                        {"cuda",
-                                         {{"built", !cuda.module.empty()},
-                                          {"devices", cuda.devices.size()},
-                                          {"module", unless_empty(cuda.module)},
-                                          {"names", cuda.devices},
-                                          {"versions", unless_empty(cuda.versions)},
-                                          {"problem", unless_empty(cuda.problem)}}},
-                                        {"mpi", {{"built", false}}},
-                                        {"python", {{"built", false}}},
-                                        {"algorithms", rl::algorithm_names()},
-                                        {"environments", rl::env_ids()},
-                                        {"presets", presets}};
+    const nlohmann::ordered_json object{
+        {"version", TACHY_VERSION},
+        {"cpu",
+         {{"threads", available_cpus()},
+          {"instruction_set", instruction_set()},
+          {"instruction_sets", instruction_sets()},
+          {"blas", blas_description()}}},
+        {"cuda",
+         {{"built", !cuda.module.empty()},
+          {"devices", cuda.devices.size()},
+          {"module", unless_empty(cuda.module)},
+          {"names", cuda.devices},
+          {"versions", unless_empty(cuda.versions)},
+          {"problem", unless_empty(cuda.problem)}}},
+        {"mpi", {{"built", !mpi.empty()}, {"module", unless_empty(mpi)}, {"ranks", rank_count()}}},
+        {"python", {{"built", false}}},
+        {"algorithms", rl::algorithm_names()},
+        {"environments", rl::env_ids()},
+        {"presets", presets}};
     return object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
   }
   std::string text;
@@ -48,7 +51,9 @@ std::string info(bool as_json) {
   add("BLAS", blas_description());
   if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
   for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);
-  add("not built in", cuda.module.empty() ? "CUDA, MPI, Python" : "MPI, Python");
+  if (!mpi.empty()) add("MPI", rank_count() > 1 ? fmt::format("{} ranks", rank_count()) : "built");
+  add("not built in",
+      fmt::format("{}{}Python", cuda.module.empty() ? "CUDA, " : "", mpi.empty() ? "MPI, " : ""));
   add("algorithms", fmt::format("{}", fmt::join(rl::algorithm_names(), ", ")));
   add("environments", fmt::format("{}", fmt::join(rl::env_ids(), ", ")));
   for (const auto& [algo, env, settings] : rl::presets()) {

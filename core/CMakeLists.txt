@@ -39,12 +39,14 @@ tachy_add_layer(core
   detail/file.cpp
   detail/image_attrs.cpp
   detail/layout.cpp
+  detail/modules.cpp
   detail/names.cpp
   detail/op.cpp
   detail/op_attrs.cpp
   detail/tensor_impl.cpp
   ops/arithmetic.cpp
   ops/batch_norm.cpp
+  ops/collectives.cpp
   ops/conv.cpp
   ops/create.cpp
   ops/elementwise.cpp
@@ -56,5 +58,8 @@ tachy_add_layer(core
   ops/reduce.cpp
   ops/softmax.cpp
   ops/views.cpp
+  ranks/exchange.cpp
+  ranks/join.cpp
+  ranks/shard.cpp
 )
 target_link_libraries(tachy_core PRIVATE tachy_cpu nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

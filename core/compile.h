@@ -198,9 +198,9 @@ Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::functio
 
 }  // namespace detail
 
-/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, precision, and
-/// the Switches that it reads) records its ops, optimises them and runs them once; later calls replay them
-/// without allocating.
+/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, precision,
+/// Shard, and the Switches that it reads) records its ops, optimises them and runs them once; later calls
+/// replay them without allocating.
 ///
 /// A replay sees the current contents of every tensor that the function captures, and repeats its assign()s
 /// and random draws. It does not run the C++ again: captured numbers and branches stay as they were recorded.

@@ -7,7 +7,8 @@
 // Settings of the CPU back end.
 namespace tachy {
 
-/// The CPUs that this process may use, by its affinity and its cgroup's quota.
+/// The CPUs that this process may use, by its affinity and its cgroup's quota. Ranks on one host, and the
+/// runs of a sweep, have a share each.
 int available_cpus();
 
 /// Limits the threads that share the ops of the calling thread; 0 restores the default, available_cpus().

@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <filesystem>
 
 #include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/modules.h>
 
 namespace tachy {
 namespace {
@@ -16,27 +16,17 @@ struct Loaded {
   detail::CudaModule* module = nullptr;
 };
 
-std::string module_beside_core() {
-  Dl_info core{};
-  if (dladdr(reinterpret_cast<void*>(&module_beside_core), &core) == 0) return "";
-  std::error_code error;
-  const auto path = std::filesystem::canonical(core.dli_fname, error).parent_path() / "libtachy_cuda.so";
-  return std::filesystem::exists(path, error) ? path.string() : "";
-}
-
 Loaded load() {
   const char* named = std::getenv("TACHY_CUDA_MODULE");
   const bool is_named = named != nullptr && *named != 0;
   Loaded loaded;
   CudaStatus& status = loaded.status;
-  status.module = is_named ? named : module_beside_core();
+  status.module = is_named ? named : detail::module_beside_core("libtachy_cuda.so");
   try {
     if (status.module.empty())
       detail::fail("tachy was built without CUDA, which needs nvcc, cuBLAS and cuDNN");
     if (!is_named && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) detail::fail("there is no NVIDIA driver");
-    void* library = dlopen(status.module.c_str(), RTLD_NOW);
-    void* entry = library == nullptr ? nullptr : dlsym(library, "tachy_cuda_module");
-    if (entry == nullptr) detail::fail("the CUDA module does not load: {}", dlerror());
+    void* entry = detail::load_entry(status.module, "tachy_cuda_module", "CUDA");
     loaded.module = reinterpret_cast<detail::CudaModule* (*)()>(entry)();
     loaded.module->describe(status);
   } catch (const Error& error) {

@@ -100,6 +100,8 @@ struct BatchNormOptions {
   bool training = true;
   double momentum = 0.1;
   double epsilon = 1e-5;
+  /// In training, take the statistics over the batches of all ranks.
+  bool synchronized = false;
 };
 
 /// Normalises each channel of [batch, channels, ...], then scales and shifts it. The other four have one

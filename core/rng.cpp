@@ -1,5 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -11,15 +12,27 @@ using namespace detail;
 
 namespace {
 
-// Each is a pure function of the generator's state, its first input.
+// Each is a pure function of the generator's state, its first input. Its attribute is the first block.
 const OpDef kUniform{"uniform"};
 const OpDef kNormal{"normal"};
 const OpDef kIntegers{"integers"};
 const OpDef kNewState{"split_state"};
 
+/// What a longer draw has after `skipped` elements.
+Tensor later_part(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype,
+                  int64_t skipped) {
+  const auto per_block = static_cast<int64_t>(16 / size_of(dtype));
+  const int64_t spare = skipped % per_block;
+  const Tensor row = apply(op, inputs, {{skipped / per_block}}, {spare + shape.numel()}, dtype);
+  return reshape(slice(row, 0, spare, row.numel()), shape);
+}
+
 /// Counting the draw is an op of its own, which stays even if compile() finds the numbers unused.
 Tensor draw(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype) {
-  Tensor result = apply(op, inputs, {}, shape, dtype);
+  const Rows rows = current_shard();
+  const bool is_part = rows.first > 0 && &op != &kNewState && shape.rank() > 0 && shape[0] == rows.count;
+  Tensor result = is_part ? later_part(op, inputs, shape, dtype, shape.numel() / rows.count * rows.first)
+                          : apply(op, inputs, {{0}}, shape, dtype);
   const Tensor count = inputs.front()[1];
   count.assign(count + 1);
   return result;

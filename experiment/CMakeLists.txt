@@ -6,11 +6,15 @@ tachy_add_layer(experiment
   device.cpp
   options.cpp
   run.cpp
+  sweep.cpp
   trainer.cpp
   detail/formats.cpp
   detail/progress.cpp
   detail/run_folder.cpp
+  detail/side_by_side.cpp
   detail/signals.cpp
+  detail/stop_vote.cpp
   detail/summary.cpp
+  detail/sweep_file.cpp
 )
 target_link_libraries(tachy_experiment PUBLIC tachy::nn PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)

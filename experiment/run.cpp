@@ -1,42 +1,54 @@
+#include <algorithm>
 #include <chrono>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/progress.h>
 #include <tachy/experiment/detail/run_folder.h>
-#include <tachy/experiment/detail/signals.h>
+#include <tachy/experiment/detail/stop_vote.h>
 #include <tachy/experiment/detail/summary.h>
+#include <tachy/experiment/detail/sweep_file.h>
 #include <tachy/experiment/run.h>
 
 namespace tachy::experiment {
 
+using tachy::detail::on_first_rank;
 using tachy::detail::refuse;
 using tachy::detail::replace_file;
 
 namespace {
 
-/// The loop of one process over a run.
+/// The loop of one process over a run. Ranks keep in step, and only the first has the folder.
 class Run {
  public:
   Run(const Job& job, const Launch& launch)
-      : job_(job),
+      : stop_(static_cast<bool>(job.after_step)),
+        job_(job),
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
-        device_(prepare(options_)),
-        folder_(launch.folder) {}
+        device_(prepare(options_)) {
+    tachy::detail::require_same_on_ranks(
+        "the options",
+        fmt::format("{}out = {}\nstop_after = {}", job.config, launch.folder.string(), launch.stop_after));
+    on_first_rank([&] { folder_.emplace(launch.folder); });
+  }
 
   Summary start() {
-    folder_.require_no_run(launch_.overwrite);
+    on_first_rank([&] {
+      detail::require_no_sweep(launch_.folder, launch_.overwrite);
+      folder_->require_no_run(launch_.overwrite);
+    });
     logged_ = trainer_.steps();
     save();
     try {
       return train();
     } catch (const InputError&) {
       // A request that was refused at once leaves nothing in the way of the next.
-      if (trainer_.steps() == 0) folder_.require_no_run(true);
+      if (trainer_.steps() == 0 && folder_) folder_->require_no_run(true);
       throw;
     }
   }
@@ -50,6 +62,11 @@ class Run {
              launch_.stop_after, trainer_.steps());
     }
     summary_ = detail::parse_summary(detail::metadata_of(checkpoint, "summary"));
+    if (summary_.ranks != rank_count()) {
+      tachy::detail::warn_once(
+          fmt::format("the run had {} ranks and now has {}, so it will not have the bits of an unbroken one",
+                      summary_.ranks, rank_count()));
+    }
     logged_ = std::stoll(detail::metadata_of(checkpoint, "logged_step"));
     saved_ = trainer_.steps();
     return train();
@@ -59,22 +76,26 @@ class Run {
   using Clock = std::chrono::steady_clock;
 
   Summary train() {
-    replace_file(folder_ / detail::kConfigFile, job_.config);
     std::vector<std::string> columns{"step", "updates", "train_seconds"};
     for (const std::string& name : trainer_.metrics().names()) columns.push_back(name);
     for (const std::string& name : job_.score_names) columns.push_back("eval_" + name);
-    folder_.open_metrics(columns, logged_);
+    on_first_rank([&] {
+      replace_file(*folder_ / detail::kConfigFile, job_.config);
+      folder_->open_metrics(columns, logged_);
+    });
+    stop_.vote_now();
 
-    detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet);
+    detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet || this_rank() > 0);
     if (!job_.note.empty()) progress.say(job_.note);
     // Each turn first does what is due at this step, so a run that stopped before it could takes it up again.
     while (log_if_due(progress) && !must_stop()) {
       if (is_due(options_.checkpoint_every, saved_)) save();
       charge(summary_.seconds.other);
+      const double input_before = trainer_.input_seconds();
       do {
         guarded([&] {
           trainer_.step();
-          is_halted_ = job_.after_step && !job_.after_step();
+          stop_.after_step(job_.after_step && !job_.after_step());
         });
         progress.update(trainer_.steps());
       } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
@@ -82,10 +103,12 @@ class Run {
       guarded([&] { trainer_.metrics().settle(); });
       synchronize(device_);
       charge(summary_.seconds.train);
+      summary_.input_seconds += trainer_.input_seconds() - input_before;
     }
     progress.show(trainer_.steps());
     save();
-    summary_.signal = summary_.finished ? 0 : signals_.received();
+    stop_.vote_now();
+    summary_.signal = summary_.finished ? 0 : stop_.signal();
     return summary_;
   }
 
@@ -110,9 +133,9 @@ class Run {
   std::vector<double> evaluate() {
     if (at_end() && saved_ != trainer_.steps()) save();
     try {
-      return job_.evaluate([&] { return signals_.received() != 0; });
+      return job_.evaluate([&] { return stop_.is_signalled(); });
     } catch (...) {
-      if (saved_ != trainer_.steps()) save();
+      if (saved_ != trainer_.steps() && rank_count() == 1) save();  // other ranks may not come
       throw;
     }
   }
@@ -120,7 +143,7 @@ class Run {
   bool at_end() const { return trainer_.steps() >= options_.steps; }
 
   bool must_stop() const {
-    return at_end() || is_halted_ || signals_.received() != 0 ||
+    return at_end() || stop_.says_stop() ||
            (launch_.stop_after > 0 && trainer_.steps() >= launch_.stop_after);
   }
 
@@ -142,7 +165,7 @@ class Run {
     if (evaluation_is_due()) {
       scores = guarded([&] { return evaluate(); });
       charge(summary_.seconds.eval);
-      if (scores.empty()) return false;
+      if (sum_over_ranks(Tensor::from({scores.empty() ? 1.0 : 0.0})).item<double>() > 0) return false;
       note_scores(scores, progress);
     }
     std::vector<std::optional<double>> row{step, trainer_.updates(), summary_.seconds.train};
@@ -152,7 +175,7 @@ class Run {
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
     row.resize(row.size() - scores.size() + job_.score_names.size());
-    folder_.append_metrics(row);
+    on_first_rank([&] { folder_->append_metrics(row); });
     logged_ = step;
     return true;
   }
@@ -170,24 +193,41 @@ class Run {
     if (!at_end()) progress.say(line);
   }
 
-  /// The checkpoint comes first: from it, a resumed run writes the others again.
   void save() {
     summary_.steps = trainer_.steps();
     summary_.updates = trainer_.updates();
     summary_.threads = num_threads();
+    summary_.ranks = rank_count();
     summary_.device = device_;
     summary_.finished = at_end() && logged_ == trainer_.steps();
     charge(summary_.seconds.other);
     const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
-    trainer_.save_checkpoint(folder_ / detail::kCheckpointFile, {{"config", config},
-                                                                 {"summary", detail::summary_json(summary_)},
-                                                                 {"logged_step", std::to_string(logged_)}});
+    require_same_model();
+    on_first_rank([&] { write_files(config); });
     saved_ = trainer_.steps();
-    if (config != job_.config) replace_file(folder_ / detail::kConfigFile, config);
-    trainer_.save_model(folder_ / detail::kModelFile,
+  }
+
+  void require_same_model() const {
+    if (rank_count() == 1) return;
+    const std::vector<std::string> sums = tachy::detail::gather_texts(detail::checksum_of(trainer_.model()));
+    if (std::ranges::count(sums, sums.front()) == rank_count()) return;
+    tachy::detail::fail(
+        "step {}: the ranks' weights differ; an optimiser must step by descend() or be made by "
+        "nn::data_parallel()",
+        trainer_.steps());
+  }
+
+  /// The checkpoint comes first: from it, a resumed run writes the others again.
+  void write_files(const std::string& config) {
+    trainer_.save_checkpoint(*folder_ / detail::kCheckpointFile, {{"config", config},
+                                                                  {"summary", detail::summary_json(summary_)},
+                                                                  {"logged_step", std::to_string(logged_)}});
+    saved_ = trainer_.steps();
+    if (config != job_.config) replace_file(*folder_ / detail::kConfigFile, config);
+    trainer_.save_model(*folder_ / detail::kModelFile,
                         {{"step", std::to_string(saved_)}, {"budget", std::to_string(options_.steps)}});
     charge(summary_.seconds.other);
-    replace_file(folder_ / detail::kSummaryFile, detail::summary_json(summary_));
+    replace_file(*folder_ / detail::kSummaryFile, detail::summary_json(summary_));
   }
 
   /// Puts the time since the last call on one of the clocks.
@@ -197,18 +237,17 @@ class Run {
   }
 
   Clock::time_point charged_ = Clock::now();
-  detail::StopSignals signals_;
+  detail::StopVote stop_;
   const Job& job_;
   RunOptions options_;
   Trainer& trainer_;
   const Launch& launch_;
   Device device_;
-  detail::RunFolder folder_;
+  std::optional<detail::RunFolder> folder_;
   Summary summary_;
   /// The steps of the last row of metrics and of the last checkpoint.
   int64_t logged_ = 0;
   int64_t saved_ = 0;
-  bool is_halted_ = false;
 };
 
 }  // namespace
@@ -216,10 +255,13 @@ class Run {
 Summary start_run(const Job& job, const Launch& launch) { return Run(job, launch).start(); }
 
 SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail::kCheckpointFile) {
-  if (std::error_code error; !std::filesystem::exists(path_, error)) {
-    refuse("there is nothing to resume: {} does not exist; give the folder of a run", path_.string());
-  }
-  file_ = detail::read_checkpoint(path_);
+  on_first_rank([&] {
+    if (std::error_code error; !std::filesystem::exists(path_, error)) {
+      refuse("there is nothing to resume: {} does not exist; give the folder of a run", path_.string());
+    }
+    file_ = detail::read_checkpoint(path_);
+  });
+  file_ = tachy::detail::file_of_first_rank(std::move(file_));
   if (!file_.metadata.contains("config"))
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
 }

@@ -29,12 +29,12 @@ struct RunOptions {
   TACHY_OPTIONS(TACHY_RUN_OPTIONS)
 };
 
-/// Replaces a device of "auto" by "cpu" or "cuda:0", and returns a line that gives the choice and its reason;
+/// Replaces a device of "auto" by "cpu" or a GPU, and returns a line that gives the choice and its reason;
 /// or nothing if the device was named. It loads CUDA only for a step with enough floating-point operations.
 std::string choose_device(RunOptions& options, double flops_per_step);
 
 /// Sets this thread's number of threads, precision and determinism, and returns the device, where "auto" is
-/// the CPU. Throws if the device or precision is not to be had.
+/// the CPU and "cuda" is the rank's own GPU. Throws if the device or precision is not to be had.
 Device prepare(const RunOptions& options);
 
 /// What concerns one process's share of a run, and so is not stored with it.
@@ -73,6 +73,9 @@ struct Summary {
   bool finished = false;
   /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
   int signal = 0;
+  int ranks = 1;
+  /// The part of seconds.train that Trainer::input_seconds() counts.
+  double input_seconds = 0;
 };
 
 /// All that a run is made of.
@@ -94,6 +97,7 @@ struct Job {
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.
+/// After join_ranks() all ranks must call it, or make a SavedRun, and only the first touches the folder.
 Summary start_run(const Job& job, const Launch& launch);
 
 /// The checkpoint of a run's folder, checked.

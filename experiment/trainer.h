@@ -58,6 +58,8 @@ class Trainer {
   /// Optimiser steps; one update of all an agent's networks counts once.
   virtual int64_t updates() const = 0;
   Metrics& metrics() { return metrics_; }
+  /// The time that this object's steps have spent in their environments, or waiting for their batches.
+  virtual double input_seconds() const { return 0; }
 
   /// Takes `count` more steps, or fewer if `callback`, which runs after each, returns false.
   void learn(int64_t count, const std::function<bool()>& callback = {});
@@ -69,7 +71,8 @@ class Trainer {
   /// All that inference needs.
   virtual TensorFile model() const = 0;
 
-  /// state() in a file. Each leaves the old file alone if it fails, or if a weight is not finite.
+  /// state() in a file. Each leaves the old file alone if it fails, or if a weight is not finite. All
+  /// ranks hold the same, so one of them should call these, and all load.
   void save_checkpoint(const std::filesystem::path& path, Settings metadata = {}) const;
   /// Throws, and changes nothing, if it was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);

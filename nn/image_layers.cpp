@@ -38,8 +38,8 @@ BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon)
 }
 
 Tensor BatchNorm::operator()(const Tensor& x) const {
-  Tensor y =
-      batch_norm(x, weight_, bias_, running_mean_, running_variance_, {training(), momentum_, epsilon_});
+  Tensor y = batch_norm(x, weight_, bias_, running_mean_, running_variance_,
+                        {training(), momentum_, epsilon_, synchronizes_batch_norm()});
   if (training()) batches_.assign(batches_ + 1);
   return y;
 }

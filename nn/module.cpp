@@ -70,15 +70,16 @@ struct Module::Parts {
     return found;
   }
 
-  void train(bool on) const {
-    training.set(on);
+  void set(Switch Parts::*mode, bool on) const {
+    (this->*mode).set(on);
     for (const Entry& entry : entries) {
-      if (entry.child) entry.child->train(on);
+      if (entry.child) entry.child->set(mode, on);
     }
   }
 
   std::vector<Entry> entries;
   Switch training{true};
+  Switch synchronized{false};
 };
 
 Module::Module() : parts_(std::make_shared<Parts>()) {}
@@ -119,9 +120,13 @@ int64_t Module::parameter_count() const {
   return count;
 }
 
-void Module::train(bool on) const { parts().train(on); }
+void Module::train(bool on) const { parts().set(&Parts::training, on); }
 
 bool Module::training() const { return parts().training.on(); }
+
+void Module::synchronize_batch_norm(bool on) const { parts().set(&Parts::synchronized, on); }
+
+bool Module::synchronizes_batch_norm() const { return parts().synchronized.on(); }
 
 void Module::to(DType dtype) const {
   if (!is_floating(dtype)) refuse("Module::to: needs a floating-point type, not {}", to_string(dtype));

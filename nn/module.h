@@ -37,12 +37,16 @@ class Module {
   void train(bool on = true) const;
   void eval() const { train(false); }
   bool training() const;
+  /// Has every batch norm here and below take its statistics over all ranks, or again over its own.
+  void synchronize_batch_norm(bool on = true) const;
 
   /// Converts the floating-point tensors, or moves all. Compiled functions follow; an older optimiser throws.
   void to(DType dtype) const;
   void to(Device device) const;
 
  protected:
+  bool synchronizes_batch_norm() const;
+
   /// Returns the tensor to keep: a copy of `value`, or `value` itself if it is already some module's
   /// parameter.
   Tensor add_parameter(const std::string& name, const Tensor& value);

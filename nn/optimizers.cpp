@@ -7,6 +7,7 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ranks.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/nn/optimizers.h>
 
@@ -82,7 +83,15 @@ void Optimizer::step(const std::vector<Tensor>& gradients) {
     values.push_back(updated.contains(impl_of(gradient).storage.get()) ? clone(gradient) : detach(gradient));
   }
   steps_.assign(steps_ + 1);
-  update(values);
+  update(is_spread_ ? mean_over_ranks(values) : values);
+}
+
+void Optimizer::spread_over_ranks() {
+  join_ranks();
+  NamedTensors all = state_;
+  for (size_t i = 0; i < parameters_.size(); ++i) all[fmt::format("parameter.{}", i)] = parameters_[i];
+  copy_from_first_rank(all);
+  is_spread_ = true;
 }
 
 void Optimizer::minimize(const Tensor& loss) { step(grad(loss, parameters_)); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,10 @@ class Optimizer {
   const Tensor& step_tensor() const { return steps_; }
 
  private:
+  template <std::derived_from<Optimizer> Kind>
+  friend Kind data_parallel(Kind optimizer);
+
+  void spread_over_ranks();
   /// The gradients are checked, and have no history.
   virtual void update(const std::vector<Tensor>& gradients) = 0;
 
@@ -51,7 +56,16 @@ class Optimizer {
   Tensor learning_rate_;
   Tensor steps_;
   NamedTensors state_;
+  bool is_spread_ = false;
 };
+
+/// `optimizer`, made to step on the mean_over_ranks() of its gradients. It calls join_ranks(), and gives all
+/// ranks the first one's parameters and state().
+template <std::derived_from<Optimizer> Kind>
+Kind data_parallel(Kind optimizer) {
+  static_cast<Optimizer&>(optimizer).spread_over_ranks();
+  return optimizer;
+}
 
 struct SgdOptions {
   double learning_rate = 1e-3;

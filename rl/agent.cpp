@@ -60,10 +60,10 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
              Device device)
     : Trainer(with_episode_metrics(metric_names)),
       setup_(setup),
-      envs_(std::move(env).take(setup.n_envs)),
+      envs_(std::move(env).take(std::max<int64_t>(tachy::detail::share_of(setup.n_envs).count, 1))),
       observation_space_(envs_.front()->observation_space()),
       action_space_(envs_.front()->action_space()),
-      players_(std::make_unique<detail::Players>(addresses_of(envs_),
+      players_(std::make_unique<detail::Players>(addresses_of(envs_), setup.n_envs,
                                                  seed_for(Stream::training_episodes, seed), "step")),
       rng_(seed_for(Stream::networks, seed), device),
       obs_normalizer_(setup.normalize_obs ? Normalizer(observation_space_.size()) : Normalizer()),
@@ -77,6 +77,14 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
   if (setup.normalize_obs && observation_space_.is_discrete())
     refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
   require_room(setup, observation_space_.size() + action_space_.size(), device);
+  tachy::detail::require_same_on_ranks(
+      "an agent", fmt::format("seed {}\nn_envs {}\nbatch size {}\n{}\n{}", seed, setup.n_envs,
+                              setup.batch_size, to_string(observation_space_), to_string(action_space_)));
+  if (setup.n_envs < rank_count()) {
+    tachy::detail::warn_once(
+        fmt::format("n_envs is {} in all, so only {} of the {} ranks step an environment", setup.n_envs,
+                    setup.n_envs, rank_count()));
+  }
 }
 
 Agent::~Agent() = default;
@@ -84,6 +92,16 @@ Agent::~Agent() = default;
 int64_t Agent::steps() const {
   forbid_in_compile("steps() would be frozen; use progress(), or keep a count in a tensor");
   return players_->steps();
+}
+
+double Agent::input_seconds() const { return players_->seconds(); }
+
+int64_t Agent::own_envs() const { return tachy::detail::share_of(n_envs()).count; }
+
+Env& Agent::env(int64_t index) const {
+  if (index < 0 || index >= std::ssize(envs_))
+    refuse("env({}): this rank has {} environments", index, own_envs());
+  return *envs_[index];
 }
 
 std::span<const Outcome> Agent::outcomes() const { return players_->outcomes(); }
@@ -134,8 +152,11 @@ NetworkSpec Agent::spec_for(int64_t outputs, int64_t actions) const {
 }
 
 Network Agent::new_network(const NetworkMaker& own, const NetworkSpec& spec, double output_gain) const {
-  return make_network(own ? own : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain),
-                      spec, rng_);
+  Network network = make_network(
+      own ? own : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain), spec, rng_);
+  network.module().synchronize_batch_norm();
+  copy_from_first_rank(network.state());
+  return network;
 }
 
 Network Agent::new_target(const NetworkMaker& own, const Network& source) const {
@@ -160,7 +181,7 @@ Tensor Agent::scheduled(double first, const std::string& schedule) const {
 void Agent::descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm) const {
   if (setup_.learning_rate_schedule != "constant")
     optimizer.set_learning_rate(scheduled(rate, setup_.learning_rate_schedule));
-  const std::vector<Tensor> gradients = grad(loss, optimizer.parameters());
+  const std::vector<Tensor> gradients = mean_over_ranks(grad(loss, optimizer.parameters()));
   optimizer.step(max_norm > 0 ? nn::clip_by_norm(gradients, max_norm) : gradients);
 }
 

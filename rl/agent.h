@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <tachy/core/ranks.h>
 #include <tachy/experiment/trainer.h>
 #include <tachy/nn/optimizers.h>
 #include <tachy/rl/env_source.h>
@@ -20,7 +21,7 @@ class Players;
 // Rows for the options of every algorithm. It must also have gamma, net_arch, activation and init.
 // clang-format off
 #define TACHY_AGENT_OPTIONS(X) \
-  X(int64_t, n_envs, 1, from(1, 65536), "Environments that step as a batch; each counts toward the steps") \
+  X(int64_t, n_envs, 1, from(1, 65536), "Environments that step as a batch, on all ranks together; each counts toward the steps") \
   X(bool, normalize_obs, false, any(), "Scale observations by their running mean and deviation") \
   X(bool, normalize_reward, false, any(), "Scale rewards by the running deviation of the discounted return") \
   X(std::string, learning_rate_schedule, "constant", any(), "constant; or linear or cosine, down to 0") \
@@ -28,6 +29,9 @@ class Players;
 // clang-format on
 
 /// An algorithm at work on its environments. Its metrics begin with episode_return and episode_length.
+///
+/// After join_ranks(), all ranks make it with the same options and seed. Each steps a share of the
+/// environments, keeps the experience of all, and works on a Shard of each batch.
 class Agent : public experiment::Trainer {
  public:
   /// As the options of the same names.
@@ -59,15 +63,17 @@ class Agent : public experiment::Trainer {
   /// Of all its environments together.
   int64_t steps() const override;
   TensorFile model() const override;
+  double input_seconds() const override;
   /// Stored with the model, such as {"env", "Pendulum-v1"}.
   std::map<std::string, std::string>& labels() { return labels_; }
 
   const Space& observation_space() const { return observation_space_; }
   const Space& action_space() const { return action_space_; }
   int64_t n_envs() const { return setup_.n_envs; }
-  /// For a callback: one of the environments in training, and what the latest step led to in each, with raw
-  /// rewards.
-  Env& env(int64_t index = 0) const { return *envs_.at(index); }
+  /// For a callback: one of the environments that this rank steps, and what the latest step led to in those
+  /// of all ranks, with raw rewards.
+  Env& env(int64_t index = 0) const;
+  int64_t own_envs() const;
   std::span<const Outcome> outcomes() const;
 
  protected:
@@ -97,7 +103,7 @@ class Agent : public experiment::Trainer {
   /// `first` under the schedule of that name.
   Tensor scheduled(double first, const std::string& schedule) const;
   /// A step of `optimizer` on `loss`, at `rate` under the learning rate's schedule, with the gradients
-  /// clipped to `max_norm` unless that is 0.
+  /// averaged over the ranks, and clipped to `max_norm` unless that is 0.
   void descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
   /// Throws unless scheduled() knows it.
   static const std::string& checked_schedule(const std::string& name);

@@ -3,7 +3,8 @@
 #include <numeric>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/rl/detail/players.h>
+#include <tachy/core/detail/ranks.h>
+#include <tachy/rl/detail/player.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/evaluate.h>
 
@@ -38,15 +39,28 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
     refuse("the policy takes {} numbers and acts in {}, but the environment gives {} and takes {}",
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
-  detail::Players players(envs, detail::seed_for(detail::Stream::evaluation_episodes, options.seed),
-                          "evaluation step");
-  std::vector<int64_t> left(envs.size());
-  for (int64_t i = 0; i < players.count(); ++i)
-    left[i] = options.episodes / players.count() + (i < options.episodes % players.count() ? 1 : 0);
+  // Samples come from one stream, so each rank would need those of the episodes before its own.
+  const bool is_shared = options.across_ranks && options.greedy;
+  const int64_t count = std::ssize(envs);
+  std::vector<detail::Player> players;
+  std::vector<int64_t> left;
+  for (int64_t i = 0; i < count; ++i) {
+    if (envs[i]->observation_space() != env.observation_space() || envs[i]->action_space() != actions)
+      refuse("environment {} of the batch has other spaces than the first", i);
+    const int64_t all = options.episodes / count + (i < options.episodes % count ? 1 : 0);
+    const tachy::detail::Rows share =
+        is_shared ? tachy::detail::share_of(all) : tachy::detail::Rows{all, 0, all};
+    const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
+    players.emplace_back(
+        envs[i], env, detail::seed_of_environment(seed, i),
+        count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i));
+    players.back().skip_to(share.first);
+    left.push_back(share.count);
+  }
   std::vector<float> action(actions.size());
   Evaluation result;
-  while (std::ssize(result.returns) < options.episodes && !(options.interrupted && options.interrupted())) {
-    for (int64_t i = 0; i < players.count(); ++i) {
+  while (std::ranges::max(left) > 0 && !(options.interrupted && options.interrupted())) {
+    for (int64_t i = 0; i < count; ++i) {
       if (left[i] == 0) continue;
       policy.predict(players[i].observation(), action, options.greedy);
       players[i].step(action);
@@ -55,6 +69,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
       --left[i];
     }
   }
+  if (is_shared) result.returns = tachy::detail::gather_values(result.returns);
   return result;
 }
 

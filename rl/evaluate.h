@@ -15,6 +15,8 @@ struct EvalOptions {
   bool greedy = true;
   /// Asked before each step. If it says so, only the episodes that have ended count.
   std::function<bool()> interrupted = {};
+  /// All ranks call it, play a share of the episodes and get the returns of all.
+  bool across_ranks = false;
 };
 
 struct Evaluation {

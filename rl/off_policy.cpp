@@ -57,7 +57,7 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
       }),
       chosen_action_(
           [this] { return in_both_units(in_eval_mode([this] { return explore(obs_normalizer_(obs_)); })); }),
-      update_([this] { return update(sample()); }),
+      update_([this] { return mean_over_ranks(update(sample())); }),
       action_(2 * n_envs() * action_space().size()) {
   if (loop.gradient_steps == -1)
     loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
@@ -74,7 +74,8 @@ Tensor OffPolicyAgent::in_both_units(const Tensor& action) const {
 }
 
 Transitions OffPolicyAgent::sample() const {
-  const auto [obs, action, reward, next_obs, terminated] = buffer_.sample(loop_.batch_size, rng_);
+  const auto [obs, action, reward, next_obs, terminated] =
+      buffer_.sample(tachy::detail::shard_of(loop_.batch_size).count, rng_);
   return {obs_normalizer_(obs), action, reward_normalizer_(reward), obs_normalizer_(next_obs), terminated};
 }
 
@@ -103,6 +104,7 @@ void OffPolicyAgent::step() {
 
   if (steps() <= loop_.learning_starts || steps() / n_envs() % loop_.train_freq != 0 || buffer_.size() == 0)
     return;
+  const Shard shard(loop_.batch_size);
   for (int64_t i = 0; i < loop_.gradient_steps; ++i) {
     for (const auto& [period, due] : due_) due.set(is_due(period));
     count_update(update_(), 0);

@@ -46,7 +46,14 @@ std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int
 }
 
 Tensor standardized(const Tensor& advantage) {
-  return advantage.numel() < 2 ? advantage : (advantage - mean(advantage)) / (stddev(advantage) + 1e-8);
+  const tachy::detail::Rows rows = tachy::detail::current_shard();
+  if (rows.count == rows.total)
+    return advantage.numel() < 2 ? advantage : (advantage - mean(advantage)) / (stddev(advantage) + 1e-8);
+  const Tensor exact = advantage.to(DType::float64);
+  const Tensor moments = mean_over_ranks(stack({mean(exact), mean(square(exact))}));
+  const double count = tachy::detail::count_over_ranks(advantage.numel());
+  const Tensor deviation = sqrt(relu(moments[1] - square(moments[0])) * (count / (count - 1)));
+  return ((exact - moments[0]) / (deviation + 1e-8)).to(advantage.dtype());
 }
 
 OnPolicyAgent::Columns::Columns(int64_t obs_size, int64_t action_size)
@@ -74,7 +81,8 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
           static_cast<int64_t>(detail::seed_for(detail::Stream::minibatches, seed)), 0})),
       columns_(observation_space().size(), action_space().size()),
       rows_(n_steps_ * n_envs() * columns_.width),
-      obs_(zeros({n_envs(), observation_space().size()}, DType::float32, device)),
+      obs_(zeros({tachy::detail::shard_of(n_envs()).count, observation_space().size()}, DType::float32,
+                 device)),
       act_([this] {
         const ActionDistribution actions = actor_.distribution(obs_);
         const Tensor action = actions.sample(rng());
@@ -84,7 +92,7 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
         const nn::InMode mode(critic_.module(), false);
         return value(obs);
       }),
-      normalised_(obs_.numel()),
+      normalised_(n_envs() * observation_space().size()),
       drawn_(n_envs() * (action_space().size() + 1)),
       clipped_(n_envs() * action_space().size()) {
   progress_lag_ = n_steps_ * n_envs();
@@ -96,13 +104,23 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
 
 Tensor OnPolicyAgent::value(const Tensor& obs) const { return squeeze(critic_(obs), -1); }
 
+void OnPolicyAgent::draw_actions() {
+  obs_normalizer_(observation(), normalised_.data());
+  const Shard shard(n_envs());
+  const auto own_rows = [&](std::vector<float>& all) {
+    const int64_t width = std::ssize(all) / n_envs();
+    return std::span(all).subspan(shard.first() * width, shard.count() * width);
+  };
+  obs_.copy_from(own_rows(normalised_));
+  act_().copy_to(own_rows(drawn_));
+  tachy::detail::gather_rows(drawn_.data(), n_envs(), drawn_.size() / n_envs() * sizeof(float));
+}
+
 void OnPolicyAgent::step() {
   const detail::Players& players = *players_;
   const int64_t obs_size = observation_space().size();
   const int64_t action_size = action_space().size();
-  obs_normalizer_(observation(), normalised_.data());
-  obs_.copy_from(normalised_);
-  act_().copy_to(drawn_);
+  draw_actions();
   for (int64_t i = 0; i < n_envs(); ++i) {
     // The step before ended its episode, or that was given up.
     if (filled_ > 0 && players[i].is_at_start()) row(filled_ - n_envs() + i)[columns_.ends] = 1;
@@ -135,12 +153,17 @@ std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& pla
   const int64_t count = std::min(kValuedRows, (n_steps_ + 1) * n_envs());
   std::vector<float> batch(count * size);
   std::vector<Tensor> values;
-  for (int64_t first = 0; first < std::ssize(places); first += count) {
+  const tachy::detail::Rows own = tachy::detail::share_of((std::ssize(places) + count - 1) / count);
+  for (int64_t first = own.first * count; std::ssize(values) < own.count; first += count) {
     for (int64_t i = 0; i < std::min(count, std::ssize(places) - first); ++i)
       std::copy_n(places[first + i], size, &batch[i * size]);
     values.push_back(value_(Tensor::from(batch, {count, size}).to(device())));
   }
-  return concatenate(values).to_vector<float>();
+  std::vector<float> all(own.total * count);
+  if (own.count > 0)
+    concatenate(values).copy_to(std::span(all).subspan(own.first * count, own.count * count));
+  tachy::detail::gather_rows(all.data(), own.total, count * sizeof(float));
+  return all;
 }
 
 Rollout OnPolicyAgent::finish_rollout() {

@@ -22,9 +22,30 @@ struct Rollout {
   Tensor returns;
 };
 
-/// A compiled function of a Rollout.
+/// A compiled function of a Rollout, of which each rank gives it a Shard. A result that is one Tensor is for
+/// figures: it is averaged over the ranks, so all branch alike on it.
 template <class Result, class... More>
-using RolloutFunction = Compiled<Result(std::vector<Tensor>, More...)>;
+class RolloutFunction {
+ public:
+  explicit RolloutFunction(std::function<Result(Rollout, More...)> function)
+      : compiled_([function](const std::vector<Tensor>& rows, const More&... more) {
+          if constexpr (std::is_same_v<Result, Tensor>) {
+            return mean_over_ranks(function(rows, more...));
+          } else {
+            return function(rows, more...);
+          }
+        }) {}
+
+  Result operator()(const Rollout& rollout, const More&... more) const {
+    const Shard shard(rollout.size());
+    std::vector<Tensor> rows = rollout;
+    for (Tensor& part : rows) part = shard(part);
+    return compiled_(rows, more...);
+  }
+
+ private:
+  Compiled<Result(std::vector<Tensor>, More...)> compiled_;
+};
 
 /// One step for generalized_advantages().
 struct ValuedStep {
@@ -40,7 +61,7 @@ struct ValuedStep {
 std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs, double gamma,
                                           double lambda);
 
-/// With mean 0 and deviation 1; but a single value stays as it is.
+/// With mean 0 and deviation 1, inside a Shard over all ranks; but a single value stays as it is.
 Tensor standardized(const Tensor& advantage);
 
 // Rows for the options of every algorithm that learns from rollouts. It must also have n_steps and
@@ -113,6 +134,7 @@ class OnPolicyAgent : public Agent {
   OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop, const std::vector<std::string>& figures,
                 uint64_t seed, Device device);
 
+  void draw_actions();
   float* row(int64_t index) { return &rows_[index * columns_.width]; }
   NamedTensors own_state() const;
   /// The critic's values of the observations at these places.

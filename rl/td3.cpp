@@ -33,7 +33,7 @@ Tensor Td3::update(const Transitions& batch) {
   if (every(options_.policy_delay)) {
     const Tensor actor_loss = -mean(critics.first(batch.obs, actor_(batch.obs)));
     descend(actor_adam_, actor_loss, options_.learning_rate);
-    actor_loss_.assign(actor_loss);
+    actor_loss_.assign(mean_over_ranks(actor_loss));
     targets.follow(critics, options_.tau);
     actor_target_.follow(actor_.body(), options_.tau);
   }

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
-#include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/experiment/detail/device.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/rl/ddpg.h>
@@ -126,12 +126,12 @@ double flops_per_step(const OptionSet& set, const Env& env) {
   return 32 * weights * static_cast<double>(batch_size);
 }
 
-/// Makes the job that `settings` describe, all checked before any file is touched, and hands it to `run`.
-experiment::Summary with_job(const Settings& settings, bool presets_apply, const Callback& callback,
-                             const std::function<experiment::Summary(const experiment::Job&)>& run) {
-  const std::string algo = settings.contains("algo") ? settings.at("algo") : TaskOptions().algo;
-  Plan plan(algo);
-  refuse_options_of_others(settings, plan, algo);
+std::string algo_in(const Settings& settings) {
+  return settings.contains("algo") ? settings.at("algo") : TaskOptions().algo;
+}
+
+void resolve(Plan& plan, const Settings& settings, bool presets_apply) {
+  refuse_options_of_others(settings, plan, algo_in(settings));
   const TaskOptions& task = plan.task;
   plan.set.set(settings);
   if (task.env.empty()) refuse("name an environment, such as --env LunarLanderContinuous-v3");
@@ -140,7 +140,24 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply, const
     plan.set.set(preset.settings);
     plan.set.set(settings);
   }
+}
 
+/// A line that says so if it has raised n_envs, which nobody named.
+std::string give_each_rank_an_env(const Plan& plan, const Settings& given) {
+  Settings now = plan.set.settings();
+  if (given.contains("n_envs") || !now.contains("n_envs") || std::stoll(now["n_envs"]) >= rank_count())
+    return "";
+  plan.set.set({{"n_envs", std::to_string(rank_count())}});
+  return fmt::format("n_envs: {} and not {}, so that each rank has one", rank_count(), now["n_envs"]);
+}
+
+/// Makes the job that `settings` describe, all checked before any file is touched, and hands it to `run`.
+experiment::Summary with_job(const Settings& settings, bool is_new, const Callback& callback,
+                             const std::function<experiment::Summary(const experiment::Job&)>& run) {
+  Plan plan(algo_in(settings));
+  resolve(plan, settings, is_new);
+  const TaskOptions& task = plan.task;
+  const std::string raised = is_new ? give_each_rank_an_env(plan, settings) : "";
   const auto seed = static_cast<uint64_t>(plan.run.seed);
   const std::shared_ptr env = make_env(task.env);
   const std::string choice = experiment::choose_device(plan.run, flops_per_step(plan.set, *env));
@@ -150,14 +167,18 @@ experiment::Summary with_job(const Settings& settings, bool presets_apply, const
     plan.set.set({{"schedule_steps", std::to_string(plan.run.steps)}});
   const std::unique_ptr<Agent> agent = plan.make_agent.make(task.env, seed, experiment::prepare(plan.run));
   agent->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
-  experiment::Job job{.trainer = *agent, .options = plan.run, .config = config, .note = choice};
+  experiment::Job job{.trainer = *agent,
+                      .options = plan.run,
+                      .config = config,
+                      .note = choice + (choice.empty() || raised.empty() ? "" : "\n") + raised};
   for (const std::string& name : callback.metrics) agent->metrics().declare(name);
   if (callback.after_step) job.after_step = [&] { return callback.after_step(*agent); };
   if (task.eval_episodes > 0) {
     job.score_names = kScoreNames;
     job.evaluate = [&](const std::function<bool()>& interrupted) {
       const Evaluation result = evaluate(
-          agent->policy(), *env, {.episodes = task.eval_episodes, .seed = seed, .interrupted = interrupted});
+          agent->policy(), *env,
+          {.episodes = task.eval_episodes, .seed = seed, .interrupted = interrupted, .across_ranks = true});
       return std::ssize(result.returns) == task.eval_episodes ? scores_of(result) : std::vector<double>();
     };
   }
@@ -185,6 +206,21 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
                   [&](const experiment::Job& job) { return std::move(saved).resume(job, launch); });
 }
 
+experiment::Runner runner(const Callback& callback) {
+  const auto check = [](const Settings& settings) {
+    Plan plan(algo_in(settings));
+    resolve(plan, settings, true);
+    return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.set, *make_env(plan.task.env)));
+  };
+  return {"rl", check,
+          [callback](const Settings& settings, const experiment::Launch& launch) {
+            return train(settings, launch, callback);
+          },
+          [callback](const experiment::Launch& launch, const Settings& changes) {
+            return resume(launch, changes, callback);
+          }};
+}
+
 experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {
   ModelEvalOptions options;
   OptionSet set;
@@ -199,11 +235,11 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   if (options.env.empty())
     refuse("{} does not say which environment it is for; name one with --env", path.string());
 
-  set_num_threads(static_cast<int>(options.threads));
   const auto seed = static_cast<uint64_t>(options.seed);
   const std::vector<double> values = scores_of(evaluate(
-      *load_policy(path, seed, options.device == "auto" ? Device() : parse_device(options.device), actor),
-      *make_env(options.env), {options.episodes, seed, options.greedy}));
+      *load_policy(path, seed, experiment::prepare({.threads = options.threads, .device = options.device}),
+                   actor),
+      *make_env(options.env), {options.episodes, seed, options.greedy, {}, true}));
   experiment::Scores scores;
   for (size_t i = 0; i < values.size(); ++i) scores.emplace_back(kScoreNames[i], values[i]);
   return scores;

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include <tachy/experiment/run.h>
+#include <tachy/experiment/sweep.h>
 #include <tachy/rl/agent.h>
 
 // What the commands `tachy rl train`, `tachy resume` and `tachy rl eval` do. They take any registered
 // environment.
 namespace tachy::rl {
 
-/// Code of your own in a run.
+/// Code of your own in a run. Every rank calls it, and the metrics of the first are kept.
 struct Callback {
   /// More columns of metrics.csv, for `agent.metrics().add(name, value)`. A resumed run needs the same.
   std::vector<std::string> metrics = {};
@@ -27,6 +27,9 @@ experiment::Summary train(const experiment::Settings& settings, const experiment
 /// Takes up the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
                            const Callback& callback = {});
+
+/// The two above, for a sweep.
+experiment::Runner runner(const Callback& callback = {});
 
 /// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are
 /// those of eval_options(). With none but the same number of episodes, it repeats the run's own evaluation.

@@ -90,7 +90,7 @@ Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
   const Tensors parameters = actor().parameters();
   const ActionDistribution now = actor().distribution(obs);
   const Tensor kl = mean(now.kl_divergence({detach(now.outputs()), detach(now.log_stddev())}));
-  return in_a_row(vjp(grad(kl, parameters), cut_like(vector, parameters), parameters));
+  return mean_over_ranks(in_a_row(vjp(grad(kl, parameters), cut_like(vector, parameters), parameters)));
 }
 
 // One program, in which compile() shares the forward pass and the first gradient among all the products.
@@ -99,7 +99,7 @@ Tensors Trpo::propose(const Rollout& rollout) const {
   const auto damped = [&](const Tensor& vector) {
     return fisher_product(rollout.obs, vector) + options_.cg_damping * vector;
   };
-  const Tensor gradient = detach(in_a_row(grad(before, actor().parameters())));
+  const Tensor gradient = detach(mean_over_ranks(in_a_row(grad(before, actor().parameters()))));
   const ActionDistribution old = actor().distribution(rollout.obs);
   return {in_a_row(actor().parameters()),
           natural_step(gradient, damped, options_.cg_max_steps, options_.target_kl), before, old.outputs(),

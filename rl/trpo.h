@@ -38,8 +38,8 @@ class Trpo : public OnPolicyAgent {
   explicit Trpo(EnvSource env, const TrpoOptions& options = {}, uint64_t seed = 0, Device device = {});
 
   void update(const Rollout& rollout) override;
-  /// The actor's Fisher matrix over these observations, undamped, times a vector of all its parameters in a
-  /// row.
+  /// The actor's Fisher matrix over these observations and those of any other ranks, undamped, times a vector
+  /// of all its parameters in a row.
   Tensor fisher_product(const Tensor& obs, const Tensor& vector) const;
 
  protected:

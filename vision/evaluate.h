@@ -18,6 +18,8 @@ struct EvalOptions {
   int64_t batch_size = 128;
   /// Asked before each batch. If it says yes, the result covers the samples so far.
   std::function<bool()> interrupted = {};
+  /// All ranks call it, score a share of the batches and get the result of all.
+  bool across_ranks = false;
 };
 
 /// Scores each sample once, in eval mode, and then restores the mode. A loss that is not finite is an error.

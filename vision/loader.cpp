@@ -4,6 +4,7 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/core/random_stream.h>
@@ -91,6 +92,11 @@ Batch Loader::batch_on_device(int64_t index) {
 
 int64_t Loader::batches_per_epoch() const { return (std::ssize(order_) - 1) / options_.batch_size + 1; }
 
+int64_t Loader::size_of(int64_t index) const {
+  return std::min(options_.batch_size,
+                  std::ssize(order_) - index % batches_per_epoch() * options_.batch_size);
+}
+
 Batch Loader::batch(int64_t index) {
   forbid_in_compile("a Loader would give the same batch each time; pass the batch as arguments");
   if (index < 0) refuse("Loader::batch: the index must be at least 0, not {}", index);
@@ -118,7 +124,9 @@ void Loader::start_epoch(int64_t epoch) {
 std::span<const int64_t> Loader::samples_of(int64_t index) {
   if (const int64_t epoch = index / batches_per_epoch(); epoch != epoch_) start_epoch(epoch);
   const int64_t first = index % batches_per_epoch() * options_.batch_size;
-  return std::span(order_).subspan(first, std::min(options_.batch_size, std::ssize(order_) - first));
+  const std::span<const int64_t> all = std::span(order_).subspan(first, size_of(index));
+  const tachy::detail::Rows own = tachy::detail::shard_of(std::ssize(all));
+  return options_.sharded ? all.subspan(own.first, own.count) : all;
 }
 
 void Loader::prepare(int64_t index) {

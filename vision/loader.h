@@ -22,6 +22,8 @@ struct LoaderOptions {
   bool augment = true;
   uint64_t seed = 0;
   Device device = {};
+  /// Read and give only this rank's Shard of each batch.
+  bool sharded = false;
 };
 
 /// The batches of a data set, epoch after epoch. An epoch holds each sample once, so its last batch may be
@@ -36,6 +38,8 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
 
   int64_t batches_per_epoch() const;
+  /// The samples of a batch, on all ranks together.
+  int64_t size_of(int64_t index) const;
   /// Batch number `index`, counted across epochs. Another thread then prepares the one after it.
   Batch batch(int64_t index);
 

@@ -1,8 +1,13 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <cstdio>
 
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/device.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/vision/detail/models.h>
@@ -150,15 +155,28 @@ void add_evaluation(experiment::Job& job, const Classifier& classifier, const Da
                     int64_t batch_size) {
   for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
   job.evaluate = [=](const std::function<bool()>& interrupted) {
-    const Evaluation result = evaluate(classifier, data, {batch_size, interrupted});
+    const Evaluation result = evaluate(classifier, data, {batch_size, interrupted, true});
     std::vector<double> values;
     for (const auto& [name, value] : scores_of(result)) values.push_back(value);
     return result.samples == data->size() ? values : std::vector<double>();
   };
 }
 
+/// Each rank times for itself. Where they differ, bars stand between the ranks' picks.
+std::string picks_of_all_ranks() {
+  std::vector<std::string> all = tachy::detail::gather_texts(conv_picks());
+  if (std::ranges::count(all, all.front()) == std::ssize(all)) all.resize(1);
+  return fmt::format("{}", fmt::join(all, "|"));
+}
+
+std::string own_picks(const std::string& all) {
+  std::vector<std::string> parts(1);
+  for (const char letter : all) letter == '|' ? void(parts.emplace_back()) : parts.back().push_back(letter);
+  return parts[this_rank() % parts.size()];
+}
+
 void print_trace(const Trainer& trainer, int64_t steps) {
-  if (trainer.profile().empty()) return;
+  if (trainer.profile().empty() || this_rank() > 0) return;
   std::fputs(fmt::format("{}waiting for data: {:.2f} ms\n", conv_trace(trainer.profile()),
                          1e3 * trainer.data_seconds() / static_cast<double>(steps))
                  .c_str(),
@@ -182,7 +200,7 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
                                   static_cast<uint64_t>(plan.run.seed),
                                   experiment::prepare(plan.run)};
   index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
-  set_conv_picks(plan.net.conv_picks);
+  set_conv_picks(own_picks(plan.net.conv_picks));
 
   const DatasetPtr test = shared.eval_split == "none" ? nullptr : shared.load(shared.eval_split);
   const DatasetPtr data = shared.load(plan.net.train_split);
@@ -200,7 +218,7 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   plan.run.steps = trainer.budget();
   experiment::Job job{.trainer = trainer, .options = plan.run, .config = plan.set.toml(), .note = choice};
   job.latest_config = [&] {
-    plan.net.conv_picks = conv_picks();
+    plan.net.conv_picks = picks_of_all_ranks();
     return plan.set.toml();
   };
   if (test)
@@ -234,6 +252,19 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   return run(settings, launch, &saved);
 }
 
+experiment::Runner runner() {
+  const auto check = [](Settings& settings) {
+    Plan plan;
+    plan.set.set(settings);
+    resolve(plan, settings);
+    if (plan.shared.data.empty()) refuse("name the folder of a data set with --data");
+    settings["data"] = plan.shared.data;
+    if (!plan.net.weights.empty()) settings["weights"] = plan.net.weights;
+    return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
+  };
+  return {"vision", check, train, resume};
+}
+
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
   EvalPlan plan;
   SharedOptions& shared = plan.shared;
@@ -244,7 +275,7 @@ experiment::Scores evaluate_model(const fs::path& path, const Settings& settings
     shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
   const bool is_free = plan.run.device == "auto";
   experiment::choose_device(plan.run, flops_per_step(detail::architecture_in(path).model, plan.batch_size));
-  if (is_free && plan.run.device != "cpu")
+  if (is_free && plan.run.device != "cpu" && this_rank() == 0)
     std::fputs(fmt::format("device: {}\n", plan.run.device).c_str(), stderr);
   const Classifier classifier =
       Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
@@ -254,7 +285,7 @@ experiment::Scores evaluate_model(const fs::path& path, const Settings& settings
   if (const int64_t classes = detail::architecture_of(classifier.state()).classes; classes != data->classes())
     refuse("the model has {} classes, and {} has {}", classes, shared.data, data->classes());
   experiment::detail::warn_if_unfinished(stored);
-  return scores_of(evaluate(classifier, data, {plan.batch_size}));
+  return scores_of(evaluate(classifier, data, {plan.batch_size, {}, true}));
 }
 
 std::vector<experiment::OptionHelp> train_options() { return Plan().set.help(); }

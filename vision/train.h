@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include <tachy/experiment/run.h>
+#include <tachy/experiment/sweep.h>
 
 // What the commands `tachy vision train`, `tachy resume` and `tachy vision eval` do.
 namespace tachy::vision {
@@ -14,6 +14,9 @@ experiment::Summary train(const experiment::Settings& settings, const experiment
 /// Takes up the run in `launch.folder`. Only `threads`, `device` and `precision` may be changed, and `data`
 /// if it has moved.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
+
+/// The two above, for a sweep.
+experiment::Runner runner();
 
 /// Scores a model file, or that of a run's folder: accuracy, loss and samples. The settings are those of
 /// eval_options().

@@ -1,8 +1,10 @@
 #include <chrono>
 #include <cmath>
 
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/state.h>
 #include <tachy/nn/losses.h>
@@ -49,7 +51,7 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
       options_(experiment::checked(options)),
       classifier_(std::move(classifier)),
       data_(data),
-      loader_(data, {options.batch_size, true, options.augment, seed, classifier_.device()}),
+      loader_(data, {options.batch_size, true, options.augment, seed, classifier_.device(), true}),
       fingerprint_(detail::fingerprint(*data)),
       budget_(budget_of(options, loader_)),
       schedule_(schedule_of(options, budget_)),
@@ -60,13 +62,37 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
       timed_(compile_options.profile) {
   detail::check_class_names(classifier_, *data);
   record_options(Recipe{options, std::to_string(seed)});
+  if (options.sync_batch_norm) classifier_.network().synchronize_batch_norm();
+  tachy::detail::require_same_on_ranks(
+      "the training", fmt::format("seed {}\nbatch size {}\ndata with the fingerprint {}", seed,
+                                  options.batch_size, fingerprint_));
+  copy_from_first_rank(classifier_.state());
+  if (options.batch_size < rank_count())
+    tachy::detail::warn_once("a batch has fewer images than there are ranks, so each works on all of it");
 }
 
 Tensor Trainer::update(const Tensor& images, const Tensor& labels) {
   const Tensor logits = detail::logits_for(classifier_, images, *data_);
   const Tensor loss = nn::cross_entropy(logits, labels, options_.label_smoothing);
-  sgd_.minimize(loss);
-  return stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))});
+  sgd_.step(mean_over_ranks(grad(loss, sgd_.parameters())));
+  return agreed(stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))}));
+}
+
+// In float64, so that what all ranks hold already stays to the bit.
+Tensor Trainer::agreed(const Tensor& figures) const {
+  if (rank_count() == 1) return figures;
+  const NamedTensors parameters = classifier_.network().named_parameters();
+  std::vector<Tensor> buffers;
+  std::vector<Tensor> values;
+  for (const auto& [name, tensor] : classifier_.network().state()) {
+    if (parameters.contains(name) || !is_floating(tensor.dtype())) continue;
+    buffers.push_back(tensor);
+    values.push_back(tensor.to(DType::float64));
+  }
+  values.push_back(figures.to(DType::float64));
+  const std::vector<Tensor> means = mean_over_ranks(values);
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i].assign(means[i].to(buffers[i].dtype()));
+  return means.back().to(figures.dtype());
 }
 
 void Trainer::step() {
@@ -78,6 +104,7 @@ void Trainer::step() {
   std::optional<nn::InMode> mode;
   if (!classifier_.network().training()) mode.emplace(classifier_.network(), true);
   sgd_.set_learning_rate(schedule_(steps_));
+  const Shard shard(loader_.size_of(steps_));
   Tensor figures;
   try {
     figures = update_(images, labels);
@@ -85,10 +112,11 @@ void Trainer::step() {
     if (std::string_view(error.what()).starts_with("not enough memory"))
       refuse("{}; try a smaller batch size", error.what());
     if (labels.numel() > 1 || options_.batch_size == 1) throw;
+    if (shard.total() > 1) refuse("{}; a rank's share is one image, so try --sync-batch-norm", error.what());
     refuse("{}; the epoch's last batch holds one image, so choose another batch size", error.what());
   }
   ++steps_;
-  if (timed_ && labels.numel() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
+  if (timed_ && shard.total() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
   metrics_.when_ready(figures, [this, step = steps_](std::span<const float> values) {
     const float loss = values[0];
     if (!std::isfinite(loss))

@@ -15,20 +15,22 @@ namespace tachy::vision {
 #define TACHY_TRAINER_OPTIONS(X) \
   X(int64_t, epochs, 30, from(0, 1e9), "Passes over the training data; 0, or not given beside max_steps, for no limit") \
   X(int64_t, max_steps, 0, at_least(0), "End the run, and its schedule, at this step if that is sooner; 0 for no limit") \
-  X(int64_t, batch_size, 128, at_least(1), "Images in a step") \
+  X(int64_t, batch_size, 128, at_least(1), "Images in a step, on all ranks together") \
   X(double, learning_rate, 0.1, at_least(0), "SGD's rate at the start") \
   X(std::string, schedule, "cosine", any(), "cosine, down to 0; or step, times 0.2 at 30%, 60% and 80% of the run") \
   X(double, momentum, 0.9, from(0, 0.9999), "Nesterov momentum") \
   X(double, weight_decay, 5e-4, at_least(0), "On every parameter") \
   X(double, label_smoothing, 0, from(0, 1), "The share of each label that goes to all classes alike") \
-  X(bool, augment, true, any(), "Random crops and flips")
+  X(bool, augment, true, any(), "Random crops and flips") \
+  X(bool, sync_batch_norm, false, any(), "Under mpirun, take batch norm's statistics over the whole batch, not each rank's share")
 // clang-format on
 
 struct TrainerOptions {
   TACHY_OPTIONS(TACHY_TRAINER_OPTIONS)
 };
 
-/// Trains a classifier by SGD on the cross-entropy, one batch in each step().
+/// Trains a classifier by SGD on the cross-entropy, one batch in each step(). After join_ranks(), each rank
+/// takes a Shard of it.
 class Trainer : public experiment::Trainer {
  public:
   /// The seed decides the order, the crops and the flips.
@@ -42,6 +44,7 @@ class Trainer : public experiment::Trainer {
   /// The time that this object's steps have spent waiting for their batches.
   double data_seconds() const { return data_seconds_; }
 
+  double input_seconds() const override { return data_seconds_; }
   void step() override;
   int64_t steps() const override { return steps_; }
   int64_t updates() const override { return steps_; }
@@ -53,6 +56,8 @@ class Trainer : public experiment::Trainer {
  private:
   /// Gives the loss and the accuracy.
   Tensor update(const Tensor& images, const Tensor& labels);
+  /// Averages the figures, and with them the network's running statistics.
+  Tensor agreed(const Tensor& figures) const;
 
   TrainerOptions options_;
   Classifier classifier_;

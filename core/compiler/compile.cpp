@@ -13,6 +13,7 @@
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 
@@ -50,7 +51,7 @@ Mode mode_from_environment() {
 struct Variant {
   bool serves(std::span<const Tensor> arguments, const std::vector<size_t>& wanted_lengths) const {
     return lengths == wanted_lengths && precision == current_precision() &&
-           deterministic == is_deterministic() && program.accepts(arguments) &&
+           deterministic == is_deterministic() && shard == current_shard() && program.accepts(arguments) &&
            std::ranges::all_of(switches, [](const SwitchUse& use) { return *use.value == use.before; });
   }
 
@@ -63,6 +64,7 @@ struct Variant {
   Program program;
   Precision precision = current_precision();
   bool deterministic = is_deterministic();
+  Rows shard = current_shard();
 };
 
 }  // namespace

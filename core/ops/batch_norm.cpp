@@ -1,6 +1,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 
@@ -50,19 +51,54 @@ Gradients gradient_of_gradient(const GradContext& c) {
 }
 const OpDef kNormGrad{"batch_norm_grad", gradient_of_gradient};
 
+std::vector<Tensor> fused_gradients(const OpDef& op, const GradContext& c) {
+  return apply_many(
+      op, {c.input(kX), c.input(kMean), c.input(kVariance), c.input(kWeight), c.input(kBias), c.grad()},
+      c.attrs(), {c.input_layout(kX), c.input_layout(kWeight), c.input_layout(kBias)});
+}
+
 Gradients norm_gradient(const GradContext& c) {
   const NormAttrs attrs = NormAttrs::from(c.attrs());
   const Tensor& x = c.input(kX);
   const Tensor& weight = c.input(kWeight);
   const std::vector<Tensor> found =
       attrs.training
-          ? apply_many(kNormGrad, {x, c.input(kMean), c.input(kVariance), weight, c.input(kBias), c.grad()},
-                       c.attrs(), {c.input_layout(kX), c.input_layout(kWeight), c.input_layout(kBias)})
+          ? fused_gradients(kNormGrad, c)
           : plain_gradients(c.grad(), x - per_channel(c.input(kMean), x),
                             per_channel(rsqrt(c.input(kVariance) + attrs.epsilon), x), weight, false);
   return {found[0], {}, {}, found[1], found[2]};
 }
 const OpDef kNorm{"batch_norm", norm_gradient};
+
+Gradients no_second_derivative(const GradContext& /*c*/) {
+  refuse("grad: synchronised batch norm has no second derivative");
+}
+const OpDef kSharedNormGrad{"batch_norm_grad", no_second_derivative};
+
+/// The kernel takes away this rank's means of g and of g times the normalised x. This puts those of all ranks
+/// in their place.
+Gradients shared_norm_gradient(const GradContext& c) {
+  const Tensor& x = c.input(kX);
+  const std::vector<Tensor> found = fused_gradients(kSharedNormGrad, c);
+  const Tensor own = stack({found[1], found[2]}) / static_cast<double>(x.numel() / x.size(1));
+  const Tensor inverse = rsqrt(c.input(kVariance) + NormAttrs::from(c.attrs()).epsilon);
+  const Tensor excess =
+      (own - weighted_over_ranks(own, c.attrs().reals.back())) * (inverse * c.input(kWeight));
+  const Tensor centred = x - per_channel(c.input(kMean), x);
+  const Tensor gradient =
+      found[0] + (centred * per_channel(excess[0] * inverse, x) + per_channel(excess[1], x));
+  return {gradient.to(x.dtype()), {}, {}, found[1], found[2]};
+}
+/// Its last attribute is the rank's weight.
+const OpDef kSharedNorm{"batch_norm", shared_norm_gradient};
+
+/// In float64, where the squares of float32 means do not cancel the variance away.
+std::vector<Tensor> moments_over_ranks(const std::vector<Tensor>& own) {
+  const NoGrad no_history;
+  const Tensor centre = own[0].to(DType::float64);
+  const Tensor all = mean_over_ranks(stack({centre, own[1].to(DType::float64) + square(centre)}));
+  return {detach(clone(all[0].to(own[0].dtype()))), detach(relu(all[1] - square(all[0])).to(own[0].dtype()))};
+}
 
 /// The mean and the biased variance of each channel.
 const OpDef kMoments{"channel_moments"};
@@ -85,17 +121,23 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   // Statistics are never kept in bfloat16.
   const DType dtype = std::max(input.dtype(), DType::float32);
   std::vector<Tensor> moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};
+  const bool is_shared = options.training && options.synchronized && rank_count() > 1;
   if (options.training) {
-    const int64_t count = x.numel() / std::max<int64_t>(x.size(1), 1);
+    const int64_t own = x.numel() / std::max<int64_t>(x.size(1), 1);
+    const double count = is_shared ? count_over_ranks(own) : static_cast<double>(own);
     if (count < 2)
       refuse("batch_norm: training needs more than one value for each channel, not shape {}",
              to_string(x.shape()));
     moments = apply_many(kMoments, {input}, {}, {{dtype, weight.shape(), {}}, {dtype, weight.shape(), {}}});
+    if (is_shared) moments = moments_over_ranks(moments);
     running_mean.assign(lerp(running_mean, moments[0], options.momentum));
     running_variance.assign(lerp(running_variance, moments[1] * (count / (count - 1.0)), options.momentum));
   }
-  return apply(kNorm, {input, moments[0], moments[1], weight.to(dtype), bias.to(dtype)},
-               NormAttrs{options.epsilon, options.training}.attrs(), input.shape(), input.dtype());
+  Attrs attrs = NormAttrs{options.epsilon, options.training}.attrs();
+  if (is_shared) attrs.reals.push_back(weight_of_rank());
+  return apply(is_shared ? kSharedNorm : kNorm,
+               {input, moments[0], moments[1], weight.to(dtype), bias.to(dtype)}, std::move(attrs),
+               input.shape(), input.dtype());
 }
 
 }  // namespace tachy

@@ -19,6 +19,9 @@ bool mixes_precision(const Tensor& x);
 /// `x` itself; or as float32 if it holds integers, or bfloat16 that mixes_precision().
 Tensor as_floating(const Tensor& x);
 
+/// mean_over_ranks(), with the weight_of_rank() of an earlier time.
+Tensor weighted_over_ranks(const Tensor& x, double weight);
+
 /// -log_softmax(logits) at each row's label.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels);
 

@@ -6,6 +6,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ranks.h>
 #include <tachy/experiment/detail/formats.h>
 
 namespace tachy::experiment::detail {
@@ -37,6 +38,8 @@ class Checksum {
   uint64_t value_ = 1;
 };
 
+}  // namespace
+
 std::string checksum_of(const TensorFile& file) {
   Checksum checksum;
   for (const auto& [key, value] : file.metadata) {
@@ -50,6 +53,8 @@ std::string checksum_of(const TensorFile& file) {
   }
   return checksum.text();
 }
+
+namespace {
 
 void write_marked(const std::filesystem::path& path, TensorFile file, const char* kind) {
   file.metadata[kKindKey] = kind;
@@ -97,7 +102,7 @@ TensorFile read_weights(const std::filesystem::path& path) {
 }
 
 void warn_if_unfinished(std::map<std::string, std::string> metadata) {
-  if (metadata["step"] == metadata["budget"]) return;
+  if (metadata["step"] == metadata["budget"] || this_rank() > 0) return;
   std::fputs(fmt::format("warning: the run is unfinished: this is its model at step {} of {}\n",
                          metadata["step"], metadata["budget"])
                  .c_str(),

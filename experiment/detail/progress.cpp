@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 
 constexpr const char* kClearLine = "\r\033[K";
 
+StepCounts* published = nullptr;
+
 bool stderr_is_terminal() {
   const char* kind = std::getenv("TERM");
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -43,7 +45,13 @@ Progress::~Progress() {
   if (bar_is_drawn_) print("\n");
 }
 
+void Progress::publish_to(StepCounts& counts) { published = &counts; }
+
 void Progress::update(int64_t step) {
+  if (published != nullptr) {
+    published->done.store(step - first_step_, std::memory_order_relaxed);
+    published->planned.store(last_step_ - first_step_, std::memory_order_relaxed);
+  }
   if (!quiet_ && Clock::now() - shown_ >= (on_terminal_ ? 100ms : 5000ms)) show(step);
 }
 

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <string>
 
 namespace tachy::experiment::detail {
+
+/// Of one process's share of a run.
+struct StepCounts {
+  std::atomic<int64_t> done;
+  std::atomic<int64_t> planned;
+};
 
 /// Progress on standard error: a bar on a terminal, and a plain line now and then elsewhere.
 class Progress {
@@ -15,6 +22,10 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
+  /// Has every Progress of this process keep `counts` up to date, for another process to show.
+  static void publish_to(StepCounts& counts);
+
+  void set_last_step(int64_t step) { last_step_ = step; }
   /// Cheap enough for every step.
   void update(int64_t step);
   /// What follows the rate and the time left.

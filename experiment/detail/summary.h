@@ -8,7 +8,7 @@ namespace tachy::experiment::detail {
 
 /// The text of summary.json.
 std::string summary_json(const Summary& summary);
-/// The clocks and the evaluation from that text.
+/// The counts, the clocks and the evaluation from that text.
 Summary parse_summary(const std::string& text);
 
 }  // namespace tachy::experiment::detail

@@ -51,14 +51,14 @@ int affinity_cpus() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-int cpus_within_quota(int visible, const path& root) {
+int cpus_within_quota(int visible, const path& root, int sharers) {
   double cpus = visible;
   for (const path& folder : cgroup_folders(root, "cpu")) {
     double quota = number_in(folder / "cpu.cfs_quota_us").value_or(0);
     double period = number_in(folder / "cpu.cfs_period_us").value_or(0);
     std::ifstream(folder / "cpu.max") >> quota >> period;
     // Rounded down: one throttled thread holds up all the others.
-    if (quota > 0 && period > 0) cpus = std::min(cpus, std::floor(quota / period));
+    if (quota > 0 && period > 0) cpus = std::min(cpus, std::floor(quota / period / sharers));
   }
   return std::max(1, static_cast<int>(cpus));
 }

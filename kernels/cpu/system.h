@@ -9,8 +9,8 @@ namespace tachy::cpu {
 /// The CPUs in the calling thread's affinity mask.
 int affinity_cpus();
 
-/// `visible`, or fewer if a cgroup's quota allows fewer.
-int cpus_within_quota(int visible, const std::filesystem::path& root = "/");
+/// `visible`, or fewer if a cgroup's quota, divided among `sharers`, allows fewer; but at least 1.
+int cpus_within_quota(int visible, const std::filesystem::path& root = "/", int sharers = 1);
 
 /// The least of what the machine has free, what a cgroup has left and what the address-space limit leaves.
 size_t free_memory(const std::filesystem::path& root = "/");

@@ -123,6 +123,8 @@ class Pool {
   std::vector<std::thread> workers_;
 };
 
+std::atomic<int> cpu_sharers = 1;
+std::atomic<int> quota_sharers = 1;
 thread_local int chosen_threads = 0;
 thread_local bool is_in_outside_task = false;
 /// Made at the first op that is worth sharing.
@@ -162,7 +164,15 @@ void detail::run_on_workers(int64_t count, const std::function<void(int64_t)>& t
   });
 }
 
-int available_cpus() { return cpu::cpus_within_quota(cpu::affinity_cpus()); }
+void detail::share_cpus(int on_same_cpus, int under_same_quota) {
+  cpu::cpu_sharers = on_same_cpus;
+  cpu::quota_sharers = under_same_quota;
+  set_num_threads(std::min(num_threads(), available_cpus()));
+}
+
+int available_cpus() {
+  return cpu::cpus_within_quota(cpu::affinity_cpus() / cpu::cpu_sharers, "/", cpu::quota_sharers);
+}
 
 void set_num_threads(int count) {
   if (count < 0 || count > cpu::kMostThreads) {

@@ -12,6 +12,7 @@ add_library(tachy_cuda_host OBJECT
   images/conv_tuning.cpp
   images/convolution.cpp
   images/library_norm.cpp
+  ops/collectives.cpp
   ops/formulas.cpp
   ops/host.cpp
   ops/matmul.cpp

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
@@ -18,12 +19,12 @@ std::string_view name_of(double value) { return std::isnan(value) ? "NaN" : "inf
 
 }  // namespace
 
-Player::Player(Env& env, uint64_t seed, std::string step_name)
+Player::Player(Env* env, const Env& like, uint64_t seed, std::string step_name)
     : env_(env),
       seed_(seed),
       step_name_(std::move(step_name)),
-      action_size_(env.action_space().size()),
-      before_(env.observation_space().size()),
+      action_size_(like.action_space().size()),
+      before_(like.observation_space().size()),
       now_(before_) {
   actions_.reserve(kUsualLength * action_size_);
 }
@@ -32,7 +33,7 @@ std::span<const float> Player::observation() {
   if (under_way_) return now_;
   actions_.clear();
   return_ = 0;
-  env_.reset(split_seed(seed_, episodes_++), now_);
+  env_->reset(split_seed(seed_, episodes_++), now_);
   check_finite(now_, "the environment's observation at reset");
   under_way_ = true;
   return now_;
@@ -43,16 +44,40 @@ Outcome Player::step(std::span<const float> action) {
   check_finite(action, "the policy's action");
   under_way_ = false;
   before_ = now_;
-  const Outcome outcome = env_.step(action, now_);
+  const Outcome outcome = env_->step(action, now_);
   check_finite(now_, "the environment's observation");
   if (!std::isfinite(static_cast<float>(outcome.reward))) {
     fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, name_of(outcome.reward));
   }
+  note_step(action, outcome);
+  return outcome;
+}
+
+void Player::follow_start(std::span<const float> observation) {
+  actions_.clear();
+  return_ = 0;
+  ++episodes_;
+  std::ranges::copy(observation, now_.begin());
+  under_way_ = true;
+}
+
+void Player::follow_step(std::span<const float> action, std::span<const float> observation,
+                         const Outcome& outcome) {
+  before_.swap(now_);
+  std::ranges::copy(observation, now_.begin());
+  note_step(action, outcome);
+}
+
+void Player::follow_load(double episode_return, bool is_under_way) {
+  return_ = episode_return;
+  under_way_ = is_under_way;
+}
+
+void Player::note_step(std::span<const float> action, const Outcome& outcome) {
   ++steps_;
   actions_.insert(actions_.end(), action.begin(), action.end());
   return_ += outcome.reward;
   under_way_ = !outcome.terminated && !outcome.truncated;
-  return outcome;
 }
 
 void Player::check_finite(std::span<const float> values, std::string_view source) const {
@@ -87,13 +112,17 @@ void Player::load_state(const NamedTensors& state) {
   episodes_ = experiment::detail::count_in(state, "episode");
   under_way_ = false;
   const std::vector<float> actions = experiment::detail::tensor_in(state, "actions").to_vector<float>();
-  for (size_t i = 0; i < actions.size() && (i == 0 || under_way_); i += action_size_) {
+  const std::vector<float> observation =
+      experiment::detail::tensor_in(state, "observation").to_vector<float>();
+  if (env_ == nullptr && !actions.empty()) {
+    follow_start(observation);
+    actions_ = actions;
+  }
+  for (size_t i = 0; env_ != nullptr && i < actions.size() && (i == 0 || under_way_); i += action_size_) {
     step(std::span(actions).subspan(i, action_size_));
   }
   steps_ = experiment::detail::count_in(state, "steps");
-  if (actions.empty() ||
-      (under_way_ && now_ == experiment::detail::tensor_in(state, "observation").to_vector<float>()))
-    return;
+  if (actions.empty() || (under_way_ && now_ == observation)) return;
   std::fputs(
       "warning: the environment did not repeat the saved episode from its seed and actions, so a new one "
       "starts\n",

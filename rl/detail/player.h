@@ -13,13 +13,20 @@ namespace tachy::rl::detail {
 /// the seed. Its state is the episode's number and actions, which it plays again to get back to where it was.
 class Player {
  public:
-  /// `step_name` is what errors call a step, such as "evaluation step".
-  Player(Env& env, uint64_t seed, std::string step_name);
+  /// `step_name` is what errors call a step, such as "evaluation step". Without an environment it stands for
+  /// a player on another rank, and only follows.
+  Player(Env* env, const Env& like, uint64_t seed, std::string step_name);
 
   /// Starts an episode first, if the last one has ended.
   std::span<const float> observation();
   /// From observation(). If the environment throws, the episode is given up.
   Outcome step(std::span<const float> action);
+  /// For one that follows: what the calls above gave.
+  void follow_start(std::span<const float> observation);
+  void follow_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome);
+  /// Between episodes, makes this one the next.
+  void skip_to(int64_t episode) { episodes_ = episode; }
+  bool is_under_way() const { return under_way_; }
   /// Before and after the latest step; the second is the episode's last if that has ended.
   std::span<const float> before() const { return before_; }
   std::span<const float> after() const { return now_; }
@@ -36,11 +43,14 @@ class Player {
   void check_state(const NamedTensors& state) const;
   /// Warns, and goes on with the next episode, if the environment does not repeat itself.
   void load_state(const NamedTensors& state);
+  /// For one that follows: how the other's load_state() ended.
+  void follow_load(double episode_return, bool is_under_way);
 
  private:
+  void note_step(std::span<const float> action, const Outcome& outcome);
   void check_finite(std::span<const float> values, std::string_view source) const;
 
-  Env& env_;
+  Env* env_;
   uint64_t seed_;
   std::string step_name_;
   int64_t action_size_;

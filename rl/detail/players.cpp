@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <chrono>
+#include <cstring>
+#include <optional>
 #include <utility>
 
 #include <tachy/core/detail/fail.h>
@@ -17,20 +19,37 @@ constexpr double kSecondsToShare = 15e-6;
 
 std::string prefix_of(int64_t index) { return index == 0 ? "env." : fmt::format("env{}.", index); }
 
+/// Adds its lifetime to a count of seconds.
+class Timer {
+ public:
+  explicit Timer(double& seconds) : seconds_(seconds) {}
+  ~Timer() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double& seconds_;
+  Clock::time_point start_ = Clock::now();
+};
+
 }  // namespace
 
-Players::Players(const std::vector<Env*>& envs, uint64_t seed, const std::string& step_name)
-    : observations_(envs.size() * envs.front()->observation_space().size()),
-      outcomes_(envs.size()),
-      errors_(envs.size()) {
-  players_.reserve(envs.size());
-  for (Env* env : envs) {
-    if (env->observation_space() != envs.front()->observation_space() ||
-        env->action_space() != envs.front()->action_space())
-      tachy::detail::refuse("environment {} of the batch has other spaces than the first", count());
-    players_.emplace_back(
-        *env, seed_of_environment(seed, count()),
-        envs.size() == 1 ? step_name : fmt::format("environment {}, its {}", count(), step_name));
+Players::Players(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name)
+    : own_(tachy::detail::share_of(total)),
+      observations_(total * envs.front()->observation_space().size()),
+      outcomes_(total),
+      errors_(own_.count) {
+  const Env& first = *envs.front();
+  players_.reserve(total);
+  for (int64_t i = 0; i < total; ++i) {
+    Env* env = is_own(i) ? envs[i - own_.first] : nullptr;
+    if (env != nullptr && (env->observation_space() != first.observation_space() ||
+                           env->action_space() != first.action_space()))
+      tachy::detail::refuse("environment {} of the batch has other spaces than the first", i);
+    players_.emplace_back(env, first, seed_of_environment(seed, i),
+                          total == 1 ? step_name : fmt::format("environment {}, its {}", i, step_name));
   }
 }
 
@@ -41,39 +60,78 @@ int64_t Players::steps() const {
 }
 
 std::span<const float> Players::observations() {
+  start_episodes();
   auto next = observations_.begin();
   for (Player& player : players_) next = std::ranges::copy(player.observation(), next).out;
   return observations_;
 }
 
+void Players::start_episodes() {
+  if (std::ranges::all_of(players_, &Player::is_under_way)) return;
+  const Timer timer(seconds_);
+  const size_t size = observations_.size() / players_.size();
+  for (int64_t i = own_.first; is_own(i); ++i)
+    std::ranges::copy(players_[i].observation(), &observations_[i * size]);
+  tachy::detail::gather_rows(observations_.data(), count(), size * sizeof(float));
+  for (int64_t i = 0; i < count(); ++i) {
+    if (!players_[i].is_under_way())
+      players_[i].follow_start(std::span(observations_).subspan(i * size, size));
+  }
+}
+
 std::span<const Outcome> Players::step(std::span<const float> actions) {
+  start_episodes();
+  const Timer timer(seconds_);
+  step_own(actions);
+  if (rank_count() > 1) share_steps(actions);
+  return outcomes_;
+}
+
+void Players::step_own(std::span<const float> actions) {
   const size_t size = actions.size() / players_.size();
   const auto step_one = [&](int64_t i) { outcomes_[i] = players_[i].step(actions.subspan(i * size, size)); };
-  const bool is_timed = count() > 1 && calls_++ % kTimedEvery == 0;
+  const bool is_timed = own_.count > 1 && calls_++ % kTimedEvery == 0;
   if (!is_timed && seconds_per_call_ > kSecondsToShare) {
     const auto guarded = [&](int64_t i) {
       try {
-        step_one(i);
+        step_one(own_.first + i);
       } catch (...) {
         errors_[i] = std::current_exception();
       }
     };
-    tachy::detail::run_on_workers(count(), std::cref(guarded));
+    tachy::detail::run_on_workers(own_.count, std::cref(guarded));
     std::exception_ptr first;
     for (std::exception_ptr& error : errors_) {
       if (!first) first = error;
       error = nullptr;
     }
     if (first) std::rethrow_exception(first);
-    return outcomes_;
+    return;
   }
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
-  for (int64_t i = 0; i < count(); ++i) step_one(i);
-  if (is_timed)
-    seconds_per_call_ +=
-        (std::chrono::duration<double>(Clock::now() - start).count() - seconds_per_call_) / 4;
-  return outcomes_;
+  double seconds = 0;
+  {
+    const auto timer = is_timed ? std::make_optional<Timer>(seconds) : std::nullopt;
+    for (int64_t i = own_.first; is_own(i); ++i) step_one(i);
+  }
+  if (is_timed) seconds_per_call_ += (seconds - seconds_per_call_) / 4;
+}
+
+void Players::share_steps(std::span<const float> actions) {
+  const size_t action_size = actions.size() / players_.size();
+  const size_t obs_size = observations_.size() / players_.size();
+  const size_t width = action_size + obs_size + sizeof(Outcome) / sizeof(float);
+  news_.resize(count() * width);
+  for (int64_t i = own_.first; is_own(i); ++i) {
+    float* next = std::copy_n(&actions[i * action_size], action_size, &news_[i * width]);
+    std::memcpy(std::ranges::copy(players_[i].after(), next).out, &outcomes_[i], sizeof(Outcome));
+  }
+  tachy::detail::gather_rows(news_.data(), count(), width * sizeof(float));
+  for (int64_t i = 0; i < count(); ++i) {
+    if (is_own(i)) continue;
+    const float* row = &news_[i * width];
+    std::memcpy(static_cast<void*>(&outcomes_[i]), row + action_size + obs_size, sizeof(Outcome));
+    players_[i].follow_step({row, action_size}, {row + action_size, obs_size}, outcomes_[i]);
+  }
 }
 
 NamedTensors Players::state() const {
@@ -95,6 +153,11 @@ void Players::check_state(const NamedTensors& state) const {
 
 void Players::load_state(const NamedTensors& state) {
   for (int64_t i = 0; i < count(); ++i) players_[i].load_state(under_prefix(prefix_of(i), state));
+  std::vector<std::pair<double, bool>> ends(count());
+  for (int64_t i = own_.first; is_own(i); ++i)
+    ends[i] = {players_[i].episode_return(), players_[i].is_under_way()};
+  tachy::detail::gather_rows(ends.data(), count(), sizeof ends[0]);
+  for (int64_t i = 0; i < count(); ++i) players_[i].follow_load(ends[i].first, ends[i].second);
 }
 
 }  // namespace tachy::rl::detail

@@ -2,21 +2,27 @@
 
 #include <exception>
 
+#include <tachy/core/detail/ranks.h>
 #include <tachy/rl/detail/player.h>
 
 namespace tachy::rl::detail {
 
-/// A batch of environments with the same spaces. Each has its own seeds, so threads change nothing.
+/// A batch of environments with the same spaces. Each has its own seeds, so threads and ranks change
+/// nothing. A rank steps its own, and hears of the steps of the others.
 class Players {
  public:
-  /// `step_name` is what errors call a step.
-  Players(const std::vector<Env*>& envs, uint64_t seed, const std::string& step_name);
+  /// `step_name` is what errors call a step. `envs` are this rank's share of `total`, or if that is none, one
+  /// for its spaces.
+  Players(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name);
 
   int64_t count() const { return std::ssize(players_); }
   Player& operator[](int64_t i) { return players_[i]; }
   const Player& operator[](int64_t i) const { return players_[i]; }
   /// Of all together.
   int64_t steps() const;
+
+  /// In observations() and step().
+  double seconds() const { return seconds_; }
 
   /// A row for each. It starts the episodes that are due.
   std::span<const float> observations();
@@ -32,7 +38,16 @@ class Players {
   void load_state(const NamedTensors& state);
 
  private:
+  bool is_own(int64_t i) const { return i >= own_.first && i < own_.first + own_.count; }
+  void start_episodes();
+  void step_own(std::span<const float> actions);
+  void share_steps(std::span<const float> actions);
+
+  tachy::detail::Rows own_;
   std::vector<Player> players_;
+  /// For each, an action and an observation, and then an Outcome.
+  std::vector<float> news_;
+  double seconds_ = 0;
   std::vector<float> observations_;
   std::vector<Outcome> outcomes_;
   std::vector<std::exception_ptr> errors_;

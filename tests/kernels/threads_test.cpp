@@ -98,6 +98,7 @@ TEST_CASE("a cgroup's quota limits the threads") {
   write_file(root / "sys/fs/cgroup/jobs/cpu.max", "200000 100000\n");
   CHECK(cpu::cpus_within_quota(64, root.path()) == 2);
   CHECK(cpu::cpus_within_quota(1, root.path()) == 1);
+  CHECK(cpu::cpus_within_quota(64 / 2, root.path(), 2) == 1);
 
   write_file(root / "proc/self/cgroup", "4:memory:/\n2:cpu,cpuacct:/docker/abc\n");
   write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");

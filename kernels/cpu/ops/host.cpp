@@ -1,4 +1,9 @@
+// The ops that hand their memory to other code.
+
+#include <cstring>
+
 #include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {
@@ -17,6 +22,15 @@ KernelPtr bind_host_kernel(const OpCall& call) {
                   for (size_t i = 0; i < arrays.size(); ++i)
                     arrays[i] = HostArray(x[i], arrays[i].shape(), arrays[i].dtype());
                   host->function(std::span(arrays).first(inputs), std::span(arrays).subspan(inputs));
+                }));
+}
+
+KernelPtr bind_sum_over_ranks(const OpCall& call) {
+  const Layout& out = call.outputs.front();
+  const Layout dense = Layout::dense(out.shape, out.dtype);
+  return staged(call, {dense, dense}, make_kernel([dense](Operands x) {
+                  std::memcpy(x[1], x[0], dense.extent_bytes());
+                  detail::transport()->sum(x[1], dense.numel(), dense.dtype);
                 }));
 }
 

@@ -18,14 +18,16 @@ constexpr int64_t kGrain = 1 << 15;
 
 /// Fills the output by `make(words, out, count)`, a block at a time.
 template <class T, class Make>
-void draw(const RandomKernels& kernels, const void* state, T* out, int64_t count, const Make& make) {
+void draw(const RandomKernels& kernels, const void* state, int64_t block, T* out, int64_t count,
+          const Make& make) {
   constexpr int64_t kPerWord = 8 / sizeof(T);
   const auto* key = static_cast<const uint64_t*>(state);
   parallel_ranges(count, kGrain, [&](int64_t begin, int64_t end) {
     alignas(64) uint64_t words[kWords];
     for (int64_t first = begin; first < end; first += kWords * kPerWord) {
       const int64_t size = std::min(kWords * kPerWord, end - first);
-      kernels.philox(key[0], key[1], first / kPerWord / 2, (size + 2 * kPerWord - 1) / (2 * kPerWord), words);
+      kernels.philox(key[0], key[1], block + first / kPerWord / 2, (size + 2 * kPerWord - 1) / (2 * kPerWord),
+                     words);
       make(words, out + first, size);
     }
   });
@@ -33,8 +35,9 @@ void draw(const RandomKernels& kernels, const void* state, T* out, int64_t count
 
 template <class T, class Make>
 KernelPtr bind_draw(const OpCall& call, Make make) {
-  return make_kernel([kernels = simd().random, make, count = call.outputs.front().numel()](Operands x) {
-    draw(*kernels, x[0], x.at<T>(1), count, make);
+  return make_kernel([kernels = simd().random, make, block = call.attrs.ints[0],
+                      count = call.outputs.front().numel()](Operands x) {
+    draw(*kernels, x[0], block, x.at<T>(1), count, make);
   });
 }
 
@@ -61,12 +64,14 @@ KernelPtr bind_normal(const OpCall& call) {
 }
 
 KernelPtr bind_integers(const OpCall& call) {
-  return make_kernel([kernels = simd().random, count = call.outputs.front().numel()](Operands x) {
+  return make_kernel([kernels = simd().random, block = call.attrs.ints[0],
+                      count = call.outputs.front().numel()](Operands x) {
     const int64_t choices = *x.at<int64_t>(1);
     if (choices < 1) detail::refuse("Rng::integers: the count must be at least 1, not {}", choices);
-    draw(*kernels, x[0], x.at<int64_t>(2), count, [&](const uint64_t* words, int64_t* out, int64_t size) {
-      for (int64_t i = 0; i < size; ++i) out[i] = static_cast<int64_t>(detail::below(words[i], choices));
-    });
+    draw(*kernels, x[0], block, x.at<int64_t>(2), count,
+         [&](const uint64_t* words, int64_t* out, int64_t size) {
+           for (int64_t i = 0; i < size; ++i) out[i] = static_cast<int64_t>(detail::below(words[i], choices));
+         });
   });
 }
 

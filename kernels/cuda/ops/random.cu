@@ -17,6 +17,7 @@ struct Draw {
   /// For integers.
   const int64_t* choices;
   void* output;
+  int64_t first_block;
   int64_t count;
   Fault* fault;
 };
@@ -85,18 +86,18 @@ __global__ void __launch_bounds__(kThreads) draw(const __grid_constant__ Draw p)
   using T = typename Kind::Type;
   const int64_t first = thread_in_grid() * kWidest<T>;
   if (first >= p.count) return;
-  const Bits bits = detail::philox(p.state[0], p.state[1], thread_in_grid());
+  const Bits bits = detail::philox(p.state[0], p.state[1], p.first_block + thread_in_grid());
   const int count = static_cast<int>(p.count - first < kWidest<T> ? p.count - first : kWidest<T>);
   store_lanes(static_cast<T*>(p.output) + first, 1, count, Kind::samples(bits, p));
 }
 
 template <class Kind>
 KernelPtr bind_draw(Gpu& gpu, const OpCall& call) {
-  return make_kernel([&gpu, inputs = call.inputs.size(), count = call.outputs[0].numel()](
-                         void* const* operands, std::byte*) {
+  return make_kernel([&gpu, inputs = call.inputs.size(), block = call.attrs.ints[0],
+                      count = call.outputs[0].numel()](void* const* operands, std::byte*) {
     launch(gpu, draw<Kind>, Grid::over(divided_up(count, kWidest<typename Kind::Type>)),
            {static_cast<uint64_t*>(operands[0]), static_cast<int64_t*>(operands[inputs - 1]),
-            operands[inputs], count, gpu.fault()});
+            operands[inputs], block, count, gpu.fault()});
   });
 }
 

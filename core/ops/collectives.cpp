@@ -1,0 +1,63 @@
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/ranks.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+/// Large enough that latency is nothing beside it, and small enough to cost little memory.
+constexpr int64_t kBucketElements = int64_t{1} << 22;
+
+const OpDef kSum{"sum_over_ranks"};
+
+// The gradient that each rank holds is yet to be multiplied by its weight, and so is the one that this gives.
+Gradients mean_gradient(const GradContext& c) { return {weighted_over_ranks(c.grad(), c.attrs().reals[0])}; }
+const OpDef kMean{"mean_over_ranks", mean_gradient};
+
+}  // namespace
+
+Tensor detail::weighted_over_ranks(const Tensor& x, double weight) {
+  Tensor result = sum_over_ranks(x.to(std::max(x.dtype(), DType::float32)) * weight);
+  result = detach(result.to(x.dtype()));
+  note_history(kMean, {x}, {.reals = {weight}}, {result}, false);
+  return result;
+}
+
+Tensor sum_over_ranks(const Tensor& x) {
+  if (rank_count() == 1) return detach(x);
+  const DType dtype = is_floating(x.dtype()) ? std::max(x.dtype(), DType::float32) : DType::int64;
+  // A payload of its own keeps compile() from merging or folding it on some ranks only.
+  return apply(kSum, {detach(x).to(dtype)}, {.payload = std::make_shared<char>()}, x.shape(), dtype);
+}
+
+Tensor mean_over_ranks(const Tensor& x) {
+  if (rank_count() == 1) return x;
+  return weighted_over_ranks(is_floating(x.dtype()) ? x : x.to(DType::float32), weight_of_rank());
+}
+
+std::vector<Tensor> mean_over_ranks(const std::vector<Tensor>& tensors) {
+  if (rank_count() == 1) return tensors;
+  std::vector<Tensor> means;
+  while (means.size() < tensors.size()) {
+    const Tensor& first = tensors[means.size()];
+    std::vector<Tensor> bucket;
+    std::vector<int64_t> sizes;
+    int64_t elements = 0;
+    for (size_t i = means.size(); i < tensors.size(); ++i) {
+      const Tensor& next = tensors[i];
+      elements += next.numel();
+      if (!bucket.empty() && (elements > kBucketElements || next.dtype() != first.dtype())) break;
+      bucket.push_back(reshape(next, {next.numel()}));
+      sizes.push_back(next.numel());
+    }
+    for (const Tensor& piece : split(mean_over_ranks(concatenate(bucket)), sizes, 0))
+      means.push_back(reshape(piece, tensors[means.size()].shape()));
+  }
+  return means;
+}
+
+}  // namespace tachy

@@ -1,0 +1,155 @@
+// Reads what a launcher has left in the environment, and loads the MPI module if that asks for it.
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+
+#include <tachy/core/cpu.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/modules.h>
+#include <tachy/core/detail/parallel.h>
+#include <tachy/core/detail/ranks.h>
+
+namespace tachy {
+
+using namespace detail;
+
+namespace {
+
+Transport* joined = nullptr;
+int own_rank = 0;
+int ranks = 1;
+
+/// The first of these variables that is set.
+struct Variable {
+  explicit Variable(std::initializer_list<const char*> names) {
+    for (const char* each : names) {
+      const char* text = std::getenv(each);
+      if (text == nullptr || *text == 0) continue;
+      setting = fmt::format("{}={}", each, text);
+      value = std::strtol(text, nullptr, 10);
+      return;
+    }
+  }
+  explicit operator bool() const { return !setting.empty(); }
+
+  std::string setting;
+  int64_t value = 0;
+};
+
+void refuse_other_launchers() {
+  const Variable rank({"RANK", "LOCAL_RANK"});
+  if (rank && (rank.value != 0 || Variable({"WORLD_SIZE"}).value != 1)) {
+    refuse(
+        "{} is set, but there is no MPI world, so each process would make a run of its own; start it with "
+        "mpirun -np N, or unset RANK and LOCAL_RANK",
+        rank.setting);
+  }
+  if (Variable({"SLURM_STEP_NUM_TASKS"}).value > 1 && Variable({"SLURM_PROCID"}).value == 0)
+    warn_once("srun has started no MPI world, so each task is on its own; to share a run, add --mpi=pmix");
+}
+
+/// Unless it is told otherwise, Open MPI ties each of one or two ranks to one core, and leaves the rest idle.
+void undo_default_binding(int64_t count) {
+  if (count > 2 || !Variable({"OMPI_MCA_orte_bound_at_launch"}) ||
+      Variable({"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile"})) {
+    return;
+  }
+  cpu_set_t all;
+  if (sched_getaffinity(getppid(), sizeof all, &all) == 0 &&
+      CPU_COUNT(&all) > Variable({"OMPI_COMM_WORLD_LOCAL_SIZE"}).value) {
+    sched_setaffinity(0, sizeof all, &all);
+  }
+}
+
+void share_host() {
+  struct Place {
+    int host;
+    cpu_set_t cpus;
+  };
+  std::vector<Place> places(ranks);
+  Place& own = places[own_rank];
+  own.host = joined->host();
+  if (sched_getaffinity(0, sizeof own.cpus, &own.cpus) != 0) std::memset(&own.cpus, 0xFF, sizeof own.cpus);
+  gather_rows(places.data(), ranks, sizeof(Place));
+  int on_same_cpus = 0;
+  seat() = {0, 0};
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (places[rank].host != own.host) continue;
+    cpu_set_t both;
+    CPU_AND(&both, &places[rank].cpus, &own.cpus);
+    on_same_cpus += CPU_COUNT(&both) > 0 ? 1 : 0;
+    seat().index += rank < own_rank ? 1 : 0;
+    ++seat().count;
+  }
+  share_cpus(on_same_cpus, seat().count);
+}
+
+/// Every rank applies the same update, which must round the same way.
+void agree_on_instruction_set() {
+  const std::vector<std::string> used = gather_texts(instruction_set());
+  const std::vector<std::string> own = instruction_sets();
+  // Another host's best is missing here only if it is better than all of ours.
+  const auto least = std::find_first_of(own.rbegin(), own.rend(), used.begin(), used.end());
+  set_instruction_set(*least);
+  require_same_on_ranks("the kind of CPU", instruction_set());
+}
+
+Transport* start_mpi(const std::string& reason) {
+  const std::string path = mpi_module();
+  if (path.empty())
+    refuse(
+        "{} asks for several ranks, but tachy was built without MPI; install libopenmpi-dev and build again",
+        reason);
+  return reinterpret_cast<Transport* (*)()>(load_entry(path, "tachy_mpi_transport", "MPI"))();
+}
+
+void join() {
+  const Variable pmix({"PMIX_RANK"});
+  const Variable size = pmix ? Variable({"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"})
+                             : Variable({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"});
+  if (size) undo_default_binding(size.value);
+  if (size ? size.value <= 1 : !pmix) return refuse_other_launchers();
+
+  Transport* started = start_mpi(size ? size.setting : pmix.setting);
+  if (size && started->count() != size.value) {
+    refuse("{} is set, but MPI gives a world of {}; use the mpirun of the MPI that tachy was built with",
+           size.setting, started->count());
+  }
+  if (started->count() == 1) return refuse_other_launchers();
+  joined = started;
+  own_rank = joined->rank();
+  ranks = joined->count();
+  share_host();
+  agree_on_instruction_set();
+}
+
+}  // namespace
+
+void join_ranks() {
+  static std::mutex mutex;
+  static bool is_done = false;
+  const std::lock_guard lock(mutex);
+  if (is_done) return;
+  join();
+  is_done = true;
+}
+
+int this_rank() { return own_rank; }
+int rank_count() { return ranks; }
+
+Transport* detail::transport() { return joined; }
+
+std::string detail::mpi_module() { return module_beside_core("libtachy_mpi.so"); }
+
+Seat& detail::seat() {
+  static Seat own;
+  return own;
+}
+
+}  // namespace tachy

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <fstream>
+
+#include <tachy/core/cpu.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
+#include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/side_by_side.h>
+#include <tachy/experiment/detail/summary.h>
+#include <tachy/experiment/detail/sweep_file.h>
+
+namespace tachy::experiment {
+
+namespace fs = std::filesystem;
+using detail::Ending;
+using detail::SweepPlan;
+using tachy::detail::on_first_rank;
+using tachy::detail::refuse;
+using tachy::detail::text_of_first_rank;
+
+namespace {
+
+bool exists_on_first_rank(const fs::path& path) {
+  std::error_code error;
+  return !text_of_first_rank(fs::exists(path, error) ? "yes" : "").empty();
+}
+
+/// Of an option that has been checked, or 0.
+int64_t number_in(const Settings& settings, const std::string& name) {
+  int64_t value = 0;
+  OptionSet set;
+  set.add(name, value, Range::any(), "");
+  if (settings.contains(name)) set.set({{name, settings.at(name)}});
+  return value;
+}
+
+/// One process's work on a sweep, whose folder it holds.
+class Sweeper {
+ public:
+  Sweeper(SweepPlan plan, const Runner& runner, const Launch& launch, int64_t jobs)
+      : plan_(std::move(plan)), runner_(runner), launch_(launch), jobs_(jobs) {
+    if (jobs < 0 || jobs > 1024) refuse("jobs must be from 0 to 1024, not {}", jobs);
+    if (jobs > 1 && rank_count() > 1)
+      refuse("ranks take a sweep's runs one after another, so leave out --jobs");
+    on_first_rank([&] { lock_.emplace(launch.folder); });
+    for (const SweepPlan::Run& run : plan_.runs) result_.runs.push_back({run.folder});
+  }
+
+  SweepSummary start() {
+    on_first_rank([&] {
+      detail::require_no_sweep(launch_.folder, launch_.overwrite);
+      lock_->require_no_run(launch_.overwrite);
+      for (size_t i = 0; i < plan_.runs.size(); ++i) {
+        if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run(launch_.overwrite);
+      }
+    });
+    go();
+    if (refused_ == plan_.runs.size()) {
+      on_first_rank([&] { detail::require_no_sweep(launch_.folder, true); });
+      throw InputError(result_.runs.front().error);
+    }
+    return result_;
+  }
+
+  SweepSummary resume(const Settings& changes) {
+    // A budget must reach the runs that this process does not get to.
+    if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
+    changes_ = changes;
+    go();
+    return result_;
+  }
+
+ private:
+  fs::path folder_of(size_t run) const { return launch_.folder / plan_.runs[run].folder; }
+
+  Settings with_changes(Settings settings) const {
+    for (const Settings* each : {&plan_.changes, &changes_}) {
+      for (const auto& [name, value] : *each) settings[name] = value;
+    }
+    return settings;
+  }
+
+  /// That of a run that has none, or a damaged one, is empty.
+  Summary summary_of(size_t run) const {
+    std::string text;
+    if (this_rank() == 0) std::getline(std::ifstream(folder_of(run) / detail::kSummaryFile), text, '\0');
+    text = text_of_first_rank(text);
+    try {
+      return detail::parse_summary(text);
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+
+  void go() {
+    std::vector<size_t> left;
+    bool wants_gpu = false;
+    int64_t threads = 1;
+    for (size_t i = 0; i < plan_.runs.size(); ++i) {
+      Settings settings = with_changes(plan_.runs[i].settings);
+      const bool of_gpu = runner_.check(settings);
+      const Summary& so_far = result_.runs[i].summary = summary_of(i);
+      if (so_far.finished && so_far.steps >= number_in(plan_.changes, "steps")) continue;
+      if (launch_.stop_after > 0 && so_far.steps >= launch_.stop_after) continue;
+      left.push_back(i);
+      wants_gpu |= of_gpu;
+      threads = std::max(threads, number_in(settings, "threads"));
+    }
+    on_first_rank(
+        [&] { tachy::detail::replace_file(launch_.folder / detail::kSweepFile, detail::plan_json(plan_)); });
+    if (left.empty()) return;
+    detail::Progress progress(0, 1, launch_.quiet || this_rank() > 0);
+    ended_ = plan_.runs.size() - left.size();
+    if (rank_count() > 1) return in_turn(left, progress);
+
+    const int gpus = jobs_ == 0 && wants_gpu ? detail::count_gpus_apart() : 0;
+    const int64_t most = jobs_ > 0  ? jobs_
+                         : gpus > 0 ? gpus
+                                    : std::max<int64_t>(available_cpus() / threads, 1);
+    const auto jobs = static_cast<int>(std::min(most, std::ssize(left)));
+    progress.say(
+        fmt::format("{} runs to go in {}, {} at a time", left.size(), launch_.folder.string(), jobs));
+    detail::side_by_side(
+        left.size(), jobs, signals_, progress, [&](size_t i) { return train(left[i], true); },
+        [&](size_t i, const Ending& ending) { note_end(left[i], ending, progress); });
+    if (signals_.received() != 0) result_.signal = signals_.received();
+  }
+
+  void in_turn(const std::vector<size_t>& runs, detail::Progress& progress) {
+    for (const size_t run : runs) {
+      Ending ending = detail::attempt([&] { return train(run, launch_.quiet); });
+      if (!ending.error.empty()) {
+        const std::optional<std::string> shared = tachy::detail::shared_failure(ending.error);
+        if (!shared) tachy::detail::fail("{}: {}", plan_.runs[run].folder, ending.error);
+        ending = {*shared, !text_of_first_rank(ending.is_refusal ? "yes" : "").empty()};
+      }
+      note_end(run, ending, progress);
+      result_.signal = ending.signal;
+      if (ending.signal != 0) return;
+    }
+  }
+
+  int train(size_t run, bool quiet) const {
+    const Launch launch{folder_of(run), launch_.stop_after, quiet};
+    if (exists_on_first_rank(launch.folder / detail::kCheckpointFile))
+      return runner_.resume(launch, with_changes({})).signal;
+    return runner_.train(with_changes(plan_.runs[run].settings), launch).signal;
+  }
+
+  void note_end(size_t index, const Ending& ending, detail::Progress& progress) {
+    SweepSummary::Run& run = result_.runs[index];
+    run.summary = summary_of(index);
+    run.summary.signal = ending.signal;
+    run.error = ending.error;
+    if (ending.is_refusal && !exists_on_first_rank(folder_of(index) / detail::kCheckpointFile)) ++refused_;
+    std::string line =
+        run.summary.finished ? "finished" : fmt::format("stopped at step {}", run.summary.steps);
+    if (run.summary.finished && !run.summary.eval.empty())
+      line = fmt::format("{} {:.5g}", run.summary.eval.front().first, run.summary.eval.front().second);
+    if (!run.error.empty()) line = "failed";
+    progress.say(fmt::format("[{}/{}] {}: {}", ++ended_, plan_.runs.size(), run.folder, line));
+    if (run.error.empty() || this_rank() > 0) return;
+    // For the report. A full disk may be the very error.
+    detail::attempt([&] {
+      fs::create_directories(folder_of(index));
+      tachy::detail::replace_file(folder_of(index) / "error.txt", run.error + '\n');
+      return 0;
+    });
+  }
+
+  detail::StopSignals signals_;
+  SweepPlan plan_;
+  const Runner& runner_;
+  const Launch& launch_;
+  int64_t jobs_;
+  std::optional<detail::RunFolder> lock_;
+  Settings changes_;
+  SweepSummary result_;
+  size_t ended_ = 0;
+  /// Runs whose request was refused before they began.
+  size_t refused_ = 0;
+};
+
+}  // namespace
+
+SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch& launch, int64_t jobs) {
+  return Sweeper(detail::plan_of(sweep, runner), runner, launch, jobs).start();
+}
+
+std::optional<std::string> sweep_kind(const fs::path& folder) {
+  if (!exists_on_first_rank(folder / detail::kSweepFile)) return std::nullopt;
+  return detail::read_plan(folder).kind;
+}
+
+SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes, int64_t jobs) {
+  SweepPlan plan = detail::read_plan(launch.folder);
+  if (plan.kind != runner.kind)
+    refuse("{} holds a sweep of {}, not of {}", launch.folder.string(), plan.kind, runner.kind);
+  return Sweeper(std::move(plan), runner, launch, jobs).resume(changes);
+}
+
+}  // namespace tachy::experiment
