@@ -52,6 +52,7 @@ tachy_add_layer(core
   ops/elementwise.cpp
   ops/functions.cpp
   ops/index.cpp
+  ops/layer_norm.cpp
   ops/matmul.cpp
   ops/optimizers.cpp
   ops/pool.cpp

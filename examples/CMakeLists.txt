@@ -1,4 +1,4 @@
-foreach(example regression own_algorithm own_env own_network)
+foreach(example data_parallel regression own_algorithm own_env own_network)
   add_executable(${example} ${example}.cpp)
   tachy_configure(${example})
   target_link_libraries(${example} PRIVATE tachy::tachy)

@@ -4,6 +4,7 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 #include <tachy/nn/layers.h>
 
 namespace tachy::nn {
@@ -90,8 +91,7 @@ LayerNorm::LayerNorm(int64_t size, double epsilon) : epsilon_(epsilon) {
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
   check_last_axis("LayerNorm", x, weight_);
-  const Tensor centred = x - mean(x, -1, true);
-  return centred * rsqrt(mean(square(centred), -1, true) + epsilon_) * weight_ + bias_;
+  return detail::layer_norm(x, weight_, bias_, epsilon_);
 }
 
 Dropout::Dropout(double probability, const Rng& rng) : probability_(probability), rng_(rng.split()) {

@@ -41,6 +41,10 @@ if(TACHY_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
 
+if(TARGET tachy_mpi AND MPIEXEC_EXECUTABLE)
+  add_subdirectory(ranks)
+endif()
+
 # scripts/fuzz links it; here it is only kept compiling.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
 tachy_configure(fuzz_parsers)

@@ -1,6 +1,7 @@
 #include <tachy/check/detail/op_inputs.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 #include <tachy/nn/losses.h>
 
 namespace tachy::check {
@@ -42,6 +43,7 @@ std::vector<OpCase> make_cases() {
       {"sums of columns", {{{700, 37}}}, OP(mean(x[0], 0))},
       {"sums of channels", {images}, OP(mean(with_channels_last(x[0]), {2, 3}))},
       {"long argmax", {{{3, 1500}}}, OP(argmax(round(x[0])) + argmin(transpose(x[0]), 0))},
+      {"wide layer_norm", {{{3, 700}}, {{700}}}, OP(detail::layer_norm(x[0], x[1], x[1], 1e-5))},
       {"wide softmax", {{{3, 700}}}, OP(softmax(x[0]))},
       {"log_softmax of columns", {{{40, 70}}}, OP(log_softmax(x[0], 0))},
       {"cross_entropy",

@@ -7,6 +7,7 @@
 #include <tachy/core/custom_op.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
 
 namespace tachy::check {
 namespace {
@@ -38,6 +39,14 @@ double total(const Values& x) { return std::accumulate(x.begin(), x.end(), 0.0);
 double average(const Values& x) { return total(x) / std::ssize(x); }
 double squares(const Values& x) { return std::inner_product(x.begin(), x.end(), x.begin(), 0.0); }
 double spread(const Values& x) { return (squares(x) - total(x) * average(x)) / (std::ssize(x) - 1); }
+double in_deviations(double value, const std::vector<double>& all, double epsilon) {
+  double centre = 0;
+  double variance = 0;
+  for (const double each : all) centre += each / std::ssize(all);
+  for (const double each : all) variance += (each - centre) * (each - centre) / std::ssize(all);
+  return (value - centre) / std::sqrt(variance + epsilon);
+}
+
 double log_sum_exp(const Values& x) {
   return std::log(
       std::accumulate(x.begin(), x.end(), 0.0, [](double sum, double y) { return sum + std::exp(y); }));
@@ -184,6 +193,10 @@ void add_reductions(std::vector<OpCase>& cases) {
            {matrix},
            OP(log_softmax(x[0], 0)),
            AT(LIST(3, 17), x[0].at(i) - log_sum_exp(kColumn(x[0], i[1])))},
+          {"layer_norm",
+           {matrix, {{17}}, {{17}}},
+           OP(detail::layer_norm(x[0], x[1], x[2], 0.01)),
+           AT(LIST(3, 17), in_deviations(x[0].at(i), kRow(x[0], i[0]), 0.01) * x[1].at(i) + x[2].at(i))},
       });
 }
 

@@ -75,15 +75,16 @@ Gradients no_second_derivative(const GradContext& /*c*/) {
 }
 const OpDef kSharedNormGrad{"batch_norm_grad", no_second_derivative};
 
-/// The kernel takes away this rank's means of g and of g times the normalised x. This puts those of all ranks
-/// in their place.
+/// The kernel spreads this rank's sums of g, and of g times the normalised x, over its elements. This puts
+/// their mean over the ranks in their place.
 Gradients shared_norm_gradient(const GradContext& c) {
   const Tensor& x = c.input(kX);
   const std::vector<Tensor> found = fused_gradients(kSharedNormGrad, c);
-  const Tensor own = stack({found[1], found[2]}) / static_cast<double>(x.numel() / x.size(1));
+  const Tensor own = stack({found[1], found[2]});
+  const int64_t count = x.numel() / x.size(1);
   const Tensor inverse = rsqrt(c.input(kVariance) + NormAttrs::from(c.attrs()).epsilon);
   const Tensor excess =
-      (own - weighted_over_ranks(own, c.attrs().reals.back())) * (inverse * c.input(kWeight));
+      (own - weighted_over_ranks(own, c.attrs().reals.back())) * (inverse * c.input(kWeight) / count);
   const Tensor centred = x - per_channel(c.input(kMean), x);
   const Tensor gradient =
       found[0] + (centred * per_channel(excess[0] * inverse, x) + per_channel(excess[1], x));

@@ -22,6 +22,9 @@ Tensor as_floating(const Tensor& x);
 /// mean_over_ranks(), with the weight_of_rank() of an earlier time.
 Tensor weighted_over_ranks(const Tensor& x, double weight);
 
+/// Over the last axis, whose size the other two have.
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon);
+
 /// -log_softmax(logits) at each row's label.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels);
 

@@ -22,6 +22,7 @@ add_library(tachy_cpu OBJECT
   ops/elementwise.cpp
   ops/host.cpp
   ops/index.cpp
+  ops/layer_norm.cpp
   ops/matmul.cpp
   ops/random.cpp
   ops/reduce.cpp

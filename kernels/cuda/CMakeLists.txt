@@ -21,8 +21,8 @@ add_library(tachy_cuda_host OBJECT
 tachy_configure_library(tachy_cuda_host)
 target_include_directories(tachy_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 
-set(kernels images/batch_norm.cu images/windows.cu ops/elementwise.cu ops/index.cu ops/optimizers.cu
-            ops/random.cu ops/reduce.cu ops/softmax.cu)
+set(kernels images/batch_norm.cu images/windows.cu ops/elementwise.cu ops/index.cu ops/layer_norm.cu
+            ops/optimizers.cu ops/random.cu ops/reduce.cu ops/softmax.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TACHY_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 

@@ -16,12 +16,14 @@ struct Finished {
   std::string err;
 };
 
-/// `tachy ARGUMENTS`, under way in `folder`. A shell reads both the arguments and what comes `before`.
+/// `tachy ARGUMENTS`, under way in `folder`. A shell reads the arguments, what comes `before`, and the
+/// `launcher`.
 class Process {
  public:
-  Process(const Scratch& folder, const std::string& arguments, const std::string& before = "") {
+  Process(const Scratch& folder, const std::string& arguments, const std::string& before = "",
+          const std::string& launcher = "") {
     const std::string script =
-        "cd \"$1\"; exec >\"$2/out\" 2>\"$2/err\"; " + before + " exec \"$0\" " + arguments;
+        "cd \"$1\"; exec >\"$2/out\" 2>\"$2/err\"; " + before + " exec " + launcher + " \"$0\" " + arguments;
     id_ = fork();
     if (id_ != 0) return;
     execl("/bin/sh", "sh", "-c", script.c_str(), TACHY_PROGRAM, folder.path().c_str(), logs_.path().c_str(),

@@ -76,6 +76,33 @@ TEST_CASE("layers and their gradients agree with PyTorch") {
   }
 }
 
+TEST_CASE("layer norm's kernels give the first and second derivatives of its plain form in float64") {
+  on_each_instruction_set([] {
+    for (const Shape& shape : {Shape(2, 1), Shape(3, 5, 7), Shape(9, 64), Shape(130, 301)}) {
+      const auto derivatives = [&](DType dtype) {
+        const Rng rng(1);
+        const nn::LayerNorm norm(shape[-1], 0.1);
+        for (const Tensor& parameter : norm.parameters()) parameter.assign(rng.normal(parameter.shape()));
+        norm.to(dtype);
+        std::vector<Tensor> inputs = norm.parameters();
+        inputs.push_back(detach((3 + rng.normal(shape)).to(dtype)));
+        const Tensor y = norm(inputs.back());
+        std::vector<Tensor> found = grad(mean(sin(y)), inputs);
+        const std::vector<Tensor> second = grad(sum(square(found[0])) + sum(square(found[2])), inputs);
+        found.insert(found.end(), second.begin(), second.end());
+        found.push_back(y);
+        return found;
+      };
+      const std::vector<Tensor> fused = derivatives(DType::float32);
+      const std::vector<Tensor> plain = derivatives(DType::float64);
+      for (size_t i = 0; i < fused.size(); ++i) {
+        const Tensor scale = max(abs(plain[i])) + 1e-3 / static_cast<double>(shape.numel());
+        check_close(fused[i] / scale, plain[i] / scale, 1e-4);
+      }
+    }
+  });
+}
+
 TEST_CASE("initialisers have their spreads") {
   const auto layer = [](const char* init) {
     return nn::Linear(400, 200, Rng(0), {.init = nn::parse_init(init)});

@@ -1,10 +1,16 @@
-# Stand-ins for the CUDA runtime, cuBLAS, cuBLASLt and cuDNN, and CPU fibers for kernels; see control.h.
+# Stand-ins for the CUDA runtime, cuBLAS, cuBLASLt, cuDNN and NCCL, and CPU fibers for kernels; see control.h.
 # Link it before the real libraries, which still serve descriptors, error strings and versions.
 
 # The hot loops. What they touch has been checked before they start.
 set(unchecked_sources arithmetic.cpp blocks.cpp fibers.cpp)
 add_library(tachy_simulator SHARED ${unchecked_sources} allocations.cpp batch_norm.cpp blas.cpp blas_lt.cpp calls.cpp
                                    convolution.cpp devices.cpp dnn.cpp graphs.cpp handles.cpp streams.cpp)
+include(CheckIncludeFileCXX)
+set(CMAKE_REQUIRED_INCLUDES ${CUDAToolkit_INCLUDE_DIRS})
+check_include_file_cxx(nccl.h TACHY_SIMULATES_NCCL)
+if(TACHY_SIMULATES_NCCL)
+  target_sources(tachy_simulator PRIVATE nccl.cpp)
+endif()
 tachy_configure(tachy_simulator)
 target_compile_options(tachy_simulator PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
 set_source_files_properties(${unchecked_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

@@ -1,4 +1,5 @@
-// Sums, maxima and minima. Long runs are halved, so that rounding grows with the logarithm of the length.
+// Sums, maxima and minima, and layer norm. Long runs are halved, so that rounding grows with the logarithm of
+// the length.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
@@ -63,7 +64,86 @@ void fold_columns(const float* x, int64_t rows, int64_t stride, int64_t columns,
 template <class Op>
 constexpr FoldKernels kFold{fold_row<Op>, fold_columns<Op>};
 
-constexpr ReduceKernels kTable{kFold<Sum>, kFold<Greatest>, kFold<Least>};
+/// Calls `step(first)` for each whole vector of a row, and `step(first, count)` for the rest.
+template <class Step>
+HWY_INLINE void along_row(int64_t size, const Step& step) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) step(i);
+  if (i < size) step(i, size - i);
+}
+
+/// In every lane, the mean over a row of `term`, which is called as along_row() does.
+template <class Term>
+HWY_INLINE V mean_along(int64_t size, const Term& term) {
+  constexpr int64_t kRun = 256;
+  V total = zero();
+  for (int64_t first = 0; first < size; first += kRun) {
+    V run = zero();
+    along_row(std::min(kRun, size - first), [&](int64_t i, auto... part) HWY_ATTR {
+      V value = term(first + i, part...);
+      ((value = IfThenElseZero(FirstN(kFloats, part), value)), ...);
+      run = Add(run, value);
+    });
+    total = Add(total, run);
+  }
+  return Div(SumOfLanes(kFloats, total), splat(static_cast<float>(size)));
+}
+
+/// A row's statistics are one long chain, so those of several rows are worked out before any is used.
+template <class Finish>
+HWY_INLINE void with_statistics(const float* x, int64_t rows, int64_t size, float epsilon,
+                                const Finish& finish) {
+  constexpr int64_t kRows = 8;
+  float means[kRows];
+  float inverses[kRows];
+  for (int64_t first = 0; first < rows; first += kRows) {
+    const int64_t count = std::min(kRows, rows - first);
+    for (int64_t r = 0; r < count; ++r) {
+      const float* row = x + (first + r) * size;
+      means[r] =
+          GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR { return load(row + i, part...); }));
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      const float* row = x + (first + r) * size;
+      const V variance = mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
+        const V centred = Sub(load(row + i, part...), splat(means[r]));
+        return Mul(centred, centred);
+      });
+      inverses[r] = 1 / std::sqrt(GetLane(variance) + epsilon);
+    }
+    for (int64_t r = 0; r < count; ++r) finish((first + r) * size, splat(means[r]), splat(inverses[r]));
+  }
+}
+
+void layer_norm(const float* x, const float* weight, const float* bias, int64_t rows, int64_t size,
+                float epsilon, float* out) {
+  with_statistics(x, rows, size, epsilon, [=](int64_t row, V mean, V inverse) HWY_ATTR {
+    along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
+      const V unit = Mul(Sub(load(x + row + i, part...), mean), inverse);
+      store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
+    });
+  });
+}
+
+void layer_norm_grad(const float* x, const float* weight, const float* incoming, int64_t rows, int64_t size,
+                     float epsilon, float* out) {
+  with_statistics(x, rows, size, epsilon, [=](int64_t row, V mean, V inverse) HWY_ATTR {
+    const auto unit = [=](int64_t i, auto... part)
+                          HWY_ATTR { return Mul(Sub(load(x + row + i, part...), mean), inverse); };
+    const auto pull = [=](int64_t i, auto... part) HWY_ATTR {
+      return Mul(load(incoming + row + i, part...), load(weight + i, part...));
+    };
+    const V shift = mean_along(size, pull);
+    const V slope = mean_along(
+        size, [=](int64_t i, auto... part) HWY_ATTR { return Mul(pull(i, part...), unit(i, part...)); });
+    along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
+      store(Mul(NegMulAdd(unit(i, part...), slope, Sub(pull(i, part...), shift)), inverse), out + row + i,
+            part...);
+    });
+  });
+}
+
+constexpr ReduceKernels kTable{kFold<Sum>, kFold<Greatest>, kFold<Least>, layer_norm, layer_norm_grad};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

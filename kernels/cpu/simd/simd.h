@@ -49,7 +49,12 @@ struct FoldKernels {
 };
 
 struct ReduceKernels {
+  /// On dense rows. `third` is the bias, or for the gradient that of the result.
+  using Norm = void (*)(const float* x, const float* weight, const float* third, int64_t rows, int64_t size,
+                        float epsilon, float* out);
+
   FoldKernels sum, max, min;
+  Norm layer_norm, layer_norm_grad;
 };
 
 struct RandomKernels {

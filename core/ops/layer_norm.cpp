@@ -1,0 +1,46 @@
+// float32 has one kernel for each direction. Other types, and second derivatives, take the plain form.
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/internal.h>
+
+namespace tachy::detail {
+namespace {
+
+Tensor plain_form(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  const Tensor centred = x - mean(x, -1, true);
+  return centred * rsqrt(mean(square(centred), -1, true) + epsilon) * weight + bias;
+}
+
+/// On copies, so that the derivatives are partial even if one input was computed from another.
+Gradients gradient_of_gradient(const GradContext& c) {
+  const std::vector<Tensor> inputs{clone(c.input(0)), clone(c.input(1)), clone(c.input(2))};
+  const Tensor y = plain_form(inputs[0], inputs[1], zeros_like(inputs[1]), c.attrs().reals[0]);
+  return vjp(vjp({y}, {inputs[2]}, {inputs[0]}), {c.grad()}, inputs);
+}
+/// From x, the weight and the gradient of the result to the gradient of x.
+const OpDef kNormGrad{"layer_norm_grad", gradient_of_gradient};
+
+Gradients norm_gradient(const GradContext& c) {
+  const Tensor& x = c.input(0);
+  const Tensor& weight = c.input(1);
+  const auto over_rows = [&](const Tensor& values) { return sum(reshape(values, {-1, weight.numel()}), 0); };
+  Gradients found(3);
+  if (c.needs(0)) found[0] = apply(kNormGrad, {x, weight, c.grad()}, c.attrs(), x.shape(), x.dtype());
+  if (c.needs(1))
+    found[1] = over_rows(c.grad() * layer_norm(x, ones_like(weight), zeros_like(weight), c.attrs().reals[0]));
+  if (c.needs(2)) found[2] = over_rows(c.grad());
+  return found;
+}
+const OpDef kNorm{"layer_norm", norm_gradient};
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  const auto is_float = [](const Tensor& each) { return each.dtype() == DType::float32; };
+  if (x.numel() == 0 || !is_float(x) || !is_float(weight) || !is_float(bias))
+    return plain_form(x, weight, bias, epsilon);
+  return apply(kNorm, {x, weight, bias}, {.reals = {epsilon}}, x.shape(), x.dtype());
+}
+
+}  // namespace tachy::detail

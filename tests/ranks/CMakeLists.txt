@@ -1,0 +1,30 @@
+set(launcher ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
+# Open MPI must be told that root and more ranks than cores are meant, and keeps memory until the process ends.
+set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+                OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader ASAN_OPTIONS=detect_leaks=0)
+
+function(tachy_add_rank_tests name)
+  add_executable(ranks_${name}_tests ${name}_test.cpp)
+  tachy_configure(ranks_${name}_tests)
+  string(JOIN " " words ${launcher})
+  target_compile_definitions(ranks_${name}_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>" TACHY_LAUNCHER="${words}")
+  target_link_libraries(ranks_${name}_tests PRIVATE tachy_test_support tachy::tachy nlohmann_json::nlohmann_json)
+  add_dependencies(ranks_${name}_tests tachy_cli)
+endfunction()
+
+tachy_add_rank_tests(cli)
+tachy_add_rank_tests(library)
+add_test(NAME ranks_cli COMMAND ranks_cli_tests)
+add_test(NAME example_data_parallel COMMAND ${launcher} 3 $<TARGET_FILE:data_parallel>)
+set(tests ranks_cli example_data_parallel)
+foreach(count 2 3 7)
+  add_test(NAME ranks_library_${count} COMMAND ${launcher} ${count} $<TARGET_FILE:ranks_library_tests>)
+  list(APPEND tests ranks_library_${count})
+endforeach()
+set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${environment};CUDA_VISIBLE_DEVICES=-1;TACHY_CUDA_MODULE=")
+
+if(TACHY_SIMULATES_NCCL)
+  tachy_add_rank_tests(gpu)
+  tachy_add_simulated_test(ranks_gpu simulated_cuda forward ranks_gpu_tests)
+  set_property(TEST ranks_gpu APPEND PROPERTY ENVIRONMENT ${environment})
+endif()

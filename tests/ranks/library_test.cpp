@@ -1,0 +1,217 @@
+// Every rank runs these, and compares what the ranks get together with what it gets from the whole by itself.
+
+#include <cmath>
+
+#include <tachy/core/detail/ranks.h>
+#include <tachy/tachy.h>
+
+#include "rl/scripted_env.h"
+#include "support/files.h"
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+struct Joined {
+  Joined() {
+    join_ranks();
+    REQUIRE(rank_count() > 1);
+  }
+
+  static void check_same_on_ranks(const Tensor& x) {
+    const Tensor first = detach(clone(x));
+    copy_from_first_rank({{"x", first}});
+    CHECK(identical(first, x));
+  }
+};
+
+TEST_CASE_FIXTURE(Joined, "sums are taken in the order of the ranks, at any size and for any type") {
+  for (const int64_t size : {0, 1, 5, 100'003}) {
+    const auto own = [&](int rank) { return Rng(rank).normal({size, 2}); };
+    Tensor total = own(0);
+    for (int rank = 1; rank < rank_count(); ++rank) total = total + own(rank);
+    CHECK(identical(sum_over_ranks(transpose(own(this_rank()))), transpose(total)));
+  }
+  CHECK(sum_over_ranks(full({}, 1, DType::int64) + (int64_t{1} << 53)).item<int64_t>() ==
+        rank_count() * ((int64_t{1} << 53) + 1));
+  const std::vector<Tensor> means =
+      mean_over_ranks({full({2}, this_rank()), full({}, 2 * this_rank(), DType::float64), zeros({0, 3}),
+                       full({2100, 2000}, this_rank())});
+  const double middle = (rank_count() - 1) / 2.0;
+  check_close(means[0], {middle, middle});
+  check_close(means[1], {2 * middle}, 1e-15);
+  CHECK(means[2].shape() == Shape(0, 3));
+  check_close(stack({min(means[3]), max(means[3])}), {middle, middle});
+}
+
+TEST_CASE_FIXTURE(Joined, "a shard's random numbers are its rows of the whole batch's, compiled too") {
+  const Rng rng(3);
+  const auto draw = [](const Rng& from, int64_t rows) {
+    return std::vector{from.uniform({rows}), from.normal({rows, 3}), from.normal({rows}, DType::float64),
+                       from.integers({rows, 1}, 1000)};
+  };
+  const auto compiled = compile([&](const Tensor& like) { return draw(rng, like.size(0)); });
+  const Rng twin(3);
+  for (const int64_t total : {1, 14, 15, 16}) {
+    std::vector<Tensor> whole = draw(twin, total);
+    const Shard shard(total);
+    for (Tensor& part : whole) part = shard(part);
+    CHECK(identical(compiled(zeros({shard.count()})), whole));
+  }
+  CHECK_ERROR(Shard(4)(zeros({5})), "it is of 4 rows");
+}
+
+TEST_CASE_FIXTURE(Joined, "a wrapped optimiser on uneven shards takes the steps of one on the whole batch") {
+  const Rng rng(0);
+  const Tensor x = rng.normal({rank_count() + 1, 3});
+  const Tensor y = rng.normal({rank_count() + 1, 1});
+  const nn::Mlp alone({3, 8, 1}, nn::Activation::tanh, Rng(100));
+  const nn::Mlp spread({3, 8, 1}, nn::Activation::tanh, Rng(100 + this_rank()));
+  nn::Sgd plain(alone.parameters(), {.learning_rate = 0.1, .momentum = 0.9});
+  auto wrapped = nn::data_parallel(nn::Sgd(spread.parameters(), {.learning_rate = 0.1, .momentum = 0.9}));
+  const auto step =
+      compile([&](const Tensor& in, const Tensor& out) { wrapped.minimize(nn::mse_loss(spread(in), out)); });
+  for (int i = 0; i < 5; ++i) {
+    plain.minimize(nn::mse_loss(alone(x), y));
+    const Shard shard(x.size(0));
+    const Tensor in = shard(x);
+    const Tensor out = shard(y);
+    const int64_t allocations = allocations_in([&] { step(in, out); });
+    if (i > 1) CHECK(allocations == 0);
+  }
+  for (const auto& [name, weights] : spread.state()) {
+    check_close(weights, alone.state().at(name));
+    check_same_on_ranks(weights);
+  }
+}
+
+TEST_CASE_FIXTURE(Joined,
+                  "the mean over ranks and synchronised batch norm have the whole batch's gradients") {
+  for (const Shape& shape :
+       {Shape(rank_count() + 1, 3), Shape(2 * rank_count() + 1, 3, 2, 2), Shape(1, 3, 4)}) {
+    const Rng rng(0);
+    const Tensor x = rng.normal(shape, DType::float64);
+    const Tensor scale = rng.normal(shape[-1], DType::float64);
+    const auto found = [&](const Tensor& rows, bool is_spread) {
+      const nn::BatchNorm norm(3);
+      norm.to(DType::float64);
+      norm.synchronize_batch_norm(is_spread);
+      const auto pooled = [&](const Tensor& own) { return is_spread ? mean_over_ranks(own) : own; };
+      const Tensor y = sin(norm(tanh(rows * scale)) + 0.3);
+      std::vector<Tensor> wanted = norm.parameters();
+      wanted.push_back(scale);
+      std::vector<Tensor> all = grad(mean(square(y * pooled(mean(y)))), wanted);
+      for (Tensor& each : all) each = pooled(each);
+      for (const auto& [name, tensor] : norm.state()) all.push_back(tensor);
+      return all;
+    };
+    const std::vector<Tensor> whole = found(x, false);
+    const Shard shard(shape[0]);
+    const std::vector<Tensor> spread = found(shard(x), true);
+    for (size_t i = 0; i < whole.size(); ++i) check_close(spread[i], whole[i], 1e-10);
+  }
+  const nn::BatchNorm norm(1);
+  norm.synchronize_batch_norm();
+  const Tensor own = full({1, 1}, 10'000 + this_rank());
+  const double count = rank_count();
+  check_close(norm(own), {(this_rank() - (count - 1) / 2) / std::sqrt((count * count - 1) / 12 + 1e-5)},
+              1e-5);
+  CHECK_ERROR(grad(sum(square(grad(sum(sin(norm(own))), own))), own), "no second derivative");
+}
+
+/// Rank r sees 10 r and then 10 r + 2, and only the first ever ends an episode.
+struct OwnView : ScriptedEnv {
+  OwnView() { length = this_rank() == 0 ? 3 : 1000; }
+  void reset(uint64_t seed, std::span<float> observation) override {
+    ScriptedEnv::reset(seed, observation);
+    observation[0] = static_cast<float>(10 * this_rank());
+  }
+  rl::Outcome step(std::span<const float> action, std::span<float> observation) override {
+    const rl::Outcome outcome = ScriptedEnv::step(action, observation);
+    observation[0] = static_cast<float>(10 * this_rank() + 2 * count);
+    return outcome;
+  }
+};
+
+TEST_CASE_FIXTURE(Joined,
+                  "normalisers count each rank's observations once, and episodes are those of all ranks") {
+  rl::Ppo agent([] { return std::make_unique<OwnView>(); }, {.n_envs = rank_count(), .normalize_obs = true});
+  agent.step();
+  agent.step();
+  const double count = rank_count();
+  for (int turn = 0; turn < 2; ++turn) {  // on two ranks: 6, 26 and 4
+    const NamedTensors state = under_prefix("obs_normalizer.", agent.state());
+    check_close(state.at("mean"), {5 * (count - 1) + 1}, 1e-4);
+    check_close(state.at("var"), {100 * (count * count - 1) / 12 + 1}, 1e-4);
+    check_close(state.at("count"), {2 * count}, 1e-4);
+    check_same_on_ranks(state.at("var"));
+    agent.load_state(snapshot(agent.state()));
+  }
+  CHECK(!agent.metrics().take().front());
+  agent.step();
+  CHECK(agent.metrics().take().front() == 3);
+
+  CHECK(agent.own_envs() == 1);
+  const auto first_seed = static_cast<int64_t>(dynamic_cast<OwnView&>(agent.env()).seeds.front() >> 12);
+  const std::vector<double> seeds = tachy::detail::gather_values({static_cast<double>(first_seed)});
+  CHECK(std::ranges::count(seeds, seeds[this_rank()]) == 1);
+  CHECK_ERROR(rl::Ppo("CartPole-v1", {}, this_rank()), "rank 0 has 'seed 0', and rank 1 has 'seed 1'");
+}
+
+TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a figure") {
+  const Tensor divergences = where(arange(rank_count()) == 0, 0.001, 0.05).to(DType::float32);
+  const rl::RolloutFunction<Tensor> own([](const rl::Rollout& batch) { return mean(batch.value); });
+  const Tensor found = own(std::vector<Tensor>(6, divergences));
+  check_close(found, mean(divergences));
+  CHECK(found.item<double>() > 0.015);
+}
+
+/// It always says class 0.
+struct Stubborn : nn::Module {
+  Tensor operator()(const Tensor& images) const { return zeros({images.size(0), 2}) + Tensor::from({1, 0}); }
+};
+
+TEST_CASE_FIXTURE(Joined, "five samples with one right score a fifth, however many ranks there are") {
+  const auto data =
+      vision::tensor_dataset(Rng(0).uniform({5, 1, 2, 2}), Tensor::from({1, 1, 1, 1, 0}).to(DType::int64), 2);
+  for (const int64_t batch_size : {1, 2, 128}) {
+    const vision::Evaluation result =
+        vision::evaluate(vision::Classifier(data, Stubborn()), data, {batch_size, {}, true});
+    CHECK(result.samples == 5);
+    CHECK(result.accuracy == 0.2);
+  }
+}
+
+/// Its weights move by each rank's own gradient.
+struct Drifter : experiment::Trainer {
+  Drifter() : Trainer({}) {}
+  void step() override {
+    weight.assign(weight + this_rank());
+    ++count;
+  }
+  int64_t steps() const override { return count; }
+  int64_t updates() const override { return count; }
+  NamedTensors state() const override { return {{"weight", weight}}; }
+  void load_state(const NamedTensors& values) override { assign_all(state(), values); }
+  TensorFile model() const override { return {state()}; }
+
+  Tensor weight = zeros({1});
+  int64_t count = 0;
+};
+
+TEST_CASE_FIXTURE(Joined, "a run whose ranks drift apart says so, and one rank's callback stops all") {
+  const Scratch scratch;
+  const std::filesystem::path folder = tachy::detail::text_of_first_rank(scratch.path());
+  Drifter drifter;
+  CHECK_ERROR(experiment::start_run({drifter, {.steps = 3}, ""}, {folder / "a", 0, true}),
+              "the ranks' weights differ");
+
+  const rl::Callback halt{{}, [](rl::Agent& agent) { return this_rank() != 1 || agent.steps() < 70; }};
+  const experiment::Summary summary =
+      rl::train({{"env", "Pendulum-v1"}, {"n_envs", "7"}}, {folder / "b", 0, true}, halt);
+  CHECK(summary.steps == 70);
+  CHECK(std::filesystem::exists(scratch / "b") == (this_rank() == 0));
+}
+
+}  // namespace
+}  // namespace tachy::testing
