@@ -1,5 +1,6 @@
 find_package(tomlplusplus 3.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 tachy_add_layer(experiment
   config.cpp
@@ -8,6 +9,8 @@ tachy_add_layer(experiment
   run.cpp
   sweep.cpp
   trainer.cpp
+  detail/csv.cpp
+  detail/event_file.cpp
   detail/formats.cpp
   detail/progress.cpp
   detail/run_folder.cpp
@@ -18,3 +21,4 @@ tachy_add_layer(experiment
   detail/sweep_file.cpp
 )
 target_link_libraries(tachy_experiment PUBLIC tachy::nn PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+target_include_directories(tachy_experiment SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

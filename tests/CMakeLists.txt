@@ -30,11 +30,16 @@ tachy_add_tests(nn tachy::nn)
 tachy_add_tests(images tachy::vision)
 tachy_add_tests(vision tachy::vision ZLIB::ZLIB)
 tachy_add_tests(experiment tachy::experiment nlohmann_json::nlohmann_json)
+target_include_directories(experiment_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 tachy_add_tests(envs tachy::rl)
 tachy_add_tests(rl tachy::rl)
 tachy_add_tests(cli tachy::rl nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
 add_dependencies(cli_tests tachy_cli)
+
+add_test(NAME tensorboard COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run events_test.py $<TARGET_FILE:tachy_cli>
+                                  ${CMAKE_CURRENT_SOURCE_DIR}/golden)
+set_tests_properties(tensorboard PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 
 if(TACHY_HAS_CUDA)
   add_subdirectory(simulator)

@@ -17,15 +17,6 @@ using tachy::detail::refuse;
 
 namespace {
 
-/// Quoted if need be, and never a formula to a spreadsheet.
-std::string csv_field(std::string text) {
-  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
-  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
-
 /// The rows of an earlier metrics.csv up to `last_step`, even if a spreadsheet has saved it since.
 std::string rows_up_to(const fs::path& path, int64_t last_step) {
   if (!fs::exists(path)) return {};
@@ -80,15 +71,27 @@ void RunFolder::require_no_run(bool overwrite) const {
       refuse("{} already holds a run; resume it, choose another --out, or pass --overwrite", path_.string());
     }
   }
+  if (!overwrite) return;
+  fs::remove(path_ / kErrorFile);
+  EventFile::remove_from(path_);
 }
 
 void RunFolder::open_metrics(const std::vector<std::string>& columns, int64_t last_step) {
   const fs::path path = path_ / kMetricsFile;
   std::string header;
   for (const std::string& column : columns) header += (header.empty() ? "" : ",") + csv_field(column);
-  tachy::detail::replace_file(path, header + '\n' + rows_up_to(path, last_step));
+  const std::string kept = rows_up_to(path, last_step);
+  tachy::detail::replace_file(path, header + '\n' + kept);
   metrics_ = ::open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   if (metrics_ < 0) tachy::detail::fail_to_write(path);
+
+  std::vector<Row> rows;
+  std::istringstream lines(kept);
+  for (std::string line; std::getline(lines, line);) {
+    if (std::optional<Row> row = csv_numbers(line)) rows.push_back(std::move(*row));
+  }
+  events_.emplace(path_, columns, rows);
+  fs::remove(path_ / kErrorFile);
 }
 
 void RunFolder::append_metrics(const std::vector<std::optional<double>>& row) const {
@@ -98,8 +101,10 @@ void RunFolder::append_metrics(const std::vector<std::optional<double>>& row) co
       line += *value == std::floor(*value) ? fmt::format("{}", *value) : fmt::format("{:.7g}", *value);
     line += ',';
   }
-  line.back() = '\n';
-  tachy::detail::write_fully(metrics_, line, path_ / kMetricsFile);
+  line.pop_back();
+  tachy::detail::write_fully(metrics_, line + '\n', path_ / kMetricsFile);
+  // As the line rounds them, so that a resumed run's events are those of an unbroken one.
+  events_->append(csv_numbers(line).value_or(row));
 }
 
 }  // namespace tachy::experiment::detail

@@ -5,10 +5,14 @@
 #include <string>
 #include <vector>
 
+#include <tachy/experiment/detail/event_file.h>
+
 namespace tachy::experiment::detail {
 
 inline constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 inline constexpr const char* kConfigFile = "config.toml";
+/// Why a run of a sweep failed.
+inline constexpr const char* kErrorFile = "error.txt";
 inline constexpr const char* kMetricsFile = "metrics.csv";
 inline constexpr const char* kModelFile = "model.safetensors";
 inline constexpr const char* kSummaryFile = "summary.json";
@@ -29,9 +33,11 @@ class RunFolder {
 
   std::filesystem::path operator/(const char* file) const { return path_ / file; }
   /// Throws if it holds any of a run's files, unless `overwrite`: then it removes those, and no others.
+  /// The event file and error.txt go too, but alone they are no run.
   void require_no_run(bool overwrite) const;
 
   /// Starts metrics.csv with the given columns, of which the first is the step. Rows up to `last_step` stay.
+  /// The event file is made afresh from them, and the error.txt of an earlier attempt goes.
   void open_metrics(const std::vector<std::string>& columns, int64_t last_step);
   void append_metrics(const std::vector<std::optional<double>>& row) const;
 
@@ -39,6 +45,7 @@ class RunFolder {
   std::filesystem::path path_;
   int lock_;
   int metrics_ = -1;
+  std::optional<EventFile> events_;
 };
 
 }  // namespace tachy::experiment::detail
