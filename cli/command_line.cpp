@@ -116,6 +116,19 @@ CLI::App& add_eval(CLI::App& parent, const std::string& what, const std::vector<
   return command;
 }
 
+CLI::App& add_report(CLI::App& parent, ReportRequest& request) {
+  CLI::App& command = *parent.add_subcommand("report", "Compare runs, in a table and on a page");
+  require_path(
+      command.add_option("runs", request.runs, "Folders of runs, or above them")->required()->take_all());
+  add_path(command, "--out", request.page, "Write an HTML page with the curves");
+  add_path(command, "--csv", request.csv, "Write a row for each run");
+  command.add_option("--metric", request.metric, "A column of metrics.csv [the return or the accuracy]")
+      ->type_name("NAME");
+  command.add_option("--target", request.target, "The score to time [90% of the way to the best group's]")
+      ->type_name("NUMBER");
+  return command;
+}
+
 int run(int argc, char** argv, const rl::Callback& callback) {
   // Only a command that trains or scores minds a launcher that is not MPI's.
   std::exception_ptr launcher_problem;
@@ -160,6 +173,9 @@ int run(int argc, char** argv, const rl::Callback& callback) {
               {"device", "Another device, which rounds otherwise: cpu or cuda[:N]", "NAME", ""}, request);
   add_setting(resume_command, {"precision", "Another precision: fp32, tf32 or bf16", "NAME", ""}, request);
 
+  ReportRequest report_request;
+  const CLI::App& report_command = add_report(app, report_request);
+
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
   add_setting(check_command, {"device", "cuda or cuda:N", "NAME", "cuda"}, request);
   add_setting(check_command, {"only", "One part: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
@@ -184,6 +200,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
     return (rl ? rl : vision).got_subcommand("train") ? train(field, request) : eval(field, request);
   }
   if (resume_command) return resume(request);
+  if (report_command) return report(report_request);
   if (check_command) return check(request);
   return print(info(request.json));
 }

@@ -24,9 +24,18 @@ struct Request {
   rl::Callback callback = {};
 };
 
+struct ReportRequest {
+  std::vector<std::string> runs;
+  std::string page;
+  std::string csv;
+  std::string metric;
+  std::string target = "auto";
+};
+
 int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
+int report(const ReportRequest& request);
 int check(const Request& request);
 /// On the first rank. Throws if standard output cannot take it.
 int print(const std::string& text);

@@ -6,6 +6,7 @@ tachy_add_layer(experiment
   config.cpp
   device.cpp
   options.cpp
+  report.cpp
   run.cpp
   sweep.cpp
   trainer.cpp
@@ -13,6 +14,15 @@ tachy_add_layer(experiment
   detail/event_file.cpp
   detail/formats.cpp
   detail/progress.cpp
+  detail/report/chart.cpp
+  detail/report/comparison.cpp
+  detail/report/find_runs.cpp
+  detail/report/groups.cpp
+  detail/report/page.cpp
+  detail/report/read_run.cpp
+  detail/report/statistics.cpp
+  detail/report/tables.cpp
+  detail/report/text.cpp
   detail/run_folder.cpp
   detail/side_by_side.cpp
   detail/signals.cpp

@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <cstring>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/experiment/detail/report/runs.h>
+#include <tachy/experiment/detail/report/text.h>
+#include <tachy/experiment/detail/run_folder.h>
+
+namespace tachy::experiment::detail::report {
+
+namespace fs = std::filesystem;
+using tachy::detail::refuse;
+
+namespace {
+
+struct Search {
+  /// Whether there is a run in or below it.
+  bool visit(const fs::path& folder) {
+    std::error_code error;
+    const auto [entry, is_new] = visited.emplace(fs::canonical(folder, error), false);
+    if (!is_new) return entry->second;
+    std::vector<fs::path> children;
+    for (fs::directory_iterator child(folder, error), end; !error && child != end; child.increment(error)) {
+      if (std::error_code unknown; child->is_directory(unknown)) children.push_back(child->path());
+    }
+    if (error) problems.push_back(fmt::format("{}: cannot be listed: {}", folder.string(), error.message()));
+    // So that seed-2 comes before seed-10.
+    std::ranges::sort(children, [](const fs::path& a, const fs::path& b) {
+      return ::strverscmp(a.c_str(), b.c_str()) < 0;
+    });
+
+    bool has_runs = false;
+    for (const fs::path& child : children) has_runs |= visit(child);
+    const auto holds = [&](const char* file) { return fs::exists(folder / file, error); };
+    // Above runs, a config alone is the one that they were started from.
+    if (holds(kMetricsFile) || holds(kSummaryFile) || holds(kCheckpointFile) ||
+        (!has_runs && (holds(kConfigFile) || holds(kErrorFile) || is_seed_folder(folder)))) {
+      runs.push_back(folder);
+      has_runs = true;
+    }
+    return entry->second = has_runs;
+  }
+
+  std::vector<std::string>& problems;
+  std::map<fs::path, bool> visited = {};
+  std::vector<fs::path> runs = {};
+};
+
+}  // namespace
+
+bool is_seed_folder(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with("seed-") && name.size() > 5 &&
+         name.find_first_not_of("0123456789", 5) == std::string::npos;
+}
+
+std::vector<fs::path> find_runs(const std::vector<fs::path>& folders, std::vector<std::string>& problems) {
+  Search search{problems};
+  for (const fs::path& folder : folders) {
+    if (std::error_code error; !fs::is_directory(folder, error)) {
+      refuse("cannot read {}: {}; give the folder of a run, or one above runs", printable(folder.string()),
+             error ? error.message() : "it is a file");
+    }
+    if (!search.visit(folder.has_filename() ? folder : folder.parent_path()))
+      problems.push_back(folder.string() + ": holds no run");
+  }
+  return search.runs;
+}
+
+}  // namespace tachy::experiment::detail::report

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+// What the command `tachy report` does.
+namespace tachy::experiment {
+
+namespace detail::report {
+struct Comparison;
+}
+
+struct ReportOptions {
+  /// A column of metrics.csv; by default the return or the accuracy.
+  std::string metric = {};
+  /// The value of it to time; by default 90% of the way from the start to the best group's end.
+  std::optional<double> target = {};
+};
+
+/// A comparison of runs, task by task, in groups that differ only in the seed.
+class Report {
+ public:
+  /// Reads the runs in and below the folders. Throws if a folder does not exist, or no run can be read.
+  explicit Report(const std::vector<std::filesystem::path>& folders, const ReportOptions& options = {});
+
+  /// A line for each thing that is wrong with a run: failed, unfinished, or a file that is missing or
+  /// damaged.
+  std::vector<std::string> problems() const;
+  /// For a terminal.
+  std::string table() const;
+  /// One page that needs no other file.
+  std::string html() const;
+  /// A row for each run.
+  std::string csv() const;
+  /// Writes html() and csv(), each unless its path is empty. Throws first if either is a file of a run.
+  void save(const std::filesystem::path& html_path, const std::filesystem::path& csv_path = {}) const;
+
+ private:
+  std::shared_ptr<const detail::report::Comparison> comparison_;
+};
+
+}  // namespace tachy::experiment
