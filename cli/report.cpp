@@ -1,11 +1,13 @@
 #include <cstdio>
 
 #include <tachy/cli/commands.h>
+#include <tachy/core/ranks.h>
 #include <tachy/experiment/report.h>
 
 namespace tachy::cli {
 
 int report(const ReportRequest& request) {
+  if (this_rank() > 0) return 0;
   experiment::ReportOptions options{.metric = request.metric};
   experiment::OptionSet set;
   set.add("target", options.target, experiment::Range::any(), "");

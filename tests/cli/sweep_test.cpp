@@ -105,6 +105,18 @@ TEST_CASE_FIXTURE(Fixture, "a signal or a kill stops a sweep's processes, and it
   }
 }
 
+TEST_CASE_FIXTURE(Fixture, "a stored sweep of format 1 resumes, with each algorithm in mid-episode") {
+  fs::copy(golden("sweep-v1"), folder / "old", fs::copy_options::recursive);
+  succeed("resume old");
+  for (const std::string algo : {"ppo", "trpo", "vpg", "td3", "ddpg"}) {
+    const std::string run = "algo=" + algo + "/seed-0";
+    succeed("rl train --config old/" + run + "/config.toml --out " + run);
+    const NamedTensors fresh = load_safetensors(folder / run / "checkpoint.safetensors").tensors;
+    const NamedTensors resumed = load_safetensors(folder / "old" / run / "checkpoint.safetensors").tensors;
+    for (const auto& [name, tensor] : fresh) check_close(resumed.at(name), tensor, 1e-3);
+  }
+}
+
 TEST_CASE_FIXTURE(Vision, "a sweep of classifiers resumes from any folder") {
   succeed("vision train --model mlp --data data --max-steps 3 --seeds 0-1 --stop-after 1 --out s");
   fs::remove_all(folder / "s/seed-1");
