@@ -32,6 +32,7 @@
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/envs/pendulum.h>
 #include <tachy/rl/evaluate.h>
+#include <tachy/rl/onnx.h>
 #include <tachy/rl/ppo.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/sac.h>
@@ -40,6 +41,7 @@
 #include <tachy/rl/trpo.h>
 #include <tachy/rl/vpg.h>
 #include <tachy/vision/evaluate.h>
+#include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
 #include <tachy/vision/trainer.h>
 #include <tachy/vision/wide_resnet.h>

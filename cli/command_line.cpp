@@ -176,6 +176,11 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   ReportRequest report_request;
   const CLI::App& report_command = add_report(app, report_request);
 
+  std::string onnx_file;
+  CLI::App& export_command = *app.add_subcommand("export", "Write a policy or a classifier as ONNX");
+  require_path(export_command.add_option("run", request.path, "A run's folder, or a model file")->required());
+  add_path(export_command, "--out", onnx_file, "The file to write [the model's, ending in .onnx]");
+
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
   add_setting(check_command, {"device", "cuda or cuda:N", "NAME", "cuda"}, request);
   add_setting(check_command, {"only", "One part: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
@@ -201,6 +206,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   }
   if (resume_command) return resume(request);
   if (report_command) return report(report_request);
+  if (export_command) return export_model(request.path, onnx_file);
   if (check_command) return check(request);
   return print(info(request.json));
 }

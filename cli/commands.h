@@ -36,6 +36,8 @@ int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
 int report(const ReportRequest& request);
+/// To ONNX; with an empty `out`, beside the model.
+int export_model(const std::filesystem::path& run, std::filesystem::path out);
 int check(const Request& request);
 /// On the first rank. Throws if standard output cannot take it.
 int print(const std::string& text);

@@ -13,6 +13,7 @@ tachy_add_layer(experiment
   detail/csv.cpp
   detail/event_file.cpp
   detail/formats.cpp
+  detail/onnx_graph.cpp
   detail/progress.cpp
   detail/report/chart.cpp
   detail/report/comparison.cpp
@@ -25,6 +26,7 @@ tachy_add_layer(experiment
   detail/report/text.cpp
   detail/run_folder.cpp
   detail/side_by_side.cpp
+  detail/side_file.cpp
   detail/signals.cpp
   detail/stop_vote.cpp
   detail/summary.cpp
@@ -32,3 +34,4 @@ tachy_add_layer(experiment
 )
 target_link_libraries(tachy_experiment PUBLIC tachy::nn PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
 target_include_directories(tachy_experiment SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+set_source_files_properties(detail/onnx_graph.cpp PROPERTIES COMPILE_DEFINITIONS TACHY_VERSION="${PROJECT_VERSION}")

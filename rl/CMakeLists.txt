@@ -13,6 +13,7 @@ tachy_add_layer(rl
   normalizer.cpp
   off_policy.cpp
   on_policy.cpp
+  onnx.cpp
   policy.cpp
   ppo.cpp
   presets.cpp

@@ -4,14 +4,15 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
+#include <tachy/rl/detail/model_file.h>
 #include <tachy/rl/normalizer.h>
 
 namespace tachy::rl {
 namespace {
 
-// All three are Stable-Baselines3's.
-constexpr float kLimit = 10;
-constexpr double kEpsilon = 1e-8;
+constexpr float kLimit = detail::kNormalizerLimit;
+constexpr double kEpsilon = detail::kNormalizerEpsilon;
+/// Stable-Baselines3's.
 constexpr double kFirstCount = 1e-4;
 
 }  // namespace

@@ -33,13 +33,19 @@ tachy_add_tests(experiment tachy::experiment nlohmann_json::nlohmann_json)
 target_include_directories(experiment_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 tachy_add_tests(envs tachy::rl)
 tachy_add_tests(rl tachy::rl)
-tachy_add_tests(cli tachy::rl nlohmann_json::nlohmann_json)
+tachy_add_tests(cli tachy::rl tachy::vision nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
 add_dependencies(cli_tests tachy_cli)
 
 add_test(NAME tensorboard COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run events_test.py $<TARGET_FILE:tachy_cli>
                                   ${CMAKE_CURRENT_SOURCE_DIR}/golden)
-set_tests_properties(tensorboard PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+add_executable(onnx_reference python/reference.cpp)
+tachy_configure(onnx_reference)
+target_compile_options(onnx_reference PRIVATE -O0)
+target_link_libraries(onnx_reference PRIVATE tachy::tachy)
+add_test(NAME onnx COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run onnx_test.py $<TARGET_FILE:onnx_reference>
+                           ${CMAKE_CURRENT_SOURCE_DIR}/golden)
+set_tests_properties(tensorboard onnx PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 
 if(TACHY_HAS_CUDA)
   add_subdirectory(simulator)

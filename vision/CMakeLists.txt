@@ -8,6 +8,7 @@ tachy_add_layer(vision
   dataset.cpp
   evaluate.cpp
   loader.cpp
+  onnx.cpp
   train.cpp
   trainer.cpp
   wide_resnet.cpp

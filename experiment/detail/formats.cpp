@@ -40,6 +40,8 @@ class Checksum {
 
 }  // namespace
 
+bool is_mark(const std::string& key) { return key == kKindKey || key == kVersionKey || key == kChecksumKey; }
+
 std::string checksum_of(const TensorFile& file) {
   Checksum checksum;
   for (const auto& [key, value] : file.metadata) {

@@ -14,6 +14,8 @@ inline constexpr const char* kVersionKey = "format_version";
 /// Throws unless this build can read that version.
 void check_version(const std::string& version, const std::string& source);
 
+/// Whether a key of the metadata is about the file, and not about what it holds.
+bool is_mark(const std::string& key);
 std::string checksum_of(const TensorFile& file);
 
 /// Both kinds carry a checksum. A model may lack it, so that other tools can change its weights.

@@ -12,6 +12,10 @@ inline constexpr const char* kGreedy = "greedy";
 inline constexpr const char* kGaussian = "gaussian";
 inline constexpr const char* kCategorical = "categorical";
 
+// How a normaliser's statistics are applied. Both are Stable-Baselines3's.
+inline constexpr float kNormalizerLimit = 10;
+inline constexpr double kNormalizerEpsilon = 1e-8;
+
 /// Of its network.
 inline int64_t outputs_for(const std::string& kind, const Space& actions) {
   return kind == kSquashedGaussian                 ? 2 * actions.size()

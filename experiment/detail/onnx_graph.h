@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <typeinfo>
+#include <variant>
+#include <vector>
+
+#include <tachy/core/tensor.h>
+
+namespace tachy::experiment::detail {
+
+/// An ONNX model of opset 13, with one input and one output, built node by node.
+class OnnxGraph {
+ public:
+  /// The name of a tensor in the graph.
+  using Value = std::string;
+  /// A size, or the name of one that is free.
+  using Size = std::variant<int64_t, std::string>;
+  /// A DType is float32 or int64.
+  using Attributes = std::map<std::string, std::variant<int64_t, float, DType, std::vector<int64_t>>>;
+  using Metadata = std::map<std::string, std::string>;
+
+  /// weight() takes from `weights`.
+  OnnxGraph(std::string name, NamedTensors weights) : name_(std::move(name)), weights_(std::move(weights)) {}
+
+  /// It is float32.
+  Value input(const std::string& name, const std::vector<Size>& shape);
+  void output(const std::string& name, const Value& value, DType dtype, const std::vector<Size>& shape);
+
+  /// Stored as int64 if it is that, and else as float32. The first tensor of a name stands.
+  Value constant(const std::string& name, const Tensor& tensor);
+  Value number(float value);
+  Value weight(const std::string& name) { return constant(name, weights_.at(name)); }
+  bool has_weight(const std::string& name) const { return weights_.contains(name); }
+
+  Value node(const std::string& op, const std::vector<Value>& inputs, const Attributes& attributes = {});
+  /// The nn::Linear whose weights are under `name`.
+  Value linear(const std::string& name, const Value& x);
+
+  /// Adds to metadata_props, all but the marks of a model file. The first value of a key stands.
+  void describe(const Metadata& metadata);
+  /// As a JSON array.
+  void describe_list(const std::string& key, const std::vector<std::string>& values);
+
+  /// Replaces `path` in one step, but never a model file or one of a run's. `source` is the model file that
+  /// it was made from, if any.
+  void save(const std::filesystem::path& path, const std::filesystem::path& source = {}) const;
+
+ private:
+  std::string name_;
+  NamedTensors weights_;
+  Metadata metadata_;
+  std::set<std::string> constants_;
+  int nodes_ = 0;
+  /// The GraphProto's fields so far, which the wire format allows in any order.
+  std::string fields_;
+};
+
+/// Throws that `what`, such as "network", is of a type of the user's own, and names it.
+[[noreturn]] void refuse_to_export(std::string_view what, const std::type_info& type, std::string_view known);
+
+}  // namespace tachy::experiment::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include <tachy/rl/policy.h>
+
+// Policies for use without tachy; docs/onnx.md describes the file.
+namespace tachy::rl {
+
+/// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A network
+/// or a policy of your own is refused.
+void export_onnx(const Policy& policy, const std::filesystem::path& path);
+
+/// The same for a model file, or that of a run's folder, with its metadata.
+void export_model(const std::filesystem::path& model, const std::filesystem::path& path);
+
+}  // namespace tachy::rl
