@@ -3,6 +3,7 @@ project(tachy VERSION 0.1.0 LANGUAGES CXX)
 
 option(TACHY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TACHY_INSTALL "Add tachy to the install" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TACHY_WERROR "Treat warnings as errors" OFF)
 
@@ -10,10 +11,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
-
-find_package(fmt REQUIRED)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(core)
@@ -31,6 +31,10 @@ add_subdirectory(cli)
 add_library(tachy INTERFACE)
 add_library(tachy::tachy ALIAS tachy)
 target_link_libraries(tachy INTERFACE tachy::commands)
+
+if(TACHY_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(TACHY_BUILD_BENCHMARKS)
   add_subdirectory(bench)

@@ -1,7 +1,3 @@
-find_package(benchmark REQUIRED)
-find_package(hwy REQUIRED)
-find_package(OpenBLAS CONFIG REQUIRED)
-
 add_executable(tachy_bench elementwise.cpp images.cpp peak.cpp products.cpp)
 tachy_configure(tachy_bench)
 target_include_directories(tachy_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

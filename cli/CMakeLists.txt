@@ -1,6 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
-
 tachy_add_layer(commands check.cpp command_line.cpp commands.cpp export.cpp info.cpp report.cpp)
 # Nothing here is hot, and the two header libraries take most of a minute to optimise.
 target_compile_options(tachy_commands PRIVATE -O0)

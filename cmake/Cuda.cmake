@@ -11,7 +11,9 @@ find_package(CUDAToolkit 12.1 QUIET)
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
 # pip's package of cuDNN has only the numbered name.
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDNN_ROOT} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+mark_as_advanced(CUDNN_INCLUDE_DIR CUDNN_LIBRARY)
 
+set(missing "")
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublasLt)
   set(missing "the CUDA toolkit 12.1 or later, with nvcc and cuBLAS (set CUDAToolkit_ROOT)")
 elseif(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)

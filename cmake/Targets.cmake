@@ -13,10 +13,21 @@ set(TACHY_SIMD_TARGETS HWY_COMPILE_ALL_ATTAINABLE
 
 function(tachy_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${TACHY_INCLUDE_DIR}>)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON TACHY_OWN ON)
+  if(tachy_IS_TOP_LEVEL OR TACHY_WERROR)
+    target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${TACHY_INCLUDE_DIR}>)
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow)
+  else()
+    # Another project sees no warning from tachy, whichever it has turned on.
+    target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${TACHY_INCLUDE_DIR}>)
+    target_compile_options(${target} PRIVATE -w)
+  endif()
+  if(NOT tachy_IS_TOP_LEVEL)
+    # Its settings reach these targets too, and two common ones would break them.
+    target_compile_options(${target} PRIVATE -fno-fast-math -fvisibility=default)
+  endif()
   # A multiply and an add fuse only where a kernel says so, or results would depend on inlining.
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno)
   if(TACHY_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
@@ -41,5 +52,16 @@ function(tachy_add_layer name)
   add_library(tachy_${name} SHARED ${ARGN})
   add_library(tachy::${name} ALIAS tachy_${name})
   tachy_configure_library(tachy_${name})
-  set_target_properties(tachy_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set_target_properties(tachy_${name} PROPERTIES EXPORT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set_property(GLOBAL APPEND PROPERTY TACHY_LAYERS tachy_${name})
+endfunction()
+
+# Nothing links a module, so this is what has them built for a consumer's program; see core/CMakeLists.txt.
+add_library(tachy_modules INTERFACE)
+
+# For a module that core loads from beside itself.
+function(tachy_register_module target)
+  set_target_properties(${target} PROPERTIES TACHY_OWN ON LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  add_dependencies(tachy_modules ${target})
+  set_property(GLOBAL APPEND PROPERTY TACHY_MODULES ${target})
 endfunction()

@@ -1,5 +1,3 @@
-find_package(nlohmann_json 3.9 REQUIRED)
-
 tachy_add_layer(core
   autodiff.cpp
   cuda.cpp
@@ -64,3 +62,6 @@ tachy_add_layer(core
   ranks/shard.cpp
 )
 target_link_libraries(tachy_core PRIVATE tachy_cpu nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+# Not for tachy's own targets: the modules link core themselves, and the rest need not wait for nvcc.
+target_link_libraries(tachy_core INTERFACE
+  $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:TACHY_OWN>>>:tachy_modules>>)

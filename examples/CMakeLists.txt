@@ -1,5 +1,15 @@
+# A project of its own, against an installed tachy, and also a part of tachy's tests.
+cmake_minimum_required(VERSION 3.22)
+project(tachy_examples LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(tachy 0.1 REQUIRED)
+endif()
+
 foreach(example data_parallel regression own_algorithm own_env own_network)
   add_executable(${example} ${example}.cpp)
-  tachy_configure(${example})
   target_link_libraries(${example} PRIVATE tachy::tachy)
+  if(COMMAND tachy_configure)  # only in tachy's own tree
+    tachy_configure(${example})
+  endif()
 endforeach()

@@ -1,7 +1,3 @@
-find_package(tomlplusplus 3.1 REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
-
 tachy_add_layer(experiment
   config.cpp
   device.cpp

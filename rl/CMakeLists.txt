@@ -1,5 +1,3 @@
-find_package(box2d 2.4.1 REQUIRED)
-
 tachy_add_layer(rl
   agent.cpp
   check_env.cpp

@@ -1,7 +1,3 @@
-find_package(doctest REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 add_library(tachy_test_support STATIC support/main.cpp support/tensors.cpp)
 tachy_configure(tachy_test_support)
 target_include_directories(tachy_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

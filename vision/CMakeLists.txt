@@ -1,8 +1,3 @@
-find_package(PNG 1.6 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(JPEG REQUIRED)
-find_package(Threads REQUIRED)
-
 tachy_add_layer(vision
   classifier.cpp
   dataset.cpp

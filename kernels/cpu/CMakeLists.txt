@@ -1,7 +1,3 @@
-find_package(hwy 1.0.3 REQUIRED)
-find_package(Threads REQUIRED)
-find_package(OpenBLAS CONFIG REQUIRED)
-
 # The CPU back end is part of the core library.
 add_library(tachy_cpu OBJECT
   backend.cpp

@@ -35,7 +35,7 @@ add_library(tachy_cuda MODULE ${kernels} $<TARGET_OBJECTS:tachy_cuda_host>)
 target_include_directories(tachy_cuda PRIVATE ${TACHY_INCLUDE_DIR})
 # CMake 3.25 does not know that nvcc has C++20.
 target_compile_options(tachy_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false
-                                          -Xptxas=--warn-on-spills)
+                                          -Xptxas=--warn-on-spills $<$<CONFIG:>:-O2>)
 if(TACHY_WERROR)
   target_compile_options(tachy_cuda PRIVATE --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
@@ -48,5 +48,5 @@ target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA:
 target_link_options(tachy_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(tachy_cuda PROPERTIES
   CUDA_ARCHITECTURES "${TACHY_CUDA_ARCHITECTURES}"
-  EXPORT_COMPILE_COMMANDS OFF
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  EXPORT_COMPILE_COMMANDS OFF)
+tachy_register_module(tachy_cuda)

@@ -1,0 +1,33 @@
+# The install, in the components libraries, program and development. Its paths are relative, so it can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+get_property(layers GLOBAL PROPERTY TACHY_LAYERS)
+get_property(modules GLOBAL PROPERTY TACHY_MODULES)
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE to_libraries)
+set_property(TARGET tachy_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
+set_property(TARGET ${layers} ${modules} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+set_target_properties(${layers} ${modules} tachy_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS tachy ${layers} EXPORT tachy
+        LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT libraries
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# scripts/quickstart builds the command alone, and so not the CUDA module.
+install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT libraries OPTIONAL)
+install(TARGETS tachy_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT program)
+
+set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tachy)
+install(DIRECTORY core nn experiment rl vision check DESTINATION ${headers} COMPONENT development
+        FILES_MATCHING PATTERN *.h REGEX "/(detail|core/(compiler|ops|ranks)|vision/formats)$" EXCLUDE)
+install(FILES cli/command_line.h DESTINATION ${headers}/cli COMPONENT development)
+install(FILES tachy.h DESTINATION ${headers} COMPONENT development)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tachy COMPONENT development)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tachy)
+# Before 1.0, a minor version may change the interface.
+write_basic_package_version_file(tachyConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT tachy NAMESPACE tachy:: FILE tachyTargets.cmake DESTINATION ${package} COMPONENT development)
+install(FILES cmake/tachyConfig.cmake ${PROJECT_BINARY_DIR}/tachyConfigVersion.cmake DESTINATION ${package}
+        COMPONENT development)
