@@ -5,6 +5,7 @@ option(TACHY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEV
 option(TACHY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_INSTALL "Add tachy to the install" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TACHY_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TACHY_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -34,6 +35,9 @@ target_link_libraries(tachy INTERFACE tachy::commands)
 
 if(TACHY_INSTALL)
   include(cmake/Install.cmake)
+endif()
+if(TACHY_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(TACHY_BUILD_BENCHMARKS)

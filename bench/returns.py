@@ -17,9 +17,15 @@ def main() -> None:
     parser.add_argument("--env", help="by default all")
     parser.add_argument("--seeds", type=int, default=5, help="how many, from 0")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one thread")
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
+    parser.add_argument(
+        "--build",
+        type=Path,
+        default=BENCH.parent / "build" / "release",
+        help="the command's folder; for MuJoCo, the bin of an environment with the Python package",
+    )
     args = parser.parse_args()
-    presets = json.loads(output_of(args.build / "tachy", "info", "--json"))["presets"]
+    info = json.loads(output_of(args.build / "tachy", "info", "--json"))
+    presets = [p for p in info["presets"] if info["python"]["built"] or p["env"] in info["environments"]]
     tasks = [
         (p["algo"], p["env"])
         for p in presets

@@ -5,7 +5,7 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/rl/registry.h>
+#include <tachy/rl/detail/hosted_env.h>
 #include <tachy/rl/train.h>
 
 namespace tachy::cli {
@@ -13,6 +13,7 @@ namespace tachy::cli {
 std::string info(bool as_json) {
   const CudaStatus& cuda = cuda_status();
   const std::string mpi = detail::mpi_module();
+  const bool in_python = static_cast<bool>(rl::detail::env_host().make);
   if (as_json) {
     const auto unless_empty = [](const std::string& text) {
       return text.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(text);
@@ -35,7 +36,7 @@ std::string info(bool as_json) {
           {"versions", unless_empty(cuda.versions)},
           {"problem", unless_empty(cuda.problem)}}},
         {"mpi", {{"built", !mpi.empty()}, {"module", unless_empty(mpi)}, {"ranks", rank_count()}}},
-        {"python", {{"built", false}}},
+        {"python", {{"built", in_python}}},
         {"algorithms", rl::algorithm_names()},
         {"environments", rl::env_ids()},
         {"presets", presets}};
@@ -52,10 +53,15 @@ std::string info(bool as_json) {
   if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
   for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);
   if (!mpi.empty()) add("MPI", rank_count() > 1 ? fmt::format("{} ranks", rank_count()) : "built");
-  add("not built in",
-      fmt::format("{}{}Python", cuda.module.empty() ? "CUDA, " : "", mpi.empty() ? "MPI, " : ""));
+  std::vector<std::string> missing;
+  for (const auto& [name, is_in] :
+       {std::pair("CUDA", !cuda.module.empty()), {"MPI", !mpi.empty()}, {"Python", in_python}}) {
+    if (!is_in) missing.emplace_back(name);
+  }
+  if (!missing.empty()) add("not built in", fmt::format("{}", fmt::join(missing, ", ")));
   add("algorithms", fmt::format("{}", fmt::join(rl::algorithm_names(), ", ")));
-  add("environments", fmt::format("{}", fmt::join(rl::env_ids(), ", ")));
+  add("environments",
+      fmt::format("{}{}", fmt::join(rl::env_ids(), ", "), in_python ? ", and any of Gymnasium's" : ""));
   for (const auto& [algo, env, settings] : rl::presets()) {
     std::string options;
     for (const auto& [name, value] : settings) options += fmt::format(" {}={}", name, value);

@@ -11,6 +11,7 @@ tachy_add_layer(experiment
   detail/formats.cpp
   detail/onnx_graph.cpp
   detail/progress.cpp
+  detail/replaced.cpp
   detail/report/chart.cpp
   detail/report/comparison.cpp
   detail/report/find_runs.cpp

@@ -18,6 +18,8 @@ using tachy::detail::refuse;
 
 namespace {
 
+constexpr const char* kOnlyFlags[] = {"config", "jobs", "out", "overwrite", "quiet", "stop_after"};
+
 std::string toml_value(const OptionSet::Option& option) {
   std::string text = option.text();
   if (option.form == "N,N,...") return "[" + text + "]";
@@ -47,8 +49,8 @@ toml::table parse_table(std::string_view text, const std::string& source) {
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {
-    refuse("{}, line {}: {}; lines should look like env = \"Pendulum-v1\"", source, error.source().begin.line,
-           error.description());
+    refuse("{}, line {}: {}; lines should look like env = \"Pendulum-v1\" or seeds = \"0-4\"", source,
+           error.source().begin.line, error.description());
   }
 }
 
@@ -111,24 +113,31 @@ Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp
   std::ranges::transform(options, names.begin(), &OptionHelp::name);
   names.emplace_back("seeds");
   Sweep sweep;
+  bool is_in_grid = false;
   const auto take = [&](const std::string& name, const toml::node& node) {
     if (name == "grid" && node.is_table()) return;
     if (name == "seeds" || (name == "seed" && node.is_array())) {
       if (!sweep.seeds.empty()) refuse("the seeds are given twice");
+      if (node.is_integer())
+        refuse("seeds must be a list such as [0, 1] or a range such as \"0-4\"; one is a seed");
       sweep.seeds = parse_seeds(value_of(name, node));
       return;
     }
     if (node.is_table()) value_of(name, node);
+    if (std::ranges::count(kOnlyFlags, name) > 0) refuse("{} is no option of a run; give it as a flag", name);
     std::vector<std::string> values;
     if (is_axis(node, options[tachy::detail::index_of_name("option", name, names)])) {
       for (const toml::node& each : *node.as_array()) values.push_back(value_of(name, each));
       if (values.empty()) refuse("the list of values for {} is empty", name);
     }
+    if (is_in_grid && values.empty() && node.is_array() && node.as_array()->size() > 1)
+      refuse("in the grid, {} must be a list of lists, such as [[32], [64, 64]]", name);
     if (values.size() > 1) return void(sweep.grid[name] = values);
     sweep.settings[name] = values.empty() ? value_of(name, node) : values.front();
   };
   std::set<std::string> seen;
   for_each_line(table, path.string(), seen, take);
+  is_in_grid = true;
   if (const toml::table* grid = table["grid"].as_table()) for_each_line(*grid, path.string(), seen, take);
   return sweep;
 }

@@ -55,6 +55,10 @@ class Run {
 
   Summary resume(TensorFile checkpoint) {
     trainer_.load_state(std::exchange(checkpoint.tensors, {}));
+    return go_on(checkpoint);
+  }
+
+  Summary go_on(const TensorFile& checkpoint) {
     if (trainer_.steps() > options_.steps)
       refuse("steps is {}, but the run is already at step {}", options_.steps, trainer_.steps());
     if (launch_.stop_after > 0 && launch_.stop_after <= trainer_.steps()) {
@@ -68,7 +72,8 @@ class Run {
                       summary_.ranks, rank_count()));
     }
     logged_ = std::stoll(detail::metadata_of(checkpoint, "logged_step"));
-    saved_ = trainer_.steps();
+    saved_ = summary_.steps;
+    if (trainer_.steps() > saved_) logged_ = trainer_.steps();  // the rows since the checkpoint stay
     return train();
   }
 
@@ -95,7 +100,8 @@ class Run {
       do {
         guarded([&] {
           trainer_.step();
-          stop_.after_step(job_.after_step && !job_.after_step());
+          const bool halts = job_.after_step && !job_.after_step();
+          stop_.after_step(halts, trainer_.updates());
         });
         progress.update(trainer_.steps());
       } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
@@ -277,6 +283,11 @@ int64_t SavedRun::step() const { return detail::parse_summary(detail::metadata_o
 
 Summary SavedRun::resume(const Job& job, const Launch& launch) && {
   return Run(job, launch).resume(std::move(file_));
+}
+
+Summary SavedRun::go_on(const Job& job, const Launch& launch) && {
+  file_.tensors.clear();
+  return Run(job, launch).go_on(file_);
 }
 
 }  // namespace tachy::experiment

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/replaced.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/side_by_side.h>
 #include <tachy/experiment/detail/summary.h>
@@ -39,27 +40,30 @@ int64_t number_in(const Settings& settings, const std::string& name) {
 class Sweeper {
  public:
   Sweeper(SweepPlan plan, const Runner& runner, const Launch& launch, int64_t jobs)
-      : plan_(std::move(plan)), runner_(runner), launch_(launch), jobs_(jobs) {
+      : plan_(std::move(plan)), runner_(runner), launch_(launch), jobs_(jobs), replaced_(launch.folder) {
     if (jobs < 0 || jobs > 1024) refuse("jobs must be from 0 to 1024, not {}", jobs);
     if (jobs > 1 && rank_count() > 1)
       refuse("ranks take a sweep's runs one after another, so leave out --jobs");
     on_first_rank([&] { lock_.emplace(launch.folder); });
-    for (const SweepPlan::Run& run : plan_.runs) result_.runs.push_back({run.folder});
   }
 
   SweepSummary start() {
-    on_first_rank([&] {
-      detail::require_no_sweep(launch_.folder, launch_.overwrite);
-      lock_->require_no_run(launch_.overwrite);
-      for (size_t i = 0; i < plan_.runs.size(); ++i) {
-        if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run(launch_.overwrite);
-      }
-    });
+    const size_t count = plan_.runs.size();
+    std::optional<SweepPlan> stored;
+    if (!launch_.overwrite && exists_on_first_rank(launch_.folder / detail::kSweepFile))
+      stored = detail::read_plan(launch_.folder);
+    const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
+    on_first_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
+    if (joined) plan_ = *joined;
     go();
-    if (refused_ == plan_.runs.size()) {
-      on_first_rank([&] { detail::require_no_sweep(launch_.folder, true); });
+    if (refused_ == count && !joined) {
+      on_first_rank([&] {
+        detail::require_no_sweep(launch_.folder, true);
+        replaced_.put_back();
+      });
       throw InputError(result_.runs.front().error);
     }
+    on_first_rank([&] { replaced_.discard(); });
     return result_;
   }
 
@@ -68,11 +72,36 @@ class Sweeper {
     if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
     changes_ = changes;
     go();
+    on_first_rank([&] { replaced_.discard(); });
     return result_;
   }
 
  private:
   fs::path folder_of(size_t run) const { return launch_.folder / plan_.runs[run].folder; }
+
+  /// A config.toml alone is the user's, such as the one with the grid.
+  bool holds_one_run() const { return fs::exists(launch_.folder / detail::kCheckpointFile); }
+
+  void require_room(bool joins_a_sweep) const {
+    if (!joins_a_sweep) detail::require_no_sweep(launch_.folder, false);
+    if (holds_one_run()) lock_->require_no_run(false);
+    for (size_t i = 0; i < plan_.runs.size(); ++i) {
+      if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run(false);
+    }
+  }
+
+  void make_room() try {
+    if (fs::exists(launch_.folder / detail::kSweepFile)) {
+      for (const SweepPlan::Run& run : detail::read_plan_alone(launch_.folder).runs)
+        replaced_.take_run(run.folder);
+      replaced_.take_file(detail::kSweepFile);
+    }
+    if (holds_one_run()) replaced_.take_run("");
+    for (const SweepPlan::Run& run : plan_.runs) replaced_.take_run(run.folder);
+  } catch (...) {
+    replaced_.put_back();
+    throw;
+  }
 
   Settings with_changes(Settings settings) const {
     for (const Settings* each : {&plan_.changes, &changes_}) {
@@ -100,7 +129,10 @@ class Sweeper {
     for (size_t i = 0; i < plan_.runs.size(); ++i) {
       Settings settings = with_changes(plan_.runs[i].settings);
       const bool of_gpu = runner_.check(settings);
-      const Summary& so_far = result_.runs[i].summary = summary_of(i);
+      result_.runs.push_back({plan_.runs[i].folder, summary_of(i)});
+      const Summary& so_far = result_.runs[i].summary;
+      if (const int64_t steps = number_in(changes_, "steps"); steps > 0 && steps < so_far.steps)
+        refuse("steps is {}, but {} is already at step {}", steps, plan_.runs[i].folder, so_far.steps);
       if (so_far.finished && so_far.steps >= number_in(plan_.changes, "steps")) continue;
       if (launch_.stop_after > 0 && so_far.steps >= launch_.stop_after) continue;
       left.push_back(i);
@@ -174,6 +206,7 @@ class Sweeper {
   const Runner& runner_;
   const Launch& launch_;
   int64_t jobs_;
+  detail::Replaced replaced_;
   std::optional<detail::RunFolder> lock_;
   Settings changes_;
   SweepSummary result_;

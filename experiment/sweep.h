@@ -47,8 +47,8 @@ struct SweepSummary {
 
 /// Trains each run in a forked process, `jobs` at a time; by default as many as there are CPUs, or GPUs. So
 /// call it before using CUDA. After join_ranks() the runs go one after another, each on all ranks. A run that
-/// fails leaves the rest going; but if all are refused before they begin, it throws and leaves nothing
-/// behind.
+/// fails leaves the rest going; but if all are refused before they begin, it throws and leaves the folder as
+/// it was.
 SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch& launch, int64_t jobs = 0);
 
 /// The Runner's kind if the folder holds a sweep, and else nothing.

@@ -1,5 +1,6 @@
 tachy_add_layer(rl
   agent.cpp
+  algorithms.cpp
   check_env.cpp
   ddpg.cpp
   dqn.cpp
@@ -26,6 +27,7 @@ tachy_add_layer(rl
   detail/pending_steps.cpp
   detail/player.cpp
   detail/players.cpp
+  detail/training.cpp
   envs/acrobot.cpp
   envs/cart_pole.cpp
   envs/lunar_lander.cpp

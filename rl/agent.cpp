@@ -71,6 +71,7 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
       returns_(setup.n_envs),
       progress_(zeros({})),
       warns_at_end_(setup.learning_rate_schedule != "constant"),
+      has_own_span_(setup.schedule_steps > 0),
       figure_count_(metric_names.size()) {
   if (setup_.schedule_steps == 0) setup_.schedule_steps = kUsualBudget;
   checked_schedule(setup.learning_rate_schedule);
@@ -112,6 +113,8 @@ TensorFile Agent::model() const {
   TensorFile file = policy().model();
   file.tensors.merge(with_prefix("reward_normalizer.", reward_normalizer_.state()));
   file.metadata.insert(labels_.begin(), labels_.end());
+  if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
+    file.metadata.merge(hosted->labels());
   return file;
 }
 
@@ -125,13 +128,19 @@ Outcome Agent::play(std::span<const float> action) {
     const detail::Player& player = (*players_)[i];
     returns_[i] = static_cast<float>((player.episode_length() > 1 ? setup_.gamma * returns_[i] : 0) +
                                      outcomes[i].reward);
-    if (!player.is_at_start()) continue;
+    if (player.is_under_way()) continue;
     metrics_.add("episode_return", player.episode_return());
     metrics_.add("episode_length", static_cast<double>(player.episode_length()));
   }
   reward_normalizer_.update(returns_);
   note_progress();
   return outcomes.front();
+}
+
+void Agent::set_budget(int64_t total) {
+  if (total < 1) refuse("set_budget: the steps must be at least 1, not {}", total);
+  if (!has_own_span_) setup_.schedule_steps = total;
+  note_progress();
 }
 
 void Agent::note_progress() {

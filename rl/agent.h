@@ -25,7 +25,7 @@ class Players;
   X(bool, normalize_obs, false, any(), "Scale observations by their running mean and deviation") \
   X(bool, normalize_reward, false, any(), "Scale rewards by the running deviation of the discounted return") \
   X(std::string, learning_rate_schedule, "constant", any(), "constant; or linear or cosine, down to 0") \
-  X(int64_t, schedule_steps, 0, at_least(0), "The steps that schedules span; 0 for the run's budget, or outside a run 100,000")
+  X(int64_t, schedule_steps, 0, at_least(0), "The steps that schedules span; 0 for the budget")
 // clang-format on
 
 /// An algorithm at work on its environments. Its metrics begin with episode_return and episode_length.
@@ -64,6 +64,8 @@ class Agent : public experiment::Trainer {
   int64_t steps() const override;
   TensorFile model() const override;
   double input_seconds() const override;
+  /// The step at which schedules end, unless the option schedule_steps says.
+  void set_budget(int64_t total);
   /// Stored with the model, such as {"env", "Pendulum-v1"}.
   std::map<std::string, std::string>& labels() { return labels_; }
 
@@ -137,6 +139,7 @@ class Agent : public experiment::Trainer {
   /// Steps by which it trails: a rollout is learned at the rate of its start.
   int64_t progress_lag_ = 0;
   bool warns_at_end_;
+  bool has_own_span_;
   size_t figure_count_;
   int64_t updates_ = 0;
   std::map<std::string, std::string> labels_;

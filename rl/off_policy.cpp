@@ -97,9 +97,11 @@ void OffPolicyAgent::step() {
     throw;
   }
   const size_t size = action_space().size();
-  for (int64_t i = 0; i < n_envs(); ++i)
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    if (players[i].was_idle()) continue;
     pending_->add(i, players[i].before(), std::span(action_).subspan(i * size, size), players[i].after(),
                   outcomes()[i]);
+  }
   after_step();
 
   if (steps() <= loop_.learning_starts || steps() / n_envs() % loop_.train_freq != 0 || buffer_.size() == 0)

@@ -18,6 +18,8 @@ namespace {
 
 /// The critic values so many rows at a time, which keeps its activations in the cache.
 constexpr int64_t kValuedRows = 256;
+/// In place of a step's `terminated`, if it is no transition.
+constexpr float kIdle = 2;
 
 Agent::Setup with_batch(Agent::Setup setup, int64_t n_steps) {
   setup.batch_size = std::min(n_steps, INT64_MAX / setup.n_envs) * setup.n_envs;
@@ -142,10 +144,11 @@ void OnPolicyAgent::step() {
     const auto reward = static_cast<float>(outcome.reward);
     obs_normalizer_(players[i].after(), own + columns_.next_obs);
     reward_normalizer_({&reward, 1}, own + columns_.reward);
-    own[columns_.terminated] = outcome.terminated ? 1 : 0;
+    own[columns_.terminated] = players[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
     own[columns_.ends] = 0;
   }
-  if (filled_ == n_steps_ * n_envs()) update(finish_rollout());
+  if (filled_ < n_steps_ * n_envs()) return;
+  if (const std::optional<Rollout> rollout = without_idle_steps(finish_rollout())) update(*rollout);
 }
 
 std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& places) const {
@@ -196,6 +199,23 @@ Rollout OnPolicyAgent::finish_rollout() {
                               advantage + value};
   for (Tensor& tensor : tensors) tensor = detach(tensor);
   return tensors;
+}
+
+// Real steps, evenly spaced, stand in for them, since another size would need another compilation.
+std::optional<Rollout> OnPolicyAgent::without_idle_steps(const Rollout& rollout) {
+  std::vector<int64_t> real;
+  for (int64_t i = 0; i < rollout.size(); ++i) {
+    if (row(i)[columns_.terminated] != kIdle) real.push_back(i);
+  }
+  const int64_t count = std::ssize(real);
+  if (count == 0) return std::nullopt;
+  if (count == rollout.size()) return rollout;
+  const int64_t idle = rollout.size() - count;
+  for (int64_t i = 0; i < idle; ++i) real.push_back(real[(2 * i + 1) * count / (2 * idle)]);
+  const Tensor index = Tensor::from(real).to(device());
+  std::vector<Tensor> parts = rollout;
+  for (Tensor& part : parts) part = detach(take(part, index));
+  return parts;
 }
 
 std::vector<Rollout> OnPolicyAgent::minibatches(const Rollout& rollout, int64_t size) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <tachy/rl/agent.h>
 
 namespace tachy::rl {
@@ -140,6 +142,7 @@ class OnPolicyAgent : public Agent {
   /// The critic's values of the observations at these places.
   std::vector<float> values_at(const std::vector<const float*>& places) const;
   Rollout finish_rollout();
+  std::optional<Rollout> without_idle_steps(const Rollout& rollout);
 
   int64_t n_steps_;
   double gae_lambda_;

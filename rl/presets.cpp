@@ -5,8 +5,8 @@
 namespace tachy::rl {
 namespace {
 
-/// An algorithm, a task, and its options. They are tuned for wall time on a CPU, and docs/results.md has what
-/// each reaches.
+/// An algorithm, its tasks, and their options. They are tuned for wall time on a CPU, and docs/results.md has
+/// what each reaches.
 constexpr const char* kTable = R"(
 sac Pendulum-v1
   steps=20000 net_arch=64,64 batch_size=128 learning_rate=1e-3
@@ -87,16 +87,37 @@ ppo LunarLanderContinuous-v3
 trpo LunarLanderContinuous-v3
   steps=800000 n_envs=8 n_steps=1024 batch_size=512 learning_rate=3e-3 n_critic_updates=5
   cg_max_steps=10 target_kl=0.02 gae_lambda=0.98 gamma=0.995 normalize_obs=true normalize_reward=true
+
+sac HalfCheetah-v5
+  steps=1000000 net_arch=128,128 batch_size=128 learning_rate=1e-3 learning_starts=10000 tau=0.01
+  normalize_obs=true checkpoint_every=250000
+
+sac Hopper-v5,Walker2d-v5,Ant-v5
+  steps=1000000 net_arch=128,128 batch_size=128 learning_rate=7e-4 learning_starts=10000
+  normalize_obs=true learning_rate_schedule=linear checkpoint_every=250000
+
+td3 HalfCheetah-v5,Hopper-v5,Walker2d-v5,Ant-v5
+  steps=1000000 net_arch=128,128 batch_size=128 learning_rate=7e-4 learning_starts=10000 noise_std=0.1
+  normalize_obs=true learning_rate_schedule=linear checkpoint_every=250000
+
+ppo HalfCheetah-v5,Hopper-v5,Walker2d-v5,Ant-v5
+  steps=1000000 n_envs=4 n_steps=512 batch_size=128 learning_rate=5e-4 log_std_init=-0.5
+  normalize_obs=true normalize_reward=true learning_rate_schedule=linear
 )";
 
 std::vector<Preset> parsed(const char* table) {
   std::vector<Preset> all;
   std::istringstream words(table);
-  for (std::string word, env; words >> word;) {
+  size_t first = 0;  // of those that the options at hand are for
+  for (std::string word, envs; words >> word;) {
     if (const size_t equals = word.find('='); equals != std::string::npos) {
-      all.back().settings[word.substr(0, equals)] = word.substr(equals + 1);
-    } else if (words >> env) {
-      all.push_back({word, env, {{"eval_episodes", "100"}}});
+      for (Preset& preset : std::span(all).subspan(first))
+        preset.settings[word.substr(0, equals)] = word.substr(equals + 1);
+    } else if (words >> envs) {
+      first = all.size();
+      std::istringstream ids(envs);
+      for (std::string env; std::getline(ids, env, ',');)
+        all.push_back({word, env, {{"eval_episodes", "100"}}});
     }
   }
   return all;

@@ -69,6 +69,7 @@ AgentMaker declare(experiment::OptionSet& set) {
 }
 
 void add_algorithm(const std::string& name, Declarer declarer);
+Declarer declarer_of(const std::string& algo);
 
 }  // namespace detail
 

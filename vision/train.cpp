@@ -254,6 +254,8 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
 
 experiment::Runner runner() {
   const auto check = [](Settings& settings) {
+    if (settings.contains("steps"))
+      refuse("a vision run's budget is its epochs or max_steps, and cannot change");
     Plan plan;
     plan.set.set(settings);
     resolve(plan, settings);

@@ -47,7 +47,7 @@ std::vector<std::string> detail::gather_texts(const std::string& own) {
   std::vector<int64_t> sizes(rank_count(), std::ssize(own));
   gather_rows(sizes.data(), rank_count(), sizeof(int64_t));
   const auto start_of = [&](int rank) {
-    return std::accumulate(sizes.begin(), sizes.begin() + rank, size_t{0});
+    return static_cast<size_t>(std::accumulate(sizes.begin(), sizes.begin() + rank, int64_t{0}));
   };
   std::string all(start_of(rank_count()), 0);
   all.replace(start_of(this_rank()), own.size(), own);

@@ -107,9 +107,7 @@ void EventFile::append(const Row& row) const {
   tachy::detail::write_fully(descriptor_, record_of(row), path_);
 }
 
-void EventFile::remove_from(const fs::path& folder) {
-  for (const fs::path& path : files_in(folder)) fs::remove(path);
-}
+std::vector<fs::path> EventFile::all_in(const fs::path& folder) { return files_in(folder); }
 
 double EventFile::train_seconds(const Row& row) const {
   return clock_column_ < row.size() ? row[clock_column_].value_or(0) : 0;

@@ -20,8 +20,8 @@ class EventFile {
 
   void append(const Row& row) const;
 
-  /// Leaves those of other programs.
-  static void remove_from(const std::filesystem::path& folder);
+  /// Without those of other programs.
+  static std::vector<std::filesystem::path> all_in(const std::filesystem::path& folder);
 
  private:
   double train_seconds(const Row& row) const;

@@ -2,6 +2,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <sstream>
@@ -16,6 +17,8 @@ namespace fs = std::filesystem;
 using tachy::detail::refuse;
 
 namespace {
+
+constexpr const char* kRunFiles[] = {kCheckpointFile, kModelFile, kSummaryFile, kMetricsFile, kConfigFile};
 
 /// The rows of an earlier metrics.csv up to `last_step`, even if a spreadsheet has saved it since.
 std::string rows_up_to(const fs::path& path, int64_t last_step) {
@@ -35,6 +38,15 @@ std::string rows_up_to(const fs::path& path, int64_t last_step) {
 }
 
 }  // namespace
+
+std::vector<fs::path> files_of_run(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const char* file : kRunFiles) files.push_back(folder / file);
+  files.push_back(folder / kErrorFile);
+  std::erase_if(files, [](const fs::path& path) { return !fs::exists(fs::symlink_status(path)); });
+  for (const fs::path& path : EventFile::all_in(folder)) files.push_back(path);
+  return files;
+}
 
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   if (path_.empty()) refuse("a run needs a folder");
@@ -62,18 +74,16 @@ RunFolder::~RunFolder() {
 }
 
 void RunFolder::require_no_run(bool overwrite) const {
-  for (const char* file : {kCheckpointFile, kModelFile, kSummaryFile, kMetricsFile, kConfigFile}) {
+  for (const fs::path& path : files_of_run(path_)) {
+    const std::string file = path.filename();
     if (overwrite) {
-      fs::remove(path_ / file);
-    } else if (fs::exists(path_ / file)) {
-      if (file != kCheckpointFile)
-        refuse("{} holds a {}, which a new run would replace; choose another --out", path_.string(), file);
+      fs::remove(path);
+    } else if (file == kCheckpointFile) {
       refuse("{} already holds a run; resume it, choose another --out, or pass --overwrite", path_.string());
+    } else if (std::ranges::count(kRunFiles, file) > 0) {
+      refuse("{} holds a {}, which a new run would replace; choose another --out", path_.string(), file);
     }
   }
-  if (!overwrite) return;
-  fs::remove(path_ / kErrorFile);
-  EventFile::remove_from(path_);
 }
 
 void RunFolder::open_metrics(const std::vector<std::string>& columns, int64_t last_step) {

@@ -23,6 +23,9 @@ inline std::filesystem::path model_path(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path, error) ? path / kModelFile : path;
 }
 
+/// Those that it holds, the checkpoint first.
+std::vector<std::filesystem::path> files_of_run(const std::filesystem::path& folder);
+
 /// A run's folder, made if need be, and locked against other runs for as long as this lives.
 class RunFolder {
  public:

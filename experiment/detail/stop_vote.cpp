@@ -6,9 +6,10 @@
 
 namespace tachy::experiment::detail {
 
-void StopVote::after_step(bool halt) {
+void StopVote::after_step(bool halt, int64_t updates) {
   is_halted_ |= halt;
-  if (rank_count() == 1 || may_halt_ || ++steps_ >= interval_) vote_now();
+  const bool has_updated = std::exchange(updates_, updates) != updates;
+  if (rank_count() == 1 || may_halt_ || has_updated || ++steps_ >= interval_) vote_now();
 }
 
 void StopVote::vote_now() {

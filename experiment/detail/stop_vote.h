@@ -10,10 +10,11 @@ namespace tachy::experiment::detail {
 /// step.
 class StopVote {
  public:
-  /// Ranks vote at every step if one may `halt` at any, and else some tens of times a second.
+  /// Ranks vote at every step if one may `halt` at any; and else after updates, which may be far slower than
+  /// the steps before them, and some tens of times a second.
   explicit StopVote(bool may_halt) : may_halt_(may_halt) {}
 
-  void after_step(bool halt);
+  void after_step(bool halt, int64_t updates);
   void vote_now();
 
   bool says_stop() const { return is_halted_ || signal_ != 0; }
@@ -30,6 +31,7 @@ class StopVote {
   int signal_ = 0;
   int64_t interval_ = 1;
   int64_t steps_ = 0;
+  int64_t updates_ = 0;
   Clock::time_point voted_ = Clock::now();
 };
 

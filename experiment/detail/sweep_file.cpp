@@ -114,6 +114,26 @@ std::string plan_json(const SweepPlan& plan) {
          '\n';
 }
 
+std::optional<SweepPlan> with_more_seeds(SweepPlan stored, const SweepPlan& more) {
+  std::set<std::string> folders;
+  std::set<Settings> points;
+  for (SweepPlan::Run run : stored.runs) {
+    folders.insert(run.folder);
+    run.settings.erase("seed");
+    points.insert(run.settings);
+  }
+  for (SweepPlan::Run run : more.runs) {
+    stored.runs.push_back(run);
+    run.settings.erase("seed");
+    if (folders.contains(run.folder) || !points.contains(run.settings)) return std::nullopt;
+  }
+  return stored.kind == more.kind ? std::optional(stored) : std::nullopt;
+}
+
+SweepPlan read_plan_alone(const fs::path& folder) {
+  return parse_plan(tachy::detail::read_file(folder / kSweepFile), folder / kSweepFile);
+}
+
 SweepPlan read_plan(const fs::path& folder) {
   std::string text;
   tachy::detail::on_first_rank([&] { text = tachy::detail::read_file(folder / kSweepFile); });
@@ -124,14 +144,18 @@ void require_no_sweep(const fs::path& folder, bool overwrite) {
   const fs::path path = folder / kSweepFile;
   if (!fs::exists(path)) return;
   if (!overwrite)
-    refuse("{} already holds a sweep; resume it, choose another --out, or pass --overwrite", folder.string());
-  for (const SweepPlan::Run& run : parse_plan(tachy::detail::read_file(path), path).runs)
-    remove_run(folder, run.folder);
+    refuse(
+        "{} already holds a sweep; resume it, give its options with only new seeds, choose another --out, or "
+        "pass --overwrite to delete it",
+        folder.string());
+  for (const SweepPlan::Run& run : read_plan_alone(folder).runs) {
+    if (fs::is_directory(folder / run.folder)) RunFolder(folder / run.folder).require_no_run(true);
+    remove_empty(folder, run.folder);
+  }
   fs::remove(path);
 }
 
-void remove_run(const fs::path& sweep, const std::string& run) {
-  if (fs::is_directory(sweep / run)) RunFolder(sweep / run).require_no_run(true);
+void remove_empty(const fs::path& sweep, const fs::path& run) {
   std::error_code ignored;
   for (fs::path within = run; !within.empty(); within = within.parent_path()) {
     if (fs::is_directory(fs::symlink_status(sweep / within))) fs::remove(sweep / within, ignored);

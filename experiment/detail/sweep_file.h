@@ -23,12 +23,16 @@ struct SweepPlan {
 SweepPlan plan_of(const Sweep& sweep, const Runner& runner);
 
 std::string plan_json(const SweepPlan& plan);
+/// Those of `stored` and then those of `more`, if these are the same points with new seeds.
+std::optional<SweepPlan> with_more_seeds(SweepPlan stored, const SweepPlan& more);
+
+SweepPlan read_plan_alone(const std::filesystem::path& folder);
 /// On all ranks, from the first one's folder.
 SweepPlan read_plan(const std::filesystem::path& folder);
 
 /// Throws if the folder holds a sweep, unless `overwrite`: then it removes the files of that and of its runs.
 void require_no_sweep(const std::filesystem::path& folder, bool overwrite);
-/// Removes the files of a run of a sweep, and any folders that are then empty.
-void remove_run(const std::filesystem::path& sweep, const std::string& run);
+/// Removes a folder within a sweep's, and those above it, as far as they are empty.
+void remove_empty(const std::filesystem::path& sweep, const std::filesystem::path& run);
 
 }  // namespace tachy::experiment::detail

@@ -7,11 +7,13 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/transport.h>
+#include <tachy/kernels/mpi/lookout.h>
 
 namespace tachy::mpi {
 namespace {
@@ -52,7 +54,7 @@ class Mpi final : public detail::Transport {
     int is_started = 0;
     MPI_Initialized(&is_started);
     int level = 0;
-    if (is_started == 0) TACHY_CHECKED(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+    if (is_started == 0) TACHY_CHECKED(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
     for (MPI_Comm* own : {&world_, &failures_}) {
       TACHY_CHECKED(MPI_Comm_dup, MPI_COMM_WORLD, own);
       MPI_Comm_set_errhandler(*own, MPI_ERRORS_RETURN);
@@ -64,6 +66,7 @@ class Mpi final : public detail::Transport {
     TACHY_CHECKED(MPI_Allreduce, &rank_, &host_, 1, MPI_INT, MPI_MIN, host);
     MPI_Comm_free(&host);
     for (std::vector<int>* list : {&sizes_, &starts_, &own_sizes_, &own_starts_}) list->resize(count_);
+    if (level == MPI_THREAD_MULTIPLE && count_ > 1) look_out();
     if (is_started == 0) on_exit(finish, this);
   }
 
@@ -73,6 +76,7 @@ class Mpi final : public detail::Transport {
 
   // MPI_Allreduce promises neither the same bits on all ranks nor one order of sums on all networks.
   void sum(void* data, int64_t size, DType dtype) override {
+    note_exchange();
     const size_t total = size * size_of(dtype);
     for (size_t done = 0; done < total; done += kMostBytes) {
       const size_t bytes = std::min(kMostBytes, total - done);
@@ -82,6 +86,7 @@ class Mpi final : public detail::Transport {
   }
 
   void broadcast(void* data, size_t bytes) override {
+    note_exchange();
     for (size_t done = 0; done < bytes; done += kMostBytes) {
       TACHY_CHECKED(MPI_Bcast, static_cast<std::byte*>(data) + done,
                     static_cast<int>(std::min(kMostBytes, bytes - done)), MPI_BYTE, 0, world_);
@@ -89,6 +94,7 @@ class Mpi final : public detail::Transport {
   }
 
   void gather(void* data, std::span<const int64_t> parts, size_t unit_bytes) override {
+    note_exchange();
     size_t start = 0;
     for (int rank = 0; rank < count_; ++rank) {
       starts_[rank] = static_cast<int>(start);
@@ -127,6 +133,22 @@ class Mpi final : public detail::Transport {
     if (status != 0 && !static_cast<Mpi*>(self)->meet_after_failure()) static_cast<Mpi*>(self)->abort(status);
     std::fflush(nullptr);
     MPI_Finalize();
+  }
+
+  /// MPI_Finalize() calls it first of all, whoever calls that.
+  static int leave(MPI_Comm /*self*/, int /*key*/, void* lookout, void* /*state*/) {
+    static_cast<Lookout*>(lookout)->leave();
+    return MPI_SUCCESS;
+  }
+
+  void look_out() {
+    int key = 0;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, &lookout_.emplace(rank_, count_));
+  }
+
+  void note_exchange() {
+    if (lookout_) lookout_->note_exchange();
   }
 
   void gather_parts(void* data) {
@@ -177,6 +199,7 @@ class Mpi final : public detail::Transport {
   int count_ = 1;
   int host_ = 0;
   bool is_alone_ = false;
+  std::optional<Lookout> lookout_;
   std::vector<int> sizes_;
   std::vector<int> starts_;
   std::vector<int> own_sizes_;

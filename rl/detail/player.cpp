@@ -21,6 +21,7 @@ std::string_view name_of(double value) { return std::isnan(value) ? "NaN" : "inf
 
 Player::Player(Env* env, const Env& like, uint64_t seed, std::string step_name)
     : env_(env),
+      hosted_(dynamic_cast<HostedEnv*>(env)),
       seed_(seed),
       step_name_(std::move(step_name)),
       action_size_(like.action_space().size()),
@@ -49,7 +50,8 @@ Outcome Player::step(std::span<const float> action) {
   if (!std::isfinite(static_cast<float>(outcome.reward))) {
     fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, name_of(outcome.reward));
   }
-  note_step(action, outcome);
+  was_idle_ = hosted_ != nullptr && hosted_->was_idle();
+  note_step(was_idle_ ? action.first(0) : action, outcome);
   return outcome;
 }
 
@@ -118,15 +120,17 @@ void Player::load_state(const NamedTensors& state) {
     follow_start(observation);
     actions_ = actions;
   }
-  for (size_t i = 0; env_ != nullptr && i < actions.size() && (i == 0 || under_way_); i += action_size_) {
+  const bool replays = env_ != nullptr && (hosted_ == nullptr || !hosted_->is_member());
+  for (size_t i = 0; replays && i < actions.size() && (i == 0 || under_way_); i += action_size_) {
     step(std::span(actions).subspan(i, action_size_));
   }
   steps_ = experiment::detail::count_in(state, "steps");
   if (actions.empty() || (under_way_ && now_ == observation)) return;
-  std::fputs(
-      "warning: the environment did not repeat the saved episode from its seed and actions, so a new one "
-      "starts\n",
-      stderr);
+  std::fputs(replays ? "warning: the environment did not repeat the saved episode from its seed and actions, "
+                       "so a new one starts\n"
+                     : "warning: an environment of this batch cannot play its saved episode again, so a new "
+                       "one starts\n",
+             stderr);
   under_way_ = false;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <tachy/core/tensor.h>
-#include <tachy/rl/env.h>
+#include <tachy/rl/detail/hosted_env.h>
 
 namespace tachy::rl::detail {
 
@@ -26,7 +26,12 @@ class Player {
   void follow_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome);
   /// Between episodes, makes this one the next.
   void skip_to(int64_t episode) { episodes_ = episode; }
+  void give_up() { under_way_ = false; }
   bool is_under_way() const { return under_way_; }
+  /// Its environment, if that is of this kind.
+  HostedEnv* hosted() const { return hosted_; }
+  /// As of a HostedEnv. Such a step is counted, but is no transition.
+  bool was_idle() const { return was_idle_; }
   /// Before and after the latest step; the second is the episode's last if that has ended.
   std::span<const float> before() const { return before_; }
   std::span<const float> after() const { return now_; }
@@ -51,6 +56,7 @@ class Player {
   void check_finite(std::span<const float> values, std::string_view source) const;
 
   Env* env_;
+  HostedEnv* hosted_;
   uint64_t seed_;
   std::string step_name_;
   int64_t action_size_;
@@ -62,6 +68,7 @@ class Player {
   /// Those begun, the one under way included.
   int64_t episodes_ = 0;
   bool under_way_ = false;
+  bool was_idle_ = false;
 };
 
 }  // namespace tachy::rl::detail

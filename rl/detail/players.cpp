@@ -82,15 +82,29 @@ void Players::start_episodes() {
 std::span<const Outcome> Players::step(std::span<const float> actions) {
   start_episodes();
   const Timer timer(seconds_);
-  step_own(actions);
+  const HostedEnv* hosted = players_.front().hosted();
+  hosted != nullptr && hosted->is_member() ? step_members(actions) : step_own(actions);
   if (rank_count() > 1) share_steps(actions);
   return outcomes_;
+}
+
+void Players::step_members(std::span<const float> actions) {
+  if (rank_count() > 1) tachy::detail::refuse("ranks cannot share environments that only step together");
+  const size_t size = actions.size() / players_.size();
+  try {
+    for (int64_t i = 0; i < count(); ++i) players_[i].hosted()->announce(actions.subspan(i * size, size));
+    step_own(actions);
+  } catch (...) {
+    for (Player& player : players_) player.give_up();
+    throw;
+  }
 }
 
 void Players::step_own(std::span<const float> actions) {
   const size_t size = actions.size() / players_.size();
   const auto step_one = [&](int64_t i) { outcomes_[i] = players_[i].step(actions.subspan(i * size, size)); };
-  const bool is_timed = own_.count > 1 && calls_++ % kTimedEvery == 0;
+  const bool is_timed =
+      own_.count > 1 && players_[own_.first].hosted() == nullptr && calls_++ % kTimedEvery == 0;
   if (!is_timed && seconds_per_call_ > kSecondsToShare) {
     const auto guarded = [&](int64_t i) {
       try {

@@ -40,6 +40,7 @@ class Players {
  private:
   bool is_own(int64_t i) const { return i >= own_.first && i < own_.first + own_.count; }
   void start_episodes();
+  void step_members(std::span<const float> actions);
   void step_own(std::span<const float> actions);
   void share_steps(std::span<const float> actions);
 

@@ -77,6 +77,9 @@ TEST_CASE_FIXTURE(Fixture, "a sweep that cannot run is refused, and leaves nothi
   check_config("[sac]\ntau = 0.1", "line 1: 'sac' must be a number");
   check_config("tau = []", "line 1: the list of values for tau is empty");
   check_config("seeds = \"4-2\"", "line 1: seeds must look like");
+  check_config("seeds = 5", "line 1: seeds must be a list");
+  check_config("jobs = 2", "give it as a flag");
+  check_config("[grid]\nnet_arch = [32, 64]", "line 2: in the grid, net_arch must be a list of lists");
   check_config("tau = [0.1, 0.1]", "none twice");
   check_config("gamma = [0.5, 2]", "at most 1, not 2 (at gamma=2)");
   check_config("algo = [\"sac\", \"ppo\"]\ntau = 0.1", "ppo does not use the option tau");
@@ -84,6 +87,24 @@ TEST_CASE_FIXTURE(Fixture, "a sweep that cannot run is refused, and leaves nothi
   check_refused(kSmall + "--seeds 0-1 --seed 3 --out s", "not both");
   check_refused(kSmall + "--seeds 0-1 --algo dqn --quiet --out s", "DQN needs discrete actions");
   succeed(kSmall + "--seeds 0-1 --out s");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a request that is refused costs a sweep nothing, and more seeds join it") {
+  fs::create_directory(folder / "s");
+  write_file(folder / "s/config.toml", "seeds = [0, 1]");
+  succeed(kSmall + "--config s/config.toml --out s --stop-after 120");
+  check_refused(kSmall + "--seeds 0-2 --algo dqn --quiet --overwrite --out s", "DQN needs discrete actions");
+  check_refused("resume s --steps 100", "seed-0 is already at step 120");
+  check_refused(kSmall + "--seeds 2 --gamma 0.5 --out s", "already holds a sweep");
+  CHECK(summary("s/seed-1")["steps"] == 120);
+
+  check_mentions(succeed(kSmall + "--seeds 2 --out s"), "3 of 3 runs finished");
+  fs::remove_all(folder / "s/seed-1");
+  const Finished report = run("report s");
+  check_mentions(report.out + report.err, "s/seed-1: is in its sweep, but has not begun");
+  succeed(kSmall + "--config s/config.toml --out s --overwrite");
+  CHECK(contents_of(folder / "s/config.toml") == "seeds = [0, 1]");
+  CHECK(std::distance(fs::directory_iterator(folder / "s"), {}) == 4);
 }
 
 TEST_CASE_FIXTURE(Fixture, "a signal or a kill stops a sweep's processes, and it resumes") {
@@ -120,7 +141,7 @@ TEST_CASE_FIXTURE(Fixture, "a stored sweep of format 1 resumes, with each algori
 TEST_CASE_FIXTURE(Vision, "a sweep of classifiers resumes from any folder") {
   succeed("vision train --model mlp --data data --max-steps 3 --seeds 0-1 --stop-after 1 --out s");
   fs::remove_all(folder / "s/seed-1");
-  check_refused("resume s --steps 5", "unknown option 'steps'");
+  check_refused("resume s --steps 5", "cannot change");
   CHECK(run("resume .", "cd s;").status == 0);
   succeed("vision train --model mlp --data data --max-steps 3 --seed 1 --out alone");
   check_same_runs("alone", "s/seed-1");

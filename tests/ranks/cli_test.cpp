@@ -57,11 +57,11 @@ TEST_CASE_FIXTURE(Ranks,
                   "each rank gets an environment unless told otherwise, and a run resumes on any number") {
   const std::string train = "rl train --algo dqn --env CartPole-v1 --no-preset --steps 300 --log-every 50 ";
   const Finished raised = on(2, train + "--out a --stop-after 150");
-  CHECK(times_in(raised.err, "n_envs: 2 and not 1") == 1);
+  CHECK(times_in(raised.err, "n_envs is 2 and not 1") == 1);
   const Finished moved = on(3, "resume a");
   CHECK(times_in(moved.err, "had 2 ranks and now has 3") == 1);
   CHECK(times_in(moved.err, "only 2 of the 3 ranks") == 1);
-  succeed(train + "--n-envs 2 --out b");
+  succeed(train + "--n-envs 2 --gradient-steps 2 --out b");
   check_close_runs("a", "b", 1e-4);
 }
 

@@ -147,6 +147,8 @@ TEST_CASE("every preset is for an algorithm and a task that fit, with options th
   for (const Preset& preset : presets()) {
     INFO(preset.algo, " on ", preset.env);
     CHECK(preset.settings.contains("steps"));
+    // The tests of the Python package try the others.
+    if (std::ranges::count(env_ids(), preset.env) == 0) continue;
     CHECK_NOTHROW(train({{"algo", preset.algo}, {"env", preset.env}, {"steps", "1"}, {"eval_episodes", "0"}},
                         {folder / "run", 0, true, true}));
   }

@@ -2,9 +2,11 @@
 #include <cstring>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/experiment/detail/replaced.h>
 #include <tachy/experiment/detail/report/runs.h>
 #include <tachy/experiment/detail/report/text.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/sweep_file.h>
 
 namespace tachy::experiment::detail::report {
 
@@ -21,7 +23,9 @@ struct Search {
     if (!is_new) return entry->second;
     std::vector<fs::path> children;
     for (fs::directory_iterator child(folder, error), end; !error && child != end; child.increment(error)) {
-      if (std::error_code unknown; child->is_directory(unknown)) children.push_back(child->path());
+      if (std::error_code unknown;
+          child->is_directory(unknown) && child->path().filename() != kReplacedFolder)
+        children.push_back(child->path());
     }
     if (error) problems.push_back(fmt::format("{}: cannot be listed: {}", folder.string(), error.message()));
     // So that seed-2 comes before seed-10.
@@ -32,6 +36,7 @@ struct Search {
     bool has_runs = false;
     for (const fs::path& child : children) has_runs |= visit(child);
     const auto holds = [&](const char* file) { return fs::exists(folder / file, error); };
+    if (holds(kSweepFile)) note_missing(folder);
     // Above runs, a config alone is the one that they were started from.
     if (holds(kMetricsFile) || holds(kSummaryFile) || holds(kCheckpointFile) ||
         (!has_runs && (holds(kConfigFile) || holds(kErrorFile) || is_seed_folder(folder)))) {
@@ -39,6 +44,18 @@ struct Search {
       has_runs = true;
     }
     return entry->second = has_runs;
+  }
+
+  void note_missing(const fs::path& sweep) {
+    try {
+      for (const SweepPlan::Run& run : read_plan_alone(sweep).runs) {
+        if (std::error_code error; !fs::is_directory(sweep / run.folder, error))
+          problems.push_back((sweep / run.folder).string() +
+                             ": is in its sweep, but has not begun or is gone");
+      }
+    } catch (const Error& error) {
+      problems.emplace_back(error.what());
+    }
   }
 
   std::vector<std::string>& problems;

@@ -20,8 +20,10 @@ void* find(const char* function) {
   return found;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define TACHY_FOUND(function) \
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>(find(#function))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// It lives as long as the process. Making it waits for all ranks.
 class Communicator {

@@ -1,0 +1,227 @@
+#include <variant>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/vision/evaluate.h>
+#include <tachy/vision/onnx.h>
+#include <tachy/vision/trainer.h>
+
+#include "common.h"
+// Only after nanobind.h:
+#include <nanobind/stl/variant.h>
+
+namespace tachy::python {
+namespace {
+
+using namespace nb::literals;
+using detail::refuse;
+using experiment::Settings;
+using Images = std::variant<Given<uint8_t>, Given<float>>;
+using Labelled = std::pair<Images, Given<int64_t>>;
+
+constexpr int64_t kPredictedAtOnce = 128;
+
+// clang-format off
+#define TACHY_ARRAY_OPTIONS(X) \
+  X(std::string, model, "wrn-16-4", any(), "wrn-DEPTH-WIDTH, or mlp") \
+  X(int64_t, classes, 0, at_least(0), "0 for one more than the greatest label") \
+  X(double, dropout, 0, from(0, 0.9999), "The probability of dropping a hidden value") \
+  X(std::string, conv_algo, "auto", any(), "auto, or wherever it fits winograd, direct or gemm") \
+  X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
+// clang-format on
+
+struct ArrayOptions {
+  TACHY_OPTIONS(TACHY_ARRAY_OPTIONS)
+};
+
+/// Every option of training on arrays.
+struct Plan {
+  explicit Plan(const Settings& settings) {
+    net.declare(set);
+    training.declare(set);
+    run.declare(set);
+    set.remove("steps");
+    set.set(settings);
+    if (training.max_steps > 0 && !settings.contains("epochs")) training.epochs = 0;
+    experiment::choose_device(run, net.model == "mlp" ? 0 : std::numeric_limits<double>::infinity());
+  }
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  vision::ClassifierOptions classifier() const {
+    return {net.model,
+            net.dropout,
+            parse_conv_algorithm(net.conv_algo),
+            parse_image_layout(net.layout),
+            static_cast<uint64_t>(run.seed),
+            experiment::prepare(run)};
+  }
+
+  ArrayOptions net;
+  vision::TrainerOptions training;
+  experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
+  experiment::OptionSet set;
+};
+
+Tensor tensor_of(const Images& images) {
+  return std::visit([](const auto& array) { return to_tensor(array); }, images);
+}
+
+std::vector<double> values_of(const vision::Evaluation& result) {
+  return {result.accuracy, result.loss, static_cast<double>(result.samples)};
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+class Classifier {
+ public:
+  Classifier(const Settings& settings, const std::optional<Path>& weights) {
+    const Plan plan(settings);
+    const vision::ClassifierOptions options = plan.classifier();
+    if (weights) adopt(vision::Classifier::load(*weights, options));
+  }
+
+  std::pair<int, experiment::Scores> fit(const Settings& settings, const Labelled& given,
+                                         const std::optional<Labelled>& held_out,
+                                         const nb::callable& announce, const Session& session) {
+    const Turn turn(holder_);
+    turn.require_outermost("fit()");
+    const Plan plan(settings);
+    std::optional<vision::Trainer> trainer;
+    vision::DatasetPtr test;
+    {
+      const nb::gil_scoped_release unlock;
+      const vision::DatasetPtr data = dataset_of(given, classifier_ ? classes() : plan.net.classes);
+      if (held_out) test = dataset_of(*held_out, data->classes());
+      if (test && test->image_shape() != data->image_shape())
+        refuse("the images to train on are {}, and those to evaluate on {}", to_string(data->image_shape()),
+               to_string(test->image_shape()));
+      if (!classifier_) adopt(vision::Classifier(data, plan.classifier()));
+      trainer.emplace(*classifier_, data, plan.training, plan.run.seed);
+      if (session.goes_on) trainer->load_checkpoint(*session.folder / experiment::detail::kCheckpointFile);
+    }
+    experiment::Job job{.trainer = *trainer, .options = plan.run, .config = plan.set.toml()};
+    job.options.steps = trainer->budget();
+    if (test) {
+      job.score_names = {"accuracy", "loss", "samples"};
+      job.evaluate = [&](const std::function<bool()>& interrupted) {
+        const vision::Evaluation result =
+            vision::evaluate(*classifier_, test, {kPredictedAtOnce, interrupted});
+        return result.samples == test->size() ? values_of(result) : std::vector<double>();
+      };
+    }
+    trainer_ = &*trainer;
+    const std::unique_ptr<Classifier, void (*)(Classifier*)> on_exit(
+        this, [](Classifier* self) { self->steps_ = std::exchange(self->trainer_, nullptr)->steps(); });
+    announce(trainer->steps(), trainer->budget());
+    return drive(job, session);
+  }
+
+  Floats logits(const Images& given) {
+    const Turn turn(holder_);
+    Tensor all;
+    {
+      const nb::gil_scoped_release unlock;
+      const Tensor images = tensor_of(given);
+      const nn::InMode mode(trained().network(), false);
+      std::vector<Tensor> parts{zeros({0, classes()})};
+      for (int64_t first = 0; first < images.size(0); first += kPredictedAtOnce) {
+        parts.push_back((*forward_)(slice(images, 0, first, first + kPredictedAtOnce)).to(Device()));
+        check_signals();
+      }
+      all = concatenate(parts);
+    }
+    return to_numpy(all);
+  }
+
+  std::vector<double> evaluate(const Labelled& given) {
+    const Turn turn(holder_);
+    const auto interrupted = [] {
+      check_signals();
+      return false;
+    };
+    return values_of(
+        vision::evaluate(trained(), dataset_of(given, classes()), {kPredictedAtOnce, interrupted}));
+  }
+
+  void save(const Path& path) {
+    const Turn turn(holder_);
+    TensorFile file = trained().model();
+    if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
+      detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
+    experiment::detail::write_model(path, std::move(file));
+  }
+
+  void export_onnx(const Path& path) {
+    const Turn turn(holder_);
+    vision::export_onnx(trained(), path);
+  }
+
+  std::map<std::string, double> metrics() {
+    const Turn turn(holder_);
+    return trainer_ != nullptr ? present_metrics(trainer_->metrics()) : std::map<std::string, double>();
+  }
+
+  int64_t steps() {
+    const Turn turn(holder_);
+    return trainer_ != nullptr ? trainer_->steps() : steps_;
+  }
+
+  /// 0 until it has a network.
+  int64_t channels() const { return classifier_ ? classifier_->channels() : 0; }
+
+ private:
+  static vision::DatasetPtr dataset_of(const Labelled& given, int64_t classes) {
+    return vision::tensor_dataset(tensor_of(given.first), to_tensor(given.second), classes);
+  }
+
+  void adopt(const vision::Classifier& classifier) {
+    classifier_ = classifier;
+    forward_.emplace([classifier](const Tensor& images) { return classifier(images); });
+  }
+
+  const vision::Classifier& trained() const {
+    if (!classifier_) refuse("this classifier has no weights yet; call fit() first");
+    return *classifier_;
+  }
+
+  int64_t classes() const { return trained().network().parameters().back().numel(); }
+
+  std::optional<vision::Classifier> classifier_;
+  std::optional<Compiled<Tensor(Tensor)>> forward_;
+  /// While fit() runs.
+  vision::Trainer* trainer_ = nullptr;
+  int64_t steps_ = 0;
+  Turn::Holder holder_;
+};
+
+}  // namespace
+
+void bind_classifiers(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  module.def("classifier_options", [] {
+    std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
+    Plan plan(Settings{{"device", "cpu"}});
+    plan.run.device = experiment::RunOptions().device;
+    for (const auto& [name, help, form, value] : plan.set.help()) rows.emplace_back(name, form, value, help);
+    return rows;
+  });
+  nb::class_<Classifier>(module, "Classifier")
+      .def(nb::init<const Settings&, const std::optional<Path>&>(), "settings"_a, "weights"_a.none())
+      .def("fit", &Classifier::fit, "settings"_a, "data"_a, "held_out"_a.none(), "announce"_a, "session"_a)
+      .def("logits", &Classifier::logits, "images"_a)
+      .def("evaluate", &Classifier::evaluate, "data"_a, Unlocked())
+      .def("save", &Classifier::save, "path"_a, Unlocked())
+      .def("export_onnx", &Classifier::export_onnx, "path"_a, Unlocked())
+      .def("metrics", &Classifier::metrics)
+      .def("steps", &Classifier::steps)
+      .def("channels", &Classifier::channels);
+}
+
+}  // namespace tachy::python

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <thread>
+
+#include <tachy/experiment/run.h>
+#include <tachy/rl/env.h>
+
+// The module tachy._core, which only the package uses. The engine works without the GIL.
+namespace tachy::python {
+
+namespace nb = nanobind;
+using Path = std::filesystem::path;
+using Floats = nb::ndarray<nb::numpy, float>;
+template <class T>
+using Given = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+
+void bind_agents(nb::module_& module);
+void bind_classifiers(nb::module_& module);
+
+/// A copy. It needs the GIL.
+Floats to_numpy(const Tensor& values);
+
+template <class T>
+Tensor to_tensor(const Given<T>& array) {
+  return Tensor::from(std::span(array.data(), array.size()),
+                      Shape(std::vector<int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim())));
+}
+
+/// Throws the C++ InputError for a Python one, so that the command line knows it; and else `error` again.
+[[noreturn]] void rethrow(nb::python_error& error);
+
+/// On an adapter from tachy/_envs.py. Both need the GIL.
+std::unique_ptr<rl::Env> hosted_env(nb::object adapter);
+/// Has make_env() ask Gymnasium for the ids that it lacks.
+void host_gymnasium();
+
+/// Keeps a second thread out of an object, and says so. The thread inside may come in again, as from a
+/// callback.
+class Turn {
+ public:
+  using Holder = std::atomic<std::thread::id>;
+
+  explicit Turn(Holder& holder);
+  ~Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  /// Throws unless this is the thread's outermost.
+  void require_outermost(std::string_view call) const;
+
+ private:
+  Holder& holder_;
+  bool is_outermost_;
+};
+
+/// How one call trains.
+struct Session {
+  /// Called some times a second with the steps so far.
+  nb::callable tick;
+  /// After each step; it gives whether to go on.
+  std::optional<nb::callable> callback;
+  std::optional<Path> folder;
+  bool overwrite = false;
+  /// The folder holds this trainer's run.
+  bool goes_on = false;
+};
+
+/// The signal that stopped it or 0, and the latest evaluation. Call it with the GIL.
+std::pair<int, experiment::Scores> drive(experiment::Job job, const Session& session);
+
+/// The means since the last row of metrics, of those that have one.
+std::map<std::string, double> present_metrics(experiment::Metrics& metrics);
+
+}  // namespace tachy::python

@@ -1,0 +1,130 @@
+#include <chrono>
+
+#include <tachy/cli/command_line.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/run_folder.h>
+
+#include "common.h"
+
+namespace tachy::python {
+
+using namespace nb::literals;
+
+Floats to_numpy(const Tensor& values) {
+  auto* kept = new std::vector<float>(values.to_vector<float>());
+  const nb::capsule owner(kept, [](void* data) noexcept { delete static_cast<std::vector<float>*>(data); });
+  const std::vector<size_t> shape(values.shape().begin(), values.shape().end());
+  return {kept->data(), shape.size(), shape.data(), owner};
+}
+
+void rethrow(nb::python_error& error) {
+  if (error.matches(nb::module_::import_("tachy._core").attr("InputError")))
+    throw InputError(nb::str(error.value()).c_str());
+  throw;
+}
+
+Turn::Turn(Holder& holder) : holder_(holder) {
+  std::thread::id inside;
+  is_outermost_ = holder.compare_exchange_strong(inside, std::this_thread::get_id());
+  if (!is_outermost_ && inside != std::this_thread::get_id())
+    detail::refuse("another thread is using this object; wait for it, or use the object from a callback");
+}
+
+Turn::~Turn() {
+  if (is_outermost_) holder_ = std::thread::id();
+}
+
+void Turn::require_outermost(std::string_view call) const {
+  if (!is_outermost_) detail::refuse("{} cannot be called while the same object trains", call);
+}
+
+std::pair<int, experiment::Scores> drive(experiment::Job job, const Session& session) {
+  using Clock = std::chrono::steady_clock;
+  experiment::Trainer& trainer = job.trainer;
+  job.after_step = [&, ticked = Clock::now()]() mutable {
+    if (const Clock::time_point now = Clock::now(); now - ticked > std::chrono::milliseconds(50)) {
+      ticked = now;
+      const nb::gil_scoped_acquire lock;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      session.tick(trainer.steps());
+    }
+    if (!session.callback) return true;
+    const nb::gil_scoped_acquire lock;
+    return nb::cast<bool>((*session.callback)());
+  };
+  const nb::gil_scoped_release unlock;
+  if (session.folder) {
+    const experiment::Launch launch{*session.folder, 0, true, session.overwrite};
+    const experiment::Summary summary = session.goes_on
+                                            ? experiment::SavedRun(launch.folder).go_on(job, launch)
+                                            : experiment::start_run(job, launch);
+    return {summary.signal, summary.eval};
+  }
+  experiment::prepare(job.options);
+  const int64_t every = job.options.log_every;
+  for (int64_t row = trainer.steps() / every; trainer.steps() < job.options.steps;) {
+    if (std::exchange(row, trainer.steps() / every) < trainer.steps() / every) trainer.metrics().take();
+    trainer.step();
+    if (!job.after_step()) break;
+  }
+  trainer.metrics().settle();
+  return {};
+}
+
+std::map<std::string, double> present_metrics(experiment::Metrics& metrics) {
+  const Tensor state = metrics.state();
+  const std::vector<std::optional<double>> means = metrics.take();
+  metrics.load_state(state);
+  std::map<std::string, double> present;
+  for (size_t i = 0; i < means.size(); ++i) {
+    if (means[i]) present[metrics.names()[i]] = *means[i];
+  }
+  return present;
+}
+
+namespace {
+
+int run_command_line(std::vector<std::string> words) {
+  std::vector<char*> pointers(words.size());
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  const nb::gil_scoped_release unlock;
+  return command_line(static_cast<int>(pointers.size()), pointers.data());
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's
+NB_MODULE(_core, module) {
+  nb::set_leak_warnings(false);  // an environment may refer to its agent
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<InputError> input_error(module, "InputError",
+                                              nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  for (const nb::handle kind : {nb::handle(error), nb::handle(input_error)})
+    kind.attr("__module__") = "tachy";
+  module.attr("version") = TACHY_VERSION;
+
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<nb::callable, std::optional<nb::callable>, std::optional<Path>, bool, bool>(), "tick"_a,
+           "callback"_a.none(), "folder"_a.none(), "overwrite"_a, "goes_on"_a);
+  module.def(
+      "command_line",
+      [](const std::vector<nb::bytes>& words) {
+        std::vector<std::string> texts(words.size());
+        std::ranges::transform(words, texts.begin(),
+                               [](const nb::bytes& word) { return std::string(word.c_str(), word.size()); });
+        return run_command_line(std::move(texts));
+      },
+      "words"_a);
+  module.def(
+      "model_metadata",
+      [](const Path& path) {
+        return experiment::detail::read_weights(experiment::detail::model_path(path)).metadata;
+      },
+      "path"_a, nb::call_guard<nb::gil_scoped_release>());
+  bind_agents(module);
+  bind_classifiers(module);
+  host_gymnasium();
+}
+
+}  // namespace tachy::python

@@ -1,0 +1,297 @@
+"""What all algorithms share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tachy import _core
+from tachy._core import InputError
+from tachy._spaces import Codec, Misfit, plain_codec
+from tachy._training import AnyPath, Session, describe_options, pass_on, settings_of, typed
+
+if TYPE_CHECKING:
+    import gymnasium
+    from typing_extensions import Self
+
+    Env = gymnasium.Env[Any, Any]
+    AnyEnv = str | Env | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[[], Env]
+
+CLASSES: dict[str, type[Agent]] = {}
+
+
+class Agent:
+    """An algorithm on its environments, or a policy that was loaded. One thread at a time may use it."""
+
+    algo: ClassVar[str]
+    #: The scores of the latest evaluation of its run.
+    evaluation: dict[str, float]
+
+    def __init_subclass__(cls) -> None:
+        if "algo" in vars(cls) and cls.algo not in CLASSES:
+            CLASSES[cls.algo] = cls
+            cls.__doc__ = (
+                f"{cls.__doc__}\n{Agent._make.__doc__}{describe_options(_core.agent_options(cls.algo))}"
+            )
+
+    def _make(
+        self,
+        env: AnyEnv,
+        options: Mapping[str, Any],
+        stored: Mapping[str, str] | None = None,
+        misplaced: Sequence[object] = (),
+    ) -> None:
+        """
+        env: An id, a gymnasium.Env, a VectorEnv, or a function that makes an Env. An id starts from its tuned
+            preset, if it has one, and runs natively if it can.
+        out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
+        holds.
+        eval_env: What a run with a folder is evaluated on, if `env` is not an id or a function.
+        metrics: The names of more metrics, for record().
+        """
+        options = dict(options)
+        out, eval_env = options.pop("out", None), options.pop("eval_env", None)
+        overwrite, metrics = bool(options.pop("overwrite", False)), options.pop("metrics", None) or ()
+        if misplaced:
+            raise InputError(
+                "give the environment first, without a policy such as 'MlpPolicy', and all else by keyword"
+            )
+        given = settings_of(options)
+        if "algo" in given:
+            raise InputError("the class names the algorithm, so leave out algo")
+        settings = {**(stored or {}), **given, "algo": self.algo}
+        if isinstance(env, str) and eval_env is None:
+            engine = _core.Agent(settings | {"env": env}, stored is None, None, 0, None)
+        else:
+            engine = self._on_own_envs(env, eval_env, settings, given, stored is None)
+        self._adopt(engine)
+        for name in [metrics] if isinstance(metrics, str) else metrics:
+            engine.declare(name)
+        self._folder, self._overwrite = None if out is None else Path(out).absolute(), overwrite
+
+    @staticmethod
+    def _on_own_envs(
+        env: Any, eval_env: Any, settings: dict[str, str], given: Mapping[str, str], is_new: bool
+    ) -> _core.Agent:
+        from tachy import _envs
+
+        if isinstance(env, str):
+            raise InputError(
+                "with an id, evaluation is on the same id; to give an eval_env, make both with "
+                "gymnasium.make()"
+            )
+        if eval_env is env:
+            raise InputError(
+                "eval_env must be an environment of its own, since evaluation would cut training's episodes"
+            )
+        source = _envs.source_of(env)
+        if source.count is not None:
+            if given.get("n_envs", str(source.count)) != str(source.count):
+                raise InputError(
+                    f"n_envs is {given['n_envs']}, but env holds {source.count}; for another number, give "
+                    "an id or a function that makes one"
+                )
+            settings["n_envs"] = str(source.count)
+        settings["env"] = source.name
+        settings.setdefault("preset", "false")
+        if eval_env is None and source.count is None and settings.get("eval_episodes") != "0":
+            eval_env = env
+        evaluation = (
+            None
+            if eval_env is None
+            else _envs.source_of(_envs.make_by_id(eval_env) if isinstance(eval_env, str) else eval_env).first
+        )
+        if evaluation is not None and (evaluation.is_member or evaluation.labels() != source.first.labels()):
+            raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
+        if evaluation is None and is_new:
+            if given.get("eval_episodes", "0") != "0" or given.get("eval_every", "0") != "0":
+                raise InputError("evaluation needs an environment of its own; give eval_env")
+            settings["eval_episodes"] = "0"
+        return _core.Agent(settings, is_new, source.make, source.first.observations.size, evaluation)
+
+    def _adopt(self, engine: _core.Agent) -> None:
+        self._engine = engine
+        labels = engine.labels()
+        observation_size, action_size, choices = engine.sizes()
+        if "observation_parts" in labels:
+            self._observations = Codec.from_json(labels["observation_parts"])
+            self._actions = Codec.from_json(labels["action_parts"])
+        else:
+            self._observations, self._actions = (
+                plain_codec(observation_size),
+                plain_codec(action_size, choices),
+            )
+        self._metrics: dict[str, float] = {}
+        self._folder = None
+        self._overwrite = self._has_run = False
+        self.evaluation = {}
+
+    @classmethod
+    def _class_for(cls, algo: str | None, path: AnyPath) -> type[Self]:
+        if cls is not Agent and algo not in (None, cls.algo):
+            raise InputError(
+                f"{path} is of {str(algo).upper()}, not of {cls.__name__}; tachy.load() takes any"
+            )
+        found: Any = CLASSES.get(algo or "", Agent) if cls is Agent else cls
+        return found  # type: ignore[no-any-return]
+
+    @classmethod
+    def load(cls, path: AnyPath, env: AnyEnv | None = None, **options: Any) -> Self:
+        """Reads a model file, or that of a run's folder.
+
+        Without `env` the agent only predicts, and takes the options `seed` and `device`. With one it can
+        learn on from the weights, optimisers and normalisers, with any options changed, from step 0 and an
+        empty buffer.
+        """
+        if env is not None:
+            stored = _core.stored_settings(path)
+            kind = cls._class_for(stored.get("algo"), path)
+            agent = cls._blank(kind, path)
+            agent._make(env, options, stored | {"device": "auto"})
+            agent._engine.start_from(path)
+            return agent
+        seed, device = options.pop("seed", 0), options.pop("device", "cpu")
+        if options:
+            raise InputError(
+                f"without an env, load() takes only seed and device, and not {', '.join(options)}"
+            )
+        engine = _core.Agent(path, seed, device)
+        kind = cls._class_for(engine.labels().get("algo"), path)
+        agent = kind.__new__(kind)
+        agent._adopt(engine)
+        return agent
+
+    @classmethod
+    def _blank(cls, kind: type[Self], path: AnyPath) -> Self:
+        if kind is Agent:
+            raise InputError(f"{path} is not from one of the algorithms {', '.join(CLASSES)}")
+        return kind.__new__(kind)
+
+    def learn(
+        self,
+        total_timesteps: float | None = None,
+        callback: Callable[[Self], object] | Sequence[Callable[[Self], object]] | None = None,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Takes so many more steps; by default, up to the option `steps`. Schedules end with them.
+
+        A callback runs after each step, and stops the call by returning False. After that, an exception or
+        Ctrl-C, the agent can predict, be saved and learn on.
+        """
+        steps = self.steps
+        if total_timesteps is None:
+            budget = int(self._engine.settings()["steps"])
+        elif (
+            isinstance(total_timesteps, str)
+            or not 0 <= total_timesteps < 2**62
+            or total_timesteps != math.floor(total_timesteps)
+        ):
+            raise InputError(f"total_timesteps must be a whole number from 0, not {total_timesteps!r}")
+        else:
+            budget = steps + int(total_timesteps)
+        if budget <= steps:
+            return self
+        with Session(self, callback, progress_bar) as session:
+            session.start(steps, budget)
+            try:
+                number, scores = self._engine.learn(
+                    budget, session.for_engine(self._folder, self._overwrite, self._has_run)
+                )
+            except InputError:
+                self._has_run |= self.steps > steps  # a run that is refused at once leaves no files
+                raise
+            except BaseException:
+                self._has_run = True
+                raise
+            self._has_run = True
+        self.evaluation = dict(scores)
+        pass_on(number)
+        return self
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        """The action for one observation, or an array of those for a batch; and `state`, as it was given."""
+        if (
+            isinstance(observation, tuple)
+            and len(observation) == 2
+            and isinstance(observation[1], dict)
+            and not self._observations.parts[0].path
+        ):
+            raise InputError(
+                "predict() was given (observation, info), as env.reset() returns; give it the first"
+            )
+        try:
+            count = self._observations.count_in(observation)
+            rows = self._observations.encode(observation, count)
+        except Misfit as misfit:
+            raise InputError(f"predict() was given {misfit}") from None
+        if not np.isfinite(rows).all():
+            raise InputError("predict() was given an observation with NaN or infinity")
+        actions = self._engine.predict(rows, bool(deterministic))
+        return self._actions.decode(actions[0] if count is None else actions), state
+
+    def save(self, path: AnyPath) -> None:
+        """Writes a model file, with what load(path, env) needs to learn on; but no replay buffer."""
+        self._engine.save(path)
+
+    def save_checkpoint(self, path: AnyPath) -> None:
+        """Writes all that tachy.resume() needs to go on to the bit."""
+        self._engine.save_checkpoint(path)
+
+    def export_onnx(self, path: AnyPath) -> None:
+        """Writes the greedy policy, from flattened observations to flat actions."""
+        self._engine.export_onnx(path)
+
+    def record(self, name: str, value: float) -> None:
+        """Adds a value to one of the metrics that were named to the constructor."""
+        self._engine.record(name, float(value))
+
+    @property
+    def steps(self) -> int:
+        """Of all its environments together."""
+        return self._engine.steps()
+
+    @property
+    def num_timesteps(self) -> int:
+        """The same, by Stable-Baselines3's name."""
+        return self.steps
+
+    @property
+    def updates(self) -> int:
+        return self._engine.updates()
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest of each, such as episode_return, as a mean over up to `log_every` steps."""
+        self._metrics |= self._engine.metrics()
+        return dict(self._metrics)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All of them, resolved."""
+        settings = self._engine.settings()
+        return {name: typed(form, settings[name]) for name, form, _, _ in _core.agent_options(self.algo)}
+
+
+def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
+    """The agent of a run's folder or of a checkpoint, exactly as it was; its learn() goes on to the budget.
+
+    Give `env`, `eval_env` and `metrics` as they were, unless it was an id. `steps`, `threads`, `device` and
+    `precision` may be changed.
+    """
+    for name in changes.keys() - {"eval_env", "metrics", "steps", "threads", "device", "precision"}:
+        raise InputError(f"a resumed run can change its steps, threads, device and precision, but not {name}")
+    stored = _core.stored_settings(path)
+    agent = Agent._blank(Agent._class_for(stored.get("algo"), path), path)
+    if stored["device"] == "auto":
+        stored["device"] = "cpu"
+    agent._make(stored["env"] if env is None else env, changes, stored)
+    agent._engine.restore(path)
+    if Path(path).is_dir():
+        agent._folder, agent._has_run = Path(path).absolute(), True
+    return agent

@@ -1,0 +1,76 @@
+"""The seven algorithms. Their keywords are the command line's flags, with underscores."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tachy._agent import Agent
+
+if TYPE_CHECKING:
+    from typing_extensions import Never, Unpack
+
+    from tachy import _options
+    from tachy._agent import AnyEnv
+
+
+class SAC(Agent):
+    """Soft Actor-Critic, for bounded continuous actions."""
+
+    algo = "sac"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.SAC]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class TD3(Agent):
+    """Twin Delayed DDPG, for bounded continuous actions."""
+
+    algo = "td3"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.TD3]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class DDPG(Agent):
+    """Deep Deterministic Policy Gradient, for bounded continuous actions."""
+
+    algo = "ddpg"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.DDPG]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class DQN(Agent):
+    """Deep Q-Network, for discrete actions."""
+
+    algo = "dqn"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.DQN]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class PPO(Agent):
+    """Proximal Policy Optimization, for continuous or discrete actions."""
+
+    algo = "ppo"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.PPO]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class TRPO(Agent):
+    """Trust Region Policy Optimization, for continuous or discrete actions."""
+
+    algo = "trpo"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.TRPO]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class VPG(Agent):
+    """Vanilla Policy Gradient, for continuous or discrete actions."""
+
+    algo = "vpg"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.VPG]) -> None:
+        self._make(env, options, misplaced=misplaced)

@@ -1,0 +1,154 @@
+"""The keywords, for type checkers and editors. scripts/write_options.py writes this file."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from tachy._training import AnyPath
+
+
+class Agent(TypedDict, total=False):
+    out: AnyPath | None
+    overwrite: bool
+    eval_env: Any
+    metrics: Sequence[str]
+    preset: bool
+    eval_episodes: float
+    steps: float
+    seed: float
+    threads: float
+    device: str
+    precision: str
+    deterministic: bool
+    eval_every: float
+    checkpoint_every: float
+    log_every: float
+    learning_rate: float
+    gamma: float
+    net_arch: Sequence[int]
+    activation: str
+    init: str
+    n_steps: float
+    n_envs: float
+    normalize_obs: bool
+    normalize_reward: bool
+    learning_rate_schedule: str
+    schedule_steps: float
+
+
+class SAC(Agent, total=False):
+    buffer_size: float
+    learning_starts: float
+    batch_size: float
+    tau: float
+    train_freq: float
+    gradient_steps: float
+    ent_coef: float | str
+    target_entropy: float | str
+    n_critics: float
+
+
+class TD3(Agent, total=False):
+    buffer_size: float
+    learning_starts: float
+    batch_size: float
+    tau: float
+    train_freq: float
+    gradient_steps: float
+    policy_delay: float
+    target_policy_noise: float
+    target_noise_clip: float
+    n_critics: float
+    noise_type: str
+    noise_std: float
+
+
+class DDPG(Agent, total=False):
+    buffer_size: float
+    learning_starts: float
+    batch_size: float
+    tau: float
+    train_freq: float
+    gradient_steps: float
+    noise_type: str
+    noise_std: float
+
+
+class DQN(Agent, total=False):
+    buffer_size: float
+    learning_starts: float
+    batch_size: float
+    tau: float
+    train_freq: float
+    gradient_steps: float
+    target_update_interval: float
+    exploration_fraction: float
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    max_grad_norm: float
+    double_q: bool
+
+
+class PPO(Agent, total=False):
+    gae_lambda: float
+    batch_size: float
+    n_epochs: float
+    clip_range: float
+    clip_range_schedule: str
+    clip_range_vf: float
+    ent_coef: float
+    vf_coef: float
+    max_grad_norm: float
+    target_kl: float
+    normalize_advantage: bool
+    log_std_init: float
+
+
+class TRPO(Agent, total=False):
+    gae_lambda: float
+    batch_size: float
+    n_critic_updates: float
+    target_kl: float
+    cg_max_steps: float
+    cg_damping: float
+    line_search_max_iter: float
+    line_search_shrinking_factor: float
+    normalize_advantage: bool
+    log_std_init: float
+
+
+class VPG(Agent, total=False):
+    gae_lambda: float
+    critic_learning_rate: float
+    n_critic_updates: float
+    ent_coef: float
+    normalize_advantage: bool
+    log_std_init: float
+
+
+class Fit(TypedDict, total=False):
+    epochs: float
+    max_steps: float
+    batch_size: float
+    learning_rate: float
+    schedule: str
+    momentum: float
+    weight_decay: float
+    label_smoothing: float
+    augment: bool
+    sync_batch_norm: bool
+    seed: float
+    threads: float
+    precision: str
+    deterministic: bool
+    eval_every: float
+    checkpoint_every: float
+    log_every: float
+
+
+class WideResNet(Fit, total=False):
+    model: str
+    classes: float
+    dropout: float
+    conv_algo: str
+    layout: str
+    device: str

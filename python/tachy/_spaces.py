@@ -1,0 +1,200 @@
+"""Values of Gymnasium's spaces, to and from the engine's rows of float32."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tachy._core import InputError
+
+Floats = NDArray[np.float32]
+
+
+class Misfit(Exception):
+    """A value is not of its space. The message follows the name of what gave it."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """An array of numbers or of choices, within an observation or an action."""
+
+    # The keys and positions that lead to it.
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    # Of each choice; empty for numbers.
+    counts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    def of(self, value: Any) -> NDArray[Any]:
+        try:
+            for key in self.path:
+                value = value[key]
+        except (KeyError, IndexError, TypeError):
+            raise Misfit(f"an observation without {self.where}") from None
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise Misfit(f"an observation{self.where} that is no array: {error}") from None
+        if array.dtype.kind not in "biuf":
+            raise Misfit(f"an observation{self.where} that is {type(value).__name__}, and not numbers")
+        return array
+
+    @property
+    def where(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    def rows(self, value: Any, count: int | None) -> NDArray[Any]:
+        """As [count, elements]. Axes of size 1 may come and go."""
+        array = self.of(value)
+        wanted = self.shape if count is None else (count, *self.shape)
+        if array.shape != wanted and [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
+            raise Misfit(f"an observation{self.where} of shape {array.shape}, and its space has {wanted}")
+        array = array.reshape(1 if count is None else count, math.prod(self.shape))
+        if not self.counts:
+            return array
+        choices = array - np.array(self.starts)
+        if not ((choices >= 0) & (choices < self.counts) & (choices == np.floor(choices))).all():
+            raise Misfit(
+                f"the observation{self.where} {array.squeeze().tolist()}, which is none of its space's "
+                "choices"
+            )
+        return np.asarray(choices, np.int64)
+
+
+@dataclass
+class Codec:
+    """Parts lie in a row in the order of gymnasium.spaces.flatten, with choices one-hot; but a space that is
+    one choice is one number."""
+
+    parts: list[Part]
+    low: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    high: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def __post_init__(self) -> None:
+        first = self.parts[0]
+        is_whole = not first.path
+        self.choices = first.counts[0] if is_whole and first.counts and not first.shape else 0
+        self.size = 1 if self.choices else sum(sum(p.counts) or math.prod(p.shape) for p in self.parts)
+        self._plain_shape = first.shape if is_whole and not first.counts else None
+        self._dtype = np.dtype(first.dtype)
+
+    def to_json(self) -> str:
+        return json.dumps([vars(part) for part in self.parts], default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> Codec:
+        def part(dtype: str, **lists: list[Any]) -> Part:
+            return Part(dtype=dtype, **{name: tuple(values) for name, values in lists.items()})
+
+        return cls([part(**fields) for fields in json.loads(text)])
+
+    def write(self, value: Any, row: Floats) -> None:
+        """One observation."""
+        if type(value) is np.ndarray and value.shape == self._plain_shape and value.dtype.kind in "biuf":
+            row[:] = value.ravel()
+        else:
+            row[:] = self.encode(value, None)[0]
+
+    def encode(self, value: Any, count: int | None) -> Floats:
+        """A batch of `count` observations, or with None one without an axis for that."""
+        columns = []
+        for part in self.parts:
+            rows = part.rows(value, count)
+            if part.counts and not self.choices:
+                hot = np.zeros((len(rows), sum(part.counts)), np.float32)
+                np.put_along_axis(hot, rows + np.cumsum((0, *part.counts[:-1])), 1, axis=1)
+                rows = hot
+            columns.append(rows)
+        return np.ascontiguousarray(np.concatenate(columns, axis=1), dtype=np.float32)
+
+    def count_in(self, value: Any) -> int | None:
+        """The size of the batch that `value` is, or None if it is one observation."""
+        first = self.parts[0]
+        array = first.of(value)
+        is_one = (
+            array.ndim <= len(first.shape)
+            or array.shape[1:] != first.shape
+            and array.size == math.prod(first.shape)
+        )
+        return None if is_one else len(array)
+
+    def decode(self, rows: Floats) -> Any:
+        """New actions, from a row or from a row for each."""
+        part = self.parts[0]
+        values = rows.reshape(rows.shape[:-1] + part.shape)
+        if self.choices:
+            return (values.astype(np.int64) + part.starts[0]).astype(self._dtype)[()]
+        return (values if self._dtype.kind == "f" else np.rint(values)).astype(self._dtype)
+
+
+def plain_codec(size: int, choices: int = 0) -> Codec:
+    """For a native environment."""
+    return Codec([Part((), (), "int64", (choices,), (0,)) if choices else Part((), (size,), "float32")])
+
+
+def _name(space: object) -> str:
+    kind = type(space)
+    return kind.__name__ if kind.__module__.startswith("gymnasium.") else f"{kind.__module__}.{kind.__name__}"
+
+
+def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        yield Part(path, tuple(map(int, space.shape)), str(space.dtype))
+    elif isinstance(space, spaces.Discrete):
+        yield Part(path, (), str(space.dtype), (int(space.n),), (int(space.start),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        counts, starts = (tuple(values.ravel().tolist()) for values in (space.nvec, space.start))
+        yield Part(path, tuple(space.shape), str(space.dtype), counts, starts)
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _parts(inner, (*path, key))
+    else:
+        place = "".join(f"[{key!r}]" for key in path)
+        raise InputError(
+            f"cannot train on observation_space{place}, which is a {_name(space)}; tachy takes Gymnasium's "
+            "Box, "
+            "Discrete, MultiDiscrete and MultiBinary, and a Dict or Tuple of those"
+        )
+
+
+def observation_codec(space: Any) -> Codec:
+    parts = [part for part in _parts(space, ()) if math.prod(part.shape) > 0]
+    if not parts:
+        raise InputError(f"cannot train on the observation_space {space}, which holds nothing")
+    codec = Codec(parts)
+    codec.high = np.full(codec.size, np.inf, np.float32)
+    codec.low = -codec.high
+    return codec
+
+
+def action_codec(space: Any) -> Codec:
+    from gymnasium import spaces
+
+    if not isinstance(space, spaces.Box | spaces.Discrete) or math.prod(space.shape or ()) == 0:
+        raise InputError(
+            f"cannot train on the action_space, which is a {_name(space)}; tachy takes Gymnasium's Box and "
+            "Discrete, so wrap the environment in a gymnasium.ActionWrapper that gives one of those"
+        )
+    codec = Codec(list(_parts(space, ())))
+    if isinstance(space, spaces.Box):
+        low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
+        with np.errstate(over="ignore"):
+            codec.low, codec.high = low.astype(np.float32), high.astype(np.float32)
+        # Rounded inward, so that no action falls outside bounds that float32 cannot hold.
+        inner_low = np.where(
+            np.isfinite(codec.low) & (codec.low < low), np.nextafter(codec.low, codec.high), codec.low
+        )
+        codec.high = np.where(
+            np.isfinite(codec.high) & (codec.high > high), np.nextafter(codec.high, inner_low), codec.high
+        )
+        codec.low = inner_low
+    return codec

@@ -1,0 +1,121 @@
+"""What agents and classifiers share: options as text, callbacks, the progress bar and the run's folder."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from tachy import _core
+
+AnyPath = str | os.PathLike[str]
+
+# The names of Stable-Baselines3 that are others here.
+RENAMED = {
+    "policy_kwargs": "net_arch, activation and init",
+    "verbose": "learn(progress_bar=True)",
+    "tensorboard_log": "out",
+    "action_noise": "noise_type and noise_std",
+}
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, list | tuple | np.ndarray):
+        return ",".join(map(as_text, value))
+    return str(value)
+
+
+def settings_of(options: Mapping[str, object]) -> dict[str, str]:
+    """None leaves an option at its default."""
+    for name, value in options.items():
+        if name in RENAMED:
+            raise _core.InputError(f"there is no option {name}; use {RENAMED[name]}")
+        if callable(value):
+            raise _core.InputError(
+                f"{name} must be a value, not {value!r}; schedules and activations go by name"
+            )
+    return {name: as_text(value) for name, value in options.items() if value is not None}
+
+
+def typed(form: str, text: str) -> Any:
+    """An option's value, from its text."""
+    if form == "N,N,...":
+        return [int(part) for part in text.split(",") if part]
+    if form == "BOOL":
+        return text == "true"
+    return text if form == "NAME" or text == "auto" else int(text) if form == "INT" else float(text)
+
+
+def describe_options(rows: Iterable[tuple[str, str, str, str]]) -> str:
+    lines = [
+        f"    {name}={typed(form, value)!r}: {text}"
+        for name, form, value, text in rows
+        if name not in ("algo", "env")
+    ]
+    return "\n\nOptions, with their defaults:\n" + "\n".join(lines)
+
+
+class Session:
+    """One call that trains. Use it as a context."""
+
+    def __init__(
+        self,
+        owner: Any,
+        callback: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None,
+        shows_bar: bool,
+    ) -> None:
+        self.callbacks = (
+            list(callback) if isinstance(callback, Sequence) else [] if callback is None else [callback]
+        )
+        for each in self.callbacks:
+            if not callable(each):
+                raise _core.InputError(
+                    f"a callback must be a function of the agent, not a {type(each).__name__}"
+                )
+        self.owner, self.shows_bar = owner, shows_bar
+        self.bar: Any = None
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self.bar is not None:
+            self.tick(self.owner.steps)
+            self.bar.close()
+
+    def start(self, steps: int, budget: int) -> None:
+        if self.shows_bar:
+            from tqdm.auto import tqdm
+
+            self.bar = tqdm(total=budget, initial=steps, unit="step")
+
+    def tick(self, steps: int) -> None:
+        metrics = self.owner.metrics
+        if self.bar is not None:
+            shown = {name: f"{metrics[name]:.4g}" for name in ("episode_return", "loss") if name in metrics}
+            self.bar.set_postfix(shown, refresh=False)
+            self.bar.update(min(steps, self.bar.total) - self.bar.n)
+
+    def after_step(self) -> bool:
+        results = [callback(self.owner) for callback in self.callbacks]
+        return all(result is None or bool(result) for result in results)
+
+    def for_engine(self, folder: Path | None, overwrite: bool, goes_on: bool) -> _core.Session:
+        return _core.Session(
+            self.tick, self.after_step if self.callbacks else None, folder, overwrite, goes_on
+        )
+
+
+def pass_on(number: int) -> None:
+    """A run has caught this signal, or 0, to write its checkpoint first."""
+    if number != 0:
+        signal.raise_signal(number)

@@ -1,0 +1,91 @@
+"""Films an episode through Gymnasium's renderer, for `tachy rl eval --video`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tachy._core import InputError
+from tachy._envs import Adapter, Outcome, Single, make_by_id
+
+# Viewers slow down a GIF whose frames are shorter than this.
+LEAST_GIF_MILLISECONDS = 20
+
+
+class Filmed(Single):
+    def __init__(self, env: Any, path: Path) -> None:
+        super().__init__(env)
+        self.path = path
+        rate = env.metadata.get("render_fps") or 30
+        self.stride = -(-LEAST_GIF_MILLISECONDS * int(rate) // 1000) if path.suffix.lower() == ".gif" else 1
+        self.rate = rate / max(self.stride, 1)
+        self.frames: list[Any] = []
+        self.steps = 0
+
+    def reset(self, seed: int) -> None:
+        super().reset(seed)
+        self._shoot()
+
+    def step(self) -> Outcome:
+        outcome = super().step()
+        self.steps += 1
+        if self.steps % max(self.stride, 1) == 0:
+            self._shoot()
+        if outcome[1] or outcome[2]:
+            self._write()
+            self.env.close()
+        return outcome
+
+    def _shoot(self) -> None:
+        try:
+            frame = self.env.render()
+        except Exception as error:
+            hint = (
+                "; on a machine without a display, try MUJOCO_GL=egl or osmesa"
+                if hasattr(self.env.unwrapped, "mujoco_renderer")
+                else ""
+            )
+            raise InputError(f"env.render() failed: {error}{hint}") from error
+        if np.ndim(frame) != 3:
+            raise InputError("env.render() must return an array of [height, width, 3] in the mode rgb_array")
+        self.frames.append(np.array(frame, np.uint8))
+
+    def _write(self) -> None:
+        import imageio.v2 as imageio
+
+        temporary = self.path.with_name(f".{self.path.stem}.tmp{self.path.suffix}")
+        timing: dict[str, Any] = (
+            {"duration": 1000 / self.rate, "loop": 0}
+            if self.path.suffix.lower() == ".gif"
+            else {"fps": self.rate, "macro_block_size": 2}
+        )
+        try:
+            imageio.mimwrite(temporary, self.frames, **timing)
+            temporary.replace(self.path)
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error}") from error
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def filmed(name: str, path: Path) -> Adapter:
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise InputError(f"a video's name must end in .gif or .mp4, and '{path}' does not")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    try:
+        __import__("imageio_ffmpeg" if path.suffix.lower() == ".mp4" else "PIL")
+        __import__("imageio")
+    except ImportError as error:
+        raise InputError(f"a video needs {error.name}; pip install imageio imageio-ffmpeg") from None
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        env = make_by_id(name, render_mode="rgb_array")
+    except TypeError as error:
+        raise InputError(f"the environment '{name}' cannot be filmed: {error}") from error
+    return Filmed(env, path)

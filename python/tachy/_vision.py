@@ -1,0 +1,188 @@
+"""Wide ResNet on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tachy import _core
+from tachy._core import InputError
+from tachy._training import AnyPath, Session, describe_options, pass_on, settings_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from tachy import _options
+
+MOST_GUESSED_CHANNELS = 4
+
+
+class WideResNet:
+    """A classifier of images, which takes its channels, classes and input statistics from the first fit().
+
+    Images are [count, height, width], [count, height, width, channels] or [count, channels, height, width]:
+    integers from 0 to 255, or reals from 0 to 1. `channels_last` settles which axis is which, if the sizes do
+    not. One thread at a time may use it.
+    """
+
+    #: The scores on the latest fit()'s eval_data.
+    evaluation: dict[str, float]
+
+    def __init__(
+        self,
+        depth: int = 16,
+        width: int = 4,
+        *,
+        channels_last: bool | None = None,
+        **options: Unpack[_options.WideResNet],
+    ) -> None:
+        self._start({"model": f"wrn-{depth}-{width}", **settings_of(options)}, None, channels_last)
+
+    def _start(self, settings: dict[str, str], weights: AnyPath | None, channels_last: bool | None) -> None:
+        self._settings, self._channels_last = settings, channels_last
+        self._engine = _core.Classifier(settings, weights)
+        self._metrics: dict[str, float] = {}
+        self.evaluation = {}
+
+    @classmethod
+    def load(
+        cls, path: AnyPath, *, channels_last: bool | None = None, **options: Unpack[_options.WideResNet]
+    ) -> Self:
+        """Reads a model file, or that of a run's folder. fit() then trains on from its weights."""
+        loaded = cls.__new__(cls)
+        loaded._start(settings_of(options), path, channels_last)
+        return loaded
+
+    def fit(
+        self,
+        images: ArrayLike,
+        labels: ArrayLike,
+        *,
+        eval_data: tuple[ArrayLike, ArrayLike] | None = None,
+        callback: Callable[[Self], object] | Sequence[Callable[[Self], object]] | None = None,
+        progress_bar: bool = False,
+        out: AnyPath | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        **options: Unpack[_options.Fit],
+    ) -> Self:
+        """Trains through one whole schedule. `options` hold for this call, over those of the constructor.
+
+        With `out` it keeps a run's folder, and `resume` takes up the run there, given the same data and
+        options. A callback runs after each step, and stops the call by returning False.
+        """
+        if resume and out is None:
+            raise InputError("resume needs the run's folder as out")
+        settings = self._settings | settings_of(options)
+        data = self._labelled(images, labels)
+        held_out = None if eval_data is None else self._labelled(*eval_data)
+        with Session(self, callback, progress_bar) as session:
+            for_engine = session.for_engine(None if out is None else Path(out), overwrite, resume)
+            number, scores = self._engine.fit(settings, data, held_out, session.start, for_engine)
+        self.evaluation = dict(scores)
+        pass_on(number)
+        if eval_data is not None and out is None:
+            self.evaluation = self.evaluate(*eval_data)
+        return self
+
+    def logits(self, images: ArrayLike) -> NDArray[np.float32]:
+        """[count, classes]."""
+        return self._engine.logits(self._images(images))
+
+    def predict(self, images: ArrayLike) -> NDArray[np.int64]:
+        """The likeliest label of each."""
+        return np.asarray(self.logits(images).argmax(axis=1), np.int64)
+
+    def evaluate(self, images: ArrayLike, labels: ArrayLike) -> dict[str, float]:
+        """The accuracy, from 0 to 1, the mean loss, and the count of samples."""
+        return dict(
+            zip(
+                ("accuracy", "loss", "samples"),
+                self._engine.evaluate(self._labelled(images, labels)),
+                strict=True,
+            )
+        )
+
+    def save(self, path: AnyPath) -> None:
+        self._engine.save(path)
+
+    def export_onnx(self, path: AnyPath) -> None:
+        """Its input is float32 [count, channels, height, width], from 0 to 1."""
+        self._engine.export_onnx(path)
+
+    @property
+    def steps(self) -> int:
+        """Of the latest fit()."""
+        return self._engine.steps()
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest loss, accuracy and learning_rate in training, as means over up to `log_every` steps."""
+        self._metrics |= self._engine.metrics()
+        return dict(self._metrics)
+
+    def _images(self, images: ArrayLike) -> NDArray[Any]:
+        array = np.asarray(images)
+        if array.ndim not in (3, 4) or array.dtype.kind not in "biuf":
+            raise InputError(
+                f"images must be numbers with 3 or 4 axes, the first for the count, not {array.dtype} of "
+                f"shape {array.shape}"
+            )
+        if array.ndim == 3 and self._engine.channels() > 1:
+            raise InputError(f"the images have shape {array.shape}; for one image, give image[None]")
+        array = (
+            array[:, None]
+            if array.ndim == 3
+            else array.transpose(0, 3, 1, 2)
+            if self._has_channels_last(array.shape)
+            else array
+        )
+        if array.dtype.kind in "iu":
+            if array.size > 0 and (array.min() < 0 or array.max() > 255):
+                raise InputError(
+                    f"images of integers must run from 0 to 255, not from {array.min()} to {array.max()}; "
+                    "scale them to reals from 0 to 1"
+                )
+            return np.ascontiguousarray(array, np.uint8)
+        if not np.isfinite(array).all():
+            raise InputError("the images hold NaN or infinity")
+        return np.ascontiguousarray(array, np.float32)
+
+    def _has_channels_last(self, shape: tuple[int, ...]) -> bool:
+        if self._channels_last is not None:
+            return self._channels_last
+        known = self._engine.channels()
+        first, last = (
+            size == known if known else size <= MOST_GUESSED_CHANNELS for size in (shape[1], shape[3])
+        )
+        if first == last:
+            cause = (
+                f"this classifier takes {known} channels"
+                if known and not first
+                else "which axis is the channels' is unclear; give channels_last"
+            )
+            raise InputError(f"the images have shape {shape}, and {cause}")
+        return last
+
+    def _labelled(self, images: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        pixels, numbers = self._images(images), np.asarray(labels)
+        if numbers.shape not in ((len(pixels),), (len(pixels), 1)):
+            raise InputError(
+                f"there must be one label for each of {len(pixels)} images, not an array of shape "
+                f"{numbers.shape}"
+            )
+        if (
+            numbers.dtype.kind not in "biuf"
+            or not (np.isfinite(numbers) & (numbers == np.floor(numbers * 1))).all()
+        ):
+            raise InputError(
+                "labels must be whole numbers from 0; numpy.unique(labels, return_inverse=True) gives those"
+            )
+        return pixels, np.ascontiguousarray(numbers.ravel(), np.int64)
+
+
+WideResNet.__doc__ = f"{WideResNet.__doc__}{describe_options(_core.classifier_options())}"

@@ -1,0 +1,139 @@
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <utility>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/rl/detail/training.h>
+
+namespace tachy::rl::detail {
+
+using experiment::OptionSet;
+using experiment::Settings;
+using tachy::detail::refuse;
+
+namespace {
+
+/// Throws for an option that only other algorithms have.
+void refuse_options_of_others(const Settings& settings, const Plan& plan, const std::string& algo) {
+  const Settings own = plan.set.settings();
+  for (const auto& [name, value] : settings) {
+    if (own.contains(name)) continue;
+    std::vector<std::string> owners;
+    for (const std::string& other : algorithm_names()) {
+      if (Plan(other).set.settings().contains(name)) owners.push_back(other);
+    }
+    if (!owners.empty())
+      refuse("{} does not use the option {}, which is for {}", algo, name, fmt::join(owners, ", "));
+  }
+}
+
+}  // namespace
+
+Plan::Plan(const std::string& algo) {
+  task.declare(set);
+  run.declare(set);
+  make_agent = declarer_of(algo)(set);
+  task.algo = algo;
+}
+
+Plan::Plan(const Settings& settings, bool presets_apply)
+    : Plan(settings.contains("algo") ? settings.at("algo") : TaskOptions().algo) {
+  if (settings.contains("algo")) task.algo = settings.at("algo");
+  refuse_options_of_others(settings, *this, task.algo);
+  set.set(settings);
+  if (task.env.empty()) refuse("name an environment, such as --env LunarLanderContinuous-v3");
+  for (const Preset& preset : presets()) {
+    const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
+    if (!presets_apply || !task.preset || preset.algo != task.algo || !is_its_task) continue;
+    set.set(preset.settings);
+    set.set(settings);
+  }
+}
+
+// From the options that most algorithms have. SAC does 32 for each weight and sample.
+double Plan::flops_per_step(int64_t observation_size) const {
+  int64_t batch_size = 0;
+  std::vector<int64_t> widths;
+  OptionSet sizes;
+  sizes.add("batch_size", batch_size, {}, "");
+  sizes.add("net_arch", widths, {}, "");
+  for (const OptionSet::Option& own : set.options()) {
+    for (const OptionSet::Option& size : sizes.options()) {
+      if (own.name == size.name && own.form == size.form) size.parse(own.text());
+    }
+  }
+  double weights = 0;
+  auto inputs = static_cast<double>(observation_size);
+  for (const int64_t width : widths) weights += std::exchange(inputs, width) * static_cast<double>(width);
+  return 32 * weights * static_cast<double>(batch_size);
+}
+
+Settings Plan::raised_for_ranks(const Settings& given) const {
+  const Settings now = set.settings();
+  if (given.contains("n_envs") || !now.contains("n_envs")) return {};
+  const double factor = rank_count() / std::stod(now.at("n_envs"));
+  if (factor <= 1) return {};
+  Settings raised{{"n_envs", std::to_string(rank_count())}};
+  const bool replays = now.contains("gradient_steps");
+  const char* other = replays ? "gradient_steps" : "n_steps";
+  if (!given.contains(other) && now.contains(other) && std::stod(now.at(other)) > 0)
+    raised[other] = fmt::format("{}", std::ceil(std::stod(now.at(other)) * (replays ? factor : 1 / factor)));
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : raised)
+    parts.push_back(fmt::format("{} is {} and not {}", name, value, now.at(name)));
+  tachy::detail::warn_once(
+      fmt::format("so that each rank has an environment, {}", fmt::join(parts, ", and ")));
+  return raised;
+}
+
+Settings changed(Settings settings, const Settings& changes) {
+  for (const auto& [name, value] : changes) {
+    if (name != "steps" && name != "threads" && name != "device" && name != "precision")
+      refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
+    settings[name] = value;
+  }
+  return settings;
+}
+
+experiment::Scores scores_of(const Evaluation& evaluation) {
+  return {{"return_mean", evaluation.mean()},
+          {"return_std", evaluation.stddev()},
+          {"episodes", static_cast<double>(evaluation.returns.size())}};
+}
+
+Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own)
+    : plan_(settings, is_new), evaluation_(own ? own->evaluation : make_env(plan_.task.env)) {
+  const TaskOptions& task = plan_.task;
+  if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
+  note_ = experiment::choose_device(
+      plan_.run, plan_.flops_per_step(own ? own->observation_size : evaluation_->observation_space().size()));
+  const auto seed = static_cast<uint64_t>(plan_.run.seed);
+  agent_ = plan_.make_agent.make(own ? EnvSource(own->make) : EnvSource(task.env), seed,
+                                 experiment::prepare(plan_.run));
+  agent_->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
+  agent_->set_budget(plan_.run.steps);
+}
+
+void Training::set_budget(int64_t steps) {
+  agent_->set_budget(steps);
+  plan_.run.steps = steps;
+}
+
+experiment::Job Training::job() {
+  experiment::Job job{.trainer = *agent_, .options = plan_.run, .config = plan_.set.toml(), .note = note_};
+  const int64_t episodes = plan_.task.eval_episodes;
+  if (episodes == 0 || !evaluation_) return job;
+  for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
+  job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
+    const Evaluation result =
+        evaluate(agent_->policy(), *evaluation_,
+                 {episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true});
+    std::vector<double> values;
+    for (const auto& [name, value] : scores_of(result)) values.push_back(value);
+    return std::ssize(result.returns) == episodes ? values : std::vector<double>();
+  };
+  return job;
+}
+
+}  // namespace tachy::rl::detail

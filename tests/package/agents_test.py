@@ -1,0 +1,137 @@
+import csv
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+import tachy
+from toys import SMALL, Counter, assert_same, state_of, tensors_in
+
+OPTIONS = {
+    tachy.SAC: SMALL,
+    tachy.TD3: SMALL,
+    tachy.DDPG: SMALL,
+    tachy.DQN: SMALL,
+    tachy.PPO: SMALL | {"n_steps": 64},
+    tachy.TRPO: SMALL | {"n_steps": 64},
+    tachy.VPG: {"net_arch": [16], "n_steps": 64},
+}
+
+
+def env_for(kind):
+    return gymnasium.make("CartPole-v1" if kind is tachy.DQN else "Pendulum-v1")
+
+
+def test_sac_learns_gymnasiums_pendulum():
+    env = gymnasium.make("Pendulum-v1")
+    agent = tachy.SAC(env, net_arch=[32, 32], batch_size=32, learning_rate=3e-3, tau=0.03, gamma=0.95).learn(
+        6e3
+    )
+    total = 0
+    for seed in range(5):
+        observation, truncated = env.reset(seed=seed)[0], False
+        while not truncated:
+            observation, reward, _, truncated, _ = env.step(agent.predict(observation, deterministic=True)[0])
+            total += reward
+    assert total / 5 > -400
+
+
+@pytest.mark.parametrize("kind", OPTIONS)
+def test_a_resumed_run_has_the_bits_of_an_unbroken_one(kind):
+    options = OPTIONS[kind] | {"seed": 3, "steps": 400, "normalize_obs": True}
+    whole = kind(env_for(kind), **options).learn()
+    kind(env_for(kind), out="run", **options).learn(callback=lambda agent: agent.steps < 230)
+    resumed = tachy.resume("run")
+    assert (type(resumed), resumed.steps) == (kind, 230)
+    assert_same(*({k: v for k, v in state_of(a).items() if k != "metrics"} for a in (resumed.learn(), whole)))
+    assert json.loads(Path("run/summary.json").read_text())["steps"] == 400
+
+
+@pytest.mark.parametrize("kind", OPTIONS)
+def test_a_saved_agent_predicts_exports_and_learns_on(kind):
+    env = env_for(kind)
+    agent = kind(env, normalize_obs=True, **OPTIONS[kind]).learn(200)
+    agent.save("m.safetensors")
+    shown = np.random.default_rng(0).normal(size=(9, *env.observation_space.shape)).astype(np.float32)
+    actions, state = agent.predict(shown, deterministic=True)
+    assert (actions.shape, state) == ((9, *env.action_space.shape), None)
+
+    loaded, going = tachy.load("m.safetensors"), kind.load("m.safetensors", env)
+    for each in (loaded, going):
+        assert type(each) is kind
+        np.testing.assert_array_equal(each.predict(shown, deterministic=True)[0], actions)
+    loaded.export_onnx("m.onnx")
+    (theirs,) = onnxruntime.InferenceSession("m.onnx").run(None, {"observation": shown})
+    np.testing.assert_allclose(theirs, actions, atol=2e-5)
+    assert going.learn(200).updates > 0
+    with pytest.raises(tachy.InputError, match="only predicts"):
+        loaded.learn(10)
+
+
+def test_a_run_has_its_folder_with_metrics_of_its_own(capsys):
+    agent = tachy.SAC(Counter, out="run", metrics=["twice"], log_every=60, eval_episodes=2, **SMALL)
+    for _ in range(2):
+        agent.learn(120, lambda each: each.record("twice", 2 * each.steps), progress_bar=True)
+    assert "240/240" in capsys.readouterr().err
+    with open("run/metrics.csv") as file:
+        rows = [(int(row["step"]), float(row["twice"])) for row in csv.DictReader(file)]
+    assert rows == [(60, 61), (120, 181), (180, 301), (240, 421)]
+    assert agent.evaluation == {"return_mean": 60, "return_std": 0, "episodes": 2}
+    assert tachy.load("run").predict([1])[0].shape == (1,)
+
+    before = tensors_in("run/checkpoint.safetensors")
+    with pytest.raises(tachy.InputError, match="already holds a run"):
+        tachy.SAC(Counter, out="run").learn(5)
+    assert_same(before, tensors_in("run/checkpoint.safetensors"))
+
+
+@pytest.mark.parametrize("out", [None, "run"])
+def test_other_threads_run_and_ctrl_c_stops_it(out):
+    agent = tachy.SAC("Pendulum-v1", out=out, **SMALL)
+    refusals = []
+
+    def interrupt():
+        # Only while the engine works is another thread refused.
+        while not refusals:
+            time.sleep(0.05)
+            try:
+                agent.predict([0, 0, 0])
+            except tachy.InputError as error:
+                refusals.append(str(error))
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(1e9)
+    assert "another thread" in refusals[0]
+    steps = agent.steps
+    assert out is None or tachy.resume(out).steps == steps
+    assert agent.learn(10).steps == steps + 10
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: tachy.SAC("Pendulum-v1", gama=0.9), "did you mean 'gamma'"),
+        (lambda: tachy.SAC("Pendulum-v1", clip_range=0.1), "which is for ppo"),
+        (lambda: tachy.SAC("Pendulum-v1", policy_kwargs={}), "use net_arch"),
+        (lambda: tachy.SAC("Pendulum-v1", learning_rate=lambda left: left), "go by name"),
+        (lambda: tachy.SAC("MlpPolicy", Counter()), "environment first"),
+        (lambda: tachy.SAC("Hoper-v5"), "did you mean 'Hopper-v5'"),
+        (lambda: tachy.SAC(Counter(), n_envs=2), "env holds 1"),
+        (lambda: tachy.SAC(Counter()).learn(-1), "whole number"),
+        (lambda: tachy.SAC(Counter()).predict(np.zeros((2, 2))), "of shape"),
+        (lambda: tachy.SAC(Counter()).predict(Counter().reset()), "give it the first"),
+        (lambda: tachy.load("nothing.safetensors"), "nothing.safetensors"),
+    ],
+)
+def test_a_mistake_is_named(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()
