@@ -16,10 +16,12 @@ tachy_add_layer(core
   compiler/check.cpp
   compiler/compile.cpp
   compiler/graph.cpp
+  compiler/lanes.cpp
   compiler/passes.cpp
   compiler/profile.cpp
   compiler/program.cpp
   compiler/recorder.cpp
+  compiler/tasks.cpp
   compiler/passes/batch_elementwise.cpp
   compiler/passes/channels_last.cpp
   compiler/passes/drop_dead.cpp

@@ -46,10 +46,11 @@ class Gaps {
   size_t end_ = 0;
 };
 
-std::vector<size_t> ordered_by(const std::vector<Lifetime>& lifetimes, size_t Lifetime::*field) {
+std::vector<size_t> ordered_by(const std::vector<Lifetime>& lifetimes, unsigned lanes,
+                               size_t Lifetime::*field) {
   std::vector<size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](size_t i) { return lifetimes[i].bytes == 0; });
+  std::erase_if(order, [&](size_t i) { return lifetimes[i].bytes == 0 || lifetimes[i].lanes != lanes; });
   std::ranges::stable_sort(order, {}, [&](size_t i) { return lifetimes[i].*field; });
   return order;
 }
@@ -57,17 +58,19 @@ std::vector<size_t> ordered_by(const std::vector<Lifetime>& lifetimes, size_t Li
 }  // namespace
 
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes) {
+  constexpr unsigned kBothLanes = 3;
   ArenaPlan plan{std::vector<size_t>(lifetimes.size())};
-  Gaps gaps;
-  const std::vector<size_t> by_end = ordered_by(lifetimes, &Lifetime::last);
-  auto ended = by_end.begin();
-  for (const size_t i : ordered_by(lifetimes, &Lifetime::first)) {
-    for (; lifetimes[*ended].last < lifetimes[i].first; ++ended) {
-      gaps.give(plan.offsets[*ended], aligned(lifetimes[*ended].bytes));
+  for (unsigned lanes = 1; lanes <= kBothLanes; ++lanes) {
+    Gaps gaps;
+    const std::vector<size_t> by_end = ordered_by(lifetimes, lanes, &Lifetime::last);
+    auto ended = by_end.begin();
+    for (const size_t i : ordered_by(lifetimes, lanes, &Lifetime::first)) {
+      for (; lanes != kBothLanes && lifetimes[*ended].last < lifetimes[i].first; ++ended)
+        gaps.give(plan.offsets[*ended] - plan.bytes, aligned(lifetimes[*ended].bytes));
+      plan.offsets[i] = plan.bytes + gaps.take(aligned(lifetimes[i].bytes));
     }
-    plan.offsets[i] = gaps.take(aligned(lifetimes[i].bytes));
+    plan.bytes += gaps.end();
   }
-  plan.bytes = gaps.end();
   return plan;
 }
 

@@ -10,6 +10,8 @@ struct Lifetime {
   size_t bytes;
   size_t first;
   size_t last;
+  /// Of the steps that use it: bit 0 for the first lane, and bit 1 for the second.
+  unsigned lanes = 1;
 };
 
 struct ArenaPlan {
@@ -18,7 +20,8 @@ struct ArenaPlan {
   size_t bytes = 0;
 };
 
-/// Places the blocks so that those that live at the same time do not overlap.
+/// Places the blocks so that those that live at the same time do not overlap. Lanes do not keep in step, so a
+/// block shares memory only with others of its one lane.
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes);
 
 }  // namespace tachy::detail

@@ -93,7 +93,7 @@ struct CompiledCore::State {
       if (!largest || variant.program.arena()->bytes > largest->bytes) largest = variant.program.arena();
     }
     variants.push_front({lengths, std::move(switches), std::move(boundary), std::move(captured),
-                         std::move(original), Program(std::move(graph), options.profile, largest)});
+                         std::move(original), Program(std::move(graph), options, largest)});
     if (variants.size() > kMostPrograms) variants.pop_back();
   }
 

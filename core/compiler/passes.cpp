@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/compile.h>
+#include <tachy/core/compiler/lanes.h>
 #include <tachy/core/compiler/passes.h>
 
 namespace tachy {
@@ -42,6 +43,7 @@ void optimise(Graph& graph, const std::vector<std::string>& disabled) {
 std::vector<std::string> compiler_passes() {
   std::vector<std::string> names;
   for (const detail::Pass& pass : detail::kPasses) names.emplace_back(pass.name);
+  names.emplace_back(detail::kLanesPass);
   return names;
 }
 

@@ -2,7 +2,9 @@
 #include <utility>
 
 #include <tachy/core/compiler/arena.h>
+#include <tachy/core/compiler/lanes.h>
 #include <tachy/core/compiler/program.h>
+#include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
 
@@ -11,16 +13,21 @@ namespace {
 
 /// One entry per buffer, then one per instruction for its workspace.
 std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
-                                   const std::vector<std::unique_ptr<Kernel>>& kernels) {
+                                   const std::vector<std::unique_ptr<Kernel>>& kernels,
+                                   const std::vector<Lane>& lanes) {
   std::vector<Lifetime> lifetimes(graph.buffers.size());
   for (int buffer = 0; buffer < std::ssize(graph.buffers); ++buffer) {
     const std::vector<size_t>& writers = usage.writers(buffer);
     const std::vector<size_t>& readers = usage.readers(buffer);
     if (graph.buffers[buffer].kind != Buffer::Kind::temporary || writers.empty()) continue;
     lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
-                         std::max(writers.back(), readers.empty() ? 0 : readers.back())};
+                         std::max(writers.back(), readers.empty() ? 0 : readers.back()), 0};
+    for (const auto* users : {&writers, &readers}) {
+      for (const size_t i : *users) lifetimes[buffer].lanes |= 1U << lanes[i].side;
+    }
   }
-  for (size_t i = 0; i < kernels.size(); ++i) lifetimes.push_back({kernels[i]->workspace_bytes(), i, i});
+  for (size_t i = 0; i < kernels.size(); ++i)
+    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << lanes[i].side});
   if (is_gpu(graph.device)) {
     for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, kGpuAlignment);
   }
@@ -35,12 +42,15 @@ double flops_of(const Instruction& instruction) {
 
 }  // namespace
 
-Program::Program(Graph graph, bool timed, const std::shared_ptr<Storage>& spare)
+Program::Program(Graph graph, const CompileOptions& options, const std::shared_ptr<Storage>& spare)
     : graph_(std::move(graph)),
       backend_(backend_for(graph_.device)),
       arguments_(graph_.arguments.size()),
-      results_(graph_.results.size()),
-      seconds_(timed ? graph_.code.size() : 0) {
+      results_(graph_.results.size()) {
+  if (num_threads() > 1 && std::ranges::count(options.disabled_passes, kLanesPass) == 0)
+    lanes_ = deal_to_lanes(graph_);
+  lanes_.resize(graph_.code.size());
+  if (options.profile) seconds_.resize(graph_.code.size());
   for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
   lay_out(spare);
   executable_ = backend_.link(steps_);
@@ -48,7 +58,7 @@ Program::Program(Graph graph, bool timed, const std::shared_ptr<Storage>& spare)
 
 void Program::lay_out(const std::shared_ptr<Storage>& spare) {
   const Usage usage(graph_);
-  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_));
+  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, lanes_));
   const bool shares = spare && spare->device == graph_.device && spare->bytes >= plan.bytes;
   arena_ = shares ? spare : Storage::allocate(plan.bytes, graph_.device);
 
@@ -83,8 +93,8 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
     }
   }
   for (size_t i = 0; i < kernels_.size(); ++i) {
-    steps_.push_back(
-        {kernels_[i].get(), &operands_[firsts[i]], arena_->at(plan.offsets[graph_.buffers.size() + i])});
+    steps_.push_back({kernels_[i].get(), &operands_[firsts[i]],
+                      arena_->at(plan.offsets[graph_.buffers.size() + i]), lanes_[i]});
   }
 }
 
@@ -205,7 +215,8 @@ std::vector<OpProfile> Program::profile() const {
   for (size_t i = 0; i < graph_.code.size(); ++i) {
     const Instruction& op = graph_.code[i];
     const std::string algorithm(kernels_[i]->algorithm());
-    ops.push_back({fmt::format("{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm),
+    ops.push_back({fmt::format("{}{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm,
+                               lanes_[i].side == 1 ? " in the second lane" : ""),
                    flops_of(op), seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1),
                    std::string(op.op->name), algorithm, is_conv(*op.op) ? layer_name(op.call()) : ""});
   }

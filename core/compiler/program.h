@@ -8,6 +8,7 @@
 
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/graph.h>
+#include <tachy/core/detail/backend.h>
 
 namespace tachy::detail {
 
@@ -16,7 +17,7 @@ class Program {
  public:
   /// It takes `spare` as its arena if that is large enough, so that must belong to programs that never run at
   /// the same time.
-  Program(Graph graph, bool timed, const std::shared_ptr<Storage>& spare);
+  Program(Graph graph, const CompileOptions& options, const std::shared_ptr<Storage>& spare);
 
   /// Whether the arguments have the layouts that it was recorded with.
   bool accepts(std::span<const Tensor> arguments) const;
@@ -63,6 +64,7 @@ class Program {
   Graph graph_;
   Backend& backend_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<Lane> lanes_;
   std::vector<void*> operands_;
   std::vector<Step> steps_;
   std::unique_ptr<Executable> executable_;

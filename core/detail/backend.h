@@ -45,10 +45,18 @@ class Kernel {
   virtual std::string_view algorithm() const { return {}; }
 };
 
+/// On the CPU, a program's steps may be dealt to two threads. They are right in their one order too.
+struct Lane {
+  int side = 0;
+  /// The steps of the other side that must be done first.
+  int after = 0;
+};
+
 struct Step {
   Kernel* kernel;
   void* const* operands;
   void* workspace;
+  Lane lane = {};
 };
 
 /// Steps that are ready to run many times: a loop on the CPU, a captured graph on a GPU.

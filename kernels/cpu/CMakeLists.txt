@@ -6,6 +6,7 @@ add_library(tachy_cpu OBJECT
   strided.cpp
   system.cpp
   thread_pool.cpp
+  two_lanes.cpp
   images/band.cpp
   images/batch_norm.cpp
   images/conv.cpp

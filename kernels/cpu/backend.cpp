@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -7,6 +8,7 @@
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/system.h>
+#include <tachy/kernels/cpu/two_lanes.h>
 
 namespace tachy::cpu {
 namespace {
@@ -77,6 +79,8 @@ class CpuBackend final : public detail::Backend {
   }
 
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
+    if (std::ranges::any_of(steps, [](const Step& step) { return step.lane.side == 1; }))
+      return link_lanes(std::move(steps));
     return std::make_unique<Loop>(std::move(steps));
   }
 

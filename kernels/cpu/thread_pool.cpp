@@ -1,8 +1,9 @@
 #include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
-#include <chrono>
 #include <csignal>
 #include <memory>
 #include <thread>
@@ -12,6 +13,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/parallel.h>
 #include <tachy/kernels/cpu/float_mode.h>
+#include <tachy/kernels/cpu/spin.h>
 #include <tachy/kernels/cpu/system.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
@@ -20,30 +22,6 @@ namespace cpu {
 namespace {
 
 constexpr int kMostThreads = 1024;
-/// Long enough to bridge the small ops between two large ones, and short against a time slice.
-constexpr std::chrono::microseconds kSpinTime{200};
-
-void relax() {
-#if defined(__x86_64__)
-  _mm_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-/// Whether `ready` came true within kSpinTime. It gives way to any other thread that wants this CPU.
-template <class Condition>
-bool spin_until(const Condition& ready) {
-  const auto start = std::chrono::steady_clock::now();
-  do {
-    for (int i = 0; i < 256; ++i) {
-      if (ready()) return true;
-      relax();
-    }
-    std::this_thread::yield();
-  } while (std::chrono::steady_clock::now() - start < kSpinTime);
-  return false;
-}
 
 /// The caller waits only for workers that have joined a job, so one that is asleep or has lost its CPU delays
 /// nothing: its tasks are taken over.
@@ -56,7 +34,10 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
     try {
-      for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { work(i); });
+      for (int i = 1; i < threads; ++i) {
+        workers_.emplace_back([this, i] { work(i); });
+        place(workers_.back().native_handle(), true);
+      }
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that started take over the other shares.
     }
@@ -71,6 +52,7 @@ class Pool {
   }
 
   void run(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+    owners_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     task_ = task;
     context_ = context;
     const int64_t threads = std::ssize(shares_);
@@ -82,7 +64,7 @@ class Pool {
     job_.notify_all();
     take_tasks(0);
     ++job_;
-    while (!spin_until([&] { return joined_ == 0; })) std::this_thread::sleep_for(kSpinTime / 4);
+    wait_until([&] { return joined_ == 0; });
   }
 
  private:
@@ -90,6 +72,17 @@ class Pool {
     std::atomic<int64_t> next;
     int64_t end;
   };
+
+  /// Gives a worker the owner's CPUs, but for the one that it is on if `apart`. In a virtual machine, Linux
+  /// may take an idle CPU for a busy one and wake a thread on its waker's, where it then stays.
+  void place(pthread_t worker, bool apart) const {
+    cpu_set_t cpus;
+    if (sched_getaffinity(owner_, sizeof cpus, &cpus) != 0) return;
+    if (const int taken = owners_cpu_.load(std::memory_order_relaxed);
+        apart && taken >= 0 && CPU_COUNT(&cpus) > 1)
+      CPU_CLR(taken, &cpus);
+    pthread_setaffinity_np(worker, sizeof cpus, &cpus);
+  }
 
   void take_tasks(size_t self) {
     for (size_t i = 0; i < shares_.size(); ++i) {
@@ -103,8 +96,13 @@ class Pool {
 
   void work(size_t self) {
     const FlushSubnormals flush;
+    bool is_apart = true;
     for (uint32_t seen = 0; !stopping_;) {
-      if (!spin_until([&] { return job_ != seen; })) job_.wait(seen);
+      if (!spin_until([&] { return job_ != seen; })) {
+        place(pthread_self(), is_apart = true);
+        job_.wait(seen);
+      }
+      if (std::exchange(is_apart, false)) place(pthread_self(), false);
       seen = job_;
       if (seen % 2 == 0) continue;
       ++joined_;
@@ -119,6 +117,8 @@ class Pool {
   const void* context_ = nullptr;
   std::vector<Share> shares_;
   std::atomic<bool> stopping_ = false;
+  pid_t owner_ = gettid();
+  std::atomic<int> owners_cpu_ = sched_getcpu();
   alignas(64) std::atomic<int> joined_ = 0;
   std::vector<std::thread> workers_;
 };
@@ -129,23 +129,40 @@ thread_local int chosen_threads = 0;
 thread_local bool is_in_outside_task = false;
 /// Made at the first op that is worth sharing.
 thread_local std::unique_ptr<Pool> pool;
+/// For run_pair() where the other is larger, so that a task stays with one worker and its caches.
+thread_local std::unique_ptr<Pool> pair;
 
 /// A forked child has none of the workers, so it must not even destroy the pool.
 void forget_pool() {
-  [[maybe_unused]] static Pool* volatile abandoned = nullptr;
-  abandoned = pool.release();
+  [[maybe_unused]] static Pool* volatile abandoned[2] = {};
+  abandoned[0] = pool.release();
+  abandoned[1] = pair.release();
+}
+
+Pool& started(std::unique_ptr<Pool>& own, int threads) {
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, forget_pool);
+  if (!own) own = std::make_unique<Pool>(threads);
+  return *own;
 }
 
 }  // namespace
 
+int threads_at_hand() { return is_in_outside_task ? 1 : num_threads(); }
+
 void run_tasks(int64_t count, void (*task)(const void*, int64_t), const void* context) {
-  if (num_threads() == 1 || is_in_outside_task) {
-    for (int64_t i = 0; i < count; ++i) task(context, i);
-    return;
-  }
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, forget_pool);
-  if (!pool) pool = std::make_unique<Pool>(num_threads());
-  pool->run(count, task, context);
+  if (threads_at_hand() > 1) return started(pool, num_threads()).run(count, task, context);
+  for (int64_t i = 0; i < count; ++i) task(context, i);
+}
+
+void run_pair(void (*task)(void*, int), void* context) {
+  const std::pair call(task, context);
+  const auto alone = [](const void* given, int64_t side) {
+    const auto& [function, argument] = *static_cast<decltype(call)*>(given);
+    is_in_outside_task = true;
+    function(argument, static_cast<int>(side));
+    is_in_outside_task = false;
+  };
+  started(num_threads() == 2 ? pool : pair, 2).run(2, alone, &call);
 }
 
 }  // namespace cpu
@@ -179,7 +196,9 @@ void set_num_threads(int count) {
     detail::refuse("set_num_threads: the count must be from 0 to {}, not {}", cpu::kMostThreads, count);
   }
   if (count == 0) count = std::min(available_cpus(), cpu::kMostThreads);
-  if (count != std::exchange(cpu::chosen_threads, count)) cpu::pool.reset();
+  if (count == std::exchange(cpu::chosen_threads, count)) return;
+  cpu::pool.reset();
+  cpu::pair.reset();
 }
 
 int num_threads() {

@@ -15,6 +15,13 @@ constexpr int64_t round_up(int64_t count, int64_t multiple) { return divide_up(c
 /// throw.
 void run_tasks(int64_t count, void (*task)(const void* context, int64_t index), const void* context);
 
+/// num_threads(); but 1 inside a task whose ops stay on its thread.
+int threads_at_hand();
+
+/// Calls `task(context, 0)` here and `task(context, 1)` on one worker, or here afterwards if that does not
+/// come. It needs two threads at hand, and ops inside stay on theirs.
+void run_pair(void (*task)(void* context, int side), void* context);
+
 template <class Task>
 void parallel_for(int64_t count, const Task& task) {
   if (count == 1) return task(0);

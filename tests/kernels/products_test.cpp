@@ -44,7 +44,11 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
                        vjp({tanh(x)}, {matmul(a, -b)}, {x})[0]};
   };
   for (int trial = 0; trial < 150; ++trial) {
-    const int64_t m = side(), k = side(), n = side();
+    // First, some that have kernels of their own.
+    constexpr int64_t kShapes[][3] = {
+        {4, 64, 35}, {4, 48, 64}, {70, 300, 541}, {131, 270, 75}, {64, 261, 64}};
+    const int64_t* shape = trial < 25 ? kShapes[trial % 5] : nullptr;
+    const int64_t m = shape ? shape[0] : side(), k = shape ? shape[1] : side(), n = shape ? shape[2] : side();
     const Tensor a = matrix(m, k, random);
     const Tensor b = matrix(k, n, random);
     const Tensor x = Rng(trial).normal({m, n});
@@ -64,15 +68,15 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
 
 TEST_CASE("a large product goes to OpenBLAS, with its epilogue, and repeats on any number of threads") {
   const Rng rng(0);
-  const Tensor a = rng.uniform({800, 770}, -1, 1);
-  const Tensor b = transpose(rng.uniform({790, 770}, -1, 1));
-  const Tensor bias = rng.normal({790});
+  const Tensor a = rng.uniform({1300, 1281}, -1, 1);
+  const Tensor b = transpose(rng.uniform({1290, 1281}, -1, 1));
+  const Tensor bias = rng.normal({1290});
   const auto layer = compile([&] { return relu(matmul(a, b) + bias); });
   set_num_threads(1);
   const Tensor alone = layer();
   check_mentions(layer.listing(), "by OpenBLAS");
-  const auto some_rows = [](const Tensor& x) { return slice(x, 0, 0, 800, 61); };
-  check_close(some_rows(alone), relu(Tensor::from(naive_product(some_rows(a), b), Shape(14, 790)) + bias),
+  const auto some_rows = [](const Tensor& x) { return slice(x, 0, 0, 1300, 199); };
+  check_close(some_rows(alone), relu(Tensor::from(naive_product(some_rows(a), b), Shape(7, 1290)) + bias),
               5e-5);
   set_num_threads(3);
   CHECK(identical(layer(), alone));

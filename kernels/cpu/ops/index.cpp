@@ -10,9 +10,12 @@
 namespace tachy::cpu {
 namespace {
 
+[[noreturn, gnu::noinline]] void refuse_index(const char* op, int64_t index, int64_t size) {
+  detail::refuse("{}: index {} is out of range for an axis of size {}", op, index, size);
+}
+
 int64_t checked(const char* op, int64_t index, int64_t size) {
-  if (index < 0 || index >= size)
-    detail::refuse("{}: index {} is out of range for an axis of size {}", op, index, size);
+  if (index < 0 || index >= size) refuse_index(op, index, size);
   return index;
 }
 
@@ -76,18 +79,31 @@ KernelPtr bind_take(const OpCall& call) {
   return make_kernel([copy = StridedCopy(from, to), run, size = source.shape[axis], index = call.inputs[1],
                       from_step = from.strides[axis] * size_of(from.dtype),
                       to_step = to.strides[axis] * size_of(to.dtype)](Operands x) {
-    const auto entry = [&](int64_t i) { return x.at<int64_t>(1)[i * index.strides[0]]; };
+    const auto* const in = x.at<std::byte>(0);
+    const auto* const entries = x.at<int64_t>(1);
+    auto* const out = x.at<std::byte>(2);
+    const int64_t count = index.shape[0];
+    const int64_t stride = index.strides[0];
     // All the cache misses at once, and not one after another.
-    for (int64_t i = 0; i < index.shape[0]; ++i) {
-      const std::byte* first = x.at<std::byte>(0) + checked("take", entry(i), size) * from_step;
+    for (int64_t i = 0; i < count; ++i) {
+      const std::byte* first = in + checked("take", entries[i * stride], size) * from_step;
       __builtin_prefetch(first);
-      if (run > 0) __builtin_prefetch(first + run - 1);
+      if (run > 8) __builtin_prefetch(first + run - 1);
     }
-    for (int64_t i = 0; i < index.shape[0]; ++i) {
-      const std::byte* in = x.at<std::byte>(0) + entry(i) * from_step;
-      std::byte* out = x.at<std::byte>(2) + i * to_step;
-      run > 0 ? static_cast<void>(std::memcpy(out, in, run)) : copy(in, out);
-    }
+    const auto each = [&, from = from_step, to = to_step](const auto& move) {
+      for (int64_t i = 0; i < count; ++i) move(in + entries[i * stride] * from, out + i * to);
+    };
+    // A call would cost more than a short row, which two moves that may overlap cover.
+    const auto in_halves = [&]<size_t kHalf>() {
+      each([last = run - kHalf](const std::byte* row, std::byte* target) {
+        std::memcpy(target, row, kHalf);
+        std::memcpy(target + last, row + last, kHalf);
+      });
+    };
+    if (run == 0) return each(copy);
+    if (run >= 4 && run <= 8) return in_halves.template operator()<4>();
+    if (run > 8 && run <= 16) return in_halves.template operator()<8>();
+    each([&](const std::byte* row, std::byte* target) { std::memcpy(target, row, run); });
   });
 }
 

@@ -13,7 +13,7 @@ namespace {
 using detail::Epilogue;
 
 /// From this many rows, columns and terms on, OpenBLAS takes over float32.
-constexpr int64_t kBlasSide = 768;
+constexpr int64_t kBlasSide = 1280;
 /// The side of the blocks of the result that OpenBLAS is given. It is fixed, so that the threads change no
 /// bit.
 constexpr int64_t kBlasBlock = 512;
@@ -59,7 +59,7 @@ class ProductKernel final : public detail::Kernel {
 
   void run(void* const* operands, void* /*workspace*/) override {
     if (!shared_ && batch_ == 1) return run_block({operands}, 0, 0, shape_.m, 0, shape_.n);
-    const int64_t threads = shared_ ? num_threads() : 1;
+    const int64_t threads = shared_ ? threads_at_hand() : 1;
     int64_t rows = method_.rows;
     int64_t columns = method_.columns;
     if (!method_.fixed) {
@@ -128,12 +128,13 @@ ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   const Matrix<float> right = matrix_of<float>(b);
   if (left.column_stride == 1 && k > 1) {
     const bool thin = n <= 4 && k >= 16 && (right.row_stride == 1 || n * k <= kPackedFloats);
-    if (thin || (m <= 2 && right.row_stride == 1)) return {"dots", gemm.dots, 16, 256, false, gemm.finish};
+    if (thin || (m <= (k >= 32 ? 4 : 2) && right.row_stride == 1))
+      return {"dots", gemm.dots, 16, 256, false, gemm.finish};
   }
   if (left.row_stride == 1 && n < gemm.lanes && m > n && k > 1) {
     return {"swapped tiles", gemm.swapped, gemm.panel, n, false, gemm.finish};
   }
-  return {"tiles", gemm.tiles, 1, gemm.packed_columns(k)};
+  return {"tiles", gemm.tiles, 1, gemm.packed_columns({.m = m, .n = n, .k = k, .a = left, .b = right})};
 }
 
 }  // namespace

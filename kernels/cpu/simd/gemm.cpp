@@ -7,8 +7,9 @@
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/dots-inl.h>
 #include <tachy/kernels/cpu/simd/math-inl.h>
-#include <tachy/kernels/cpu/simd/tile-inl.h>
+#include <tachy/kernels/cpu/simd/pack-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -18,7 +19,13 @@ using detail::Fn;
 using P = Product<float>;
 
 /// The rows of b that are packed at a time.
-constexpr int64_t kDepth = std::min<int64_t>(kPackedFloats / kPanel, 256);
+constexpr int64_t kMostDepth = 256;
+constexpr int64_t kDepth = std::min(kPackedFloats / kPanel, kMostDepth);
+/// Those that are read in place, so that they and as many terms of a stay in the first-level cache.
+constexpr int64_t kInPlaceDepth = 64;
+/// What a large product packs at a time, on the stack.
+constexpr int64_t kWideFloats = 64 * 1024;
+constexpr int64_t kWideColumns = 512;
 
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
@@ -53,6 +60,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
     for (int64_t panel = 0; panel < block.panels; ++panel) {
       V sums[kRows][kWidth];
       const int64_t corner = row * c_row + panel * kPanel;
+
       const auto each = [&](const auto& body) TACHY_INLINED {
         int64_t at = corner;
         asm("" : "+r"(at));  // or the compiler keeps each address in a counter of its own, on the stack
@@ -96,6 +104,14 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
   }
 }
 
+/// For the rows from `row` down.
+Block from_row(Block block, int64_t row) {
+  block.a.data += row * block.a.row_stride;
+  block.c += row * block.c_stride;
+  if (block.ending == Ending::relu_grad) block.other += row * block.c_stride;
+  return block;
+}
+
 using TileFunction = void (*)(const Block&, int64_t, int64_t);
 
 template <int kWidth, int... kRows>
@@ -119,106 +135,35 @@ void run_block(const Block& block, int64_t m, int64_t vectors) {
   kTiles[vectors - 1][rows - 1](block, taller * (rows + 1), tiles - taller);
 }
 
-/// Sorts the kLanes * kCount floats of `vectors` by their position modulo kCount. For kLanes vectors, it
-/// transposes.
-template <int kCount, int kRounds = kCount>
-HWY_INLINE void deal(V (&vectors)[kCount]) {
-  if constexpr (kRounds > 1) {
-    V dealt[kCount];
-    unrolled<kCount / 2>([&](auto i) TACHY_INLINED {
-      dealt[i] = evens(vectors[2 * i], vectors[2 * i + 1]);
-      dealt[i + kCount / 2] = odds(vectors[2 * i], vectors[2 * i + 1]);
-    });
-    unrolled<kCount>([&](auto i) TACHY_INLINED { vectors[i] = dealt[i]; });
-    deal<kCount, kRounds / 2>(vectors);
-  }
-}
-
-/// Transposes a full square of kLanes, whose rows are `from_stride` apart.
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-#if HWY_TARGET == HWY_AVX2
-  // Shuffles across the halves of a register are slow, so the loads do that part.
-  const Half<Floats> halves;
-  for (int64_t i = 0; i < kLanes; i += 4) {
-    V x[4];
-    unrolled<4>([&](auto c) TACHY_INLINED {
-      x[c] = Combine(kFloats, LoadU(halves, from + (c + 4) * from_stride + i),
-                     LoadU(halves, from + c * from_stride + i));
-    });
-    unrolled<2>([&](auto) TACHY_INLINED {
-      const V mixed[4] = {InterleaveLower(kFloats, x[0], x[2]), InterleaveUpper(kFloats, x[0], x[2]),
-                          InterleaveLower(kFloats, x[1], x[3]), InterleaveUpper(kFloats, x[1], x[3])};
-      unrolled<4>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
-    });
-    unrolled<4>([&](auto r) TACHY_INLINED { store(x[r], to + (i + r) * to_stride); });
-  }
-#else
-  V square[kLanes];
-  unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride); });
-  deal(square);
-  unrolled<kLanes>([&](auto r) TACHY_INLINED { store(square[r], to + r * to_stride); });
-#endif
-}
-
-/// Copies `rows` by `columns` of `x` into rows that are `stride` apart, and pads each with zeros to whole
-/// vectors.
-void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
-  if (x.column_stride == 1) {
-    for (int64_t i = 0; i < rows; ++i) {
-      const float* from = x.data + i * x.row_stride;
-      int64_t j = 0;
-      for (; j + kLanes <= columns; j += kLanes) store(load(from + j), out + i * stride + j);
-      if (j < columns) store(load(from + j, columns - j), out + i * stride + j);
-    }
-    return;
-  }
-  for (int64_t j = 0; j < columns; j += kLanes) {
-    const int64_t width = std::min(kLanes, columns - j);
-    for (int64_t i = 0; i < rows; i += kLanes) {
-      const int64_t height = std::min(kLanes, rows - i);
-      const float* from = x.data + i * x.row_stride + j * x.column_stride;
-      float* to = out + i * stride + j;
-      if (x.row_stride != 1) {
-        for (int64_t r = 0; r < height; ++r) {
-          for (int64_t c = 0; c < kLanes; ++c)
-            to[r * stride + c] = c < width ? from[r * x.row_stride + c * x.column_stride] : 0;
-        }
-        continue;
-      }
-      if (width == kLanes && height == kLanes) {
-        transpose_square(from, x.column_stride, to, stride);
-        continue;
-      }
-      V block[kLanes];
-      unrolled<kLanes>([&](auto c) TACHY_INLINED {
-        block[c] = c < width ? load(from + c * x.column_stride, height) : zero();
-      });
-      deal(block);
-      unrolled<kLanes>([&](auto r) TACHY_INLINED {
-        if (r < height) store(block[r], to + r * stride);
-      });
-    }
-  }
-}
-
 void finish(const P& p) {
   if (p.bias == nullptr && p.addend == nullptr && p.activation == Fn::copy) return;
   // Without a bias, rows that follow one another are one row.
   const bool flat = p.c_stride == p.n && (p.bias == nullptr || p.n == 1);
   const int64_t width = flat ? p.m * p.n : p.n;
-  for (int64_t row = 0; row < (flat ? 1 : p.m); ++row) {
-    for (int64_t j = 0; j < width; j += kLanes) {
-      const int64_t part = std::min(kLanes, width - j);
-      const int64_t at = row * p.c_stride + j;
-      V x = load(p.c + at, part);
-      if (p.bias != nullptr) x = Add(x, flat ? splat(*p.bias) : load(p.bias + j, part));
-      if (p.addend != nullptr) x = Add(x, load(p.addend + at, part));
-      if (p.activation == Fn::relu) x = relu(x);
-      if (p.activation == Fn::tanh) x = tanh(x);
-      if (p.activation == Fn::relu_grad) x = relu_grad(x, load(p.y + at, part));
-      if (p.activation == Fn::tanh_grad) x = tanh_grad(x, load(p.y + at, part));
-      store(x, p.c + at, part);
+  if (width <= 4 && p.bias != nullptr && p.addend == nullptr && p.activation == Fn::copy) {
+    // A masked store for each row would cost more than the product.
+    for (int64_t j = 0; j < p.n; ++j) {
+      const float bias = p.bias[j];
+#pragma GCC unroll 4
+      for (int64_t row = 0; row < p.m; ++row) p.c[row * p.c_stride + j] += bias;
     }
+    return;
+  }
+  const P own = p;  // which no store can change
+  const auto apply = [&](int64_t at, int64_t column, auto... part) TACHY_INLINED {
+    V x = load(own.c + at, part...);
+    if (own.bias != nullptr) x = Add(x, flat ? splat(*own.bias) : load(own.bias + column, part...));
+    if (own.addend != nullptr) x = Add(x, load(own.addend + at, part...));
+    if (own.activation == Fn::relu) x = relu(x);
+    if (own.activation == Fn::tanh) x = tanh(x);
+    if (own.activation == Fn::relu_grad) x = relu_grad(x, load(own.y + at, part...));
+    if (own.activation == Fn::tanh_grad) x = tanh_grad(x, load(own.y + at, part...));
+    store(x, own.c + at, part...);
+  };
+  for (int64_t row = 0; row < (flat ? 1 : own.m); ++row) {
+    int64_t j = 0;
+    for (; j + kLanes <= width; j += kLanes) apply(row * own.c_stride + j, j);
+    if (j < width) apply(row * own.c_stride + j, j, width - j);
   }
 }
 
@@ -254,53 +199,115 @@ Ending take_ending(P& p, const float*& other) {
   return Ending::relu_grad;
 }
 
-/// For whole panels that fit the packing buffer, or one narrower panel.
-void run_columns(P p) {
-  alignas(64) float packed[kPackedFloats];
+/// A length, at most `most`, that cuts `k` into runs that are all about as long.
+int64_t even_run(int64_t k, int64_t most) {
+  const int64_t runs = std::max<int64_t>((k + most - 1) / most, 1);
+  return std::min(most, ((k + runs - 1) / runs + kLanes - 1) / kLanes * kLanes);
+}
+
+/// Calls `run` on a block for each run of the terms. `packed` has room for one of b; or is null, to read b in
+/// place. The columns are whole panels, or one narrower.
+template <class Run>
+HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run) {
   const int64_t width = std::min(p.n, kPanel);
-  const int64_t vectors = (width + kLanes - 1) / kLanes;
-  const bool ragged = width % kLanes != 0;
-  // Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
-  const bool in_place = p.b.column_stride == 1 && !ragged && (p.b.row_stride <= 64 || p.m <= 16);
-  Block block{p.a,        packed, vectors * kLanes, 0,      p.n / width, 0, p.c,
-              p.c_stride, false,  Ending::none,     nullptr};
+  const int64_t padded = (width + kLanes - 1) / kLanes * kLanes;
+  Block block{p.a, packed, padded, 0, p.n / width, 0, p.c, p.c_stride, false, Ending::none, nullptr};
   int64_t k = 0;
   do {
-    block.depth = std::min(kDepth, p.k - k);
+    block.depth = std::min(depth, p.k - k);
     block.a.data = p.a.data + k * p.a.column_stride;
     block.continues = k > 0 || p.accumulates;
     const float* b = p.b.data + k * p.b.row_stride;
-    if (in_place) {
+    if (packed == nullptr) {
       block.b = b;
       block.b_stride = p.b.row_stride;
       block.b_panel = kPanel;
     } else {
       block.b_panel = block.depth * kPanel;
-      for (int64_t i = 0; i < block.panels; ++i) {
-        pack({b + i * kPanel * p.b.column_stride, p.b.row_stride, p.b.column_stride}, block.depth, width,
-             packed + i * block.b_panel, block.b_stride);
-      }
+      pack_panels({b, p.b.row_stride, p.b.column_stride}, block.depth, width, block.panels, packed, padded);
     }
     k += block.depth;
-    if (k == p.k && !ragged) block.ending = take_ending(p, block.other);
-    ragged ? run_ragged(block, p.m, width, vectors) : run_block(block, p.m, vectors);
+    if (k == p.k && width == padded) block.ending = take_ending(p, block.other);
+    run(block);
   } while (k < p.k);
   finish(p);
 }
 
-int64_t packed_columns(int64_t k) { return kDepth / std::clamp<int64_t>(k, 1, kDepth) * kPanel; }
+/// Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
+bool has_near_rows(const Matrix<float>& b) { return b.column_stride == 1 && b.row_stride <= 64; }
+
+/// With b in the first-level cache.
+void run_columns(const P& p) {
+  alignas(64) float packed[kPackedFloats];
+  const int64_t width = std::min(p.n, kPanel);
+  const int64_t vectors = (width + kLanes - 1) / kLanes;
+  const bool ragged = width % kLanes != 0;
+  const bool in_place = !ragged && (has_near_rows(p.b) || (p.b.column_stride == 1 && p.m <= 16));
+  const int64_t depth =
+      in_place && has_near_rows(p.b) && p.k > 2 * kInPlaceDepth ? even_run(p.k, kInPlaceDepth) : kDepth;
+  for_each_depth(p, depth, in_place ? nullptr : packed, [&](const Block& block) TACHY_INLINED {
+    ragged ? run_ragged(block, p.m, width, vectors) : run_block(block, p.m, vectors);
+  });
+}
+
+/// With b in the second-level cache, and a tile's rows of a in the first.
+HWY_NOINLINE void run_wide_columns(const P& p) {
+  constexpr int64_t kRows = tile_rows(kVectors);
+  constexpr int64_t kStripTiles = 8;
+  constexpr int64_t kRoom = (kRows + kLanes - 1) / kLanes * kLanes;
+  alignas(64) float packed[kWideFloats];
+  alignas(64) float strip[kStripTiles * kRoom * kMostDepth];
+  for_each_depth(p, even_run(p.k, std::min(kMostDepth, kWideFloats / p.n / kLanes * kLanes)), packed,
+                 [&](const Block& whole) TACHY_INLINED {
+                   // A tile of a transposed a would take a few floats from each of many lines, for each panel
+                   // again.
+                   int64_t row = 0;
+                   while (p.a.row_stride == 1 && row + kRows + kRoom <= p.m) {
+                     const int64_t count = std::min(kStripTiles, (p.m - row - kRoom) / kRows);
+                     for (int64_t k = 0; k < whole.depth; ++k) {
+                       const float* from = whole.a.data + k * p.a.column_stride + row;
+                       for (int64_t j = 0; j <= kStripTiles * kRows; j += 16)
+                         __builtin_prefetch(from + 8 * p.a.column_stride + j);
+                       for (int64_t i = 0; i < count; ++i) {
+                         for (int64_t j = 0; j < kRoom; j += kLanes)
+                           store(load(from + i * kRows + j), strip + (i * whole.depth + k) * kRoom + j);
+                       }
+                     }
+                     for (int64_t i = 0; i < count; ++i, row += kRows) {
+                       Block block = from_row(whole, row);
+                       block.a = {strip + i * whole.depth * kRoom, 1, kRoom};
+                       run_tiles<kRows, kVectors>(block, 0, 1);
+                     }
+                   }
+                   run_block(from_row(whole, row), p.m - row, kVectors);
+                 });
+}
+
+bool is_large(const P& p) {
+  return p.m > 16 && p.n >= 64 && p.k > 32 && (p.m + p.n) * p.k >= 40'000 && !has_near_rows(p.b);
+}
+
+int64_t packed_columns(const P& p) {
+  if (is_large(p)) return kWideColumns;
+  const int64_t fitting = kDepth / std::clamp<int64_t>(p.k, 1, kDepth) * kPanel;
+  return has_near_rows(p.b) && p.n <= 64 ? std::max<int64_t>(fitting, 64) : fitting;
+}
 
 void tiles(const P& p) {
+  const bool large = is_large(p);
   // A band of a is read once for each run of columns, so it should stay in the second-level cache.
-  constexpr int64_t kBand = 384;
-  const int64_t most = packed_columns(p.k);
-  for (int64_t row = 0; row < p.m; row += kBand) {
-    for (int64_t column = 0; column < p.n;) {
-      const int64_t left = p.n - column;
-      const int64_t width = left < kPanel ? left : std::min(most, left / kPanel * kPanel);
-      run_columns(p.block(row, std::min(kBand, p.m - row), column, width));
-      column += width;
-    }
+  const int64_t band = large ? p.m : 384;
+  const int64_t whole = p.n / kPanel * kPanel;
+  const int64_t most =
+      large ? (even_run(whole, kWideColumns) + kPanel - 1) / kPanel * kPanel : packed_columns(p);
+  // The last columns reach back to make whole vectors. They come first, and the others then write over them.
+  const int64_t padded = (p.n - whole + kLanes - 1) / kLanes * kLanes;
+  const int64_t last = padded <= p.n && !p.accumulates ? padded : p.n - whole;
+  for (int64_t row = 0; row < p.m; row += band) {
+    const int64_t rows = std::min(band, p.m - row);
+    if (last > 0) run_columns(p.block(row, rows, p.n - last, last));
+    for (int64_t column = 0; column < whole; column += most)
+      (large ? run_wide_columns : run_columns)(p.block(row, rows, column, std::min(most, whole - column)));
   }
 }
 
@@ -319,67 +326,6 @@ void swapped(const P& p) {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < rows; ++i) p.c[(row + i) * p.c_stride + j] = block[j * kPanel + i];
     }
-  }
-}
-
-/// Lane i of the result is the sum of the lanes of vector i.
-template <int kCount>
-HWY_INLINE V sum_each(const V (&vectors)[kCount]) {
-  if constexpr (kCount == 1) {
-    return vectors[0];
-  } else {
-    V halved[kCount / 2];
-    unrolled<kCount / 2>([&](auto i) TACHY_INLINED {
-      halved[i] = Add(evens(vectors[2 * i], vectors[2 * i + 1]), odds(vectors[2 * i], vectors[2 * i + 1]));
-    });
-    return sum_each(halved);
-  }
-}
-
-/// The dot products of `one` with `count` vectors that lie `stride` apart, into places `out_stride` apart.
-void dot_many(const float* one, const float* many, int64_t stride, int64_t count, int64_t length, float* out,
-              int64_t out_stride) {
-  for (int64_t first = 0; first < count; first += kLanes) {
-    const int64_t part = std::min(kLanes, count - first);
-    const float* rows = many + first * stride;
-    V sums[kLanes];
-    unrolled<kLanes>([&](auto i) TACHY_INLINED { sums[i] = zero(); });
-    const auto add_terms = [&](int64_t k, auto... lanes) TACHY_INLINED {
-      const V factor = load(one + k, lanes...);
-      const float* row = rows + k;
-      unrolled<kLanes>([&](auto i) TACHY_INLINED {
-        if (i < part) sums[i] = MulAdd(load(std::exchange(row, row + stride), lanes...), factor, sums[i]);
-      });
-    };
-    int64_t k = 0;
-    for (; k + kLanes <= length; k += kLanes) add_terms(k);
-    if (k < length) add_terms(k, length - k);
-    if (out_stride == 1) {
-      store(sum_each(sums), out + first, part);
-      continue;
-    }
-    float totals[kLanes];
-    store(sum_each(sums), totals);
-    for (int64_t i = 0; i < part; ++i) out[(first + i) * out_stride] = totals[i];
-  }
-}
-
-void dots(const P& p) {
-  alignas(64) float packed[kPackedFloats];
-  Matrix<float> b = p.b;
-  if (b.row_stride != 1) {
-    for (int64_t j = 0; j < p.n; ++j) {
-#pragma GCC unroll 4
-      for (int64_t k = 0; k < p.k; ++k) packed[j * p.k + k] = b.data[k * b.row_stride + j * b.column_stride];
-    }
-    b = {packed, 1, p.k};
-  }
-  if (p.m < p.n) {
-    for (int64_t i = 0; i < p.m; ++i)
-      dot_many(p.a.data + i * p.a.row_stride, b.data, b.column_stride, p.n, p.k, p.c + i * p.c_stride, 1);
-  } else {
-    for (int64_t j = 0; j < p.n; ++j)
-      dot_many(b.data + j * b.column_stride, p.a.data, p.a.row_stride, p.m, p.k, p.c + j, p.c_stride);
   }
 }
 

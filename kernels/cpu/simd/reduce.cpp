@@ -57,6 +57,24 @@ float fold_row(const float* x, int64_t count) {
 template <class Op>
 void fold_columns(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out) {
   int64_t i = 0;
+  // Two vectors at a time use all of each line that they fetch. The order is that of fold().
+  for (; rows <= 256 && i + 2 * kLanes <= columns; i += 2 * kLanes) {
+    V totals[2][4];
+    for (auto& four : totals) std::fill_n(four, 4, splat(Op::kNeutral));
+    const auto add = [&](int64_t row, int j) HWY_ATTR {
+      for (int v = 0; v < 2; ++v)
+        totals[v][j] = Op::combine(totals[v][j], load(x + row * stride + i + v * kLanes));
+    };
+    int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) {
+      for (int j = 0; j < 4; ++j) add(row + j, j);
+    }
+    for (; row < rows; ++row) add(row, 0);
+    for (int v = 0; v < 2; ++v) {
+      const V* four = totals[v];
+      store(Op::combine(Op::combine(four[0], four[1]), Op::combine(four[2], four[3])), out + i + v * kLanes);
+    }
+  }
   for (; i + kLanes <= columns; i += kLanes) store(fold<Op>(x + i, rows, stride), out + i);
   if (i < columns) store(fold<Op>(x + i, rows, stride, columns - i), out + i, columns - i);
 }

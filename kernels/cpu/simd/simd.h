@@ -70,8 +70,8 @@ struct GemmKernels {
   int64_t lanes;
   /// The columns of a register tile.
   int64_t panel;
-  /// How many columns `tiles` works on at a time, for so many terms.
-  int64_t (*packed_columns)(int64_t k);
+  /// How many columns `tiles` works on at a time.
+  int64_t (*packed_columns)(const Product<float>&);
   /// Any product, with its epilogue.
   void (*tiles)(const Product<float>&);
   /// For a result with few rows or columns. The rows of a must be contiguous, and so must the columns of b
