@@ -1,7 +1,6 @@
 #pragma once
 
 // All of the library.
-#include <tachy/check/check_device.h>
 #include <tachy/cli/command_line.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
@@ -30,7 +29,6 @@
 #include <tachy/rl/dqn.h>
 #include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
-#include <tachy/rl/envs/pendulum.h>
 #include <tachy/rl/evaluate.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/ppo.h>

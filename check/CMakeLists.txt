@@ -1,5 +1,5 @@
 tachy_add_layer(check
-  check_device.cpp
+  detail/check_device.cpp
   detail/compare_ops.cpp
   detail/compare_training.cpp
   detail/large_ops.cpp

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include <tachy/check/check_device.h>
+#include <tachy/check/detail/check_device.h>
 #include <tachy/cli/commands.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/fail.h>

@@ -17,7 +17,7 @@ int export_model(const std::filesystem::path& run, std::filesystem::path out) {
   const std::filesystem::path model = experiment::detail::model_path(run);
   if (out.empty()) out = std::filesystem::path(model).replace_extension(".onnx");
   const bool is_policy = experiment::detail::read_weights(model).metadata.contains("policy");
-  (is_policy ? rl::export_model : vision::export_model)(model, out);
+  is_policy ? rl::export_onnx(model, out) : vision::export_onnx(model, out);
   if (std::filesystem::is_other(out, error)) return 0;  // it may be standard output
   return print(fmt::format("wrote the {} to {}\n", is_policy ? "policy" : "classifier", out.string()));
 }

@@ -19,7 +19,7 @@ install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT
 install(TARGETS tachy_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT program)
 
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tachy)
-install(DIRECTORY core nn experiment rl vision check DESTINATION ${headers} COMPONENT development
+install(DIRECTORY core nn experiment rl vision DESTINATION ${headers} COMPONENT development
         FILES_MATCHING PATTERN *.h REGEX "/(detail|core/(compiler|ops|ranks)|vision/formats)$" EXCLUDE)
 install(FILES cli/command_line.h DESTINATION ${headers}/cli COMPONENT development)
 install(FILES tachy.h DESTINATION ${headers} COMPONENT development)

@@ -10,7 +10,6 @@
 #include <tachy/nn/optimizers.h>
 #include <tachy/rl/env_source.h>
 #include <tachy/rl/policy.h>
-#include <tachy/rl/replay_buffer.h>
 
 namespace tachy::rl {
 
@@ -28,34 +27,13 @@ class Players;
   X(int64_t, schedule_steps, 0, at_least(0), "The steps that schedules span; 0 for the budget")
 // clang-format on
 
-/// An algorithm at work on its environments. Its metrics begin with episode_return and episode_length.
+/// An algorithm at work on its environments; derive from OffPolicyAgent or OnPolicyAgent. Its metrics begin
+/// with episode_return and episode_length.
 ///
 /// After join_ranks(), all ranks make it with the same options and seed. Each steps a share of the
 /// environments, keeps the experience of all, and works on a Shard of each batch.
 class Agent : public experiment::Trainer {
  public:
-  /// As the options of the same names.
-  struct Setup {
-    template <class Options>
-    static Setup of(const Options& o, int64_t batch_size) {
-      return {o.n_envs,         o.normalize_obs, o.normalize_reward, o.learning_rate_schedule,
-              o.schedule_steps, o.gamma,         o.net_arch,         o.activation,
-              o.init,           batch_size};
-    }
-
-    int64_t n_envs;
-    bool normalize_obs;
-    bool normalize_reward;
-    std::string learning_rate_schedule;
-    int64_t schedule_steps;
-    double gamma;
-    std::vector<int64_t> net_arch;
-    nn::Activation activation;
-    nn::Init init;
-    /// The most rows that a network is given at once.
-    int64_t batch_size;
-  };
-
   ~Agent() override;
 
   /// As it stands; it changes as the agent learns.
@@ -79,16 +57,6 @@ class Agent : public experiment::Trainer {
   std::span<const Outcome> outcomes() const;
 
  protected:
-  Agent(EnvSource env, uint64_t seed, const std::vector<std::string>& metric_names);
-  Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
-        Device device);
-
-  /// Steps the environments, with a row of `action` for each, and notes the episodes' metrics and the
-  /// normalisers' statistics. It returns the first one's outcome.
-  Outcome play(std::span<const float> action);
-  /// What the next actions answer to, a row for each environment. It starts the episodes that are due.
-  std::span<const float> observation();
-
   /// For weights, samples and noise. It is saved with the rest.
   const Rng& rng() const { return rng_; }
   Device device() const { return rng_.state().device(); }
@@ -114,6 +82,36 @@ class Agent : public experiment::Trainer {
   friend class OffPolicyAgent;
   friend class OnPolicyAgent;
 
+  /// As the options of the same names.
+  struct Setup {
+    template <class Options>
+    static Setup of(const Options& o, int64_t batch_size) {
+      return {o.n_envs,         o.normalize_obs, o.normalize_reward, o.learning_rate_schedule,
+              o.schedule_steps, o.gamma,         o.net_arch,         o.activation,
+              o.init,           batch_size};
+    }
+
+    int64_t n_envs;
+    bool normalize_obs;
+    bool normalize_reward;
+    std::string learning_rate_schedule;
+    int64_t schedule_steps;
+    double gamma;
+    std::vector<int64_t> net_arch;
+    nn::Activation activation;
+    nn::Init init;
+    /// The most rows that a network is given at once.
+    int64_t batch_size;
+  };
+
+  Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
+        Device device);
+
+  /// Steps the environments, with a row of `action` for each, and notes the episodes' metrics and the
+  /// normalisers' statistics.
+  void play(std::span<const float> action);
+  /// What the next actions answer to, a row for each environment. It starts the episodes that are due.
+  std::span<const float> observation();
   /// Counts an update. Its figures are those of the metrics' names from number `first` on.
   void count_update(const Tensor& figures, size_t first);
   /// Adds what every agent keeps to `state`.
@@ -146,6 +144,3 @@ class Agent : public experiment::Trainer {
 };
 
 }  // namespace tachy::rl
-
-// Programs that include only this header have always had it.
-#include <tachy/rl/off_policy.h>

@@ -28,16 +28,6 @@ Shape rows_of(int64_t count, int64_t size) { return count == 1 ? Shape(size) : S
 
 }  // namespace
 
-OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const Loop& loop,
-                               std::vector<std::string> figures, uint64_t seed, Device device)
-    : OffPolicyAgent(
-          algorithm, std::move(env),
-          {1, false, false, "constant", 1, 1, {}, nn::Activation::relu, nn::Init::pytorch, 1},
-          {loop.buffer_size, loop.learning_starts, loop.batch_size, loop.train_freq, loop.gradient_steps},
-          figures, seed, device, Actions::continuous) {
-  if (loop.n_steps != 1) refuse("{}: n_steps needs gamma, so give the constructor the options", algorithm);
-}
-
 OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup,
                                const Loop& loop, const std::vector<std::string>& figures, uint64_t seed,
                                Device device, Actions actions)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tachy/rl/agent.h>
+#include <tachy/rl/replay_buffer.h>
 
 namespace tachy::rl {
 
@@ -8,7 +9,8 @@ namespace detail {
 class PendingSteps;
 }
 
-// Rows for the options of every algorithm with a replay buffer. It must also have those of Loop.
+// Rows for the options of every algorithm with a replay buffer. It must also have buffer_size,
+// learning_starts, batch_size, train_freq and gradient_steps.
 // clang-format off
 #define TACHY_OFF_POLICY_OPTIONS(X) \
   X(int64_t, n_steps, 1, from(1, 1000), "Rewards in each target (n-step returns)") \
@@ -20,16 +22,6 @@ class PendingSteps;
 /// normalised observations and rewards. Continuous actions in both, and in the buffer, run from -1 to 1.
 class OffPolicyAgent : public Agent {
  public:
-  /// As the options of the same names.
-  struct Loop {
-    int64_t buffer_size;
-    int64_t learning_starts;
-    int64_t batch_size;
-    int64_t train_freq;
-    int64_t gradient_steps;
-    int64_t n_steps = 1;
-  };
-
   enum class Actions : uint8_t { continuous, discrete };
 
   ~OffPolicyAgent() override;
@@ -48,12 +40,9 @@ class OffPolicyAgent : public Agent {
   virtual Tensor update(const Transitions& batch) = 0;
 
  protected:
-  /// For one environment, without normalisers or schedules.
-  OffPolicyAgent(std::string_view algorithm, EnvSource env, const Loop& loop,
-                 std::vector<std::string> figures, uint64_t seed, Device device);
   /// `options` has the rows of TACHY_OFF_POLICY_OPTIONS. They are checked, and checkpoints carry them.
   template <class Options>
-  requires requires(Options o) { o.n_envs; }
+
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Options& o,
                  const std::vector<std::string>& figures, uint64_t seed, Device device,
                  Actions actions = Actions::continuous)
@@ -85,6 +74,15 @@ class OffPolicyAgent : public Agent {
                                           int64_t count) const;
 
  private:
+  /// As the options of the same names.
+  struct Loop {
+    int64_t buffer_size;
+    int64_t learning_starts;
+    int64_t batch_size;
+    int64_t train_freq;
+    int64_t gradient_steps;
+    int64_t n_steps;
+  };
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup, const Loop& loop,
                  const std::vector<std::string>& figures, uint64_t seed, Device device, Actions actions);
 

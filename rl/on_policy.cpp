@@ -21,7 +21,7 @@ constexpr int64_t kValuedRows = 256;
 /// In place of a step's `terminated`, if it is no transition.
 constexpr float kIdle = 2;
 
-Agent::Setup with_batch(Agent::Setup setup, int64_t n_steps) {
+auto with_batch(auto setup, int64_t n_steps) {
   setup.batch_size = std::min(n_steps, INT64_MAX / setup.n_envs) * setup.n_envs;
   return setup;
 }

@@ -111,7 +111,7 @@ OnnxGraph graph_of(const Policy& policy) {
 
 void export_onnx(const Policy& policy, const std::filesystem::path& path) { graph_of(policy).save(path); }
 
-void export_model(const std::filesystem::path& model, const std::filesystem::path& path) {
+void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const OnnxGraph::Metadata stored = experiment::detail::read_model(file).metadata;
   if (stored.contains("policy") && !stored.contains("activation"))

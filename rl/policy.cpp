@@ -19,12 +19,6 @@ Device device_of(const Network& network) {
   return parameters.empty() ? Device() : parameters.front().device();
 }
 
-Network with_its_spec(nn::Mlp mlp) {
-  const NetworkSpec spec{{mlp.layers().at(0).weight().size(1)}, 0, mlp.layers().back().weight().size(0)};
-  return make_network([network = Network(std::move(mlp))](const NetworkSpec&, const Rng&) { return network; },
-                      spec, Rng(0));
-}
-
 Tensor as_actions(const Tensor& choices) { return unsqueeze(choices, -1).to(DType::float32); }
 
 }  // namespace
@@ -83,19 +77,10 @@ Tensor NetworkPolicy::act(const Tensor& observations, bool greedy) const {
 
 TensorFile NetworkPolicy::model() const { return detail::model_file(kind_, *this, normalizer_); }
 
-SquashedGaussianPolicy::SquashedGaussianPolicy(nn::Mlp network, const Space& actions, uint64_t seed)
-    : SquashedGaussianPolicy(with_its_spec(std::move(network)), actions, seed, {}) {}
-
 SquashedGaussianPolicy::SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed,
                                                Normalizer normalizer)
     : NetworkPolicy(detail::kSquashedGaussian, std::move(network), actions, seed, std::move(normalizer)),
       scale_(actions, "a squashed Gaussian policy", device()) {}
-
-const nn::Mlp& SquashedGaussianPolicy::network() const {
-  const auto* mlp = dynamic_cast<const nn::Mlp*>(&body().module());
-  if (mlp == nullptr) refuse("network(): this policy's network is no Mlp; use body()");
-  return *mlp;
-}
 
 nn::SquashedNormal SquashedGaussianPolicy::distribution(const Tensor& observations) const {
   const std::vector<Tensor> halves =

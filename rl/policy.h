@@ -92,11 +92,9 @@ class NetworkPolicy : public Policy {
 class SquashedGaussianPolicy final : public NetworkPolicy {
  public:
   /// `network` has two outputs for each action: first the means.
-  SquashedGaussianPolicy(nn::Mlp network, const Space& actions, uint64_t seed = 0);
-  SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed, Normalizer normalizer);
 
-  /// Throws if body() is of another kind.
-  const nn::Mlp& network() const;
+  SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed = 0,
+                         Normalizer normalizer = {});
   /// Over actions between -1 and 1.
   nn::SquashedNormal distribution(const Tensor& observations) const;
 

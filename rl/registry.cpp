@@ -7,7 +7,6 @@
 #include <tachy/rl/detail/hosted_env.h>
 #include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
-#include <tachy/rl/envs/pendulum.h>
 #include <tachy/rl/registry.h>
 
 namespace tachy::rl {

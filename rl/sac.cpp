@@ -7,18 +7,13 @@ namespace tachy::rl {
 Sac::Sac(EnvSource env, const SacOptions& options, uint64_t seed, Device device)
     : OffPolicyAgent("SAC", std::move(env), options, {"critic_loss", "actor_loss", "ent_coef"}, seed, device),
       options_(options),
-      actor_(new_network(options.actor, spec(2 * action_space().size(), 0)), action_space(), seed,
+      actor_(new_network(options.actor, spec_for(2 * action_space().size())), action_space(), seed,
              obs_normalizer()),
-      critics_(new_critics(options.critic, spec(1, action_space().size()), options.n_critics)),
+      critics_(new_critics(options.critic, spec_for(1, action_space().size()), options.n_critics)),
       log_alpha_(zeros({}, DType::float32, device)),
       actor_adam_(actor_.parameters(), {.learning_rate = options.learning_rate}),
       critic_adam_(critics_.first.parameters(), {.learning_rate = options.learning_rate}),
       alpha_adam_({log_alpha_}, {.learning_rate = options.learning_rate}) {}
-
-// Stored runs of SAC take a discrete observation as one number.
-NetworkSpec Sac::spec(int64_t outputs, int64_t actions) const {
-  return observation_space().is_discrete() ? NetworkSpec{{1}, actions, outputs} : spec_for(outputs, actions);
-}
 
 std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
   const auto [action, log_prob] = actor_.distribution(obs).sample(rng());

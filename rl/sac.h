@@ -49,7 +49,6 @@ class Sac : public OffPolicyAgent {
   NamedTensors learned() const override;
 
  private:
-  NetworkSpec spec(int64_t outputs, int64_t actions) const;
   /// Actions and their log-probabilities.
   std::pair<Tensor, Tensor> sample(const Tensor& obs) const;
 

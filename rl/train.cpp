@@ -13,6 +13,7 @@ namespace tachy::rl {
 
 using detail::Plan;
 using detail::Training;
+using experiment::OptionHelp;
 using experiment::OptionSet;
 using experiment::Settings;
 using tachy::detail::refuse;

@@ -36,11 +36,9 @@ experiment::Runner runner(const Callback& callback = {});
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 
-using experiment::OptionHelp;
-
 /// The options that train() takes, for every algorithm, and those of evaluate_model().
-std::vector<OptionHelp> train_options();
-std::vector<OptionHelp> eval_options();
+std::vector<experiment::OptionHelp> train_options();
+std::vector<experiment::OptionHelp> eval_options();
 
 namespace detail {
 
@@ -58,11 +56,7 @@ AgentMaker declare(experiment::OptionSet& set) {
   options->declare(set);
   AgentMaker maker;
   maker.make = [options](EnvSource env, uint64_t seed, Device device) {
-    if constexpr (std::is_constructible_v<Algorithm, EnvSource, Options, uint64_t, Device>) {
-      return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
-    } else {
-      return std::make_unique<Algorithm>(std::move(std::move(env).take(1).front()), *options, seed, device);
-    }
+    return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
   };
   if constexpr (requires { maker.actor = options->actor; }) maker.actor = options->actor;
   return maker;
@@ -73,8 +67,7 @@ Declarer declarer_of(const std::string& algo);
 
 }  // namespace detail
 
-/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's, or
-/// takes a std::unique_ptr<Env> in place of the EnvSource.
+/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's.
 template <class Algorithm, class Options>
 void register_algorithm(const std::string& name) {
   detail::add_algorithm(name, detail::declare<Algorithm, Options>);

@@ -82,7 +82,7 @@ void export_onnx(const Classifier& classifier, const std::filesystem::path& path
   graph_of(classifier).save(path);
 }
 
-void export_model(const std::filesystem::path& model, const std::filesystem::path& path) {
+void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   OnnxGraph g = graph_of(Classifier::load(file));
   OnnxGraph::Metadata stored = experiment::detail::read_weights(file).metadata;

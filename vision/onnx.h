@@ -12,6 +12,6 @@ namespace tachy::vision {
 void export_onnx(const Classifier& classifier, const std::filesystem::path& path);
 
 /// The same for a model file, or that of a run's folder, with its metadata.
-void export_model(const std::filesystem::path& model, const std::filesystem::path& path);
+void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path);
 
 }  // namespace tachy::vision

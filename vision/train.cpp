@@ -178,7 +178,7 @@ std::string own_picks(const std::string& all) {
 void print_trace(const Trainer& trainer, int64_t steps) {
   if (trainer.profile().empty() || this_rank() > 0) return;
   std::fputs(fmt::format("{}waiting for data: {:.2f} ms\n", conv_trace(trainer.profile()),
-                         1e3 * trainer.data_seconds() / static_cast<double>(steps))
+                         1e3 * trainer.input_seconds() / static_cast<double>(steps))
                  .c_str(),
              stderr);
 }

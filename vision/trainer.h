@@ -41,9 +41,6 @@ class Trainer : public experiment::Trainer {
   int64_t budget() const { return budget_; }
   /// The ops of the step on a full batch, if the compile options ask for a profile.
   const std::vector<OpProfile>& profile() const { return profile_; }
-  /// The time that this object's steps have spent waiting for their batches.
-  double data_seconds() const { return data_seconds_; }
-
   double input_seconds() const override { return data_seconds_; }
   void step() override;
   int64_t steps() const override { return steps_; }

@@ -3,7 +3,14 @@
 #include <fmt/core.h>
 
 #include <tachy/check/detail/comparison.h>
-#include <tachy/tachy.h>
+#include <tachy/core/autodiff.h>
+#include <tachy/core/image_ops.h>
+#include <tachy/core/ops.h>
+#include <tachy/core/precision.h>
+#include <tachy/nn/losses.h>
+#include <tachy/rl/sac.h>
+#include <tachy/vision/trainer.h>
+#include <tachy/vision/wide_resnet.h>
 
 namespace tachy::check {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/check/check_device.h>
+#include <tachy/check/detail/check_device.h>
 #include <tachy/core/tensor.h>
 
 namespace tachy::check {

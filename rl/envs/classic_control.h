@@ -9,6 +9,16 @@
 
 namespace tachy::rl {
 
+/// Where a pendulum is: radians from upright, and radians per second.
+struct PendulumState {
+  double angle = 0;
+  double speed = 0;
+};
+
+/// Gymnasium's Pendulum-v1: swing a rod upright with a weak motor. Observations are the cosine and sine of
+/// the angle, and the speed; the action is a torque, clipped to [-2, 2]. Episodes are truncated at 200 steps.
+std::unique_ptr<Env> make_pendulum(std::optional<PendulumState> start = std::nullopt);
+
 /// Metres to the right of the track's middle, and the pole's lean to the right in radians; each has its rate
 /// per second.
 struct CartPoleState {

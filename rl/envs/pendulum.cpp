@@ -4,8 +4,8 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
+#include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/detail/episode_guard.h>
-#include <tachy/rl/envs/pendulum.h>
 
 namespace tachy::rl {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <tachy/rl/envs/pendulum.h>
+#include <tachy/rl/envs/classic_control.h>
 
 #include "envs/golden.h"
 #include "support/errors.h"
