@@ -6,7 +6,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(tachy 0.1 REQUIRED)
 endif()
 
-foreach(example data_parallel regression own_algorithm own_env own_network)
+foreach(example a2c autoencoder data_parallel regression own_algorithm own_env own_network)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE tachy::tachy)
   if(COMMAND tachy_configure)  # only in tachy's own tree
