@@ -46,7 +46,7 @@ void add_setting(CLI::App& command, const OptionHelp& option, Request& request) 
             fmt::format("--{0},!--no-{0}", flag),
             [store](int64_t count) { store(count > 0 ? "true" : "false"); }, help)
         ->disable_flag_override();
-  } else if (option.name == "data" || option.name == "weights") {
+  } else if (option.name == "data" || option.name == "weights" || option.name == "video") {
     require_path(command.add_option_function<std::string>("--" + flag, store, help));
   } else {
     command.add_option_function<std::string>("--" + flag, store, help)->type_name(std::string(option.form));
@@ -86,9 +86,9 @@ void refuse_leftovers(const CLI::App& command) {
     for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
   }
   const std::string flag = word.substr(0, word.find('='));
-  const bool is_budget = flag == "--steps" && std::ranges::count(flags, "--max-steps") > 0;
+  const std::string twin = flag == "--steps" ? "--max-steps" : flag == "--max-steps" ? "--steps" : "";
   detail::refuse("unknown flag '{}'; did you mean '{}'? --help lists them all", flag,
-                 is_budget ? "--max-steps" : detail::nearest_name(flag, flags));
+                 std::ranges::count(flags, twin) > 0 ? twin : detail::nearest_name(flag, flags));
 }
 
 CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
@@ -199,6 +199,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
     detail::refuse("{}; --help says more", error.what());
   }
   refuse_leftovers(app);
+  if (argc > 0) request.program = std::filesystem::path(argv[0]).filename();
   if (launcher_problem && (rl || vision || resume_command)) std::rethrow_exception(launcher_problem);
   if (rl || vision) {
     const Field field = rl ? Field::rl : Field::vision;

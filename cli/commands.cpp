@@ -61,11 +61,12 @@ std::string describe(const experiment::Scores& scores) {
                      scores.at(2).second);
 }
 
-int conclude(const experiment::Summary& summary, const experiment::Launch& launch) {
+int conclude(const experiment::Summary& summary, const experiment::Launch& launch, const Request& request) {
   const std::string folder = launch.folder.string();
   if (!summary.finished) {
     if (!launch.quiet || summary.signal != 0) {
-      say(fmt::format("stopped at step {}; to go on: tachy resume {}\n", summary.steps, shell_word(folder)));
+      say(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
+                      shell_word(folder)));
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
@@ -77,7 +78,8 @@ int conclude(const experiment::Summary& summary, const experiment::Launch& launc
   return summary.eval.empty() ? 0 : print(describe(summary.eval));
 }
 
-int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch) {
+int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch,
+             const Request& request) {
   const std::string folder = shell_word(launch.folder.string());
   size_t finished = 0;
   size_t failed = 0;
@@ -87,7 +89,8 @@ int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& la
   }
   const size_t left = sweep.runs.size() - finished - failed;
   if (left > 0 && (!launch.quiet || sweep.signal != 0))
-    say(fmt::format("stopped with {} runs unfinished; to go on: tachy resume {}\n", left, folder));
+    say(fmt::format("stopped with {} runs unfinished; to go on: {} resume {}\n", left, request.program,
+                    folder));
   if (left == 0 && !launch.quiet)
     print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,
                       sweep.runs.size(), folder));
@@ -130,8 +133,8 @@ int train(Field field, const Request& request) {
   }
   const experiment::Runner runner = runner_of(field, request);
   if (sweep.grid.empty() && sweep.seeds.empty())
-    return conclude(runner.train(sweep.settings, launch), launch);
-  return conclude(experiment::start_sweep(sweep, runner, launch, jobs), launch);
+    return conclude(runner.train(sweep.settings, launch), launch, request);
+  return conclude(experiment::start_sweep(sweep, runner, launch, jobs), launch, request);
 }
 
 int resume(const Request& request) {
@@ -139,11 +142,15 @@ int resume(const Request& request) {
   const int64_t jobs = count_of("jobs", request.jobs);
   if (const std::optional<std::string> kind = experiment::sweep_kind(launch.folder)) {
     const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
-    return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch);
+    return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch, request);
   }
-  const bool of_images = experiment::SavedRun(launch.folder).settings().contains("data");
+  const experiment::Settings stored = experiment::SavedRun(launch.folder).settings();
+  const bool of_images = stored.contains("data");
+  if (!of_images && stored.contains("augment"))
+    detail::refuse("{} was trained on arrays in Python; resume it there, by fit(..., resume=True)",
+                   launch.folder.string());
   return conclude(runner_of(of_images ? Field::vision : Field::rl, request).resume(launch, request.settings),
-                  launch);
+                  launch, request);
 }
 
 int eval(Field field, const Request& request) {

@@ -10,6 +10,8 @@ namespace tachy::cli {
 enum class Field : uint8_t { rl, vision };
 
 struct Request {
+  /// A main() of the user's may have algorithms that `tachy` lacks.
+  std::string program = "tachy";
   /// The flags that are options of the library.
   experiment::Settings settings = {};
   /// The run's folder or model.

@@ -39,8 +39,6 @@ struct A2cOptions {
   A2cOptions() { normalize_advantage = false; }
 
   TACHY_OPTIONS(A2C_OPTIONS)
-  rl::NetworkMaker actor;
-  rl::NetworkMaker critic;
 };
 
 class A2c : public rl::OnPolicyAgent {
@@ -48,14 +46,14 @@ class A2c : public rl::OnPolicyAgent {
   A2c(rl::EnvSource env, const A2cOptions& options, uint64_t seed, Device device)
       : OnPolicyAgent(std::move(env), options, {"policy_loss", "value_loss", "entropy"}, seed, device),
         options_(options),
-        optimizer_(both_networks(), options.learning_rate),
+        optimizer_(parameters(), options.learning_rate),
         improve_([this](const rl::Rollout& rollout) { return improve(rollout); }) {}
 
   void update(const rl::Rollout& rollout) override { note_update(improve_(rollout)); }
 
  private:
   Tensor improve(const rl::Rollout& rollout) {
-    const rl::ActionDistribution pi = actor().distribution(rollout.obs);
+    const rl::ActionDistribution pi = policy().distribution(rollout.obs);
     const Tensor advantage =
         options_.normalize_advantage ? rl::standardized(rollout.advantage) : rollout.advantage;
     const Tensor policy_loss = -mean(advantage * pi.log_prob(rollout.action));
@@ -67,12 +65,6 @@ class A2c : public rl::OnPolicyAgent {
   }
 
   NamedTensors learned() const override { return with_prefix("optimizer.", optimizer_.state()); }
-
-  std::vector<Tensor> both_networks() const {
-    std::vector<Tensor> all = actor().parameters();
-    for (const Tensor& parameter : critic().parameters()) all.push_back(parameter);
-    return all;
-  }
 
   A2cOptions options_;
   RmsProp optimizer_;

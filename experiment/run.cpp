@@ -6,7 +6,9 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/progress.h>
+#include <tachy/experiment/detail/replaced.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/stop_vote.h>
 #include <tachy/experiment/detail/summary.h>
@@ -24,13 +26,14 @@ namespace {
 /// The loop of one process over a run. Ranks keep in step, and only the first has the folder.
 class Run {
  public:
-  Run(const Job& job, const Launch& launch)
-      : stop_(static_cast<bool>(job.after_step)),
+  Run(const Job& job, const Launch& launch, bool takes_signals = true)
+      : stop_(static_cast<bool>(job.after_step), takes_signals),
         job_(job),
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
-        device_(prepare(options_)) {
+        device_(prepare(options_)),
+        replaced_(launch.folder) {
     tachy::detail::require_same_on_ranks(
         "the options",
         fmt::format("{}out = {}\nstop_after = {}", job.config, launch.folder.string(), launch.stop_after));
@@ -39,16 +42,24 @@ class Run {
 
   Summary start() {
     on_first_rank([&] {
-      detail::require_no_sweep(launch_.folder, launch_.overwrite);
-      folder_->require_no_run(launch_.overwrite);
+      if (launch_.overwrite) return replaced_.take_all({""});
+      detail::require_no_sweep(launch_.folder);
+      folder_->require_no_run(false);
     });
-    logged_ = trainer_.steps();
+    const int64_t first = logged_ = trainer_.steps();
     save();
     try {
-      return train();
-    } catch (const InputError&) {
-      // A request that was refused at once leaves nothing in the way of the next.
-      if (trainer_.steps() == 0 && folder_) folder_->require_no_run(true);
+      train();
+      if (replaced_.holds_files()) replaced_.discard();
+      return summary_;
+    } catch (const std::exception& error) {
+      // A request that was refused at once, or an environment that threw, leaves the folder as it was.
+      const bool has_failed =
+          dynamic_cast<const Error*>(&error) != nullptr && dynamic_cast<const InputError*>(&error) == nullptr;
+      if (!has_failed && trainer_.steps() == first && folder_) {
+        folder_->require_no_run(true);
+        replaced_.put_back();
+      }
       throw;
     }
   }
@@ -100,6 +111,7 @@ class Run {
       do {
         guarded([&] {
           trainer_.step();
+          if (replaced_.holds_files()) replaced_.discard();
           const bool halts = job_.after_step && !job_.after_step();
           stop_.after_step(halts, trainer_.updates());
         });
@@ -132,6 +144,10 @@ class Run {
       throw InputError(with_note(error));
     } catch (const Error& error) {
       throw Error(with_note(error));
+    } catch (const std::exception&) {
+      // It is the environment's or a callback's, and the trainer is sound. Other ranks may not come.
+      if (saved_ != trainer_.steps() && rank_count() == 1) save();
+      throw;
     }
   }
 
@@ -249,6 +265,7 @@ class Run {
   Trainer& trainer_;
   const Launch& launch_;
   Device device_;
+  detail::Replaced replaced_;
   std::optional<detail::RunFolder> folder_;
   Summary summary_;
   /// The steps of the last row of metrics and of the last checkpoint.
@@ -285,9 +302,12 @@ Summary SavedRun::resume(const Job& job, const Launch& launch) && {
   return Run(job, launch).resume(std::move(file_));
 }
 
-Summary SavedRun::go_on(const Job& job, const Launch& launch) && {
-  file_.tensors.clear();
-  return Run(job, launch).go_on(file_);
+Summary detail::run_in_host(const Job& job, const Launch& launch, bool goes_on) {
+  Run run(job, launch, false);
+  if (!goes_on) return run.start();
+  TensorFile checkpoint = read_checkpoint(launch.folder / kCheckpointFile);
+  checkpoint.tensors.clear();
+  return run.go_on(checkpoint);
 }
 
 }  // namespace tachy::experiment

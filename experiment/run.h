@@ -110,8 +110,6 @@ class SavedRun {
   int64_t step() const;
   /// Restores the trainer and trains on, exactly as if the run had never stopped.
   Summary resume(const Job& job, const Launch& launch) &&;
-  /// Trains on with a trainer that has been in this run all along, or was restored from it.
-  Summary go_on(const Job& job, const Launch& launch) &&;
 
  private:
   std::filesystem::path path_;

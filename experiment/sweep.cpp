@@ -58,7 +58,7 @@ class Sweeper {
     go();
     if (refused_ == count && !joined) {
       on_first_rank([&] {
-        detail::require_no_sweep(launch_.folder, true);
+        detail::remove_sweep(launch_.folder);
         replaced_.put_back();
       });
       throw InputError(result_.runs.front().error);
@@ -83,24 +83,17 @@ class Sweeper {
   bool holds_one_run() const { return fs::exists(launch_.folder / detail::kCheckpointFile); }
 
   void require_room(bool joins_a_sweep) const {
-    if (!joins_a_sweep) detail::require_no_sweep(launch_.folder, false);
+    if (!joins_a_sweep) detail::require_no_sweep(launch_.folder);
     if (holds_one_run()) lock_->require_no_run(false);
     for (size_t i = 0; i < plan_.runs.size(); ++i) {
       if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run(false);
     }
   }
 
-  void make_room() try {
-    if (fs::exists(launch_.folder / detail::kSweepFile)) {
-      for (const SweepPlan::Run& run : detail::read_plan_alone(launch_.folder).runs)
-        replaced_.take_run(run.folder);
-      replaced_.take_file(detail::kSweepFile);
-    }
-    if (holds_one_run()) replaced_.take_run("");
-    for (const SweepPlan::Run& run : plan_.runs) replaced_.take_run(run.folder);
-  } catch (...) {
-    replaced_.put_back();
-    throw;
+  void make_room() {
+    std::vector<std::string> runs(holds_one_run() ? 1 : 0);
+    for (const SweepPlan::Run& run : plan_.runs) runs.push_back(run.folder);
+    replaced_.take_all(runs);
   }
 
   Settings with_changes(Settings settings) const {

@@ -65,9 +65,18 @@ std::vector<std::optional<double>> Metrics::take() {
   settle();
   std::vector<std::optional<double>> means(names_.size());
   for (size_t i = 0; i < means.size(); ++i) {
-    if (totals_[2 * i + 1] > 0) means[i] = totals_[2 * i] / totals_[2 * i + 1];
+    if (totals_[2 * i + 1] > 0) means[i] = taken_[names_[i]] = totals_[2 * i] / totals_[2 * i + 1];
   }
   std::ranges::fill(totals_, 0);
+  return means;
+}
+
+std::map<std::string, double> Metrics::latest() const {
+  settle();
+  std::map<std::string, double> means = taken_;
+  for (size_t i = 0; i < names_.size(); ++i) {
+    if (totals_[2 * i + 1] > 0) means[names_[i]] = totals_[2 * i] / totals_[2 * i + 1];
+  }
   return means;
 }
 

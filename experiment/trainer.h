@@ -31,6 +31,9 @@ class Metrics {
   /// In the order of the names, with nothing for a figure that had no value. It starts all afresh.
   std::vector<std::optional<double>> take();
 
+  /// The means so far; or for a figure with no value since take(), the last that it gave.
+  std::map<std::string, double> latest() const;
+
   /// A copy of the sums and counts.
   Tensor state() const;
   void load_state(const Tensor& state);
@@ -42,6 +45,7 @@ class Metrics {
   mutable std::vector<Tensor> waiting_;
   mutable std::vector<std::function<void(std::span<const float>)>> uses_;
   std::vector<float> values_;
+  std::map<std::string, double> taken_;
 };
 
 /// Something that learns a step at a time. The caller may own the loop: `while (t.steps() < n) t.step();`.

@@ -4,6 +4,7 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/state.h>
 #include <tachy/rl/agent.h>
@@ -179,8 +180,15 @@ Tensor Agent::scheduled(double first, const std::string& schedule) const {
 }
 
 void Agent::descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm) const {
-  if (setup_.learning_rate_schedule != "constant")
-    optimizer.set_learning_rate(scheduled(rate, setup_.learning_rate_schedule));
+  const auto is_its_state = [&](const auto& entry) {
+    return tachy::detail::impl_of(entry.second).storage ==
+           tachy::detail::impl_of(optimizer.state().begin()->second).storage;
+  };
+  if (!std::ranges::any_of(learned(), is_its_state))
+    refuse("descend: learned() lacks this optimiser's state(), without which a resumed run would differ");
+  const std::string& schedule = setup_.learning_rate_schedule;
+  optimizer.set_learning_rate(schedule == "constant" ? full({}, rate, DType::float64)
+                                                     : scheduled(rate, schedule));
   const std::vector<Tensor> gradients = mean_over_ranks(grad(loss, optimizer.parameters()));
   optimizer.step(max_norm > 0 ? nn::clip_by_norm(gradients, max_norm) : gradients);
 }

@@ -57,6 +57,10 @@ class Agent : public experiment::Trainer {
   std::span<const Outcome> outcomes() const;
 
  protected:
+  /// For checkpoints, every tensor that the algorithm changes: its optimisers' state, and its networks, but
+  /// for the two that OnPolicyAgent holds.
+  virtual NamedTensors learned() const = 0;
+
   /// For weights, samples and noise. It is saved with the rest.
   const Rng& rng() const { return rng_; }
   Device device() const { return rng_.state().device(); }
@@ -73,7 +77,8 @@ class Agent : public experiment::Trainer {
   /// `first` under the schedule of that name.
   Tensor scheduled(double first, const std::string& schedule) const;
   /// A step of `optimizer` on `loss`, at `rate` under the learning rate's schedule, with the gradients
-  /// averaged over the ranks, and clipped to `max_norm` unless that is 0.
+  /// averaged over the ranks, and clipped to `max_norm` unless that is 0. It throws if learned() lacks the
+  /// optimiser.
   void descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
   /// Throws unless scheduled() knows it.
   static const std::string& checked_schedule(const std::string& name);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
 
 #include <tachy/core/detail/fail.h>
@@ -23,6 +24,36 @@ double Evaluation::stddev() const {
   return std::sqrt(squares / std::ssize(returns));
 }
 
+namespace {
+
+class Limited final : public Env {
+ public:
+  Limited(Env& env, int64_t limit) : env_(env), limit_(limit) {}
+
+  Space observation_space() const override { return env_.observation_space(); }
+  Space action_space() const override { return env_.action_space(); }
+
+  void reset(uint64_t seed, std::span<float> observation) override {
+    steps_ = 0;
+    env_.reset(seed, observation);
+  }
+
+  Outcome step(std::span<const float> action, std::span<float> observation) override {
+    Outcome outcome = env_.step(action, observation);
+    if (++steps_ < limit_ || outcome.terminated || std::exchange(outcome.truncated, true)) return outcome;
+    tachy::detail::warn_once(
+        fmt::format("evaluation cuts an episode at {} steps; give the environment a time limit", limit_));
+    return outcome;
+  }
+
+ private:
+  Env& env_;
+  int64_t limit_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
 Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options) {
   return evaluate(policy, std::vector{&env}, options);
 }
@@ -42,6 +73,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
   // Samples come from one stream, so each rank would need those of the episodes before its own.
   const bool is_shared = options.across_ranks && options.greedy;
   const int64_t count = std::ssize(envs);
+  std::deque<Limited> limited;
   std::vector<detail::Player> players;
   std::vector<int64_t> left;
   for (int64_t i = 0; i < count; ++i) {
@@ -52,7 +84,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
         is_shared ? tachy::detail::share_of(all) : tachy::detail::Rows{all, 0, all};
     const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
     players.emplace_back(
-        envs[i], env, detail::seed_of_environment(seed, i),
+        &limited.emplace_back(*envs[i], options.max_episode_steps), env, detail::seed_of_environment(seed, i),
         count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i));
     players.back().skip_to(share.first);
     left.push_back(share.count);

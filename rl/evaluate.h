@@ -17,6 +17,8 @@ struct EvalOptions {
   std::function<bool()> interrupted = {};
   /// All ranks call it, play a share of the episodes and get the returns of all.
   bool across_ranks = false;
+  /// An episode is cut here, with a warning: a greedy policy may circle for ever.
+  int64_t max_episode_steps = 100'000;
 };
 
 struct Evaluation {

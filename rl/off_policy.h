@@ -55,8 +55,6 @@ class OffPolicyAgent : public Agent {
 
   /// The actions to try: for one observation, or with several environments for a row from each.
   virtual Tensor explore(const Tensor& obs) = 0;
-  /// Every tensor that the algorithm changes: weights, targets, the optimisers' state.
-  virtual NamedTensors learned() const = 0;
   /// Runs after each step, before its updates, and is not compiled.
   virtual void after_step() {}
 

@@ -104,6 +104,12 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
     refuse("log_std_init is for continuous actions, and these are {}", to_string(action_space()));
 }
 
+std::vector<Tensor> OnPolicyAgent::parameters() const {
+  std::vector<Tensor> all = actor_.parameters();
+  for (const Tensor& parameter : critic_.parameters()) all.push_back(parameter);
+  return all;
+}
+
 Tensor OnPolicyAgent::value(const Tensor& obs) const { return squeeze(critic_(obs), -1); }
 
 void OnPolicyAgent::draw_actions() {

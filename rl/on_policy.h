@@ -67,7 +67,7 @@ std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int
 Tensor standardized(const Tensor& advantage);
 
 // Rows for the options of every algorithm that learns from rollouts. It must also have n_steps and
-// gae_lambda.
+// gae_lambda, and itself call standardized() if normalize_advantage says so.
 // clang-format off
 #define TACHY_ON_POLICY_OPTIONS(X) \
   X(double, gamma, 0.99, from(0, 1), "The discount") \
@@ -94,23 +94,21 @@ class OnPolicyAgent : public Agent {
   virtual void update(const Rollout& rollout) = 0;
 
  protected:
-  /// `options` has the rows of TACHY_ON_POLICY_OPTIONS, and the makers `actor` and `critic`. They are
-  /// checked, and checkpoints carry them.
+  /// `options` has the rows of TACHY_ON_POLICY_OPTIONS, and may have the makers `actor` and `critic`. They
+  /// are checked, and checkpoints carry them.
   template <class Options>
   OnPolicyAgent(EnvSource env, const Options& o, const std::vector<std::string>& figures, uint64_t seed,
                 Device device)
-      : OnPolicyAgent(std::move(env), Setup::of(experiment::checked(o), 1),
-                      {o.n_steps, o.gae_lambda, o.log_std_init, o.actor, o.critic}, figures, seed, device) {
+      : OnPolicyAgent(std::move(env), Setup::of(experiment::checked(o), 1), loop_of(o), figures, seed,
+                      device) {
     record_options(o);
   }
 
-  const StochasticPolicy& actor() const { return actor_; }
+  /// Those of the policy, then those of the critic.
+  std::vector<Tensor> parameters() const;
   const Network& critic() const { return critic_; }
   /// The critic's, one for each row.
   Tensor value(const Tensor& obs) const;
-  /// The optimisers' state, and any other tensor that the algorithm changes but for the two networks.
-  virtual NamedTensors learned() const = 0;
-
   /// All its rows in a new random order, in batches of `size`; the last may be short. A single row that is
   /// left over, which has no deviation, joins the batch before it.
   std::vector<Rollout> minibatches(const Rollout& rollout, int64_t size);
@@ -125,6 +123,14 @@ class OnPolicyAgent : public Agent {
     NetworkMaker actor;
     NetworkMaker critic;
   };
+
+  template <class Options>
+  static Loop loop_of(const Options& o) {
+    Loop loop{o.n_steps, o.gae_lambda, o.log_std_init, {}, {}};
+    if constexpr (requires { o.actor; }) loop.actor = o.actor;
+    if constexpr (requires { o.critic; }) loop.critic = o.critic;
+    return loop;
+  }
 
   /// Where each part of a step lies in its row.
   struct Columns {

@@ -6,11 +6,6 @@ namespace tachy::rl {
 
 namespace {
 
-std::vector<Tensor> joined(std::vector<Tensor> first, const std::vector<Tensor>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// An estimate of the KL divergence that is never negative.
 Tensor approximate_kl(const Tensor& log_ratio) { return mean(expm1(log_ratio) - log_ratio); }
 
@@ -20,11 +15,10 @@ Ppo::Ppo(EnvSource env, const PpoOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options,
                     {"policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"}, seed, device),
       options_(options),
-      adam_(joined(actor().parameters(), critic().parameters()),
-            {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
+      adam_(parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
       improve_([this](const Rollout& batch) { return improve(batch); }),
       divergence_([this](const Rollout& batch) {
-        return approximate_kl(actor().distribution(batch.obs).log_prob(batch.action) - batch.log_prob);
+        return approximate_kl(policy().distribution(batch.obs).log_prob(batch.action) - batch.log_prob);
       }) {
   checked_schedule(options.clip_range_schedule);
 }
@@ -39,7 +33,7 @@ void Ppo::update(const Rollout& rollout) {
 }
 
 Tensor Ppo::improve(const Rollout& batch) {
-  const ActionDistribution actions = actor().distribution(batch.obs);
+  const ActionDistribution actions = policy().distribution(batch.obs);
   const Tensor log_ratio = actions.log_prob(batch.action) - batch.log_prob;
   const Tensor ratio = exp(log_ratio);
   const Tensor advantage = options_.normalize_advantage ? standardized(batch.advantage) : batch.advantage;

@@ -24,7 +24,7 @@ namespace {
 #define TACHY_MODEL_EVAL_OPTIONS(X) \
   X(int64_t, episodes, 100, at_least(1), "Episodes to play") \
   X(std::string, env, "", any(), "The environment, if not the one that it was trained on") \
-  X(int64_t, seed, 0, at_least(0), "Decides the episodes; by default the seed of the run") \
+  X(int64_t, seed, 0, at_least(0), "Decides the episodes") \
   X(std::string, device, "cpu", any(), "cpu or cuda[:N]") \
   X(bool, greedy, true, any(), "Take the policy's best action, and not a sample") \
   X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs") \
@@ -113,6 +113,8 @@ std::vector<OptionHelp> train_options() {
   for (const std::string& algo : algos) {
     for (const OptionHelp& option : Plan(algo).set.help()) {
       if (!texts_and_values.contains(option.name)) rows.push_back(option);
+      if (option.form == "NUMBER|auto")
+        std::ranges::find(rows, option.name, &OptionHelp::name)->form = option.form;
       texts_and_values[option.name].first[option.help].push_back(algo);
       texts_and_values[option.name].second[option.value].push_back(algo);
     }
@@ -128,7 +130,8 @@ std::vector<OptionHelp> train_options() {
   for (OptionHelp& row : rows) {
     row.help = merged(texts_and_values[row.name].first, false);
     if (row.name == "algo") row.help += fmt::format(": {}", fmt::join(algos, ", "));
-    row.value = merged(texts_and_values[row.name].second, true);
+    row.value =
+        row.name == "algo" ? detail::TaskOptions().algo : merged(texts_and_values[row.name].second, true);
   }
   return rows;
 }
@@ -137,7 +140,9 @@ std::vector<OptionHelp> eval_options() {
   ModelEvalOptions options;
   OptionSet set;
   options.declare(set);
-  return set.help();
+  std::vector<OptionHelp> rows = set.help();
+  std::ranges::find(rows, "seed", &OptionHelp::name)->value = "the run's";
+  return rows;
 }
 
 }  // namespace tachy::rl

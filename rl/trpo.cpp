@@ -72,7 +72,7 @@ void Trpo::update(const Rollout& rollout) {
       figures = {found[0], found[1], static_cast<float>(share)};
     share *= options_.line_search_shrinking_factor;
   }
-  if (figures.empty()) assign_row(actor().parameters(), proposal[0]);
+  if (figures.empty()) assign_row(policy().parameters(), proposal[0]);
   note_update(figures.empty() ? zeros({3}) : Tensor::from(figures));
 
   for (int64_t pass = 0; pass < options_.n_critic_updates; ++pass) {
@@ -83,12 +83,13 @@ void Trpo::update(const Rollout& rollout) {
 
 Tensor Trpo::objective(const Rollout& rollout) const {
   const Tensor advantage = options_.normalize_advantage ? standardized(rollout.advantage) : rollout.advantage;
-  return mean(exp(actor().distribution(rollout.obs).log_prob(rollout.action) - rollout.log_prob) * advantage);
+  return mean(exp(policy().distribution(rollout.obs).log_prob(rollout.action) - rollout.log_prob) *
+              advantage);
 }
 
 Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
-  const Tensors parameters = actor().parameters();
-  const ActionDistribution now = actor().distribution(obs);
+  const Tensors parameters = policy().parameters();
+  const ActionDistribution now = policy().distribution(obs);
   const Tensor kl = mean(now.kl_divergence({detach(now.outputs()), detach(now.log_stddev())}));
   return mean_over_ranks(in_a_row(vjp(grad(kl, parameters), cut_like(vector, parameters), parameters)));
 }
@@ -99,16 +100,16 @@ Tensors Trpo::propose(const Rollout& rollout) const {
   const auto damped = [&](const Tensor& vector) {
     return fisher_product(rollout.obs, vector) + options_.cg_damping * vector;
   };
-  const Tensor gradient = detach(mean_over_ranks(in_a_row(grad(before, actor().parameters()))));
-  const ActionDistribution old = actor().distribution(rollout.obs);
-  return {in_a_row(actor().parameters()),
+  const Tensor gradient = detach(mean_over_ranks(in_a_row(grad(before, policy().parameters()))));
+  const ActionDistribution old = policy().distribution(rollout.obs);
+  return {in_a_row(policy().parameters()),
           natural_step(gradient, damped, options_.cg_max_steps, options_.target_kl), before, old.outputs(),
           old.log_stddev()};
 }
 
 Tensor Trpo::attempt(const Rollout& rollout, const Tensors& proposal, const Tensor& share) const {
-  assign_row(actor().parameters(), proposal[0] + share * proposal[1]);
-  const Tensor kl = mean(actor().distribution(rollout.obs).kl_divergence({proposal[3], proposal[4]}));
+  assign_row(policy().parameters(), proposal[0] + share * proposal[1]);
+  const Tensor kl = mean(policy().distribution(rollout.obs).kl_divergence({proposal[3], proposal[4]}));
   return stack({objective(rollout) - proposal[2], kl});
 }
 

@@ -7,7 +7,7 @@ namespace tachy::rl {
 Vpg::Vpg(EnvSource env, const VpgOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options, {"policy_loss", "entropy", "value_loss"}, seed, device),
       options_(options),
-      actor_adam_(actor().parameters(), {.learning_rate = options.learning_rate}),
+      actor_adam_(policy().parameters(), {.learning_rate = options.learning_rate}),
       critic_adam_(critic().parameters(), {.learning_rate = options.critic_learning_rate}),
       improve_actor_([this](const Rollout& rollout) { return improve_actor(rollout); }),
       improve_critic_([this](const Rollout& rollout) { return improve_critic(rollout); }) {}
@@ -18,7 +18,7 @@ void Vpg::update(const Rollout& rollout) {
 }
 
 Tensor Vpg::improve_actor(const Rollout& rollout) {
-  const ActionDistribution actions = actor().distribution(rollout.obs);
+  const ActionDistribution actions = policy().distribution(rollout.obs);
   const Tensor advantage = options_.normalize_advantage ? standardized(rollout.advantage) : rollout.advantage;
   const Tensor policy_loss = -mean(actions.log_prob(rollout.action) * advantage);
   const Tensor entropy = mean(actions.entropy());

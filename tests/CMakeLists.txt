@@ -43,6 +43,8 @@ add_test(NAME onnx COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run onnx_test.py $
                            ${CMAKE_CURRENT_SOURCE_DIR}/golden)
 set_tests_properties(tensorboard onnx PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 
+add_subdirectory(docs)
+
 if(TACHY_PYTHON)
   add_test(NAME package COMMAND ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/package)
   set_tests_properties(package PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/package)

@@ -92,7 +92,7 @@ Batch Loader::batch_on_device(int64_t index) {
 
 int64_t Loader::batches_per_epoch() const { return (std::ssize(order_) - 1) / options_.batch_size + 1; }
 
-int64_t Loader::size_of(int64_t index) const {
+int64_t Loader::batch_size(int64_t index) const {
   return std::min(options_.batch_size,
                   std::ssize(order_) - index % batches_per_epoch() * options_.batch_size);
 }
@@ -124,7 +124,7 @@ void Loader::start_epoch(int64_t epoch) {
 std::span<const int64_t> Loader::samples_of(int64_t index) {
   if (const int64_t epoch = index / batches_per_epoch(); epoch != epoch_) start_epoch(epoch);
   const int64_t first = index % batches_per_epoch() * options_.batch_size;
-  const std::span<const int64_t> all = std::span(order_).subspan(first, size_of(index));
+  const std::span<const int64_t> all = std::span(order_).subspan(first, batch_size(index));
   const tachy::detail::Rows own = tachy::detail::shard_of(std::ssize(all));
   return options_.sharded ? all.subspan(own.first, own.count) : all;
 }

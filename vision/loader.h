@@ -39,7 +39,7 @@ class Loader {
 
   int64_t batches_per_epoch() const;
   /// The samples of a batch, on all ranks together.
-  int64_t size_of(int64_t index) const;
+  int64_t batch_size(int64_t index) const;
   /// Batch number `index`, counted across epochs. Another thread then prepares the one after it.
   Batch batch(int64_t index);
 

@@ -104,7 +104,7 @@ void Trainer::step() {
   std::optional<nn::InMode> mode;
   if (!classifier_.network().training()) mode.emplace(classifier_.network(), true);
   sgd_.set_learning_rate(schedule_(steps_));
-  const Shard shard(loader_.size_of(steps_));
+  const Shard shard(loader_.batch_size(steps_));
   Tensor figures;
   try {
     figures = update_(images, labels);

@@ -12,7 +12,7 @@
 namespace tachy::vision {
 
 // clang-format off
-#define TACHY_TRAINER_OPTIONS(X) \
+#define TACHY_VISION_OPTIONS(X) \
   X(int64_t, epochs, 30, from(0, 1e9), "Passes over the training data; 0, or not given beside max_steps, for no limit") \
   X(int64_t, max_steps, 0, at_least(0), "End the run, and its schedule, at this step if that is sooner; 0 for no limit") \
   X(int64_t, batch_size, 128, at_least(1), "Images in a step, on all ranks together") \
@@ -26,7 +26,7 @@ namespace tachy::vision {
 // clang-format on
 
 struct TrainerOptions {
-  TACHY_OPTIONS(TACHY_TRAINER_OPTIONS)
+  TACHY_OPTIONS(TACHY_VISION_OPTIONS)
 };
 
 /// Trains a classifier by SGD on the cross-entropy, one batch in each step(). After join_ranks(), each rank

@@ -15,7 +15,7 @@ void StopVote::after_step(bool halt, int64_t updates) {
 void StopVote::vote_now() {
   using namespace std::chrono_literals;
   constexpr int64_t kLongestInterval = 256;
-  signal_ = signals_.received();
+  signal_ = signals_ ? signals_->received() : 0;
   if (rank_count() == 1) return;
   struct Ballot {
     int signal;

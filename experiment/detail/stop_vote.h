@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 
 #include <tachy/experiment/detail/signals.h>
 
@@ -12,7 +13,9 @@ class StopVote {
  public:
   /// Ranks vote at every step if one may `halt` at any; and else after updates, which may be far slower than
   /// the steps before them, and some tens of times a second.
-  explicit StopVote(bool may_halt) : may_halt_(may_halt) {}
+  StopVote(bool may_halt, bool takes_signals) : may_halt_(may_halt) {
+    if (takes_signals) signals_.emplace();
+  }
 
   void after_step(bool halt, int64_t updates);
   void vote_now();
@@ -20,12 +23,12 @@ class StopVote {
   bool says_stop() const { return is_halted_ || signal_ != 0; }
   int signal() const { return signal_; }
   /// Whether a signal has reached this rank, which the others may not know yet.
-  bool is_signalled() const { return signals_.received() != 0; }
+  bool is_signalled() const { return signals_ && signals_->received() != 0; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  StopSignals signals_;
+  std::optional<StopSignals> signals_;
   bool may_halt_;
   bool is_halted_ = false;
   int signal_ = 0;

@@ -140,19 +140,20 @@ SweepPlan read_plan(const fs::path& folder) {
   return parse_plan(tachy::detail::text_of_first_rank(text), folder / kSweepFile);
 }
 
-void require_no_sweep(const fs::path& folder, bool overwrite) {
-  const fs::path path = folder / kSweepFile;
-  if (!fs::exists(path)) return;
-  if (!overwrite)
+void require_no_sweep(const fs::path& folder) {
+  if (fs::exists(folder / kSweepFile))
     refuse(
         "{} already holds a sweep; resume it, give its options with only new seeds, choose another --out, or "
         "pass --overwrite to delete it",
         folder.string());
+}
+
+void remove_sweep(const fs::path& folder) {
   for (const SweepPlan::Run& run : read_plan_alone(folder).runs) {
     if (fs::is_directory(folder / run.folder)) RunFolder(folder / run.folder).require_no_run(true);
     remove_empty(folder, run.folder);
   }
-  fs::remove(path);
+  fs::remove(folder / kSweepFile);
 }
 
 void remove_empty(const fs::path& sweep, const fs::path& run) {

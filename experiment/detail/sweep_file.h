@@ -30,8 +30,9 @@ SweepPlan read_plan_alone(const std::filesystem::path& folder);
 /// On all ranks, from the first one's folder.
 SweepPlan read_plan(const std::filesystem::path& folder);
 
-/// Throws if the folder holds a sweep, unless `overwrite`: then it removes the files of that and of its runs.
-void require_no_sweep(const std::filesystem::path& folder, bool overwrite);
+void require_no_sweep(const std::filesystem::path& folder);
+/// Its files and those of its runs, and no others.
+void remove_sweep(const std::filesystem::path& folder);
 /// Removes a folder within a sweep's, and those above it, as far as they are empty.
 void remove_empty(const std::filesystem::path& sweep, const std::filesystem::path& run);
 

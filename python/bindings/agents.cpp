@@ -86,7 +86,7 @@ class Agent {
     return to_numpy(actions);
   }
 
-  std::pair<int, experiment::Scores> learn(int64_t budget, const Session& session) {
+  experiment::Scores learn(int64_t budget, const Session& session) {
     const Turn turn(holder_);
     turn.require_outermost("learn()");
     training().set_budget(budget);
@@ -109,7 +109,11 @@ class Agent {
 
   void save_checkpoint(const Path& path) {
     const Turn turn(holder_);
-    agent().save_checkpoint(path, {{"config", training().plan().set.toml()}});
+    Settings metadata{{"config", training().plan().set.toml()}};
+    for (const auto& [name, value] : labels()) {
+      if (name.ends_with("_parts")) metadata[name] = value;
+    }
+    agent().save_checkpoint(path, metadata);
   }
 
   void restore(const Path& path) {
@@ -186,6 +190,7 @@ void bind_agents(nb::module_& module) {
       .def("restore", &Agent::restore, "path"_a, Unlocked())
       .def("start_from", &Agent::start_from, "path"_a, Unlocked())
       .def("export_onnx", &Agent::export_onnx, "path"_a, Unlocked())
+      .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)
       .def("sizes",
            [](Agent& self) {
@@ -197,9 +202,7 @@ void bind_agents(nb::module_& module) {
       .def("steps", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.steps(); }); })
       .def("updates", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.updates(); }); })
       .def("metrics",
-           [](Agent& self) {
-             return self.with([](rl::Agent& agent) { return present_metrics(agent.metrics()); });
-           })
+           [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.metrics().latest(); }); })
       .def(
           "declare",
           [](Agent& self, const std::string& name) {

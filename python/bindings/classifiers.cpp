@@ -5,6 +5,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/vision/detail/models.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/trainer.h>
@@ -87,9 +88,9 @@ class Classifier {
     if (weights) adopt(vision::Classifier::load(*weights, options));
   }
 
-  std::pair<int, experiment::Scores> fit(const Settings& settings, const Labelled& given,
-                                         const std::optional<Labelled>& held_out,
-                                         const nb::callable& announce, const Session& session) {
+  experiment::Scores fit(const Settings& settings, const Labelled& given,
+                         const std::optional<Labelled>& held_out, const nb::callable& announce,
+                         const Session& session) {
     const Turn turn(holder_);
     turn.require_outermost("fit()");
     const Plan plan(settings);
@@ -120,7 +121,9 @@ class Classifier {
     const std::unique_ptr<Classifier, void (*)(Classifier*)> on_exit(
         this, [](Classifier* self) { self->steps_ = std::exchange(self->trainer_, nullptr)->steps(); });
     announce(trainer->steps(), trainer->budget());
-    return drive(job, session);
+    experiment::Scores scores = drive(job, session);
+    metrics_ = trainer->metrics().latest();
+    return scores;
   }
 
   Floats logits(const Images& given) {
@@ -165,13 +168,15 @@ class Classifier {
 
   std::map<std::string, double> metrics() {
     const Turn turn(holder_);
-    return trainer_ != nullptr ? present_metrics(trainer_->metrics()) : std::map<std::string, double>();
+    return trainer_ != nullptr ? trainer_->metrics().latest() : metrics_;
   }
 
   int64_t steps() {
     const Turn turn(holder_);
     return trainer_ != nullptr ? trainer_->steps() : steps_;
   }
+
+  std::string model() const { return vision::detail::architecture_of(trained().state()).model; }
 
   /// 0 until it has a network.
   int64_t channels() const { return classifier_ ? classifier_->channels() : 0; }
@@ -198,6 +203,7 @@ class Classifier {
   /// While fit() runs.
   vision::Trainer* trainer_ = nullptr;
   int64_t steps_ = 0;
+  std::map<std::string, double> metrics_;
   Turn::Holder holder_;
 };
 
@@ -221,6 +227,7 @@ void bind_classifiers(nb::module_& module) {
       .def("export_onnx", &Classifier::export_onnx, "path"_a, Unlocked())
       .def("metrics", &Classifier::metrics)
       .def("steps", &Classifier::steps)
+      .def("model", &Classifier::model)
       .def("channels", &Classifier::channels);
 }
 

@@ -66,7 +66,7 @@ class Turn {
 
 /// How one call trains.
 struct Session {
-  /// Called some times a second with the steps so far.
+  /// Called some times a second with the steps so far; it gives whether to go on.
   nb::callable tick;
   /// After each step; it gives whether to go on.
   std::optional<nb::callable> callback;
@@ -76,10 +76,7 @@ struct Session {
   bool goes_on = false;
 };
 
-/// The signal that stopped it or 0, and the latest evaluation. Call it with the GIL.
-std::pair<int, experiment::Scores> drive(experiment::Job job, const Session& session);
-
-/// The means since the last row of metrics, of those that have one.
-std::map<std::string, double> present_metrics(experiment::Metrics& metrics);
+/// It gives the latest evaluation. Call it with the GIL.
+experiment::Scores drive(experiment::Job job, const Session& session);
 
 }  // namespace tachy::python

@@ -2,7 +2,7 @@
 
 #include <tachy/cli/command_line.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
 
 #include "common.h"
@@ -39,28 +39,33 @@ void Turn::require_outermost(std::string_view call) const {
   if (!is_outermost_) detail::refuse("{} cannot be called while the same object trains", call);
 }
 
-std::pair<int, experiment::Scores> drive(experiment::Job job, const Session& session) {
+experiment::Scores drive(experiment::Job job, const Session& session) {
   using Clock = std::chrono::steady_clock;
   experiment::Trainer& trainer = job.trainer;
-  job.after_step = [&, ticked = Clock::now()]() mutable {
-    if (const Clock::time_point now = Clock::now(); now - ticked > std::chrono::milliseconds(50)) {
-      ticked = now;
-      const nb::gil_scoped_acquire lock;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      session.tick(trainer.steps());
-    }
-    if (!session.callback) return true;
+  auto is_stopped = [&, ticked = Clock::now()]() mutable {
+    const Clock::time_point now = Clock::now();
+    if (now - ticked < std::chrono::milliseconds(50)) return false;
+    ticked = now;
     const nb::gil_scoped_acquire lock;
-    return nb::cast<bool>((*session.callback)());
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    return !nb::cast<bool>(session.tick(trainer.steps()));
   };
+  job.after_step = [&] {
+    if (session.callback) {
+      const nb::gil_scoped_acquire lock;
+      if (!nb::cast<bool>((*session.callback)())) return false;
+    }
+    return !is_stopped();
+  };
+  if (job.evaluate)
+    job.evaluate = [&, evaluate = job.evaluate](const auto& /*by_signal*/) {
+      return evaluate(std::ref(is_stopped));
+    };
   const nb::gil_scoped_release unlock;
-  if (session.folder) {
-    const experiment::Launch launch{*session.folder, 0, true, session.overwrite};
-    const experiment::Summary summary = session.goes_on
-                                            ? experiment::SavedRun(launch.folder).go_on(job, launch)
-                                            : experiment::start_run(job, launch);
-    return {summary.signal, summary.eval};
-  }
+  if (session.folder)
+    return experiment::detail::run_in_host(job, {*session.folder, 0, true, session.overwrite},
+                                           session.goes_on)
+        .eval;
   experiment::prepare(job.options);
   const int64_t every = job.options.log_every;
   for (int64_t row = trainer.steps() / every; trainer.steps() < job.options.steps;) {
@@ -70,17 +75,6 @@ std::pair<int, experiment::Scores> drive(experiment::Job job, const Session& ses
   }
   trainer.metrics().settle();
   return {};
-}
-
-std::map<std::string, double> present_metrics(experiment::Metrics& metrics) {
-  const Tensor state = metrics.state();
-  const std::vector<std::optional<double>> means = metrics.take();
-  metrics.load_state(state);
-  std::map<std::string, double> present;
-  for (size_t i = 0; i < means.size(); ++i) {
-    if (means[i]) present[metrics.names()[i]] = *means[i];
-  }
-  return present;
 }
 
 namespace {
@@ -118,9 +112,7 @@ NB_MODULE(_core, module) {
       "words"_a);
   module.def(
       "model_metadata",
-      [](const Path& path) {
-        return experiment::detail::read_weights(experiment::detail::model_path(path)).metadata;
-      },
+      [](const Path& path) { return load_safetensors(experiment::detail::model_path(path)).metadata; },
       "path"_a, nb::call_guard<nb::gil_scoped_release>());
   bind_agents(module);
   bind_classifiers(module);

@@ -13,7 +13,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # For an id such as my_module:MyEnv-v0.
     sys.path.append(os.getcwd())
-    sys.exit(_core.command_line([os.fsencode(word) for word in sys.argv]))
+    sys.exit(_core.command_line([os.fsencode(word) for word in ["tachy", *sys.argv[1:]]]))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,7 +13,7 @@ import numpy as np
 from tachy import _core
 from tachy._core import InputError
 from tachy._spaces import Codec, Misfit, plain_codec
-from tachy._training import AnyPath, Session, describe_options, pass_on, settings_of, typed
+from tachy._training import AnyPath, Session, describe_options, settings_of, typed
 
 if TYPE_CHECKING:
     import gymnasium
@@ -69,6 +70,7 @@ class Agent:
         else:
             engine = self._on_own_envs(env, eval_env, settings, given, stored is None)
         self._adopt(engine)
+        self._budget = int(engine.settings()["steps"])
         for name in [metrics] if isinstance(metrics, str) else metrics:
             engine.declare(name)
         self._folder, self._overwrite = None if out is None else Path(out).absolute(), overwrite
@@ -83,10 +85,6 @@ class Agent:
             raise InputError(
                 "with an id, evaluation is on the same id; to give an eval_env, make both with "
                 "gymnasium.make()"
-            )
-        if eval_env is env:
-            raise InputError(
-                "eval_env must be an environment of its own, since evaluation would cut training's episodes"
             )
         source = _envs.source_of(env)
         if source.count is not None:
@@ -107,7 +105,9 @@ class Agent:
         )
         if evaluation is not None and (evaluation.is_member or evaluation.labels() != source.first.labels()):
             raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
-        if evaluation is None and is_new:
+        if getattr(evaluation, "inmost", 0) is getattr(source.first, "inmost", 1):
+            raise InputError("evaluation needs an environment of its own, and was given the one that trains")
+        if evaluation is None and "eval_episodes" not in settings.keys() - given.keys():
             if given.get("eval_episodes", "0") != "0" or given.get("eval_every", "0") != "0":
                 raise InputError("evaluation needs an environment of its own; give eval_env")
             settings["eval_episodes"] = "0"
@@ -125,10 +125,17 @@ class Agent:
                 plain_codec(observation_size),
                 plain_codec(action_size, choices),
             )
-        self._metrics: dict[str, float] = {}
+        self._budget = 0
         self._folder = None
         self._overwrite = self._has_run = False
         self.evaluation = {}
+
+    def _require_spaces_of(self, path: AnyPath) -> None:
+        stored = _core.model_metadata(path)
+        for name, own in (("observation", self._observations), ("action", self._actions)):
+            theirs = Codec.from_json(stored[f"{name}_parts"]) if f"{name}_parts" in stored else own
+            if theirs.outline() != own.outline():
+                raise InputError(f"{path} has the {name}s {theirs.outline()}, and env has {own.outline()}")
 
     @classmethod
     def _class_for(cls, algo: str | None, path: AnyPath) -> type[Self]:
@@ -151,7 +158,10 @@ class Agent:
             stored = _core.stored_settings(path)
             kind = cls._class_for(stored.get("algo"), path)
             agent = cls._blank(kind, path)
+            # How it was evaluated belongs to the old run.
+            stored = {name: value for name, value in stored.items() if not name.startswith("eval_")}
             agent._make(env, options, stored | {"device": "auto"})
+            agent._require_spaces_of(path)
             agent._engine.start_from(path)
             return agent
         seed, device = options.pop("seed", 0), options.pop("device", "cpu")
@@ -184,7 +194,7 @@ class Agent:
         """
         steps = self.steps
         if total_timesteps is None:
-            budget = int(self._engine.settings()["steps"])
+            budget = self._budget
         elif (
             isinstance(total_timesteps, str)
             or not 0 <= total_timesteps < 2**62
@@ -195,21 +205,18 @@ class Agent:
             budget = steps + int(total_timesteps)
         if budget <= steps:
             return self
-        with Session(self, callback, progress_bar) as session:
+        with Session(self, callback, progress_bar, self._folder) as session:
             session.start(steps, budget)
             try:
-                number, scores = self._engine.learn(
-                    budget, session.for_engine(self._folder, self._overwrite, self._has_run)
+                self.evaluation = dict(
+                    self._engine.learn(budget, session.for_engine(self._overwrite, self._has_run))
                 )
-            except InputError:
-                self._has_run |= self.steps > steps  # a run that is refused at once leaves no files
-                raise
-            except BaseException:
-                self._has_run = True
-                raise
-            self._has_run = True
-        self.evaluation = dict(scores)
-        pass_on(number)
+            finally:
+                self._has_run |= self.steps > steps  # a run that fails at once leaves no files
+        if self.updates == 0 and self.steps >= budget:
+            warnings.warn(
+                "learn() ended before the first update; see learning_starts or n_steps", stacklevel=2
+            )
         return self
 
     def predict(
@@ -268,13 +275,12 @@ class Agent:
     @property
     def metrics(self) -> dict[str, float]:
         """The latest of each, such as episode_return, as a mean over up to `log_every` steps."""
-        self._metrics |= self._engine.metrics()
-        return dict(self._metrics)
+        return self._engine.metrics()
 
     @property
     def options(self) -> dict[str, Any]:
         """All of them, resolved."""
-        settings = self._engine.settings()
+        settings = self._engine.settings() | {"steps": str(self._budget)}
         return {name: typed(form, settings[name]) for name, form, _, _ in _core.agent_options(self.algo)}
 
 
@@ -291,6 +297,9 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     if stored["device"] == "auto":
         stored["device"] = "cpu"
     agent._make(stored["env"] if env is None else env, changes, stored)
+    agent._require_spaces_of(path)
+    if Path(path).is_dir() and stored["eval_episodes"] != "0" and not agent._engine.evaluates():
+        raise InputError(f"the run in {path} is evaluated; give eval_env as it was")
     agent._engine.restore(path)
     if Path(path).is_dir():
         agent._folder, agent._has_run = Path(path).absolute(), True

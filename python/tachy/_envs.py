@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector.async_vector_env import AsyncState
 
 from tachy import _core
 from tachy._core import InputError
@@ -98,7 +100,12 @@ class Single(Adapter):
         super().__init__(
             observations, actions, np.zeros(observations.size, np.float32), np.zeros(actions.size, np.float32)
         )
-        self.env = env
+        self.env, self.inmost = env, getattr(env, "unwrapped", env)
+
+    def closing(self) -> Single:
+        """For an environment that is the adapter's own."""
+        weakref.finalize(self, getattr(self.env, "close", lambda: None))
+        return self
 
     def reset(self, seed: int) -> None:
         self._take(start_episode(self.env, seed=seed), "reset")
@@ -137,7 +144,20 @@ class Batch:
         self.ended = [False] * self.count
         self.outcomes: list[Outcome] = []
 
+    def _require_workers(self) -> None:
+        inner = self.env.unwrapped
+        if isinstance(inner, AsyncVectorEnv) and (
+            inner.closed
+            or None in inner.parent_pipes
+            or getattr(inner, "_state", AsyncState.DEFAULT) != AsyncState.DEFAULT
+        ):
+            raise InputError(
+                "the AsyncVectorEnv is closed, or was broken by an error or Ctrl-C; save_checkpoint() and "
+                "tachy.resume() on a new one"
+            )
+
     def reset(self, index: int, seed: int) -> None:
+        self._require_workers()
         first = self.first[index]
         if first is None and self.ended[index] and self.mode == "DISABLED":
             mask = np.arange(self.count) == index
@@ -152,6 +172,7 @@ class Batch:
         self.first[index] = None
 
     def step(self) -> None:
+        self._require_workers()
         was_ended, self.ended = self.ended, [False] * self.count
         observations, *figures, infos = take_step(self.env, self.actions.decode(self.action))
         rows = self._rows(observations, "step")
@@ -216,7 +237,7 @@ def make_by_id(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
 
 
 def adapter_for_id(name: str) -> Adapter:
-    return Single(make_by_id(name))
+    return Single(make_by_id(name)).closing()
 
 
 def name_of(env: Any) -> str:
@@ -258,11 +279,19 @@ def source_of(env: Any) -> Source:
         batch = Batch(env)
         made = [Member(batch, index) for index in range(batch.count)]
     else:
-        made = [Single(env)]
+        made = [Single(env).closing() if factory else Single(env)]
     waiting = iter(made)
+    inmost: list[object] = []
 
     def make() -> Adapter:
-        return next(waiting, None) or Single(factory() if factory else None)
+        adapter = next(waiting, None) or Single(factory() if factory else None).closing()
+        if isinstance(adapter, Single):
+            if any(adapter.inmost is other for other in inmost):
+                raise InputError(
+                    "the same environment was given twice; the function must make a new one on each call"
+                )
+            inmost.append(adapter.inmost)
+        return adapter
 
     return Source(
         name_of(env),

@@ -85,6 +85,12 @@ class Codec:
         self._plain_shape = first.shape if is_whole and not first.counts else None
         self._dtype = np.dtype(first.dtype)
 
+    def outline(self) -> str:
+        """All that a network depends on."""
+        return ", ".join(
+            f"{p.where}{list(p.shape)}{f' of {list(p.counts)}' if p.counts else ''}" for p in self.parts
+        )
+
     def to_json(self) -> str:
         return json.dumps([vars(part) for part in self.parts], default=str)
 

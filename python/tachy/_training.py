@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tachy import _core
+from tachy._signals import HeldSignals
 
 AnyPath = str | os.PathLike[str]
 
@@ -70,6 +70,7 @@ class Session:
         owner: Any,
         callback: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None,
         shows_bar: bool,
+        folder: Path | None,
     ) -> None:
         self.callbacks = (
             list(callback) if isinstance(callback, Sequence) else [] if callback is None else [callback]
@@ -79,10 +80,11 @@ class Session:
                 raise _core.InputError(
                     f"a callback must be a function of the agent, not a {type(each).__name__}"
                 )
-        self.owner, self.shows_bar = owner, shows_bar
+        self.owner, self.shows_bar, self.folder = owner, shows_bar, folder
         self.bar: Any = None
 
     def __enter__(self) -> Session:
+        self.signals = HeldSignals(self.folder is not None)
         return self
 
     def __exit__(
@@ -91,6 +93,7 @@ class Session:
         if self.bar is not None:
             self.tick(self.owner.steps)
             self.bar.close()
+        self.signals.release()
 
     def start(self, steps: int, budget: int) -> None:
         if self.shows_bar:
@@ -98,24 +101,18 @@ class Session:
 
             self.bar = tqdm(total=budget, initial=steps, unit="step")
 
-    def tick(self, steps: int) -> None:
-        metrics = self.owner.metrics
+    def tick(self, steps: int) -> bool:
         if self.bar is not None:
+            metrics = self.owner.metrics
             shown = {name: f"{metrics[name]:.4g}" for name in ("episode_return", "loss") if name in metrics}
             self.bar.set_postfix(shown, refresh=False)
             self.bar.update(min(steps, self.bar.total) - self.bar.n)
+        return self.signals.received == 0
 
     def after_step(self) -> bool:
         results = [callback(self.owner) for callback in self.callbacks]
         return all(result is None or bool(result) for result in results)
 
-    def for_engine(self, folder: Path | None, overwrite: bool, goes_on: bool) -> _core.Session:
-        return _core.Session(
-            self.tick, self.after_step if self.callbacks else None, folder, overwrite, goes_on
-        )
-
-
-def pass_on(number: int) -> None:
-    """A run has caught this signal, or 0, to write its checkpoint first."""
-    if number != 0:
-        signal.raise_signal(number)
+    def for_engine(self, overwrite: bool, goes_on: bool) -> _core.Session:
+        after_step = self.after_step if self.callbacks else None
+        return _core.Session(self.tick, after_step, self.folder, overwrite, goes_on)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tachy import _core
 from tachy._core import InputError
-from tachy._training import AnyPath, Session, describe_options, pass_on, settings_of
+from tachy._training import AnyPath, Session, describe_options, settings_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
     from tachy import _options
 
 MOST_GUESSED_CHANNELS = 4
+# Room for pixels that were standardised, but not for bytes in a real type.
+GREATEST_REAL_PIXEL = 32
+OF_A_NEW_NETWORK = ("model", "classes", "dropout")
+
+
+def _refuse_options(options: Mapping[str, object], names: Sequence[str], call: str) -> None:
+    for name in options.keys() & names:
+        raise InputError(f"{call} cannot change {name}; give it to WideResNet()")
 
 
 class WideResNet:
@@ -45,7 +53,6 @@ class WideResNet:
     def _start(self, settings: dict[str, str], weights: AnyPath | None, channels_last: bool | None) -> None:
         self._settings, self._channels_last = settings, channels_last
         self._engine = _core.Classifier(settings, weights)
-        self._metrics: dict[str, float] = {}
         self.evaluation = {}
 
     @classmethod
@@ -54,7 +61,9 @@ class WideResNet:
     ) -> Self:
         """Reads a model file, or that of a run's folder. fit() then trains on from its weights."""
         loaded = cls.__new__(cls)
+        _refuse_options(options, OF_A_NEW_NETWORK, "load()")
         loaded._start(settings_of(options), path, channels_last)
+        loaded._settings["model"] = loaded._engine.model()
         return loaded
 
     def fit(
@@ -77,14 +86,15 @@ class WideResNet:
         """
         if resume and out is None:
             raise InputError("resume needs the run's folder as out")
+        _refuse_options(options, (*OF_A_NEW_NETWORK, "conv_algo", "layout", "device"), "fit()")
         settings = self._settings | settings_of(options)
         data = self._labelled(images, labels)
         held_out = None if eval_data is None else self._labelled(*eval_data)
-        with Session(self, callback, progress_bar) as session:
-            for_engine = session.for_engine(None if out is None else Path(out), overwrite, resume)
-            number, scores = self._engine.fit(settings, data, held_out, session.start, for_engine)
+        with Session(self, callback, progress_bar, None if out is None else Path(out)) as session:
+            scores = self._engine.fit(
+                settings, data, held_out, session.start, session.for_engine(overwrite, resume)
+            )
         self.evaluation = dict(scores)
-        pass_on(number)
         if eval_data is not None and out is None:
             self.evaluation = self.evaluate(*eval_data)
         return self
@@ -122,8 +132,7 @@ class WideResNet:
     @property
     def metrics(self) -> dict[str, float]:
         """The latest loss, accuracy and learning_rate in training, as means over up to `log_every` steps."""
-        self._metrics |= self._engine.metrics()
-        return dict(self._metrics)
+        return self._engine.metrics()
 
     def _images(self, images: ArrayLike) -> NDArray[Any]:
         array = np.asarray(images)
@@ -150,6 +159,10 @@ class WideResNet:
             return np.ascontiguousarray(array, np.uint8)
         if not np.isfinite(array).all():
             raise InputError("the images hold NaN or infinity")
+        if array.size > 0 and array.max() > GREATEST_REAL_PIXEL:
+            raise InputError(
+                f"images of reals must run from 0 to 1, not to {array.max():g}; divide them by 255"
+            )
         return np.ascontiguousarray(array, np.float32)
 
     def _has_channels_last(self, shape: tuple[int, ...]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tachy
-from toys import SMALL, Counter, assert_same, state_of, tensors_in
+from toys import SMALL, Counter, Spaced, assert_same, state_of, tensors_in
 
 OPTIONS = {
     tachy.SAC: SMALL,
@@ -126,6 +126,7 @@ def test_other_threads_run_and_ctrl_c_stops_it(out):
         (lambda: tachy.SAC("MlpPolicy", Counter()), "environment first"),
         (lambda: tachy.SAC("Hoper-v5"), "did you mean 'Hopper-v5'"),
         (lambda: tachy.SAC(Counter(), n_envs=2), "env holds 1"),
+        (lambda: tachy.SAC(lambda one=[Counter()]: one[0], n_envs=2, eval_episodes=0), "given twice"),  # noqa: B006, B008
         (lambda: tachy.SAC(Counter()).learn(-1), "whole number"),
         (lambda: tachy.SAC(Counter()).predict(np.zeros((2, 2))), "of shape"),
         (lambda: tachy.SAC(Counter()).predict(Counter().reset()), "give it the first"),
@@ -135,3 +136,66 @@ def test_other_threads_run_and_ctrl_c_stops_it(out):
 def test_a_mistake_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_options_given_to_load_hold():
+    tachy.SAC(Counter(), learning_rate_schedule="linear", **SMALL).learn(150).save("m.safetensors")
+    before = tachy.load("m.safetensors").predict([1], deterministic=True)[0]
+    for rate, moves in ((1e-12, False), (1e-2, True)):
+        options = {"learning_rate": rate, "learning_rate_schedule": "constant", "eval_env": Counter()}
+        agent = tachy.load("m.safetensors", Counter(), out="run", overwrite=True, **options).learn(150)
+        assert (abs(agent.predict([1], deterministic=True)[0] - before) > 1e-4) == moves
+        assert agent.evaluation["return_mean"] == 60
+    with pytest.raises(tachy.InputError, match="give eval_env"):
+        tachy.resume("run", Counter())
+
+
+def test_parts_in_another_order_are_refused():
+    def env(*keys):
+        parts = [(key, gymnasium.spaces.Box(0, 1)) for key in keys]
+        return Spaced(gymnasium.spaces.Dict(parts), gymnasium.spaces.Discrete(2))
+
+    tachy.DQN(env("a", "b")).save_checkpoint("c.safetensors")
+    for read in (tachy.load, tachy.resume):
+        with pytest.raises(tachy.InputError, match=r"env has \['b'\]"):
+            read("c.safetensors", env("b", "a"))
+
+
+def test_learn_keeps_the_budget_and_the_latest_metrics():
+    agent = tachy.PPO(Counter(), steps=300, log_every=30, out="run")
+    with pytest.warns(UserWarning, match="before the first update"):
+        assert agent.learn(90).metrics == {"episode_return": 60, "episode_length": 3}
+    assert agent.learn().steps == 300
+
+
+def test_a_run_that_fails_at_once_replaces_nothing():
+    tachy.SAC(Counter(), out="run").learn(5)
+    with pytest.raises(AssertionError):
+        tachy.SAC(Counter(length=0), out="run", overwrite=True).learn(5)
+    assert tachy.resume("run", Counter()).steps == 5
+
+
+@pytest.mark.parametrize("seconds", [0, 600])
+def test_ctrl_c_in_the_last_step_or_a_stuck_one_is_not_lost(seconds):
+    class Stuck(Counter):
+        def step(self, action):
+            if self.now == 7:
+                signal.raise_signal(signal.SIGINT)
+                time.sleep(seconds)
+            return super().step(action)
+
+    with pytest.raises(KeyboardInterrupt):
+        tachy.SAC(Stuck(99), out="run").learn(8)
+    assert json.loads(Path("run/summary.json").read_text())["steps"] == (7 if seconds else 8)
+
+
+def test_a_stored_agent_of_format_1_predicts_and_learns_on():
+    path = Path(__file__).parents[1] / "golden/agent-v1.safetensors"
+    spaces = gymnasium.spaces
+    env = Spaced(
+        spaces.Dict(goal=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(3, start=1)), spaces.Box(0, 4, (1, 2))
+    )
+    for agent in (tachy.load(path), tachy.load(path, env)):
+        action, _ = agent.predict({"goal": [0.5, -0.25], "mode": 2}, deterministic=True)
+        np.testing.assert_allclose(action, [[1.6171234, 1.8693334]], atol=1e-5)
+    assert agent.learn(110).updates == 10

@@ -51,6 +51,7 @@ def test_a_resumed_fit_has_the_bits_of_an_unbroken_one():
         (lambda x, y: (x.reshape(16, -1), y), "3 or 4 axes"),
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x.astype(int) * 9, y), "from 0 to 255"),
+        (lambda x, y: (x.astype(float), y), "divide them by 255"),
         (lambda x, y: (x[:, :3], y), "give channels_last"),
     ],
 )

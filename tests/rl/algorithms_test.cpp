@@ -154,6 +154,20 @@ TEST_CASE("every preset is for an algorithm and a task that fit, with options th
   }
 }
 
+TEST_CASE("evaluation cuts an episode that is too long") {
+  const Dqn agent("MountainCar-v0");
+  CHECK(evaluate(agent.policy(), *make_env("MountainCar-v0"), {.episodes = 2, .max_episode_steps = 7})
+            .returns == std::vector<double>{-7, -7});
+}
+
+TEST_CASE("an algorithm that would not save its optimiser is refused") {
+  struct Forgetful : Sac {
+    using Sac::Sac;
+    NamedTensors learned() const override { return {}; }
+  };
+  CHECK_ERROR(Forgetful("Pendulum-v1", {.learning_starts = 1, .batch_size = 2}).learn(3), "learned() lacks");
+}
+
 /// One step to an episode: it shows one of two cues, and pays for the action that goes with it.
 struct Cue : Env {
   explicit Cue(bool has_choices, Space shown = Space::box({-1}, {1}))
