@@ -200,7 +200,8 @@ Sides search(const Graph& graph, const std::vector<Task>& tasks, Rehearsal& rehe
   float least = rehearsal.play(best);
   size_t played = 0;
   const auto wins = [&](const Sides& sides) {
-    if ((played += tasks.size()) > kMostTasksPlayed) return false;
+    played += tasks.size();
+    if (played > kMostTasksPlayed) return false;
     const float time = rehearsal.play(sides);
     if (time >= least) return false;
     least = time;

@@ -111,7 +111,8 @@ class TwoLanes final : public detail::Executable {
     try {
       for (int64_t seen = 0; lane.done < first + count;) {
         const auto& [step, is_awaited] = lane.stops[lane.done - first];
-        if (step.lane.after > seen && (seen = await(1 - side, step.lane.after)) == kFailed) {
+        if (step.lane.after > seen) seen = await(1 - side, step.lane.after);
+        if (seen == kFailed) {
           lane.announced = lane.done = kFailed;
           break;
         }
