@@ -11,5 +11,6 @@ foreach(example a2c autoencoder data_parallel regression own_algorithm own_env o
   target_link_libraries(${example} PRIVATE tachy::tachy)
   if(COMMAND tachy_configure)  # only in tachy's own tree
     tachy_configure(${example})
+    target_compile_options(${example} PRIVATE -O0)
   endif()
 endforeach()

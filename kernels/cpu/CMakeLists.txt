@@ -37,6 +37,7 @@ target_compile_options(tachy_cpu PRIVATE -fno-trapping-math)
 if(NOT TACHY_SANITIZE)
   target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 else()
+  target_compile_options(tachy_cpu PRIVATE -O1)
   # Their unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
   set_source_files_properties(simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-g0")

@@ -62,6 +62,9 @@ void allocate(void** result, size_t bytes, int device, bool mapped) {
   ++tally().mallocs;
 }
 
+/// They nest, as when a collective runs amid a stream's work.
+int accesses = 0;
+
 void release(void* begin, bool on_host) {
   require_healthy(current_device());
   require_no_capture();
@@ -128,10 +131,12 @@ bool is_reachable(const void* begin, size_t bytes, int device) {
 }
 
 DeviceAccess::DeviceAccess() {
+  if (accesses++ > 0) return;
   for (const auto& [begin, allocation] : allocations()) unpoison(begin, allocation.guarded_bytes());
 }
 
 DeviceAccess::~DeviceAccess() {
+  if (--accesses > 0) return;
   for (const auto& [begin, allocation] : allocations()) poison(begin, allocation.guarded_bytes());
 }
 
