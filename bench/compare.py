@@ -71,9 +71,7 @@ def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
             [100 * workload.flops_per_step / r.ours[1] / r.peak for r in rounds if workload.flops_per_step], 1
         ),
         "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1),
-        "default over best thread count": spread(
-            [r.ours[DEFAULT_THREADS] / min(r.ours.values()) for r in rounds], 2
-        ),
+        "one thread's time over that": spread([r.ours[1] / r.ours[DEFAULT_THREADS] for r in rounds], 2),
         "Stable-Baselines3 on its best, µs a step": spread([min(r.peer.values()) * 1e6 for r in compared], 0),
         "times as fast": spread([min(r.peer.values()) / r.ours[DEFAULT_THREADS] for r in compared], 1),
         "tachy's peak memory, MB": f"{max(r.megabytes for r in rounds):.0f}",
