@@ -50,7 +50,7 @@ class Agent:
         env: An id, a gymnasium.Env, a VectorEnv, or a function that makes an Env. An id starts from its tuned
             preset, if it has one, and runs natively if it can.
         out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
-        holds.
+            holds.
         eval_env: What a run with a folder is evaluated on, if `env` is not an id or a function.
         metrics: The names of more metrics, for record().
         """
@@ -151,8 +151,8 @@ class Agent:
         """Reads a model file, or that of a run's folder.
 
         Without `env` the agent only predicts, and takes the options `seed` and `device`. With one it can
-        learn on from the weights, optimisers and normalisers, with any options changed, from step 0 and an
-        empty buffer.
+        learn on from the weights, optimisers and normalisers, from step 0 and an empty buffer, with any
+        options that keep their shapes.
         """
         if env is not None:
             stored = _core.stored_settings(path)
