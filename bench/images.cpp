@@ -66,7 +66,7 @@ void convolution(benchmark::State& state, Layer layer, ConvAlgorithm algorithm, 
   for (const Layer& l : layers({4, 10})) {
     for (const ConvAlgorithm algorithm :
          {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
-      if (algorithm == ConvAlgorithm::winograd && (l.kernel != 3 || l.stride != 1)) continue;
+      if (algorithm == ConvAlgorithm::winograd && l.kernel != 3) continue;
       for (int pass = 0; pass < 3; ++pass) {
         const std::string name = fmt::format(
             "conv/{}to{}/side:{}/kernel:{}/stride:{}/{}/{}", l.inputs, l.outputs, l.side, l.kernel, l.stride,

@@ -71,8 +71,8 @@ Device prepare(const RunOptions& options) {
     tachy::detail::index_of_name("device", options.device, {"auto", "cpu", "cuda"});
   const Device device = device_of(options.device);
   tachy::detail::backend_for(device);
-  if (precision != Precision::fp32 && !tachy::detail::is_gpu(device))
-    tachy::detail::refuse("precision {} is not available on the CPU; use fp32, or a GPU", options.precision);
+  if (precision == Precision::tf32 && !tachy::detail::is_gpu(device))
+    tachy::detail::refuse("precision tf32 is not available on the CPU; use fp32 or bf16, or a GPU");
   set_num_threads(static_cast<int>(checked(options).threads));
   set_precision(precision);
   set_deterministic(options.deterministic);

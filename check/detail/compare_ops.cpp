@@ -74,10 +74,11 @@ void compare_precisions(Comparison& comparison) {
       "", {{{8, 16, 8, 8}}, {{16, 16, 3, 3}, -0.2, 0.2}, {{16}}, {{8, 16, 8, 8}}}, nullptr, nullptr};
   for (const Precision precision : {Precision::tf32, Precision::bf16}) {
     comparison.of(fmt::format("a convolution, batch norm and product in {}", to_string(precision)), [&] {
-      set_precision(precision);
       const auto compiled = compile(passes);
       for (uint64_t call = 0; call < 3; ++call) {
+        set_precision(Precision::fp32);
         const Tensors expected = passes(tensors_of(layers, draw(layers, call), DType::float32));
+        set_precision(precision);
         const Tensors x =
             tensors_of(layers, draw(layers, call), DType::float32, Storage::dense, comparison.device());
         const Tensors actual = call == 0 ? passes(x) : compiled(x);

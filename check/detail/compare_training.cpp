@@ -50,7 +50,9 @@ void compare_training(Comparison& comparison, const auto& make, const auto& opti
         batch, compiled, device);
     return net.state();
   };
-  comparison.moves(start, trained(comparison.device()), trained(Device()), tolerance);
+  const NamedTensors actual = trained(comparison.device());
+  set_precision(Precision::fp32);
+  comparison.moves(start, actual, trained(Device()), tolerance);
 }
 
 nn::Sgd nesterov(const Tensors& parameters) {

@@ -81,8 +81,9 @@ bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weig
       algorithm == ConvAlgorithm::gemm)
     return true;
   if (dtype == DType::float64 || algorithm > ConvAlgorithm::tune) return false;
-  return algorithm == ConvAlgorithm::direct || (weight[2] == 3 && weight[3] == 3 && options.stride == 1 &&
-                                                options.dilation == 1 && options.groups == 1);
+  return algorithm == ConvAlgorithm::direct ||
+         (weight[2] == 3 && weight[3] == 3 && (options.stride == 1 || options.stride == 2) &&
+          options.dilation == 1 && options.groups == 1);
 }
 
 bool is_channels_last(const Layout& x) {

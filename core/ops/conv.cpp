@@ -100,7 +100,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
     if (!named.where_it_fits) {
       refuse_shapes(fmt::format("{} needs float32{}", to_string(*algorithm),
                                 *algorithm == ConvAlgorithm::winograd
-                                    ? ", a 3x3 kernel, and a stride, dilation and groups of 1"
+                                    ? ", a 3x3 kernel, a stride of 1 or 2, and a dilation and groups of 1"
                                     : ""));
     }
     *algorithm = ConvAlgorithm::automatic;

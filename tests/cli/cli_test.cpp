@@ -131,7 +131,7 @@ TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no 
       {"--buffer-size 1e13", "not enough memory"},
       {"--net-arch 1e7,1e7", "not enough memory"},
       {"--device cuda", "not available"},
-      {"--precision bf16", "not available"},
+      {"--precision tf32", "not available"},
       {"--config none.toml", "cannot read none.toml"},
   };
   for (const auto& [flag, cause] : flags) check_refused(fmt::format("{}--out x {}", kTrain, flag), cause);

@@ -1,6 +1,10 @@
+#include <bit>
+#include <cmath>
+
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/image_ops.h>
+#include <tachy/core/precision.h>
 #include <tachy/core/random_stream.h>
 
 #include "support/tensors.h"
@@ -83,11 +87,17 @@ void check_algorithms(const Problem& problem, const std::vector<ConvAlgorithm>& 
   for (const ConvAlgorithm algorithm : algorithms) {
     CAPTURE(std::string(to_string(algorithm)));
     on_each_instruction_set([&] {
-      set_num_threads(1);
-      const Tensors alone = problem.solve(algorithm);
-      check(alone, algorithm == ConvAlgorithm::winograd ? 3e-5 : 3e-6);
-      set_num_threads(3);
-      CHECK(identical(problem.solve(algorithm), alone));
+      for (const Precision precision : {Precision::bf16, Precision::fp32}) {
+        const bool rounds = precision == Precision::bf16;
+        if (rounds && algorithm == ConvAlgorithm::gemm) continue;
+        CAPTURE(rounds);
+        set_precision(precision);
+        set_num_threads(1);
+        const Tensors alone = problem.solve(algorithm);
+        check(alone, algorithm == ConvAlgorithm::winograd ? (rounds ? 6e-2 : 1e-5) : (rounds ? 1e-2 : 3e-6));
+        set_num_threads(3);
+        CHECK(identical(problem.solve(algorithm), alone));
+      }
     });
   }
   set_num_threads(0);
@@ -108,14 +118,16 @@ TEST_CASE("gemm and direct agree with a naive loop for any kernel, stride, paddi
   }
 }
 
-TEST_CASE("Winograd agrees with a naive loop at any size and padding") {
+TEST_CASE("Winograd agrees with a naive loop at any size and padding, and both strides") {
   RandomStream random(1);
   const auto up_to = [&](int64_t most) { return 1 + random.integer(most); };
-  for (int trial = 0; trial < 40; ++trial) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t stride = 1 + trial % 3 / 2;
     const Size2 padding{up_to(4) - 1, up_to(2)};
     const Shape w{up_to(trial % 4 == 0 ? 90 : 20), up_to(trial % 4 == 1 ? 90 : 20), 3, 3};
-    const Shape x{up_to(3), w[1], up_to(11) + (padding.height == 0 ? 2 : 0), up_to(11)};
-    check_algorithms(make_problem(x, w, {.padding = padding}, Rng(trial)), {ConvAlgorithm::winograd});
+    const Shape x{up_to(3), w[1], up_to(11 * stride) + (padding.height == 0 ? 2 : 0), up_to(11 * stride)};
+    check_algorithms(make_problem(x, w, {.stride = stride, .padding = padding}, Rng(trial)),
+                     {ConvAlgorithm::winograd});
   }
 }
 
@@ -128,6 +140,9 @@ TEST_CASE("all algorithms agree with a naive loop on long rows, and with many ch
   const std::vector all{ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd};
   check_algorithms(make_problem({1, 3, 6, 211}, {4, 3, 3, 3}, {.padding = 1}, Rng(0)), all);
   check_algorithms(make_problem({1, 260, 2, 3}, {70, 260, 3, 3}, {.padding = 1}, Rng(1)), all);
+  check_algorithms(make_problem({1, 2, 5, 150}, {4, 2, 3, 3}, {.stride = 2}, Rng(3)), all);
+  check_algorithms(make_problem({35, 70, 10, 3}, {100, 70, 3, 3}, {.stride = 2, .padding = 1}, Rng(4)),
+                   {ConvAlgorithm::winograd});
   check_algorithms(
       make_problem({3, 4, 41, 29}, {6, 2, 3, 1}, {.stride = 2, .padding = 1, .groups = 2}, Rng(2)),
       {ConvAlgorithm::direct});
@@ -139,15 +154,43 @@ TEST_CASE("Winograd's error stays within its bound at the widths of Wide ResNet"
         make_problem({batch, channels, 8, 8}, {channels, channels, 3, 3}, {.padding = 1}, Rng(0));
     const Tensors exact = problem.solve(ConvAlgorithm::gemm, DType::float64);
     const Tensors actual = problem.solve(ConvAlgorithm::winograd);
-    for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 3e-5);
+    for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 1e-5);
   }
+}
+
+TEST_CASE(
+    "in bf16, direct is the exact convolution of the rounded factors, and Winograd's error is about 1%") {
+  const Problem problem = make_problem({5, 34, 8, 12}, {18, 34, 3, 3}, {.padding = 1}, Rng(0));
+  Problem rounded = problem;
+  for (Tensor* factor : {&rounded.x, &rounded.w, &rounded.incoming}) {
+    std::vector<float> values = factor->to_vector<float>();
+    for (float& value : values)
+      value = std::ldexp(std::round(std::ldexp(value, 7 - std::ilogb(value))), std::ilogb(value) - 7);
+    *factor = Tensor::from(values, factor->shape());
+  }
+  const Tensors exact = problem.naive();
+  const Tensors expected = rounded.naive();
+  set_precision(Precision::bf16);
+  on_each_instruction_set([&] {
+    const Tensors direct = problem.solve(ConvAlgorithm::direct);
+    const Tensors winograd = problem.solve(ConvAlgorithm::winograd);
+    for (size_t pass = 0; pass < 3; ++pass) {
+      CHECK(direct[pass].dtype() == DType::float32);
+      CHECK(relative_error(direct[pass], expected[pass]) < 1e-5);
+      const auto error = (norm(winograd[pass] - exact[pass]) / norm(exact[pass])).item<double>();
+      CHECK((error > 0.005 && error < 0.015));
+    }
+    const Tensor nan = Tensor::from(std::vector{std::bit_cast<float>(0x7FFFFFFF), 1.0F}, {1, 2, 1, 1});
+    CHECK(std::isnan(conv2d(nan, ones({1, 2, 1, 1})).item<float>()));
+  });
+  set_precision(Precision::fp32);
 }
 
 TEST_CASE("tune picks once for each pass and shape, and follows stored picks") {
   set_conv_picks("");
   const Problem problem = make_problem({2, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0));
   const Tensors tuned = problem.solve(ConvAlgorithm::tune);
-  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(tuned[pass], problem.naive()[pass]) < 3e-5);
+  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(tuned[pass], problem.naive()[pass]) < 1e-5);
   const std::string picks = conv_picks();
   CHECK(std::ranges::count(picks, '=') == 3);
   make_problem({3, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0)).solve(ConvAlgorithm::tune);
@@ -159,8 +202,8 @@ TEST_CASE("tune picks once for each pass and shape, and follows stored picks") {
   CHECK(identical(problem.solve(ConvAlgorithm::tune),
                   Tensors{problem.solve(ConvAlgorithm::winograd)[0], problem.solve(ConvAlgorithm::gemm)[1],
                           problem.solve(ConvAlgorithm::direct)[2]}));
-  set_conv_picks("forward:4x9x9>5,k3x3,s2x2=winograd");
-  CHECK_ERROR(conv2d(problem.x, problem.w, {.stride = 2, .algorithms = ConvAlgorithm::tune}), "does not fit");
+  set_conv_picks("forward:4x9x9>5,k3x3,s3x3=winograd");
+  CHECK_ERROR(conv2d(problem.x, problem.w, {.stride = 3, .algorithms = ConvAlgorithm::tune}), "does not fit");
   CHECK_ERROR(set_conv_picks("winograd"), "PASS:SHAPE=NAME");
   set_conv_picks("");
 }
@@ -185,7 +228,7 @@ TEST_CASE("Winograd's error does not grow with a full batch") {
   const Problem problem = make_problem({128, 16, 32, 32}, {16, 16, 3, 3}, {.padding = 1}, Rng(0));
   const Tensors exact = problem.solve(ConvAlgorithm::gemm, DType::float64);
   const Tensors actual = problem.solve(ConvAlgorithm::winograd);
-  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 3e-5);
+  for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 1e-5);
 }
 
 TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
@@ -202,6 +245,8 @@ TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
   };
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}) == " winograd winograd winograd");
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.stride = 2}) == " direct direct direct");
+  CHECK(listing({16, 32, 8, 8}, {32, 32, 3, 3}, {.stride = 2, .padding = 1}) ==
+        " winograd winograd winograd");
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.dilation = 2}) == " gemm gemm gemm");
   CHECK(listing({1, 2, 4, 4}, {2, 2, 3, 3},
                 {.algorithms = {ConvAlgorithm::direct, ConvAlgorithm::winograd, ConvAlgorithm::gemm}}) ==
@@ -240,7 +285,7 @@ TEST_CASE("ops on images refuse what does not fit") {
   CHECK_ERROR(conv2d(x, zeros({4, 1, 3, 3}), {.groups = 3}), "do not make 3 groups");
   CHECK_ERROR(conv2d(x, w, {.stride = 0}), "at least 1");
   CHECK_ERROR(conv2d(x, w, {.dilation = 4}), "smaller than the kernel");
-  CHECK_ERROR(conv2d(x, w, {.stride = 2, .algorithms = ConvAlgorithm::winograd}), "winograd needs");
+  CHECK_ERROR(conv2d(x, w, {.stride = 3, .algorithms = ConvAlgorithm::winograd}), "winograd needs");
   CHECK_ERROR(conv2d(x.to(DType::float64), w, {.algorithms = ConvAlgorithm::direct}), "direct needs float32");
   CHECK_ERROR(parse_conv_algorithm("winnograd"), "did you mean 'winograd'");
   CHECK_ERROR(max_pool2d(x, 9), "does not fit");

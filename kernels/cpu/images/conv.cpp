@@ -1,6 +1,8 @@
 // Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
 
 #include <tachy/core/detail/conv_picks.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/precision.h>
 #include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/images/conv.h>
 
@@ -16,8 +18,8 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
         call, {ConvAlgorithm::winograd, ConvAlgorithm::direct, ConvAlgorithm::gemm}, Device());
   if (wanted != ConvAlgorithm::automatic) return wanted;
   // The transforms of the image need channels to pay for them, and those of the weights need tiles.
-  const bool pays = std::min(conv.inputs, conv.outputs) >= 16 && std::min(conv.y.height, conv.y.width) >= 3 &&
-                    conv.batch * conv.y_pixels() >= 256;
+  const bool pays = std::min(conv.inputs, conv.outputs) >= 16 * conv.options.stride.height &&
+                    std::min(conv.y.height, conv.y.width) >= 3 && conv.batch * conv.y_pixels() >= 256;
   if (pays && detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
     return ConvAlgorithm::winograd;
   // The band of a dilated kernel is mostly pixels that it passes over.
@@ -56,7 +58,9 @@ KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm al
 KernelPtr bind_pass(const OpCall& call) {
   const auto [pass, x, w, y] = detail::ConvShapes(call);
   const ConvAttrs attrs = ConvAttrs::from(call.attrs);
-  const Conv conv{pass, attrs.options, x[0], x[1], y[1], {w[2], w[3]}, {x[2], x[3]}, {y[2], y[3]}};
+  const Conv conv{pass,         attrs.options, x[0],
+                  x[1],         y[1],          {w[2], w[3]},
+                  {x[2], x[3]}, {y[2], y[3]},  current_precision() == Precision::bf16};
   const DType dtype = compute_type(call.outputs.front().dtype);
   if (conv.batch == 0) {  // only a weight's gradient has elements then
     return make_kernel([bytes = call.outputs.front().extent_bytes(), at = call.inputs.size()](Operands out) {
@@ -72,6 +76,10 @@ KernelPtr bind_pass(const OpCall& call) {
     }
   }
   const ConvAlgorithm algorithm = choose(call, conv, w, dtype);
+  if (conv.rounds && algorithm != ConvAlgorithm::gemm && !simd().gathered->has_pair_dot())
+    detail::warn_once(
+        fmt::format("this CPU has no bfloat16 dot product in {}, so bf16 is emulated, and slower than fp32",
+                    simd().name));
   Layout& weights = pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
   weights = Layout::dense(w, dtype);
   if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm)

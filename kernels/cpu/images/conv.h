@@ -40,6 +40,8 @@ struct Conv {
   Size2 kernel;
   Size2 x;
   Size2 y;
+  /// Whether products may round their factors to bfloat16.
+  bool rounds;
 };
 
 /// The two operands and the result of a pass, and the ops that are fused before and after it.

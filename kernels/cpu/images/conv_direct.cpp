@@ -1,6 +1,7 @@
 // Convolution as products that read a band of the image in place: a row's offset says which pixel, and a
 // term's which tap and channel.
 
+#include <array>
 #include <limits>
 
 #include <tachy/kernels/cpu/images/band.h>
@@ -111,18 +112,29 @@ class Direct : public ConvMethod<float> {
     std::vector<int64_t> in_weights;
   };
 
-  Terms terms_of(int64_t row_phase, int64_t column_phase) const {
+  Terms terms_of(int64_t row_phase, int64_t column_phase, int64_t channels) const {
     Terms terms;
     for (const Axis::Tap& row : down_.phases[row_phase]) {
       for (const Axis::Tap& column : across_.phases[column_phase]) {
-        for (int64_t c = 0; c < sources_; ++c) {
+        for (int64_t c = 0; c < channels; ++c) {
           terms.in_band.push_back(row.offset * row_pitch_ + column.offset * pitch_ + c);
-          terms.in_weights.push_back(c * (reversed_ ? targets_ : 1) * c_.taps() +
-                                     row.index * c_.kernel.width + column.index);
+          terms.in_weights.push_back(c * source_stride() + row.index * c_.kernel.width + column.index);
         }
       }
     }
     return terms;
+  }
+
+  /// Between the weights of two source channels.
+  int64_t source_stride() const { return (reversed_ ? targets_ : 1) * c_.taps(); }
+
+  /// Calls `visit(pixel)` for each pixel of the block's band, in order.
+  template <class Visit>
+  void for_each_pixel(const Block& block, float* band, const Visit& visit) const {
+    for (int64_t image = 0; image < block.images; ++image) {
+      for (int64_t at = 0; at < down_.extent(block.rows) * row_pitch_; at += pitch_)
+        visit(band + image * image_pitch_ + at);
+    }
   }
 
   int64_t band_size() const { return images_ * image_pitch_; }
@@ -148,16 +160,18 @@ class Direct : public ConvMethod<float> {
   const GatheredKernels& products_ = *simd().gathered;
 };
 
-/// The forward pass and the input's gradient.
+/// The forward pass and the input's gradient. In bfloat16, the first half of a group's channels is paired
+/// with the second.
 class Forward final : public Direct {
  public:
   // A group's last vector runs over into the columns of the next, which is done later.
   explicit Forward(const Conv& conv)
       : Direct(conv),
-        sums_pitch_(pitch_for(targets_ * (c_.options.groups - 1) + round_up(targets_, kMostLanes))) {
+        sums_pitch_(pitch_for(targets_ * (c_.options.groups - 1) + round_up(targets_, kMostLanes))),
+        twin_(c_.rounds && sources_ % 2 == 0 ? sources_ / 2 : 0) {
     for (int64_t row = 0; row < std::ssize(down_.phases); ++row) {
       for (int64_t column = 0; column < std::ssize(across_.phases); ++column) {
-        Terms terms = terms_of(row, column);
+        Terms terms = terms_of(row, column, sources_ - twin_);
         const int64_t panel_stride = std::ssize(terms.in_band) * products_.panel;
         phases_.push_back({row, column, std::move(terms), weights_size_, panel_stride});
         weights_size_ += round_up(c_.options.groups * panels() * panel_stride, kMostLanes);
@@ -176,6 +190,10 @@ class Forward final : public Direct {
     in_slots(slots_, blocks_, [&](int64_t slot, int64_t index) {
       float* band = workspace + weights_size_ + slot * slot_size();
       const Block block = start_block(operands, index, band);
+      for (int64_t group = 0; group < c_.options.groups && twin_ != 0; ++group) {
+        for_each_pixel(block, band + group * sources_,
+                       [&](float* pixel) { products_.pair(pixel, twin_, twin_, pixel); });
+      }
       for (const Phase& phase : phases_) run_phase(operands, block, phase, workspace, band);
     });
   }
@@ -200,7 +218,18 @@ class Forward final : public Direct {
     for (const Phase& phase : phases_) {
       float* to = packed + phase.start + panel * phase.panel_stride;
       for (const int64_t term : phase.terms.in_weights) {
-        for (int64_t j = 0; j < products_.panel; ++j) *to++ = j < count ? from[term + j * stride] : 0;
+        const auto gather = [&](int64_t at, float* row) {
+          for (int64_t j = 0; j < products_.panel; ++j) row[j] = j < count ? from[at + j * stride] : 0;
+        };
+        if (twin_ == 0) {
+          gather(term, to);
+        } else {
+          std::array<float, 2 * kMostColumns> both;
+          gather(term, both.data());
+          gather(term + twin_ * source_stride(), both.data() + kMostColumns);
+          products_.pair(both.data(), kMostColumns, products_.panel, to);
+        }
+        to += products_.panel;
       }
     }
   }
@@ -213,7 +242,7 @@ class Forward final : public Direct {
       products_.multiply({block.images * block.rows * across_.points, targets_, std::ssize(terms),
                           band + group * sources_, points_.data(), terms.data(),
                           weights + phase.start + group * panels() * phase.panel_stride, phase.panel_stride,
-                          sums + group * targets_, sums_pitch_});
+                          sums + group * targets_, sums_pitch_, false, twin_ != 0});
     }
     const int64_t pitch = terms.empty() ? 0 : sums_pitch_;
     if (terms.empty()) std::fill_n(sums, sums_pitch_, 0);
@@ -227,21 +256,25 @@ class Forward final : public Direct {
   }
 
   int64_t sums_pitch_;
+  int64_t twin_;
   std::vector<Phase> phases_;
   int64_t weights_size_ = 0;
 };
 
-/// The same band, with the two tables in each other's place.
+/// The same band, with the two tables in each other's place. In bfloat16, each point is paired with the next
+/// in its row.
 class WeightGrad final : public Direct {
  public:
   explicit WeightGrad(const Conv& conv)
       : Direct(conv),
-        terms_(terms_of(0, 0)),
+        terms_(terms_of(0, 0, sources_)),
         sums_pitch_(round_up(targets_, simd().gemm->lanes)),
         group_size_(round_up(std::ssize(terms_.in_band), GatheredProduct::kRows) * sums_pitch_),
         panel_stride_(pitch_for(std::ssize(points_) * products_.panel)),
-        sums_(round_up(c_.options.groups * group_size_, kMostLanes), blocks_) {
+        sums_(round_up(c_.options.groups * group_size_, kMostLanes), blocks_),
+        pairs_(c_.rounds && across_.points % 2 == 0) {
     terms_.in_band.resize(group_size_ / sums_pitch_);
+    for (size_t i = 0; pairs_ && 2 * i < points_.size(); ++i) points_[i] = points_[2 * i];
   }
 
   int64_t workspace_size() const override {
@@ -271,11 +304,22 @@ class WeightGrad final : public Direct {
     const int64_t count = block.images * block.rows * across_.points;
     const float* y = operands.second + (block.image * c_.y.height + block.row) * c_.y.width * c_.outputs;
     float* packed = band + band_size();
+    if (pairs_) {
+      const int64_t twin = across_.step * pitch_;
+      for_each_pixel(block, band, [&](float* pixel) {
+        if ((pixel - band) % row_pitch_ + twin < row_pitch_) products_.pair(pixel, twin, c_.inputs, pixel);
+      });
+    }
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       products_.pack(y + group * targets_, c_.outputs, count, targets_, packed, panel_stride_);
-      products_.multiply({std::ssize(terms_.in_weights), targets_, count, band + group * sources_,
-                          terms_.in_band.data(), points_.data(), packed, panel_stride_,
-                          sums + group * group_size_, sums_pitch_, true});
+      for (float* panel = packed; pairs_ && panel < packed + panels() * panel_stride_;
+           panel += panel_stride_) {
+        for (int64_t at = 0; 2 * at < count * products_.panel; at += products_.panel)
+          products_.pair(panel + 2 * at, products_.panel, products_.panel, panel + at);
+      }
+      products_.multiply({std::ssize(terms_.in_weights), targets_, pairs_ ? count / 2 : count,
+                          band + group * sources_, terms_.in_band.data(), points_.data(), packed,
+                          panel_stride_, sums + group * group_size_, sums_pitch_, true, pairs_});
     }
   }
 
@@ -284,6 +328,7 @@ class WeightGrad final : public Direct {
   int64_t group_size_;
   int64_t panel_stride_;
   PartialSums sums_;
+  bool pairs_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
-// Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Each 6x6 tile of x and each 3x3 kernel is transformed to 36
-// points, where the convolution is one matrix product per point; the products are transformed to a 4x4 tile
-// of y.
+// Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
+// where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
+// takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
 
 #include <array>
 
@@ -9,113 +9,180 @@
 namespace tachy::cpu {
 namespace {
 
-constexpr int64_t kPoints = 36;
 /// The most tiles in one band.
 constexpr int64_t kRun = 8;
 /// The outputs whose weights are transformed at a time: whole panels on every instruction set.
-constexpr int64_t kOutputs = 64;
+constexpr int64_t kOutputs = kMostColumns;
 
-/// A matrix for each point, in panels if it is a product's right factor.
+/// A matrix for each of side x side points, in panels if it is a product's right factor.
 struct PointMatrices {
-  static PointMatrices plain(int64_t rows, int64_t columns) {
+  static PointMatrices plain(int64_t side, int64_t rows, int64_t columns) {
     const int64_t pitch = pitch_for(columns);
-    return {pitch, simd().gathered->panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
+    return {side, pitch, simd().gathered->panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
   }
-  static PointMatrices packed(int64_t rows, int64_t columns) {
+  static PointMatrices packed(int64_t side, int64_t rows, int64_t columns) {
     const int64_t panel = simd().gathered->panel;
     const int64_t stride = pitch_for(rows * panel);
-    return {panel, stride, pitch_for(stride * divide_up(columns, panel))};
+    return {side, panel, stride, pitch_for(stride * divide_up(columns, panel))};
   }
 
-  int64_t size() const { return kPoints * point_stride; }
+  int64_t size() const { return side * side * point_stride; }
 
   template <class T>
   Square<T> row(T* data, int64_t index) const {
-    return {data + index * row_stride, 6 * point_stride, point_stride};
+    return {data + index * row_stride, side * point_stride, point_stride};
   }
 
+  int64_t side;
   int64_t row_stride;
   int64_t panel_stride;
   int64_t point_stride;
 };
 
-/// Tiles side by side: the first one's place in its block and in the batch, and their number.
+/// The points of a product's two factors and of its sum.
+struct Points {
+  int64_t left, right, sum;
+};
+
+/// The products of a pass, by the point of their sum.
+std::vector<std::vector<Points>> products_of(ConvPass pass, const WinogradScheme& scheme) {
+  const int64_t x_side = scheme.input.to;
+  const int64_t y_side = scheme.output.from;
+  std::vector<std::vector<Points>> products;
+  for (int64_t x = 0; x < x_side * x_side; ++x) {
+    const int64_t y = x / x_side % y_side * y_side + x % x_side % y_side;
+    const int64_t w = std::min<int64_t>(x / x_side, 5) * 6 + std::min<int64_t>(x % x_side, 5);
+    const Points points = pass == ConvPass::forward      ? Points{x, w, y}
+                          : pass == ConvPass::input_grad ? Points{y, w, x}
+                                                         : Points{x, y, w};
+    products.resize(std::max(std::ssize(products), points.sum + 1));
+    products[points.sum].push_back(points);
+  }
+  return products;
+}
+
+/// Tiles side by side: the first one's place in its block and among the tiles of the batch, and their number.
 struct Run {
   int64_t index, image, row, column, count;
 };
 
+/// The squares of an image that belong to the tiles: `step` apart, from `origin` on.
+struct Tiling {
+  Size2 corner(const Run& run) const {
+    return {origin.height + run.row * step, origin.width + run.column * step};
+  }
+
+  Size2 origin;
+  int64_t step;
+};
+
 class Winograd : public ConvMethod<float> {
  protected:
-  explicit Winograd(const Conv& conv)
+  Winograd(const Conv& conv, int64_t images)
       : c_(conv),
-        down_(divide_up(c_.y.height, 4)),
-        across_(divide_up(c_.y.width, 4)),
-        tiles_(c_.batch * down_ * across_),
-        band_size_(6 * (4 * std::min(kRun, across_) + 2) * pitch_for(std::max(c_.inputs, c_.outputs))) {}
+        reversed_(c_.pass == ConvPass::input_grad),
+        stride_(c_.options.stride.height),
+        scheme_(simd().winograd->by_stride[stride_ - 1]),
+        products_(products_of(c_.pass, scheme_)) {
+    const Size2 padding = c_.options.padding;
+    x_ = {{-padding.height, -padding.width}, 4 * stride_};
+    if (reversed_ && stride_ == 1) {
+      x_.origin = 0;
+      y_.origin = {padding.height - 2, padding.width - 2};
+    } else if (reversed_) {  // a tile of x starts at a pixel that the middle tap meets
+      x_.origin = {padding.height % 2 - 1, padding.width % 2 - 1};
+      y_.origin = {(x_.origin.height + padding.height - 1) / 2, (x_.origin.width + padding.width - 1) / 2};
+    }
+    down_ = reversed_ ? divide_up(c_.x.height - x_.origin.height, x_.step) : divide_up(c_.y.height, 4);
+    across_ = reversed_ ? divide_up(c_.x.width - x_.origin.width, x_.step) : divide_up(c_.y.width, 4);
+    tiles_ = images * down_ * across_;
+    // The twin of the last vector of channels may run over.
+    band_size_ = scheme_.input.from * (x_.step * std::min(kRun, across_) + 2) *
+                     pitch_for(std::max(c_.inputs, c_.outputs)) +
+                 kMostLanes;
+  }
 
   template <class Visit>
   void for_each_run(int64_t first, int64_t count, const Visit& visit) const {
     for (int64_t index = 0; index < count;) {
       const int64_t tile = first + index;
-      const Run run{index, tile / (down_ * across_), tile / across_ % down_ * 4, tile % across_ * 4,
+      const Run run{index, tile / (down_ * across_), tile / across_ % down_, tile % across_,
                     std::min({kRun, count - index, across_ - tile % across_})};
       visit(run);
       index += run.count;
     }
   }
 
-  /// Transforms the squares of `side` that start at `shift` from each tile of the run, into rows of
-  /// `matrices`.
-  static void transform_run(const Bands& bands, const Run& run, Size2 shift, int64_t side,
-                            WinogradKernels::Transform transform, const PointMatrices& matrices, float* data,
-                            float* band) {
-    const Size2 shape{side, 4 * (run.count - 1) + side};
-    const int64_t row_pitch = shape.width * bands.pitch;
-    bands.copy(run.image, {run.row + shift.height, run.column + shift.width}, shape, band, row_pitch);
-    for (int64_t i = 0; i < run.count; ++i) {
-      transform({band + 4 * i * bands.pitch, row_pitch, bands.pitch}, matrices.row(data, run.index + i),
-                bands.channels, matrices.panel_stride);
+  /// An operand's way from its images to the rows of its matrices.
+  struct Source {
+    int64_t row_pitch(const Run& run) const {
+      return (tiling.step * (run.count - 1) + transform.from) * bands.pitch;
     }
-  }
 
-  void transform_inputs(const ConvOperands<float>& operands, const Run& run, const PointMatrices& matrices,
-                        float* data, float* band) const {
-    transform_run({operands.first, c_.x, c_.inputs, operands.first_norm}, run,
-                  {-c_.options.padding.height, -c_.options.padding.width}, 6, transforms_.input, matrices,
-                  data, band);
-  }
+    /// An image beyond the batch is zeros.
+    void copy(const Run& run, int64_t image, int64_t batch, float* band) const {
+      bands.copy(image, image < batch ? tiling.corner(run) : bands.size,
+                 {transform.from, row_pitch(run) / bands.pitch}, band, row_pitch(run));
+    }
 
-  /// Calls `task(input, first output, outputs)` for all the weights, on the threads.
+    /// With a `twin`, in pairs of bfloat16.
+    void transform_band(const Run& run, const float* band, int64_t twin, int64_t channels,
+                        float* data) const {
+      for (int64_t i = 0; i < run.count; ++i) {
+        transform({band + i * tiling.step * bands.pitch, row_pitch(run), bands.pitch}, twin,
+                  matrices.row(data, run.index + i), channels, matrices.panel_stride);
+      }
+    }
+
+    Bands bands;
+    Tiling tiling;
+    const WinogradTransform& transform;
+    const PointMatrices& matrices;
+  };
+
+  /// Calls `task(row, first column, columns)` for all of a matrix of kernels, on the threads.
   template <class Task>
-  void for_each_weights(const Task& task) const {
-    parallel_ranges(c_.inputs, 16, [&](int64_t begin, int64_t end) {
-      for (int64_t first = 0; first < c_.outputs; first += kOutputs) {
-        for (int64_t i = begin; i < end; ++i) task(i, first, std::min(kOutputs, c_.outputs - first));
+  static void for_each_weights(int64_t rows, int64_t columns, const Task& task) {
+    parallel_ranges(rows, 16, [&](int64_t begin, int64_t end) {
+      for (int64_t first = 0; first < columns; first += kOutputs) {
+        for (int64_t i = begin; i < end; ++i) task(i, first, std::min(kOutputs, columns - first));
       }
     });
   }
 
   Conv c_;
+  bool reversed_;
+  int64_t stride_;
+  const WinogradScheme& scheme_;
+  std::vector<std::vector<Points>> products_;
+  Tiling x_{0, 4};
+  Tiling y_{0, 4};
   int64_t down_;
   int64_t across_;
   int64_t tiles_;
   int64_t band_size_;
   int64_t slots_ = num_threads();
-  const GatheredKernels& products_ = *simd().gathered;
-  const WinogradKernels& transforms_ = *simd().winograd;
+  const GatheredKernels& kernels_ = *simd().gathered;
 };
 
-/// A thread takes a block of tiles through both transforms and the products, while they are in its cache.
+/// The forward pass, and the input's gradient, which convolves y with the mirrored weights. A thread takes a
+/// block of tiles through both transforms and the products, while they are in its cache. In bfloat16, the
+/// first half of the channels is paired with the second.
 class Forward final : public Winograd {
  public:
   explicit Forward(const Conv& conv)
-      : Winograd(conv),
+      : Winograd(conv, conv.batch),
+        in_(reversed_ ? scheme_.reverse_input : scheme_.input),
+        out_(reversed_ ? scheme_.reverse_output : scheme_.output),
+        sources_(reversed_ ? c_.outputs : c_.inputs),
+        targets_(reversed_ ? c_.inputs : c_.outputs),
+        twin_(c_.rounds && sources_ % 2 == 0 ? sources_ / 2 : 0),
         block_(block_size()),
-        weights_(PointMatrices::packed(c_.inputs, c_.outputs)),
-        inputs_(PointMatrices::plain(block_, c_.inputs)),
-        sums_(PointMatrices::plain(block_, c_.outputs)),
-        rows_(multiples(block_, inputs_.row_stride)),
-        terms_(multiples(c_.inputs, 1)) {}
+        terms_(multiples(sources_ - twin_, 1)),
+        weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
+        inputs_(PointMatrices::plain(in_.to, block_, std::ssize(terms_))),
+        sums_(PointMatrices::plain(out_.from, block_, targets_)),
+        rows_(multiples(block_, inputs_.row_stride)) {}
 
   int64_t workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
 
@@ -131,26 +198,28 @@ class Forward final : public Winograd {
   /// More channels mean more weights to read for each block. The threads get equal shares, which changes no
   /// bit.
   int64_t block_size() const {
-    const int64_t channels = c_.inputs + c_.outputs;
-    const int64_t most = channels <= 128 ? 24 : 48;
+    const int64_t most = sources_ + targets_ <= 128 * stride_ ? 24 : 48;
     return round_up(divide_up(tiles_, round_up(divide_up(tiles_, most), slots_)), GatheredProduct::kRows);
   }
 
   int64_t slot_size() const { return inputs_.size() + sums_.size() + band_size_; }
 
-  // For the input's gradient they are mirrored, and their inputs and outputs change places.
   void transform_weights(const float* weights, float* data) const {
-    const bool reversed = c_.pass == ConvPass::input_grad;
-    for_each_weights([&](int64_t input, int64_t first, int64_t count) {
-      alignas(64) std::array<float, 9 * kOutputs> taps{};
-      for (int64_t j = 0; j < count; ++j) {
-        const float* from =
-            weights + 9 * (reversed ? input * c_.outputs + first + j : (first + j) * c_.inputs + input);
-        for (int64_t tap = 0; tap < 9; ++tap) taps[tap * kOutputs + j] = from[reversed ? 8 - tap : tap];
+    for_each_weights(std::ssize(terms_), targets_, [&](int64_t source, int64_t first, int64_t count) {
+      constexpr int64_t kTaps = 9 * kOutputs;
+      alignas(64) std::array<float, 2 * kTaps> taps;
+      for (int64_t half = 0; half < (twin_ == 0 ? 1 : 2); ++half, source += twin_) {
+        if (count < kOutputs) std::fill_n(taps.data() + half * kTaps, kTaps, 0);
+        for (int64_t j = 0; j < count; ++j) {
+          const float* from =
+              weights + 9 * (reversed_ ? source * targets_ + first + j : (first + j) * sources_ + source);
+          for (int64_t tap = 0; tap < 9; ++tap)
+            taps[half * kTaps + tap * kOutputs + j] = from[reversed_ ? 8 - tap : tap];
+        }
       }
-      transforms_.weight({taps.data(), 3 * kOutputs, kOutputs},
-                         weights_.row(data + first / products_.panel * weights_.panel_stride, input), count,
-                         weights_.panel_stride);
+      scheme_.weight({taps.data(), 3 * kOutputs, kOutputs}, twin_ == 0 ? 0 : kTaps,
+                     weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * twin_),
+                     count, weights_.panel_stride);
     });
   }
 
@@ -158,105 +227,147 @@ class Forward final : public Winograd {
                  float* inputs) const {
     float* sums = inputs + inputs_.size();
     float* band = sums + sums_.size();
-    for_each_run(first, count,
-                 [&](const Run& run) { transform_inputs(operands, run, inputs_, inputs, band); });
-    for (int64_t point = 0; point < kPoints; ++point) {
-      products_.multiply({count, c_.outputs, c_.inputs, inputs + point * inputs_.point_stride, rows_.data(),
-                          terms_.data(), weights + point * weights_.point_stride, weights_.panel_stride,
-                          sums + point * sums_.point_stride, sums_.row_stride});
-    }
-    const int64_t pitch = sums_.row_stride;
+    const Source source{{operands.first, reversed_ ? c_.y : c_.x, sources_, operands.first_norm},
+                        reversed_ ? y_ : x_,
+                        in_,
+                        inputs_};
     for_each_run(first, count, [&](const Run& run) {
-      const int64_t row_pitch = (4 * run.count + 1) * pitch;
-      for (int64_t i = 0; i < run.count; ++i) {
-        transforms_.output(sums_.row<const float>(sums, run.index + i),
-                           {band + 4 * i * pitch, row_pitch, pitch}, c_.outputs, products_.panel);
-      }
-      for (int64_t i = 0; i < std::min<int64_t>(4, c_.y.height - run.row); ++i) {
-        operands.finish(band + i * row_pitch, pitch,
-                        (run.image * c_.y.height + run.row + i) * c_.y.width + run.column,
-                        std::min(4 * run.count, c_.y.width - run.column));
-      }
+      source.copy(run, run.image, c_.batch, band);
+      source.transform_band(run, band, twin_, std::ssize(terms_), inputs);
     });
+    for (const std::vector<Points>& of_sum : products_) {
+      for (const Points& at : of_sum) {
+        kernels_.multiply({count, targets_, std::ssize(terms_), inputs + at.left * inputs_.point_stride,
+                           rows_.data(), terms_.data(), weights + at.right * weights_.point_stride,
+                           weights_.panel_stride, sums + at.sum * sums_.point_stride, sums_.row_stride,
+                           &at != of_sum.data(), twin_ != 0});
+      }
+    }
+    for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums, band); });
   }
 
+  void finish(const ConvOperands<float>& operands, const Run& run, const float* sums, float* band) const {
+    const int64_t pitch = sums_.row_stride;
+    const int64_t row_pitch = (out_.to * run.count + 1) * pitch;
+    for (int64_t i = 0; i < run.count; ++i)
+      out_(sums_.row(sums, run.index + i), 0, {band + out_.to * i * pitch, row_pitch, pitch}, targets_,
+           kernels_.panel);
+    const Size2 size = reversed_ ? c_.x : c_.y;
+    const auto [top, left] = (reversed_ ? x_ : y_).corner(run);
+    const int64_t column = std::max<int64_t>(left, 0);
+    for (int64_t row = std::max<int64_t>(top, 0); row < std::min(top + out_.to, size.height); ++row) {
+      operands.finish(band + (row - top) * row_pitch + (column - left) * pitch, pitch,
+                      (run.image * size.height + row) * size.width + column,
+                      std::min(left + out_.to * run.count, size.width) - column);
+    }
+  }
+
+  const WinogradTransform& in_;
+  const WinogradTransform& out_;
+  /// Channels.
+  int64_t sources_;
+  int64_t targets_;
+  int64_t twin_;
   int64_t block_;
+  std::vector<int64_t> terms_;
   PointMatrices weights_;
   PointMatrices inputs_;
   PointMatrices sums_;
   std::vector<int64_t> rows_;
-  std::vector<int64_t> terms_;
 };
 
 /// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
 /// are small, each thread takes blocks and partial sums of its own. Else the threads share each block, and
-/// then its points.
+/// then its points. In bfloat16, each image is paired with the next.
 class WeightGrad final : public Winograd {
  public:
   explicit WeightGrad(const Conv& conv)
-      : Winograd(conv),
-        sums_(PointMatrices::plain(c_.inputs, c_.outputs)),
+      : Winograd(conv, conv.rounds ? divide_up(conv.batch, 2) : conv.batch),
+        sums_(PointMatrices::plain(6, c_.inputs, c_.outputs)),
         shared_(sums_.size() > 1 << 18),
-        block_(std::min<int64_t>(tiles_, shared_ ? 128 : 64)),
+        block_(std::min<int64_t>(tiles_, shared_ ? 128 / stride_ : 64)),
         parts_(sums_.size(), shared_ ? 1 : divide_up(tiles_, block_)),
-        inputs_(PointMatrices::plain(block_, round_up(c_.inputs, GatheredProduct::kRows))),
-        gradients_(PointMatrices::packed(block_, c_.outputs)),
+        inputs_(PointMatrices::plain(scheme_.input.to, block_, round_up(c_.inputs, GatheredProduct::kRows))),
+        gradients_(PointMatrices::packed(scheme_.output_grad.to, block_, c_.outputs)),
         rows_(multiples(round_up(c_.inputs, GatheredProduct::kRows), 1)),
-        terms_(multiples(block_, inputs_.row_stride)) {}
+        terms_(multiples(block_, inputs_.row_stride)) {
+    // With a stride, the middle tap's point has 16 products, so it is cut up.
+    for (int64_t point = std::ssize(products_) - 1; point >= 0; --point) {
+      const int64_t rows =
+          round_up(divide_up(c_.inputs, divide_up(std::ssize(products_[point]), 4)), GatheredProduct::kRows);
+      for (int64_t row = 0; row < c_.inputs; row += rows)
+        tasks_.push_back({point, row, std::min(rows, c_.inputs - row)});
+    }
+  }
 
   int64_t workspace_size() const override {
-    return sums_.size() + parts_.workspace_size() + slots_ * band_size_ +
+    return sums_.size() + parts_.workspace_size() + slots_ * bands_size() +
            (shared_ ? 1 : slots_) * block_size();
   }
 
   void run(const ConvOperands<float>& operands, float* sums) const override {
     float* bands = sums + sums_.size() + parts_.workspace_size();
-    float* blocks = bands + slots_ * band_size_;
+    float* blocks = bands + slots_ * bands_size();
     for (int64_t first = 0; shared_ && first < tiles_; first += block_) {
       const int64_t count = std::min(block_, tiles_ - first);
       in_slots(slots_, divide_up(count, kRun), [&](int64_t slot, int64_t part) {
         transform_tiles(operands, first, part * kRun, std::min(kRun, count - part * kRun), blocks,
-                        bands + slot * band_size_);
+                        bands + slot * bands_size());
       });
-      parallel_for(kPoints, [&](int64_t point) { multiply(point, count, blocks, sums, first > 0); });
+      parallel_for(std::ssize(tasks_),
+                   [&](int64_t i) { multiply(tasks_[i], count, blocks, sums, first > 0); });
     }
     if (!shared_) {
       parts_.run(slots_, sums, sums + sums_.size(), [&](int64_t slot, int64_t index, float* own) {
         const int64_t count = std::min(block_, tiles_ - index * block_);
         float* block = blocks + slot * block_size();
-        transform_tiles(operands, index * block_, 0, count, block, bands + slot * band_size_);
-        for (int64_t point = 0; point < kPoints; ++point) multiply(point, count, block, own, true);
+        transform_tiles(operands, index * block_, 0, count, block, bands + slot * bands_size());
+        for (const Task& task : tasks_) multiply(task, count, block, own, true);
       });
     }
     transform_sums(sums, operands.result);
   }
 
  private:
+  /// Some rows of the sum of a point.
+  struct Task {
+    int64_t point, row, rows;
+  };
+
   int64_t block_size() const { return inputs_.size() + gradients_.size(); }
+  int64_t twin() const { return c_.rounds ? band_size_ : 0; }
+  int64_t bands_size() const { return band_size_ + twin(); }
 
   /// `count` tiles from number `index` of the block that starts at tile `first`.
   void transform_tiles(const ConvOperands<float>& operands, int64_t first, int64_t index, int64_t count,
                        float* block, float* band) const {
+    const Source x{{operands.first, c_.x, c_.inputs, operands.first_norm}, x_, scheme_.input, inputs_};
+    const Source y{{operands.second, c_.y, c_.outputs}, y_, scheme_.output_grad, gradients_};
     for_each_run(first + index, count, [&](Run run) {
       run.index += index;
-      transform_inputs(operands, run, inputs_, block, band);
-      transform_run({operands.second, c_.y, c_.outputs}, run, 0, 4, transforms_.output_grad, gradients_,
-                    block + inputs_.size(), band);
+      for (const auto& [source, data] : {std::pair(&x, block), {&y, block + inputs_.size()}}) {
+        source->copy(run, c_.rounds ? 2 * run.image : run.image, c_.batch, band);
+        if (c_.rounds) source->copy(run, 2 * run.image + 1, c_.batch, band + twin());
+        source->transform_band(run, band, twin(), source->bands.channels, data);
+      }
     });
   }
 
-  void multiply(int64_t point, int64_t count, const float* block, float* sums, bool accumulates) const {
-    products_.multiply({c_.inputs, c_.outputs, count, block + point * inputs_.point_stride, rows_.data(),
-                        terms_.data(), block + inputs_.size() + point * gradients_.point_stride,
-                        gradients_.panel_stride, sums + point * sums_.point_stride, sums_.row_stride,
-                        accumulates});
+  void multiply(const Task& task, int64_t count, const float* block, float* sums, bool accumulates) const {
+    for (const Points& at : products_[task.point]) {
+      kernels_.multiply({task.rows, c_.outputs, count, block + at.left * inputs_.point_stride + task.row,
+                         rows_.data(), terms_.data(),
+                         block + inputs_.size() + at.right * gradients_.point_stride, gradients_.panel_stride,
+                         sums + at.sum * sums_.point_stride + task.row * sums_.row_stride, sums_.row_stride,
+                         std::exchange(accumulates, true), c_.rounds});
+    }
   }
 
   void transform_sums(const float* sums, float* weights) const {
-    for_each_weights([&](int64_t input, int64_t first, int64_t count) {
+    for_each_weights(c_.inputs, c_.outputs, [&](int64_t input, int64_t first, int64_t count) {
       alignas(64) std::array<float, 9 * kOutputs> taps;
-      transforms_.weight_grad(sums_.row(sums + first, input), {taps.data(), 3 * kOutputs, kOutputs}, count,
-                              products_.panel);
+      scheme_.weight_grad(sums_.row(sums + first, input), 0, {taps.data(), 3 * kOutputs, kOutputs}, count,
+                          kernels_.panel);
       for (int64_t j = 0; j < count; ++j) {
         for (int64_t tap = 0; tap < 9; ++tap)
           weights[9 * ((first + j) * c_.inputs + input) + tap] = taps[tap * kOutputs + j];
@@ -272,19 +383,14 @@ class WeightGrad final : public Winograd {
   PointMatrices gradients_;
   std::vector<int64_t> rows_;
   std::vector<int64_t> terms_;
+  std::vector<Task> tasks_;
 };
 
 }  // namespace
 
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv) {
   if (conv.pass == ConvPass::weight_grad) return std::make_unique<WeightGrad>(conv);
-  if (conv.pass == ConvPass::forward) return std::make_unique<Forward>(conv);
-  // The input's gradient is a convolution of y with the mirrored weights.
-  Conv reverse = conv;
-  std::swap(reverse.x, reverse.y);
-  std::swap(reverse.inputs, reverse.outputs);
-  reverse.options.padding = {2 - conv.options.padding.height, 2 - conv.options.padding.width};
-  return std::make_unique<Forward>(reverse);
+  return std::make_unique<Forward>(conv);
 }
 
 }  // namespace tachy::cpu

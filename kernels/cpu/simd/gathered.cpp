@@ -1,5 +1,9 @@
 // The products inside convolutions, whose left factor is read through tables of offsets.
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -15,8 +19,51 @@ namespace {
 constexpr int kRows = GatheredProduct::kRows;
 constexpr int64_t kLine = 16;
 
+// dot() adds the products of the halves of a and b, as paired() makes them. Assembly spares these two
+// instructions targets of their own.
+#undef TACHY_HAS_PAIR_DOT
+#define TACHY_HAS_PAIR_DOT (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64))
+#if HWY_TARGET == HWY_AVX3
+bool has_pair_dot() { return __builtin_cpu_supports("avx512bf16") != 0; }
+HWY_INLINE V dot(V a, V b, V sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#elif TACHY_HAS_PAIR_DOT
+bool has_pair_dot() { return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0; }
+HWY_INLINE V dot(V a, V b, V sum) {
+  asm(".arch armv8.2-a+crypto+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+  return sum;
+}
+#else
+bool has_pair_dot() { return false; }
+#endif
+
+// How a tile adds a term: in `kTurns`, each with its own `part` of both factors.
+struct Plain {
+  static constexpr int kTurns = 1;
+  static HWY_INLINE V part(V x, int /*turn*/) { return x; }
+  static HWY_INLINE V add(V a, V b, V sum) { return MulAdd(a, b, sum); }
+};
+
+struct EmulatedPairs : Plain {
+  static constexpr int kTurns = 2;
+  static HWY_INLINE V part(V x, int turn) {
+    const auto bits = BitCast(kInts, x);
+    return BitCast(kFloats, turn == 0 ? And(bits, Set(kInts, -0x10000)) : ShiftLeft<16>(bits));
+  }
+};
+
+#if TACHY_HAS_PAIR_DOT
+struct Pairs : Plain {
+  static HWY_INLINE V add(V a, V b, V sum) { return dot(a, b, sum); }
+};
+#else
+using Pairs = EmulatedPairs;
+#endif
+
 /// One tile, of all the terms of `p`.
-template <int kWidth>
+template <class Terms, int kWidth>
 HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column) {
   V sums[kRows][kWidth];
   const float* left[kRows];
@@ -29,17 +76,20 @@ HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column
       if (v * kLanes % kLine == 0) __builtin_prefetch(c + r * p.c_stride + v * kLanes, 1);
     });
   });
-  const float* b = p.b + column / kPanel * p.b_panel;
+  unrolled<Terms::kTurns>([&](auto turn) TACHY_INLINED {
+    const float* b = p.b + column / kPanel * p.b_panel;
 #pragma GCC unroll 4
-  for (const int64_t *term = p.terms, *end = term + p.k; term != end; ++term, b += kPanel) {
-    const int64_t offset = *term;
-    V right[kWidth];
-    unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + v * kLanes); });
-    unrolled<kRows>([&](auto r) TACHY_INLINED {
-      const V factor = splat(left[r][offset]);
-      unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = MulAdd(factor, right[v], sums[r][v]); });
-    });
-  }
+    for (const int64_t *term = p.terms, *end = term + p.k; term != end; ++term, b += kPanel) {
+      const int64_t offset = *term;
+      V right[kWidth];
+      unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = Terms::part(load(b + v * kLanes), turn); });
+      unrolled<kRows>([&](auto r) TACHY_INLINED {
+        const V factor = Terms::part(splat(left[r][offset]), turn);
+        unrolled<kWidth>([&](auto v)
+                             TACHY_INLINED { sums[r][v] = Terms::add(factor, right[v], sums[r][v]); });
+      });
+    }
+  });
   const auto store_all = [&, stride = p.c_stride](auto adds) TACHY_INLINED {
     unrolled<kRows>([&](auto r) TACHY_INLINED {
       unrolled<kWidth>([&](auto v) TACHY_INLINED {
@@ -51,25 +101,27 @@ HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column
   p.accumulates ? store_all(std::true_type()) : store_all(std::false_type());
 }
 
-template <int... kWidths>
+template <class Terms, int... kWidths>
 constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
-  return std::array{run_tile<kWidths + 1>...};
+  return std::array{run_tile<Terms, kWidths + 1>...};
 }
 
-constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>());
+template <class Terms>
+constexpr auto kTiles = tiles_by_width<Terms>(std::make_integer_sequence<int, kVectors>());
 
 // A tile's rows of a stay in the first-level cache, and a run of the panels of b in the second.
 void multiply(const GatheredProduct& whole) {
   constexpr int64_t kTerms = 256;
   constexpr int64_t kColumns = 64;
   const int64_t runs = (whole.k + kTerms - 1) / kTerms;
+  const auto& tiles = !whole.pairs ? kTiles<Plain> : has_pair_dot() ? kTiles<Pairs> : kTiles<EmulatedPairs>;
   GatheredProduct p = whole;
   for (int64_t run = 0; run < runs; ++run, p.terms += p.k, p.b += p.k * kPanel, p.accumulates = true) {
     p.k = whole.k * (run + 1) / runs - whole.k * run / runs;
     for (int64_t first = 0; first < p.n; first += kColumns) {
       for (int64_t row = 0; row < p.m; row += kRows) {
         for (int64_t column = first; column < std::min(first + kColumns, p.n); column += kPanel)
-          kTiles[(std::min(kPanel, p.n - column) - 1) / kLanes](p, row, column);
+          tiles[(std::min(kPanel, p.n - column) - 1) / kLanes](p, row, column);
       }
     }
   }
@@ -84,7 +136,13 @@ void pack(const float* from, int64_t stride, int64_t rows, int64_t columns, floa
   }
 }
 
-constexpr GatheredKernels kTable{kPanel, multiply, pack};
+void pair(const float* x, int64_t twin, int64_t count, float* out) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(paired(load(x + i), load(x + twin + i)), out + i);
+  if (i < count) store(paired(load(x + i, count - i), load(x + twin + i, count - i)), out + i, count - i);
+}
+
+constexpr GatheredKernels kTable{kPanel, multiply, pack, pair, has_pair_dot};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

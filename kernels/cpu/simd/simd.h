@@ -12,6 +12,8 @@ namespace tachy::cpu {
 
 /// Floats in the widest vector.
 inline constexpr int64_t kMostLanes = 16;
+/// Columns of the widest register tile.
+inline constexpr int64_t kMostColumns = 4 * kMostLanes;
 /// The room that a product has, on the stack, for a part of its right factor.
 inline constexpr int64_t kPackedFloats = 128 * 64;
 
@@ -100,6 +102,8 @@ struct GatheredProduct {
   float* c;
   int64_t c_stride;
   bool accumulates = false;
+  /// Whether each element of a and b is a pair of bfloat16, and a term their dot product.
+  bool pairs = false;
 };
 
 struct GatheredKernels {
@@ -108,6 +112,10 @@ struct GatheredKernels {
   /// Copies a matrix whose rows are `stride` apart into the panels of a right factor.
   void (*pack)(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to,
                int64_t panel_stride);
+  /// Rounds x[i] and x[i + twin] to a pair of bfloat16 at out[i], which may be x[i].
+  void (*pair)(const float* x, int64_t twin, int64_t count, float* out);
+  /// Whether the CPU has an instruction for the dot product of pairs. If not, it is emulated.
+  bool (*has_pair_dot)();
 };
 
 /// Where the channels of each pixel, tap or point of a square lie.
@@ -118,14 +126,32 @@ struct Square {
   int64_t column_stride;
 };
 
-/// Each takes a square to another, in whole vectors of channels. At `to`, each panel of channels starts
-/// `panel_stride` after the one before.
-struct WinogradKernels {
-  using Transform = void (*)(Square<const float> from, Square<float> to, int64_t channels,
-                             int64_t panel_stride);
+/// Takes a square of side `from` to one of side `to`, in whole vectors of channels.
+struct WinogradTransform {
+  using Function = void (*)(Square<const float>, int64_t, Square<float>, int64_t, int64_t);
 
-  /// The sides go from 6 to 6, 3 to 6, 6 to 4, 4 to 6 and 6 to 3.
-  Transform input, weight, output, output_grad, weight_grad;
+  /// At `out`, each panel of channels starts `panel_stride` after the one before. Unless `twin` is 0, the
+  /// square that lies so far on is transformed too, and `out` gets both as pairs of bfloat16.
+  void operator()(Square<const float> in, int64_t twin, Square<float> out, int64_t channels,
+                  int64_t panel_stride) const {
+    (twin == 0 ? plain : in_pairs)(in, twin, out, channels, panel_stride);
+  }
+
+  int64_t from;
+  int64_t to;
+  Function plain;
+  Function in_pairs;
+};
+
+struct WinogradScheme {
+  WinogradTransform input, weight, output, output_grad, weight_grad;
+  /// For the input's gradient: from y, and to x.
+  WinogradTransform reverse_input, reverse_output;
+};
+
+struct WinogradKernels {
+  /// Of 1 and 2.
+  WinogradScheme by_stride[2];
 };
 
 struct Simd {

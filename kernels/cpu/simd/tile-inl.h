@@ -24,6 +24,16 @@ HWY_INLINE void unrolled(const Body& body) {
   }
 }
 
+/// Both rounded to bfloat16, in the halves of each lane. Ties go away from 0.
+HWY_INLINE V paired(V low, V high) {
+  constexpr RebindToUnsigned<Floats> kWords;
+  const auto rounded = [kWords](V x) HWY_ATTR {
+    // A carry would turn some NaNs into 0.
+    return Add(BitCast(kWords, x), IfThenElseZero(RebindMask(kWords, Eq(x, x)), Set(kWords, 0x8000)));
+  };
+  return BitCast(kFloats, OrAnd(ShiftRight<16>(rounded(low)), rounded(high), Set(kWords, 0xFFFF0000)));
+}
+
 #define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
 
 }  // namespace tachy::cpu::HWY_NAMESPACE

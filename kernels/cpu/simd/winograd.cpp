@@ -1,5 +1,5 @@
-// The transforms of F(4x4, 3x3), at the points 0, 1, -1, 2, -2 and infinity. Each is a small matrix applied
-// to the columns of a square and then to its rows, on a vector of channels at a time.
+// Winograd's transforms, at the points a, -a, b, -b and infinity, and for F(4, 3) also 0. Each is a small
+// matrix applied to the columns of a square and then to its rows, on a vector of channels at a time.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/winograd.cpp"
@@ -11,94 +11,199 @@ HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
 
+// They magnify the rounding of a product's factors 4.8 times, where 1 and 2 would 10.8 times.
+constexpr float kA = 0.625F;
+constexpr float kB = 1.5F;
+constexpr float kA2 = kA * kA;
+constexpr float kB2 = kB * kB;
+/// What makes lagrange() 1 at a, and at b. At -a and -b it is the negative.
+constexpr float kScaleA = 1 / (2 * kA * (kA2 - kB2));
+constexpr float kScaleB = 1 / (2 * kB * (kB2 - kA2));
+
+HWY_INLINE V scaled(float factor, V a) { return Mul(splat(factor), a); }
 /// factor * a + b
 HWY_INLINE V scaled(float factor, V a, V b) { return MulAdd(splat(factor), a, b); }
 
-HWY_INLINE void input(const V (&x)[6], V (&y)[6]) {
-  const V even = scaled(-4, x[2], x[4]);
-  const V odd = scaled(-4, x[1], x[3]);
-  const V even2 = Sub(x[4], x[2]);
-  const V odd2 = Sub(x[3], x[1]);
-  y[0] = scaled(4, x[0], scaled(-5, x[2], x[4]));
-  y[1] = Add(even, odd);
-  y[2] = Sub(even, odd);
-  y[3] = scaled(2, odd2, even2);
-  y[4] = scaled(-2, odd2, even2);
-  y[5] = scaled(4, x[1], scaled(-5, x[3], x[5]));
+/// For each of a, -a, b and -b, the coefficients of the cubic that is 0 at the other three, times x.
+HWY_INLINE void lagrange(V x0, V x1, V x2, V x3, V* y) {
+  const V odd_a = scaled(-kB2, x1, x3);
+  const V even_a = scaled(-kB2, x0, x2);
+  const V odd_b = scaled(-kA2, x1, x3);
+  const V even_b = scaled(-kA2, x0, x2);
+  y[0] = scaled(kA, even_a, odd_a);
+  y[1] = scaled(-kA, even_a, odd_a);
+  y[2] = scaled(kB, even_b, odd_b);
+  y[3] = scaled(-kB, even_b, odd_b);
+}
+
+/// Likewise the quartic that is 0 at all four.
+HWY_INLINE V quartic(V x0, V x2, V x4) { return scaled(kA2 * kB2, x0, scaled(-kA2 - kB2, x2, x4)); }
+
+/// y[i] is the sum over the four points of x times the point's i-th power.
+HWY_INLINE void powers(const V* x, V (&y)[4]) {
+  const V sum_a = Add(x[0], x[1]);
+  const V sum_b = Add(x[2], x[3]);
+  const V difference_a = scaled(kA, Sub(x[0], x[1]));
+  const V difference_b = scaled(kB, Sub(x[2], x[3]));
+  y[0] = Add(sum_a, sum_b);
+  y[1] = Add(difference_a, difference_b);
+  y[2] = scaled(kA2, sum_a, scaled(kB2, sum_b));
+  y[3] = scaled(kA2, difference_a, scaled(kB2, difference_b));
+}
+
+/// A polynomial at `point` and at its negative, from its even and odd parts.
+HWY_INLINE void at_both(float point, V even, V odd, V* y) {
+  y[0] = scaled(point, odd, even);
+  y[1] = scaled(-point, odd, even);
+}
+
+/// F(4, 2) on each axis of a stride of 2. The outer taps meet every second pixel and take five points. The
+/// middle tap meets the pixels between, and takes the first four again.
+namespace strided {
+
+HWY_INLINE void unit_lagrange(V x0, V x1, V x2, V x3, V* y) {
+  lagrange(x0, x1, x2, x3, y);
+  y[0] = scaled(kScaleA, y[0]);
+  y[1] = scaled(-kScaleA, y[1]);
+  y[2] = scaled(kScaleB, y[2]);
+  y[3] = scaled(-kScaleB, y[3]);
+}
+
+HWY_INLINE void input(const V (&x)[9], V (&y)[9]) {
+  unit_lagrange(x[0], x[2], x[4], x[6], y);
+  y[4] = quartic(x[0], x[4], x[8]);
+  unit_lagrange(x[1], x[3], x[5], x[7], y + 5);
 }
 
 HWY_INLINE void weight(const V (&x)[3], V (&y)[6]) {
-  const V even = Add(x[0], x[2]);
-  const V even2 = scaled(4, x[2], x[0]);
-  y[0] = Mul(splat(0.25F), x[0]);
-  y[1] = Mul(splat(-1.0F / 6), Add(even, x[1]));
-  y[2] = Mul(splat(-1.0F / 6), Sub(even, x[1]));
-  y[3] = Mul(splat(1.0F / 24), scaled(2, x[1], even2));
-  y[4] = Mul(splat(1.0F / 24), scaled(-2, x[1], even2));
-  y[5] = x[2];
+  at_both(kA, x[0], x[2], y);
+  at_both(kB, x[0], x[2], y + 2);
+  y[4] = x[2];
+  y[5] = x[1];
 }
 
-HWY_INLINE void output(const V (&x)[6], V (&y)[4]) {
-  const V sum = Add(x[1], x[2]);
-  const V difference = Sub(x[1], x[2]);
-  const V sum2 = Add(x[3], x[4]);
-  const V difference2 = Sub(x[3], x[4]);
-  y[0] = Add(x[0], Add(sum, sum2));
-  y[1] = scaled(2, difference2, difference);
-  y[2] = scaled(4, sum2, sum);
-  y[3] = Add(scaled(8, difference2, difference), x[5]);
+HWY_INLINE void output(const V (&x)[5], V (&y)[4]) {
+  powers(x, y);
+  y[3] = Add(y[3], x[4]);
 }
 
 /// The transpose of output().
-HWY_INLINE void output_grad(const V (&x)[4], V (&y)[6]) {
-  const V even = Add(x[0], x[2]);
-  const V odd = Add(x[1], x[3]);
-  const V even2 = scaled(4, x[2], x[0]);
-  const V odd2 = scaled(4, x[3], x[1]);
-  y[0] = x[0];
-  y[1] = Add(even, odd);
-  y[2] = Sub(even, odd);
-  y[3] = scaled(2, odd2, even2);
-  y[4] = scaled(-2, odd2, even2);
-  y[5] = x[3];
+HWY_INLINE void output_grad(const V (&x)[4], V (&y)[5]) {
+  at_both(kA, scaled(kA2, x[2], x[0]), scaled(kA2, x[3], x[1]), y);
+  at_both(kB, scaled(kB2, x[2], x[0]), scaled(kB2, x[3], x[1]), y + 2);
+  y[4] = x[3];
 }
 
 /// The transpose of weight().
 HWY_INLINE void weight_grad(const V (&x)[6], V (&y)[3]) {
-  const V sum = Mul(splat(-1.0F / 6), Add(x[1], x[2]));
-  const V sum2 = Add(x[3], x[4]);
-  y[0] = scaled(0.25F, x[0], scaled(1.0F / 24, sum2, sum));
-  y[1] = scaled(1.0F / 12, Sub(x[3], x[4]), Mul(splat(1.0F / 6), Sub(x[2], x[1])));
-  y[2] = Add(scaled(1.0F / 6, sum2, sum), x[5]);
+  y[0] = Add(Add(x[0], x[1]), Add(x[2], x[3]));
+  y[1] = x[5];
+  y[2] = scaled(kA, Sub(x[0], x[1]), scaled(kB, Sub(x[2], x[3]), x[4]));
 }
 
-template <int kIn, int kOut, void (*kLine)(const V (&)[kIn], V (&)[kOut])>
-void transform(Square<const float> from, Square<float> to, int64_t channels, int64_t panel_stride) {
+HWY_INLINE void reverse_input(const V (&x)[5], V (&y)[5]) {
+  unit_lagrange(x[0], x[1], x[2], x[3], y);
+  y[4] = quartic(x[0], x[2], x[4]);
+}
+
+HWY_INLINE void reverse_output(const V (&x)[9], V (&y)[8]) {
+  V outer[4];
+  V middle[4];
+  powers(x, outer);
+  outer[3] = Add(outer[3], x[4]);
+  powers(x + 5, middle);
+  unrolled<4>([&](auto i) TACHY_INLINED {
+    y[2 * i] = middle[i];
+    y[2 * i + 1] = outer[i];
+  });
+}
+
+}  // namespace strided
+
+// F(4, 3), which leaves the scales of its polynomials to the weights.
+
+HWY_INLINE void input(const V (&x)[6], V (&y)[6]) {
+  y[0] = quartic(x[0], x[2], x[4]);
+  lagrange(x[1], x[2], x[3], x[4], y + 1);
+  y[5] = quartic(x[1], x[3], x[5]);
+}
+
+HWY_INLINE void weight(const V (&x)[3], V (&y)[6]) {
+  y[0] = scaled(1 / (kA2 * kB2), x[0]);
+  at_both(kScaleA, scaled(kScaleA / kA, scaled(kA2, x[2], x[0])), x[1], y + 1);
+  at_both(kScaleB, scaled(kScaleB / kB, scaled(kB2, x[2], x[0])), x[1], y + 3);
+  y[5] = x[2];
+}
+
+HWY_INLINE void output(const V (&x)[6], V (&y)[4]) {
+  powers(x + 1, y);
+  y[0] = Add(y[0], x[0]);
+  y[3] = Add(y[3], x[5]);
+}
+
+HWY_INLINE void output_grad(const V (&x)[4], V (&y)[6]) {
+  V rest[5];
+  strided::output_grad(x, rest);
+  y[0] = x[0];
+  unrolled<5>([&](auto i) TACHY_INLINED { y[i + 1] = rest[i]; });
+}
+
+HWY_INLINE void weight_grad(const V (&x)[6], V (&y)[3]) {
+  const V sum_a = Add(x[1], x[2]);
+  const V sum_b = Add(x[3], x[4]);
+  y[0] = scaled(1 / (kA2 * kB2), x[0], scaled(kScaleA / kA, sum_a, scaled(kScaleB / kB, sum_b)));
+  y[1] = scaled(kScaleA, Sub(x[1], x[2]), scaled(kScaleB, Sub(x[3], x[4])));
+  y[2] = scaled(kScaleA * kA, sum_a, scaled(kScaleB * kB, sum_b, x[5]));
+}
+
+template <int kIn, int kOut>
+using Line = void (*)(const V (&)[kIn], V (&)[kOut]);
+
+template <int kIn, int kOut, Line<kIn, kOut> kLine, int kSquares>
+void transform(Square<const float> from, int64_t twin, Square<float> to, int64_t channels,
+               int64_t panel_stride) {
   for (int64_t c = 0; c < channels; c += kLanes) {
-    V half[kIn][kOut];
-    const float* in = from.data + c;
-    unrolled<kIn>([&](auto j) TACHY_INLINED {
-      asm("" : "+r"(in));  // or the compiler keeps each address in a counter of its own, on the stack
-      V column[kIn];
-      unrolled<kIn>([&](auto i) TACHY_INLINED { column[i] = load(in + i * from.row_stride); });
-      kLine(column, half[j]);
-      in += from.column_stride;
-    });
+    V half[kSquares][kIn][kOut];
+    for (int square = 0; square < kSquares; ++square) {
+      const float* in = from.data + square * twin + c;
+#pragma GCC unroll 1
+      for (int j = 0; j < kIn; ++j, in += from.column_stride) {
+        asm("" : "+r"(in));  // or the compiler keeps each address in a counter of its own, on the stack
+        V column[kIn];
+        unrolled<kIn>([&](auto i) TACHY_INLINED { column[i] = load(in + i * from.row_stride); });
+        kLine(column, half[square][j]);
+      }
+    }
     float* out = to.data + c / kPanel * panel_stride + c % kPanel;
-    unrolled<kOut>([&](auto i) TACHY_INLINED {
+#pragma GCC unroll 1
+    for (int i = 0; i < kOut; ++i, out += to.row_stride) {
       asm("" : "+r"(out));
-      V row[kIn];
-      V done[kOut];
-      unrolled<kIn>([&](auto j) TACHY_INLINED { row[j] = half[j][i]; });
-      kLine(row, done);
-      unrolled<kOut>([&](auto j) TACHY_INLINED { store(done[j], out + j * to.column_stride); });
-      out += to.row_stride;
-    });
+      V done[kSquares][kOut];
+      unrolled<kSquares>([&](auto square) TACHY_INLINED {
+        V row[kIn];
+        unrolled<kIn>([&](auto j) TACHY_INLINED { row[j] = half[square][j][i]; });
+        kLine(row, done[square]);
+      });
+      unrolled<kOut>([&](auto j) TACHY_INLINED {
+        store(kSquares == 1 ? done[0][j] : paired(done[0][j], done[kSquares - 1][j]),
+              out + j * to.column_stride);
+      });
+    }
   }
 }
 
-constexpr WinogradKernels kTable{transform<6, 6, input>, transform<3, 6, weight>, transform<6, 4, output>,
-                                 transform<4, 6, output_grad>, transform<6, 3, weight_grad>};
+template <int kIn, int kOut, Line<kIn, kOut> kLine>
+constexpr WinogradTransform kOfSums{kIn, kOut, transform<kIn, kOut, kLine, 1>, nullptr};
+template <int kIn, int kOut, Line<kIn, kOut> kLine>
+constexpr WinogradTransform kOfFactors{kIn, kOut, transform<kIn, kOut, kLine, 1>,
+                                       transform<kIn, kOut, kLine, 2>};
+
+constexpr WinogradKernels kTable{
+    {{kOfFactors<6, 6, input>, kOfFactors<3, 6, weight>, kOfSums<6, 4, output>, kOfFactors<4, 6, output_grad>,
+      kOfSums<6, 3, weight_grad>, kOfFactors<6, 6, input>, kOfSums<6, 4, output>},
+     {kOfFactors<9, 9, strided::input>, kOfFactors<3, 6, strided::weight>, kOfSums<5, 4, strided::output>,
+      kOfFactors<4, 5, strided::output_grad>, kOfSums<6, 3, strided::weight_grad>,
+      kOfFactors<5, 5, strided::reverse_input>, kOfSums<9, 8, strided::reverse_output>}}};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

@@ -96,10 +96,11 @@ TEST_CASE_FIXTURE(
 TEST_CASE_FIXTURE(Libraries, "strict float32 does not let the libraries use TF32") {
   const Tensor x = Rng(0).normal({2, 8, 6, 6});
   const auto both = [](const Tensor& y) { return std::pair(conv2d(y, y), matmul(y, y)); };
+  const auto exact = both(x);
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16}) {
     set_precision(precision);
-    CHECK((relative_error(both(x.to(kGpu)).first, both(x).first) < 1e-6) == (precision == Precision::fp32));
-    CHECK((relative_error(both(x.to(kGpu)).second, both(x).second) < 1e-6) == (precision == Precision::fp32));
+    CHECK((relative_error(both(x.to(kGpu)).first, exact.first) < 1e-6) == (precision == Precision::fp32));
+    CHECK((relative_error(both(x.to(kGpu)).second, exact.second) < 1e-6) == (precision == Precision::fp32));
   }
 }
 
