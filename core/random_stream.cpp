@@ -14,7 +14,12 @@ constexpr uint64_t kSplitDraw = kStreamDraw - 1;
 
 }  // namespace
 
-uint64_t RandomStream::bits() { return detail::philox_word(key_, kStreamDraw, position_++); }
+uint64_t RandomStream::bits() {
+  if (position_++ % 2 == 1) return spare_;
+  const auto block = detail::philox(key_, kStreamDraw, position_ / 2);
+  spare_ = block[2] | uint64_t{block[3]} << 32;
+  return block[0] | uint64_t{block[1]} << 32;
+}
 
 double RandomStream::uniform(double low, double high) {
   return low + (high - low) * detail::unit_double(bits());

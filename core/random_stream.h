@@ -22,6 +22,8 @@ class RandomStream {
  private:
   uint64_t key_;
   uint64_t position_ = 0;
+  /// The second half of the last block.
+  uint64_t spare_ = 0;
 };
 
 /// The seed of child `index` of `seed`. Children are unrelated to each other and to their parent: child 1 of

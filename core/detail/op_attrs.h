@@ -18,7 +18,7 @@ namespace tachy::detail {
   X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(sin, 1) X(cos, 1) X(tanh, 1) X(erf, 1) X(sigmoid, 1) \
   X(softplus, 1) X(relu, 1) X(add, 2) X(sub, 2) X(mul, 2) X(div, 2) X(pow, 2) X(minimum, 2) X(maximum, 2) \
   X(equal, 2) X(not_equal, 2) X(less, 2) X(less_equal, 2) X(share, 2) X(relu_grad, 2) X(tanh_grad, 2) \
-  X(where, 3) X(clamp, 3)
+  X(where, 3) X(clamp, 3) X(lerp, 3)
 // clang-format on
 
 /// The functions of elementwise ops. Three serve gradients: share(a, b) is 1, 0.5 or 0 as a is below, at or

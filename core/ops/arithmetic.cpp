@@ -70,6 +70,12 @@ Gradients clamp_gradient(const GradContext& c) {
 }
 constexpr ElementwiseOp kClamp{Fn::clamp, Typing::same, clamp_gradient};
 
+Gradients lerp_gradient(const GradContext& c) {
+  return {c.needs(0) ? c.grad() * (1 - c.input(2)) : Tensor(), c.needs(1) ? c.grad() * c.input(2) : Tensor(),
+          c.needs(2) ? c.grad() * (c.input(1) - c.input(0)) : Tensor()};
+}
+constexpr ElementwiseOp kLerp{Fn::lerp, Typing::real, lerp_gradient};
+
 Gradients where_gradient(const GradContext& c) {
   return {Tensor(), c.needs(1) ? where(c.input(0), c.grad(), 0) : Tensor(),
           c.needs(2) ? where(c.input(0), 0, c.grad()) : Tensor()};
@@ -119,10 +125,7 @@ Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
 }
 
 Tensor lerp(const Operand& from, const Operand& to, const Operand& weight) {
-  // Two numbers would meet as float32, whatever the type of the weight.
-  if (is_number(from) && is_number(to))
-    return from + weight * (TensorAccess::real(to) - TensorAccess::real(from));
-  return from + weight * (to - from);
+  return kLerp({from, to, weight});
 }
 
 Tensor operator==(const Operand& a, const Operand& b) { return kEqual({a, b}); }

@@ -45,6 +45,7 @@ constexpr T evaluate(T a, T b, T c) {
     if constexpr (kFn == softplus) return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
     if constexpr (kFn == div) return a / b;
     if constexpr (kFn == pow) return std::pow(a, b);
+    if constexpr (kFn == lerp) return a + c * (b - a);
     if constexpr (kFn == share) return a == b ? 0.5 : a > b ? 0 : 1;
     if constexpr (kFn == relu_grad) return b <= 0 ? 0 : a;
     if constexpr (kFn == tanh_grad) return a * (1 - b * b);

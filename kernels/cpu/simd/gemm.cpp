@@ -104,6 +104,49 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
   }
 }
 
+/// Whole panels of a product with so few terms that b stays in the registers. It has the bits of the tiles.
+template <int kTerms>
+void run_shallow(const Block& given, int64_t m) {
+  const Block block = given;
+  for (int64_t panel = 0; panel < block.panels; ++panel) {
+    V right[kTerms][kVectors];
+    unrolled<kTerms * kVectors>([&](auto i) TACHY_INLINED {
+      right[i / kVectors][i % kVectors] =
+          load(block.b + panel * block.b_panel + i / kVectors * block.b_stride + i % kVectors * kLanes);
+    });
+    const auto each_row = [&](const auto& end) TACHY_INLINED {
+      const float* a = block.a.data;
+#pragma GCC unroll 2
+      for (int64_t row = 0, at = panel * kPanel; row < m;
+           ++row, a += block.a.row_stride, at += block.c_stride) {
+        V sums[kVectors];
+        unrolled<kTerms>([&](auto k) TACHY_INLINED {
+          const V left = splat(a[k * block.a.column_stride]);
+          unrolled<kVectors>(
+              [&](auto v) TACHY_INLINED { sums[v] = MulAdd(left, right[k][v], k == 0 ? zero() : sums[v]); });
+        });
+        unrolled<kVectors>([&](auto v) TACHY_INLINED {
+          store(end(sums[v], at + v * kLanes, v), block.c + at + v * kLanes);
+        });
+      }
+    };
+    if (block.ending == Ending::relu_grad) {
+      each_row([&](V sum, int64_t at, int) TACHY_INLINED { return relu_grad(sum, load(block.other + at)); });
+    } else if (block.ending == Ending::none) {
+      each_row([&](V sum, int64_t, int) TACHY_INLINED { return sum; });
+    } else {
+      V bias[kVectors];
+      unrolled<kVectors>([&](auto v)
+                             TACHY_INLINED { bias[v] = load(block.other + panel * kPanel + v * kLanes); });
+      block.ending == Ending::bias
+          ? each_row([&](V sum, int64_t, int v) TACHY_INLINED { return Add(sum, bias[v]); })
+          : each_row([&](V sum, int64_t, int v) TACHY_INLINED { return relu(Add(sum, bias[v])); });
+    }
+  }
+}
+
+constexpr std::array kShallow{run_shallow<1>, run_shallow<2>, run_shallow<3>, run_shallow<4>};
+
 /// For the rows from `row` down.
 Block from_row(Block block, int64_t row) {
   block.a.data += row * block.a.row_stride;
@@ -128,6 +171,8 @@ constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>
 
 /// Tiles of two heights that differ by one, since a last tile of a row or two would wait on its own sums.
 void run_block(const Block& block, int64_t m, int64_t vectors) {
+  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && !block.continues)
+    return kShallow[block.depth - 1](block, m);
   const int64_t tiles = (m + tile_rows(vectors) - 1) / tile_rows(vectors);
   const int64_t rows = m / tiles;
   const int64_t taller = m % tiles;
@@ -264,15 +309,8 @@ HWY_NOINLINE void run_wide_columns(const P& p) {
                    int64_t row = 0;
                    while (p.a.row_stride == 1 && row + kRows + kRoom <= p.m) {
                      const int64_t count = std::min(kStripTiles, (p.m - row - kRoom) / kRows);
-                     for (int64_t k = 0; k < whole.depth; ++k) {
-                       const float* from = whole.a.data + k * p.a.column_stride + row;
-                       for (int64_t j = 0; j <= kStripTiles * kRows; j += 16)
-                         __builtin_prefetch(from + 8 * p.a.column_stride + j);
-                       for (int64_t i = 0; i < count; ++i) {
-                         for (int64_t j = 0; j < kRoom; j += kLanes)
-                           store(load(from + i * kRows + j), strip + (i * whole.depth + k) * kRoom + j);
-                       }
-                     }
+                     pack_strips<kRows, kRoom, kStripTiles>(whole.a.data + row, p.a.column_stride,
+                                                            whole.depth, count, strip);
                      for (int64_t i = 0; i < count; ++i, row += kRows) {
                        Block block = from_row(whole, row);
                        block.a = {strip + i * whole.depth * kRoom, 1, kRoom};

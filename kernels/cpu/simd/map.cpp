@@ -47,6 +47,7 @@ HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::tanh_grad) return tanh_grad(a, b);
   if constexpr (kFn == Fn::where) return IfThenElse(Eq(a, zero()), c, b);
   if constexpr (kFn == Fn::clamp) return minimum(maximum(a, b), c);
+  if constexpr (kFn == Fn::lerp) return Add(a, Mul(c, Sub(b, a)));
   return a;
 }
 

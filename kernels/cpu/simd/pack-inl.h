@@ -26,24 +26,35 @@ HWY_INLINE void deal(V (&vectors)[kCount]) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// Transposes kLanes rows of `count` floats, at most 4. Shuffles across the halves of a register are slow, so
+/// the loads do that part.
+template <class Count>
+HWY_INLINE void transpose_four(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                               Count count) {
+  const auto row = [&](int64_t i) TACHY_INLINED {
+    const Half<Floats> half;
+    return std::is_integral_v<Count> ? MaskedLoad(FirstN(half, count), half, from + i * from_stride)
+                                     : LoadU(half, from + i * from_stride);
+  };
+  V x[4];
+  unrolled<4>([&](auto c) TACHY_INLINED { x[c] = Combine(kFloats, row(c + 4), row(c)); });
+  unrolled<2>([&](auto) TACHY_INLINED {
+    const V mixed[4] = {InterleaveLower(kFloats, x[0], x[2]), InterleaveUpper(kFloats, x[0], x[2]),
+                        InterleaveLower(kFloats, x[1], x[3]), InterleaveUpper(kFloats, x[1], x[3])};
+    unrolled<4>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
+  });
+  unrolled<4>([&](auto r) TACHY_INLINED {
+    if (r < count) store(x[r], to + r * to_stride);
+  });
+}
+#endif
+
 /// Transposes a full square of kLanes, whose rows are `from_stride` apart.
 HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
 #if HWY_TARGET == HWY_AVX2
-  // Shuffles across the halves of a register are slow, so the loads do that part.
-  const Half<Floats> halves;
-  for (int64_t i = 0; i < kLanes; i += 4) {
-    V x[4];
-    unrolled<4>([&](auto c) TACHY_INLINED {
-      x[c] = Combine(kFloats, LoadU(halves, from + (c + 4) * from_stride + i),
-                     LoadU(halves, from + c * from_stride + i));
-    });
-    unrolled<2>([&](auto) TACHY_INLINED {
-      const V mixed[4] = {InterleaveLower(kFloats, x[0], x[2]), InterleaveUpper(kFloats, x[0], x[2]),
-                          InterleaveLower(kFloats, x[1], x[3]), InterleaveUpper(kFloats, x[1], x[3])};
-      unrolled<4>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
-    });
-    unrolled<4>([&](auto r) TACHY_INLINED { store(x[r], to + (i + r) * to_stride); });
-  }
+  for (int64_t i = 0; i < kLanes; i += 4)
+    transpose_four(from + i, from_stride, to + i * to_stride, to_stride, std::integral_constant<int, 4>());
 #else
   V square[kLanes];
   unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride); });
@@ -82,6 +93,12 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
         transpose_square(from - back, x.column_stride, to - back * stride, stride);
         continue;
       }
+#if HWY_TARGET == HWY_AVX2 && TACHY_HAS_MASKS
+      if (width == kLanes && rows <= 4) {
+        transpose_four(from, x.column_stride, to, stride, rows);
+        continue;
+      }
+#endif
       V block[kLanes];
       unrolled<kLanes>([&](auto c) TACHY_INLINED {
         block[c] = c < width ? load(from + c * x.column_stride, height) : zero();
@@ -112,6 +129,19 @@ inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t width, int6
   for (int64_t i = 0; i < panels; ++i)
     pack({x.data + i * kPanel * x.column_stride, x.row_stride, x.column_stride}, rows, width,
          out + i * rows * kPanel, stride);
+}
+
+/// From a transposed left factor, the rows of `count` tiles, at most kMost, one tile after another. Each term
+/// takes kRoom floats, of which kRows are the tile's.
+template <int64_t kRows, int64_t kRoom, int64_t kMost>
+HWY_INLINE void pack_strips(const float* from, int64_t stride, int64_t depth, int64_t count, float* out) {
+  for (int64_t k = 0; k < depth; ++k, from += stride) {
+    for (int64_t j = 0; j <= kMost * kRows; j += 16) __builtin_prefetch(from + 8 * stride + j);
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t j = 0; j < kRoom; j += kLanes)
+        store(load(from + i * kRows + j), out + (i * depth + k) * kRoom + j);
+    }
+  }
 }
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
