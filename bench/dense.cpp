@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 
+#include <tachy/core/detail/backend.h>
 #include <tachy/tachy.h>
 
 namespace tachy::bench {
@@ -79,7 +80,7 @@ std::pair<double, double> rates(const Sides& sides, bool a_transposed, bool b_tr
 void compare(const std::vector<Sides>& shapes) {
   set_num_threads(1);
   openblas_set_num_threads(1);
-  fmt::print("GFLOP/s of tachy ({}), and of {}\n\n", instruction_set(), blas_description());
+  fmt::print("GFLOP/s of tachy ({}), and of {}\n\n", instruction_set(), tachy::detail::blas_description());
   fmt::print("| m, k, n | A B | A B' | A' B | A' B' |\n| --- | --- | --- | --- | --- |\n");
   std::vector<double> ratios;
   for (const Sides& sides : shapes) {

@@ -21,6 +21,27 @@ namespace {
 
 using experiment::OptionHelp;
 
+/// Writes a switch as --[no-]name.
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    if (option->get_fnames().empty()) return Formatter::make_option_name(option, is_positional);
+    return "--[no-]" + option->get_lnames().front();
+  }
+};
+
+/// The algorithm that the words name, if they ask for help too.
+std::string algorithm_to_explain(std::span<char*> arguments) {
+  const std::vector<std::string_view> words(arguments.begin(), arguments.end());
+  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") == 0) return "";
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i].starts_with("--algo=")) return std::string(words[i].substr(words[i].find('=') + 1));
+    if (words[i] == "--algo" && i + 1 < words.size() && !words[i + 1].starts_with('-'))
+      return std::string(words[i + 1]);
+  }
+  return "";
+}
+
 /// An empty path, or a flag in its place, is what an unset shell variable leaves.
 void require_path(CLI::Option* option) {
   option->type_name("PATH")->check([](const std::string& text) {
@@ -142,13 +163,15 @@ int run(int argc, char** argv, const rl::Callback& callback) {
                "tachy");
   app.allow_extras()->require_subcommand(0, 1)->option_defaults()->take_last();
   app.set_version_flag("--version", TACHY_VERSION);
+  app.formatter(std::make_shared<HelpFormatter>());
   app.get_formatter()->column_width(34);
 
   CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
-  add_train(rl, "an agent", rl::train_options(), request)
+  add_train(rl, "an agent", rl::train_options(algorithm_to_explain({argv, argv + argc})), request)
       .footer(
           "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
-          "file\noverrides the preset, and flags override all.");
+          "file\noverrides the preset, and flags override all. With --algo, this lists only that algorithm's "
+          "options.");
   add_eval(rl, "policy", rl::eval_options(), request);
 
   CLI::App& vision = *app.add_subcommand("vision", "Train or evaluate a classifier of images");

@@ -6,6 +6,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/summary.h>
+#include <tachy/experiment/detail/sweep_file.h>
 #include <tachy/rl/train.h>
 #include <tachy/vision/train.h>
 
@@ -111,7 +113,7 @@ experiment::Sweep sweep_of(Field field, const Request& request) {
     if (request.seeds) detail::refuse("give --seed or --seeds, not both");
     sweep.seeds.clear();
   }
-  if (request.seeds) sweep.seeds = experiment::parse_seeds(*request.seeds);
+  if (request.seeds) sweep.seeds = experiment::detail::parse_seeds(*request.seeds);
   return sweep;
 }
 
@@ -140,7 +142,7 @@ int train(Field field, const Request& request) {
 int resume(const Request& request) {
   const experiment::Launch launch = launch_of(request);
   const int64_t jobs = count_of("jobs", request.jobs);
-  if (const std::optional<std::string> kind = experiment::sweep_kind(launch.folder)) {
+  if (const std::optional<std::string> kind = experiment::detail::sweep_kind(launch.folder)) {
     const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
     return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch, request);
   }
@@ -156,7 +158,7 @@ int resume(const Request& request) {
 int eval(Field field, const Request& request) {
   const experiment::Scores scores =
       (field == Field::vision ? vision::evaluate_model : rl::evaluate_model)(request.path, request.settings);
-  return print(request.json ? experiment::to_json(scores) + '\n' : describe(scores));
+  return print(request.json ? experiment::detail::to_json(scores) + '\n' : describe(scores));
 }
 
 int print(const std::string& text) {

@@ -4,6 +4,7 @@
 #include <tachy/cli/info.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/rl/detail/hosted_env.h>
 #include <tachy/rl/train.h>
@@ -27,7 +28,7 @@ std::string info(bool as_json) {
          {{"threads", available_cpus()},
           {"instruction_set", instruction_set()},
           {"instruction_sets", instruction_sets()},
-          {"blas", blas_description()}}},
+          {"blas", detail::blas_description()}}},
         {"cuda",
          {{"built", !cuda.module.empty()},
           {"devices", cuda.devices.size()},
@@ -49,7 +50,7 @@ std::string info(bool as_json) {
   add("version", TACHY_VERSION);
   add("threads", available_cpus());
   add("instruction set", fmt::format("{} (of {})", instruction_set(), fmt::join(instruction_sets(), ", ")));
-  add("BLAS", blas_description());
+  add("BLAS", detail::blas_description());
   if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
   for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);
   if (!mpi.empty()) add("MPI", rank_count() > 1 ? fmt::format("{} ranks", rank_count()) : "built");

@@ -23,7 +23,4 @@ std::string instruction_set();
 /// For the whole process. Programs already compiled keep their kernels.
 void set_instruction_set(std::string_view name);
 
-/// The version of OpenBLAS and the kernels that it chose.
-std::string blas_description();
-
 }  // namespace tachy

@@ -3,17 +3,20 @@
 #include <cstdint>
 #include <string_view>
 
-// How a GPU does arithmetic on float32 tensors. Both settings belong to the calling thread, and compiled
-// functions follow them. The CPU ignores them: it works in fp32, and always repeats.
+// How arithmetic is done on float32 tensors. Both settings belong to the calling thread, and compiled
+// functions follow them. The CPU always repeats, and heeds only bf16.
 namespace tachy {
 
 enum class Precision : uint8_t {
   /// Every bit of float32.
   fp32,
-  /// Products and convolutions may round their factors to 10 bits of mantissa.
+  /// On a GPU, products and convolutions may round their factors to 10 bits of mantissa.
   tf32,
-  /// They may round them to bfloat16. conv2d() gives bfloat16, which batch_norm() and elementwise ops keep;
-  /// sums, means, softmax and losses go back to float32. Weights and their gradients stay float32.
+  /// They may round them to bfloat16; on the CPU only convolutions do. On a GPU conv2d() also gives bfloat16,
+  /// which
+  /// batch_norm() and elementwise ops keep; sums, means, softmax and losses go back to float32. Weights and
+  /// their
+  /// gradients stay float32.
   bf16,
 };
 

@@ -10,7 +10,7 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/sweep.h>
+#include <tachy/experiment/detail/sweep_file.h>
 
 namespace tachy::experiment {
 
@@ -120,7 +120,7 @@ Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp
       if (!sweep.seeds.empty()) refuse("the seeds are given twice");
       if (node.is_integer())
         refuse("seeds must be a list such as [0, 1] or a range such as \"0-4\"; one is a seed");
-      sweep.seeds = parse_seeds(value_of(name, node));
+      sweep.seeds = detail::parse_seeds(value_of(name, node));
       return;
     }
     if (node.is_table()) value_of(name, node);
@@ -142,7 +142,7 @@ Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp
   return sweep;
 }
 
-std::vector<int64_t> parse_seeds(std::string_view text) {
+std::vector<int64_t> detail::parse_seeds(std::string_view text) {
   constexpr int64_t kMostSeeds = 100'000;
   std::vector<int64_t> seeds;
   std::istringstream parts(std::string(text) + ',');

@@ -44,7 +44,7 @@ class Run {
     on_first_rank([&] {
       if (launch_.overwrite) return replaced_.take_all({""});
       detail::require_no_sweep(launch_.folder);
-      folder_->require_no_run(false);
+      folder_->require_no_run();
     });
     const int64_t first = logged_ = trainer_.steps();
     save();
@@ -57,7 +57,7 @@ class Run {
       const bool has_failed =
           dynamic_cast<const Error*>(&error) != nullptr && dynamic_cast<const InputError*>(&error) == nullptr;
       if (!has_failed && trainer_.steps() == first && folder_) {
-        folder_->require_no_run(true);
+        folder_->remove_run();
         replaced_.put_back();
       }
       throw;

@@ -84,9 +84,9 @@ class Sweeper {
 
   void require_room(bool joins_a_sweep) const {
     if (!joins_a_sweep) detail::require_no_sweep(launch_.folder);
-    if (holds_one_run()) lock_->require_no_run(false);
+    if (holds_one_run()) lock_->require_no_run();
     for (size_t i = 0; i < plan_.runs.size(); ++i) {
-      if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run(false);
+      if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run();
     }
   }
 
@@ -214,7 +214,7 @@ SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch&
   return Sweeper(detail::plan_of(sweep, runner), runner, launch, jobs).start();
 }
 
-std::optional<std::string> sweep_kind(const fs::path& folder) {
+std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
   if (!exists_on_first_rank(folder / detail::kSweepFile)) return std::nullopt;
   return detail::read_plan(folder).kind;
 }

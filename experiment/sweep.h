@@ -14,9 +14,6 @@ struct Sweep {
   std::vector<int64_t> seeds = {};
 };
 
-/// From such as "0-4" or "0,2,10-12".
-std::vector<int64_t> parse_seeds(std::string_view text);
-
 /// Reads a config file that may have `seeds`, and a list of values in place of any one, there or under
 /// [grid]. A name that is not among `options` is refused with its line.
 Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp>& options);
@@ -51,8 +48,6 @@ struct SweepSummary {
 /// it was.
 SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch& launch, int64_t jobs = 0);
 
-/// The Runner's kind if the folder holds a sweep, and else nothing.
-std::optional<std::string> sweep_kind(const std::filesystem::path& folder);
 /// Takes up each run that is not finished, and starts those that had not begun.
 SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes = {},
                           int64_t jobs = 0);

@@ -6,6 +6,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/state.h>
+#include <tachy/rl/detail/advantages.h>
 #include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/on_policy.h>
@@ -34,10 +35,8 @@ Rollout::Rollout(const std::vector<Tensor>& tensors) {
   for (Tensor* part : {&obs, &action, &log_prob, &value, &advantage, &returns}) *part = *next++;
 }
 
-std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs, double gamma,
-                                          double lambda) {
-  if (n_envs < 1 || std::ssize(steps) % n_envs != 0)
-    refuse("generalized_advantages: {} steps are no whole turns of {} environments", steps.size(), n_envs);
+std::vector<float> detail::generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs,
+                                                  double gamma, double lambda) {
   std::vector<float> advantages(steps.size());
   for (int64_t i = std::ssize(steps) - 1; i >= 0; --i) {
     const auto& [reward, value, next_value, ends] = steps[i];
@@ -187,7 +186,7 @@ Rollout OnPolicyAgent::finish_rollout() {
     if (is_cut(i) && !is_terminal(i)) places.push_back(row(i) + columns_.next_obs);
   }
   const std::vector<float> values = values_at(places);
-  std::vector<ValuedStep> steps(count);
+  std::vector<detail::ValuedStep> steps(count);
   for (int64_t i = 0, extra = count; i < count; ++i)
     steps[i] = {row(i)[columns_.reward], values[i],
                 is_terminal(i) ? 0 : values[is_cut(i) ? extra++ : i + n_envs()], is_cut(i)};
@@ -196,7 +195,7 @@ Rollout OnPolicyAgent::finish_rollout() {
   const auto part = [&](int64_t first, int64_t end) { return clone(slice(all, 1, first, end)).to(device()); };
   const Tensor value = Tensor::from(std::span(values).first(count)).to(device());
   const Tensor advantage =
-      Tensor::from(generalized_advantages(steps, n_envs(), setup_.gamma, gae_lambda_)).to(device());
+      Tensor::from(detail::generalized_advantages(steps, n_envs(), setup_.gamma, gae_lambda_)).to(device());
   std::vector<Tensor> tensors{part(columns_.obs, columns_.action),
                               part(columns_.action, columns_.log_prob),
                               flatten(part(columns_.log_prob, columns_.next_obs)),

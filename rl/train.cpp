@@ -105,18 +105,18 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
 }
 
 // Where the algorithms differ in an option's meaning or default, or some lack it, its text names them.
-std::vector<OptionHelp> train_options() {
+std::vector<OptionHelp> train_options(const std::string& algo) {
   using Users = std::map<std::string, std::vector<std::string>>;
-  const std::vector<std::string> algos = algorithm_names();
+  const std::vector<std::string> algos = algo.empty() ? algorithm_names() : std::vector{algo};
   std::vector<OptionHelp> rows;
   std::map<std::string, std::pair<Users, Users>> texts_and_values;
-  for (const std::string& algo : algos) {
-    for (const OptionHelp& option : Plan(algo).set.help()) {
+  for (const std::string& each : algos) {
+    for (const OptionHelp& option : Plan(each).set.help()) {
       if (!texts_and_values.contains(option.name)) rows.push_back(option);
       if (option.form == "NUMBER|auto")
         std::ranges::find(rows, option.name, &OptionHelp::name)->form = option.form;
-      texts_and_values[option.name].first[option.help].push_back(algo);
-      texts_and_values[option.name].second[option.value].push_back(algo);
+      texts_and_values[option.name].first[option.help].push_back(each);
+      texts_and_values[option.name].second[option.value].push_back(each);
     }
   }
   const auto merged = [&](const Users& users, bool names_a_part) {
@@ -129,7 +129,7 @@ std::vector<OptionHelp> train_options() {
   };
   for (OptionHelp& row : rows) {
     row.help = merged(texts_and_values[row.name].first, false);
-    if (row.name == "algo") row.help += fmt::format(": {}", fmt::join(algos, ", "));
+    if (row.name == "algo") row.help += fmt::format(": {}", fmt::join(algorithm_names(), ", "));
     row.value =
         row.name == "algo" ? detail::TaskOptions().algo : merged(texts_and_values[row.name].second, true);
   }

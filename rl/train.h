@@ -36,8 +36,8 @@ experiment::Runner runner(const Callback& callback = {});
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 
-/// The options that train() takes, for every algorithm, and those of evaluate_model().
-std::vector<experiment::OptionHelp> train_options();
+/// The options that train() takes, for one algorithm or by default for all, and those of evaluate_model().
+std::vector<experiment::OptionHelp> train_options(const std::string& algo = "");
 std::vector<experiment::OptionHelp> eval_options();
 
 namespace detail {

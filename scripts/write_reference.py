@@ -21,8 +21,7 @@ def entries(help_text: str, heading: str) -> list[tuple[str, str]]:
     lines = re.sub(r"\n {3,}", "  ", section[1]).splitlines() if section else []
     found = []
     for line in lines:
-        # A switch that fills its column has only one space after it.
-        name, _, description = line.strip().replace("{false}", "  ").partition("  ")
+        name, _, description = line.strip().partition("  ")
         found.append((name, " ".join(description.split())))
     return found
 
@@ -32,7 +31,6 @@ def row(name: str, description: str) -> str:
     meaning, default = with_default.groups() if with_default else (description, "")
     if name.endswith(" REQUIRED"):
         name, default = name.removesuffix(" REQUIRED"), "required"
-    name = re.sub(r"--([\w-]+),--no-\1", r"--[no-]\1", name)
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in (f"`{name}`", default, meaning)) + " |\n"
 
 

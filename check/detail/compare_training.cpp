@@ -98,7 +98,7 @@ void compare_sac(Comparison& comparison) {
       on_gpu.learn(kWarmUp);
       NamedTensors start = snapshot(on_cpu.state());
       start.erase("buffer.rows");
-      std::erase_if(start, [](const auto& entry) { return entry.first.starts_with("env."); });
+      std::erase_if(start, [](const auto& entry) { return entry.first.starts_with("envs."); });
       for (rl::Sac* agent : {&on_cpu, &on_gpu}) {
         const Rng rng(1, agent == &on_gpu ? comparison.device() : Device());
         for (int i = 0; i < kSteps + 1; ++i)

@@ -108,4 +108,7 @@ void run_once(const OpCall& call, void* const* operands, Device device);
 /// Such as "12.5 MB".
 std::string readable_bytes(double bytes);
 
+/// The version of OpenBLAS and the kernels that it chose.
+std::string blas_description();
+
 }  // namespace tachy::detail

@@ -63,15 +63,6 @@ std::string tag_of(const std::string& column) {
   return column.starts_with("eval_") ? "eval/" + column.substr(5) : "train/" + column;
 }
 
-std::vector<fs::path> files_in(const fs::path& folder) {
-  std::vector<fs::path> paths;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(kPrefix) && name.ends_with(kSuffix)) paths.push_back(entry);
-  }
-  return paths;
-}
-
 }  // namespace
 
 EventFile::EventFile(const fs::path& folder, const std::vector<std::string>& columns,
@@ -87,7 +78,7 @@ EventFile::EventFile(const fs::path& folder, const std::vector<std::string>& col
 
   // In place, and not by a rename: a TensorBoard that is watching keeps the file and its offset in it. A
   // row's record has the same size each time, so that offset stays at the start of one.
-  const std::vector<fs::path> earlier = files_in(folder);
+  const std::vector<fs::path> earlier = all_in(folder);
   path_ = earlier.empty() ? folder / fmt::format("{}{:.0f}{}", kPrefix, now, kSuffix) : earlier.back();
   for (size_t i = 0; i + 1 < earlier.size(); ++i) fs::remove(earlier[i]);
   descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -107,7 +98,14 @@ void EventFile::append(const Row& row) const {
   tachy::detail::write_fully(descriptor_, record_of(row), path_);
 }
 
-std::vector<fs::path> EventFile::all_in(const fs::path& folder) { return files_in(folder); }
+std::vector<fs::path> EventFile::all_in(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix) && name.ends_with(kSuffix)) paths.push_back(entry);
+  }
+  return paths;
+}
 
 double EventFile::train_seconds(const Row& row) const {
   return clock_column_ < row.size() ? row[clock_column_].value_or(0) : 0;

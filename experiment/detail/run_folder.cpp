@@ -73,12 +73,14 @@ RunFolder::~RunFolder() {
   ::close(lock_);
 }
 
-void RunFolder::require_no_run(bool overwrite) const {
+void RunFolder::remove_run() const {
+  for (const fs::path& path : files_of_run(path_)) fs::remove(path);
+}
+
+void RunFolder::require_no_run() const {
   for (const fs::path& path : files_of_run(path_)) {
     const std::string file = path.filename();
-    if (overwrite) {
-      fs::remove(path);
-    } else if (file == kCheckpointFile) {
+    if (file == kCheckpointFile) {
       refuse("{} already holds a run; resume it, choose another --out, or pass --overwrite", path_.string());
     } else if (std::ranges::count(kRunFiles, file) > 0) {
       refuse("{} holds a {}, which a new run would replace; choose another --out", path_.string(), file);

@@ -35,9 +35,10 @@ class RunFolder {
   RunFolder& operator=(const RunFolder&) = delete;
 
   std::filesystem::path operator/(const char* file) const { return path_ / file; }
-  /// Throws if it holds any of a run's files, unless `overwrite`: then it removes those, and no others.
-  /// The event file and error.txt go too, but alone they are no run.
-  void require_no_run(bool overwrite) const;
+  /// Throws if it holds any of a run's files. The event file and error.txt alone are no run.
+  void require_no_run() const;
+  /// Its files, and no others.
+  void remove_run() const;
 
   /// Starts metrics.csv with the given columns, of which the first is the step. Rows up to `last_step` stay.
   /// The event file is made afresh from them, and the error.txt of an earlier attempt goes.

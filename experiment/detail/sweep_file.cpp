@@ -150,7 +150,7 @@ void require_no_sweep(const fs::path& folder) {
 
 void remove_sweep(const fs::path& folder) {
   for (const SweepPlan::Run& run : read_plan_alone(folder).runs) {
-    if (fs::is_directory(folder / run.folder)) RunFolder(folder / run.folder).require_no_run(true);
+    if (fs::is_directory(folder / run.folder)) RunFolder(folder / run.folder).remove_run();
     remove_empty(folder, run.folder);
   }
   fs::remove(folder / kSweepFile);

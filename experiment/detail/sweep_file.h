@@ -19,6 +19,9 @@ struct SweepPlan {
   Settings changes = {};
 };
 
+/// From such as "0-4" or "0,2,10-12".
+std::vector<int64_t> parse_seeds(std::string_view text);
+
 /// Its runs, seed by seed, so that a sweep cut short has some of every point.
 SweepPlan plan_of(const Sweep& sweep, const Runner& runner);
 
@@ -30,6 +33,8 @@ SweepPlan read_plan_alone(const std::filesystem::path& folder);
 /// On all ranks, from the first one's folder.
 SweepPlan read_plan(const std::filesystem::path& folder);
 
+/// The Runner's kind if the folder holds a sweep, and else nothing.
+std::optional<std::string> sweep_kind(const std::filesystem::path& folder);
 void require_no_sweep(const std::filesystem::path& folder);
 /// Its files and those of its runs, and no others.
 void remove_sweep(const std::filesystem::path& folder);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include <tachy/core/cpu.h>
+#include <tachy/core/detail/backend.h>
 #include <tachy/kernels/cpu/blas.h>
 
 namespace tachy {
@@ -54,7 +54,7 @@ void blas_multiply(const Product<double>& product) { multiply(product, cblas_dge
 
 }  // namespace cpu
 
-std::string blas_description() {
+std::string detail::blas_description() {
   const std::string config = openblas_get_config();
   const size_t after_version = config.find(' ', config.find(' ') + 1);
   return fmt::format("{} ({})", config.substr(0, after_version), openblas_get_corename());

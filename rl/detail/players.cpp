@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kTimedEvery = 64;
 constexpr double kSecondsToShare = 15e-6;
 
-std::string prefix_of(int64_t index) { return index == 0 ? "env." : fmt::format("env{}.", index); }
+std::string prefix_of(int64_t index) { return fmt::format("envs.{}.", index); }
 
 /// Adds its lifetime to a count of seconds.
 class Timer {
@@ -154,10 +154,7 @@ NamedTensors Players::state() const {
   return state;
 }
 
-bool Players::owns(const std::string& name) {
-  const size_t end = name.find_first_not_of("0123456789", 3);
-  return name.starts_with("env") && end != std::string::npos && name[end] == '.';
-}
+bool Players::owns(const std::string& name) { return name.starts_with("envs."); }
 
 void Players::check_state(const NamedTensors& state) const {
   if (state.contains(prefix_of(count()) + "steps"))

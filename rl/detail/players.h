@@ -30,7 +30,7 @@ class Players {
   std::span<const Outcome> step(std::span<const float> actions);
   std::span<const Outcome> outcomes() const { return outcomes_; }
 
-  /// Under "env.", "env1.", "env2." and so on.
+  /// Under "envs.0.", "envs.1." and so on.
   NamedTensors state() const;
   static bool owns(const std::string& name);
   /// Throws if it is of other environments.

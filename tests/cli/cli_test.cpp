@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(Fixture, "kill -9 at any moment leaves a run that resumes to t
     CHECK_NOTHROW(experiment::SavedRun(folder / "killed"));
   }
   const auto steps =
-      load_safetensors(folder / "killed/checkpoint.safetensors").tensors.at("env.steps").item<int64_t>();
+      load_safetensors(folder / "killed/checkpoint.safetensors").tensors.at("envs.0.steps").item<int64_t>();
   const std::string rest = " --stop-after " + std::to_string(steps + 5);
   succeed("resume killed" + rest);
   succeed(train + "--checkpoint-every 0 --out whole" + rest);
@@ -155,10 +155,18 @@ TEST_CASE_FIXTURE(Fixture, "info and help describe the build") {
   CHECK(info["cpu"]["threads"] == available_cpus());
   check_mentions(run("info", "TACHY_SIMD=baseline").out, "instruction set  baseline");
   check_mentions(succeed("rl train --help"), "The discount [0.99]");
+  const std::string help = succeed("rl train --algo ppo --help");
+  check_mentions(help, "Passes over each rollout [10]");
+  check_mentions(help, "--[no-]normalize-obs ");
+  CHECK(help.find("--buffer-size") == std::string::npos);
+  check_refused("rl train --help --algo=pop", "did you mean");
 }
 
 TEST_CASE_FIXTURE(Fixture, "a run stored in format version 1 still opens") {
-  std::filesystem::copy(golden("run-v1"), folder / "old");
+  const char* stored_run = "run-v1";
+  SUBCASE("of SAC") {}
+  SUBCASE("of DQN") { stored_run = "dqn-v1"; }
+  std::filesystem::copy(golden(stored_run), folder / "old");
   const double stored = summary("old")["eval"]["return_mean"];
   const double score = json::parse(succeed("rl eval old --episodes 2 --json"))["return_mean"];
   CHECK(score == doctest::Approx(stored).epsilon(1e-3));

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include <tachy/experiment/sweep.h>
+#include <tachy/experiment/detail/sweep_file.h>
 
 #include "cli/fixture.h"
 
@@ -14,7 +14,7 @@ const std::string kTrain =
 const std::string kSmall = kTrain + "--net-arch 8 --steps 150 ";
 
 TEST_CASE("seeds are read as people write them") {
-  using experiment::parse_seeds;
+  using experiment::detail::parse_seeds;
   CHECK(parse_seeds("0-2") == std::vector<int64_t>{0, 1, 2});
   CHECK(parse_seeds(" 7, 10 - 11,3 ") == std::vector<int64_t>{7, 10, 11, 3});
   for (const char* text :

@@ -38,7 +38,7 @@ TEST_CASE_FIXTURE(Vision, "vision: a named algorithm applies wherever it fits, a
   const std::string trace =
       run(kTrain + "--out a --max-steps 1 --eval-split none --conv-algo winograd --layout nchw --trace").err;
   check_mentions(trace, "1x8x8>16,k3x3,p1x1             | winograd");
-  check_mentions(trace, "16x8x8>32,k3x3,s2x2,p1x1       | direct");
+  check_mentions(trace, "16x8x8>32,k1x1,s2x2            | direct");
   check_mentions(trace, "waiting for data");
   CHECK(summary("a")["eval"].is_null());
 }

@@ -111,12 +111,12 @@ TEST_CASE_FIXTURE(Events, "a resume leaves each step in the event file once") {
 TEST_CASE_FIXTURE(Events,
                   "an old error goes with a resume or an overwrite, and another program's events stay") {
   write_file(scratch / "error.txt", "it broke");
-  RunFolder(scratch.path()).require_no_run(false);
+  RunFolder(scratch.path()).require_no_run();
   log(0, 1);
   CHECK(!fs::exists(scratch / "error.txt"));
   write_file(scratch / "error.txt", "it broke");
   write_file(scratch / "events.out.tfevents.1.host", "mine");
-  RunFolder(scratch.path()).require_no_run(true);
+  RunFolder(scratch.path()).remove_run();
   CHECK(std::vector<fs::path>(fs::directory_iterator(scratch.path()), {}) ==
         std::vector{scratch / "events.out.tfevents.1.host"});
 }

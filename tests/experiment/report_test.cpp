@@ -154,7 +154,7 @@ TEST_CASE_FIXTURE(Runs, "unequal conditions show, and so does the time that each
   patch("new", {{"ranks", 2},
                 {"threads", 4},
                 {"device", "cuda:0"},
-                {"train_seconds", {{"environment", 0.5}, {"update", 1.5}}}});
+                {"train_parts", {{"environment", 0.5}, {"update", 1.5}}}});
   for (const std::string& text : {all().table(), all().html()}) {
     check_mentions(text, "the runs differ in steps, threads, ranks, device");
     CHECK((count_of(text, "n_envs") == 1 && count_of(text, "gamma") == 0));

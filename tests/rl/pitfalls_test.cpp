@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include <tachy/rl/detail/advantages.h>
 #include <tachy/tachy.h>
 
 #include "rl/scripted_env.h"
@@ -79,9 +80,10 @@ TEST_CASE("no algorithm takes a time limit as terminal") {
 
 TEST_CASE("GAE is not off by one, and keeps environments apart") {
   const auto advantages = [](float last_value) {
-    const std::vector<ValuedStep> steps{{1, 1, 2, false}, {0, 0, 0, false}, {2, 2, last_value, true},
-                                        {0, 0, 0, false}, {3, 3, 4, false}, {1, 0, 0, false}};
-    return Tensor::from(generalized_advantages(steps, 2, 0.9, 0.8), {3, 2});
+    const std::vector<rl::detail::ValuedStep> steps{{1, 1, 2, false},         {0, 0, 0, false},
+                                                    {2, 2, last_value, true}, {0, 0, 0, false},
+                                                    {3, 3, 4, false},         {1, 0, 0, false}};
+    return Tensor::from(rl::detail::generalized_advantages(steps, 2, 0.9, 0.8), {3, 2});
   };
   check_close(advantages(0), {1.8, 0.5184, 0, 0.72, 3.6, 1});
   check_close(transpose(advantages(10))[0], {8.28, 9, 3.6});

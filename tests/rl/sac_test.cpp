@@ -208,7 +208,7 @@ TEST_CASE("a checkpoint from any step goes on to the same bits, whatever is done
     Sac second = make(99);
     second.learn(30);
     second.load_checkpoint(folder / "c");
-    CHECK((step == 0 || second.state().at("env.actions").numel() > 0));  // in mid-episode
+    CHECK((step == 0 || second.state().at("envs.0.actions").numel() > 0));  // in mid-episode
     second.learn(1000 - step);
     CHECK(identical(second.state(), unbroken.state()));
   }

@@ -189,12 +189,15 @@ TEST_CASE("a loss that is not finite ends training and evaluation") {
   CHECK_ERROR(trainer.learn(20), "try a lower learning rate");
 }
 
-TEST_CASE("a checkpoint stored in format version 1 still opens, and goes on with the same batches") {
+TEST_CASE("a model and a checkpoint stored in format version 1 still open, and go on with the same batches") {
   const auto finish = [](bool stored) {
     const auto data = stripes(20);
     Trainer trainer(Classifier(data, Tiny(Rng(stored ? 1 : 0))), data, {.epochs = 3, .batch_size = 8}, 7);
     if (stored) trainer.load_checkpoint(golden("vision-v1/checkpoint.safetensors"));
     CHECK(trainer.steps() == (stored ? 4 : 0));
+    const Classifier inferring(data, Tiny(Rng(2)));
+    inferring.load_weights(golden("vision-v1"));
+    CHECK(identical(inferring.model().tensors, trainer.model().tensors) == stored);
     trainer.learn(trainer.budget() - trainer.steps());
     return snapshot(trainer.state());
   };

@@ -47,11 +47,11 @@ void take_summary(Run& run, const std::string& text) {
     read.threads = fmt::format("{}", amount(summary, "threads"));
     const nlohmann::json& clocks = summary.at("seconds");
     read.seconds = {amount(clocks, "train"), amount(clocks, "eval"), amount(clocks, "other")};
-    if (summary.contains("train_seconds")) {
-      const double environment = amount(summary["train_seconds"], "environment");
+    if (summary.contains("train_parts")) {
+      const double environment = amount(summary["train_parts"], "environment");
       const double train = read.seconds->train;
       // They fall short in a run that an earlier release began.
-      if (std::abs(environment + amount(summary["train_seconds"], "update") - train) <= 0.01 * train)
+      if (std::abs(environment + amount(summary["train_parts"], "update") - train) <= 0.01 * train)
         read.seconds->environment = std::min(environment, train);
     }
     for (const auto& [name, value] : summary.at("eval").items())
