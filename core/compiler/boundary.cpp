@@ -70,7 +70,12 @@ void GradientBoundary::check(std::span<const Tensor> arguments, const StorageSet
 
 const std::shared_ptr<const StorageSet>& GradientBoundary::sources(std::span<const Tensor> arguments,
                                                                    const StorageSet& captured) {
-  if (sources_ && arguments.empty()) return sources_;
+  const auto adds_none = [](const Tensor& argument) {
+    const TensorImpl& impl = impl_of(argument);
+    return !impl.node && !impl.is_parameter && !impl.sources;
+  };
+  if (sources_ && sources_->size() == captured.size() && std::ranges::all_of(arguments, adds_none))
+    return sources_;
   found_ = captured;
   for (const Tensor& argument : arguments) {
     walk(argument, 0, [&](const TensorImpl& impl) {

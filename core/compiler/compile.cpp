@@ -50,7 +50,7 @@ Mode mode_from_environment() {
 
 struct Variant {
   bool serves(std::span<const Tensor> arguments, const std::vector<size_t>& wanted_lengths) const {
-    return lengths == wanted_lengths && precision == current_precision() &&
+    return std::ranges::equal(lengths, wanted_lengths) && precision == current_precision() &&
            deterministic == is_deterministic() && shard == current_shard() && program.accepts(arguments) &&
            std::ranges::all_of(switches, [](const SwitchUse& use) { return *use.value == use.before; });
   }

@@ -112,8 +112,12 @@ bool Program::accepts(std::span<const Tensor> arguments) const {
   return std::ranges::equal(arguments, graph_.argument_devices, {}, &Tensor::device) &&
          std::ranges::equal(arguments, graph_.arguments, [&](const Tensor& tensor, const Value& value) {
            const TensorImpl& impl = impl_of(tensor);
-           return impl.layout.dtype == value.layout.dtype && impl.layout.shape == value.layout.shape &&
-                  impl.layout.strides == value.layout.strides;
+           // Comparing whole Shapes would take two calls of memcmp().
+           bool same = impl.layout.dtype == value.layout.dtype && impl.layout.rank() == value.layout.rank();
+           for (int axis = 0; same && axis < impl.layout.rank(); ++axis)
+             same = impl.layout.shape[axis] == value.layout.shape[axis] &&
+                    impl.layout.strides[axis] == value.layout.strides[axis];
+           return same;
          });
 }
 

@@ -171,7 +171,9 @@ constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>
 
 /// Tiles of two heights that differ by one, since a last tile of a row or two would wait on its own sums.
 void run_block(const Block& block, int64_t m, int64_t vectors) {
-  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && !block.continues)
+  // It goes down the columns, which long rows would make slow.
+  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && !block.continues &&
+      block.c_stride <= 128)
     return kShallow[block.depth - 1](block, m);
   const int64_t tiles = (m + tile_rows(vectors) - 1) / tile_rows(vectors);
   const int64_t rows = m / tiles;
@@ -295,30 +297,51 @@ void run_columns(const P& p) {
   });
 }
 
-/// With b in the second-level cache, and a tile's rows of a in the first.
+/// With b in the second-level cache, and a tile's rows of a in the first. The columns beyond the whole panels
+/// take those rows while they are there.
 HWY_NOINLINE void run_wide_columns(const P& p) {
   constexpr int64_t kRows = tile_rows(kVectors);
   constexpr int64_t kStripTiles = 8;
   constexpr int64_t kRoom = (kRows + kLanes - 1) / kLanes * kLanes;
   alignas(64) float packed[kWideFloats];
-  alignas(64) float strip[kStripTiles * kRoom * kMostDepth];
-  for_each_depth(p, even_run(p.k, std::min(kMostDepth, kWideFloats / p.n / kLanes * kLanes)), packed,
-                 [&](const Block& whole) TACHY_INLINED {
-                   // A tile of a transposed a would take a few floats from each of many lines, for each panel
-                   // again.
-                   int64_t row = 0;
-                   while (p.a.row_stride == 1 && row + kRows + kRoom <= p.m) {
-                     const int64_t count = std::min(kStripTiles, (p.m - row - kRoom) / kRows);
-                     pack_strips<kRows, kRoom, kStripTiles>(whole.a.data + row, p.a.column_stride,
-                                                            whole.depth, count, strip);
-                     for (int64_t i = 0; i < count; ++i, row += kRows) {
-                       Block block = from_row(whole, row);
-                       block.a = {strip + i * whole.depth * kRoom, 1, kRoom};
-                       run_tiles<kRows, kVectors>(block, 0, 1);
-                     }
-                   }
-                   run_block(from_row(whole, row), p.m - row, kVectors);
-                 });
+  alignas(64) float packed_edge[kMostDepth * kPanel];
+  // An odd number of cache lines, so that the tiles fall into different sets.
+  constexpr int64_t kPitch = kRoom * kMostDepth + 16;
+  alignas(64) float strip[kStripTiles * kPitch];
+  const int64_t width = p.n / kPanel * kPanel;
+  const P edge = p.block(0, p.m, width, p.n - width);
+  int64_t k = 0;
+  const auto run = [&](const Block& whole) TACHY_INLINED {
+    if (edge.n > 0)
+      pack({edge.b.data + k * p.b.row_stride, p.b.row_stride, p.b.column_stride}, whole.depth, edge.n,
+           packed_edge, kPanel);
+    k += whole.depth;
+    const auto run_rows = [&](const Block& block, int64_t rows) TACHY_INLINED {
+      run_block(block, rows, kVectors);
+      if (edge.n == 0) return;
+      run_ragged({block.a, packed_edge, kPanel, 0, 1, block.depth, block.c + width, block.c_stride,
+                  block.continues, Ending::none, nullptr},
+                 rows, edge.n, (edge.n + kLanes - 1) / kLanes);
+    };
+    // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
+    int64_t row = 0;
+    while (p.a.row_stride == 1 && row + kRows + kRoom <= p.m) {
+      const int64_t count = std::min(kStripTiles, (p.m - row - kRoom) / kRows);
+      pack_strips<kRows, kRoom, kPitch, kStripTiles>(whole.a.data + row, p.a.column_stride, whole.depth,
+                                                     count, strip);
+      for (int64_t i = 0; i < count; ++i, row += kRows) {
+        Block block = from_row(whole, row);
+        block.a = {strip + i * kPitch, 1, kRoom};
+        run_rows(block, kRows);
+      }
+    }
+    for (constexpr int64_t kGroup = 4 * kRows; edge.n > 0 && row + 2 * kGroup <= p.m; row += kGroup)
+      run_rows(from_row(whole, row), kGroup);
+    run_rows(from_row(whole, row), p.m - row);
+  };
+  for_each_depth(p.block(0, p.m, 0, width),
+                 even_run(p.k, std::min(kMostDepth, kWideFloats / width / kLanes * kLanes)), packed, run);
+  if (edge.n > 0) finish(edge);
 }
 
 bool is_large(const P& p) {
@@ -332,20 +355,24 @@ int64_t packed_columns(const P& p) {
 }
 
 void tiles(const P& p) {
-  const bool large = is_large(p);
-  // A band of a is read once for each run of columns, so it should stay in the second-level cache.
-  const int64_t band = large ? p.m : 384;
   const int64_t whole = p.n / kPanel * kPanel;
-  const int64_t most =
-      large ? (even_run(whole, kWideColumns) + kPanel - 1) / kPanel * kPanel : packed_columns(p);
+  if (is_large(p)) {
+    const int64_t most = (even_run(whole, kWideColumns) + kPanel - 1) / kPanel * kPanel;
+    for (int64_t column = 0; column < whole; column += most)
+      run_wide_columns(p.block(0, p.m, column, column + most < whole ? most : p.n - column));
+    return;
+  }
+  // A band of a is read once for each run of columns, so it should stay in the second-level cache.
+  constexpr int64_t kBand = 384;
+  const int64_t most = packed_columns(p);
   // The last columns reach back to make whole vectors. They come first, and the others then write over them.
   const int64_t padded = (p.n - whole + kLanes - 1) / kLanes * kLanes;
   const int64_t last = padded <= p.n && !p.accumulates ? padded : p.n - whole;
-  for (int64_t row = 0; row < p.m; row += band) {
-    const int64_t rows = std::min(band, p.m - row);
+  for (int64_t row = 0; row < p.m; row += kBand) {
+    const int64_t rows = std::min(kBand, p.m - row);
     if (last > 0) run_columns(p.block(row, rows, p.n - last, last));
     for (int64_t column = 0; column < whole; column += most)
-      (large ? run_wide_columns : run_columns)(p.block(row, rows, column, std::min(most, whole - column)));
+      run_columns(p.block(row, rows, column, std::min(most, whole - column)));
   }
 }
 

@@ -131,16 +131,16 @@ inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t width, int6
          out + i * rows * kPanel, stride);
 }
 
-/// From a transposed left factor, the rows of `count` tiles, at most kMost, one tile after another. Each term
-/// takes kRoom floats, of which kRows are the tile's.
-template <int64_t kRows, int64_t kRoom, int64_t kMost>
+/// From a transposed left factor, the rows of `count` tiles, at most kMost, into places kPitch apart. Each
+/// term takes kRoom floats, of which kRows are the tile's.
+template <int64_t kRows, int64_t kRoom, int64_t kPitch, int kMost>
 HWY_INLINE void pack_strips(const float* from, int64_t stride, int64_t depth, int64_t count, float* out) {
-  for (int64_t k = 0; k < depth; ++k, from += stride) {
+  for (int64_t k = 0; k < depth; ++k, from += stride, out += kRoom) {
     for (int64_t j = 0; j <= kMost * kRows; j += 16) __builtin_prefetch(from + 8 * stride + j);
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t j = 0; j < kRoom; j += kLanes)
-        store(load(from + i * kRows + j), out + (i * depth + k) * kRoom + j);
-    }
+    unrolled<kMost>([&](auto i) TACHY_INLINED {
+      for (int64_t j = 0; i < count && j < kRoom; j += kLanes)
+        store(load(from + i * kRows + j), out + i * kPitch + j);
+    });
   }
 }
 
