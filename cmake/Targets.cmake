@@ -28,6 +28,10 @@ function(tachy_configure target)
   endif()
   # A multiply and an add fuse only where a kernel says so, or results would depend on inlining.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    # GCC 12 sees overlaps inside std::string that are not there.
+    target_compile_options(${target} PRIVATE -Wno-restrict)
+  endif()
   if(TACHY_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
