@@ -62,15 +62,19 @@ def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: in
     return result
 
 
-def column(workload: Workload, rounds: list[Round]) -> dict[str, str]:
+def column(workload: Workload, rounds: list[Round], cpus: int) -> dict[str, str]:
     compared = [r for r in rounds if r.peer]
+
+    def share(threads: int, cores: int) -> str:
+        flops = workload.flops_per_step
+        return spread([100 * flops / r.ours[threads] / r.peak / cores for r in rounds if flops], 1)
+
     return {
         "one core's FMA peak, GFLOP/s": spread([r.peak / 1e9 for r in rounds], 0),
         "tachy on one thread, µs a step": spread([r.ours[1] * 1e6 for r in rounds], 1),
-        "its share of that peak, %": spread(
-            [100 * workload.flops_per_step / r.ours[1] / r.peak for r in rounds if workload.flops_per_step], 1
-        ),
+        "its share of that peak, %": share(1, 1),
         "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1),
+        "its share of all cores' peak, %": share(DEFAULT_THREADS, cpus),
         "one thread's time over that": spread([r.ours[1] / r.ours[DEFAULT_THREADS] for r in rounds], 2),
         "Stable-Baselines3 on its best, µs a step": spread([min(r.peer.values()) * 1e6 for r in compared], 0),
         "times as fast": spread([min(r.peer.values()) / r.ours[DEFAULT_THREADS] for r in compared], 1),
@@ -99,7 +103,9 @@ def main() -> None:
     print(f"{cpu['threads']} CPUs, {cpu['instruction_set']}; median (least to most) of {args.rounds} rounds.")
     agents = {
         name: column(
-            WORKLOADS[name], [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)]
+            WORKLOADS[name],
+            [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)],
+            cpu["threads"],
         )
         for name in args.workloads
         if name in WORKLOADS

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from timing import BENCH, measure_peak, measured, run_tachy, spread
 
-# The steps to time: tachy's, and the peer's.
-NETWORKS = {"wrn-16-4": (15, 4), "wrn-28-10": (3, 2)}
+# The steps to time: tachy's, and the peer's. With -bf16, the peer has autocast.
+NETWORKS = {"wrn-16-4": (15, 4), "wrn-16-4-bf16": (15, 4), "wrn-28-10": (3, 2)}
 LAYOUTS = ("nchw", "nhwc")
 
 
@@ -23,6 +23,8 @@ def write_cifar(folder: Path) -> None:
 
 def compare_network(name: str, rounds: int, build: Path, python: Path | None) -> dict[str, str]:
     steps, peer_steps = NETWORKS[name]
+    model = name.removesuffix("-bf16")
+    precision = "fp32" if model == name else "bf16"
     peaks, ours, memory, ratios = [], [], [], []
     peer: dict[str, list[float]] = {layout: [] for layout in LAYOUTS}
     peer_memory = []
@@ -30,13 +32,15 @@ def compare_network(name: str, rounds: int, build: Path, python: Path | None) ->
         write_cifar(Path(data))
         for _ in range(rounds):
             peaks.append(measure_peak(build) / 1e9)
-            options = {"model": name, "data": data, "max-steps": steps, "eval-split": "none", "device": "cpu"}
-            summary, megabytes = run_tachy(build, "vision", options)
+            options = {"model": model, "data": data, "max-steps": steps, "precision": precision}
+            summary, megabytes = run_tachy(build, "vision", options, "--eval-split=none", "--device=cpu")
             ours.append(1e3 * summary["seconds"]["train"] / steps)
             memory.append(megabytes)
             if python is not None:
                 for layout in LAYOUTS:
-                    seconds, megabytes = measured(python, BENCH / "peer_wrn.py", name, layout, peer_steps)
+                    seconds, megabytes = measured(
+                        python, BENCH / "peer_wrn.py", model, layout, peer_steps, precision
+                    )
                     peer[layout].append(1e3 * float(seconds))
                     peer_memory.append(megabytes)
                 ratios.append(min(times[-1] for times in peer.values()) / ours[-1])

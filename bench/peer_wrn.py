@@ -1,6 +1,6 @@
 """Prints the seconds of PyTorch's fastest training step of a Wide ResNet.
 
-Usage: peer_wrn.py wrn-DEPTH-WIDTH nchw|nhwc STEPS
+Usage: peer_wrn.py wrn-DEPTH-WIDTH nchw|nhwc STEPS fp32|bf16
 """
 
 import sys
@@ -20,7 +20,9 @@ def main() -> None:
     for _ in range(int(sys.argv[3])):
         start = time.perf_counter()
         sgd.zero_grad()
-        torch.nn.functional.cross_entropy(net(images), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=sys.argv[4] == "bf16"):
+            loss = torch.nn.functional.cross_entropy(net(images), labels)
+        torch.autograd.backward(loss)
         sgd.step()
         seconds.append(time.perf_counter() - start)
     print(min(seconds))
