@@ -30,16 +30,16 @@ class HelpFormatter final : public CLI::Formatter {
   }
 };
 
-/// The algorithm that the words name, if they ask for help too.
+/// The last algorithm that the words name, if they ask for help on `rl` too.
 std::string algorithm_to_explain(std::span<char*> arguments) {
   const std::vector<std::string_view> words(arguments.begin(), arguments.end());
-  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") == 0) return "";
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (words[i].starts_with("--algo=")) return std::string(words[i].substr(words[i].find('=') + 1));
-    if (words[i] == "--algo" && i + 1 < words.size() && !words[i + 1].starts_with('-'))
-      return std::string(words[i + 1]);
+  const bool asks = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
+  std::string algo;
+  for (size_t i = 2; asks && i < words.size() && words[1] == "rl"; ++i) {
+    if (words[i].starts_with("--algo=")) algo = words[i].substr(words[i].find('=') + 1);
+    if (words[i - 1] == "--algo" && !words[i].starts_with('-')) algo = words[i];
   }
-  return "";
+  return algo;
 }
 
 /// An empty path, or a flag in its place, is what an unset shell variable leaves.

@@ -28,6 +28,7 @@ std::string info(bool as_json) {
          {{"threads", available_cpus()},
           {"instruction_set", instruction_set()},
           {"instruction_sets", instruction_sets()},
+          {"bfloat16_dot", detail::has_bfloat16_dot()},
           {"blas", detail::blas_description()}}},
         {"cuda",
          {{"built", !cuda.module.empty()},
@@ -50,6 +51,7 @@ std::string info(bool as_json) {
   add("version", TACHY_VERSION);
   add("threads", available_cpus());
   add("instruction set", fmt::format("{} (of {})", instruction_set(), fmt::join(instruction_sets(), ", ")));
+  add("bfloat16", detail::has_bfloat16_dot() ? "by the CPU's dot product" : "emulated");
   add("BLAS", detail::blas_description());
   if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
   for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);

@@ -28,8 +28,7 @@ enum class ConvAlgorithm : uint8_t {
   /// Register tiles that read the image where it lies. It needs float32.
   direct,
   /// F(4x4, 3x3): a quarter of the multiplications, or 9 in 16 with a stride of 2, and about five times the
-  /// rounding
-  /// error. It needs float32, a 3x3 kernel, one group, a stride of 1 or 2, and no dilation.
+  /// rounding error. It needs float32, a 3x3 kernel, one group, strides both 1 or both 2, and no dilation.
   winograd,
   /// The fastest of those that fit, timed when a shape is first met. See conv_picks().
   tune,

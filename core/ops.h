@@ -46,7 +46,7 @@ Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 /// At an edge `x` gets all of the gradient.
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
-/// from + weight * (to - from).
+/// from + weight * (to - from), in floating point.
 Tensor lerp(const Operand& from, const Operand& to, const Operand& weight);
 
 // Comparisons and logic give bool tensors. Any number but 0 counts as true.

@@ -13,10 +13,8 @@ enum class Precision : uint8_t {
   /// On a GPU, products and convolutions may round their factors to 10 bits of mantissa.
   tf32,
   /// They may round them to bfloat16; on the CPU only convolutions do. On a GPU conv2d() also gives bfloat16,
-  /// which
-  /// batch_norm() and elementwise ops keep; sums, means, softmax and losses go back to float32. Weights and
-  /// their
-  /// gradients stay float32.
+  /// which batch_norm() and elementwise ops keep; sums, means, softmax and losses go back to float32. Weights
+  /// and their gradients stay float32.
   bf16,
 };
 

@@ -62,17 +62,17 @@ struct Summary {
   int64_t steps = 0;
   int64_t updates = 0;
   int threads = 0;
+  int ranks = 1;
   Device device;
   Seconds seconds;
+  /// The part of seconds.train that Trainer::input_seconds() counts.
+  double input_seconds = 0;
   /// The latest evaluation, if any, and its step.
   Scores eval;
   int64_t eval_step = 0;
   bool finished = false;
   /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
   int signal = 0;
-  int ranks = 1;
-  /// The part of seconds.train that Trainer::input_seconds() counts.
-  double input_seconds = 0;
 };
 
 /// All that a run is made of.

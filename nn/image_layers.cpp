@@ -27,7 +27,7 @@ Tensor Conv2d::operator()(const Tensor& x) const {
   return bias_.defined() ? y + reshape(bias_.to(y.dtype()), {-1, 1, 1}) : y;
 }
 
-BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon)
+BatchNorm::BatchNorm(int64_t channels, double epsilon, double momentum)
     : momentum_(momentum), epsilon_(epsilon) {
   if (channels < 1) refuse("BatchNorm: needs at least 1 channel, not {}", channels);
   weight_ = add_parameter("weight", ones({channels}));

@@ -41,9 +41,11 @@ class Conv2d : public Module {
 /// tensors.
 class BatchNorm : public Module {
  public:
-  explicit BatchNorm(int64_t channels, double momentum = 0.1, double epsilon = 1e-5);
+  explicit BatchNorm(int64_t channels, double epsilon = 1e-5, double momentum = 0.1);
 
   Tensor operator()(const Tensor& x) const;
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
 
  private:
   Tensor weight_;

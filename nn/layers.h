@@ -61,6 +61,8 @@ class LayerNorm : public Module {
   explicit LayerNorm(int64_t size, double epsilon = 1e-5);
 
   Tensor operator()(const Tensor& x) const;
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
 
  private:
   Tensor weight_;

@@ -110,5 +110,7 @@ std::string readable_bytes(double bytes);
 
 /// The version of OpenBLAS and the kernels that it chose.
 std::string blas_description();
+/// Whether the instruction set in use multiplies bfloat16 on this CPU, and does not emulate it.
+bool has_bfloat16_dot();
 
 }  // namespace tachy::detail

@@ -9,6 +9,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/image_attrs.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/precision.h>
 
 namespace tachy {
 
@@ -78,7 +79,8 @@ ConvAlgorithm detail::tuned_algorithm(const OpCall& call, const std::vector<Conv
   });
   if (fitting.size() == 1) return fitting.front();
 
-  const std::string key = fmt::format("{}:{}", to_string(shapes.pass), layer_name(call));
+  const std::string key = fmt::format("{}:{}{}", to_string(shapes.pass), layer_name(call),
+                                      current_precision() == Precision::bf16 ? ",bf16" : "");
   Picks& picks = picks_of_thread();
   if (!picks.contains(key)) picks[key] = to_string(fastest(call, fitting, device));
   const ConvAlgorithm pick = parse_conv_algorithm(picks[key]);

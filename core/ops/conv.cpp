@@ -98,10 +98,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
       warn_once(fmt::format("{} needs a GPU, so the CPU chooses its own algorithms", to_string(*algorithm)));
     }
     if (!named.where_it_fits) {
-      refuse_shapes(fmt::format("{} needs float32{}", to_string(*algorithm),
-                                *algorithm == ConvAlgorithm::winograd
-                                    ? ", a 3x3 kernel, a stride of 1 or 2, and a dilation and groups of 1"
-                                    : ""));
+      refuse_shapes(
+          fmt::format("{} needs float32{}", to_string(*algorithm),
+                      *algorithm == ConvAlgorithm::winograd
+                          ? ", a 3x3 kernel, strides both 1 or both 2, and a dilation and groups of 1"
+                          : ""));
     }
     *algorithm = ConvAlgorithm::automatic;
   }

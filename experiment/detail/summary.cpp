@@ -35,7 +35,7 @@ std::string detail::summary_json(const Summary& summary) {
       {"ranks", summary.ranks},
       {"device", to_string(summary.device)},
       {"seconds", {{"total", train + eval + other}, {"train", train}, {"eval", eval}, {"other", other}}},
-      {"train_parts", {{"environment", summary.input_seconds}, {"update", train - summary.input_seconds}}},
+      {"train_parts", {{"input", summary.input_seconds}, {"update", train - summary.input_seconds}}},
       {"eval", json_of(summary.eval)},
       {"eval_step", summary.eval.empty() ? Json() : Json(summary.eval_step)}};
   return object.dump(2) + '\n';
@@ -49,7 +49,7 @@ Summary detail::parse_summary(const std::string& text) {
   summary.updates = object.at("updates");
   summary.finished = object.at("finished");
   summary.ranks = object.value("ranks", 1);
-  summary.input_seconds = object.value("/train_parts/environment"_json_pointer, 0.0);
+  summary.input_seconds = object.value("/train_parts/input"_json_pointer, 0.0);
   summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
   for (const auto& [name, value] : object.at("eval").items()) {
     summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);

@@ -108,6 +108,8 @@ Training::Training(const Settings& settings, bool is_new, const std::optional<Ow
   if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
   note_ = experiment::choose_device(
       plan_.run, plan_.flops_per_step(own ? own->observation_size : evaluation_->observation_space().size()));
+  if (plan_.run.precision == "bf16" && plan_.run.device == "cpu" && !plan_.make_agent.actor)
+    tachy::detail::warn_once("on the CPU only convolutions take bf16, so MLPs stay in fp32");
   const auto seed = static_cast<uint64_t>(plan_.run.seed);
   agent_ = plan_.make_agent.make(own ? EnvSource(own->make) : EnvSource(task.env), seed,
                                  experiment::prepare(plan_.run));

@@ -155,7 +155,7 @@ TEST_CASE_FIXTURE(Fixture, "info and help describe the build") {
   CHECK(info["cpu"]["threads"] == available_cpus());
   check_mentions(run("info", "TACHY_SIMD=baseline").out, "instruction set  baseline");
   check_mentions(succeed("rl train --help"), "The discount [0.99]");
-  const std::string help = succeed("rl train --algo ppo --help");
+  const std::string help = succeed("rl train --algo sac --algo ppo --help");
   check_mentions(help, "Passes over each rollout [10]");
   check_mentions(help, "--[no-]normalize-obs ");
   CHECK(help.find("--buffer-size") == std::string::npos);

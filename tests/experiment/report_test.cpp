@@ -154,13 +154,13 @@ TEST_CASE_FIXTURE(Runs, "unequal conditions show, and so does the time that each
   patch("new", {{"ranks", 2},
                 {"threads", 4},
                 {"device", "cuda:0"},
-                {"train_parts", {{"environment", 0.5}, {"update", 1.5}}}});
+                {"train_parts", {{"input", 0.5}, {"update", 1.5}}}});
   for (const std::string& text : {all().table(), all().html()}) {
     check_mentions(text, "the runs differ in steps, threads, ranks, device");
     CHECK((count_of(text, "n_envs") == 1 && count_of(text, "gamma") == 0));
   }
   CHECK(column("train_seconds") == Texts{"2", "1"});
-  CHECK(column("environment_seconds") == Texts{"0.5", ""});
+  CHECK(column("input_seconds") == Texts{"0.5", ""});
   CHECK(column("update_seconds") == Texts{"1.5", ""});
   CHECK(all().problems().empty());
 }

@@ -23,7 +23,7 @@ TEST_CASE("running statistics move by the momentum, with the unbiased variance")
 
 TEST_CASE("a large mean does not cancel the variance away") {
   check_close(nn::BatchNorm(1)(Tensor::from({9999, 10000, 10001}, {3, 1})), {-1.22474, 0, 1.22474}, 1e-5);
-  const nn::BatchNorm norm(3, 1);
+  const nn::BatchNorm norm(3, 1e-5, 1);
   const Tensor x = 10000 + Rng(0).normal({50, 3, 20, 20});
   norm(x);
   check_close(norm.state().at("running_var"), variance(x.to(DType::float64), {0, 2, 3}), 1e-5);

@@ -195,6 +195,10 @@ TEST_CASE("tune picks once for each pass and shape, and follows stored picks") {
   CHECK(std::ranges::count(picks, '=') == 3);
   make_problem({3, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0)).solve(ConvAlgorithm::tune);
   CHECK(conv_picks() == picks);
+  set_precision(Precision::bf16);
+  problem.solve(ConvAlgorithm::tune);
+  set_precision(Precision::fp32);
+  check_mentions(conv_picks(), "forward:4x9x9>5,k3x3,p1x1,bf16=");
 
   set_conv_picks(
       "forward:4x9x9>5,k3x3,p1x1=winograd input_grad:4x9x9>5,k3x3,p1x1=gemm "

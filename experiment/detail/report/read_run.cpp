@@ -48,7 +48,7 @@ void take_summary(Run& run, const std::string& text) {
     const nlohmann::json& clocks = summary.at("seconds");
     read.seconds = {amount(clocks, "train"), amount(clocks, "eval"), amount(clocks, "other")};
     if (summary.contains("train_parts")) {
-      const double environment = amount(summary["train_parts"], "environment");
+      const double environment = amount(summary["train_parts"], "input");
       const double train = read.seconds->train;
       // They fall short in a run that an earlier release began.
       if (std::abs(environment + amount(summary["train_parts"], "update") - train) <= 0.01 * train)

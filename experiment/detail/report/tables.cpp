@@ -158,7 +158,7 @@ std::string csv_table(const Comparison& comparison) {
   std::string text =
       "task,group,run,seed,status,steps,metric,final,group_seeds,group_mean,group_low,group_high,target_"
       "metric,target,"
-      "seconds_to_target,steps_to_target,train_seconds,environment_seconds,update_seconds,eval_seconds,other_"
+      "seconds_to_target,steps_to_target,train_seconds,input_seconds,update_seconds,eval_seconds,other_"
       "seconds,problems\n";
   for (const Task& task : comparison.tasks) {
     for (const Group& group : task.groups) {

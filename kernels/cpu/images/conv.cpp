@@ -76,7 +76,7 @@ KernelPtr bind_pass(const OpCall& call) {
     }
   }
   const ConvAlgorithm algorithm = choose(call, conv, w, dtype);
-  if (conv.rounds && algorithm != ConvAlgorithm::gemm && !simd().gathered->has_pair_dot())
+  if (conv.rounds && algorithm != ConvAlgorithm::gemm && !detail::has_bfloat16_dot())
     detail::warn_once(
         fmt::format("this CPU has no bfloat16 dot product in {}, so bf16 is emulated, and slower than fp32",
                     simd().name));

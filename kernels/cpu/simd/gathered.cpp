@@ -32,7 +32,7 @@ HWY_INLINE V dot(V a, V b, V sum) {
 #elif TACHY_HAS_PAIR_DOT
 bool has_pair_dot() { return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0; }
 HWY_INLINE V dot(V a, V b, V sum) {
-  asm(".arch armv8.2-a+crypto+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+  asm(".arch armv8.6-a+crypto+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
   return sum;
 }
 #else

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include <tachy/core/cpu.h>
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/kernels/cpu/simd/simd.h>
 
@@ -49,6 +50,8 @@ std::vector<std::string> instruction_sets() {
   for (const cpu::Simd& set : cpu::usable()) names.emplace_back(set.name);
   return names;
 }
+
+bool detail::has_bfloat16_dot() { return cpu::simd().gathered->has_pair_dot(); }
 
 std::string instruction_set() { return std::string(cpu::simd().name); }
 
