@@ -109,16 +109,18 @@ void Program::add_mirror(Buffer& buffer, bool written) {
 }
 
 bool Program::accepts(std::span<const Tensor> arguments) const {
+  // Comparing whole Shapes would take two calls of memcmp().
+  const auto fits = [](const Tensor& tensor, const Value& value) {
+    const Layout& given = impl_of(tensor).layout;
+    if (given.dtype != value.layout.dtype || given.rank() != value.layout.rank()) return false;
+    for (int axis = 0; axis < given.rank(); ++axis) {
+      if (given.shape[axis] != value.layout.shape[axis] || given.strides[axis] != value.layout.strides[axis])
+        return false;
+    }
+    return true;
+  };
   return std::ranges::equal(arguments, graph_.argument_devices, {}, &Tensor::device) &&
-         std::ranges::equal(arguments, graph_.arguments, [&](const Tensor& tensor, const Value& value) {
-           const TensorImpl& impl = impl_of(tensor);
-           // Comparing whole Shapes would take two calls of memcmp().
-           bool same = impl.layout.dtype == value.layout.dtype && impl.layout.rank() == value.layout.rank();
-           for (int axis = 0; same && axis < impl.layout.rank(); ++axis)
-             same = impl.layout.shape[axis] == value.layout.shape[axis] &&
-                    impl.layout.strides[axis] == value.layout.strides[axis];
-           return same;
-         });
+         std::ranges::equal(arguments, graph_.arguments, fits);
 }
 
 // The passes took different buffers to be different memory.

@@ -58,8 +58,6 @@ struct EmulatedPairs : Plain {
 struct Pairs : Plain {
   static HWY_INLINE V add(V a, V b, V sum) { return dot(a, b, sum); }
 };
-#else
-using Pairs = EmulatedPairs;
 #endif
 
 /// One tile, of all the terms of `p`.
@@ -114,7 +112,10 @@ void multiply(const GatheredProduct& whole) {
   constexpr int64_t kTerms = 256;
   constexpr int64_t kColumns = 64;
   const int64_t runs = (whole.k + kTerms - 1) / kTerms;
-  const auto& tiles = !whole.pairs ? kTiles<Plain> : has_pair_dot() ? kTiles<Pairs> : kTiles<EmulatedPairs>;
+  auto tiles = whole.pairs ? kTiles<EmulatedPairs> : kTiles<Plain>;
+#if TACHY_HAS_PAIR_DOT
+  if (whole.pairs && has_pair_dot()) tiles = kTiles<Pairs>;
+#endif
   GatheredProduct p = whole;
   for (int64_t run = 0; run < runs; ++run, p.terms += p.k, p.b += p.k * kPanel, p.accumulates = true) {
     p.k = whole.k * (run + 1) / runs - whole.k * run / runs;
