@@ -1,183 +1,28 @@
-// Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
-// where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
-// takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
+// The three passes of Winograd's convolution.
 
 #include <array>
 
-#include <tachy/kernels/cpu/images/band.h>
+#include <tachy/kernels/cpu/images/winograd.h>
 
 namespace tachy::cpu {
 namespace {
 
-/// The most tiles in one band.
-constexpr int64_t kRun = 8;
-/// The outputs whose weights are transformed at a time: whole panels on every instruction set.
-constexpr int64_t kOutputs = kMostColumns;
-
-/// A matrix for each of side x side points, in panels if it is a product's right factor.
-struct PointMatrices {
-  static PointMatrices plain(int64_t side, int64_t rows, int64_t columns) {
-    const int64_t pitch = pitch_for(columns);
-    return {side, pitch, simd().gathered->panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
-  }
-  static PointMatrices packed(int64_t side, int64_t rows, int64_t columns) {
-    const int64_t panel = simd().gathered->panel;
-    const int64_t stride = pitch_for(rows * panel);
-    return {side, panel, stride, pitch_for(stride * divide_up(columns, panel))};
-  }
-
-  int64_t size() const { return side * side * point_stride; }
-
-  template <class T>
-  Square<T> row(T* data, int64_t index) const {
-    return {data + index * row_stride, side * point_stride, point_stride};
-  }
-
-  int64_t side;
-  int64_t row_stride;
-  int64_t panel_stride;
-  int64_t point_stride;
-};
-
-/// The points of a product's two factors and of its sum.
-struct Points {
-  int64_t left, right, sum;
-};
-
-/// The products of a pass, by the point of their sum.
-std::vector<std::vector<Points>> products_of(ConvPass pass, const WinogradScheme& scheme) {
-  const int64_t x_side = scheme.input.to;
-  const int64_t y_side = scheme.output.from;
-  std::vector<std::vector<Points>> products;
-  for (int64_t x = 0; x < x_side * x_side; ++x) {
-    const int64_t y = x / x_side % y_side * y_side + x % x_side % y_side;
-    const int64_t w = std::min<int64_t>(x / x_side, 5) * 6 + std::min<int64_t>(x % x_side, 5);
-    const Points points = pass == ConvPass::forward      ? Points{x, w, y}
-                          : pass == ConvPass::input_grad ? Points{y, w, x}
-                                                         : Points{x, y, w};
-    products.resize(std::max(std::ssize(products), points.sum + 1));
-    products[points.sum].push_back(points);
-  }
-  return products;
-}
-
-/// Tiles side by side: the first one's place in its block and among the tiles of the batch, and their number.
-struct Run {
-  int64_t index, image, row, column, count;
-};
-
-/// The squares of an image that belong to the tiles: `step` apart, from `origin` on.
-struct Tiling {
-  Size2 corner(const Run& run) const {
-    return {origin.height + run.row * step, origin.width + run.column * step};
-  }
-
-  Size2 origin;
-  int64_t step;
-};
-
-class Winograd : public ConvMethod<float> {
- protected:
-  Winograd(const Conv& conv, int64_t images)
-      : c_(conv),
-        reversed_(c_.pass == ConvPass::input_grad),
-        stride_(c_.options.stride.height),
-        scheme_(simd().winograd->by_stride[stride_ - 1]),
-        products_(products_of(c_.pass, scheme_)) {
-    const Size2 padding = c_.options.padding;
-    x_ = {{-padding.height, -padding.width}, 4 * stride_};
-    if (reversed_ && stride_ == 1) {
-      x_.origin = 0;
-      y_.origin = {padding.height - 2, padding.width - 2};
-    } else if (reversed_) {  // a tile of x starts at a pixel that the middle tap meets
-      x_.origin = {padding.height % 2 - 1, padding.width % 2 - 1};
-      y_.origin = {(x_.origin.height + padding.height - 1) / 2, (x_.origin.width + padding.width - 1) / 2};
-    }
-    down_ = reversed_ ? divide_up(c_.x.height - x_.origin.height, x_.step) : divide_up(c_.y.height, 4);
-    across_ = reversed_ ? divide_up(c_.x.width - x_.origin.width, x_.step) : divide_up(c_.y.width, 4);
-    tiles_ = images * down_ * across_;
-    // The twin of the last vector of channels may run over.
-    band_size_ = scheme_.input.from * (x_.step * std::min(kRun, across_) + 2) *
-                     pitch_for(std::max(c_.inputs, c_.outputs)) +
-                 kMostLanes;
-  }
-
-  template <class Visit>
-  void for_each_run(int64_t first, int64_t count, const Visit& visit) const {
-    for (int64_t index = 0; index < count;) {
-      const int64_t tile = first + index;
-      const Run run{index, tile / (down_ * across_), tile / across_ % down_, tile % across_,
-                    std::min({kRun, count - index, across_ - tile % across_})};
-      visit(run);
-      index += run.count;
-    }
-  }
-
-  /// An operand's way from its images to the rows of its matrices.
-  struct Source {
-    int64_t row_pitch(const Run& run) const {
-      return (tiling.step * (run.count - 1) + transform.from) * bands.pitch;
-    }
-
-    /// An image beyond the batch is zeros.
-    void copy(const Run& run, int64_t image, int64_t batch, float* band) const {
-      bands.copy(image, image < batch ? tiling.corner(run) : bands.size,
-                 {transform.from, row_pitch(run) / bands.pitch}, band, row_pitch(run));
-    }
-
-    /// With a `twin`, in pairs of bfloat16.
-    void transform_band(const Run& run, const float* band, int64_t twin, int64_t channels,
-                        float* data) const {
-      for (int64_t i = 0; i < run.count; ++i) {
-        transform({band + i * tiling.step * bands.pitch, row_pitch(run), bands.pitch}, twin,
-                  matrices.row(data, run.index + i), channels, matrices.panel_stride);
-      }
-    }
-
-    Bands bands;
-    Tiling tiling;
-    const WinogradTransform& transform;
-    const PointMatrices& matrices;
-  };
-
-  /// Calls `task(row, first column, columns)` for all of a matrix of kernels, on the threads.
-  template <class Task>
-  static void for_each_weights(int64_t rows, int64_t columns, const Task& task) {
-    parallel_ranges(rows, 16, [&](int64_t begin, int64_t end) {
-      for (int64_t first = 0; first < columns; first += kOutputs) {
-        for (int64_t i = begin; i < end; ++i) task(i, first, std::min(kOutputs, columns - first));
-      }
-    });
-  }
-
-  Conv c_;
-  bool reversed_;
-  int64_t stride_;
-  const WinogradScheme& scheme_;
-  std::vector<std::vector<Points>> products_;
-  Tiling x_{0, 4};
-  Tiling y_{0, 4};
-  int64_t down_;
-  int64_t across_;
-  int64_t tiles_;
-  int64_t band_size_;
-  int64_t slots_ = num_threads();
-  const GatheredKernels& kernels_ = *simd().gathered;
-};
+using namespace winograd;
 
 /// The forward pass, and the input's gradient, which convolves y with the mirrored weights. A thread takes a
 /// block of tiles through both transforms and the products, while they are in its cache. In bfloat16, the
 /// first half of the channels is paired with the second.
-class Forward final : public Winograd {
+class Forward final : public Pass {
  public:
   explicit Forward(const Conv& conv)
-      : Winograd(conv, conv.batch),
+      : Pass(conv, conv.batch),
         in_(reversed_ ? scheme_.reverse_input : scheme_.input),
         out_(reversed_ ? scheme_.reverse_output : scheme_.output),
         sources_(reversed_ ? c_.outputs : c_.inputs),
         targets_(reversed_ ? c_.inputs : c_.outputs),
         twin_(c_.rounds && sources_ % 2 == 0 ? sources_ / 2 : 0),
-        block_(block_size()),
+        blocks_(block_count()),
+        block_(round_up(divide_up(tiles_, blocks_), GatheredProduct::kRows)),
         terms_(multiples(sources_ - twin_, 1)),
         weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
         inputs_(PointMatrices::plain(in_.to, block_, std::ssize(terms_))),
@@ -188,21 +33,32 @@ class Forward final : public Winograd {
 
   void run(const ConvOperands<float>& operands, float* workspace) const override {
     transform_weights(operands.second, workspace);
-    in_slots(slots_, divide_up(tiles_, block_), [&](int64_t slot, int64_t block) {
-      run_block(operands, block * block_, std::min(block_, tiles_ - block * block_), workspace,
-                workspace + weights_.size() + slot * slot_size());
+    in_slots(slots_, blocks_, [&](int64_t slot, int64_t block) {
+      run_block(operands, block, workspace, workspace + weights_.size() + slot * slot_size());
     });
   }
 
  private:
-  /// More channels mean more weights to read for each block. The threads get equal shares, which changes no
-  /// bit.
-  int64_t block_size() const {
-    const int64_t most = sources_ + targets_ <= 128 * stride_ ? 24 : 48;
-    return round_up(divide_up(tiles_, round_up(divide_up(tiles_, most), slots_)), GatheredProduct::kRows);
+  /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The threads get
+  /// equal shares, which changes no bit.
+  int64_t block_count() const {
+    const int64_t most = sources_ * targets_ > 256 * 256 ? 48 : 24;
+    return std::min(round_up(divide_up(tiles_, most), slots_), divide_up(tiles_, GatheredProduct::kRows));
   }
 
-  int64_t slot_size() const { return inputs_.size() + sums_.size() + band_size_; }
+  /// A block's first tile.
+  int64_t start_of(int64_t block) const {
+    return std::min(tiles_,
+                    divide_up(tiles_, GatheredProduct::kRows) * block / blocks_ * GatheredProduct::kRows);
+  }
+
+  /// After the sums' start. Each sum takes the place of inputs that are spent, which are still in the cache.
+  int64_t inputs_start() const {
+    if (reversed_ && stride_ == 2) return sums_.size();
+    return sums_.point_stride +
+           std::max<int64_t>(sums_.point_stride - inputs_.point_stride, 0) * (std::ssize(products_) - 1);
+  }
+  int64_t slot_size() const { return inputs_start() + inputs_.size() + band_size_; }
 
   void transform_weights(const float* weights, float* data) const {
     for_each_weights(std::ssize(terms_), targets_, [&](int64_t source, int64_t first, int64_t count) {
@@ -223,10 +79,12 @@ class Forward final : public Winograd {
     });
   }
 
-  void run_block(const ConvOperands<float>& operands, int64_t first, int64_t count, const float* weights,
-                 float* inputs) const {
-    float* sums = inputs + inputs_.size();
-    float* band = sums + sums_.size();
+  void run_block(const ConvOperands<float>& operands, int64_t block, const float* weights,
+                 float* sums) const {
+    const int64_t first = start_of(block);
+    const int64_t count = start_of(block + 1) - first;
+    float* inputs = sums + inputs_start();
+    float* band = inputs + inputs_.size();
     const Source source{{operands.first, reversed_ ? c_.y : c_.x, sources_, operands.first_norm},
                         reversed_ ? y_ : x_,
                         in_,
@@ -235,12 +93,20 @@ class Forward final : public Winograd {
       source.copy(run, run.image, c_.batch, band);
       source.transform_band(run, band, twin_, std::ssize(terms_), inputs);
     });
+    const auto of_result = [&](const float* images) {
+      return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count,
+                     turns(count, targets_));
+    };
+    // This thread will likely take that block next.
+    Lookahead ahead{{rows_of(operands.first, source.bands.size, sources_, source.tiling,
+                             start_of(block + slots_), block_, turns(count, targets_)),
+                     of_result(operands.addend), of_result(operands.result)}};
     for (const std::vector<Points>& of_sum : products_) {
       for (const Points& at : of_sum) {
         kernels_.multiply({count, targets_, std::ssize(terms_), inputs + at.left * inputs_.point_stride,
                            rows_.data(), terms_.data(), weights + at.right * weights_.point_stride,
                            weights_.panel_stride, sums + at.sum * sums_.point_stride, sums_.row_stride,
-                           &at != of_sum.data(), twin_ != 0});
+                           &at != of_sum.data(), twin_ != 0, &ahead});
       }
     }
     for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums, band); });
@@ -268,6 +134,8 @@ class Forward final : public Winograd {
   int64_t sources_;
   int64_t targets_;
   int64_t twin_;
+  int64_t blocks_;
+  /// The most tiles in one.
   int64_t block_;
   std::vector<int64_t> terms_;
   PointMatrices weights_;
@@ -279,10 +147,10 @@ class Forward final : public Winograd {
 /// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
 /// are small, each thread takes blocks and partial sums of its own. Else the threads share each block, and
 /// then its points. In bfloat16, each image is paired with the next.
-class WeightGrad final : public Winograd {
+class WeightGrad final : public Pass {
  public:
   explicit WeightGrad(const Conv& conv)
-      : Winograd(conv, conv.rounds ? divide_up(conv.batch, 2) : conv.batch),
+      : Pass(conv, conv.rounds ? divide_up(conv.batch, 2) : conv.batch),
         sums_(PointMatrices::plain(6, c_.inputs, c_.outputs)),
         shared_(sums_.size() > 1 << 18),
         block_(std::min<int64_t>(tiles_, shared_ ? 128 / stride_ : 64)),
@@ -322,7 +190,8 @@ class WeightGrad final : public Winograd {
         const int64_t count = std::min(block_, tiles_ - index * block_);
         float* block = blocks + slot * block_size();
         transform_tiles(operands, index * block_, 0, count, block, bands + slot * bands_size());
-        for (const Task& task : tasks_) multiply(task, count, block, own, true);
+        Lookahead ahead = after(operands, index * block_);
+        for (const Task& task : tasks_) multiply(task, count, block, own, true, &ahead);
       });
     }
     transform_sums(sums, operands.result);
@@ -337,6 +206,15 @@ class WeightGrad final : public Winograd {
   int64_t block_size() const { return inputs_.size() + gradients_.size(); }
   int64_t twin() const { return c_.rounds ? band_size_ : 0; }
   int64_t bands_size() const { return band_size_ + twin(); }
+
+  /// The images of the block after the one at tile `first`.
+  Lookahead after(const ConvOperands<float>& operands, int64_t first) const {
+    if (c_.rounds) return {};
+    return {
+        {rows_of(operands.first, c_.x, c_.inputs, x_, first + block_, block_, turns(c_.inputs, c_.outputs)),
+         rows_of(operands.second, c_.y, c_.outputs, y_, first + block_, block_,
+                 turns(c_.inputs, c_.outputs))}};
+  }
 
   /// `count` tiles from number `index` of the block that starts at tile `first`.
   void transform_tiles(const ConvOperands<float>& operands, int64_t first, int64_t index, int64_t count,
@@ -353,13 +231,14 @@ class WeightGrad final : public Winograd {
     });
   }
 
-  void multiply(const Task& task, int64_t count, const float* block, float* sums, bool accumulates) const {
+  void multiply(const Task& task, int64_t count, const float* block, float* sums, bool accumulates,
+                Lookahead* ahead = nullptr) const {
     for (const Points& at : products_[task.point]) {
       kernels_.multiply({task.rows, c_.outputs, count, block + at.left * inputs_.point_stride + task.row,
                          rows_.data(), terms_.data(),
                          block + inputs_.size() + at.right * gradients_.point_stride, gradients_.panel_stride,
                          sums + at.sum * sums_.point_stride + task.row * sums_.row_stride, sums_.row_stride,
-                         std::exchange(accumulates, true), c_.rounds});
+                         std::exchange(accumulates, true), c_.rounds, ahead});
     }
   }
 

@@ -107,6 +107,14 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 template <class Terms>
 constexpr auto kTiles = tiles_by_width<Terms>(std::make_integer_sequence<int, kVectors>());
 
+HWY_INLINE void fetch(Lookahead& ahead) {
+  for (auto& [next, end, step] : ahead.ranges) {
+    const int64_t count = std::min(step, end - next);
+    for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(next + i, 0, 2);
+    next += count;
+  }
+}
+
 // A tile's rows of a stay in the first-level cache, and a run of the panels of b in the second.
 void multiply(const GatheredProduct& whole) {
   constexpr int64_t kTerms = 256;
@@ -121,8 +129,10 @@ void multiply(const GatheredProduct& whole) {
     p.k = whole.k * (run + 1) / runs - whole.k * run / runs;
     for (int64_t first = 0; first < p.n; first += kColumns) {
       for (int64_t row = 0; row < p.m; row += kRows) {
-        for (int64_t column = first; column < std::min(first + kColumns, p.n); column += kPanel)
+        for (int64_t column = first; column < std::min(first + kColumns, p.n); column += kPanel) {
           tiles[(std::min(kPanel, p.n - column) - 1) / kLanes](p, row, column);
+          if (p.ahead != nullptr) fetch(*p.ahead);
+        }
       }
     }
   }

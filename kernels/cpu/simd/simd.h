@@ -85,6 +85,17 @@ struct GemmKernels {
   void (*finish)(const Product<float>&);
 };
 
+/// Memory that is wanted soon. Products fetch a few lines of it after each tile, while the bus is idle.
+struct Lookahead {
+  struct Range {
+    const float* next = nullptr;
+    const float* end = nullptr;
+    int64_t step = 0;
+  };
+
+  std::array<Range, 3> ranges;
+};
+
 /// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must go
 /// on to a multiple of kRows, and b and c to whole vectors.
 struct GatheredProduct {
@@ -104,6 +115,7 @@ struct GatheredProduct {
   bool accumulates = false;
   /// Whether each element of a and b is a pair of bfloat16, and a term their dot product.
   bool pairs = false;
+  Lookahead* ahead = nullptr;
 };
 
 struct GatheredKernels {

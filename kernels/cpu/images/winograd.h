@@ -1,0 +1,186 @@
+#pragma once
+
+#include <tachy/kernels/cpu/images/band.h>
+
+// Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
+// where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
+// takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
+namespace tachy::cpu::winograd {
+
+/// The most tiles in one band.
+inline constexpr int64_t kRun = 8;
+/// The outputs whose weights are transformed at a time: whole panels on every instruction set.
+inline constexpr int64_t kOutputs = kMostColumns;
+
+/// A matrix for each of side x side points, in panels if it is a product's right factor.
+struct PointMatrices {
+  static PointMatrices plain(int64_t side, int64_t rows, int64_t columns) {
+    const int64_t pitch = pitch_for(columns);
+    return {side, pitch, simd().gathered->panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
+  }
+  static PointMatrices packed(int64_t side, int64_t rows, int64_t columns) {
+    const int64_t panel = simd().gathered->panel;
+    const int64_t stride = pitch_for(rows * panel);
+    return {side, panel, stride, pitch_for(stride * divide_up(columns, panel))};
+  }
+
+  int64_t size() const { return side * side * point_stride; }
+
+  template <class T>
+  Square<T> row(T* data, int64_t index) const {
+    return {data + index * row_stride, side * point_stride, point_stride};
+  }
+
+  int64_t side;
+  int64_t row_stride;
+  int64_t panel_stride;
+  int64_t point_stride;
+};
+
+/// The points of a product's two factors and of its sum.
+struct Points {
+  int64_t left, right, sum;
+};
+
+/// The products of a pass, by the point of their sum.
+inline std::vector<std::vector<Points>> products_of(ConvPass pass, const WinogradScheme& scheme) {
+  const int64_t x_side = scheme.input.to;
+  const int64_t y_side = scheme.output.from;
+  std::vector<std::vector<Points>> products;
+  for (int64_t x = 0; x < x_side * x_side; ++x) {
+    const int64_t y = x / x_side % y_side * y_side + x % x_side % y_side;
+    const int64_t w = std::min<int64_t>(x / x_side, 5) * 6 + std::min<int64_t>(x % x_side, 5);
+    const Points points = pass == ConvPass::forward      ? Points{x, w, y}
+                          : pass == ConvPass::input_grad ? Points{y, w, x}
+                                                         : Points{x, y, w};
+    products.resize(std::max(std::ssize(products), points.sum + 1));
+    products[points.sum].push_back(points);
+  }
+  return products;
+}
+
+/// Tiles side by side: the first one's place in its block and among the tiles of the batch, and their number.
+struct Run {
+  int64_t index, image, row, column, count;
+};
+
+/// The squares of an image that belong to the tiles: `step` apart, from `origin` on.
+struct Tiling {
+  Size2 corner(const Run& run) const {
+    return {origin.height + run.row * step, origin.width + run.column * step};
+  }
+
+  Size2 origin;
+  int64_t step;
+};
+
+class Pass : public ConvMethod<float> {
+ protected:
+  Pass(const Conv& conv, int64_t images)
+      : c_(conv),
+        reversed_(c_.pass == ConvPass::input_grad),
+        stride_(c_.options.stride.height),
+        scheme_(simd().winograd->by_stride[stride_ - 1]),
+        products_(products_of(c_.pass, scheme_)) {
+    const Size2 padding = c_.options.padding;
+    x_ = {{-padding.height, -padding.width}, 4 * stride_};
+    if (reversed_ && stride_ == 1) {
+      x_.origin = 0;
+      y_.origin = {padding.height - 2, padding.width - 2};
+    } else if (reversed_) {  // a tile of x starts at a pixel that the middle tap meets
+      x_.origin = {padding.height % 2 - 1, padding.width % 2 - 1};
+      y_.origin = {(x_.origin.height + padding.height - 1) / 2, (x_.origin.width + padding.width - 1) / 2};
+    }
+    down_ = reversed_ ? divide_up(c_.x.height - x_.origin.height, x_.step) : divide_up(c_.y.height, 4);
+    across_ = reversed_ ? divide_up(c_.x.width - x_.origin.width, x_.step) : divide_up(c_.y.width, 4);
+    tiles_ = images * down_ * across_;
+    // The twin of the last vector of channels may run over.
+    band_size_ = scheme_.input.from * (x_.step * std::min(kRun, across_) + 2) *
+                     pitch_for(std::max(c_.inputs, c_.outputs)) +
+                 kMostLanes;
+  }
+
+  template <class Visit>
+  void for_each_run(int64_t first, int64_t count, const Visit& visit) const {
+    for (int64_t index = 0; index < count;) {
+      const int64_t tile = first + index;
+      const Run run{index, tile / (down_ * across_), tile / across_ % down_, tile % across_,
+                    std::min({kRun, count - index, across_ - tile % across_})};
+      visit(run);
+      index += run.count;
+    }
+  }
+
+  /// The rows of `images` that some tiles meet, to be fetched in so many turns; nothing if they are far more
+  /// than the tiles.
+  Lookahead::Range rows_of(const float* images, Size2 size, int64_t channels, const Tiling& tiling,
+                           int64_t first, int64_t count, int64_t turns) const {
+    if (images == nullptr || first >= tiles_ || across_ > count) return {};
+    const auto start = [&](int64_t row) {
+      return images + (row / down_ * size.height + std::min(row % down_ * tiling.step, size.height)) *
+                          size.width * channels;
+    };
+    const float* begin = start(first / across_);
+    const float* end = start(divide_up(std::min(first + count, tiles_), across_));
+    return {begin, end, round_up(divide_up(end - begin, turns), kMostLanes)};
+  }
+
+  /// The register tiles of all of a block's products.
+  int64_t turns(int64_t rows, int64_t columns) const {
+    return scheme_.input.to * scheme_.input.to * divide_up(rows, GatheredProduct::kRows) *
+           divide_up(columns, kernels_.panel);
+  }
+
+  /// An operand's way from its images to the rows of its matrices.
+  struct Source {
+    int64_t row_pitch(const Run& run) const {
+      return (tiling.step * (run.count - 1) + transform.from) * bands.pitch;
+    }
+
+    /// An image beyond the batch is zeros.
+    void copy(const Run& run, int64_t image, int64_t batch, float* band) const {
+      bands.copy(image, image < batch ? tiling.corner(run) : bands.size,
+                 {transform.from, row_pitch(run) / bands.pitch}, band, row_pitch(run));
+    }
+
+    /// With a `twin`, in pairs of bfloat16.
+    void transform_band(const Run& run, const float* band, int64_t twin, int64_t channels,
+                        float* data) const {
+      for (int64_t i = 0; i < run.count; ++i) {
+        transform({band + i * tiling.step * bands.pitch, row_pitch(run), bands.pitch}, twin,
+                  matrices.row(data, run.index + i), channels, matrices.panel_stride);
+      }
+    }
+
+    Bands bands;
+    Tiling tiling;
+    const WinogradTransform& transform;
+    const PointMatrices& matrices;
+  };
+
+  /// Calls `task(row, first column, columns)` for all of a matrix of kernels, on the threads.
+  template <class Task>
+  static void for_each_weights(int64_t rows, int64_t columns, const Task& task) {
+    parallel_ranges(rows, 16, [&](int64_t begin, int64_t end) {
+      for (int64_t first = 0; first < columns; first += kOutputs) {
+        for (int64_t i = begin; i < end; ++i) task(i, first, std::min(kOutputs, columns - first));
+      }
+    });
+  }
+
+  Conv c_;
+  bool reversed_;
+  int64_t stride_;
+  const WinogradScheme& scheme_;
+  std::vector<std::vector<Points>> products_;
+  Tiling x_{0, 4};
+  Tiling y_{0, 4};
+  int64_t down_;
+  int64_t across_;
+  int64_t tiles_;
+  int64_t band_size_;
+  int64_t slots_ = num_threads();
+  const GatheredKernels& kernels_ = *simd().gathered;
+};
+
+}  // namespace tachy::cpu::winograd
