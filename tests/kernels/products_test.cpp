@@ -45,9 +45,9 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
   };
   for (int trial = 0; trial < 150; ++trial) {
     // First, some that have kernels of their own.
-    constexpr int64_t kShapes[][3] = {
-        {4, 64, 35}, {4, 48, 64}, {70, 300, 541}, {131, 270, 75}, {64, 261, 64}};
-    const int64_t* shape = trial < 25 ? kShapes[trial % 5] : nullptr;
+    constexpr int64_t kShapes[][3] = {{4, 64, 35},   {4, 48, 64},    {70, 300, 541}, {131, 270, 75},
+                                      {64, 261, 64}, {90, 300, 258}, {40, 280, 157}};
+    const int64_t* shape = trial < 35 ? kShapes[trial % 7] : nullptr;
     const int64_t m = shape ? shape[0] : side(), k = shape ? shape[1] : side(), n = shape ? shape[2] : side();
     const Tensor a = matrix(m, k, random);
     const Tensor b = matrix(k, n, random);
@@ -64,6 +64,18 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
     });
   }
   set_num_threads(0);
+}
+
+TEST_CASE("a few columns beyond the whole vectors take a method of their own") {
+  const Rng rng(0);
+  const Tensor b = rng.uniform({200, 65}, -1, 1);
+  for (const bool transposed : {false, true}) {
+    const Tensor a = transposed ? transpose(rng.uniform({200, 150}, -1, 1)) : rng.uniform({150, 200}, -1, 1);
+    const auto product = compile([&] { return matmul(a, b); });
+    check_close(product(), naive_product(a, b), 2e-5);
+    if (instruction_set().starts_with("avx"))
+      check_mentions(product.listing(), transposed ? "by tiles and swapped tiles" : "by tiles and dots");
+  }
 }
 
 TEST_CASE("a large product goes to OpenBLAS, with its epilogue, and repeats on any number of threads") {

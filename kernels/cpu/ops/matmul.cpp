@@ -119,6 +119,18 @@ Layout for_blas(const Layout& x) {
   return fits ? x : Layout::dense(x.shape, dtype);
 }
 
+/// Tiles for the columns that make whole vectors, and another method for the few that are left.
+template <auto kRest>
+void tiles_and(const Product<float>& p) {
+  const GemmKernels& gemm = *simd().gemm;
+  const int64_t whole = p.n & -gemm.lanes;
+  if (whole > 0) gemm.tiles(p.block(0, p.m, 0, whole));
+  if (whole == p.n) return;
+  const Product<float> rest = p.block(0, p.m, whole, p.n - whole);
+  (gemm.*kRest)(rest);
+  gemm.finish(rest);
+}
+
 ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   const GemmKernels& gemm = *simd().gemm;
   const int64_t m = a.shape[-2];
@@ -134,7 +146,16 @@ ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   if (left.row_stride == 1 && n < gemm.lanes && m > n && k > 1) {
     return {"swapped tiles", gemm.swapped, gemm.panel, n, false, gemm.finish};
   }
-  return {"tiles", gemm.tiles, 1, gemm.packed_columns({.m = m, .n = n, .k = k, .a = left, .b = right})};
+  const int64_t columns = gemm.packed_columns({.m = m, .n = n, .k = k, .a = left, .b = right});
+  // In tiles, the last columns cost m * k multiply-adds of vectors, however few they are.
+  const int64_t rest = n % gemm.lanes;
+  const auto pays = [&](int64_t cost) { return rest > 0 && cost + 200 < m * k; };
+  if (left.column_stride == 1 && (right.row_stride == 1 || rest * k <= kPackedFloats) &&
+      pays(rest * (m * (2 * divide_up(k, gemm.lanes) + 5) + k)))
+    return {"tiles and dots", tiles_and<&GemmKernels::dots>, 1, columns};
+  if (left.row_stride == 1 && pays((rest + 4) * divide_up(m, gemm.lanes) * k + 2 * m * rest))
+    return {"tiles and swapped tiles", tiles_and<&GemmKernels::swapped>, 1, columns};
+  return {"tiles", gemm.tiles, 1, columns};
 }
 
 }  // namespace

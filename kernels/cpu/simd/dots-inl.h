@@ -110,8 +110,15 @@ inline void dots(const Product<float>& p) {
     for (int64_t i = 0; i < p.m; ++i)
       dot_many(p.a.data + i * p.a.row_stride, b.data, b.column_stride, p.n, p.k, p.c + i * p.c_stride, 1);
   } else {
-    for (int64_t j = 0; j < p.n; ++j)
-      dot_many(b.data + j * b.column_stride, p.a.data, p.a.row_stride, p.m, p.k, p.c + j, p.c_stride);
+    // In bands of a that stay in the first-level cache.
+    const int64_t band = p.n == 1 ? p.m : std::max<int64_t>(4096 / kLanes / p.k, 1) * kLanes;
+    for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
+      rows = p.m - row < band + kLanes ? p.m - row : band;
+      for (int64_t j = 0; j < p.n; ++j) {
+        dot_many(b.data + j * b.column_stride, p.a.data + row * p.a.row_stride, p.a.row_stride, rows, p.k,
+                 p.c + row * p.c_stride + j, p.c_stride);
+      }
+    }
   }
 }
 

@@ -48,6 +48,8 @@ struct Block {
   Ending ending;
   /// The bias, or y.
   const float* other;
+  /// How far a panel's last vector reaches back into the one before, whose sums it computes again.
+  int64_t overlap = 0;
 };
 
 /// `count` rows of tiles, from row `first` down. No call and no mask may come near the sums, or they leave
@@ -56,6 +58,8 @@ template <int kRows, int kWidth>
 void run_tiles(const Block& given, int64_t first, int64_t count) {
   const Block block = given;
   const int64_t c_row = block.c_stride;
+  const auto column = [last = (kWidth - 1) * kLanes - block.overlap](int v)
+                          TACHY_INLINED { return v > 0 && v == kWidth - 1 ? last : v * kLanes; };
   for (int64_t row = first; row < first + count * kRows; row += kRows) {
     for (int64_t panel = 0; panel < block.panels; ++panel) {
       V sums[kRows][kWidth];
@@ -65,7 +69,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
         int64_t at = corner;
         asm("" : "+r"(at));  // or the compiler keeps each address in a counter of its own, on the stack
         unrolled<kRows>([&](auto r) TACHY_INLINED {
-          unrolled<kWidth>([&](auto v) TACHY_INLINED { body(sums[r][v], at + v * kLanes, v); });
+          unrolled<kWidth>([&](auto v) TACHY_INLINED { body(sums[r][v], at + column(v), v); });
           at += c_row;
         });
       };
@@ -80,7 +84,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
 #pragma GCC unroll 2
       for (int64_t k = block.depth; k > 0; --k, a += block.a.column_stride, b += block.b_stride) {
         V right[kWidth];
-        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + v * kLanes); });
+        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + column(v)); });
         unrolled<kRows>([&](auto r) TACHY_INLINED {
           const V left = splat(a[r * block.a.row_stride]);
           unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = MulAdd(left, right[v], sums[r][v]); });
@@ -88,7 +92,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
       }
 
       const auto biased = [&](V sum, int v) TACHY_INLINED {
-        return Add(sum, load(block.other + panel * kPanel + v * kLanes));
+        return Add(sum, load(block.other + panel * kPanel + column(v)));
       };
       if (block.ending == Ending::bias_relu) {
         each([&](V sum, int64_t at, int v) TACHY_INLINED { store(relu(biased(sum, v)), block.c + at); });
@@ -172,10 +176,10 @@ constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>
 /// Tiles of two heights that differ by one, since a last tile of a row or two would wait on its own sums.
 void run_block(const Block& block, int64_t m, int64_t vectors) {
   // It goes down the columns, which long rows would make slow.
-  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && !block.continues &&
-      block.c_stride <= 128)
+  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && block.overlap == 0 &&
+      !block.continues && block.c_stride <= 128)
     return kShallow[block.depth - 1](block, m);
-  const int64_t tiles = (m + tile_rows(vectors) - 1) / tile_rows(vectors);
+  const int64_t tiles = tile_rows(vectors) == 8 ? (m + 7) / 8 : (m + 5) / 6;
   const int64_t rows = m / tiles;
   const int64_t taller = m % tiles;
   if (taller > 0) kTiles[vectors - 1][rows](block, 0, taller);
@@ -214,20 +218,21 @@ void finish(const P& p) {
   }
 }
 
-/// One panel whose last vector is not full, through a buffer in which it is.
-void run_ragged(Block block, int64_t m, int64_t width, int64_t vectors) {
+/// Panels of any width. Less than a vector goes through a buffer.
+void run_panels(Block block, int64_t m, int64_t width) {
+  if (width >= kLanes) {
+    block.overlap = -width & (kLanes - 1);
+    return run_block(block, m, (width + block.overlap) / kLanes);
+  }
   constexpr int64_t kRows = 48;
-  alignas(64) float buffer[kRows * kPanel];
+  alignas(64) float buffer[kRows * kLanes];
   float* c = std::exchange(block.c, buffer);
-  const int64_t c_stride = std::exchange(block.c_stride, kPanel);
+  const int64_t c_stride = std::exchange(block.c_stride, kLanes);
   for (int64_t row = 0; row < m; row += kRows, c += kRows * c_stride) {
     const int64_t rows = std::min(kRows, m - row);
-    if (block.continues) pack({c, c_stride, 1}, rows, width, buffer, kPanel);
-    run_block(block, rows, vectors);
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < width; j += kLanes)
-        store(load(buffer + i * kPanel + j), c + i * c_stride + j, std::min(kLanes, width - j));
-    }
+    if (block.continues) pack({c, c_stride, 1}, rows, width, buffer, kLanes);
+    run_block(block, rows, 1);
+    for (int64_t i = 0; i < rows; ++i) store(load(buffer + i * kLanes), c + i * c_stride, width);
     if (row + kRows < m) block.a.data += kRows * block.a.row_stride;
   }
 }
@@ -274,7 +279,7 @@ HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run
       pack_panels({b, p.b.row_stride, p.b.column_stride}, block.depth, width, block.panels, packed, padded);
     }
     k += block.depth;
-    if (k == p.k && width == padded) block.ending = take_ending(p, block.other);
+    if (k == p.k && width >= kLanes) block.ending = take_ending(p, block.other);
     run(block);
   } while (k < p.k);
   finish(p);
@@ -283,18 +288,23 @@ HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run
 /// Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
 bool has_near_rows(const Matrix<float>& b) { return b.column_stride == 1 && b.row_stride <= 64; }
 
+/// Whether a copy of b would cost more than it saves. Loads that straddle cache lines are a little slow.
+bool reads_in_place(const P& p) {
+  constexpr int64_t kFewRows = 48;
+  if (has_near_rows(p.b)) return p.b.row_stride % kLanes == 0 || p.m <= kFewRows;
+  const bool stays_cached = kPanel >= 64 && p.b.row_stride % 64 != 0 && p.n * p.k <= 1 << 16;
+  return p.b.column_stride == 1 && p.m <= (stays_cached ? kFewRows : 16);
+}
+
 /// With b in the first-level cache.
 void run_columns(const P& p) {
   alignas(64) float packed[kPackedFloats];
   const int64_t width = std::min(p.n, kPanel);
-  const int64_t vectors = (width + kLanes - 1) / kLanes;
-  const bool ragged = width % kLanes != 0;
-  const bool in_place = !ragged && (has_near_rows(p.b) || (p.b.column_stride == 1 && p.m <= 16));
+  const bool in_place = width >= kLanes && reads_in_place(p);
   const int64_t depth =
       in_place && has_near_rows(p.b) && p.k > 2 * kInPlaceDepth ? even_run(p.k, kInPlaceDepth) : kDepth;
-  for_each_depth(p, depth, in_place ? nullptr : packed, [&](const Block& block) TACHY_INLINED {
-    ragged ? run_ragged(block, p.m, width, vectors) : run_block(block, p.m, vectors);
-  });
+  for_each_depth(p, depth, in_place ? nullptr : packed,
+                 [&](const Block& block) TACHY_INLINED { run_panels(block, p.m, width); });
 }
 
 /// With b in the second-level cache, and a tile's rows of a in the first. The columns beyond the whole panels
@@ -319,9 +329,9 @@ HWY_NOINLINE void run_wide_columns(const P& p) {
     const auto run_rows = [&](const Block& block, int64_t rows) TACHY_INLINED {
       run_block(block, rows, kVectors);
       if (edge.n == 0) return;
-      run_ragged({block.a, packed_edge, kPanel, 0, 1, block.depth, block.c + width, block.c_stride,
+      run_panels({block.a, packed_edge, kPanel, 0, 1, block.depth, block.c + width, block.c_stride,
                   block.continues, Ending::none, nullptr},
-                 rows, edge.n, (edge.n + kLanes - 1) / kLanes);
+                 rows, edge.n);
     };
     // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
     int64_t row = 0;
@@ -345,7 +355,8 @@ HWY_NOINLINE void run_wide_columns(const P& p) {
 }
 
 bool is_large(const P& p) {
-  return p.m > 16 && p.n >= 64 && p.k > 32 && (p.m + p.n) * p.k >= 40'000 && !has_near_rows(p.b);
+  return p.m > 16 && p.n >= 64 && p.k > 32 && (p.m + p.n) * p.k >= 40'000 && !has_near_rows(p.b) &&
+         !reads_in_place(p);
 }
 
 int64_t packed_columns(const P& p) {
@@ -365,9 +376,9 @@ void tiles(const P& p) {
   // A band of a is read once for each run of columns, so it should stay in the second-level cache.
   constexpr int64_t kBand = 384;
   const int64_t most = packed_columns(p);
-  // The last columns reach back to make whole vectors. They come first, and the others then write over them.
-  const int64_t padded = (p.n - whole + kLanes - 1) / kLanes * kLanes;
-  const int64_t last = padded <= p.n && !p.accumulates ? padded : p.n - whole;
+  // The last columns reach back to make a vector. They come first, and the others then write over them.
+  const int64_t last =
+      whole > 0 && whole < p.n && !p.accumulates ? std::max(p.n - whole, kLanes) : p.n - whole;
   for (int64_t row = 0; row < p.m; row += kBand) {
     const int64_t rows = std::min(kBand, p.m - row);
     if (last > 0) run_columns(p.block(row, rows, p.n - last, last));

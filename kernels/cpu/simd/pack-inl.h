@@ -26,86 +26,90 @@ HWY_INLINE void deal(V (&vectors)[kCount]) {
   }
 }
 
-#if HWY_TARGET == HWY_AVX2
-/// Transposes kLanes rows of `count` floats, at most 4. Shuffles across the halves of a register are slow, so
-/// the loads do that part.
-template <class Count>
-HWY_INLINE void transpose_four(const float* from, int64_t from_stride, float* to, int64_t to_stride,
-                               Count count) {
+// transpose_step() takes kStep floats from each of kHeight rows, which are `from_stride` apart.
+#if TACHY_HAS_MASKS
+inline constexpr int64_t kStep = 4;
+inline constexpr int64_t kHeight = 8;
+
+/// Or only `count` floats. Shuffles across the quarters of a register are slow, so the loads do that part.
+template <class... Count>
+HWY_INLINE void transpose_step(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                               Count... count) {
+  const FixedTag<float, kHeight> eight;
   const auto row = [&](int64_t i) TACHY_INLINED {
-    const Half<Floats> half;
-    return std::is_integral_v<Count> ? MaskedLoad(FirstN(half, count), half, from + i * from_stride)
-                                     : LoadU(half, from + i * from_stride);
-  };
-  V x[4];
-  unrolled<4>([&](auto c) TACHY_INLINED { x[c] = Combine(kFloats, row(c + 4), row(c)); });
-  unrolled<2>([&](auto) TACHY_INLINED {
-    const V mixed[4] = {InterleaveLower(kFloats, x[0], x[2]), InterleaveUpper(kFloats, x[0], x[2]),
-                        InterleaveLower(kFloats, x[1], x[3]), InterleaveUpper(kFloats, x[1], x[3])};
-    unrolled<4>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
-  });
-  unrolled<4>([&](auto r) TACHY_INLINED {
-    if (r < count) store(x[r], to + r * to_stride);
-  });
-}
-#endif
-
-/// Transposes a full square of kLanes, whose rows are `from_stride` apart.
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-#if HWY_TARGET == HWY_AVX2
-  for (int64_t i = 0; i < kLanes; i += 4)
-    transpose_four(from + i, from_stride, to + i * to_stride, to_stride, std::integral_constant<int, 4>());
-#else
-  V square[kLanes];
-  unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride); });
-  deal(square);
-  unrolled<kLanes>([&](auto r) TACHY_INLINED { store(square[r], to + r * to_stride); });
-#endif
-}
-
-/// Copies `rows` by `columns` of `x` into rows that are `stride` apart, and pads each with zeros to whole
-/// vectors.
-inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
-  if (x.column_stride == 1) {
-    for (int64_t i = 0; i < rows; ++i) {
-      const float* from = x.data + i * x.row_stride;
-      int64_t j = 0;
-      for (; j + kLanes <= columns; j += kLanes) store(load(from + j), out + i * stride + j);
-      if (j < columns) store(load(from + j, columns - j), out + i * stride + j);
+    const FixedTag<float, kStep> four;
+    if constexpr (sizeof...(count) == 0) {
+      return LoadU(four, from + i * from_stride);
+    } else {
+      return MaskedLoad(FirstN(four, count...), four, from + i * from_stride);
     }
-    return;
-  }
-  for (int64_t j = 0; j < columns; j += kLanes) {
-    const int64_t width = std::min(kLanes, columns - j);
+  };
+  Vec256<float> x[kStep];
+  unrolled<kStep>([&](auto c) TACHY_INLINED { x[c] = Combine(eight, row(c + kStep), row(c)); });
+  unrolled<2>([&](auto) TACHY_INLINED {
+    const Vec256<float> mixed[] = {InterleaveLower(eight, x[0], x[2]), InterleaveUpper(eight, x[0], x[2]),
+                                   InterleaveLower(eight, x[1], x[3]), InterleaveUpper(eight, x[1], x[3])};
+    unrolled<kStep>([&](auto c) TACHY_INLINED { x[c] = mixed[c]; });
+  });
+  unrolled<kStep>([&](auto r) TACHY_INLINED {
+    if (((r < count) && ...)) StoreU(x[r], eight, to + r * to_stride);
+  });
+}
+#else
+inline constexpr int64_t kStep = kLanes;
+inline constexpr int64_t kHeight = kLanes;
+
+template <class... Count>
+HWY_INLINE void transpose_step(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                               Count... count) {
+  V square[kLanes];
+  unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride, count...); });
+  deal(square);
+  unrolled<kLanes>([&](auto r) TACHY_INLINED {
+    if (((r < count) && ...)) store(square[r], to + r * to_stride);
+  });
+}
+#endif
+
+/// Copies `rows` by `columns` of `x` into rows that are `stride` apart. Less than a vector is padded with
+/// zeros.
+inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
+  const int64_t last = columns - kLanes;
+  if (x.column_stride == 1) {
+    for (int64_t i = 0; i < rows; ++i, out += stride) {
+      const float* from = x.data + i * x.row_stride;
+      for (int64_t j = 0; j < last; j += kLanes) store(load(from + j), out + j);
+      last < 0 ? store(load(from, columns), out) : store(load(from + last), out + last);
+    }
+  } else if (x.row_stride != 1) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < std::max(columns, kLanes); ++j)
+        out[i * stride + j] = j < columns ? x.data[i * x.row_stride + j * x.column_stride] : 0;
+    }
+  } else if (last >= 0) {
+    // The last step each way overlaps the one before.
+    for (int64_t next = 0; next < columns; next += kHeight) {
+      const int64_t j = std::min(next, columns - kHeight);
+      const float* from = x.data + j * x.column_stride;
+      if (rows < kStep) {
+        transpose_step(from, x.column_stride, out + j, stride, rows);
+        continue;
+      }
+      for (int64_t down = 0; down < rows; down += kStep) {
+        const int64_t i = std::min(down, rows - kStep);
+        transpose_step(from + i, x.column_stride, out + i * stride + j, stride);
+      }
+    }
+  } else {
     for (int64_t i = 0; i < rows; i += kLanes) {
       const int64_t height = std::min(kLanes, rows - i);
-      const float* from = x.data + i * x.row_stride + j * x.column_stride;
-      float* to = out + i * stride + j;
-      if (x.row_stride != 1) {
-        for (int64_t r = 0; r < height; ++r) {
-          for (int64_t c = 0; c < kLanes; ++c)
-            to[r * stride + c] = c < width ? from[r * x.row_stride + c * x.column_stride] : 0;
-        }
-        continue;
-      }
-      if (width == kLanes && rows >= kLanes) {
-        const int64_t back = kLanes - height;  // the last square overlaps the one before
-        transpose_square(from - back, x.column_stride, to - back * stride, stride);
-        continue;
-      }
-#if HWY_TARGET == HWY_AVX2 && TACHY_HAS_MASKS
-      if (width == kLanes && rows <= 4) {
-        transpose_four(from, x.column_stride, to, stride, rows);
-        continue;
-      }
-#endif
       V block[kLanes];
       unrolled<kLanes>([&](auto c) TACHY_INLINED {
-        block[c] = c < width ? load(from + c * x.column_stride, height) : zero();
+        block[c] = c < columns ? load(x.data + i + c * x.column_stride, height) : zero();
       });
       deal(block);
       unrolled<kLanes>([&](auto r) TACHY_INLINED {
-        if (r < height) store(block[r], to + r * stride);
+        if (r < height) store(block[r], out + (i + r) * stride);
       });
     }
   }
