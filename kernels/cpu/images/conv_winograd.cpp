@@ -25,8 +25,8 @@ class Forward final : public Pass {
         block_(round_up(divide_up(tiles_, blocks_), GatheredProduct::kRows)),
         terms_(multiples(sources_ - twin_, 1)),
         weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
-        inputs_(PointMatrices::plain(in_.to, block_, std::ssize(terms_))),
-        sums_(PointMatrices::plain(out_.from, block_, targets_)),
+        inputs_(PointMatrices::plain(in_.side, block_, std::ssize(terms_))),
+        sums_(PointMatrices::plain(out_.side, block_, targets_)),
         rows_(multiples(block_, inputs_.row_stride)) {}
 
   int64_t workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
@@ -42,7 +42,7 @@ class Forward final : public Pass {
   /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The threads get
   /// equal shares, which changes no bit.
   int64_t block_count() const {
-    const int64_t most = sources_ * targets_ > 256 * 256 ? 48 : 24;
+    const int64_t most = sources_ * targets_ > 256 * 256 ? 48 : 36;
     return std::min(round_up(divide_up(tiles_, most), slots_), divide_up(tiles_, GatheredProduct::kRows));
   }
 
@@ -58,7 +58,7 @@ class Forward final : public Pass {
     return sums_.point_stride +
            std::max<int64_t>(sums_.point_stride - inputs_.point_stride, 0) * (std::ssize(products_) - 1);
   }
-  int64_t slot_size() const { return inputs_start() + inputs_.size() + band_size_; }
+  int64_t slot_size() const { return inputs_start() + inputs_.size(); }
 
   void transform_weights(const float* weights, float* data) const {
     for_each_weights(std::ssize(terms_), targets_, [&](int64_t source, int64_t first, int64_t count) {
@@ -73,9 +73,10 @@ class Forward final : public Pass {
             taps[half * kTaps + tap * kOutputs + j] = from[reversed_ ? 8 - tap : tap];
         }
       }
-      scheme_.weight({taps.data(), 3 * kOutputs, kOutputs}, twin_ == 0 ? 0 : kTaps,
-                     weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * twin_),
-                     count, weights_.panel_stride);
+      scheme_.weight[twin_ != 0](
+          {taps.data(), 3 * kOutputs, kOutputs}, kTaps,
+          weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * twin_), count,
+          weights_.panel_stride);
     });
   }
 
@@ -84,22 +85,22 @@ class Forward final : public Pass {
     const int64_t first = start_of(block);
     const int64_t count = start_of(block + 1) - first;
     float* inputs = sums + inputs_start();
-    float* band = inputs + inputs_.size();
-    const Source source{{operands.first, reversed_ ? c_.y : c_.x, sources_, operands.first_norm},
-                        reversed_ ? y_ : x_,
-                        in_,
-                        inputs_};
+    const Size2 size = reversed_ ? c_.y : c_.x;
+    const Tiling& tiling = reversed_ ? y_ : x_;
     for_each_run(first, count, [&](const Run& run) {
-      source.copy(run, run.image, c_.batch, band);
-      source.transform_band(run, band, twin_, std::ssize(terms_), inputs);
+      const float* image = operands.first + run.image * size.height * size.width * sources_;
+      const ImageSource halves[] = {{image, norm_of(operands.first_norm)},
+                                    {image + twin_, norm_of(operands.first_norm, twin_)}};
+      in_.read[twin_ != 0](tiling.place(run, size, sources_, sources_ - twin_), halves,
+                           inputs_.rows(inputs, run.index));
     });
     const auto of_result = [&](const float* images) {
       return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count,
                      turns(count, targets_));
     };
     // This thread will likely take that block next.
-    Lookahead ahead{{rows_of(operands.first, source.bands.size, sources_, source.tiling,
-                             start_of(block + slots_), block_, turns(count, targets_)),
+    Lookahead ahead{{rows_of(operands.first, size, sources_, tiling, start_of(block + slots_), block_,
+                             turns(count, targets_)),
                      of_result(operands.addend), of_result(operands.result)}};
     for (const std::vector<Points>& of_sum : products_) {
       for (const Points& at : of_sum) {
@@ -109,27 +110,19 @@ class Forward final : public Pass {
                            &at != of_sum.data(), twin_ != 0, &ahead});
       }
     }
-    for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums, band); });
+    for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums); });
   }
 
-  void finish(const ConvOperands<float>& operands, const Run& run, const float* sums, float* band) const {
-    const int64_t pitch = sums_.row_stride;
-    const int64_t row_pitch = (out_.to * run.count + 1) * pitch;
-    for (int64_t i = 0; i < run.count; ++i)
-      out_(sums_.row(sums, run.index + i), 0, {band + out_.to * i * pitch, row_pitch, pitch}, targets_,
-           kernels_.panel);
+  void finish(const ConvOperands<float>& operands, const Run& run, const float* sums) const {
     const Size2 size = reversed_ ? c_.x : c_.y;
-    const auto [top, left] = (reversed_ ? x_ : y_).corner(run);
-    const int64_t column = std::max<int64_t>(left, 0);
-    for (int64_t row = std::max<int64_t>(top, 0); row < std::min(top + out_.to, size.height); ++row) {
-      operands.finish(band + (row - top) * row_pitch + (column - left) * pitch, pitch,
-                      (run.image * size.height + row) * size.width + column,
-                      std::min(left + out_.to * run.count, size.width) - column);
-    }
+    const int64_t start = run.image * size.height * size.width * targets_;
+    out_.write((reversed_ ? x_ : y_).place(run, size, targets_, targets_), sums_.rows(sums, run.index),
+               {operands.result + start, operands.addend == nullptr ? nullptr : operands.addend + start,
+                norm_of(operands.norm), operands.relu});
   }
 
-  const WinogradTransform& in_;
-  const WinogradTransform& out_;
+  const TileReader& in_;
+  const TileWriter& out_;
   /// Channels.
   int64_t sources_;
   int64_t targets_;
@@ -155,8 +148,9 @@ class WeightGrad final : public Pass {
         shared_(sums_.size() > 1 << 18),
         block_(std::min<int64_t>(tiles_, shared_ ? 128 / stride_ : 64)),
         parts_(sums_.size(), shared_ ? 1 : divide_up(tiles_, block_)),
-        inputs_(PointMatrices::plain(scheme_.input.to, block_, round_up(c_.inputs, GatheredProduct::kRows))),
-        gradients_(PointMatrices::packed(scheme_.output_grad.to, block_, c_.outputs)),
+        inputs_(
+            PointMatrices::plain(scheme_.input.side, block_, round_up(c_.inputs, GatheredProduct::kRows))),
+        gradients_(PointMatrices::packed(scheme_.output_grad.side, block_, c_.outputs)),
         rows_(multiples(round_up(c_.inputs, GatheredProduct::kRows), 1)),
         terms_(multiples(block_, inputs_.row_stride)) {
     // With a stride, the middle tap's point has 16 products, so it is cut up.
@@ -169,18 +163,16 @@ class WeightGrad final : public Pass {
   }
 
   int64_t workspace_size() const override {
-    return sums_.size() + parts_.workspace_size() + slots_ * bands_size() +
-           (shared_ ? 1 : slots_) * block_size();
+    return sums_.size() + parts_.workspace_size() + (shared_ ? 1 : slots_) * block_size();
   }
 
   void run(const ConvOperands<float>& operands, float* sums) const override {
-    float* bands = sums + sums_.size() + parts_.workspace_size();
-    float* blocks = bands + slots_ * bands_size();
+    constexpr int64_t kShare = 8;
+    float* blocks = sums + sums_.size() + parts_.workspace_size();
     for (int64_t first = 0; shared_ && first < tiles_; first += block_) {
       const int64_t count = std::min(block_, tiles_ - first);
-      in_slots(slots_, divide_up(count, kRun), [&](int64_t slot, int64_t part) {
-        transform_tiles(operands, first, part * kRun, std::min(kRun, count - part * kRun), blocks,
-                        bands + slot * bands_size());
+      parallel_for(divide_up(count, kShare), [&](int64_t part) {
+        transform_tiles(operands, first, part * kShare, std::min(kShare, count - part * kShare), blocks);
       });
       parallel_for(std::ssize(tasks_),
                    [&](int64_t i) { multiply(tasks_[i], count, blocks, sums, first > 0); });
@@ -189,7 +181,7 @@ class WeightGrad final : public Pass {
       parts_.run(slots_, sums, sums + sums_.size(), [&](int64_t slot, int64_t index, float* own) {
         const int64_t count = std::min(block_, tiles_ - index * block_);
         float* block = blocks + slot * block_size();
-        transform_tiles(operands, index * block_, 0, count, block, bands + slot * bands_size());
+        transform_tiles(operands, index * block_, 0, count, block);
         Lookahead ahead = after(operands, index * block_);
         for (const Task& task : tasks_) multiply(task, count, block, own, true, &ahead);
       });
@@ -204,8 +196,6 @@ class WeightGrad final : public Pass {
   };
 
   int64_t block_size() const { return inputs_.size() + gradients_.size(); }
-  int64_t twin() const { return c_.rounds ? band_size_ : 0; }
-  int64_t bands_size() const { return band_size_ + twin(); }
 
   /// The images of the block after the one at tile `first`.
   Lookahead after(const ConvOperands<float>& operands, int64_t first) const {
@@ -218,16 +208,20 @@ class WeightGrad final : public Pass {
 
   /// `count` tiles from number `index` of the block that starts at tile `first`.
   void transform_tiles(const ConvOperands<float>& operands, int64_t first, int64_t index, int64_t count,
-                       float* block, float* band) const {
-    const Source x{{operands.first, c_.x, c_.inputs, operands.first_norm}, x_, scheme_.input, inputs_};
-    const Source y{{operands.second, c_.y, c_.outputs}, y_, scheme_.output_grad, gradients_};
-    for_each_run(first + index, count, [&](Run run) {
-      run.index += index;
-      for (const auto& [source, data] : {std::pair(&x, block), {&y, block + inputs_.size()}}) {
-        source->copy(run, c_.rounds ? 2 * run.image : run.image, c_.batch, band);
-        if (c_.rounds) source->copy(run, 2 * run.image + 1, c_.batch, band + twin());
-        source->transform_band(run, band, twin(), source->bands.channels, data);
-      }
+                       float* block) const {
+    for_each_run(first + index, count, [&](const Run& run) {
+      const auto read = [&](const TileReader& reader, ImageSource all, Size2 size, int64_t channels,
+                            const Tiling& tiling, const PointRows<float>& points) {
+        ImageSource pair[2];
+        for (int64_t i = 0, image = c_.rounds ? 2 * run.image : run.image; i < 2 && image < c_.batch;
+             ++i, ++image)
+          pair[i] = {all.pixels + image * size.height * size.width * channels, all.norm};
+        reader.read[c_.rounds](tiling.place(run, size, channels, channels), pair, points);
+      };
+      read(scheme_.input, {operands.first, norm_of(operands.first_norm)}, c_.x, c_.inputs, x_,
+           inputs_.rows(block, index + run.index));
+      read(scheme_.output_grad, {operands.second}, c_.y, c_.outputs, y_,
+           gradients_.rows(block + inputs_.size(), index + run.index));
     });
   }
 

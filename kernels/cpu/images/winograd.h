@@ -7,8 +7,6 @@
 // takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
 namespace tachy::cpu::winograd {
 
-/// The most tiles in one band.
-inline constexpr int64_t kRun = 8;
 /// The outputs whose weights are transformed at a time: whole panels on every instruction set.
 inline constexpr int64_t kOutputs = kMostColumns;
 
@@ -31,6 +29,11 @@ struct PointMatrices {
     return {data + index * row_stride, side * point_stride, point_stride};
   }
 
+  template <class T>
+  PointRows<T> rows(T* data, int64_t first) const {
+    return {row(data, first), row_stride, panel_stride};
+  }
+
   int64_t side;
   int64_t row_stride;
   int64_t panel_stride;
@@ -44,8 +47,8 @@ struct Points {
 
 /// The products of a pass, by the point of their sum.
 inline std::vector<std::vector<Points>> products_of(ConvPass pass, const WinogradScheme& scheme) {
-  const int64_t x_side = scheme.input.to;
-  const int64_t y_side = scheme.output.from;
+  const int64_t x_side = scheme.input.side;
+  const int64_t y_side = scheme.output.side;
   std::vector<std::vector<Points>> products;
   for (int64_t x = 0; x < x_side * x_side; ++x) {
     const int64_t y = x / x_side % y_side * y_side + x % x_side % y_side;
@@ -66,13 +69,20 @@ struct Run {
 
 /// The squares of an image that belong to the tiles: `step` apart, from `origin` on.
 struct Tiling {
-  Size2 corner(const Run& run) const {
-    return {origin.height + run.row * step, origin.width + run.column * step};
+  TileRun place(const Run& run, Size2 size, int64_t pitch, int64_t channels) const {
+    return {
+        size.height, size.width, pitch,   origin.height + run.row * step, origin.width + run.column * step,
+        step,        run.count,  channels};
   }
 
   Size2 origin;
   int64_t step;
 };
+
+/// For the channels from `first` on.
+inline ChannelNorm norm_of(const ConvOperands<float>::Norm& norm, int64_t first = 0) {
+  return norm ? ChannelNorm{norm->mean + first, norm->scale + first, norm->bias + first} : ChannelNorm();
+}
 
 class Pass : public ConvMethod<float> {
  protected:
@@ -94,10 +104,6 @@ class Pass : public ConvMethod<float> {
     down_ = reversed_ ? divide_up(c_.x.height - x_.origin.height, x_.step) : divide_up(c_.y.height, 4);
     across_ = reversed_ ? divide_up(c_.x.width - x_.origin.width, x_.step) : divide_up(c_.y.width, 4);
     tiles_ = images * down_ * across_;
-    // The twin of the last vector of channels may run over.
-    band_size_ = scheme_.input.from * (x_.step * std::min(kRun, across_) + 2) *
-                     pitch_for(std::max(c_.inputs, c_.outputs)) +
-                 kMostLanes;
   }
 
   template <class Visit>
@@ -105,7 +111,7 @@ class Pass : public ConvMethod<float> {
     for (int64_t index = 0; index < count;) {
       const int64_t tile = first + index;
       const Run run{index, tile / (down_ * across_), tile / across_ % down_, tile % across_,
-                    std::min({kRun, count - index, across_ - tile % across_})};
+                    std::min(count - index, across_ - tile % across_)};
       visit(run);
       index += run.count;
     }
@@ -127,36 +133,9 @@ class Pass : public ConvMethod<float> {
 
   /// The register tiles of all of a block's products.
   int64_t turns(int64_t rows, int64_t columns) const {
-    return scheme_.input.to * scheme_.input.to * divide_up(rows, GatheredProduct::kRows) *
+    return scheme_.input.side * scheme_.input.side * divide_up(rows, GatheredProduct::kRows) *
            divide_up(columns, kernels_.panel);
   }
-
-  /// An operand's way from its images to the rows of its matrices.
-  struct Source {
-    int64_t row_pitch(const Run& run) const {
-      return (tiling.step * (run.count - 1) + transform.from) * bands.pitch;
-    }
-
-    /// An image beyond the batch is zeros.
-    void copy(const Run& run, int64_t image, int64_t batch, float* band) const {
-      bands.copy(image, image < batch ? tiling.corner(run) : bands.size,
-                 {transform.from, row_pitch(run) / bands.pitch}, band, row_pitch(run));
-    }
-
-    /// With a `twin`, in pairs of bfloat16.
-    void transform_band(const Run& run, const float* band, int64_t twin, int64_t channels,
-                        float* data) const {
-      for (int64_t i = 0; i < run.count; ++i) {
-        transform({band + i * tiling.step * bands.pitch, row_pitch(run), bands.pitch}, twin,
-                  matrices.row(data, run.index + i), channels, matrices.panel_stride);
-      }
-    }
-
-    Bands bands;
-    Tiling tiling;
-    const WinogradTransform& transform;
-    const PointMatrices& matrices;
-  };
 
   /// Calls `task(row, first column, columns)` for all of a matrix of kernels, on the threads.
   template <class Task>
@@ -178,7 +157,6 @@ class Pass : public ConvMethod<float> {
   int64_t down_;
   int64_t across_;
   int64_t tiles_;
-  int64_t band_size_;
   int64_t slots_ = num_threads();
   const GatheredKernels& kernels_ = *simd().gathered;
 };

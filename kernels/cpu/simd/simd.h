@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include <tachy/kernels/cpu/product.h>
+#include <tachy/kernels/cpu/simd/transforms.h>
 
 // The float32 kernels of one instruction set. Each source in this folder is compiled once for each.
 namespace tachy::cpu {
@@ -128,42 +129,6 @@ struct GatheredKernels {
   void (*pair)(const float* x, int64_t twin, int64_t count, float* out);
   /// Whether the CPU has an instruction for the dot product of pairs. If not, it is emulated.
   bool (*has_pair_dot)();
-};
-
-/// Where the channels of each pixel, tap or point of a square lie.
-template <class T>
-struct Square {
-  T* data;
-  int64_t row_stride;
-  int64_t column_stride;
-};
-
-/// Takes a square of side `from` to one of side `to`, in whole vectors of channels.
-struct WinogradTransform {
-  using Function = void (*)(Square<const float>, int64_t, Square<float>, int64_t, int64_t);
-
-  /// At `out`, each panel of channels starts `panel_stride` after the one before. Unless `twin` is 0, the
-  /// square that lies so far on is transformed too, and `out` gets both as pairs of bfloat16.
-  void operator()(Square<const float> in, int64_t twin, Square<float> out, int64_t channels,
-                  int64_t panel_stride) const {
-    (twin == 0 ? plain : in_pairs)(in, twin, out, channels, panel_stride);
-  }
-
-  int64_t from;
-  int64_t to;
-  Function plain;
-  Function in_pairs;
-};
-
-struct WinogradScheme {
-  WinogradTransform input, weight, output, output_grad, weight_grad;
-  /// For the input's gradient: from y, and to x.
-  WinogradTransform reverse_input, reverse_output;
-};
-
-struct WinogradKernels {
-  /// Of 1 and 2.
-  WinogradScheme by_stride[2];
 };
 
 struct Simd {

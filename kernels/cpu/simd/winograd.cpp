@@ -1,11 +1,10 @@
-// Winograd's transforms, at the points a, -a, b, -b and infinity, and for F(4, 3) also 0. Each is a small
-// matrix applied to the columns of a square and then to its rows, on a vector of channels at a time.
+// Winograd's transforms, at the points a, -a, b, -b and infinity, and for F(4, 3) also 0.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
-#include <tachy/kernels/cpu/simd/tile-inl.h>
+#include <tachy/kernels/cpu/simd/transforms-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -156,54 +155,26 @@ HWY_INLINE void weight_grad(const V (&x)[6], V (&y)[3]) {
   y[2] = scaled(kScaleA * kA, sum_a, scaled(kScaleB * kB, sum_b, x[5]));
 }
 
-template <int kIn, int kOut>
-using Line = void (*)(const V (&)[kIn], V (&)[kOut]);
-
-template <int kIn, int kOut, Line<kIn, kOut> kLine, int kSquares>
-void transform(Square<const float> from, int64_t twin, Square<float> to, int64_t channels,
-               int64_t panel_stride) {
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    V half[kSquares][kIn][kOut];
-    for (int square = 0; square < kSquares; ++square) {
-      const float* in = from.data + square * twin + c;
-#pragma GCC unroll 1
-      for (int j = 0; j < kIn; ++j, in += from.column_stride) {
-        asm("" : "+r"(in));  // or the compiler keeps each address in a counter of its own, on the stack
-        V column[kIn];
-        unrolled<kIn>([&](auto i) TACHY_INLINED { column[i] = load(in + i * from.row_stride); });
-        kLine(column, half[square][j]);
-      }
-    }
-    float* out = to.data + c / kPanel * panel_stride + c % kPanel;
-#pragma GCC unroll 1
-    for (int i = 0; i < kOut; ++i, out += to.row_stride) {
-      asm("" : "+r"(out));
-      V done[kSquares][kOut];
-      unrolled<kSquares>([&](auto square) TACHY_INLINED {
-        V row[kIn];
-        unrolled<kIn>([&](auto j) TACHY_INLINED { row[j] = half[square][j][i]; });
-        kLine(row, done[square]);
-      });
-      unrolled<kOut>([&](auto j) TACHY_INLINED {
-        store(kSquares == 1 ? done[0][j] : paired(done[0][j], done[kSquares - 1][j]),
-              out + j * to.column_stride);
-      });
-    }
-  }
-}
-
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
-constexpr WinogradTransform kOfSums{kIn, kOut, transform<kIn, kOut, kLine, 1>, nullptr};
+constexpr TileReader kReader{kOut, {read_tiles<kIn, kOut, kLine, 1>, read_tiles<kIn, kOut, kLine, 2>}};
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
-constexpr WinogradTransform kOfFactors{kIn, kOut, transform<kIn, kOut, kLine, 1>,
-                                       transform<kIn, kOut, kLine, 2>};
+constexpr TileWriter kWriter{kIn, write_tiles<kIn, kOut, kLine>};
 
 constexpr WinogradKernels kTable{
-    {{kOfFactors<6, 6, input>, kOfFactors<3, 6, weight>, kOfSums<6, 4, output>, kOfFactors<4, 6, output_grad>,
-      kOfSums<6, 3, weight_grad>, kOfFactors<6, 6, input>, kOfSums<6, 4, output>},
-     {kOfFactors<9, 9, strided::input>, kOfFactors<3, 6, strided::weight>, kOfSums<5, 4, strided::output>,
-      kOfFactors<4, 5, strided::output_grad>, kOfSums<6, 3, strided::weight_grad>,
-      kOfFactors<5, 5, strided::reverse_input>, kOfSums<9, 8, strided::reverse_output>}}};
+    {{.input = kReader<6, 6, input>,
+      .output_grad = kReader<4, 6, output_grad>,
+      .reverse_input = kReader<6, 6, input>,
+      .output = kWriter<6, 4, output>,
+      .reverse_output = kWriter<6, 4, output>,
+      .weight = {transform<3, 6, weight, 1>, transform<3, 6, weight, 2>},
+      .weight_grad = transform<6, 3, weight_grad, 1>},
+     {.input = kReader<9, 9, strided::input>,
+      .output_grad = kReader<4, 5, strided::output_grad>,
+      .reverse_input = kReader<5, 5, strided::reverse_input>,
+      .output = kWriter<5, 4, strided::output>,
+      .reverse_output = kWriter<9, 8, strided::reverse_output>,
+      .weight = {transform<3, 6, strided::weight, 1>, transform<3, 6, strided::weight, 2>},
+      .weight_grad = transform<6, 3, strided::weight_grad, 1>}}};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE
