@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <tachy/core/cpu.h>
+#include <tachy/core/precision.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/nn/image_layers.h>
 
@@ -103,17 +104,45 @@ TEST_CASE("each algorithm applies a batch norm as it reads, and leaves the paddi
     const int64_t groups = algorithm == ConvAlgorithm::winograd ? 1 : 2;
     const Tensor weight = rng.normal({18});
     const Tensor bias = 1 + rng.normal({18});
-    const nn::Conv2d conv(18, 6, 3, rng, {.padding = 1, .groups = groups, .algorithms = algorithm});
-    const auto both_ways = [&](const Tensor& x) {
-      const Tensor y = conv(relu(batch_norm(x, weight, bias, zeros({18}), ones({18}))));
-      return grad(sum(square(y)), {x, conv.weight(), weight});
-    };
     const Tensor x = rng.normal({3, 18, 7, 6});
-    on_each_instruction_set([&] {
-      const auto compiled = compile(both_ways);
-      CHECK(identical(compiled(x), both_ways(x)));
-      check_mentions(compiled.listing(), "batch_norm+relu+conv2d_weight_grad");
-    });
+    for (const int64_t stride : {1, 2}) {
+      const nn::Conv2d conv(18, 6, 3, rng,
+                            {.stride = stride, .padding = 1, .groups = groups, .algorithms = algorithm});
+      const auto both_ways = [&](const Tensor& in) {
+        const Tensor y = conv(relu(batch_norm(in, weight, bias, zeros({18}), ones({18}))));
+        return grad(sum(square(y)), {in, conv.weight(), weight});
+      };
+      for (const Precision precision : {Precision::bf16, Precision::fp32}) {
+        set_precision(precision);
+        on_each_instruction_set([&] {
+          const auto compiled = compile(both_ways);
+          CHECK(identical(compiled(x), both_ways(x)));
+          check_mentions(compiled.listing(), "batch_norm+relu+conv2d_weight_grad");
+        });
+      }
+    }
+  }
+}
+
+TEST_CASE(
+    "each algorithm applies an addition, a batch norm and a ReLU as it writes, in whole vectors and not") {
+  const Rng rng(0);
+  const Tensor x = rng.normal({3, 4, 11, 10});
+  const nn::BatchNorm norm(35);
+  norm(1 + 2 * rng.normal({4, 35}));
+  norm.eval();
+  for (const ConvAlgorithm algorithm :
+       {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
+    for (const int64_t stride : {1, 2}) {
+      const nn::Conv2d conv(4, 35, 3, rng,
+                            {.stride = stride, .padding = 1, .algorithms = algorithm, .bias = false});
+      const auto block = [&](const Tensor& in) { return relu(norm(conv(in) + conv(-square(in)))); };
+      on_each_instruction_set([&] {
+        const auto compiled = compile(block);
+        CHECK(identical(compiled(x), block(x)));
+        check_mentions(compiled.listing(), "conv2d+add+batch_norm+relu");
+      });
+    }
   }
 }
 

@@ -66,6 +66,21 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
   set_num_threads(0);
 }
 
+TEST_CASE("a deep right factor of each narrow width is right, whether it is packed or read in place") {
+  const Rng rng(0);
+  set_num_threads(1);
+  for (const int64_t m : {48, 49}) {
+    const Tensor a = rng.uniform({m, 260}, -1, 1);
+    for (int64_t n = 1; n <= 66; ++n) {
+      INFO(m, " x 260 x ", n);
+      const Tensor b = rng.uniform({260, n}, -1, 1);
+      const Tensor expected = matmul(a.to(DType::float64), b);
+      on_each_instruction_set([&] { CHECK(max(abs(matmul(a, b) - expected)).item<double>() < 1e-4); });
+    }
+  }
+  set_num_threads(0);
+}
+
 TEST_CASE("a few columns beyond the whole vectors take a method of their own") {
   const Rng rng(0);
   const Tensor b = rng.uniform({200, 65}, -1, 1);

@@ -119,7 +119,8 @@ Layout for_blas(const Layout& x) {
   return fits ? x : Layout::dense(x.shape, dtype);
 }
 
-/// Tiles for the columns that make whole vectors, and another method for the few that are left.
+/// Tiles for the columns that make whole vectors, and another method for the few that are left. Blocks
+/// start at whole vectors, so those are the same columns on any number of threads.
 template <auto kRest>
 void tiles_and(const Product<float>& p) {
   const GemmKernels& gemm = *simd().gemm;

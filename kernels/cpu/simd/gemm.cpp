@@ -359,10 +359,11 @@ bool is_large(const P& p) {
          !reads_in_place(p);
 }
 
+/// As many as the buffer holds, unless it goes unused.
 int64_t packed_columns(const P& p) {
   if (is_large(p)) return kWideColumns;
   const int64_t fitting = kDepth / std::clamp<int64_t>(p.k, 1, kDepth) * kPanel;
-  return has_near_rows(p.b) && p.n <= 64 ? std::max<int64_t>(fitting, 64) : fitting;
+  return has_near_rows(p.b) && reads_in_place(p) && p.n <= 64 ? std::max<int64_t>(fitting, 64) : fitting;
 }
 
 void tiles(const P& p) {
