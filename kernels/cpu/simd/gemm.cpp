@@ -59,7 +59,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
   const Block block = given;
   const int64_t c_row = block.c_stride;
   const auto column = [last = (kWidth - 1) * kLanes - block.overlap](int v)
-                          TACHY_INLINED { return v > 0 && v == kWidth - 1 ? last : v * kLanes; };
+                          TACHY_INLINED { return kWidth > 1 && v == kWidth - 1 ? last : v * kLanes; };
   for (int64_t row = first; row < first + count * kRows; row += kRows) {
     for (int64_t panel = 0; panel < block.panels; ++panel) {
       V sums[kRows][kWidth];
