@@ -63,6 +63,11 @@ function(tachy_add_layer name)
   tachy_configure_library(tachy_${name})
   set_target_properties(tachy_${name} PROPERTIES EXPORT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   set_property(GLOBAL APPEND PROPERTY TACHY_LAYERS tachy_${name})
+  if(TACHY_SANITIZE)
+    # Each source would instrument the same templates again. So even private names must differ within a layer.
+    set_target_properties(tachy_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+    target_compile_options(tachy_${name} PRIVATE -Wno-subobject-linkage)
+  endif()
 endfunction()
 
 # Nothing links a module, so this is what has them built for a consumer's program; see core/CMakeLists.txt.

@@ -23,9 +23,9 @@ using tachy::detail::refuse;
 constexpr int64_t kPadding = 4;
 
 /// A sample's index, its crop's rows down and columns across, and 1 if it is flipped.
-using Plan = std::array<int64_t, 4>;
+using SamplePlan = std::array<int64_t, 4>;
 
-Plan plan_for(int64_t sample, int64_t epoch, const LoaderOptions& options) {
+SamplePlan plan_for(int64_t sample, int64_t epoch, const LoaderOptions& options) {
   if (!options.augment) return {sample, 0, 0, 0};
   RandomStream crop(split_seed(split_seed(seed_for(Stream::crops, options.seed), epoch), sample));
   RandomStream flip(split_seed(split_seed(seed_for(Stream::flips, options.seed), epoch), sample));
@@ -33,7 +33,7 @@ Plan plan_for(int64_t sample, int64_t epoch, const LoaderOptions& options) {
           flip.integer(2)};
 }
 
-void crop_and_flip(const float* from, const Shape& shape, const Plan& plan, float* to) {
+void crop_and_flip(const float* from, const Shape& shape, const SamplePlan& plan, float* to) {
   const int64_t height = shape[1];
   const int64_t width = shape[2];
   const auto [sample, down, across, flipped] = plan;
@@ -82,7 +82,7 @@ Batch Loader::batch_on_device(int64_t index) {
   std::vector<int64_t> plans;
   labels_.clear();
   for (const int64_t sample : samples_of(index)) {
-    const Plan plan = plan_for(sample, epoch_, options_);
+    const SamplePlan plan = plan_for(sample, epoch_, options_);
     plans.insert(plans.end(), plan.begin(), plan.end());
     labels_.push_back(kept_labels_[sample]);
   }

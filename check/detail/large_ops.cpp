@@ -90,3 +90,5 @@ const std::vector<OpCase>& large_op_cases() {
 }
 
 }  // namespace tachy::check
+
+#undef OP

@@ -16,14 +16,14 @@ const OpDef kSum{"sum_over_ranks"};
 
 // The gradient that each rank holds is yet to be multiplied by its weight, and so is the one that this gives.
 Gradients mean_gradient(const GradContext& c) { return {weighted_over_ranks(c.grad(), c.attrs().reals[0])}; }
-const OpDef kMean{"mean_over_ranks", mean_gradient};
+const OpDef kMeanOverRanks{"mean_over_ranks", mean_gradient};
 
 }  // namespace
 
 Tensor detail::weighted_over_ranks(const Tensor& x, double weight) {
   Tensor result = sum_over_ranks(x.to(std::max(x.dtype(), DType::float32)) * weight);
   result = detach(result.to(x.dtype()));
-  note_history(kMean, {x}, {.reals = {weight}}, {result}, false);
+  note_history(kMeanOverRanks, {x}, {.reals = {weight}}, {result}, false);
   return result;
 }
 

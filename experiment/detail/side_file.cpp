@@ -16,16 +16,16 @@ using tachy::detail::refuse;
 
 namespace {
 
-constexpr std::array kRunFiles{kCheckpointFile, kConfigFile,  kErrorFile, kMetricsFile,
-                               kModelFile,      kSummaryFile, kSweepFile};
+constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile,  kErrorFile, kMetricsFile,
+                                    kModelFile,      kSummaryFile, kSweepFile};
 
 /// By its name, since it may be of a run that is not among `runs`; or by a link from one that is.
 bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
   const std::string name = path.filename();
-  if (std::ranges::count(kRunFiles, name) > 0 || name.find("tfevents") != std::string::npos) return true;
+  if (std::ranges::count(kReservedFiles, name) > 0 || name.find("tfevents") != std::string::npos) return true;
   std::error_code error;
   for (const fs::path& run : runs) {
-    for (const char* file : kRunFiles) {
+    for (const char* file : kReservedFiles) {
       if (fs::equivalent(run / file, path, error)) return true;
     }
   }

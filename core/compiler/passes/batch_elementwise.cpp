@@ -13,7 +13,7 @@ const OpDef kBatch{"elementwise_batch"};
 constexpr int64_t kLargest = int64_t{1} << 22;
 
 /// Ops that may run in any order; or one op that stays where it is.
-struct Group {
+struct OpGroup {
   std::vector<Instruction> ops;
   bool is_batch;
 };
@@ -25,7 +25,7 @@ bool writes_what_it_uses(const Instruction& writer, const Instruction& other) {
   });
 }
 
-bool must_keep_order(const Group& a, const Group& b) {
+bool must_keep_order(const OpGroup& a, const OpGroup& b) {
   return std::ranges::any_of(a.ops, [&](const Instruction& x) {
     return std::ranges::any_of(
         b.ops, [&](const Instruction& y) { return writes_what_it_uses(x, y) || writes_what_it_uses(y, x); });
@@ -33,10 +33,10 @@ bool must_keep_order(const Group& a, const Group& b) {
 }
 
 /// Each batch joins the first one before it that it can reach.
-std::vector<Group> joined(std::vector<Group> groups) {
-  std::vector<Group> result;
-  for (Group& group : groups) {
-    Group* home = nullptr;
+std::vector<OpGroup> joined(std::vector<OpGroup> groups) {
+  std::vector<OpGroup> result;
+  for (OpGroup& group : groups) {
+    OpGroup* home = nullptr;
     for (auto other = result.rbegin();
          group.is_batch && other != result.rend() && !must_keep_order(*other, group); ++other) {
       if (other->is_batch) home = &*other;
@@ -67,7 +67,7 @@ Instruction as_one(const std::vector<Instruction>& ops) {
 // First toward the end, where an optimiser's updates gather; then toward the start, as do casts of weights.
 void batch_elementwise(Graph& graph) {
   if (!is_gpu(graph.device)) return;
-  std::vector<Group> groups;
+  std::vector<OpGroup> groups;
   groups.reserve(graph.code.size());
   for (const Instruction& op : std::exchange(graph.code, {}))
     groups.push_back({{op}, op.op->elementwise && op.outputs.front().layout.numel() <= kLargest});
@@ -75,7 +75,7 @@ void batch_elementwise(Graph& graph) {
     std::ranges::reverse(groups);
     groups = joined(std::move(groups));
   }
-  for (const Group& group : groups) graph.code.push_back(as_one(group.ops));
+  for (const OpGroup& group : groups) graph.code.push_back(as_one(group.ops));
 }
 
 }  // namespace tachy::detail
