@@ -5,6 +5,8 @@ target_compile_definitions(tachy_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_A
                                                      TACHY_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 # Tests spend their time in the libraries, so optimising them would only slow the build.
 target_compile_options(tachy_test_support PUBLIC -O0)
+# So would searching the tests' own code for undefined behaviour. Their memory is still checked.
+target_compile_options(tachy_test_support PUBLIC -fno-sanitize=undefined)
 target_link_libraries(tachy_test_support PUBLIC doctest::doctest tachy::core fmt::fmt)
 
 # tachy_add_tests(FOLDER LIBRARIES...) makes one test program of the sources in FOLDER.
