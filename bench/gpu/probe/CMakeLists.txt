@@ -1,4 +1,4 @@
-add_executable(tachy_gpu_probe cublas_nccl.cpp cudnn.cpp probe.cpp)
+add_executable(tachy_gpu_probe cublas_nccl.cpp cudnn_conv.cpp cudnn_norm.cpp probe.cpp)
 tachy_configure(tachy_gpu_probe)
 target_compile_options(tachy_gpu_probe PRIVATE -O1)
 target_link_libraries(tachy_gpu_probe PRIVATE CUDA::cudart_static CUDA::cublasLt tachy_cudnn fmt::fmt ${CMAKE_DL_LIBS})
