@@ -45,6 +45,9 @@ class GradContext {
   const std::vector<bool>& needed_;
 };
 
+/// Of an op whose first attribute is its axis.
+inline int axis_of(const GradContext& c) { return static_cast<int>(c.attrs().ints[0]); }
+
 /// One entry per input, in the library's own ops. A missing or undefined entry is zero.
 using Gradients = std::vector<Tensor>;
 

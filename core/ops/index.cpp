@@ -13,8 +13,6 @@ using namespace detail;
 
 namespace {
 
-int axis_of(const GradContext& c) { return static_cast<int>(c.attrs().ints[0]); }
-
 Tensor zeros_like_input(const GradContext& c) {
   return zeros(c.input_layout().shape, c.input_layout().dtype, c.grad().device());
 }

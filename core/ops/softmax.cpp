@@ -11,15 +11,13 @@ using namespace detail;
 
 namespace {
 
-int softmax_axis(const GradContext& c) { return static_cast<int>(c.attrs().ints[0]); }
-
 Gradients softmax_gradient(const GradContext& c) {
-  return {c.output() * (c.grad() - sum(c.grad() * c.output(), softmax_axis(c), true))};
+  return {c.output() * (c.grad() - sum(c.grad() * c.output(), axis_of(c), true))};
 }
 const OpDef kSoftmax{"softmax", softmax_gradient};
 
 Gradients log_softmax_gradient(const GradContext& c) {
-  return {c.grad() - exp(c.output()) * sum(c.grad(), softmax_axis(c), true)};
+  return {c.grad() - exp(c.output()) * sum(c.grad(), axis_of(c), true)};
 }
 const OpDef kLogSoftmax{"log_softmax", log_softmax_gradient};
 

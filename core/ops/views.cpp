@@ -46,7 +46,7 @@ Gradients split_gradient(const GradContext& c) {
   std::vector<Tensor> pieces;
   pieces.reserve(c.output_count());
   for (size_t i = 0; i < c.output_count(); ++i) pieces.push_back(c.grad(i));
-  return {concatenate(pieces, static_cast<int>(c.attrs().ints[0]))};
+  return {concatenate(pieces, axis_of(c))};
 }
 const OpDef kSplit{"split", split_gradient};
 
