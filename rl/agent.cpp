@@ -34,22 +34,6 @@ std::vector<Env*> addresses_of(const std::vector<std::unique_ptr<Env>>& envs) {
   return addresses;
 }
 
-/// Refuses, before anything is made, what would run out of memory in the first update.
-void require_room(const std::vector<int64_t>& widths, int64_t batch_size, int64_t inputs, Device device) {
-  double weights = 0;
-  auto width = static_cast<double>(inputs);
-  double units = width;
-  for (const int64_t next : widths) {
-    weights += width * static_cast<double>(next);
-    units += width = static_cast<double>(next);
-  }
-  // As SAC has them: three networks with two moments and a gradient, and two targets. Activations are kept
-  // for three, with gradients.
-  const double floats = 14 * weights + 5 * static_cast<double>(batch_size) * (units + 4);
-  require_memory(floats * sizeof(float), "networks of these widths (net_arch) and this batch_size or n_steps",
-                 device);
-}
-
 }  // namespace
 
 Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
@@ -73,7 +57,6 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
   checked_schedule(setup.learning_rate_schedule);
   if (setup.normalize_obs && observation_space_.is_discrete())
     refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
-  require_room(setup.net_arch, setup.batch_size, observation_space_.size() + action_space_.size(), device);
   tachy::detail::require_same_on_ranks(
       "an agent", fmt::format("seed {}\nn_envs {}\nbatch size {}\n{}\n{}", seed, setup.n_envs,
                               setup.batch_size, to_string(observation_space_), to_string(action_space_)));
