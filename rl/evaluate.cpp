@@ -5,6 +5,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/rl/detail/action_bounds.h>
 #include <tachy/rl/detail/player.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/evaluate.h>
@@ -70,6 +71,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
     refuse("the policy takes {} numbers and acts in {}, but the environment gives {} and takes {}",
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
+  detail::require_same_actions(own, actions);
   // Samples come from one stream, so each rank would need those of the episodes before its own.
   const bool is_shared = options.across_ranks && options.greedy;
   const int64_t count = std::ssize(envs);

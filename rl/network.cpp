@@ -1,3 +1,4 @@
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
@@ -61,6 +62,16 @@ void Network::follow(const Network& source, double tau) const {
 Network make_network(const NetworkMaker& maker, const NetworkSpec& spec, const Rng& rng) {
   Network network = maker(spec, rng);
   network.spec_ = spec;
+  const NoGrad no_history;
+  const nn::InMode mode(network.module(), false);
+  const auto two_rows = [&](int64_t size) { return zeros({2, size}, DType::float32, rng.state().device()); };
+  const Tensor obs = two_rows(spec.is_one_hot ? 1 : spec.observation.numel());
+  try {
+    spec.actions > 0 ? network(obs, two_rows(spec.actions)) : network(obs);
+  } catch (const InputError& error) {
+    refuse("a network fails on observations of shape {}{}: {}", to_string(network.features(obs).shape()),
+           spec.actions > 0 ? fmt::format(" and actions of shape [2, {}]", spec.actions) : "", error.what());
+  }
   return network;
 }
 

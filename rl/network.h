@@ -65,7 +65,8 @@ class Network {
 /// Makes a new network on each call, from the generator's numbers and on its device.
 using NetworkMaker = std::function<Network(const NetworkSpec& spec, const Rng& rng)>;
 
-/// The maker's network, which then knows its spec.
+/// The maker's network, which then knows its spec. It is tried once in eval mode, and refused unless it takes
+/// and gives what the spec says.
 Network make_network(const NetworkMaker& maker, const NetworkSpec& spec, const Rng& rng);
 
 /// An nn::Mlp with these hidden layers. `output_gain` multiplies the first weights of its last layer.

@@ -10,7 +10,7 @@ namespace tachy::rl {
 // clang-format off
 #define TACHY_NOISE_OPTIONS(X) \
   X(std::string, noise_type, "normal", any(), "The noise on actions in training: normal or ornstein-uhlenbeck") \
-  X(double, noise_std, 0, at_least(0), "Its deviation, where the bounds are -1 and 1; 0.1 is usual")
+  X(double, noise_std, 0.1, at_least(0), "The deviation of that noise, where the actions' bounds are -1 and 1; 0 for no exploration")
 // clang-format on
 
 /// Noise for actions, independent for each row and dimension. "ornstein-uhlenbeck" (or "ou") drifts back

@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
+#include <tachy/rl/detail/action_bounds.h>
+#include <tachy/rl/detail/memory.h>
 #include <tachy/rl/detail/pending_steps.h>
 #include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/streams.h>
@@ -13,6 +16,9 @@ namespace tachy::rl {
 using tachy::detail::refuse;
 
 namespace {
+
+/// An entry of the state, which is there only after skip_random_actions().
+constexpr const char* kSkipsRandomActions = "skips_random_actions";
 
 std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions wanted,
                                      std::string_view algorithm, Device device) {
@@ -53,6 +59,16 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
     loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
   if (std::min({loop.batch_size, loop.train_freq, loop_.gradient_steps}) < 1)
     refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
+  // The CPU's buffer takes its memory only as it fills, so that still counts as available.
+  const detail::AgentSizes sizes{observation_space(), action_space(), setup.net_arch,
+                                 static_cast<double>(loop.batch_size)};
+  require_memory(
+      detail::off_policy_bytes(sizes, loop.n_critics) +
+          (tachy::detail::is_gpu(device) ? 0 : detail::replay_buffer_bytes(sizes, loop.buffer_size)),
+      fmt::format("{} networks of these widths (net_arch) with their targets and optimisers, this batch_size "
+                  "and this buffer_size",
+                  loop.n_critics + 1),
+      device);
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
@@ -77,7 +93,7 @@ void OffPolicyAgent::step() {
     starts_.copy_from(std::span(&is_first, 1), i);
     if (is_first != 0) pending_->flush(i);  // of an episode that was given up
   }
-  (steps() < loop_.learning_starts ? random_action_ : chosen_action_)().copy_to(action_);
+  (steps() < loop_.learning_starts && acts_at_random_ ? random_action_ : chosen_action_)().copy_to(action_);
   // A loss that is not yet read may say why.
   if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
   try {
@@ -120,7 +136,11 @@ bool OffPolicyAgent::has_reached(int64_t interval) const {
 
 std::pair<Critics, Critics> OffPolicyAgent::new_critics(const NetworkMaker& own, const NetworkSpec& spec,
                                                         int64_t count) const {
-  std::vector<Network> critics;
+  std::vector<Network> critics{new_network(own, spec)};
+  // Each has a target, gradients and two moments. Of a network of one's own, only the first tells the size.
+  require_memory(sizeof(float) * (5 * static_cast<double>(count) - 1) *
+                     static_cast<double>(critics.front().module().parameter_count()),
+                 fmt::format("{} such critics with their targets and optimiser", count), device());
   std::vector<Network> targets;
   while (std::ssize(critics) < count) critics.push_back(new_network(own, spec));
   while (std::ssize(targets) < count) targets.push_back(new_target(own, critics[targets.size()]));
@@ -137,12 +157,17 @@ NamedTensors OffPolicyAgent::own_state() const {
 NamedTensors OffPolicyAgent::state() const {
   NamedTensors state = with_common_state(own_state());
   state.merge(with_prefix("buffer.", buffer_.state()));
+  state.merge(detail::action_bounds(action_space()));
+  if (!acts_at_random_) state[kSkipsRandomActions] = full({}, 1, DType::int64);
   return state;
 }
 
 void OffPolicyAgent::load_state(const NamedTensors& state) {
   const NamedTensors own = own_state();
-  load_parts(state, own, "buffer.", [&](const NamedTensors& rows) { buffer_.load_state(rows); });
+  NamedTensors rest = detail::without_action_bounds(state, action_space());
+  const bool skips_random_actions = rest.erase(kSkipsRandomActions) > 0;
+  load_parts(rest, own, "buffer.", [&](const NamedTensors& rows) { buffer_.load_state(rows); });
+  acts_at_random_ = !skips_random_actions;
   if (loop_.n_steps > 1) pending_->load_state(own.at("pending"));
 }
 

@@ -33,6 +33,9 @@ class OffPolicyAgent : public Agent {
   void load_state(const NamedTensors& state) override;
   /// It holds observations and rewards as the environment gave them.
   const ReplayBuffer& buffer() const { return buffer_; }
+  /// For weights that are already trained: the steps before learning_starts take the policy's actions, and
+  /// not random ones. It is part of state().
+  void skip_random_actions() { acts_at_random_ = false; }
 
   /// One update on a batch. It returns a vector of the figures that were named to the constructor. step()
   /// records it once and replays that, so it must not branch on C++ values that change; every() is the way to
@@ -42,14 +45,13 @@ class OffPolicyAgent : public Agent {
  protected:
   /// `options` has the rows of TACHY_OFF_POLICY_OPTIONS. They are checked, and checkpoints carry them.
   template <class Options>
-
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Options& o,
                  const std::vector<std::string>& figures, uint64_t seed, Device device,
                  Actions actions = Actions::continuous)
-      : OffPolicyAgent(
-            algorithm, std::move(env), Setup::of(experiment::checked(o), o.batch_size),
-            {o.buffer_size, o.learning_starts, o.batch_size, o.train_freq, o.gradient_steps, o.n_steps},
-            figures, seed, device, actions) {
+      : OffPolicyAgent(algorithm, std::move(env), Setup::of(experiment::checked(o), o.batch_size),
+                       {o.buffer_size, o.learning_starts, o.batch_size, o.train_freq, o.gradient_steps,
+                        o.n_steps, critics_of(o, actions)},
+                       figures, seed, device, actions) {
     record_options(o);
   }
 
@@ -80,7 +82,15 @@ class OffPolicyAgent : public Agent {
     int64_t train_freq;
     int64_t gradient_steps;
     int64_t n_steps;
+    int64_t n_critics;
   };
+
+  template <class Options>
+  static int64_t critics_of(const Options& o, Actions actions) {
+    if constexpr (requires { o.n_critics; }) return o.n_critics;
+    return actions == Actions::continuous ? 1 : 0;
+  }
+
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup, const Loop& loop,
                  const std::vector<std::string>& figures, uint64_t seed, Device device, Actions actions);
 
@@ -95,6 +105,7 @@ class OffPolicyAgent : public Agent {
   ReplayBuffer buffer_;
   std::unique_ptr<detail::PendingSteps> pending_;
   Rng warm_up_rng_;
+  bool acts_at_random_ = true;
   Tensor obs_;
   /// On the CPU, so that a GPU is sent it only if it is used.
   Tensor starts_;

@@ -6,7 +6,9 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/detail/state.h>
+#include <tachy/rl/detail/action_bounds.h>
 #include <tachy/rl/detail/advantages.h>
+#include <tachy/rl/detail/memory.h>
 #include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/streams.h>
 #include <tachy/rl/on_policy.h>
@@ -69,7 +71,7 @@ OnPolicyAgent::Columns::Columns(int64_t obs_size, int64_t action_size)
 OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop,
                              const std::vector<std::string>& figures, uint64_t seed, Device device)
     : Agent(std::move(env), with_batch(setup, loop.n_steps), seed, figures, device),
-      n_steps_(loop.n_steps),
+      n_steps_(fitting_steps(loop)),
       gae_lambda_(loop.gae_lambda),
       // A small last layer starts the policy near uniform, as in Stable-Baselines3.
       actor_(
@@ -85,6 +87,7 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
       obs_(zeros({tachy::detail::shard_of(n_envs()).count, observation_space().size()}, DType::float32,
                  device)),
       act_([this] {
+        const nn::InMode mode(actor_.body().module(), false);
         const ActionDistribution actions = actor_.distribution(obs_);
         const Tensor action = actions.sample(rng());
         return concatenate({action, unsqueeze(actions.log_prob(action), 1)}, 1);
@@ -97,10 +100,17 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
       drawn_(n_envs() * (action_space().size() + 1)),
       clipped_(n_envs() * action_space().size()) {
   progress_lag_ = n_steps_ * n_envs();
-  // An update must see the policy that acted, which dropout or a batch's own statistics would change.
-  actor_.body().module().eval();
   if (action_space().is_discrete() && loop.log_std_init != 0)
     refuse("log_std_init is for continuous actions, and these are {}", to_string(action_space()));
+}
+
+int64_t OnPolicyAgent::fitting_steps(const Loop& loop) const {
+  const auto rows = static_cast<double>(setup_.batch_size);
+  const detail::AgentSizes sizes{observation_space(), action_space(), setup_.net_arch,
+                                 std::min(rows, static_cast<double>(loop.batch_size))};
+  require_memory(detail::on_policy_bytes(sizes, rows),
+                 "networks of these widths (net_arch) and rollouts of this n_steps", device());
+  return loop.n_steps;
 }
 
 std::vector<Tensor> OnPolicyAgent::parameters() const {
@@ -262,11 +272,13 @@ NamedTensors OnPolicyAgent::state() const {
   NamedTensors state = with_common_state(own_state());
   state["rollout.rows"] =
       Tensor::from(std::span(rows_).first(filled_ * columns_.width), {filled_, columns_.width});
+  state.merge(detail::action_bounds(action_space()));
   return state;
 }
 
 void OnPolicyAgent::load_state(const NamedTensors& state) {
-  load_parts(state, own_state(), "rollout.", [&](const NamedTensors& rollout) {
+  const NamedTensors rest = detail::without_action_bounds(state, action_space());
+  load_parts(rest, own_state(), "rollout.", [&](const NamedTensors& rollout) {
     const Tensor& rows = experiment::detail::tensor_in(rollout, "rows");
     if (rows.rank() != 2 || rows.size(1) != columns_.width || rows.size(0) % n_envs() != 0 ||
         rows.size(0) >= n_steps_ * n_envs())

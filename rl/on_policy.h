@@ -66,7 +66,8 @@ Tensor standardized(const Tensor& advantage);
 // clang-format on
 
 /// The loop that policy-gradient algorithms share: play `n_steps` in each environment, value them, and hand
-/// them to update(). It holds the actor, always in eval mode, and the critic of states.
+/// them to update(). It holds the actor and the critic of states. They are in eval mode while they play and
+/// value, and in training mode in update().
 class OnPolicyAgent : public Agent {
  public:
   /// One step of each environment, and the update if that fills the rollout.
@@ -106,13 +107,16 @@ class OnPolicyAgent : public Agent {
     int64_t n_steps;
     double gae_lambda;
     double log_std_init;
+    /// The most rows that update() gives to a network at once.
+    int64_t batch_size;
     NetworkMaker actor;
     NetworkMaker critic;
   };
 
   template <class Options>
   static Loop loop_of(const Options& o) {
-    Loop loop{o.n_steps, o.gae_lambda, o.log_std_init, {}, {}};
+    Loop loop{o.n_steps, o.gae_lambda, o.log_std_init, INT64_MAX, {}, {}};
+    if constexpr (requires { o.n_epochs + o.batch_size; }) loop.batch_size = o.batch_size;
     if constexpr (requires { o.actor; }) loop.actor = o.actor;
     if constexpr (requires { o.critic; }) loop.critic = o.critic;
     return loop;
@@ -128,6 +132,8 @@ class OnPolicyAgent : public Agent {
   OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop, const std::vector<std::string>& figures,
                 uint64_t seed, Device device);
 
+  /// The loop's n_steps, once there is found to be memory for it and for the networks.
+  int64_t fitting_steps(const Loop& loop) const;
   void draw_actions();
   float* row(int64_t index) { return &rows_[index * columns_.width]; }
   NamedTensors own_state() const;

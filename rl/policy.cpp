@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -23,8 +24,9 @@ Tensor as_actions(const Tensor& choices) { return unsqueeze(choices, -1).to(DTyp
 
 }  // namespace
 
-Policy::Policy(int64_t observation_size, Space actions, Device device)
+Policy::Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices)
     : actions_(std::move(actions)),
+      observation_choices_(observation_choices),
       observation_(zeros({observation_size}, DType::float32, device)),
       greedy_([this] { return act(observation_, true); }),
       sampled_([this] { return act(observation_, false); }) {}
@@ -34,8 +36,20 @@ void Policy::predict(std::span<const float> observation, std::span<float> action
     refuse("predict: the observation and action must have sizes {} and {}, not {} and {}", observation_size(),
            actions_.size(), observation.size(), action.size());
   }
+  for (size_t i = 0; i < observation.size(); ++i) {
+    if (!std::isfinite(observation[i]))
+      refuse("predict: the observation is {} in dimension {}",
+             std::isnan(observation[i]) ? "NaN" : "infinite", i);
+  }
+  if (observation_choices_ > 0) {
+    const double choice = observation[0];
+    if (choice < 0 || choice >= static_cast<double>(observation_choices_) || choice != std::floor(choice))
+      refuse("predict: the observation {} is none of the {} choices", observation[0], observation_choices_);
+  }
   observation_.copy_from(observation);
   (greedy ? greedy_ : sampled_)().copy_to(action);
+  if (std::ranges::any_of(action, [](float value) { return std::isnan(value); }))
+    tachy::detail::fail("predict: the policy's action is NaN; the observation or the weights are too large");
 }
 
 ActionScale::ActionScale(const Space& actions, std::string_view user, Device device)
@@ -60,7 +74,8 @@ Tensor ActionScale::operator()(const Tensor& unit) const {
 
 NetworkPolicy::NetworkPolicy(std::string kind, Network body, const Space& actions, uint64_t seed,
                              Normalizer normalizer)
-    : Policy(body.spec().is_one_hot ? 1 : body.spec().observation.numel(), actions, device_of(body)),
+    : Policy(body.spec().is_one_hot ? 1 : body.spec().observation.numel(), actions, device_of(body),
+             body.spec().is_one_hot ? body.spec().observation.numel() : 0),
       kind_(std::move(kind)),
       body_(std::move(body)),
       normalizer_(std::move(normalizer)),

@@ -26,18 +26,22 @@ class Policy {
   const Space& action_space() const { return actions_; }
 
   /// One action in the environment's units: the greedy one, or a sample. Samples come from a stream of the
-  /// policy's own, so they change nothing in training.
+  /// policy's own, so they change nothing in training. It throws for an observation that is not finite, or is
+  /// none of a discrete space's choices. Only the first call of each kind allocates.
   void predict(std::span<const float> observation, std::span<float> action, bool greedy = true) const;
-  /// Actions, in the environment's units, for observations with any leading axes.
+  /// Actions, in the environment's units, for observations with any leading axes. Like any function of
+  /// tensors it can be compiled, and does not check their values.
   virtual Tensor act(const Tensor& observations, bool greedy) const = 0;
   /// What load_policy() needs.
   virtual TensorFile model() const = 0;
 
  protected:
-  Policy(int64_t observation_size, Space actions, Device device);
+  /// `observation_choices` is the count of a discrete observation space, and 0 for a box.
+  Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices = 0);
 
  private:
   Space actions_;
+  int64_t observation_choices_;
   Tensor observation_;
   Compiled<Tensor()> greedy_;
   Compiled<Tensor()> sampled_;
@@ -69,13 +73,14 @@ class NetworkPolicy : public Policy {
   virtual NamedTensors state() const { return body_.state(); }
   Tensor act(const Tensor& observations, bool greedy) const final;
   TensorFile model() const final;
+  /// The stream that its samples come from.
+  const Rng& rng() const { return rng_; }
 
  protected:
   /// `kind` names it in a model file. `seed` is for its samples.
   NetworkPolicy(std::string kind, Network body, const Space& actions, uint64_t seed, Normalizer normalizer);
 
   Device device() const { return rng_.state().device(); }
-  const Rng& rng() const { return rng_; }
 
  private:
   /// As act(), on normalised observations.
@@ -92,7 +97,6 @@ class NetworkPolicy : public Policy {
 class SquashedGaussianPolicy final : public NetworkPolicy {
  public:
   /// `network` has two outputs for each action: first the means.
-
   SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed = 0,
                          Normalizer normalizer = {});
   /// Over actions between -1 and 1.

@@ -18,6 +18,7 @@ Ppo::Ppo(EnvSource env, const PpoOptions& options, uint64_t seed, Device device)
       adam_(parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
       improve_([this](const Rollout& batch) { return improve(batch); }),
       divergence_([this](const Rollout& batch) {
+        const nn::InMode mode(policy().body().module(), false);
         return approximate_kl(policy().distribution(batch.obs).log_prob(batch.action) - batch.log_prob);
       }) {
   checked_schedule(options.clip_range_schedule);

@@ -86,7 +86,8 @@ ppo LunarLanderContinuous-v3
 
 trpo LunarLanderContinuous-v3
   steps=800000 n_envs=8 n_steps=1024 batch_size=512 learning_rate=3e-3 n_critic_updates=5
-  cg_max_steps=10 target_kl=0.02 gae_lambda=0.98 gamma=0.995 normalize_obs=true normalize_reward=true
+  cg_max_steps=10 target_kl=0.02 kl_reduction=sum gae_lambda=0.98 gamma=0.995 normalize_obs=true
+  normalize_reward=true
 
 sac HalfCheetah-v5
   steps=1000000 net_arch=128,128 batch_size=128 learning_rate=1e-3 learning_starts=10000 tau=0.01

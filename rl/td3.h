@@ -26,7 +26,7 @@ namespace tachy::rl {
   TACHY_OFF_POLICY_OPTIONS(X)
 // clang-format on
 
-/// The names and defaults are Stable-Baselines3's.
+/// The names and defaults are Stable-Baselines3's, but for the noise, which is that of Fujimoto et al. 2018.
 struct Td3Options {
   TACHY_OPTIONS(TACHY_TD3_OPTIONS)
   /// Networks of your own, in place of the Mlps.

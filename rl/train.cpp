@@ -63,6 +63,11 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   return std::move(saved).resume(job_with(training, callback), launch);
 }
 
+double memory_needed(const Settings& settings) {
+  const Plan plan(settings, true);
+  return plan.bytes(*make_env(plan.task.env));
+}
+
 experiment::Runner runner(const Callback& callback) {
   const auto check = [](Settings& settings) {
     const Plan plan(settings, true);

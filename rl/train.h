@@ -28,7 +28,11 @@ experiment::Summary train(const experiment::Settings& settings, const experiment
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
                            const Callback& callback = {});
 
-/// The two above, for a sweep.
+/// About how many bytes of memory train() takes at most with these settings on the CPU: its networks, their
+/// targets, optimisers and activations, and as much of the replay buffer or the rollout as its steps fill.
+double memory_needed(const experiment::Settings& settings);
+
+/// train() and resume(), for a sweep.
 experiment::Runner runner(const Callback& callback = {});
 
 /// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are

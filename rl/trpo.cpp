@@ -1,4 +1,5 @@
 #include <tachy/core/autodiff.h>
+#include <tachy/core/error.h>
 #include <tachy/core/ops.h>
 #include <tachy/nn/losses.h>
 #include <tachy/rl/trpo.h>
@@ -32,6 +33,12 @@ void assign_row(const Tensors& parameters, const Tensor& row) {
 /// a / b, or 0 where b has shrunk to nothing.
 Tensor quotient(const Tensor& a, const Tensor& b) { return where(b > 1e-30, a / b, 0); }
 
+double kl_divisor(const std::string& reduction, const Space& actions) {
+  if (reduction != "mean" && reduction != "sum")
+    throw InputError("kl_reduction must be mean or sum, not '" + reduction + "'");
+  return reduction == "mean" ? static_cast<double>(actions.size()) : 1;
+}
+
 }  // namespace
 
 Tensor natural_step(const Tensor& gradient, const std::function<Tensor(const Tensor&)>& product,
@@ -55,14 +62,27 @@ Tensor natural_step(const Tensor& gradient, const std::function<Tensor(const Ten
 Trpo::Trpo(EnvSource env, const TrpoOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options, {"gain", "kl", "step_share", "value_loss"}, seed, device),
       options_(options),
+      kl_divisor_(kl_divisor(options.kl_reduction, action_space())),
       critic_adam_(critic().parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
       propose_([this](const Rollout& rollout) { return propose(rollout); }),
       attempt_([this](const Rollout& rollout, const Tensors& proposal, const Tensor& share) {
         return attempt(rollout, proposal, share);
       }),
-      improve_critic_([this](const Rollout& batch) { return improve_critic(batch); }) {}
+      improve_critic_([this](const Rollout& batch) { return improve_critic(batch); }),
+      track_statistics_([this](const Rollout& rollout) { policy().distribution(rollout.obs); }) {}
 
 void Trpo::update(const Rollout& rollout) {
+  note_update(improve_actor(rollout));
+  if (policy().state().size() > policy().parameters().size()) track_statistics_(rollout);
+  for (int64_t pass = 0; pass < options_.n_critic_updates; ++pass) {
+    for (const Rollout& batch : minibatches(rollout, options_.batch_size))
+      note_update(improve_critic_(batch), 3);
+  }
+}
+
+Tensor Trpo::improve_actor(const Rollout& rollout) {
+  // The trust region is around the policy that acted. Dropout would make each trial another policy.
+  const nn::InMode mode(policy().body().module(), false);
   const Tensors proposal = propose_(rollout);
   std::vector<float> figures;
   double share = 1;
@@ -73,12 +93,7 @@ void Trpo::update(const Rollout& rollout) {
     share *= options_.line_search_shrinking_factor;
   }
   if (figures.empty()) assign_row(policy().parameters(), proposal[0]);
-  note_update(figures.empty() ? zeros({3}) : Tensor::from(figures));
-
-  for (int64_t pass = 0; pass < options_.n_critic_updates; ++pass) {
-    for (const Rollout& batch : minibatches(rollout, options_.batch_size))
-      note_update(improve_critic_(batch), 3);
-  }
+  return figures.empty() ? zeros({3}) : Tensor::from(figures);
 }
 
 Tensor Trpo::objective(const Rollout& rollout) const {
@@ -88,6 +103,7 @@ Tensor Trpo::objective(const Rollout& rollout) const {
 }
 
 Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
+  const nn::InMode mode(policy().body().module(), false);
   const Tensors parameters = policy().parameters();
   const ActionDistribution now = policy().distribution(obs);
   const Tensor kl = mean(now.kl_divergence({detach(now.outputs()), detach(now.log_stddev())}));
@@ -98,7 +114,7 @@ Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
 Tensors Trpo::propose(const Rollout& rollout) const {
   const Tensor before = objective(rollout);
   const auto damped = [&](const Tensor& vector) {
-    return fisher_product(rollout.obs, vector) + options_.cg_damping * vector;
+    return fisher_product(rollout.obs, vector) / kl_divisor_ + options_.cg_damping * vector;
   };
   const Tensor gradient = detach(mean_over_ranks(in_a_row(grad(before, policy().parameters()))));
   const ActionDistribution old = policy().distribution(rollout.obs);
@@ -110,7 +126,7 @@ Tensors Trpo::propose(const Rollout& rollout) const {
 Tensor Trpo::attempt(const Rollout& rollout, const Tensors& proposal, const Tensor& share) const {
   assign_row(policy().parameters(), proposal[0] + share * proposal[1]);
   const Tensor kl = mean(policy().distribution(rollout.obs).kl_divergence({proposal[3], proposal[4]}));
-  return stack({objective(rollout) - proposal[2], kl});
+  return stack({objective(rollout) - proposal[2], kl / kl_divisor_});
 }
 
 Tensor Trpo::improve_critic(const Rollout& batch) {

@@ -12,6 +12,7 @@ namespace tachy::rl {
   X(int64_t, batch_size, 128, at_least(1), "Steps in each update") \
   X(int64_t, n_critic_updates, 10, at_least(1), "Passes of the critic over each rollout") \
   X(double, target_kl, 0.01, above(0), "The limit of a step's KL divergence") \
+  X(std::string, kl_reduction, "mean", any(), "mean or sum of the KL divergences of a continuous action's dimensions") \
   X(int64_t, cg_max_steps, 15, from(1, 1000), "Steps of conjugate gradients") \
   X(double, cg_damping, 0.1, at_least(0), "Added to the diagonal of the Fisher matrix") \
   X(int64_t, line_search_max_iter, 10, at_least(1), "Lengths of step to try") \
@@ -46,6 +47,8 @@ class Trpo : public OnPolicyAgent {
   NamedTensors learned() const override;
 
  private:
+  /// Returns gain, kl and step_share.
+  Tensor improve_actor(const Rollout& rollout);
   Tensor objective(const Rollout& rollout) const;
   /// Returns the parameters, the full step, the objective, and the distribution's outputs and log_stddev.
   std::vector<Tensor> propose(const Rollout& rollout) const;
@@ -55,10 +58,14 @@ class Trpo : public OnPolicyAgent {
   Tensor improve_critic(const Rollout& batch);
 
   TrpoOptions options_;
+  /// What the KL divergence of a whole action is divided by.
+  double kl_divisor_;
   nn::Adam critic_adam_;
   RolloutFunction<std::vector<Tensor>> propose_;
   RolloutFunction<Tensor, std::vector<Tensor>, Tensor> attempt_;
   RolloutFunction<Tensor> improve_critic_;
+  /// A forward pass of the actor in training mode, which moves running statistics such as batch norm's.
+  RolloutFunction<void> track_statistics_;
 };
 
 }  // namespace tachy::rl

@@ -1,9 +1,7 @@
-#include <cfloat>
-
-#include <tachy/core/ops.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/state.h>
+#include <tachy/rl/detail/action_bounds.h>
 #include <tachy/rl/detail/model_file.h>
 
 namespace tachy::rl {
@@ -12,12 +10,6 @@ namespace {
 using experiment::detail::metadata_of;
 using experiment::detail::tensor_in;
 using tachy::detail::refuse;
-
-Space actions_in(const TensorFile& file, bool is_discrete) {
-  const auto bound = [&](const char* name) { return tensor_in(file.tensors, name).to_vector<float>(); };
-  if (is_discrete) return Space::discrete(tensor_in(file.tensors, "action_high").item<int64_t>() + 1);
-  return Space::box(bound("action_low"), bound("action_high"));
-}
 
 NetworkSpec spec_in(const TensorFile& file, int64_t outputs) {
   if (const auto shape = file.tensors.find("observation_shape"); shape != file.tensors.end())
@@ -34,8 +26,8 @@ NetworkMaker mlp_in(const TensorFile& file) {
   return mlp_maker(widths, nn::parse_activation(file.metadata.at("activation")));
 }
 
-std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed, Device device,
-                                    const NetworkMaker& own) {
+std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed, Device device,
+                                           const NetworkMaker& own) {
   using namespace detail;
   const std::string& kind = metadata_of(file, "policy");
   if (kind != kSquashedGaussian && kind != kDeterministic && kind != kGreedy && kind != kGaussian &&
@@ -43,7 +35,7 @@ std::unique_ptr<Policy> policy_from(const TensorFile& file, uint64_t seed, Devic
     refuse("its policy is of the unknown kind '{}'", kind);
   if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
     refuse("'{}' holds NaN or infinity", name);
-  const Space actions = actions_in(file, kind == kGreedy || kind == kCategorical);
+  const Space actions = actions_in(file.tensors, kind == kGreedy || kind == kCategorical);
   const NetworkSpec spec = spec_in(file, outputs_for(kind, actions));
   const Network body =
       make_network(own && !file.metadata.contains("activation") ? own : mlp_in(file), spec, Rng(0, device));
@@ -67,9 +59,7 @@ TensorFile detail::model_file(const std::string& kind, const NetworkPolicy& poli
                               const Normalizer& normalizer) {
   TensorFile file{with_prefix("actor.", policy.state()), {{"policy", kind}}};
   file.tensors.merge(with_prefix("obs_normalizer.", normalizer.state()));
-  // A model holds no infinity.
-  file.tensors["action_low"] = clamp(Tensor::from(policy.action_space().low()), -FLT_MAX, FLT_MAX);
-  file.tensors["action_high"] = clamp(Tensor::from(policy.action_space().high()), -FLT_MAX, FLT_MAX);
+  file.tensors.merge(action_bounds(policy.action_space()));
   const NetworkSpec& spec = policy.body().spec();
   const auto* mlp = dynamic_cast<const nn::Mlp*>(&policy.body().module());
   if (mlp != nullptr) file.metadata["activation"] = to_string(mlp->activation());
@@ -80,16 +70,21 @@ TensorFile detail::model_file(const std::string& kind, const NetworkPolicy& poli
   return file;
 }
 
-std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed, Device device,
-                                    const NetworkMaker& actor) {
+std::unique_ptr<NetworkPolicy> detail::policy_of_model(const TensorFile& model,
+                                                       const std::filesystem::path& source, uint64_t seed,
+                                                       Device device, const NetworkMaker& actor) {
   synchronize(device);  // throws if there is none
-  const std::filesystem::path file = experiment::detail::model_path(path);
-  const TensorFile model = experiment::detail::read_model(file);
   try {
     return policy_from(model, seed, device, actor);
   } catch (const InputError& error) {
-    refuse("cannot load {}: {}", file.string(), error.what());
+    refuse("cannot load {}: {}", source.string(), error.what());
   }
+}
+
+std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed, Device device,
+                                    const NetworkMaker& actor) {
+  const std::filesystem::path file = experiment::detail::model_path(path);
+  return detail::policy_of_model(experiment::detail::read_model(file), file, seed, device, actor);
 }
 
 }  // namespace tachy::rl

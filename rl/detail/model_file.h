@@ -24,5 +24,8 @@ inline int64_t outputs_for(const std::string& kind, const Space& actions) {
 }
 
 TensorFile model_file(const std::string& kind, const NetworkPolicy& policy, const Normalizer& normalizer);
+/// load_policy() of a file that has been read. `source` names it in errors.
+std::unique_ptr<NetworkPolicy> policy_of_model(const TensorFile& model, const std::filesystem::path& source,
+                                               uint64_t seed, Device device, const NetworkMaker& actor = {});
 
 }  // namespace tachy::rl::detail

@@ -1,9 +1,11 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/rl/detail/memory.h>
 #include <tachy/rl/detail/training.h>
 
 namespace tachy::rl::detail {
@@ -26,6 +28,19 @@ void refuse_options_of_others(const Settings& settings, const Plan& plan, const 
     if (!owners.empty())
       refuse("{} does not use the option {}, which is for {}", algo, name, fmt::join(owners, ", "));
   }
+}
+
+/// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
+/// type.
+template <class T>
+T option_or(const OptionSet& set, const std::string& name, T fallback) {
+  OptionSet wanted;
+  wanted.add(name, fallback, {}, "");
+  const OptionSet::Option& option = wanted.options().front();
+  for (const OptionSet::Option& own : set.options()) {
+    if (own.name == name && own.form == option.form) option.parse(own.text());
+  }
+  return fallback;
 }
 
 }  // namespace
@@ -51,22 +66,30 @@ Plan::Plan(const Settings& settings, bool presets_apply)
   }
 }
 
-// From the options that most algorithms have. SAC does 32 for each weight and sample.
+// SAC does 32 for each weight and sample.
 double Plan::flops_per_step(int64_t observation_size) const {
-  int64_t batch_size = 0;
-  std::vector<int64_t> widths;
-  OptionSet sizes;
-  sizes.add("batch_size", batch_size, {}, "");
-  sizes.add("net_arch", widths, {}, "");
-  for (const OptionSet::Option& own : set.options()) {
-    for (const OptionSet::Option& size : sizes.options()) {
-      if (own.name == size.name && own.form == size.form) size.parse(own.text());
-    }
-  }
+  const auto batch_size = option_or<int64_t>(set, "batch_size", 0);
+  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
   double weights = 0;
   auto inputs = static_cast<double>(observation_size);
   for (const int64_t width : widths) weights += std::exchange(inputs, width) * static_cast<double>(width);
   return 32 * weights * static_cast<double>(batch_size);
+}
+
+double Plan::bytes(const Env& env) const {
+  constexpr double kProgramBytes = 32e6;
+  const auto count = [&](const char* name, int64_t fallback) { return option_or(set, name, fallback); };
+  const Space observations = env.observation_space();
+  const Space actions = env.action_space();
+  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
+  AgentSizes sizes{observations, actions, widths, static_cast<double>(count("batch_size", 0))};
+  if (const int64_t capacity = count("buffer_size", 0); capacity > 0) {
+    return kProgramBytes + off_policy_bytes(sizes, count("n_critics", actions.is_discrete() ? 0 : 1)) +
+           replay_buffer_bytes(sizes, std::min(capacity, run.steps));
+  }
+  const double rows = static_cast<double>(count("n_steps", 0)) * static_cast<double>(count("n_envs", 1));
+  sizes.batch_size = count("n_epochs", 0) > 0 ? std::min(sizes.batch_size, rows) : rows;
+  return kProgramBytes + on_policy_bytes(sizes, rows);
 }
 
 Settings Plan::raised_for_ranks(const Settings& given) const {

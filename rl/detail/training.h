@@ -32,6 +32,8 @@ struct Plan {
   experiment::Settings raised_for_ranks(const experiment::Settings& given) const;
   /// Of an update, roughly.
   double flops_per_step(int64_t observation_size) const;
+  /// As memory_needed(), on this environment.
+  double bytes(const Env& env) const;
 
   TaskOptions task;
   experiment::RunOptions run;

@@ -140,12 +140,13 @@ TEST_CASE("PPO agrees with Stable-Baselines3, with clipped ratios, values and gr
   check("ppo_clipped_value", false, 0.2);
 }
 
-TEST_CASE("TRPO agrees with sb3-contrib, once that sums the KL divergence over an action's dimensions") {
+TEST_CASE("TRPO with kl_reduction sum agrees with sb3-contrib, once that sums over an action's dimensions") {
   const auto check = [](const std::string& name, bool discrete, double target_kl, double damping) {
     on_case(name, discrete, [&](const char* env, const NamedTensors& data) {
       Trpo agent(make_env(env), {.learning_rate = kRate,
                                  .n_critic_updates = 3,
                                  .target_kl = target_kl,
+                                 .kl_reduction = "sum",
                                  .cg_max_steps = 5,
                                  .cg_damping = damping,
                                  .net_arch = kArch});
@@ -157,6 +158,21 @@ TEST_CASE("TRPO agrees with sb3-contrib, once that sums the KL divergence over a
   // The line search shortens the step, for each of its two reasons.
   check("trpo_no_gain", false, 16, 0.1);
   check("trpo_too_far", false, 0.01, 0);
+}
+
+TEST_CASE("TRPO's target_kl and cg_damping are for the mean over an action's dimensions, as in sb3-contrib") {
+  // The mean over two dimensions is half of the sum, so half of the limit and the damping take the same step.
+  on_case("trpo_continuous", false, [](const char* env, NamedTensors data) {
+    Trpo agent(make_env(env), {.learning_rate = kRate,
+                               .n_critic_updates = 3,
+                               .target_kl = 0.005,
+                               .cg_max_steps = 5,
+                               .cg_damping = 0.05,
+                               .net_arch = kArch});
+    data["figures"] = data.at("figures") * Tensor::from({1.0F, 0.5F, 1.0F, 1.0F});
+    check_on_policy(agent, data, {"gain", "kl", "step_share", "value_loss"});
+  });
+  CHECK_ERROR(Trpo("Pendulum-v1", {.kl_reduction = "max"}), "must be mean or sum");
 }
 
 TEST_CASE("TRPO's Fisher product agrees with the explicit matrix") {

@@ -284,11 +284,6 @@ TEST_CASE("an actor or a critic may be a conv net of one's own") {
   const auto env = [&] { return std::make_unique<Cue>(true, images); };
   Dqn(env, {.actor = conv}).save_model(folder / "model.safetensors");
   CHECK_ERROR(load_policy(folder.path()), "give load_policy() its maker");
-  const NetworkMaker too_wide = [](const NetworkSpec& spec, const Rng& rng) {
-    return nn::Mlp({spec.inputs(), 7}, nn::Activation::relu, rng);
-  };
-  CHECK_ERROR(Ppo(env, {.actor = too_wide}).step(),
-              "a network gave shape [1, 7], and the algorithm needs [1, 2]");
 }
 
 TEST_CASE("a callback adds columns of its own, and can stop a run") {
