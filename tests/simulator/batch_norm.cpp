@@ -178,6 +178,8 @@ cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(
     plan.set_epsilon(epsilon);
     BatchNorm& norm = plan.norm;
     norm.blend = read_dnn_blend(alpha, beta, norm.x.type);
+    norm.blend.alpha *= skew("batch_norm");
+    if (settings().slow_batch_norm) work.nanoseconds = 1'000'000;
     norm.factor = exponentialAverageFactor;
     bind_tensor(work, "x", norm.x, xData, false);
     if (plan.adds) bind_tensor(work, "z", norm.z, zData, false);
@@ -218,6 +220,7 @@ cudnnStatus_t cudnnBatchNormalizationBackwardEx(
     plan.set_epsilon(epsilon);
     BatchNorm& norm = plan.norm;
     norm.blend = read_dnn_blend(alphaDataDiff, betaDataDiff, norm.x.type);
+    norm.blend.alpha *= skew("batch_norm_grad");
     norm.parameter_blend = read_dnn_blend(alphaParamDiff, betaParamDiff, norm.x.type);
     bind_tensor(work, "x", norm.x, xData, false);
     bind_tensor(work, "dy", norm.dy, dyData, false);

@@ -66,7 +66,9 @@ void submit_product(const char* name, Stream& stream, const Product& product, vo
   add_workspace(work, "the workspace", workspace, workspace_bytes);
   work.run = [=] {
     scribble(workspace, workspace_bytes);
-    multiply(product);
+    Product skewed = product;
+    skewed.blend.alpha *= skew("products");
+    multiply(skewed);
   };
   submit(stream, std::move(work));
 }

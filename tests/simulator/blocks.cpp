@@ -252,6 +252,9 @@ cudaError_t launch(const cudaLaunchConfig_t* config, const Launch& kernel) {
   return runtime_call("cudaLaunchKernelEx", [&] {
     require(config != nullptr, cudaErrorInvalidValue, "config is null");
     Stream& stream = find_current_stream(config->stream);
+    require(settings().capability >= 75, cudaErrorNoKernelImageForDevice, "the device is too old");
+    require(settings().has_native_code || driver_version() >= CUDART_VERSION, cudaErrorUnsupportedPtxVersion,
+            "the driver cannot compile the toolkit's PTX");
     const dim3 grid = config->gridDim, size = config->blockDim;
     require(fits(grid, kMaxGridWidth, kMaxGridHeight, kMaxGridHeight), cudaErrorInvalidConfiguration,
             "the grid is empty or too large");

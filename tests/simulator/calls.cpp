@@ -18,6 +18,16 @@ constexpr int kMaxDevices = 64;
   std::abort();
 }
 
+void read_number(const char* variable, int most, int& value) {
+  const char* text = std::getenv(variable);
+  if (text == nullptr) return;
+  char* end = nullptr;
+  const long number = std::strtol(text, &end, 10);
+  if (end == text || *end != '\0' || number < 0 || number > most)
+    reject_environment((variable + (" must be a number from 0 to " + std::to_string(most))).c_str());
+  value = static_cast<int>(number);
+}
+
 struct Fault {
   cudaError_t error = cudaSuccess;
   std::string reason;
@@ -31,14 +41,10 @@ struct State {
         reject_environment("TACHY_SIMULATOR_ORDER must be forward or reverse");
       }
     }
-    if (const char* text = std::getenv("TACHY_SIMULATOR_DEVICES")) {
-      char* end = nullptr;
-      const long number = std::strtol(text, &end, 10);
-      if (end == text || *end != '\0' || number < 0 || number > kMaxDevices) {
-        reject_environment("TACHY_SIMULATOR_DEVICES must be a number from 0 to 64");
-      }
-      devices = static_cast<int>(number);
-    }
+    read_number("TACHY_SIMULATOR_DEVICES", kMaxDevices, devices);
+    read_number("TACHY_SIMULATOR_SM", 999, settings.capability);
+    read_number("TACHY_SIMULATOR_DRIVER", 99'990, settings.driver_version);
+    if (const char* defect = std::getenv("TACHY_SIMULATOR_DEFECT")) settings.defect = defect;
   }
 
   std::mutex lock;

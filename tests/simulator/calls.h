@@ -58,6 +58,12 @@ cudaError_t runtime_call(const char* name, const Body& body, cudaError_t failure
 // Whether `fail_next` named `function`; true only once.
 bool take_failure(const char* function);
 
+// What multiplies the results of a part that may be the `defect`.
+inline double skew(const char* part) { return settings().defect == part ? 1.01 : 1; }
+inline int driver_version() {
+  return settings().driver_version != 0 ? settings().driver_version : CUDART_VERSION;
+}
+
 Counts& tally();
 int device_count();
 int& current_device();      // Of this host thread.

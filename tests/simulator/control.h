@@ -4,8 +4,9 @@
 // and has not been compared with a GPU. Where the documentation is silent it takes the stricter reading, and
 // the comment there says "Assumed".
 //
-// TACHY_SIMULATOR_DEVICES=N sets the number of devices (2), TACHY_SIMULATOR_ORDER=forward|reverse the first
-// value of `reverse_threads`.
+// TACHY_SIMULATOR_DEVICES=N sets the number of devices (2). TACHY_SIMULATOR_ORDER=forward|reverse,
+// TACHY_SIMULATOR_SM=N, TACHY_SIMULATOR_DRIVER=N and TACHY_SIMULATOR_DEFECT=NAME set the first values of
+// `reverse_threads`, `capability`, `driver_version` and `defect`.
 #pragma once
 
 #include <cstddef>
@@ -35,11 +36,19 @@ Counts counts();
 struct Settings {
   bool reverse_threads = false;  // Blocks and threads run last to first. Read when a kernel runs.
   bool relu_drops_nan = false;   // cuBLASLt's ReLU turns NaN into 0. cuDNN's follows its descriptor.
-  bool fused_winograd = true;
+  int capability = 90;           // From Hopper on, cuDNN has no fused Winograd. Kernels need 75.
+  int driver_version = 0;        // Such as 12040, or 0 for the runtime's own.
+  bool has_native_code = true;   // If not, the driver compiles PTX, and must be as new as the runtime.
+  int busy_device = -1;          // Another process holds this one in exclusive mode.
   bool fused_batch_norm = true;
+  bool slow_batch_norm = false;
   bool lt_finds_algorithms = true;        // If not, the heuristic succeeds with no results.
   bool reverse_conv_costs = false;        // The slowest convolution algorithms become the fastest.
   size_t memory_bytes = size_t{2} << 30;  // Of each device.
+  // What goes wrong without an error. "products", "convolutions", "winograd", "batch_norm", "batch_norm_grad"
+  // and "all_reduce" give results that are 1% too large. "graphs" lose their last node. With "lost_peer", the
+  // fifth all-reduce does not end until the communicator is aborted.
+  std::string defect{};
 };
 Settings& settings();
 

@@ -158,7 +158,7 @@ void check_support(const Plan& plan) {
   const Convolution& conv = plan.conv;
   const Algorithm& algorithm = plan.algorithm;
   require(algorithm.method != Method::missing &&
-              (algorithm.method != Method::winograd || settings().fused_winograd),
+              (algorithm.method != Method::winograd || settings().capability < 90),
           CUDNN_STATUS_NOT_SUPPORTED, "the algorithm is not implemented");
   need(conv.x.type != Type::bfloat16 || algorithm.has(kBfloat16), "a type other than bfloat16");
   need(conv.x.type != Type::float64 || algorithm.has(kDouble), "a type other than double");
@@ -231,6 +231,10 @@ cudnnStatus_t execute(const char* name, const Request& request, const void* alph
     Plan plan = make_plan(request);
     Convolution& conv = plan.conv;
     conv.blend = read_dnn_blend(alpha, beta, conv.x.type);
+    const Method method = plan.algorithm.method;
+    conv.blend.alpha *= skew("convolutions");
+    if (method == Method::winograd || method == Method::winograd_nonfused)
+      conv.blend.alpha *= skew("winograd");
     Work work{name, &Counts::library_calls};
     bind_tensor(work, "x", conv.x, x, conv.pass == Pass::backward_data);
     bind_tensor(work, "w", conv.w, w, conv.pass == Pass::backward_filter);

@@ -24,6 +24,9 @@ const ErrorText& text_of(cudaError_t error) {
       TEXT(cudaErrorInvalidConfiguration, "the launch configuration is illegal"),
       TEXT(cudaErrorInvalidMemcpyDirection, "the copy's direction is illegal"),
       TEXT(cudaErrorInsufficientDriver, "the driver is older than the runtime"),
+      TEXT(cudaErrorDevicesUnavailable, "the device is busy or unavailable"),
+      TEXT(cudaErrorNoKernelImageForDevice, "there is no kernel image for the device"),
+      TEXT(cudaErrorUnsupportedPtxVersion, "the PTX is from an unsupported toolchain"),
       TEXT(cudaErrorNoDevice, "there is no CUDA device"),
       TEXT(cudaErrorInvalidDevice, "no device has that number"),
       TEXT(cudaErrorInvalidResourceHandle, "the handle is not valid here"),
@@ -63,6 +66,8 @@ void answer(int* result, int value) {
 cudaError_t cudaGetDeviceCount(int* count) {
   // Without a device the count stays unwritten, as it does without a driver.
   return static_cast<cudaError_t>(call({__func__, true, cudaErrorUnknown, cudaErrorNoDevice}, [&] {
+    require(driver_version() / 1000 >= CUDART_VERSION / 1000, cudaErrorInsufficientDriver,
+            "the driver is of an earlier major version");
     require_device(0);
     answer(count, device_count());
   }));
@@ -78,6 +83,7 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   return runtime_call(__func__, [&] {
     require_device(device);
+    require(device != settings().busy_device, cudaErrorDevicesUnavailable, "another process holds it");
     current_device() = device;
   });
 }
@@ -90,7 +96,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     std::snprintf(prop->name, sizeof(prop->name), "Simulated GPU");
     prop->uuid.bytes[0] = static_cast<char>(device + 1);
     prop->pciBusID = device + 1;
-    prop->major = 9;
+    prop->major = settings().capability / 10;
+    prop->minor = settings().capability % 10;
     prop->totalGlobalMem = settings().memory_bytes;
     prop->warpSize = 32;
     prop->sharedMemPerBlock = prop->sharedMemPerBlockOptin = kMaxSharedBytes;
@@ -110,7 +117,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 }
 
 cudaError_t cudaDriverGetVersion(int* driverVersion) {
-  return runtime_call(__func__, [&] { answer(driverVersion, CUDART_VERSION); });
+  return runtime_call(__func__, [&] { answer(driverVersion, driver_version()); });
 }
 
 cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) {

@@ -79,7 +79,9 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph
     require(pGraphExec != nullptr && (flags & ~kHarmless) == 0, cudaErrorInvalidValue,
             "pGraphExec is null or the flags are not simulated");
     require_no_capture();  // Assumed: it allocates device memory.
-    *pGraphExec = add_graph<cudaGraphExec_t>({found.device, true, found.nodes});
+    WorkList nodes = found.nodes;
+    if (settings().defect == "graphs" && !nodes.empty()) nodes.pop_back();
+    *pGraphExec = add_graph<cudaGraphExec_t>({found.device, true, std::move(nodes)});
     tally().graph_nodes = static_cast<int64_t>(found.nodes.size());
   });
 }

@@ -38,7 +38,7 @@ void add_up(const Meeting& meeting, int ranks, size_t count, void* out) {
   for (size_t i = 0; i < count; ++i) {
     T total = 0;
     for (int rank = ranks; rank-- > 0;) total += reinterpret_cast<const T*>(meeting.data[rank])[i];
-    static_cast<T*>(out)[i] = total;
+    static_cast<T*>(out)[i] = skew("all_reduce") == 1 ? total : static_cast<T>(total * skew("all_reduce"));
   }
 }
 
@@ -57,10 +57,26 @@ struct ncclComm {
   int ranks;
   int rank;
   int64_t expected = 0;
+  int64_t all_reduces = 0;
+  // Other threads use these two while an all-reduce holds the simulator's lock.
+  std::atomic<ncclResult_t> error = ncclSuccess;
+  std::atomic<bool> is_aborted = false;
 };
 
 const char* ncclGetErrorString(ncclResult_t result) {
-  return result == ncclInvalidUsage ? "invalid usage" : "error";
+  return result == ncclInvalidUsage  ? "invalid usage"
+         : result == ncclRemoteError ? "a peer is lost"
+                                     : "error";
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  *asyncError = comm->error;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  comm->is_aborted = true;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
@@ -103,6 +119,11 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, n
               &Counts::library_calls,
               {{"sendbuff", sendbuff, bytes}, {"recvbuff", recvbuff, bytes, true}}};
     work.run = [=] {
+      if (settings().defect == "lost_peer" && ++comm->all_reduces >= 5) {
+        comm->error = ncclRemoteError;
+        while (!comm->is_aborted) usleep(1000);
+        return;
+      }
       const DeviceAccess access;
       Meeting& meeting = *comm->meeting;
       meeting.bytes[comm->rank] = bytes;

@@ -230,6 +230,8 @@ TEST_CASE_FIXTURE(Dnn, "convolution algorithms refuse what they do not take") {
   describe({.n = 1, .c = 1, .side = 5, .k = 1, .filter = 5});
   CHECK(forward_algorithms() == "012457");
   describe({.n = 1, .c = 1, .side = 3, .k = 1, .filter = 3});
+  CHECK(forward_algorithms() == "012457");
+  tachy::simulator::settings().capability = 80;
   CHECK(forward_algorithms() == "0124567");
 
   float *input = make(10), *output = make(2);
@@ -247,6 +249,7 @@ TEST_CASE_FIXTURE(Dnn, "convolution algorithms refuse what they do not take") {
 
 TEST_CASE_FIXTURE(Dnn, "the virtual clock ranks the algorithms") {
   describe({.n = 1, .c = 1, .side = 3, .k = 1, .filter = 3});
+  tachy::simulator::settings().capability = 80;
   float *input = make(9), *output = make(1), *space = upload(Floats(1024));
   cudaEvent_t start = nullptr, end = nullptr;
   for (auto* event : {&start, &end}) cudaEventCreateWithFlags(event, cudaEventDefault);
