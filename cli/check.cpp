@@ -5,6 +5,7 @@
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/precision.h>
+#include <tachy/experiment/detail/self_test.h>
 
 namespace tachy::cli {
 
@@ -15,6 +16,8 @@ int check(const Request& request) {
   set_deterministic(settings.contains("deterministic") && settings.at("deterministic") == "true");
   const std::vector<std::string> names =
       settings.contains("only") ? std::vector{settings.at("only")} : check_names();
+  const bool is_whole = !settings.contains("only");
+  if (is_whole && device.kind == Device::Kind::cuda) experiment::detail::forget_self_tests(device);
   size_t failures = 0;
   for (const std::string& name : names) {
     const CheckResult result = check_device(device, name);
@@ -27,9 +30,12 @@ int check(const Request& request) {
       print(fmt::format("  {}\n", result.failures[i]));
     if (result.failures.size() > kShownFailures)
       print(fmt::format("  and {} more\n", result.failures.size() - kShownFailures));
+    if (failures == 0 && !result.failures.empty())
+      experiment::detail::remember_check(device, result.failures.front());
     failures += result.failures.size();
   }
   if (failures > 0) detail::fail("{} disagrees with the CPU; do not trust its results", to_string(device));
+  if (is_whole) experiment::detail::remember_check(device, "");
   return 0;
 }
 

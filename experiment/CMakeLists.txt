@@ -7,6 +7,7 @@ tachy_add_layer(experiment
   sweep.cpp
   trainer.cpp
   detail/csv.cpp
+  detail/device_comparison.cpp
   detail/event_file.cpp
   detail/formats.cpp
   detail/onnx_graph.cpp
@@ -22,6 +23,8 @@ tachy_add_layer(experiment
   detail/report/tables.cpp
   detail/report/text.cpp
   detail/run_folder.cpp
+  detail/self_test.cpp
+  detail/self_test_steps.cpp
   detail/side_by_side.cpp
   detail/side_file.cpp
   detail/signals.cpp

@@ -44,6 +44,7 @@ class Check:
         self.env = {
             "LD_LIBRARY_PATH": ":".join(str(each) for each in folders if each),
             "XDG_CACHE_HOME": cache,
+            "TACHY_CUDA_SELF_TEST": "off",  # so that a GPU that fails the check is still measured
         }
 
     def machine(self) -> bool:

@@ -1,22 +1,14 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include <tachy/core/device.h>
+#include <tachy/experiment/detail/device_comparison.h>
 
 // What `tachy check` does.
 namespace tachy {
 
-struct CheckResult {
-  std::string name;
-  int64_t comparisons = 0;
-  /// The largest difference from the CPU, as a share of what was allowed.
-  double worst = 0;
-  /// Empty if it passed.
-  std::vector<std::string> failures = {};
-};
+using experiment::detail::CheckResult;
 
 /// The parts of check_device(), in order.
 std::vector<std::string> check_names();

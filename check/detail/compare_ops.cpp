@@ -28,6 +28,7 @@ void compare_case(Comparison& comparison, const OpCase& op, bool with_bfloat16_g
   };
   const auto compare = [&](const char* how, const Function& on_gpu, const Function& on_cpu, DType dtype,
                            Storage storage, uint64_t seed) {
+    if (dtype == DType::bfloat16 && !can_run(comparison, Precision::bf16)) return;
     comparison.of(fmt::format("{} of {} in {}, {}", op.name, to_string(Shape(op.inputs[0].shape)),
                               to_string(dtype), how),
                   [&] {
@@ -73,6 +74,7 @@ void compare_precisions(Comparison& comparison) {
   const OpCase layers{
       "", {{{8, 16, 8, 8}}, {{16, 16, 3, 3}, -0.2, 0.2}, {{16}}, {{8, 16, 8, 8}}}, nullptr, nullptr};
   for (const Precision precision : {Precision::tf32, Precision::bf16}) {
+    if (!can_run(comparison, precision)) continue;
     comparison.of(fmt::format("a convolution, batch norm and product in {}", to_string(precision)), [&] {
       const auto compiled = compile(passes);
       for (uint64_t call = 0; call < 3; ++call) {

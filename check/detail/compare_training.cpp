@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include <tachy/check/detail/comparison.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/image_ops.h>
@@ -50,14 +52,73 @@ void compare_training(Comparison& comparison, const auto& make, const auto& opti
         batch, compiled, device);
     return net.state();
   };
-  const NamedTensors actual = trained(comparison.device());
-  set_precision(Precision::fp32);
-  comparison.moves(start, actual, trained(Device()), tolerance);
+  comparison.moves(start, trained(comparison.device()), trained(Device()), tolerance);
 }
 
 nn::Sgd nesterov(const Tensors& parameters) {
   return nn::Sgd(parameters,
                  {.learning_rate = 0.002, .momentum = 0.9, .nesterov = true, .weight_decay = 5e-4});
+}
+
+/// One ReLU that rounding tips the other way would move a gradient by 4%, and hide an error of that size. So
+/// each batch norm here holds a channel five deviations above zero, or below. The large ops test ReLUs
+/// element by element.
+void keep_relus_from_tipping(const vision::WideResNet& net) {
+  const auto is_open = [](int64_t channels) { return (sin(arange(channels)) < 0.8).to(DType::float32); };
+  for (const auto& [name, parameter] : net.named_parameters()) {
+    if (parameter.rank() == 4) {
+      // A convolution must cancel those offsets, or at its padded edges they would drown the images.
+      const Tensor open = reshape(is_open(parameter.size(1)), {-1, 1, 1});
+      parameter.assign(parameter - open * sum(parameter * open, 1, true) / sum(open));
+    } else if (name.find("bn") != std::string::npos) {
+      name.ends_with("weight") ? parameter.assign(0.25)
+                               : parameter.assign(2.5 * is_open(parameter.numel()) - 1.25);
+    }
+  }
+}
+
+/// Each step starts from the same weights, with a batch of its own.
+void compare_gradients(Comparison& comparison, Precision precision, ImageLayout layout, bool compiled,
+                       double tolerance) {
+  const vision::WideResNetOptions options{.depth = 10, .width = 1, .classes = 4, .layout = layout};
+  const vision::WideResNet on_cpu(options, Rng(0));
+  const vision::WideResNet on_gpu(options, Rng(0, comparison.device()));
+  keep_relus_from_tipping(on_cpu);
+  on_gpu.load_state(on_cpu.state());
+  const auto gradients = [](const vision::WideResNet& net, const Tensor& x, const Tensor& labels) {
+    Tensors parameters;
+    for (const auto& [name, parameter] : net.named_parameters()) parameters.push_back(parameter);
+    return grad(nn::cross_entropy(net(x), labels), parameters);
+  };
+  // The next batch norm all but cancels a bias, so the gradient of one is measured together with its
+  // weight's.
+  const auto by_layer = [&](const Tensors& all) {
+    std::map<std::string, Tensors> layers;
+    auto next = all.begin();
+    for (const auto& [name, parameter] : on_cpu.named_parameters())
+      layers[name.substr(0, name.rfind('.'))].push_back(flatten(next++->to(Device())));
+    return layers;
+  };
+  const auto graph =
+      compile([&](const Tensor& x, const Tensor& labels) { return gradients(on_gpu, x, labels); });
+  const Rng rng(1);
+  for (int step = 0; step < (compiled ? kSteps : 1); ++step) {
+    const Tensor noise = rng.uniform({8, 3, 8, 8}, -1, 1);
+    const Tensor x = noise + rng.uniform({8, 3, 1, 1}, -1, 1);
+    const Tensor labels = rng.integers({8}, 4);
+    const Tensor sent[] = {x.to(comparison.device()), labels.to(comparison.device())};
+    set_precision(precision);
+    const Tensors actual = compiled ? graph(sent[0], sent[1]) : gradients(on_gpu, sent[0], sent[1]);
+    set_precision(Precision::fp32);
+    const auto expected = by_layer(gradients(on_cpu, x, labels));
+    for (const auto& [layer, parts] : by_layer(actual))
+      comparison.lengths("the gradient of " + layer, concatenate(parts), concatenate(expected.at(layer)),
+                         tolerance);
+  }
+  for (const auto& [name, expected] : on_cpu.state()) {
+    if (name.find("running") != std::string::npos)
+      comparison.elements(on_gpu.state().at(name), expected, tolerance / 10);
+  }
 }
 
 }  // namespace
@@ -117,22 +178,16 @@ void compare_wide_resnet(Comparison& comparison) {
     bool compiled;
     double tolerance;
   };
-  // In so small a batch, one ReLU that Winograd's rounding tips the other way moves a gradient by 4%. The
-  // large ops hold each layer to much less.
   constexpr Setting kSettings[] = {
-      {Precision::fp32, "auto", false, 0.1}, {Precision::fp32, "auto", true, 0.1},
-      {Precision::fp32, "nhwc", true, 0.1},  {Precision::tf32, "auto", true, 0.35},
-      {Precision::bf16, "auto", false, 0.5}, {Precision::bf16, "auto", true, 0.5}};
+      {Precision::fp32, "auto", false, 1e-3}, {Precision::fp32, "auto", true, 1e-3},
+      {Precision::fp32, "nhwc", true, 1e-3},  {Precision::tf32, "auto", true, 2e-2},
+      {Precision::bf16, "auto", false, 0.1},  {Precision::bf16, "auto", true, 0.1}};
   for (const Setting& s : kSettings) {
+    if (!can_run(comparison, s.precision)) continue;
     comparison.of(
         fmt::format("WRN-10-1 in {}, layout {}, {}", to_string(s.precision), s.layout, mode_name(s.compiled)),
         [&] {
-          set_precision(s.precision);
-          const auto wide = [&](const Rng& rng) {
-            return vision::WideResNet(
-                {.depth = 10, .width = 1, .classes = 4, .layout = parse_image_layout(s.layout)}, rng);
-          };
-          compare_training(comparison, wide, nesterov, {8, 3, 8, 8}, s.compiled, s.tolerance);
+          compare_gradients(comparison, s.precision, parse_image_layout(s.layout), s.compiled, s.tolerance);
         });
   }
 }

@@ -5,13 +5,17 @@ add_library(tachy_cuda_host OBJECT
   backend.cpp
   gpu.cpp
   kernel.cpp
+  libraries.cpp
   replay.cpp
   status.cpp
   transfers.cpp
+  trial.cpp
   images/conv.cpp
+  images/conv_check.cpp
   images/conv_tuning.cpp
   images/convolution.cpp
   images/library_norm.cpp
+  images/norm_trial.cpp
   ops/collectives.cpp
   ops/formulas.cpp
   ops/host.cpp
@@ -40,9 +44,14 @@ if(TACHY_WERROR)
   target_compile_options(tachy_cuda PRIVATE --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
 if(NOT TACHY_CUDA_ARCHITECTURES)
-  # Code for Ampere, Ada and Hopper, and PTX that a driver compiles for Turing or any later GPU.
-  target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_80,code=[compute_80,sm_80,sm_90]"
-                                            --generate-code=arch=compute_75,code=compute_75)
+  # Native code from Turing to Blackwell, since a driver that is older than the toolkit cannot compile its PTX. The PTX
+  # is for later GPUs.
+  set(code compute_80,sm_80,sm_90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    string(APPEND code ,sm_100,sm_120)
+  endif()
+  target_compile_options(tachy_cuda PRIVATE "--generate-code=arch=compute_80,code=[${code}]"
+                                            --generate-code=arch=compute_75,code=sm_75)
 endif()
 target_link_libraries(tachy_cuda PRIVATE tachy::core fmt::fmt CUDA::cublas CUDA::cublasLt tachy_cudnn ${CMAKE_DL_LIBS})
 target_link_options(tachy_cuda PRIVATE LINKER:--no-undefined)

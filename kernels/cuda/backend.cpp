@@ -74,32 +74,50 @@ class CudaBackend final : public detail::Backend {
 #undef TACHY_ENTRY
 };
 
+/// A GPU is found without cuDNN, so a broken one is only noted here.
+std::string library_versions() {
+  const size_t blas = cublasLtGetVersion();
+  const std::string text = fmt::format("cuBLAS {}.{}.{}, ", blas / 10000, blas / 100 % 100, blas % 100);
+  try {
+    load_cudnn_part("graph");
+  } catch (const Failure& failure) {
+    return text + failure.what();
+  }
+  const size_t dnn = cudnnGetVersion();
+  return text + fmt::format("cuDNN {}.{}.{}", dnn / 10000, dnn / 100 % 100, dnn % 100);
+}
+
 class Module final : public detail::CudaModule {
  public:
-  void describe(CudaStatus& status) override {
+  std::vector<detail::GpuInfo> describe(CudaStatus& status) override {
+    watch_for_forks();
     int count = 0;
-    TACHY_CHECKED(cudaGetDeviceCount, &count);
-    if (count == 0) detail::fail("the driver finds no GPU");
+    if (const cudaError_t counted = cudaGetDeviceCount(&count); counted != cudaErrorNoDevice)
+      check(counted, "cudaGetDeviceCount");
+    if (count == 0) detail::refuse("the driver finds no GPU");
+    std::vector<detail::GpuInfo> gpus;
     for (int index = 0; index < count; ++index) {
       cudaDeviceProp gpu{};
       TACHY_CHECKED(cudaGetDeviceProperties, &gpu, index);
       status.devices.push_back(fmt::format("{} (sm_{}{}, {})", gpu.name, gpu.major, gpu.minor,
                                            detail::readable_bytes(static_cast<double>(gpu.totalGlobalMem))));
+      std::string uuid;
+      for (const char byte : gpu.uuid.bytes) uuid += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+      gpus.push_back({uuid, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem});
     }
     int driver = 0;
     int runtime = 0;
     TACHY_CHECKED(cudaDriverGetVersion, &driver);
     TACHY_CHECKED(cudaRuntimeGetVersion, &runtime);
-    const size_t blas = cublasLtGetVersion();
-    const size_t dnn = cudnnGetVersion();
-    status.versions = fmt::format("driver {}.{}, runtime {}.{}, cuBLAS {}.{}, cuDNN {}.{}", driver / 1000,
-                                  driver % 1000 / 10, runtime / 1000, runtime % 1000 / 10, blas / 10000,
-                                  blas / 100 % 100, dnn / 10000, dnn / 100 % 100);
+    status.versions = fmt::format("driver {}, runtime {}, {}", cuda_version_name(driver),
+                                  cuda_version_name(runtime), library_versions());
     backends_ = std::vector<std::atomic<CudaBackend*>>(count);
+    return gpus;
   }
 
   detail::Backend& backend(int index) override {
     if (CudaBackend* made = backends_[index]) return *made;
+    require_unforked();
     const std::lock_guard lock(mutex_);
     try {
       const Gpu::Selection selection(index);

@@ -1,5 +1,7 @@
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,13 @@ bool thread_has_context() {
   static void* const query = driver == nullptr ? nullptr : dlsym(driver, "cuCtxGetCurrent");
   void* context = nullptr;
   return query == nullptr || (reinterpret_cast<int (*)(void**)>(query)(&context) == 0 && context != nullptr);
+}
+
+/// Unlike a std::thread::id, it is never used again.
+uint64_t thread_number() {
+  static std::atomic<uint64_t> next;
+  thread_local const uint64_t number = next++;
+  return number;
 }
 
 [[noreturn]] void report(const Fault& fault) {
@@ -63,12 +72,19 @@ void Gpu::explain(std::string_view what, const Failure& failure) const {
 }
 
 void Gpu::release(void* data, size_t bytes) noexcept {
+  if (is_forked_child()) return;
   const std::lock_guard lock(mutex_);
   allocator_.release(data, bytes);
 }
 
 void Gpu::fill_bytes(void* data, int value, size_t bytes) {
   if (bytes > 0) TACHY_CHECKED(cudaMemsetAsync, data, value, bytes, stream_);
+}
+
+void Gpu::note_queued(std::string_view op) {
+  if (health_check_) health_check_();
+  latest_op_ = op;
+  if (std::ranges::count(queuing_threads_, thread_number()) == 0) queuing_threads_.push_back(thread_number());
 }
 
 template <class Wait>
@@ -81,7 +97,14 @@ void Gpu::after(const Wait& wait) {
                     "TACHY_COMPILE=off, the one at fault is named",
                     failure.what(), latest_op_));
   }
-  if (fault_->op != Fault::Op::none) report(std::exchange(*fault_, {}));
+  if (health_check_) health_check_();
+  if (fault_->op != Fault::Op::none) {
+    const Fault fault = std::exchange(*fault_, {});
+    queuing_threads_.push_back(thread_number());
+    for (const uint64_t thread : queuing_threads_) unreported_.emplace(thread, fault);
+  }
+  queuing_threads_.clear();
+  if (const auto own = unreported_.extract(thread_number())) report(own.mapped());
 }
 
 void Gpu::download(void* host, const void* source, size_t bytes) {
@@ -134,6 +157,7 @@ cublasLtContext* Gpu::blas_lt() {
 
 cudnnContext* Gpu::dnn() {
   if (dnn_ != nullptr) return dnn_;
+  for (const char* part : {"graph", "ops", "cnn"}) load_cudnn_part(part);
   cudnnHandle_t made = nullptr;
   TACHY_CHECKED(cudnnCreate, &made);
   Owned<cudnnHandle_t, cudnnDestroy> handle(made);

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <tachy/core/detail/backend.h>
 #include <tachy/kernels/cuda/allocator.h>
@@ -38,6 +41,7 @@ class Gpu {
   /// called inside one. A Failure becomes an Error that names `what`.
   template <class Action>
   auto use(std::string_view what, const Action& action) {
+    require_unforked();
     const std::lock_guard lock(mutex_);
     try {
       const Selection selection(device_.index);
@@ -58,12 +62,15 @@ class Gpu {
 
   void fill_bytes(void* data, int value, size_t bytes);
   void upload(void* target, const void* host, size_t bytes) { transfers_.upload(target, host, bytes); }
-  /// These three wait, and then throw if a kernel has noted a Fault.
+  /// These three wait, and then throw if a kernel has noted a Fault. Each thread that may have queued that
+  /// kernel gets the error at its own next wait.
   void download(void* host, const void* source, size_t bytes);
   void synchronize();
   void run_timed(std::span<const detail::Step> steps, std::span<double> seconds);
-  /// For the message of an error that comes to light later.
-  void note_queued(std::string_view op) { latest_op_ = op; }
+  /// Call it before an op is queued, for the sake of an error that comes to light later.
+  void note_queued(std::string_view op);
+  /// `check` runs before each op and after each wait, and throws if a library has failed in the background.
+  void set_health_check(std::function<void()> check) { health_check_ = std::move(check); }
 
   /// Each is made when it is first wanted, which is never inside a capture.
   cublasContext* blas();
@@ -87,6 +94,10 @@ class Gpu {
   Fault* fault_ = nullptr;
   Fault* fault_on_device_ = nullptr;
   std::string_view latest_op_ = "none";
+  /// The threads that have queued an op since the last wait, and the faults that threads have yet to hear of.
+  std::vector<uint64_t> queuing_threads_;
+  std::map<uint64_t, Fault> unreported_;
+  std::function<void()> health_check_;
   cublasContext* blas_ = nullptr;
   cublasLtContext* blas_lt_ = nullptr;
   cudnnContext* dnn_ = nullptr;

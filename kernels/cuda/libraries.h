@@ -21,6 +21,11 @@ inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) report(call, cudnnGetErrorString(status));
 }
 
+/// cuDNN loads its parts when they are first called, and ends the process if one is missing. This loads a
+/// part, such as "graph", from beside the main library, or throws a Failure. Any call of cuDNN needs that
+/// one.
+void load_cudnn_part(std::string_view part);
+
 /// Both libraries count in int.
 inline int narrowed(std::string_view op, int64_t size) {
   if (size > std::numeric_limits<int>::max())

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <atomic>
 
+#include <tachy/core/detail/fail.h>
 #include <tachy/kernels/cuda/replay.h>
 
 namespace tachy::cuda {
@@ -42,7 +44,7 @@ class Replay final : public detail::Executable {
         is_warm_ = true;
         return;
       }
-      if (stretches_.empty()) stretches_ = captured();
+      if (stretches_.empty()) stretches_ = captured_if_possible();
       for (const auto& [steps, graph] : stretches_) {
         gpu_.note_queued("a compiled function");
         graph ? TACHY_CHECKED(cudaGraphLaunch, graph.get(), gpu_.stream()) : enqueue(steps);
@@ -53,7 +55,7 @@ class Replay final : public detail::Executable {
  private:
   struct Stretch {
     std::span<const Step> steps;
-    /// Null for a host kernel.
+    /// Null for a host kernel, and where the capture failed.
     GraphExec graph;
   };
 
@@ -69,6 +71,22 @@ class Replay final : public detail::Executable {
       first += std::ssize(steps);
     }
     return stretches;
+  }
+
+  /// Nothing runs during a capture, so after a failed one the steps can be queued as on the first call.
+  std::vector<Stretch> captured_if_possible() const {
+    try {
+      return captured();
+    } catch (const Error& error) {
+      static std::atomic_flag has_warned;
+      if (!has_warned.test_and_set()) {
+        detail::warn_once(fmt::format("a compiled function runs without a CUDA graph, and so more slowly: {}",
+                                      error.what()));
+      }
+    }
+    std::vector<Stretch> whole;
+    whole.push_back({steps_, nullptr});
+    return whole;
   }
 
   Gpu& gpu_;

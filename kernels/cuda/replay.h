@@ -28,7 +28,7 @@ class NamedKernel final : public detail::Kernel {
 
 /// The first run queues the steps, which must be NamedKernels, one by one: the libraries load and set up what
 /// they need, as they may not in a capture. Later runs launch one graph, or one for each stretch between host
-/// kernels.
+/// kernels. If the capture fails, they go on as the first.
 std::unique_ptr<detail::Executable> make_replay(Gpu& gpu, std::vector<detail::Step> steps);
 
 }  // namespace tachy::cuda

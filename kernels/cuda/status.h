@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include <tachy/core/error.h>
@@ -17,11 +18,22 @@ class Failure : public Error {
 
 [[noreturn]] void report(std::string_view call, const char* cause);
 
+/// Where the driver or the GPU is too old, it says what to update.
+[[noreturn]] void report(std::string_view call, cudaError_t status);
+
 inline void check(cudaError_t status, std::string_view call) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or a later call of a library's would report it again
-  report(call, cudaGetErrorString(status));
+  if (status != cudaSuccess) report(call, status);
 }
+
+/// Such as "13.0" for 13000.
+std::string cuda_version_name(int version);
+
+/// CUDA does not survive a fork: in the child, a call may hang, as may a lock that another thread held. From
+/// watch_for_forks() on, a child knows that it is one.
+void watch_for_forks();
+bool is_forked_child();
+/// Throws in such a child.
+void require_unforked();
 
 /// Calls a function of the runtime, cuBLAS or cuDNN, and throws a Failure that names it.
 #define TACHY_CHECKED(function, ...) check(function(__VA_ARGS__), #function)
@@ -29,7 +41,9 @@ inline void check(cudaError_t status, std::string_view call) {
 /// Destroys a handle. Its status is of no use: at exit the runtime may have gone first.
 template <auto kDestroy>
 struct Destroyer {
-  void operator()(auto handle) const { kDestroy(handle); }
+  void operator()(auto handle) const {
+    if (!is_forked_child()) kDestroy(handle);
+  }
 };
 
 template <class Handle, auto kDestroy>

@@ -20,6 +20,9 @@ function(tachy_add_simulated_test name module order)
   add_test(NAME ${name} COMMAND ${ARGN})
   set(environment TACHY_CUDA_MODULE=$<TARGET_FILE:${module}> TACHY_SIMULATOR_ORDER=${order}
                   TACHY_SIMULATOR_DEVICES=3 XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  if(order STREQUAL reverse)
+    list(APPEND environment TACHY_SIMULATOR_SM=80)  # which has fused Winograd
+  endif()
   if(ARGN MATCHES "^tachy_cli;")
     list(APPEND environment TACHY_CUDA_CACHE=off)
   endif()
@@ -37,9 +40,11 @@ target_link_libraries(cuda_tests PRIVATE tachy_test_support tachy::tachy)
 set_target_properties(cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # These count the simulator's calls, or make it fail.
-add_executable(simulated_cuda_tests simulated/cli_test.cpp simulated/host_test.cpp simulated/libraries_test.cpp)
+add_executable(simulated_cuda_tests simulated/auto_device_test.cpp simulated/cli_test.cpp simulated/host_test.cpp
+                                    simulated/libraries_test.cpp)
 tachy_configure(simulated_cuda_tests)
-target_compile_definitions(simulated_cuda_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
+target_compile_definitions(simulated_cuda_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>"
+                                                        TACHY_CUDNN_LIBRARY="${CUDNN_LIBRARY}")
 target_link_libraries(simulated_cuda_tests PRIVATE tachy_test_support tachy::tachy tachy_simulator
                                                    nlohmann_json::nlohmann_json)
 
@@ -47,6 +52,7 @@ foreach(order forward reverse)
   tachy_add_simulated_test(cuda_check_${order} simulated_cuda ${order} tachy_cli check)
 endforeach()
 tachy_add_simulated_test(cuda simulated_cuda reverse cuda_tests)
+set_tests_properties(cuda_check_forward cuda_check_reverse cuda PROPERTIES FAIL_REGULAR_EXPRESSION "without a CUDA graph")
 tachy_add_simulated_test(cuda_simulated simulated_cuda forward simulated_cuda_tests)
 
 if(NOT TACHY_SANITIZE)
@@ -54,7 +60,7 @@ if(NOT TACHY_SANITIZE)
   add_test(NAME cuda_module COMMAND tachy_cli info)
   set_tests_properties(cuda_module PROPERTIES
     ENVIRONMENT "TACHY_CUDA_MODULE=$<TARGET_FILE:tachy_cuda>;CUDA_VISIBLE_DEVICES=-1"
-    PASS_REGULAR_EXPRESSION "built, but cudaGetDeviceCount failed")
+    PASS_REGULAR_EXPRESSION "built, but (cudaGetDeviceCount failed|the driver finds no GPU)")
   include(Faults.cmake)
 endif()
 

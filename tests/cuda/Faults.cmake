@@ -22,18 +22,19 @@ function(expect name source order part message)
   list(TRANSFORM simulated_objects REPLACE ".+" "$<FILTER:\\0,EXCLUDE,/${source}>" OUTPUT_VARIABLE others)
   tachy_add_simulated_module(${name} $<TARGET_OBJECTS:${name}_object> ${others})
   tachy_add_simulated_test(cuda_catches_${name} ${name} ${order} tachy_cli check --only ${part})
-  set_tests_properties(cuda_catches_${name} PROPERTIES PASS_REGULAR_EXPRESSION "FAILED.*${message}")
+  set_tests_properties(cuda_catches_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${message}")
 endfunction()
 
 plant(missing_barrier device/groups.h "__syncthreads();  // before the next" "// before the next")
-expect(missing_barrier ops/softmax.cu forward large-ops "wide softmax[^\n]*differs")
+expect(missing_barrier ops/softmax.cu forward large-ops "FAILED.*wide softmax[^\n]*differs")
 
 plant(wrong_leading_dimension ops/matmul.cpp "by_rows ? row_stride : column_stride" "by_rows ? columns : rows")
-expect(wrong_leading_dimension ops/matmul.cpp forward large-ops "product of views[^\n]*differs")
+expect(wrong_leading_dimension ops/matmul.cpp forward large-ops "FAILED.*product of views[^\n]*differs")
 
 plant(sync_in_capture ops/formulas.cpp "point(batch.launch.addresses"
       "TACHY_CHECKED(cudaStreamSynchronize, gpu_->stream()), point(batch.launch.addresses")
-expect(sync_in_capture ops/formulas.cpp forward optimisers "as a graph[^\n]*cudaStreamSynchronize failed")
+expect(sync_in_capture ops/formulas.cpp forward optimisers
+       "without a CUDA graph[^\n]*cudaStreamSynchronize failed.*optimisers +ok")
 
 # A compiled Adam, which has all its parameters in one op, keeps the rate of its first call.
 plant(frozen_learning_rate ops/optimizers.cu "static_cast<double*>(operands[1])" [=[[&] {
@@ -44,4 +45,4 @@ plant(frozen_learning_rate ops/optimizers.cu "static_cast<double*>(operands[1])"
   }
   return static_cast<double*>(seen.back().second.get());
 }()]=])
-expect(frozen_learning_rate ops/optimizers.cu forward optimisers "Adam, as a graph[^\n]*differs")
+expect(frozen_learning_rate ops/optimizers.cu forward optimisers "FAILED.*Adam, as a graph[^\n]*differs")

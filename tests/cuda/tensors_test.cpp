@@ -82,10 +82,25 @@ TEST_CASE("a bad index is reported at the next read, and the GPU goes on") {
   CHECK(sum(x).item<float>() == 6);
 }
 
-TEST_CASE("scatter_add repeats the CPU's bits when it is deterministic") {
+TEST_CASE("a deterministic scatter_add adds a long line in order, in float64") {
   const Arithmetic arithmetic(Precision::fp32, true);
   const Tensor index = Rng(0).integers({2000}, 3);
-  check_same(Rng(1).normal({2000}), [&](const Tensor& x) { return scatter_add(zeros({3}), 0, index, x); });
+  const Tensor x = Rng(1).normal({2000});
+  const Tensor exact = scatter_add(zeros({3}, DType::float64), 0, index, x);
+  CHECK(identical(scatter_add(zeros({3}), 0, index, x.to(kGpu)), exact.to(DType::float32)));
+}
+
+TEST_CASE("long sums at one index, and over a large window, do not drift") {
+  constexpr int64_t kCount = 100'000;
+  const Tensor index = zeros({kCount}, DType::int64, kGpu);
+  const Tensor tenths = full({kCount}, 0.1, DType::float32, kGpu);
+  const Tensor table = ones({2}, DType::float32, kGpu);
+  for (const bool deterministic : {false, true}) {
+    const Arithmetic arithmetic(Precision::fp32, deterministic);
+    check_close(scatter_add(table, 0, index, tenths), {10'001, 1});
+    check_close(grad(sum(take(table, index) * tenths), table), {10'000, 0});
+  }
+  check_close(avg_pool2d(reshape(tenths, {1, 1, 250, 400}), {250, 400}), {0.1});
 }
 
 TEST_CASE("transfers larger than the pinned ring arrive whole, and the host's copy is free at once") {

@@ -20,15 +20,20 @@ ConvMethod choose(Gpu& gpu, Convolution& convolution, const OpCall& call, bool c
   const ConvAlgorithm named = named_for(pass, algorithms);
   if (named == ConvAlgorithm::automatic || named == ConvAlgorithm::tune)
     return tuned_method(gpu, convolution, call, channels_last);
+  bool fits = false;
   for (const ConvAlgorithm family : families_of(named)) {
     for (const ConvMethod& method : convolution.methods()) {
-      if (method.family == family && convolution.workspace_bytes(method)) return method;
+      if (method.family != family || !convolution.workspace_bytes(method)) continue;
+      if (agrees_with_cpu(gpu, convolution, method, call, channels_last)) return method;
+      fits = true;
     }
   }
-  const std::string misfit =
-      fmt::format("cuDNN has no {}{} for the {} pass of {} in {} and {}",
-                  is_deterministic() ? "deterministic " : "", to_string(named), to_string(pass),
-                  layer_name(call), to_string(call.outputs[0].dtype), channels_last ? "NHWC" : "NCHW");
+  const std::string algorithm =
+      fmt::format("{}{}", is_deterministic() ? "deterministic " : "", to_string(named));
+  const std::string misfit = fmt::format(
+      "{} for the {} pass of {} in {} and {}",
+      fits ? "cuDNN's " + algorithm + " disagrees with the CPU" : "cuDNN has no " + algorithm,
+      to_string(pass), layer_name(call), to_string(call.outputs[0].dtype), channels_last ? "NHWC" : "NCHW");
   if (!algorithms.where_it_fits)
     detail::refuse("conv2d: {}; name another algorithm or layout, or auto", misfit);
   ConvMethod method = tuned_method(gpu, convolution, call, channels_last);

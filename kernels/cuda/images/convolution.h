@@ -36,8 +36,16 @@ class Convolution {
   std::shared_ptr<cudnnConvolutionStruct> convolution_;
 };
 
-/// The fastest method, by this thread's picks, or else the machine's cache, or else a measurement, which both
-/// keep.
+/// The pass, the sizes, the layout and this thread's arithmetic, as in "forward:2x8x8x8>8,k3x3,nchw,tf32".
+std::string problem_name(const OpCall& call, bool channels_last);
+
+/// Whether a method that fits gives the CPU's result, but for rounding. It is run once for each card and
+/// problem.
+bool agrees_with_cpu(Gpu& gpu, Convolution& convolution, const ConvMethod& method, const OpCall& call,
+                     bool channels_last);
+
+/// The fastest method that agrees with the CPU, by this thread's picks, or else the machine's cache, or else
+/// a measurement, which both keep.
 ConvMethod tuned_method(Gpu& gpu, Convolution& convolution, const OpCall& call, bool channels_last);
 
 }  // namespace tachy::cuda

@@ -1,7 +1,12 @@
 // cuDNN's batch norm, with its ReLU, for a training step in NHWC.
 
+#include <functional>
+
+#include <tachy/core/detail/gpu_cache.h>
 #include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>
+#include <tachy/kernels/cuda/images/norm_trial.h>
 #include <tachy/kernels/cuda/libraries.h>
 
 // NVIDIA has deprecated these calls for its graph API, but cuDNN 9 has them.
@@ -64,36 +69,6 @@ class LibraryNorm {
                   reserve_bytes_);
   }
 
-  /// Runs both directions on NaNs. Throws if cuDNN refuses, and is false if its ReLU hides them.
-  bool passes_trial(const Layout& images) const {
-    std::vector<std::shared_ptr<void>> memory;
-    const auto make = [&](size_t bytes, int value = 0) {
-      return memory.emplace_back(scratch(gpu_, bytes, value)).get();
-    };
-    const auto vector = [&] { return make(channels_ * sizeof(float)); };
-    void* x = make(images.extent_bytes(), 0xFF);
-    void* y = make(images.extent_bytes());
-    void* state = make(state_bytes());
-    auto* workspace = static_cast<std::byte*>(make(workspace_bytes_));
-    void* const first[] = {x, vector(), vector(), y, vector(), vector(), state};
-    void* const second[] = {x,
-                            first[1],
-                            first[2],
-                            y,
-                            first[4],
-                            state,
-                            make(images.extent_bytes()),
-                            make(images.extent_bytes()),
-                            vector(),
-                            vector()};
-    forward(first, workspace);
-    backward(second, workspace);
-    // The high half of a float32 is a bfloat16, and of two bfloat16 it is the second.
-    float value = 0;
-    gpu_.download(&value, y, sizeof value);
-    return is_nan(value);
-  }
-
  private:
   static const void* one() { return factor(true, DType::float32); }
   static const void* zero() { return factor(false, DType::float32); }
@@ -121,13 +96,26 @@ KernelPtr bind_direction(Gpu& gpu, const OpCall& call,
 
 }  // namespace
 
-// Which types and sizes it fuses depends on the GPU and the version, and only a run tells for sure.
+// Which types and sizes it fuses depends on the GPU and the version, and only a run tells for sure. A choice
+// by timing might go the other way next time, so a run that must repeat makes none.
 std::optional<size_t> library_norm_bytes(Gpu& gpu, const Layout& x, const detail::NormAttrs& attrs) {
-  if (x.dtype == DType::float64 || x.numel() > INT32_MAX) return std::nullopt;
+  if (x.dtype == DType::float64 || x.numel() == 0 || x.numel() > INT32_MAX || is_deterministic())
+    return std::nullopt;
   gpu.dnn();
   try {
     const LibraryNorm norm(gpu, x, attrs);
-    if (norm.passes_trial(x)) return norm.state_bytes();
+    const std::string subject =
+        fmt::format("cuDNN's batch norm{} of {} {}, epsilon {}", attrs.relu ? " and ReLU" : "",
+                    to_string(x.dtype), to_string(x.shape), attrs.epsilon);
+    std::optional<std::string> verdict = detail::recall_verdict(gpu.device(), subject);
+    if (!verdict) {
+      verdict = objection_to_norm(
+          gpu, x, attrs,
+          {std::bind_front(&LibraryNorm::forward, &norm), std::bind_front(&LibraryNorm::backward, &norm),
+           norm.state_bytes(), norm.workspace_bytes()});
+      detail::remember_verdict(gpu.device(), subject, *verdict);
+    }
+    if (verdict->empty()) return norm.state_bytes();
   } catch (const Failure&) {
     gpu.synchronize();  // which throws if that was more than a refusal
   }

@@ -110,6 +110,12 @@ KernelPtr bind_pool(Gpu& gpu, const OpCall& call, void (*kernel)(Pool)) {
   });
 }
 
+/// In float32, the sum over a large window would drift.
+bool sums_in_float64(const OpCall& call) {
+  const Size2 window = detail::PoolAttrs::from(call.attrs).window;
+  return call.inputs[0].dtype == DType::float64 || window.height * window.width > 64;
+}
+
 struct Crops {
   Images input;
   Images output;
@@ -136,13 +142,11 @@ KernelPtr bind_max_pool_index(Gpu& gpu, const OpCall& call) {
 }
 
 KernelPtr bind_avg_pool2d(Gpu& gpu, const OpCall& call) {
-  return bind_pool(gpu, call,
-                   call.inputs[0].dtype == DType::float64 ? average<double, false> : average<float, false>);
+  return bind_pool(gpu, call, sums_in_float64(call) ? average<double, false> : average<float, false>);
 }
 
 KernelPtr bind_avg_unpool2d(Gpu& gpu, const OpCall& call) {
-  return bind_pool(gpu, call,
-                   call.inputs[0].dtype == DType::float64 ? average<double, true> : average<float, true>);
+  return bind_pool(gpu, call, sums_in_float64(call) ? average<double, true> : average<float, true>);
 }
 
 KernelPtr bind_crop_and_flip(Gpu& gpu, const OpCall& call) {

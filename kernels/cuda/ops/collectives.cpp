@@ -2,7 +2,13 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+#include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/nvidia_libraries.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/kernels/cuda/kernel.h>
 
@@ -14,6 +20,7 @@ namespace {
 
 void* find(const char* function) {
   if (void* found = dlsym(RTLD_DEFAULT, function)) return found;
+  detail::prefer_pip_library("libnccl.so.2");
   void* library = dlopen("libnccl.so.2", RTLD_NOW);
   void* found = library == nullptr ? nullptr : dlsym(library, function);
   if (found == nullptr) detail::refuse("ranks on GPUs need NCCL, which does not load: {}", dlerror());
@@ -25,14 +32,45 @@ void* find(const char* function) {
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>(find(#function))
 // NOLINTEND(bugprone-macro-parentheses)
 
+struct Nccl {
+  void check(ncclResult_t status, std::string_view call) const {
+    if (status != ncclSuccess) report(call, ncclGetErrorString(status));
+  }
+
+  TACHY_FOUND(ncclGetErrorString);
+  TACHY_FOUND(ncclGetUniqueId);
+  TACHY_FOUND(ncclCommInitRank);
+  TACHY_FOUND(ncclCommGetAsyncError);
+  TACHY_FOUND(ncclCommAbort);
+  TACHY_FOUND(ncclAllReduce);
+};
+
+/// If one rank cannot load it, all throw.
+Nccl load_on_all_ranks() {
+  std::string problem;
+  try {
+    [[maybe_unused]] const Nccl trial;
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+  for (const std::string& each : detail::gather_texts(problem)) {
+    if (!each.empty()) detail::refuse("{}", each);
+  }
+  return {};
+}
+
 /// It lives as long as the process. Making it waits for all ranks.
-class Communicator {
+class Communicator : Nccl {
  public:
-  explicit Communicator(Device device) : device_(device) {
+  explicit Communicator(Gpu& gpu) : Nccl(load_on_all_ranks()), device_(gpu.device()) {
+    if (const std::string duplicate = detail::duplicate_gpu_among_ranks(device_); !duplicate.empty())
+      detail::refuse("{}", duplicate);
     ncclUniqueId id{};
     detail::on_first_rank([&] { TACHY_CHECKED(ncclGetUniqueId, &id); });
     detail::transport()->broadcast(&id, sizeof id);
     TACHY_CHECKED(ncclCommInitRank, &handle_, rank_count(), id, this_rank());
+    std::thread([this] { watch(); }).detach();
+    gpu.set_health_check([this] { check(poll(), "NCCL"); });
   }
 
   Device device() const { return device_; }
@@ -45,22 +83,32 @@ class Communicator {
   }
 
  private:
-  void check(ncclResult_t status, std::string_view call) const {
-    if (status != ncclSuccess) report(call, ncclGetErrorString(status));
+  /// The first asynchronous error. Once there is one, the handle is left to watch().
+  ncclResult_t poll() {
+    const std::lock_guard lock(mutex_);
+    if (error_ != ncclSuccess) return error_;
+    if (const ncclResult_t status = ncclCommGetAsyncError(handle_, &error_); status != ncclSuccess)
+      error_ = status;
+    return error_;
   }
 
-  TACHY_FOUND(ncclGetErrorString);
-  TACHY_FOUND(ncclGetUniqueId);
-  TACHY_FOUND(ncclCommInitRank);
-  TACHY_FOUND(ncclAllReduce);
+  /// After a network error an all-reduce never ends, nor does any CUDA call that waits for it. Only an abort
+  /// from another thread frees them.
+  void watch() {
+    while (poll() == ncclSuccess) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    ncclCommAbort(handle_);
+  }
+
   Device device_;
   ncclComm_t handle_ = nullptr;
+  std::mutex mutex_;
+  ncclResult_t error_ = ncclSuccess;
 };
 
 }  // namespace
 
 KernelPtr bind_sum_over_ranks(Gpu& gpu, const OpCall& call) {
-  static const auto* const communicator = new Communicator(gpu.device());
+  static const auto* const communicator = new Communicator(gpu);
   if (gpu.device() != communicator->device())
     detail::refuse("a rank has one GPU, but this one uses {} and {}", to_string(communicator->device()),
                    to_string(gpu.device()));

@@ -142,8 +142,10 @@ KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
   Layout list = call.inputs[2];
   std::vector<Layout> wanted = operands_of(call);
   Layout& table = wanted.back();
-  table.dtype = compute_type(table.dtype);
-  const bool is_atomic = list.shape[axis] > kShortLine && !(is_deterministic() && is_floating(table.dtype));
+  const bool is_long = list.shape[axis] > kShortLine;
+  // In float32, a long sum at one index would drift.
+  table.dtype = is_long && is_floating(table.dtype) ? DType::float64 : compute_type(table.dtype);
+  const bool is_atomic = is_long && !(is_deterministic() && is_floating(table.dtype));
   const int64_t entries = is_atomic ? 1 : std::exchange(list.shape[axis], 1);
   Scatter s{{gpu, Fault::Op::scatter_add, list, index.strides, table, axis},
             list.dtype,

@@ -50,7 +50,8 @@ TEST_CASE_FIXTURE(
 
 TEST_CASE_FIXTURE(Vision,
                   "a named algorithm runs wherever it fits, and each pass that it does not fit is reported") {
-  const Finished finished = run(kWrn + "--max-steps 1 --conv-algo winograd --trace --out a");
+  const Finished finished =
+      run(kWrn + "--max-steps 1 --conv-algo winograd --trace --out a", "TACHY_SIMULATOR_SM=80");
   CHECK(finished.status == 0);
   check_mentions(finished.err,
                  "warning: cuDNN has no winograd for the weight_grad pass of 16x8x8>32,k3x3,s2x2,p1x1");

@@ -1,5 +1,12 @@
 // What the host asks of the runtime, and what it makes of a failure.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include <tachy/core/detail/backend.h>
+
 #include "cuda/gpu.h"
 #include "rl/scripted_env.h"
 #include "simulator/control.h"
@@ -21,6 +28,12 @@ Counts calls_of(const std::function<void()>& action) {
     counts.*field -= before.*field;
   }
   return counts;
+}
+
+/// Shrinks the GPUs until `gpu` has that much to spare, and returns their old size.
+size_t leave_available(Device gpu, size_t bytes) {
+  const size_t excess = detail::backend_for(gpu).available_bytes() - bytes;
+  return std::exchange(simulator::settings().memory_bytes, simulator::settings().memory_bytes - excess);
 }
 
 TEST_CASE("a compiled step is one graph launch and nothing else") {
@@ -113,7 +126,7 @@ TEST_CASE("only a scatter_add that need not repeat adds floats atomically") {
 TEST_CASE("memory is used again, and the cache gives way before a request is refused") {
   constexpr Device kSecond{Device::Kind::cuda, 1};
   const auto megabytes = [&](int64_t count) { return zeros({count << 20}, DType::uint8, kSecond); };
-  const size_t before = std::exchange(simulator::settings().memory_bytes, size_t{40} << 20);
+  const size_t before = leave_available(kSecond, size_t{40} << 20);
   megabytes(24);
   CHECK(calls_of([&] { megabytes(24); }).mallocs == 0);
   const Tensor kept = megabytes(30);
@@ -126,8 +139,8 @@ TEST_CASE("memory is used again, and the cache gives way before a request is ref
 TEST_CASE("a data set too large for a quarter of the memory is sent batch by batch") {
   const vision::DatasetPtr data =
       vision::tensor_dataset(ones({64, 3, 64, 64}, DType::uint8), zeros({64}, DType::int64));
-  const size_t before = std::exchange(simulator::settings().memory_bytes, size_t{8} << 20);
   constexpr Device kThird{Device::Kind::cuda, 2};
+  const size_t before = leave_available(kThird, size_t{8} << 20);
   vision::Loader loader(data, {.batch_size = 2, .device = kThird});
   CHECK(calls_of([&] { loader.batch(0); }).kernel_launches == 0);
   check_close(max(loader.batch(1).images), {1.0 / 255});
@@ -182,13 +195,49 @@ TEST_CASE("a call that fails is reported with its op, and the GPU goes on") {
       "cudnnConvolutionForward", [&] { conv2d(x, x, {.algorithms = ConvAlgorithm::direct}); }, "conv2d");
   fails(
       "cudaStreamSynchronize", [&] { x.to_vector<float>(); }, "reading a tensor");
+}
 
-  const auto count = compile([&] { x.assign(x + max(x) / max(x)); });
-  count();
-  simulator::fail_next("cudaLaunchKernelEx");
-  CHECK_ERROR(count(), "max on cuda:0: cudaLaunchKernelEx failed");
-  fails("cudaGraphInstantiateWithFlags", std::cref(count), "a compiled function");
-  check_close(x, {3, 3, 3, 3});
+TEST_CASE("a program whose capture fails goes on without a graph, and runs each step once") {
+  for (const char* call : {"cudaStreamBeginCapture", "cudaLaunchKernelEx", "cudaStreamEndCapture",
+                           "cudaGraphInstantiateWithFlags"}) {
+    INFO(std::string(call));
+    const Tensor x = ones({2}, DType::float32, kGpu);
+    const auto count = compile([&] { x.assign(x + max(x) / max(x)); });
+    count();
+    simulator::fail_next(call);
+    CHECK_NOTHROW(count());
+    const Counts counts = calls_of(std::cref(count));
+    CHECK(counts.captures + counts.graph_launches == 0);
+    check_close(x, {4, 4});
+  }
+}
+
+TEST_CASE("a bad index is reported to the thread that queued it, though another waits first") {
+  const Tensor x = ones({3}, DType::float32, kGpu);
+  const Tensor taken = take(x, Tensor::from(std::vector{7}));
+  std::thread([&] { CHECK_ERROR(synchronize(kGpu), "take: index 7"); }).join();
+  CHECK_ERROR(taken.item<float>(), "take: index 7");
+  CHECK(sum(x).item<float>() == 3);
+}
+
+TEST_CASE("a process forked after CUDA has started gets an error that says so, and can use the CPU") {
+  Tensor x = ones({3}, DType::float32, kGpu);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    bool is_told = false;
+    try {
+      sum(x).item<float>();
+    } catch (const Error& error) {
+      is_told = std::string(error.what()).find("forked after CUDA had started") != std::string::npos;
+    }
+    x = ones({2});
+    _exit(is_told && sum(x).item<float>() == 2 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(sum(x).item<float>() == 3);
 }
 
 }  // namespace

@@ -1,20 +1,11 @@
 // Each way that cuBLASLt and cuDNN may turn out to behave.
 
-#include "cuda/gpu.h"
-#include "simulator/control.h"
-#include "support/files.h"
+#include "cuda/simulated/fixture.h"
 
 namespace tachy::testing {
 namespace {
 
-/// With a cache of picks of its own, and the simulator's settings put back afterwards.
-struct Libraries : Arithmetic {
-  Libraries() { setenv("XDG_CACHE_HOME", cache.path().c_str(), 1); }
-  ~Libraries() {
-    settings = before;
-    setenv("XDG_CACHE_HOME", usual_cache.c_str(), 1);
-  }
-
+struct Libraries : Simulated {
   /// The algorithms of a layer's three passes.
   std::string algorithms_of(const ConvAlgorithms& named = {}, int64_t batch = 2) const {
     const Tensor x = ones({batch, 8, 8, 8}, DType::float32, kGpu);
@@ -27,11 +18,6 @@ struct Libraries : Arithmetic {
     for (const OpProfile& op : function.profile()) names += op.layer.empty() ? "" : op.algorithm + " ";
     return names;
   }
-
-  simulator::Settings& settings = simulator::settings();
-  simulator::Settings before = settings;
-  std::string usual_cache = std::getenv("XDG_CACHE_HOME");
-  Scratch cache;
 };
 
 TEST_CASE_FIXTURE(Libraries, "a layer is right whichever share of its epilogue cuBLASLt takes") {
@@ -51,10 +37,11 @@ TEST_CASE_FIXTURE(Libraries, "a layer is right whichever share of its epilogue c
 }
 
 TEST_CASE_FIXTURE(Libraries, "winograd is fused where cuDNN has that, and the trace says which ran") {
+  settings.capability = 80;
   CHECK(algorithms_of(ConvAlgorithm::winograd) == "winograd_fused winograd_fused winograd_nonfused ");
   CHECK(algorithms_of({ConvAlgorithm::gemm, ConvAlgorithm::fft, ConvAlgorithm::direct}) ==
         "gemm fft implicit_gemm ");
-  settings.fused_winograd = false;
+  settings.capability = 90;
   CHECK(algorithms_of(ConvAlgorithm::winograd) == "winograd_nonfused winograd_nonfused winograd_nonfused ");
   CHECK_ERROR(algorithms_of(ConvAlgorithm::winograd_fused),
               "cuDNN has no winograd_fused for the forward pass");
@@ -91,6 +78,51 @@ TEST_CASE_FIXTURE(
   simulator::fail_next("cudnnConvolutionForward");
   CHECK(algorithms_of().find("atomic") == std::string::npos);
   check_mentions(conv_picks(), ",deterministic=");
+}
+
+TEST_CASE_FIXTURE(Libraries, "an algorithm that disagrees with the CPU is dropped, however it was picked") {
+  check_mentions(algorithms_of(), "winograd");
+  const std::string picks = conv_picks();
+  const std::string cached = contents_of(cache / "tachy/conv-picks");
+
+  // Another machine, with a GPU of the same name.
+  const Simulated other;
+  settings.defect = "winograd";
+  const auto avoids_winograd = [&] { return algorithms_of().find("winograd") == std::string::npos; };
+  set_conv_picks("");
+  CHECK(avoids_winograd());
+  set_conv_picks(picks);
+  CHECK(avoids_winograd());
+  CHECK(conv_picks().find("winograd") == std::string::npos);
+  write_file(other.cache / "tachy/conv-picks", cached);
+  set_conv_picks("");
+  CHECK(avoids_winograd());
+  CHECK_ERROR(algorithms_of(ConvAlgorithm::winograd), "disagrees with the CPU");
+  settings.defect = "convolutions";
+  CHECK_ERROR(algorithms_of({}, 5), "disagrees with the CPU");
+}
+
+TEST_CASE_FIXTURE(Libraries, "cuDNN's batch norm is taken only if it is right, and the faster") {
+  const auto is_taken = [&](const std::string& defect, int64_t batch, bool deterministic = false) {
+    const Simulated machine;
+    set_deterministic(deterministic);
+    settings.defect = defect;
+    const auto step = compile([](const Tensor& x, const Tensor& weight, const Tensor& scale) {
+      const ConvOptions options{.algorithms = ConvAlgorithm::direct, .layout = ImageLayout::nhwc};
+      const Tensor y =
+          batch_norm(conv2d(x, weight, options), scale, scale, zeros_like(scale), ones_like(scale));
+      return grad(sum(conv2d(relu(y), weight, options)), {x, scale});
+    });
+    const Rng rng(0, kGpu);
+    step(rng.normal({batch, 4, 3, 3}), rng.normal({4, 4, 1, 1}), rng.normal({4}));
+    return count_of(step.profile(), "library_norm") == 1;
+  };
+  for (const int64_t batch : {1, 3, 8}) CHECK(is_taken("", batch));
+  CHECK(!is_taken("batch_norm", 4));
+  CHECK(!is_taken("batch_norm_grad", 4));
+  CHECK(!is_taken("", 4, true));
+  settings.slow_batch_norm = true;
+  CHECK(!is_taken("", 4));
 }
 
 TEST_CASE_FIXTURE(Libraries, "strict float32 does not let the libraries use TF32") {
