@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,26 @@ class Misfit(Exception):
     """A value is not of its space. The message follows the name of what gave it."""
 
 
+def _stored(key: Any) -> Any:
+    """A Dict's key as a file holds it: a JSON value, with tuples for lists. An enum or the like becomes text."""
+    if isinstance(key, tuple | list):
+        return tuple(map(_stored, key))
+    if isinstance(key, frozenset):
+        return str(sorted(map(str, key)))  # its own order differs between processes
+    return json.loads(json.dumps(key, default=str))
+
+
+def _entry(value: Any, key: Any) -> Any:
+    """value[key], where `key` may be in its stored form."""
+    try:
+        return value[key]
+    except KeyError:
+        for other in value if isinstance(value, Mapping) else ():
+            if _stored(other) == key:
+                return value[other]
+        raise
+
+
 @dataclass(frozen=True)
 class Part:
     """An array of numbers or of choices, within an observation or an action."""
@@ -31,11 +51,17 @@ class Part:
     # Of each choice; empty for numbers.
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    # The bounds of an action, if the engine's float32 ones reach outside them; else empty.
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    def stored(self) -> Part:
+        return replace(self, path=_stored(self.path))
 
     def of(self, value: Any) -> NDArray[Any]:
         try:
             for key in self.path:
-                value = value[key]
+                value = _entry(value, key)
         except (KeyError, IndexError, TypeError):
             raise Misfit(f"an observation without {self.where}") from None
         try:
@@ -88,16 +114,20 @@ class Codec:
     def outline(self) -> str:
         """All that a network depends on."""
         return ", ".join(
-            f"{p.where}{list(p.shape)}{f' of {list(p.counts)}' if p.counts else ''}" for p in self.parts
+            f"{p.where}{list(p.shape)}{f' of {list(p.counts)}' if p.counts else ''}"
+            for p in map(Part.stored, self.parts)
         )
 
     def to_json(self) -> str:
-        return json.dumps([vars(part) for part in self.parts], default=str)
+        def fields(part: Part) -> dict[str, Any]:
+            return {name: x for name, x in vars(part.stored()).items() if x or name not in ("low", "high")}
+
+        return json.dumps([fields(part) for part in self.parts])
 
     @classmethod
     def from_json(cls, text: str) -> Codec:
         def part(dtype: str, **lists: list[Any]) -> Part:
-            return Part(dtype=dtype, **{name: tuple(values) for name, values in lists.items()})
+            return Part(dtype=dtype, **{name: _stored(values) for name, values in lists.items()})
 
         return cls([part(**fields) for fields in json.loads(text)])
 
@@ -137,7 +167,12 @@ class Codec:
         values = rows.reshape(rows.shape[:-1] + part.shape)
         if self.choices:
             return (values.astype(np.int64) + part.starts[0]).astype(self._dtype)[()]
-        return (values if self._dtype.kind == "f" else np.rint(values)).astype(self._dtype)
+        values = values if self._dtype.kind == "f" else np.rint(values)
+        if not part.low:
+            return values.astype(self._dtype)
+        low, high = (np.array(bound, self._dtype).reshape(part.shape) for bound in (part.low, part.high))
+        with np.errstate(invalid="ignore"):  # a cast overflows only where a bound takes its place
+            return np.where(values <= low, low, np.where(values >= high, high, values.astype(self._dtype)))
 
 
 def plain_codec(size: int, choices: int = 0) -> Codec:
@@ -161,7 +196,13 @@ def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
         counts, starts = (tuple(values.ravel().tolist()) for values in (space.nvec, space.start))
         yield Part(path, tuple(space.shape), str(space.dtype), counts, starts)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
+        keys: dict[Any, Any] = {}
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            if keys.setdefault(_stored(key), key) is not key:
+                raise InputError(
+                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space read the same in a "
+                    "model file; rename one"
+                )
             yield from _parts(inner, (*path, key))
     else:
         place = "".join(f"[{key!r}]" for key in path)
@@ -203,4 +244,9 @@ def action_codec(space: Any) -> Codec:
             np.isfinite(codec.high) & (codec.high > high), np.nextafter(codec.high, inner_low), codec.high
         )
         codec.low = inner_low
+        # Bounds may have no float32 between them. Python compares its integers with floats exactly.
+        ends = (bound.ravel().tolist() for bound in (space.low, codec.low, codec.high, space.high))
+        if any(a > b > -math.inf or d < c < math.inf for a, b, c, d in zip(*ends, strict=True)):
+            least, most = (tuple(np.nan_to_num(bound).ravel().tolist()) for bound in (space.low, space.high))
+            codec.parts = [replace(codec.parts[0], low=least, high=most)]
     return codec
