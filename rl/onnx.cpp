@@ -8,6 +8,7 @@
 #include <tachy/experiment/detail/onnx_graph.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/rl/detail/model_file.h>
+#include <tachy/rl/detail/onnx_spaces.h>
 #include <tachy/rl/onnx.h>
 
 namespace tachy::rl {
@@ -39,12 +40,6 @@ Value normalized(OnnxGraph& g, const Value& x, const NamedTensors& statistics) {
                          g.number(-detail::kNormalizerLimit), g.number(detail::kNormalizerLimit)});
 }
 
-Value one_hot(OnnxGraph& g, const Value& x, int64_t count) {
-  const Value index = g.node("Cast", {x}, {{"to", DType::int64}});
-  return g.node("Cast", {g.node("Equal", {index, g.constant("states", arange(count))})},
-                {{"to", DType::float32}});
-}
-
 Value activated(OnnxGraph& g, const Value& x, nn::Activation activation) {
   switch (activation) {
     case nn::Activation::relu: return g.node("Relu", {x});
@@ -62,7 +57,7 @@ Value activated(OnnxGraph& g, const Value& x, nn::Activation activation) {
 }
 
 Value outputs_of(OnnxGraph& g, const Network& network, Value x) {
-  if (network.spec().is_one_hot) x = one_hot(g, x, network.spec().observation.numel());
+  if (network.spec().is_one_hot) x = detail::one_hot_rows(g, x, {network.spec().observation.numel()}, {0});
   const auto& mlp = static_cast<const nn::Mlp&>(network.module());
   for (size_t i = 0; i < mlp.layers().size(); ++i)
     x = g.linear(fmt::format("actor.layers.{}", i), i == 0 ? x : activated(g, x, mlp.activation()));
@@ -74,10 +69,7 @@ Value action_of(OnnxGraph& g, const std::string& kind, Value y, int64_t size) {
   const Value low = g.weight("action_low");
   const Value high = g.weight("action_high");
   if (kind == detail::kSquashedGaussian) {
-    const auto index = [&](const char* name, int64_t value) {
-      return g.constant(name, Tensor::from(std::vector{value}));
-    };
-    y = g.node("Slice", {y, index("means.start", 0), index("means.stop", size), index("means.axis", 1)});
+    y = g.node("Slice", {y, g.integers({0}), g.integers({size}), g.integers({1})});
   }
   if (kind != detail::kGaussian) {
     const Value unit = g.node("Tanh", {y});
@@ -89,27 +81,29 @@ Value action_of(OnnxGraph& g, const std::string& kind, Value y, int64_t size) {
   return g.node("Min", {g.node("Max", {y, low}), high});  // Clip takes only one bound for all
 }
 
-OnnxGraph graph_of(const Policy& policy) {
+OnnxGraph graph_of(const Policy& policy, const OnnxGraph::Metadata& metadata) {
   const Network& network = network_of(policy);
   const TensorFile model = policy.model();
   OnnxGraph g("policy", model.tensors);
   g.describe(model.metadata);
-  const Value observation = g.input("observation", {"batch", policy.observation_size()});
+  g.describe(metadata);
+  const Value observation = detail::add_observation_inputs(g, policy, metadata);
   const Value y =
       outputs_of(g, network, normalized(g, observation, under_prefix("obs_normalizer.", model.tensors)));
   const Space& actions = policy.action_space();
-  if (actions.is_discrete()) {
-    g.output("action", g.node("ArgMax", {y}, {{"axis", 1}, {"keepdims", 0}}), DType::int64, {"batch"});
-  } else {
-    g.output("action", action_of(g, model.metadata.at("policy"), y, actions.size()), DType::float32,
-             {"batch", actions.size()});
-  }
+  detail::add_action_output(g, policy, metadata,
+                            actions.is_discrete()
+                                ? g.node("ArgMax", {y}, {{"axis", 1}, {"keepdims", 0}})
+                                : action_of(g, model.metadata.at("policy"), y, actions.size()));
   return g;
 }
 
 }  // namespace
 
-void export_onnx(const Policy& policy, const std::filesystem::path& path) { graph_of(policy).save(path); }
+void export_onnx(const Policy& policy, const std::filesystem::path& path,
+                 const std::map<std::string, std::string>& metadata) {
+  graph_of(policy, metadata).save(path);
+}
 
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
@@ -117,9 +111,7 @@ void export_onnx(const std::filesystem::path& model, const std::filesystem::path
   if (stored.contains("policy") && !stored.contains("activation"))
     refuse("cannot export {} to ONNX: its actor is a network of your own, and only an nn::Mlp can be",
            file.string());
-  OnnxGraph g = graph_of(*load_policy(file));
-  g.describe(stored);
-  g.save(path, file);
+  graph_of(*load_policy(file), stored).save(path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 
 #include <tachy/rl/policy.h>
 
@@ -8,8 +10,10 @@
 namespace tachy::rl {
 
 /// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A network
-/// or a policy of your own is refused.
-void export_onnx(const Policy& policy, const std::filesystem::path& path);
+/// or a policy of your own is refused. `metadata` is that of its model file, which for a Gymnasium
+/// environment describes the spaces.
+void export_onnx(const Policy& policy, const std::filesystem::path& path,
+                 const std::map<std::string, std::string>& metadata = {});
 
 /// The same for a model file, or that of a run's folder, with its metadata.
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path);

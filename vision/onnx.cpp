@@ -71,8 +71,7 @@ OnnxGraph graph_of(const Classifier& classifier) {
   };
   const Value images = g.input("images", {"batch", classifier.channels(), "height", "width"});
   const Value x = g.node("Div", {g.node("Sub", {images, by_channel("input_mean")}), by_channel("input_std")});
-  g.output("logits", wide ? wide_resnet(g, x, wide->depth) : mlp(g, x), DType::float32,
-           {"batch", found.classes});
+  g.output("logits", wide ? wide_resnet(g, x, wide->depth) : mlp(g, x), {"batch", found.classes});
   return g;
 }
 

@@ -46,22 +46,29 @@ namespace dim { constexpr uint32_t kValue = 1, kName = 2; }
 constexpr int32_t kIsFloat = 1, kIsInt = 2, kIsInts = 7;
 
 /// Its value of DataType.
-int32_t code_of(DType dtype) { return dtype == DType::int64 ? 7 : 1; }
+int32_t code_of(const std::string& type) {
+  static const std::map<std::string, int32_t> kCodes{
+      {"float32", 1}, {"uint8", 2}, {"int8", 3},     {"uint16", 4},   {"int16", 5},   {"int32", 6},
+      {"int64", 7},   {"bool", 9},  {"float16", 10}, {"float64", 11}, {"uint32", 12}, {"uint64", 13}};
+  if (!kCodes.contains(type)) refuse("cannot export to ONNX: it has no type {}", type);
+  return kCodes.at(type);
+}
 
 template <class T>
-void add_raw_data(pbf_writer& message, const Tensor& tensor) {
+void add_raw_data(pbf_writer& message, const Tensor& tensor, const std::string& type) {
   const std::vector<T> values = tensor.to_vector<T>();
+  message.add_int32(array::kType, code_of(type));
   message.add_bytes(array::kRawData, reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
 }
 
-void add_value_info(std::string& fields, uint32_t field, const std::string& name, DType dtype,
+void add_value_info(std::string& fields, uint32_t field, const std::string& name, const std::string& element,
                     const std::vector<OnnxGraph::Size>& sizes) {
   pbf_writer parent(fields);
   pbf_writer message(parent, field);
   message.add_string(info::kName, name);
   pbf_writer type(message, info::kType);
   pbf_writer tensor(type, info::kTensor);
-  tensor.add_int32(info::kElement, code_of(dtype));
+  tensor.add_int32(info::kElement, code_of(element));
   pbf_writer shape(tensor, info::kShape);
   for (const OnnxGraph::Size& size : sizes) {
     pbf_writer axis(shape, info::kDim);
@@ -88,28 +95,36 @@ void add_node(std::string& fields, const std::string& op, const std::vector<std:
       one.add_int32(attribute::kType, kIsInts);
       for (const int64_t element : *list) one.add_int64(attribute::kInts, element);
     } else {
-      const auto* dtype = std::get_if<DType>(&value);
       one.add_int32(attribute::kType, kIsInt);
-      one.add_int64(attribute::kInt, dtype != nullptr ? code_of(*dtype) : std::get<int64_t>(value));
+      one.add_int64(attribute::kInt, std::get<int64_t>(value));
     }
   }
 }
 
 }  // namespace
 
-OnnxGraph::Value OnnxGraph::input(const std::string& name, const std::vector<Size>& shape) {
-  add_value_info(fields_, graph::kInput, name, DType::float32, shape);
+std::string OnnxGraph::unlike_inputs(std::string name) const {
+  while (inputs_.contains(name)) name += '_';
   return name;
 }
 
-void OnnxGraph::output(const std::string& name, const Value& value, DType dtype,
-                       const std::vector<Size>& shape) {
-  add_node(fields_, "Identity", {value}, name, {});
-  add_value_info(fields_, graph::kOutput, name, dtype, shape);
+OnnxGraph::Value OnnxGraph::input(const std::string& name, const std::vector<Size>& shape,
+                                  const std::string& type) {
+  Value value = unlike_inputs(name);
+  add_value_info(fields_, graph::kInput, value, type, shape);
+  inputs_.insert(value);
+  return value;
 }
 
-OnnxGraph::Value OnnxGraph::constant(const std::string& name, const Tensor& tensor) {
-  if (!constants_.insert(name).second) return name;
+void OnnxGraph::output(const std::string& name, const Value& value, const std::vector<Size>& shape,
+                       const std::string& type) {
+  add_node(fields_, "Identity", {value}, unlike_inputs(name), {});
+  add_value_info(fields_, graph::kOutput, unlike_inputs(name), type, shape);
+}
+
+OnnxGraph::Value OnnxGraph::constant(const std::string& name, const Tensor& tensor, DType reals) {
+  Value value = unlike_inputs(name);
+  if (!constants_.insert(value).second) return value;
   if (!first_not_finite({{name, tensor}}).empty())
     refuse("cannot export to ONNX: '{}' holds NaN or infinity", name);
   if (fields_.size() + tensor.numel() * sizeof(float) > kMostBytes)
@@ -117,10 +132,23 @@ OnnxGraph::Value OnnxGraph::constant(const std::string& name, const Tensor& tens
   pbf_writer parent(fields_);
   pbf_writer message(parent, graph::kInitializer);
   for (const int64_t size : tensor.shape()) message.add_int64(array::kDims, size);
-  message.add_int32(array::kType, code_of(tensor.dtype()));
-  message.add_string(array::kName, name);
-  (tensor.dtype() == DType::int64 ? add_raw_data<int64_t> : add_raw_data<float>)(message, tensor);
-  return name;
+  message.add_string(array::kName, value);
+  if (tensor.dtype() == DType::int64) {
+    add_raw_data<int64_t>(message, tensor, "int64");
+  } else if (reals == DType::float64) {
+    add_raw_data<double>(message, tensor, "float64");
+  } else {
+    add_raw_data<float>(message, tensor, "float32");
+  }
+  return value;
+}
+
+OnnxGraph::Value OnnxGraph::integers(const std::vector<int64_t>& values) {
+  return constant(fmt::format("integers_{}", nodes_++), Tensor::from(values));
+}
+
+OnnxGraph::Value OnnxGraph::cast(const Value& x, const std::string& type) {
+  return node("Cast", {x}, {{"to", int64_t{code_of(type)}}});
 }
 
 OnnxGraph::Value OnnxGraph::number(float value) {
@@ -129,7 +157,7 @@ OnnxGraph::Value OnnxGraph::number(float value) {
 
 OnnxGraph::Value OnnxGraph::node(const std::string& op, const std::vector<Value>& inputs,
                                  const Attributes& attributes) {
-  Value result = fmt::format("{}_{}", op, nodes_++);
+  Value result = unlike_inputs(fmt::format("{}_{}", op, nodes_++));
   add_node(fields_, op, inputs, result, attributes);
   return result;
 }

@@ -12,31 +12,34 @@
 
 namespace tachy::experiment::detail {
 
-/// An ONNX model of opset 13, with one input and one output, built node by node.
+/// An ONNX model of opset 13, built node by node. Element types have NumPy's names. A name that an input
+/// has taken gets an underscore at its end, so declare the inputs first.
 class OnnxGraph {
  public:
   /// The name of a tensor in the graph.
   using Value = std::string;
   /// A size, or the name of one that is free.
   using Size = std::variant<int64_t, std::string>;
-  /// A DType is float32 or int64.
-  using Attributes = std::map<std::string, std::variant<int64_t, float, DType, std::vector<int64_t>>>;
+  using Attributes = std::map<std::string, std::variant<int64_t, float, std::vector<int64_t>>>;
   using Metadata = std::map<std::string, std::string>;
 
   /// weight() takes from `weights`.
   OnnxGraph(std::string name, NamedTensors weights) : name_(std::move(name)), weights_(std::move(weights)) {}
 
-  /// It is float32.
-  Value input(const std::string& name, const std::vector<Size>& shape);
-  void output(const std::string& name, const Value& value, DType dtype, const std::vector<Size>& shape);
+  Value input(const std::string& name, const std::vector<Size>& shape, const std::string& type = "float32");
+  void output(const std::string& name, const Value& value, const std::vector<Size>& shape,
+              const std::string& type = "float32");
 
-  /// Stored as int64 if it is that, and else as float32. The first tensor of a name stands.
-  Value constant(const std::string& name, const Tensor& tensor);
+  /// Stored as int64 if it is that, and else as `reals`: float32 or float64. The first tensor of a name
+  /// stands.
+  Value constant(const std::string& name, const Tensor& tensor, DType reals = DType::float32);
   Value number(float value);
+  Value integers(const std::vector<int64_t>& values);
   Value weight(const std::string& name) { return constant(name, weights_.at(name)); }
   bool has_weight(const std::string& name) const { return weights_.contains(name); }
 
   Value node(const std::string& op, const std::vector<Value>& inputs, const Attributes& attributes = {});
+  Value cast(const Value& x, const std::string& type);
   /// The nn::Linear whose weights are under `name`.
   Value linear(const std::string& name, const Value& x);
 
@@ -50,9 +53,12 @@ class OnnxGraph {
   void save(const std::filesystem::path& path, const std::filesystem::path& source = {}) const;
 
  private:
+  std::string unlike_inputs(std::string name) const;
+
   std::string name_;
   NamedTensors weights_;
   Metadata metadata_;
+  std::set<std::string> inputs_;
   std::set<std::string> constants_;
   int nodes_ = 0;
   /// The GraphProto's fields so far, which the wire format allows in any order.
