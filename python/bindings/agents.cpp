@@ -142,7 +142,7 @@ class Agent {
 
   void export_onnx(const Path& path) {
     const Turn turn(holder_);
-    rl::export_onnx(policy(), path);
+    rl::export_onnx(policy(), path, labels());
   }
 
   const rl::Policy& policy() { return training_ ? agent().policy() : *loaded_; }
