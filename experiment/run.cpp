@@ -221,6 +221,7 @@ class Run {
     summary_.threads = num_threads();
     summary_.ranks = rank_count();
     summary_.device = device_;
+    summary_.eval_split = job_.eval_split;
     summary_.finished = at_end() && logged_ == trainer_.steps();
     charge(summary_.seconds.other);
     const std::string config = job_.latest_config ? job_.latest_config() : job_.config;

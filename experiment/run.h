@@ -73,6 +73,8 @@ struct Summary {
   bool finished = false;
   /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
   int signal = 0;
+  /// The name of the data that `eval` scores, if it has one.
+  std::string eval_split = {};
 };
 
 /// All that a run is made of.
@@ -91,6 +93,8 @@ struct Job {
   std::string note = {};
   /// Runs after each step. If it returns false, the run writes a checkpoint and returns.
   std::function<bool()> after_step = {};
+  /// The name of the data that `evaluate` scores, if it has one.
+  std::string eval_split = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.

@@ -11,18 +11,21 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// Counts come out as integers.
-Json json_of(const Scores& scores) {
+Json json_of(const Scores& scores, const std::string& split) {
   Json object;
   for (const auto& [name, value] : scores) {
     const bool is_whole = value == std::floor(value) && std::abs(value) < 0x1p53;
     object[name] = is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
   }
+  if (!scores.empty() && !split.empty()) object["split"] = split;
   return object;
 }
 
 }  // namespace
 
-std::string detail::to_json(const Scores& scores) { return json_of(scores).dump(); }
+std::string detail::to_json(const Scores& scores, const std::string& split) {
+  return json_of(scores, split).dump();
+}
 
 std::string detail::summary_json(const Summary& summary) {
   const auto [train, eval, other] = summary.seconds;
@@ -36,7 +39,7 @@ std::string detail::summary_json(const Summary& summary) {
       {"device", to_string(summary.device)},
       {"seconds", {{"total", train + eval + other}, {"train", train}, {"eval", eval}, {"other", other}}},
       {"train_parts", {{"input", summary.input_seconds}, {"update", train - summary.input_seconds}}},
-      {"eval", json_of(summary.eval)},
+      {"eval", json_of(summary.eval, summary.eval_split)},
       {"eval_step", summary.eval.empty() ? Json() : Json(summary.eval_step)}};
   return object.dump(2) + '\n';
 }
@@ -52,6 +55,7 @@ Summary detail::parse_summary(const std::string& text) {
   summary.input_seconds = object.value("/train_parts/input"_json_pointer, 0.0);
   summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
   for (const auto& [name, value] : object.at("eval").items()) {
+    if (name == "split" && value.is_string()) continue;
     summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);
     summary.eval_step = object.at("eval_step");
   }

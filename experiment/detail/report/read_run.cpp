@@ -54,8 +54,10 @@ void take_summary(Run& run, const std::string& text) {
       if (std::abs(environment + amount(summary["train_parts"], "update") - train) <= 0.01 * train)
         read.seconds->environment = std::min(environment, train);
     }
-    for (const auto& [name, value] : summary.at("eval").items())
+    for (const auto& [name, value] : summary.at("eval").items()) {
+      if (name == "split") continue;
       read.eval["eval_" + name] = value.is_number() && is_usable(value) ? value.get<double>() : NAN;
+    }
     if (!read.options.empty()) {
       read.options["device"] = summary.at("device").get<std::string>();
       read.options["ranks"] = std::to_string(summary.value("ranks", 1));
