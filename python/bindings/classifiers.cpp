@@ -93,7 +93,11 @@ class Classifier {
                          const Session& session) {
     const Turn turn(holder_);
     turn.require_outermost("fit()");
-    const Plan plan(settings);
+    // A network stays where auto first put it, though the GPUs' free memory has changed since.
+    Settings placed = settings;
+    if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
+      device = to_string(classifier_->network().parameters().front().device());
+    const Plan plan(placed);
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;
     {
