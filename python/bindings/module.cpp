@@ -2,6 +2,7 @@
 
 #include <tachy/cli/command_line.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/nvidia_libraries.h>
 #include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
 
@@ -97,6 +98,9 @@ NB_MODULE(_core, module) {
   for (const nb::handle kind : {nb::handle(error), nb::handle(input_error)})
     kind.attr("__module__") = "tachy";
   module.attr("version") = TACHY_VERSION;
+  for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
+    if (Path folder; nb::try_cast(entry, folder)) tachy::detail::python_package_folders().push_back(folder);
+  }
 
   nb::class_<Session>(module, "Session")
       .def(nb::init<nb::callable, std::optional<nb::callable>, std::optional<Path>, bool, bool>(), "tick"_a,
