@@ -9,7 +9,8 @@
 namespace tachy::experiment::detail {
 
 /// Runs each kind of kernel and library call that training uses, eagerly and as a graph, beside the CPU. For
-/// a precision other than fp32 it runs only what that changes.
+/// a precision other than fp32 it runs only what that changes. It stops after the first group of ops that
+/// fails.
 void run_self_test(DeviceComparison& comparison, Precision precision);
 
 /// Why `gpu` must not be trusted in `precision`; empty if it may. A pass or a wrong result is remembered, and

@@ -126,6 +126,7 @@ TestStep optimizer_step(const Rng& rng, const Options& options) {
 /// only replays.
 void compare_steps(DeviceComparison& comparison, const std::string& name, Precision precision,
                    const std::function<TestStep(const Rng&)>& make) {
+  if (!comparison.result().failures.empty()) return;
   const double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::tf32 ? 1e-2 : 5e-2;
   comparison.of(fmt::format("{} in {}", name, to_string(precision)), [&] {
     const TestStep on_cpu = make(Rng(0));
@@ -150,6 +151,7 @@ void run_self_test(DeviceComparison& comparison, Precision precision) {
   };
   const bool was_deterministic = is_deterministic();
   set_deterministic(false);
+  compare("dense layers", dense_step);
   if (precision == Precision::fp32) {
     compare("elementwise ops", elementwise_step, DType::float32);
     compare("elementwise ops on float64", elementwise_step, DType::float64);
@@ -163,7 +165,6 @@ void run_self_test(DeviceComparison& comparison, Precision precision) {
                                      nn::SgdOptions{.momentum = 0.9, .nesterov = true, .weight_decay = 0.1});
     });
   }
-  compare("dense layers", dense_step);
   // This selects tachy's own batch norm. cuDNN's is tested for each layer that it is given.
   set_deterministic(true);
   compare("a residual block in NCHW", image_step, ImageLayout::nchw);

@@ -62,6 +62,12 @@ if(NOT TACHY_SANITIZE)
     ENVIRONMENT "TACHY_CUDA_MODULE=$<TARGET_FILE:tachy_cuda>;CUDA_VISIBLE_DEVICES=-1"
     PASS_REGULAR_EXPRESSION "built, but (cudaGetDeviceCount failed|the driver finds no GPU)")
   include(Faults.cmake)
+  if(TACHY_PYTHON)
+    tachy_add_simulated_test(cuda_python simulated_cuda forward ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider
+                             ${CMAKE_CURRENT_SOURCE_DIR}/python_test.py)
+    set_property(TEST cuda_python APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/package
+                                                              CUDNN_LIBRARY=${CUDNN_LIBRARY})
+  endif()
 endif()
 
 if(TARGET tachy_gpu_bench)
