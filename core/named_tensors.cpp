@@ -40,9 +40,8 @@ NamedTensors with_prefix(const std::string& prefix, const NamedTensors& tensors)
 
 NamedTensors under_prefix(const std::string& prefix, const NamedTensors& tensors) {
   NamedTensors result;
-  for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(prefix)) result[name.substr(prefix.size())] = tensor;
-  }
+  for (auto at = tensors.lower_bound(prefix); at != tensors.end() && at->first.starts_with(prefix); ++at)
+    result[at->first.substr(prefix.size())] = at->second;
   return result;
 }
 
