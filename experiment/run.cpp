@@ -218,6 +218,8 @@ class Run {
   void save() {
     summary_.steps = trainer_.steps();
     summary_.updates = trainer_.updates();
+    summary_.episode_restarts = trainer_.episode_restarts();
+    trainer_.gather_state();
     summary_.threads = num_threads();
     summary_.ranks = rank_count();
     summary_.device = device_;

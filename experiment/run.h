@@ -70,6 +70,8 @@ struct Summary {
   /// The latest evaluation, if any, and its step.
   Scores eval;
   int64_t eval_step = 0;
+  /// From Trainer::episode_restarts(). After the first of them, the run differs from an unbroken one.
+  std::vector<int64_t> episode_restarts;
   bool finished = false;
   /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
   int signal = 0;

@@ -72,6 +72,10 @@ class Trainer {
   virtual NamedTensors state() const = 0;
   /// From a trainer with the same options. Nothing changes unless the names and shapes fit.
   virtual void load_state(const NamedTensors& state) = 0;
+  /// All ranks call this before one of them calls state(), which then has what only the others know.
+  virtual void gather_state() {}
+  /// The steps at which load_state() could not restore an environment, and started a new episode.
+  virtual std::vector<int64_t> episode_restarts() const { return {}; }
   /// All that inference needs.
   virtual TensorFile model() const = 0;
 

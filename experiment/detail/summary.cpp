@@ -29,7 +29,7 @@ std::string detail::to_json(const Scores& scores, const std::string& split) {
 
 std::string detail::summary_json(const Summary& summary) {
   const auto [train, eval, other] = summary.seconds;
-  const Json object{
+  Json object{
       {kVersionKey, kFormatVersion},
       {"finished", summary.finished},
       {"steps", summary.steps},
@@ -41,6 +41,7 @@ std::string detail::summary_json(const Summary& summary) {
       {"train_parts", {{"input", summary.input_seconds}, {"update", train - summary.input_seconds}}},
       {"eval", json_of(summary.eval, summary.eval_split)},
       {"eval_step", summary.eval.empty() ? Json() : Json(summary.eval_step)}};
+  if (!summary.episode_restarts.empty()) object["episode_restarts"] = summary.episode_restarts;
   return object.dump(2) + '\n';
 }
 
@@ -52,6 +53,7 @@ Summary detail::parse_summary(const std::string& text) {
   summary.updates = object.at("updates");
   summary.finished = object.at("finished");
   summary.ranks = object.value("ranks", 1);
+  summary.episode_restarts = object.value("episode_restarts", std::vector<int64_t>());
   summary.input_seconds = object.value("/train_parts/input"_json_pointer, 0.0);
   summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
   for (const auto& [name, value] : object.at("eval").items()) {
