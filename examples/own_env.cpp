@@ -14,7 +14,10 @@ class Puck final : public rl::Env {
   rl::Space observation_space() const override { return rl::Space::box({-2, -2, -2, -2}, {2, 2, 2, 2}); }
   rl::Space action_space() const override { return rl::Space::box({-1, -1}, {1, 1}); }
 
-  // All chance must come from the seed: that is how a run repeats and resumes.
+  // It is only a simulation, so a resumed run may send it the actions of its episode again.
+  bool replays_on_resume() const override { return true; }
+
+  // All chance must come from the seed: that is how a run repeats.
   void reset(uint64_t seed, std::span<float> observation) override {
     RandomStream random(seed);
     state_ = {random.uniform(-1, 1), random.uniform(-1, 1), 0, 0};

@@ -76,6 +76,21 @@ int64_t Agent::steps() const {
 
 double Agent::input_seconds() const { return players_->seconds(); }
 
+void Agent::gather_state() { players_->gather_state(); }
+
+std::vector<int64_t> Agent::episode_restarts() const { return players_->restarts(); }
+
+std::map<std::string, double> Agent::latest_metrics() const {
+  std::map<std::string, double> latest = metrics_.latest();
+  const std::span<const detail::EpisodeTotals> recent = players_->recent_episodes();
+  if (recent.empty()) return latest;
+  detail::EpisodeTotals sum;
+  for (const auto& [reward, length] : recent) sum = {sum.reward + reward, sum.length + length};
+  latest.emplace("ep_rew_mean", sum.reward / static_cast<double>(recent.size()));
+  latest.emplace("ep_len_mean", sum.length / static_cast<double>(recent.size()));
+  return latest;
+}
+
 int64_t Agent::own_envs() const { return tachy::detail::share_of(n_envs()).count; }
 
 Env& Agent::env(int64_t index) const {
@@ -94,22 +109,47 @@ TensorFile Agent::model() const {
   file.metadata.insert(labels_.begin(), labels_.end());
   if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
     file.metadata.merge(hosted->labels());
+  for (const auto& env : envs_) {
+    const auto* hosted = dynamic_cast<const detail::HostedEnv*>(env.get());
+    const std::string name = hosted != nullptr ? hosted->changed_name() : "";
+    if (!name.empty()) file.metadata["env"] = name;
+  }
   return file;
 }
 
 void Agent::play(std::span<const float> action) {
-  if (obs_normalizer_.is_on()) obs_normalizer_.update(observation());
-  const std::span<const Outcome> outcomes = players_->step(action);
+  players_->step(action);
   for (int64_t i = 0; i < n_envs(); ++i) {
-    const detail::Player& player = (*players_)[i];
-    returns_[i] = static_cast<float>((player.episode_length() > 1 ? setup_.gamma * returns_[i] : 0) +
-                                     outcomes[i].reward);
-    if (player.is_under_way()) continue;
-    metrics_.add("episode_return", player.episode_return());
-    metrics_.add("episode_length", static_cast<double>(player.episode_length()));
+    const std::optional<detail::EpisodeTotals>& episode = (*players_)[i].finished();
+    if (!episode) continue;
+    metrics_.add("episode_return", episode->reward);
+    metrics_.add("episode_length", episode->length);
   }
-  reward_normalizer_.update(returns_);
+  update_normalizers();
   note_progress();
+}
+
+// A step that only resets its environment has no reward, and its action answers to no observation.
+void Agent::update_normalizers() {
+  const detail::Players& players = *players_;
+  if (obs_normalizer_.is_on()) {
+    counted_.clear();
+    for (int64_t i = 0; i < n_envs(); ++i) {
+      const std::span<const float> row = players[i].before();
+      if (!players[i].was_idle()) counted_.insert(counted_.end(), row.begin(), row.end());
+    }
+    obs_normalizer_.update(counted_);
+  }
+  if (reward_normalizer_.is_on()) {
+    counted_.clear();
+    for (int64_t i = 0; i < n_envs(); ++i) {
+      if (players[i].was_idle()) continue;
+      const double earlier = players[i].episode_length() > 1 ? setup_.gamma * returns_[i] : 0;
+      returns_[i] = static_cast<float>(earlier + players.outcomes()[i].reward);
+      counted_.push_back(returns_[i]);
+    }
+    reward_normalizer_.update(counted_);
+  }
 }
 
 void Agent::set_budget(int64_t total) {

@@ -42,6 +42,11 @@ class Agent : public experiment::Trainer {
   int64_t steps() const override;
   TensorFile model() const override;
   double input_seconds() const override;
+  void gather_state() override;
+  std::vector<int64_t> episode_restarts() const override;
+  /// metrics().latest(), and once an episode has ended, the mean return and length of the last 100 episodes
+  /// under Stable-Baselines3's names, ep_rew_mean and ep_len_mean.
+  std::map<std::string, double> latest_metrics() const;
   /// The step at which schedules end, unless the option schedule_steps says.
   void set_budget(int64_t total);
   /// Stored with the model, such as {"env", "Pendulum-v1"}.
@@ -115,6 +120,7 @@ class Agent : public experiment::Trainer {
   /// Steps the environments, with a row of `action` for each, and notes the episodes' metrics and the
   /// normalisers' statistics.
   void play(std::span<const float> action);
+  void update_normalizers();
   /// What the next actions answer to, a row for each environment. It starts the episodes that are due.
   std::span<const float> observation();
   /// Counts an update. Its figures are those of the metrics' names from number `first` on.
@@ -138,6 +144,8 @@ class Agent : public experiment::Trainer {
   Normalizer reward_normalizer_;
   /// Each environment's discounted return so far.
   std::vector<float> returns_;
+  /// The rows that update_normalizers() counts.
+  std::vector<float> counted_;
   Tensor progress_;
   /// Steps by which it trails: a rollout is learned at the rate of its start.
   int64_t progress_lag_ = 0;

@@ -55,6 +55,8 @@ struct Script {
   uint64_t seed = 0;
   uint64_t action_seed = 0;
   int64_t abandon_after = std::numeric_limits<int64_t>::max();
+  /// The step after which the state is saved, disturbed and loaded again.
+  int64_t reload_after = -1;
 };
 
 struct Frame {
@@ -126,6 +128,7 @@ class Player {
         refuse("check_env: the episode has not ended by {}; set Outcome::truncated at a time limit", here());
       }
       draw_action(actions_, random, action);
+      if (step_ == script.reload_after) reload(action);
       ++step_;
       outcome = env_.step(action, blank_observation());
     }
@@ -136,6 +139,15 @@ class Player {
 
  private:
   std::string here() const { return place(seed_, step_); }
+
+  void reload(std::span<const float> action) {
+    const std::string state = env_.save_state();
+    if (state.empty()) return;
+    env_.reset(~seed_, blank_observation());
+    env_.step(action, blank_observation());
+    if (!env_.load_state(state))
+      refuse("check_env: load_state() refused what save_state() gave at {}; override both", here());
+  }
 
   std::span<float> blank_observation() {
     std::ranges::fill(buffer_, std::bit_cast<float>(kUnwritten));
@@ -258,6 +270,14 @@ void check_env(Env& env) {
   player.play(
       {.seed = script.seed, .action_seed = script.action_seed, .abandon_after = reference.length / 2});
   check_repeats(player, script, reference);
+
+  Script reloaded = script;
+  reloaded.reload_after = reference.length / 2;
+  const std::string difference = first_difference(script.seed, reference, player.play(reloaded));
+  if (!difference.empty()) {
+    refuse("check_env: the episode differs after load_state(): {}; make save_state() hold all of the state",
+           difference);
+  }
 }
 
 }  // namespace tachy::rl

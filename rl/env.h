@@ -50,7 +50,10 @@ struct Outcome {
 };
 
 /// An environment. An episode must depend only on the seed given to reset() and the actions since: that is
-/// how a run resumes in mid-episode. check_env() tests this and the rest of the contract.
+/// how a run repeats. check_env() tests this and the rest of the contract.
+///
+/// To resume in mid-episode, override save_state() and load_state(), or else replays_on_resume(). With
+/// neither, a resumed run starts a new episode and records that it did.
 class Env {
  public:
   virtual ~Env() = default;
@@ -61,6 +64,13 @@ class Env {
   virtual void reset(uint64_t seed, std::span<float> observation) = 0;
   /// Applies `action` and writes all of the next observation. It never resets by itself.
   virtual Outcome step(std::span<const float> action, std::span<float> observation) = 0;
+
+  /// All that its next steps depend on, as bytes for a checkpoint. Empty if it offers no state.
+  virtual std::string save_state() const { return {}; }
+  /// Goes back to a state from save_state(), perhaps before any reset(). Returns whether it could.
+  virtual bool load_state(const std::string& /*state*/) { return false; }
+  /// Whether a resume may send it the episode's seed and actions again. Only a simulator should say yes.
+  virtual bool replays_on_resume() const { return false; }
 };
 
 }  // namespace tachy::rl

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
@@ -27,30 +28,47 @@ double Evaluation::stddev() const {
 
 namespace {
 
-class Limited final : public Env {
+/// One environment's share of an evaluation.
+class EvalShare {
  public:
-  Limited(Env& env, int64_t limit) : env_(env), limit_(limit) {}
-
-  Space observation_space() const override { return env_.observation_space(); }
-  Space action_space() const override { return env_.action_space(); }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    steps_ = 0;
-    env_.reset(seed, observation);
+  EvalShare(detail::Player player, int64_t episodes, const EvalOptions& options)
+      : player_(std::move(player)), left_(episodes), options_(options) {
+    start_afresh();
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    Outcome outcome = env_.step(action, observation);
-    if (++steps_ < limit_ || outcome.terminated || std::exchange(outcome.truncated, true)) return outcome;
-    tachy::detail::warn_once(
-        fmt::format("evaluation cuts an episode at {} steps; give the environment a time limit", limit_));
-    return outcome;
+  bool is_done() const { return left_ == 0; }
+
+  /// Takes a step, and gives the return of the episode if that has ended.
+  std::optional<double> step(const Policy& policy, std::span<float> action) {
+    policy.predict(player_.observation(), action, options_.greedy);
+    reward_ += player_.step(action).reward;
+    const std::optional<detail::EpisodeTotals> finished = player_.finished();
+    if (!finished && ++steps_ < options_.max_episode_steps) return std::nullopt;
+    if (!finished) {
+      tachy::detail::warn_once(
+          fmt::format("evaluation cuts an episode at {} steps; give the environment a time limit",
+                      options_.max_episode_steps));
+    }
+    if (!finished || options_.seeds_each_episode) start_afresh();
+    const double total = finished ? finished->reward : reward_;
+    --left_;
+    steps_ = 0;
+    reward_ = 0;
+    return total;
   }
 
  private:
-  Env& env_;
-  int64_t limit_;
+  void start_afresh() {
+    player_.give_up();
+    if (player_.hosted() != nullptr) player_.hosted()->start_evaluation();
+  }
+
+  detail::Player player_;
+  int64_t left_;
+  const EvalOptions& options_;
+  /// Since the last episode that counted.
   int64_t steps_ = 0;
+  double reward_ = 0;
 };
 
 }  // namespace
@@ -72,12 +90,13 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
   detail::require_same_actions(own, actions);
-  // Samples come from one stream, so each rank would need those of the episodes before its own.
-  const bool is_shared = options.across_ranks && options.greedy;
+  // Samples come from one stream, so each rank would need those of the episodes before its own. So do the
+  // random numbers of an environment that is seeded once.
+  const bool is_seeded_once =
+      dynamic_cast<const detail::HostedEnv*>(&env) != nullptr && !options.seeds_each_episode;
+  const bool is_shared = options.across_ranks && options.greedy && !is_seeded_once;
   const int64_t count = std::ssize(envs);
-  std::deque<Limited> limited;
-  std::vector<detail::Player> players;
-  std::vector<int64_t> left;
+  std::vector<EvalShare> shares;
   for (int64_t i = 0; i < count; ++i) {
     if (envs[i]->observation_space() != env.observation_space() || envs[i]->action_space() != actions)
       refuse("environment {} of the batch has other spaces than the first", i);
@@ -85,22 +104,19 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
     const tachy::detail::Rows share =
         is_shared ? tachy::detail::share_of(all) : tachy::detail::Rows{all, 0, all};
     const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
-    players.emplace_back(
-        &limited.emplace_back(*envs[i], options.max_episode_steps), env, detail::seed_of_environment(seed, i),
+    detail::Player player(
+        envs[i], env, detail::seed_of_environment(seed, i),
         count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i));
-    players.back().skip_to(share.first);
-    left.push_back(share.count);
+    player.skip_to(share.first);
+    shares.emplace_back(std::move(player), share.count, options);
   }
   std::vector<float> action(actions.size());
   Evaluation result;
-  while (std::ranges::max(left) > 0 && !(options.interrupted && options.interrupted())) {
-    for (int64_t i = 0; i < count; ++i) {
-      if (left[i] == 0) continue;
-      policy.predict(players[i].observation(), action, options.greedy);
-      players[i].step(action);
-      if (!players[i].is_at_start()) continue;
-      result.returns.push_back(players[i].episode_return());
-      --left[i];
+  while (!std::ranges::all_of(shares, &EvalShare::is_done) &&
+         !(options.interrupted && options.interrupted())) {
+    for (EvalShare& share : shares) {
+      if (share.is_done()) continue;
+      if (const std::optional<double> total = share.step(policy, action)) result.returns.push_back(*total);
     }
   }
   if (is_shared) result.returns = tachy::detail::gather_values(result.returns);

@@ -19,6 +19,8 @@ struct EvalOptions {
   bool across_ranks = false;
   /// An episode is cut here, with a warning: a greedy policy may circle for ever.
   int64_t max_episode_steps = 100'000;
+  /// Whether a Gymnasium environment gets a seed at each reset, and not only at the first.
+  bool seeds_each_episode = false;
 };
 
 struct Evaluation {

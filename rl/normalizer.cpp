@@ -12,8 +12,6 @@ namespace {
 
 constexpr float kLimit = detail::kNormalizerLimit;
 constexpr double kEpsilon = detail::kNormalizerEpsilon;
-/// Stable-Baselines3's.
-constexpr double kFirstCount = 1e-4;
 
 }  // namespace
 
@@ -34,7 +32,8 @@ struct Normalizer::Parts {
   bool centres;
   std::vector<double> mean;
   std::vector<double> variance;
-  double count = kFirstCount;
+  /// The first vector replaces the mean of 0 and the variance of 1, which have no weight.
+  double count = 0;
   /// What is subtracted, and then what multiplies: on the host, and for compiled functions.
   std::vector<float> line;
   Tensor tensor;
@@ -86,8 +85,8 @@ NamedTensors Normalizer::state() const {
 void Normalizer::load_state(const NamedTensors& state) const {
   check_assignable(this->state(), state);
   if (!is_on()) return;
-  if (!(min(state.at("var")).item<double>() >= 0 && state.at("count").item<double>() > 0))
-    tachy::detail::refuse("a normaliser's variance must be at least 0, and its count above 0");
+  if (!(min(state.at("var")).item<double>() >= 0 && state.at("count").item<double>() >= 0))
+    tachy::detail::refuse("a normaliser's variance and count must be at least 0");
   state.at("mean").copy_to(parts_->mean);
   state.at("var").copy_to(parts_->variance);
   parts_->count = state.at("count").item<double>();

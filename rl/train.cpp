@@ -92,6 +92,8 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   experiment::detail::warn_if_unfinished(stored);
   const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
   const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
+  // A model that Gymnasium's environments trained in format 1 was evaluated with a seed for each episode.
+  const bool seeds_each_episode = stored.contains("observation_parts") && !stored.contains("seeded_resets");
   std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
   set.set(stored);
   set.set(settings);
@@ -103,8 +105,12 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
       path, seed, experiment::prepare({.threads = options.threads, .device = options.device}), actor);
   const std::unique_ptr<Env> filmed =
       options.video.empty() || this_rank() > 0 ? nullptr : filmed_env(options);
-  const Evaluation result =
-      evaluate(*policy, *make_env(options.env), {options.episodes, seed, options.greedy, {}, true});
+  const Evaluation result = evaluate(*policy, *make_env(options.env),
+                                     {.episodes = options.episodes,
+                                      .seed = seed,
+                                      .greedy = options.greedy,
+                                      .across_ranks = true,
+                                      .seeds_each_episode = seeds_each_episode});
   if (filmed) evaluate(*policy, *filmed, {1, seed, options.greedy});
   return detail::scores_of(result);
 }

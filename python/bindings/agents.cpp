@@ -202,7 +202,7 @@ void bind_agents(nb::module_& module) {
       .def("steps", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.steps(); }); })
       .def("updates", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.updates(); }); })
       .def("metrics",
-           [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.metrics().latest(); }); })
+           [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.latest_metrics(); }); })
       .def(
           "declare",
           [](Agent& self, const std::string& name) {

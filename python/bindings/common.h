@@ -40,7 +40,7 @@ Tensor to_tensor(const Given<T>& array) {
 /// Throws the C++ InputError for a Python one, so that the command line knows it; and else `error` again.
 [[noreturn]] void rethrow(nb::python_error& error);
 
-/// On an adapter from tachy/_envs.py. Both need the GIL.
+/// On an adapter from tachy/_adapters.py. Both need the GIL.
 std::unique_ptr<rl::Env> hosted_env(nb::object adapter);
 /// Has make_env() ask Gymnasium for the ids that it lacks.
 void host_gymnasium();

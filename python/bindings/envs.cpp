@@ -1,4 +1,4 @@
-// Gymnasium's environments, through the adapters of tachy/_envs.py. Values cross in two arrays of the
+// Gymnasium's environments, through the adapters of tachy/_adapters.py. Values cross in two arrays of the
 // adapter's.
 
 #include <cmath>
@@ -46,7 +46,8 @@ class PythonEnv final : public rl::detail::HostedEnv {
         action_(memory_of(adapter.attr("action"))),
         labels_(nb::cast<experiment::Settings>(adapter.attr("labels")())),
         is_member_(nb::cast<bool>(adapter.attr("is_member"))),
-        step_(adapter.attr("step")),
+        replays_(nb::cast<bool>(adapter.attr("replays"))),
+        step_(adapter.type().attr("step")),
         adapter_(std::move(adapter)) {}
   ~PythonEnv() override {
     const nb::gil_scoped_acquire lock;
@@ -62,6 +63,16 @@ class PythonEnv final : public rl::detail::HostedEnv {
   bool is_member() const override { return is_member_; }
   void announce(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
   bool was_idle() const override { return was_idle_; }
+  std::optional<rl::detail::EpisodeTotals> finished_episode() const override { return finished_; }
+  bool replays_on_resume() const override { return replays_; }
+
+  std::string changed_name() const override { return ask<std::string>("changed_name"); }
+  std::string save_state() const override { return ask<std::string>("save_state"); }
+  bool load_state(const std::string& state) override { return ask<bool>("load_state", state); }
+  bool rewind(const std::string& state) override { return ask<bool>("rewind", state); }
+  void start_evaluation() override {
+    in_python([&] { adapter_.attr("start_evaluation")(); });
+  }
 
   void reset(uint64_t seed, std::span<float> observation) override {
     // NumPy's older generators take 32 bits, and many a simulator a signed int.
@@ -71,14 +82,22 @@ class PythonEnv final : public rl::detail::HostedEnv {
 
   rl::Outcome step(std::span<const float> action, std::span<float> observation) override {
     announce(action);
-    const auto [reward, terminated, truncated, idle] =
-        in_python([&] { return nb::cast<std::tuple<double, bool, bool, bool>>(step_()); });
+    using Result = std::tuple<double, bool, bool, bool, std::optional<std::pair<double, double>>>;
+    const auto [reward, terminated, truncated, idle, episode] =
+        in_python([&] { return nb::cast<Result>(step_(adapter_)); });
     was_idle_ = idle;
+    finished_.reset();
+    if (episode) finished_ = {episode->first, episode->second};
     take(observation, "step");
     return {reward, terminated, truncated};
   }
 
  private:
+  template <class Result, class... Arguments>
+  Result ask(const char* method, const Arguments&... arguments) const {
+    return in_python([&] { return nb::cast<Result>(adapter_.attr(method)(arguments...)); });
+  }
+
   void take(std::span<float> observation, const char* call) const {
     const auto bad = std::ranges::find_if(observation_, [](float x) { return !std::isfinite(x); });
     if (bad != observation_.end()) {
@@ -93,7 +112,11 @@ class PythonEnv final : public rl::detail::HostedEnv {
   std::span<float> action_;
   experiment::Settings labels_;
   bool is_member_;
+  bool replays_;
   bool was_idle_ = false;
+  std::optional<rl::detail::EpisodeTotals> finished_;
+  /// The function of the adapter's class. A bound method would be a second reference to the adapter, which
+  /// Python's garbage collector would not see.
   nb::object step_;
   nb::object adapter_;
 };

@@ -107,6 +107,8 @@ class Agent:
             raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
         if getattr(evaluation, "inmost", 0) is getattr(source.first, "inmost", 1):
             raise InputError("evaluation needs an environment of its own, and was given the one that trains")
+        if evaluation is not None:
+            evaluation.trainer = source.first
         if evaluation is None and "eval_episodes" not in settings.keys() - given.keys():
             if given.get("eval_episodes", "0") != "0" or given.get("eval_every", "0") != "0":
                 raise InputError("evaluation needs an environment of its own; give eval_env")

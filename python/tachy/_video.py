@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tachy._adapters import Adapter, Outcome, Single
 from tachy._core import InputError
-from tachy._envs import Adapter, Outcome, Single, make_by_id
+from tachy._envs import make_by_id
 
 # Viewers slow down a GIF whose frames are shorter than this.
 LEAST_GIF_MILLISECONDS = 20
@@ -34,7 +35,7 @@ class Filmed(Single):
         self.steps += 1
         if self.steps % max(self.stride, 1) == 0:
             self._shoot()
-        if outcome[1] or outcome[2]:
+        if outcome[4] is not None:
             self._write()
             self.env.close()
         return outcome

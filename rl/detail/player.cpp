@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
+#include <utility>
 
 #include <tachy/core/random_stream.h>
 #include <tachy/experiment/detail/state.h>
@@ -8,6 +8,9 @@
 
 namespace tachy::rl::detail {
 
+using experiment::detail::count_in;
+using experiment::detail::integer_tensor;
+using experiment::detail::tensor_in;
 using tachy::detail::fail;
 
 namespace {
@@ -26,14 +29,21 @@ Player::Player(Env* env, const Env& like, uint64_t seed, std::string step_name)
       step_name_(std::move(step_name)),
       action_size_(like.action_space().size()),
       before_(like.observation_space().size()),
-      now_(before_) {
-  actions_.reserve(kUsualLength * action_size_);
+      now_(before_),
+      keeps_actions_((env != nullptr ? *env : like).replays_on_resume()) {
+  if (keeps_actions_) actions_.reserve(kUsualLength * action_size_);
+}
+
+void Player::begin_episode() {
+  actions_.clear();
+  followed_state_.clear();
+  return_ = 0;
+  length_ = 0;
 }
 
 std::span<const float> Player::observation() {
   if (under_way_) return now_;
-  actions_.clear();
-  return_ = 0;
+  begin_episode();
   env_->reset(split_seed(seed_, episodes_++), now_);
   check_finite(now_, "the environment's observation at reset");
   under_way_ = true;
@@ -51,24 +61,28 @@ Outcome Player::step(std::span<const float> action) {
     fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, name_of(outcome.reward));
   }
   was_idle_ = hosted_ != nullptr && hosted_->was_idle();
-  note_step(was_idle_ ? action.first(0) : action, outcome);
+  note_step(action, outcome);
+  if (hosted_ != nullptr) finished_ = hosted_->finished_episode();
   return outcome;
 }
 
 void Player::follow_start(std::span<const float> observation) {
-  actions_.clear();
-  return_ = 0;
+  begin_episode();
   ++episodes_;
   std::ranges::copy(observation, now_.begin());
   under_way_ = true;
 }
 
 void Player::follow_step(std::span<const float> action, std::span<const float> observation,
-                         const Outcome& outcome) {
+                         const Outcome& outcome, const std::optional<EpisodeTotals>& finished) {
   before_.swap(now_);
   std::ranges::copy(observation, now_.begin());
   note_step(action, outcome);
+  finished_ = finished;
+  followed_state_.clear();
 }
+
+void Player::follow_env_state(std::string state) { followed_state_ = std::move(state); }
 
 void Player::follow_load(double episode_return, bool is_under_way) {
   return_ = episode_return;
@@ -77,9 +91,12 @@ void Player::follow_load(double episode_return, bool is_under_way) {
 
 void Player::note_step(std::span<const float> action, const Outcome& outcome) {
   ++steps_;
-  actions_.insert(actions_.end(), action.begin(), action.end());
+  if (!was_idle_) ++length_;
+  if (keeps_actions_) actions_.insert(actions_.end(), action.begin(), action.end());
   return_ += outcome.reward;
   under_way_ = !outcome.terminated && !outcome.truncated;
+  finished_.reset();
+  if (!under_way_) finished_ = {return_, static_cast<double>(length_)};
 }
 
 void Player::check_finite(std::span<const float> values, std::string_view source) const {
@@ -89,49 +106,89 @@ void Player::check_finite(std::span<const float> values, std::string_view source
   }
 }
 
+std::string Player::env_state() const {
+  if (env_ == nullptr) return followed_state_;
+  return episodes_ > 0 || hosted_ != nullptr ? env_->save_state() : std::string();
+}
+
 NamedTensors Player::state() const {
-  const bool midway = under_way_ && !actions_.empty();
-  const std::span<const float> actions(actions_.data(), midway ? actions_.size() : 0);
-  return {{"seed", experiment::detail::integer_tensor(static_cast<int64_t>(seed_))},
-          {"steps", experiment::detail::integer_tensor(steps_)},
-          {"episode", experiment::detail::integer_tensor(episodes_ - (under_way_ ? 1 : 0))},
-          {"actions", Tensor::from(actions, Shape(std::ssize(actions) / action_size_, action_size_))},
-          {"observation", Tensor::from(midway ? now_ : std::vector<float>(now_.size()))}};
+  const std::span<const float> actions(actions_.data(), under_way_ ? actions_.size() : 0);
+  NamedTensors state{
+      {"seed", integer_tensor(static_cast<int64_t>(seed_))},
+      {"steps", integer_tensor(steps_)},
+      {"episode", integer_tensor(episodes_ - (under_way_ ? 1 : 0))},
+      {"actions", Tensor::from(actions, Shape(std::ssize(actions) / action_size_, action_size_))},
+      {"observation", Tensor::from(under_way_ ? now_ : std::vector<float>(now_.size()))}};
+  if (under_way_) state["totals"] = Tensor::from(std::vector{return_, static_cast<double>(length_)});
+  if (const std::string bytes = env_state(); !bytes.empty())
+    state["state"] = Tensor::from(std::vector<uint8_t>(bytes.begin(), bytes.end()));
+  return state;
 }
 
 void Player::check_state(const NamedTensors& state) const {
-  for (const char* name : {"steps", "episode"}) experiment::detail::count_in(state, name);
-  experiment::detail::tensor_in(state, "seed").item<int64_t>();
-  const Shape& actions = experiment::detail::tensor_in(state, "actions").shape();
+  for (const char* name : {"steps", "episode"}) count_in(state, name);
+  tensor_in(state, "seed").item<int64_t>();
+  const Shape& actions = tensor_in(state, "actions").shape();
   if (actions.rank() != 2 || actions[1] != action_size_ ||
-      experiment::detail::tensor_in(state, "observation").numel() != std::ssize(now_)) {
+      tensor_in(state, "observation").numel() != std::ssize(now_)) {
     tachy::detail::refuse("the environment's observations or actions have another size");
   }
+  if (!state.contains("totals")) return;
+  const std::vector<double> totals = state.at("totals").to_vector<double>();
+  if (totals.size() != 2 || !(totals[1] >= 0 && totals[1] <= static_cast<double>(count_in(state, "steps"))))
+    tachy::detail::refuse("an episode's totals must be its return and its length");
 }
 
-void Player::load_state(const NamedTensors& state) {
-  seed_ = experiment::detail::tensor_in(state, "seed").item<int64_t>();
-  episodes_ = experiment::detail::count_in(state, "episode");
-  under_way_ = false;
-  const std::vector<float> actions = experiment::detail::tensor_in(state, "actions").to_vector<float>();
-  const std::vector<float> observation =
-      experiment::detail::tensor_in(state, "observation").to_vector<float>();
-  if (env_ == nullptr && !actions.empty()) {
-    follow_start(observation);
-    actions_ = actions;
+bool Player::load_state(const NamedTensors& state) {
+  seed_ = tensor_in(state, "seed").item<int64_t>();
+  steps_ = count_in(state, "steps");
+  now_ = tensor_in(state, "observation").to_vector<float>();
+  const std::vector<float> actions = tensor_in(state, "actions").to_vector<float>();
+  begin_episode();
+  actions_.insert(actions_.end(), actions.begin(), actions.end());
+  // Format 1 has no totals, and there the actions tell how far the episode has come.
+  length_ = std::ssize(actions) / action_size_;
+  under_way_ = length_ > 0 || state.contains("totals");
+  if (state.contains("totals")) {
+    const std::vector<double> totals = state.at("totals").to_vector<double>();
+    return_ = totals[0];
+    length_ = static_cast<int64_t>(totals[1]);
   }
-  const bool replays = env_ != nullptr && (hosted_ == nullptr || !hosted_->is_member());
-  for (size_t i = 0; replays && i < actions.size() && (i == 0 || under_way_); i += action_size_) {
+  episodes_ = count_in(state, "episode") + (under_way_ ? 1 : 0);
+  const std::vector<uint8_t> stored =
+      state.contains("state") ? state.at("state").to_vector<uint8_t>() : std::vector<uint8_t>();
+  const std::string bytes(stored.begin(), stored.end());
+  if (env_ == nullptr) {
+    followed_state_ = bytes;
+    return true;
+  }
+
+  const bool was_under_way = std::exchange(under_way_, false);
+  if ((hosted_ != nullptr || !bytes.empty()) && env_->load_state(bytes)) {
+    under_way_ = was_under_way;
+    return true;
+  }
+  // Between episodes, a native environment has nothing to restore: the next seed decides everything.
+  if (!was_under_way) return hosted_ == nullptr || steps_ == 0 || hosted_->rewind(bytes);
+  const bool has_actions = std::ssize(actions_) == length_ * action_size_;
+  if (!has_actions || !(hosted_ != nullptr ? hosted_->rewind(bytes) : env_->replays_on_resume()))
+    return false;
+  if (replay()) return true;
+  under_way_ = false;
+  if (hosted_ != nullptr) hosted_->load_state(bytes);  // takes the replay out of the wrappers' statistics
+  return false;
+}
+
+bool Player::replay() {
+  const std::vector<float> actions = actions_;
+  const std::vector<float> expected = now_;
+  const int64_t steps = steps_;
+  --episodes_;
+  observation();
+  for (size_t i = 0; i < actions.size() && under_way_; i += action_size_)
     step(std::span(actions).subspan(i, action_size_));
-  }
-  steps_ = experiment::detail::count_in(state, "steps");
-  if (actions.empty() || (under_way_ && now_ == observation)) return;
-  std::fputs(replays ? "warning: the environment did not repeat the saved episode from its seed and actions, "
-                       "so a new one starts\n"
-                     : "warning: an environment of this batch cannot play its saved episode again, so a new "
-                       "one starts\n",
-             stderr);
-  under_way_ = false;
+  steps_ = steps;
+  return under_way_ && now_ == expected;
 }
 
 }  // namespace tachy::rl::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,7 +11,7 @@
 namespace tachy::rl::detail {
 
 /// Plays episode after episode of one environment, and lets no NaN through. Episode i starts from child i of
-/// the seed. Its state is the episode's number and actions, which it plays again to get back to where it was.
+/// the seed. It resumes from the environment's own state, or replays the episode where that is allowed.
 class Player {
  public:
   /// `step_name` is what errors call a step, such as "evaluation step". Without an environment it stands for
@@ -23,7 +24,9 @@ class Player {
   Outcome step(std::span<const float> action);
   /// For one that follows: what the calls above gave.
   void follow_start(std::span<const float> observation);
-  void follow_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome);
+  void follow_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome,
+                   const std::optional<EpisodeTotals>& finished);
+  void follow_env_state(std::string state);
   /// Between episodes, makes this one the next.
   void skip_to(int64_t episode) { episodes_ = episode; }
   void give_up() { under_way_ = false; }
@@ -37,22 +40,29 @@ class Player {
   std::span<const float> after() const { return now_; }
 
   /// Whether observation() has given, or will give, the first of an episode.
-  bool is_at_start() const { return !under_way_ || actions_.empty(); }
+  bool is_at_start() const { return !under_way_ || length_ == 0; }
   int64_t steps() const { return steps_; }
   /// Of the episode that the latest step was in.
   double episode_return() const { return return_; }
-  int64_t episode_length() const { return std::ssize(actions_) / action_size_; }
+  int64_t episode_length() const { return length_; }
+  /// The episode to report for the latest step, if one has ended.
+  const std::optional<EpisodeTotals>& finished() const { return finished_; }
 
+  /// From Env::save_state(). One that follows has it only if it was told since the latest step.
+  std::string env_state() const;
   NamedTensors state() const;
   /// Throws if `state` is from an environment with other sizes.
   void check_state(const NamedTensors& state) const;
-  /// Warns, and goes on with the next episode, if the environment does not repeat itself.
-  void load_state(const NamedTensors& state);
+  /// Returns whether the environment is as it was. If not, the next episode starts.
+  bool load_state(const NamedTensors& state);
   /// For one that follows: how the other's load_state() ended.
   void follow_load(double episode_return, bool is_under_way);
 
  private:
+  void begin_episode();
   void note_step(std::span<const float> action, const Outcome& outcome);
+  /// Plays the loaded episode again from its start. Returns whether that led to the loaded observation.
+  bool replay();
   void check_finite(std::span<const float> values, std::string_view source) const;
 
   Env* env_;
@@ -62,8 +72,13 @@ class Player {
   int64_t action_size_;
   std::vector<float> before_;
   std::vector<float> now_;
+  /// The episode's actions, if the environment allows a replay.
   std::vector<float> actions_;
+  bool keeps_actions_;
+  std::string followed_state_;
+  std::optional<EpisodeTotals> finished_;
   double return_ = 0;
+  int64_t length_ = 0;
   int64_t steps_ = 0;
   /// Those begun, the one under way included.
   int64_t episodes_ = 0;

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cstring>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include <tachy/core/detail/fail.h>
@@ -16,6 +17,16 @@ namespace {
 /// One call in so many is timed, on one thread.
 constexpr int64_t kTimedEvery = 64;
 constexpr double kSecondsToShare = 15e-6;
+constexpr size_t kRecentEpisodes = 100;
+constexpr const char* kRecentName = "envs.recent_episodes";
+constexpr const char* kRestartsName = "envs.restarts";
+
+/// What the other ranks need to know of a step, besides its action and observation.
+struct StepResult {
+  Outcome outcome;
+  std::optional<EpisodeTotals> finished;
+};
+static_assert(std::is_trivially_copyable_v<StepResult>);
 
 std::string prefix_of(int64_t index) { return fmt::format("envs.{}.", index); }
 
@@ -43,6 +54,7 @@ Players::Players(const std::vector<Env*>& envs, int64_t total, uint64_t seed, co
       errors_(own_.count) {
   const Env& first = *envs.front();
   players_.reserve(total);
+  recent_.reserve(kRecentEpisodes);
   for (int64_t i = 0; i < total; ++i) {
     Env* env = is_own(i) ? envs[i - own_.first] : nullptr;
     if (env != nullptr && (env->observation_space() != first.observation_space() ||
@@ -85,6 +97,11 @@ std::span<const Outcome> Players::step(std::span<const float> actions) {
   const HostedEnv* hosted = players_.front().hosted();
   hosted != nullptr && hosted->is_member() ? step_members(actions) : step_own(actions);
   if (rank_count() > 1) share_steps(actions);
+  for (const Player& player : players_) {
+    if (!player.finished()) continue;
+    if (recent_.size() == kRecentEpisodes) recent_.erase(recent_.begin());
+    recent_.push_back(*player.finished());
+  }
   return outcomes_;
 }
 
@@ -133,24 +150,49 @@ void Players::step_own(std::span<const float> actions) {
 void Players::share_steps(std::span<const float> actions) {
   const size_t action_size = actions.size() / players_.size();
   const size_t obs_size = observations_.size() / players_.size();
-  const size_t width = action_size + obs_size + sizeof(Outcome) / sizeof(float);
+  const size_t width = action_size + obs_size + sizeof(StepResult) / sizeof(float);
   news_.resize(count() * width);
   for (int64_t i = own_.first; is_own(i); ++i) {
     float* next = std::copy_n(&actions[i * action_size], action_size, &news_[i * width]);
-    std::memcpy(std::ranges::copy(players_[i].after(), next).out, &outcomes_[i], sizeof(Outcome));
+    const StepResult result{outcomes_[i], players_[i].finished()};
+    std::memcpy(std::ranges::copy(players_[i].after(), next).out, &result, sizeof result);
   }
   tachy::detail::gather_rows(news_.data(), count(), width * sizeof(float));
   for (int64_t i = 0; i < count(); ++i) {
     if (is_own(i)) continue;
     const float* row = &news_[i * width];
-    std::memcpy(static_cast<void*>(&outcomes_[i]), row + action_size + obs_size, sizeof(Outcome));
-    players_[i].follow_step({row, action_size}, {row + action_size, obs_size}, outcomes_[i]);
+    StepResult result;
+    std::memcpy(static_cast<void*>(&result), row + action_size + obs_size, sizeof result);
+    outcomes_[i] = result.outcome;
+    players_[i].follow_step({row, action_size}, {row + action_size, obs_size}, result.outcome,
+                            result.finished);
+  }
+}
+
+void Players::gather_state() {
+  if (rank_count() == 1) return;
+  std::string own;
+  std::vector<size_t> sizes(count());
+  for (int64_t i = own_.first; is_own(i); ++i) {
+    const std::string state = players_[i].env_state();
+    sizes[i] = state.size();
+    own += state;
+  }
+  tachy::detail::gather_rows(sizes.data(), count(), sizeof(size_t));
+  std::string all;
+  for (const std::string& part : tachy::detail::gather_texts(own)) all += part;
+  for (size_t i = 0, first = 0; i < sizes.size(); first += sizes[i++]) {
+    if (!is_own(static_cast<int64_t>(i))) players_[i].follow_env_state(all.substr(first, sizes[i]));
   }
 }
 
 NamedTensors Players::state() const {
   NamedTensors state;
   for (int64_t i = 0; i < count(); ++i) state.merge(with_prefix(prefix_of(i), players_[i].state()));
+  std::vector<double> recent;
+  for (const auto& [reward, length] : recent_) recent.insert(recent.end(), {reward, length});
+  state[kRecentName] = Tensor::from(recent, {std::ssize(recent_), 2});
+  if (!restarts_.empty()) state[kRestartsName] = Tensor::from(restarts_);
   return state;
 }
 
@@ -160,15 +202,43 @@ void Players::check_state(const NamedTensors& state) const {
   if (state.contains(prefix_of(count()) + "steps"))
     tachy::detail::refuse("it has more than {} environments", count());
   for (int64_t i = 0; i < count(); ++i) players_[i].check_state(under_prefix(prefix_of(i), state));
+  if (state.contains(kRecentName) && std::cmp_greater(state.at(kRecentName).numel(), 2 * kRecentEpisodes))
+    tachy::detail::refuse("it has more than {} recent episodes", kRecentEpisodes);
 }
 
 void Players::load_state(const NamedTensors& state) {
-  for (int64_t i = 0; i < count(); ++i) players_[i].load_state(under_prefix(prefix_of(i), state));
-  std::vector<std::pair<double, bool>> ends(count());
-  for (int64_t i = own_.first; is_own(i); ++i)
-    ends[i] = {players_[i].episode_return(), players_[i].is_under_way()};
-  tachy::detail::gather_rows(ends.data(), count(), sizeof ends[0]);
-  for (int64_t i = 0; i < count(); ++i) players_[i].follow_load(ends[i].first, ends[i].second);
+  recent_.clear();
+  if (state.contains(kRecentName)) {
+    const std::vector<double> recent = state.at(kRecentName).to_vector<double>();
+    for (size_t i = 0; i + 1 < recent.size(); i += 2) recent_.push_back({recent[i], recent[i + 1]});
+  }
+  restarts_.clear();
+  if (state.contains(kRestartsName)) restarts_ = state.at(kRestartsName).to_vector<int64_t>();
+
+  struct Loaded {
+    double episode_return;
+    bool is_under_way;
+    bool is_restored;
+  };
+  std::vector<Loaded> loaded(count());
+  for (int64_t i = 0; i < count(); ++i) {
+    const bool is_restored = players_[i].load_state(under_prefix(prefix_of(i), state));
+    loaded[i] = {players_[i].episode_return(), players_[i].is_under_way(), is_restored};
+  }
+  tachy::detail::gather_rows(loaded.data(), count(), sizeof(Loaded));
+  for (int64_t i = 0; i < count(); ++i)
+    players_[i].follow_load(loaded[i].episode_return, loaded[i].is_under_way);
+  if (const int64_t lost = std::ranges::count(loaded, false, &Loaded::is_restored); lost > 0)
+    note_restart(lost);
+}
+
+void Players::note_restart(int64_t lost) {
+  if (restarts_.empty() || restarts_.back() != steps()) restarts_.push_back(steps());
+  tachy::detail::warn_once(fmt::format(
+      "step {}: the state of {} could not be restored, so a new episode starts and the run will differ from "
+      "an "
+      "unbroken one; docs/environments.md says how an environment offers its state",
+      steps(), count() == 1 ? "the environment" : fmt::format("{} of the {} environments", lost, count())));
 }
 
 }  // namespace tachy::rl::detail

@@ -30,7 +30,14 @@ class Players {
   std::span<const Outcome> step(std::span<const float> actions);
   std::span<const Outcome> outcomes() const { return outcomes_; }
 
-  /// Under "envs.0.", "envs.1." and so on.
+  /// The last 100 episodes that have ended, oldest first.
+  std::span<const EpisodeTotals> recent_episodes() const { return recent_; }
+  /// The steps at which load_state() could not restore every environment.
+  const std::vector<int64_t>& restarts() const { return restarts_; }
+
+  /// Tells each rank the states of the others' environments.
+  void gather_state();
+  /// Under "envs.", with each environment's under "envs.0.", "envs.1." and so on.
   NamedTensors state() const;
   static bool owns(const std::string& name);
   /// Throws if it is of other environments.
@@ -43,15 +50,18 @@ class Players {
   void step_members(std::span<const float> actions);
   void step_own(std::span<const float> actions);
   void share_steps(std::span<const float> actions);
+  void note_restart(int64_t lost);
 
   tachy::detail::Rows own_;
   std::vector<Player> players_;
-  /// For each, an action and an observation, and then an Outcome.
+  /// For each, an action and an observation, and then what the step led to.
   std::vector<float> news_;
   double seconds_ = 0;
   std::vector<float> observations_;
   std::vector<Outcome> outcomes_;
   std::vector<std::exception_ptr> errors_;
+  std::vector<EpisodeTotals> recent_;
+  std::vector<int64_t> restarts_;
   int64_t calls_ = 0;
   double seconds_per_call_ = 0;
 };

@@ -69,6 +69,8 @@ class Acrobot final : public Env {
   }
   Space action_space() const override { return Space::discrete(3); }
 
+  bool replays_on_resume() const override { return true; }
+
   void reset(uint64_t seed, std::span<float> observation) override {
     guard_.start(observation);
     RandomStream random(seed);

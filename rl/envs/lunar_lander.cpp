@@ -54,6 +54,8 @@ class LunarLander final : public Env {
     return controls_ == Controls::discrete ? Space::discrete(4) : Space::box({-1, -1}, {1, 1});
   }
 
+  bool replays_on_resume() const override { return true; }
+
   void reset(uint64_t seed, std::span<float> observation) override {
     guard_.start(observation);
     // Box2D's order of contacts depends on a world's history, so only a new world replays exactly.

@@ -60,6 +60,8 @@ class MountainCar final : public Env {
   }
   Space action_space() const override { return Task::actions(); }
 
+  bool replays_on_resume() const override { return true; }
+
   void reset(uint64_t seed, std::span<float> observation) override {
     guard_.start(observation);
     const MountainCarState start =

@@ -26,6 +26,8 @@ class Pendulum final : public Env {
   Space observation_space() const override { return Space::box({-1, -1, -kTopSpeed}, {1, 1, kTopSpeed}); }
   Space action_space() const override { return Space::box({-kTopTorque}, {kTopTorque}); }
 
+  bool replays_on_resume() const override { return true; }
+
   void reset(uint64_t seed, std::span<float> observation) override {
     guard_.start(observation);
     RandomStream random(seed);

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <string>
+#include <utility>
 
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/check_env.h>
@@ -12,7 +14,7 @@ using namespace tachy::rl;
 namespace {
 
 /// A sound environment of ten steps, with a hook through which each test breaks it.
-struct Walk final : Env {
+struct Walk : Env {
   using Fault = std::function<void(Walk&)>;
 
   Space observation_space() const override { return observations; }
@@ -181,4 +183,27 @@ TEST_CASE("the checker finds an episode that never ends") {
 
 TEST_CASE("the checker finds actions that do nothing") {
   CHECK_ERROR(check_with([](Walk& w) { w.values[1] = 0; }), "actions changed no observation or reward");
+}
+
+TEST_CASE("a state that is offered must bring the episode back") {
+  struct Saving : Walk {
+    std::string save_state() const override {
+      kept = {random, steps};
+      return "kept";
+    }
+    bool load_state(const std::string& /*state*/) override {
+      if (restores_random) random = kept.first;
+      steps = kept.second;
+      return accepts;
+    }
+
+    mutable std::pair<tachy::RandomStream, int> kept{tachy::RandomStream(0), 0};
+    bool restores_random = true;
+    bool accepts = true;
+  } env;
+  CHECK_NOTHROW(check_env(env));
+  env.restores_random = false;
+  CHECK_ERROR(check_env(env), "differs after load_state(): at step 6");
+  env.accepts = false;
+  CHECK_ERROR(check_env(env), "load_state() refused");
 }

@@ -164,7 +164,7 @@ def test_parts_in_another_order_are_refused():
 def test_learn_keeps_the_budget_and_the_latest_metrics():
     agent = tachy.PPO(Counter(), steps=300, log_every=30, out="run")
     with pytest.warns(UserWarning, match="before the first update"):
-        assert agent.learn(90).metrics == {"episode_return": 60, "episode_length": 3}
+        assert agent.learn(90).metrics.items() >= {"episode_return": 60, "episode_length": 3}.items()
     assert agent.learn().steps == 300
 
 

@@ -293,6 +293,45 @@ TEST_CASE("a normaliser has the moments of what it saw, is stored with the model
               1e-3);
 }
 
+TEST_CASE("a normaliser's first mean and variance have no weight") {
+  const Normalizer normalizer(1);
+  normalizer.load_state(normalizer.state());
+  for (int i = 0; i < 2048; ++i) normalizer.update(std::vector<float>{101324, 101326});
+  check_close(normalizer.state().at("mean"), {101325}, 1e-9);
+  check_close(normalizer.state().at("var"), {1}, 1e-6);
+}
+
+/// It offers its count as its state.
+struct OfferingEnv : ScriptedEnv {
+  std::string save_state() const override { return std::to_string(count); }
+  bool load_state(const std::string& state) override {
+    count = std::stoi(state);
+    return true;
+  }
+};
+
+TEST_CASE("a resume sends old actions only to an environment that asks for them, and records a restart") {
+  const auto check = [](auto script, bool replays, int64_t steps, size_t sent, int count) {
+    script.replays = replays;
+    script.actions = Space::box({-1}, {1});
+    const auto make = [&] { return std::make_unique<decltype(script)>(script); };
+    Ppo first(make, {.net_arch = {}});
+    Ppo second(make, {.net_arch = {}});
+    first.learn(steps);
+    second.load_state(first.state());
+    const auto& env = dynamic_cast<ScriptedEnv&>(second.env());
+    CHECK(env.received.size() == sent);
+    second.step();
+    CHECK(env.count == count);
+    CHECK(second.latest_metrics().at("ep_rew_mean") == 3);
+    return second.episode_restarts();
+  };
+  CHECK(check(ScriptedEnv(), true, 5, 2, 3).empty());
+  CHECK(check(OfferingEnv(), true, 5, 0, 3).empty());
+  CHECK(check(ScriptedEnv(), false, 6, 0, 1).empty());
+  CHECK(check(ScriptedEnv(), false, 5, 0, 1) == std::vector<int64_t>{5});
+}
+
 TEST_CASE("evaluation on several environments does not favour short episodes") {
   ScriptedEnv brief = ending_by(true, false, 1);
   ScriptedEnv lengthy = ending_by(true, false, 10);

@@ -11,6 +11,7 @@ namespace tachy::testing {
 struct ScriptedEnv : rl::Env {
   rl::Space observation_space() const override { return rl::Space::box({0}, {1000}); }
   rl::Space action_space() const override { return actions; }
+  bool replays_on_resume() const override { return replays; }
 
   void reset(uint64_t seed, std::span<float> observation) override {
     seeds.push_back(seed);
@@ -29,6 +30,7 @@ struct ScriptedEnv : rl::Env {
   int length = 3;
   bool terminates = false;
   bool truncates = true;
+  bool replays = true;
   std::function<void(float& observation, rl::Outcome& outcome)> meddle;
 
   int count = 0;
