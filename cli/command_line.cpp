@@ -11,6 +11,7 @@
 #include <tachy/cli/commands.h>
 #include <tachy/cli/info.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/rl/train.h>
@@ -47,6 +48,7 @@ void require_path(CLI::Option* option) {
   option->type_name("PATH")->check([](const std::string& text) {
     return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();
   });
+  option->transform([](const std::string& text) { return detail::expand_home(text).string(); });
 }
 
 void add_path(CLI::App& command, const std::string& name, std::string& path, const std::string& help) {
@@ -108,8 +110,9 @@ void refuse_leftovers(const CLI::App& command) {
   }
   const std::string flag = word.substr(0, word.find('='));
   const std::string twin = flag == "--steps" ? "--max-steps" : flag == "--max-steps" ? "--steps" : "";
-  detail::refuse("unknown flag '{}'; did you mean '{}'? --help lists them all", flag,
-                 std::ranges::count(flags, twin) > 0 ? twin : detail::nearest_name(flag, flags));
+  if (std::ranges::count(flags, twin) > 0)
+    detail::refuse("unknown flag '{}'; did you mean '{}'?", flag, twin);
+  detail::refuse("unknown flag '{}'{} (--help lists them all)", flag, detail::suggestion(flag, flags));
 }
 
 CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
@@ -117,7 +120,8 @@ CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector
   CLI::App& command = *parent.add_subcommand("train", fmt::format("Train {} into a new folder", what));
   add_path(command, "--out", request.path, "The run's folder [runs/NAME-N]");
   add_path(command, "--config", request.config, "Options from a TOML file, such as a run's config.toml");
-  command.add_flag("--overwrite", request.overwrite, "Replace the run that the folder holds");
+  command.add_flag("--overwrite", request.overwrite,
+                   "Replace the run that the folder holds, once this one has finished");
   command
       .add_option_function<std::string>(
           "--seeds", [&request](const std::string& text) { request.seeds = text; },
@@ -131,7 +135,7 @@ CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector
 CLI::App& add_eval(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
                    Request& request) {
   CLI::App& command = *parent.add_subcommand("eval", "Score a trained " + what);
-  command.add_option("run", request.path, "A run's folder, or a model file")->required()->type_name("PATH");
+  require_path(command.add_option("run", request.path, "A run's folder, or a model file")->required());
   command.add_flag("--json", request.json, "Print one JSON object");
   for (const OptionHelp& option : options) add_setting(command, option, request);
   return command;
@@ -184,7 +188,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
 
   CLI::App& resume_command =
       *app.add_subcommand("resume", "Take up a run from its checkpoint, or all the runs of a sweep");
-  resume_command.add_option("run", request.path, "The run's folder")->required()->type_name("FOLDER");
+  require_path(resume_command.add_option("run", request.path, "The run's folder")->required());
   add_launch_flags(resume_command, request);
   add_setting(resume_command, {"steps", "For RL, a new budget, counted from the start", "INT", ""}, request);
   add_setting(resume_command, {"threads", "The most threads to use; it changes no result", "INT", ""},
@@ -254,6 +258,8 @@ int tachy::command_line(int argc, char** argv, const rl::Callback& callback) {
   // A closed pipe or a limit on file size should fail one write, and not end the run without a word.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  tachy::detail::reserve_standard_descriptors();
+  const tachy::detail::SpellAsFlags spelling;
   try {
     return tachy::cli::run(argc, argv, callback);
   } catch (const tachy::InputError& error) {

@@ -1,11 +1,16 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
+#include <cerrno>
 #include <cstdio>
 
 #include <tachy/cli/commands.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/summary.h>
 #include <tachy/experiment/detail/sweep_file.h>
 #include <tachy/rl/train.h>
@@ -13,6 +18,8 @@
 
 namespace tachy::cli {
 namespace {
+
+namespace fs = std::filesystem;
 
 bool is_plain(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-' || letter == '_' ||
@@ -28,15 +35,34 @@ std::string shell_word(const std::string& path) {
   return quoted + "'";
 }
 
-/// The first of runs/NAME-1, runs/NAME-2 and so on that does not exist.
-std::string unused_folder(std::string name) {
-  std::ranges::replace_if(
-      name, [](char letter) { return !is_plain(letter); }, '_');
-  for (int number = 1;; ++number) {
-    std::string path = fmt::format("runs/{}-{}", name, number);
-    if (std::error_code error; !std::filesystem::exists(path, error)) return path;
+/// Claims the first of runs/NAME-1, runs/NAME-2 and so on that does not exist, by making it, so that runs
+/// that start together get one each. It removes the folder again if that stays empty.
+class DefaultFolder {
+ public:
+  explicit DefaultFolder(std::string name) : made_top_(!fs::exists(kTop)) {
+    std::ranges::replace_if(
+        name, [](char letter) { return !is_plain(letter); }, '_');
+    for (int number = 1;; ++number) {
+      detail::make_folders(kTop);
+      path_ = fmt::format("{}/{}-{}", kTop, name, number);
+      if (::mkdir(path_.c_str(), 0777) == 0) return;
+      if (errno != EEXIST && errno != ENOENT) detail::fail_to_write(path_);
+    }
   }
-}
+  ~DefaultFolder() {
+    if (::rmdir(path_.c_str()) == 0 && made_top_) ::rmdir(kTop);
+  }
+  DefaultFolder(const DefaultFolder&) = delete;
+  DefaultFolder& operator=(const DefaultFolder&) = delete;
+
+  const std::string& path() const { return path_; }
+
+ private:
+  static constexpr const char* kTop = "runs";
+
+  bool made_top_;
+  std::string path_;
+};
 
 int64_t count_of(const std::string& name, const std::string& text) {
   int64_t count = 0;
@@ -95,7 +121,7 @@ int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& la
                     folder));
   if (left == 0 && !launch.quiet)
     print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,
-                      sweep.runs.size(), folder));
+                      sweep.runs.size(), shell_word(sweep.folder.string())));
   return left > 0 && sweep.signal != 0 ? 128 + sweep.signal : failed > 0 ? 1 : 0;
 }
 
@@ -127,11 +153,13 @@ int train(Field field, const Request& request) {
   const experiment::Sweep sweep = sweep_of(field, request);
   experiment::Launch launch = launch_of(request);
   const int64_t jobs = count_of("jobs", request.jobs);
+  std::optional<DefaultFolder> claimed;
   if (launch.folder.empty()) {
     const char* key = field == Field::rl ? "env" : "model";
     const char* otherwise = field == Field::vision && !sweep.grid.contains(key) ? "wrn" : "sweep";
-    launch.folder = detail::text_of_first_rank(
-        unused_folder(sweep.settings.contains(key) ? sweep.settings.at(key) : otherwise));
+    detail::on_first_rank(
+        [&] { claimed.emplace(sweep.settings.contains(key) ? sweep.settings.at(key) : otherwise); });
+    launch.folder = detail::text_of_first_rank(claimed ? claimed->path() : "");
   }
   const experiment::Runner runner = runner_of(field, request);
   if (sweep.grid.empty() && sweep.seeds.empty())
@@ -146,7 +174,7 @@ int resume(const Request& request) {
     const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
     return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch, request);
   }
-  const experiment::Settings stored = experiment::SavedRun(launch.folder).settings();
+  const experiment::Settings stored = experiment::detail::stored_settings(launch.folder);
   const bool of_images = stored.contains("data");
   if (!of_images && stored.contains("augment"))
     detail::refuse("{} was trained on arrays in Python; resume it there, by fit(..., resume=True)",

@@ -1,5 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 
@@ -23,7 +24,16 @@ void check_assignable(const NamedTensors& targets, const NamedTensors& source) {
 
 void assign_all(const NamedTensors& targets, const NamedTensors& source) {
   check_assignable(targets, source);
-  for (const auto& [name, target] : targets) target.assign(source.at(name).to(target.device()));
+  for (const auto& [name, target] : targets) {
+    const Tensor& value = source.at(name);
+    if (detail::is_mapped(value) && value.is_contiguous() && target.is_contiguous()) {
+      detail::for_each_chunk(value, [&, into = reshape(target, {-1})](int64_t begin, int64_t end) {
+        slice(into, 0, begin, end).assign(slice(reshape(value, {-1}), 0, begin, end).to(into.device()));
+      });
+    } else {
+      target.assign(value.to(target.device()));
+    }
+  }
 }
 
 NamedTensors snapshot(const NamedTensors& tensors) {

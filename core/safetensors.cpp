@@ -1,17 +1,21 @@
 // The format: a 64-bit length, that many bytes of JSON that place each tensor, then the data, little-endian.
 
+#include <fcntl.h>
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <fstream>
+#include <optional>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/mapped_file.h>
+#include <tachy/core/detail/nesting.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
@@ -26,6 +30,7 @@ static_assert(std::endian::native == std::endian::little);
 namespace {
 
 constexpr uint64_t kLongestHeader = 100'000'000;
+constexpr uint64_t kSmallestMapped = 1 << 16;
 constexpr const char* kMetadataKey = "__metadata__";
 
 template <class From>
@@ -91,11 +96,21 @@ Entry parse_entry(const std::string& name, const json& fields) {
   return {name, type, shape, begin, end};
 }
 
-Tensor read_tensor(std::istream& stream, const Entry& entry) {
+void read_at(const Descriptor& file, uint64_t offset, std::span<char> into) {
+  while (!into.empty()) {
+    const ssize_t count = ::pread(file.number(), into.data(), into.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) refuse("{}", count == 0 ? "it is cut short" : std::generic_category().message(errno));
+    offset += count;
+    into = into.subspan(count);
+  }
+}
+
+Tensor read_tensor(const Descriptor& file, uint64_t offset, const Entry& entry) {
   const StoredType& type = *entry.type;
   Tensor tensor = allocate_tensor(entry.shape, type.dtype);
   auto* data = static_cast<char*>(address_of(tensor));
-  if (!stream.read(data, static_cast<std::streamsize>(entry.end - entry.begin))) refuse("it is cut short");
+  read_at(file, offset, {data, entry.end - entry.begin});
   // From the back, no element grows over one that is yet to be read.
   for (int64_t i = type.widen != nullptr ? tensor.numel() : 0; i-- > 0;) {
     type.widen(data + i * type.bytes, data + i * size_of(type.dtype));
@@ -103,13 +118,17 @@ Tensor read_tensor(std::istream& stream, const Entry& entry) {
   return tensor;
 }
 
-TensorFile parse(std::istream& stream, uint64_t size) {
+TensorFile parse(const Descriptor& input, bool maps) {
+  const auto size = static_cast<uint64_t>(std::max<off_t>(::lseek(input.number(), 0, SEEK_END), 0));
   uint64_t header_size = 0;
-  stream.read(reinterpret_cast<char*>(&header_size), sizeof header_size);
-  if (!stream || header_size > kLongestHeader || stream.peek() != '{') refuse("it is not a safetensors file");
+  std::array<char, sizeof header_size + 1> start{};
+  if (size >= start.size()) read_at(input, 0, start);
+  std::memcpy(&header_size, start.data(), sizeof header_size);
+  if (header_size > kLongestHeader || start.back() != '{') refuse("it is not a safetensors file");
   if (header_size > size - sizeof header_size) refuse("it is cut short");
   std::string text(header_size, 0);
-  stream.read(text.data(), std::ssize(text));
+  read_at(input, sizeof header_size, text);
+  require_shallow(text, "its header");
 
   TensorFile file;
   std::vector<Entry> entries;
@@ -129,8 +148,29 @@ TensorFile parse(std::istream& stream, uint64_t size) {
   const uint64_t data_size = size - sizeof header_size - header_size;
   if (end != data_size)
     refuse("{}", end > data_size ? "it is cut short" : "it goes on after its last tensor");
-  for (const Entry& entry : entries) file.tensors[entry.name] = read_tensor(stream, entry);
+  const std::optional<MappedFile> mapped = maps ? std::make_optional<MappedFile>(input, size) : std::nullopt;
+  for (const Entry& entry : entries) {
+    const uint64_t offset = size - data_size + entry.begin;
+    if (mapped && entry.end - entry.begin >= kSmallestMapped && entry.type->widen == nullptr &&
+        offset % entry.type->bytes == 0) {
+      file.tensors[entry.name] = mapped->tensor_at(offset, entry.shape, entry.type->dtype);
+    } else {
+      file.tensors[entry.name] = read_tensor(input, offset, entry);
+    }
+  }
   return file;
+}
+
+TensorFile open_safetensors(const std::filesystem::path& path, bool maps) {
+  forbid_in_compile("a file cannot be read or written");
+  require_readable(path);
+  try {
+    return parse(Descriptor(path, O_RDONLY | O_NONBLOCK), maps);
+  } catch (const json::exception&) {
+    refuse("cannot load {}: its header is damaged", path.string());
+  } catch (const InputError& error) {
+    refuse("cannot load {}: {}", path.string(), error.what());
+  }
 }
 
 }  // namespace
@@ -173,18 +213,11 @@ void save_safetensors(const std::filesystem::path& path, const TensorFile& file)
 }
 
 TensorFile load_safetensors(const std::filesystem::path& path) {
-  forbid_in_compile("a file cannot be read or written");
-  require_readable(path);
-  std::ifstream stream(path, std::ios::binary | std::ios::ate);
-  const auto size = static_cast<uint64_t>(stream.tellg());
-  stream.seekg(0);
-  try {
-    return parse(stream, size);
-  } catch (const json::exception&) {
-    refuse("cannot load {}: its header is damaged", path.string());
-  } catch (const InputError& error) {
-    refuse("cannot load {}: {}", path.string(), error.what());
-  }
+  return open_safetensors(expand_home(path), false);
+}
+
+TensorFile detail::map_safetensors(const std::filesystem::path& path) {
+  return open_safetensors(expand_home(path), true);
 }
 
 }  // namespace tachy

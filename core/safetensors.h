@@ -15,6 +15,7 @@ struct TensorFile {
 };
 
 /// Replaces `path` in one step: after a crash or a full disk it holds either the old file or the new one.
+/// Missing folders are made.
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
 /// Reads a file onto the CPU. float16 becomes float32, and narrower integers int64. A file that is missing,

@@ -9,6 +9,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/nesting.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/sweep_file.h>
 
@@ -46,6 +47,7 @@ std::optional<std::string> text_of(const toml::node& node) {
 
 toml::table parse_table(std::string_view text, const std::string& source) {
   if (text.find('\0') != std::string_view::npos) refuse("{} is not UTF-8 text; save it as that", source);
+  tachy::detail::require_shallow(text, source);
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {

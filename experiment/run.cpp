@@ -1,14 +1,17 @@
 #include <algorithm>
 #include <chrono>
+#include <random>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/detail/destination.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/hosted_run.h>
+#include <tachy/experiment/detail/metrics_file.h>
 #include <tachy/experiment/detail/progress.h>
-#include <tachy/experiment/detail/replaced.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/stop_vote.h>
 #include <tachy/experiment/detail/summary.h>
@@ -23,6 +26,33 @@ using tachy::detail::replace_file;
 
 namespace {
 
+namespace fs = std::filesystem;
+
+/// The metadata alone of the checkpoint in `folder`; empty if there is none.
+TensorFile checkpoint_header(const fs::path& folder) {
+  if (!fs::exists(folder / detail::kCheckpointFile)) return {};
+  return {{}, tachy::detail::map_safetensors(folder / detail::kCheckpointFile).metadata};
+}
+
+/// The checkpoint that a resume of `folder` takes up.
+fs::path checkpoint_to_resume(const fs::path& folder) {
+  fs::path path = detail::folder_to_resume(folder) / detail::kCheckpointFile;
+  if (std::error_code error; !fs::exists(path, error))
+    refuse("there is nothing to resume: {} does not exist; give the folder of a run", path.string());
+  return path;
+}
+
+std::vector<std::string> columns_of(const Job& job) {
+  std::vector<std::string> columns(detail::kLeadingColumns.begin(), detail::kLeadingColumns.end());
+  for (const std::string& name : job.trainer.metrics().names()) columns.push_back(name);
+  for (const std::string& name : job.score_names) {
+    if (std::ranges::count(columns, "eval_" + name) > 0)
+      refuse("the metric's name 'eval_{}' is taken by the evaluation", name);
+    columns.push_back("eval_" + name);
+  }
+  return columns;
+}
+
 /// The loop of one process over a run. Ranks keep in step, and only the first has the folder.
 class Run {
  public:
@@ -32,8 +62,8 @@ class Run {
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
-        device_(prepare(options_)),
-        replaced_(launch.folder) {
+        columns_(columns_of(job)),
+        device_(prepare(options_)) {
     tachy::detail::require_same_on_ranks(
         "the options",
         fmt::format("{}out = {}\nstop_after = {}", job.config, launch.folder.string(), launch.stop_after));
@@ -41,36 +71,73 @@ class Run {
   }
 
   Summary start() {
-    on_first_rank([&] {
-      if (launch_.overwrite) return replaced_.take_all({""});
-      detail::require_no_sweep(launch_.folder);
-      folder_->require_no_run();
+    return detail::naming_folders([&] {
+      on_first_rank([&] {
+        if (launch_.overwrite) return folder_->overwrite({""});
+        detail::require_no_sweep(folder_->path());
+        detail::require_no_run(folder_->path());
+      });
+      std::random_device random;
+      run_id_ = fmt::format("{:08x}{:08x}", random(), random());
+      logged_ = trainer_.steps();
+      return train_and_conclude(true);
     });
-    const int64_t first = logged_ = trainer_.steps();
-    save();
-    try {
-      train();
-      if (replaced_.holds_files()) replaced_.discard();
-      return summary_;
-    } catch (const std::exception& error) {
-      // A request that was refused at once, or an environment that threw, leaves the folder as it was.
-      const bool has_failed =
-          dynamic_cast<const Error*>(&error) != nullptr && dynamic_cast<const InputError*>(&error) == nullptr;
-      if (!has_failed && trainer_.steps() == first && folder_) {
-        folder_->remove_run();
-        replaced_.put_back();
-      }
-      throw;
-    }
   }
 
   Summary resume(TensorFile checkpoint) {
-    trainer_.load_state(std::exchange(checkpoint.tensors, {}));
-    return go_on(checkpoint);
+    return detail::naming_folders([&] {
+      const std::optional<Trainer::RunPosition> position = detail::position_of(checkpoint);
+      on_first_rank([&] {
+        // A program may take a run on in a folder of its own.
+        if (find_checkpoint(position).metadata.empty()) detail::require_no_run(folder_->path());
+      });
+      trainer_.restore(checkpoint);
+      checkpoint.tensors.clear();
+      return go_on_from(checkpoint);
+    });
   }
 
-  Summary go_on(const TensorFile& checkpoint) {
-    if (trainer_.steps() > options_.steps)
+  Summary go_on() {
+    return detail::naming_folders([&] {
+      TensorFile header;
+      on_first_rank([&] {
+        header = find_checkpoint(trainer_.run_position());
+        if (header.metadata.empty())
+          refuse("{} no longer holds this run; was it moved?", launch_.folder.string());
+      });
+      return go_on_from(tachy::detail::file_of_first_rank(header));
+    });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// The header of the checkpoint at `position`, or an empty one if the folder has no checkpoint. It throws
+  /// if there is another, which this run would destroy.
+  TensorFile find_checkpoint(const std::optional<Trainer::RunPosition>& position) {
+    const auto is_same_run = [&](const TensorFile& header) {
+      const std::optional<Trainer::RunPosition> found = detail::position_of(header);
+      return found && position && found->run_id == position->run_id;
+    };
+    if (is_same_run(checkpoint_header(detail::replacement_in(folder_->path())))) folder_->enter_replacement();
+    TensorFile header = checkpoint_header(folder_->path());
+    if (header.metadata.empty()) return header;
+    if (!is_same_run(header))
+      refuse("{} now holds another run, which this one would overwrite", launch_.folder.string());
+    if (const int64_t step = detail::position_of(header)->step; step != position->step) {
+      refuse(
+          "the run in {} is now at step {}, and this would overwrite it from step {}; resume it from the "
+          "folder",
+          launch_.folder.string(), step, position->step);
+    }
+    return header;
+  }
+
+  Summary go_on_from(const TensorFile& checkpoint) {
+    // Several environments step together, and so may pass the budget that the run had.
+    const Settings stored = parse_config(detail::metadata_of(checkpoint, "config"), "the checkpoint");
+    const bool is_lowered = !stored.contains("steps") || options_.steps < std::stod(stored.at("steps"));
+    if (trainer_.steps() > options_.steps && is_lowered)
       refuse("steps is {}, but the run is already at step {}", options_.steps, trainer_.steps());
     if (launch_.stop_after > 0 && launch_.stop_after <= trainer_.steps()) {
       refuse("stop_after is {}, but the run is already at step {}; it counts from the start",
@@ -85,19 +152,44 @@ class Run {
     logged_ = std::stoll(detail::metadata_of(checkpoint, "logged_step"));
     saved_ = summary_.steps;
     if (trainer_.steps() > saved_) logged_ = trainer_.steps();  // the rows since the checkpoint stay
-    return train();
+    run_id_ = detail::position_of(checkpoint)->run_id;
+    on_first_rank([&] { keep_edited_config(detail::metadata_of(checkpoint, "config")); });
+    return train_and_conclude(false);
   }
 
- private:
-  using Clock = std::chrono::steady_clock;
+  void keep_edited_config(const std::string& stored) const {
+    const fs::path config = folder_->path() / detail::kConfigFile;
+    std::error_code missing;
+    if (fs::last_write_time(config, missing) <=
+        fs::last_write_time(folder_->path() / detail::kCheckpointFile, missing))
+      return;
+    if (const std::string text = tachy::detail::read_file(config); text != stored && text != job_.config)
+      detail::set_aside(config);
+  }
 
-  Summary train() {
-    std::vector<std::string> columns{"step", "updates", "train_seconds"};
-    for (const std::string& name : trainer_.metrics().names()) columns.push_back(name);
-    for (const std::string& name : job_.score_names) columns.push_back("eval_" + name);
+  Summary train_and_conclude(bool is_new) {
+    const int64_t first = trainer_.steps();
+    try {
+      if (is_new) save();
+      train();
+    } catch (const std::exception& error) {
+      // A request that was refused at once, or an environment that threw, leaves the folder as it was.
+      const bool has_failed =
+          dynamic_cast<const Error*>(&error) != nullptr && dynamic_cast<const InputError*>(&error) == nullptr;
+      if (folder_)
+        is_new && !has_failed && trainer_.steps() == first ? folder_->abandon() : folder_->fail(error.what());
+      throw;
+    }
+    on_first_rank(
+        [&] { summary_.signal != 0 ? folder_->interrupt() : folder_->conclude(summary_.finished); });
+    return summary_;
+  }
+
+  void train() {
     on_first_rank([&] {
-      replace_file(*folder_ / detail::kConfigFile, job_.config);
-      folder_->open_metrics(columns, logged_);
+      replace_file(folder_->path() / detail::kConfigFile, job_.config);
+      metrics_.emplace(folder_->path(), columns_, run_id_, logged_);
+      detail::remove_error(folder_->path());
     });
     stop_.vote_now();
 
@@ -111,7 +203,6 @@ class Run {
       do {
         guarded([&] {
           trainer_.step();
-          if (replaced_.holds_files()) replaced_.discard();
           const bool halts = job_.after_step && !job_.after_step();
           stop_.after_step(halts, trainer_.updates());
         });
@@ -127,7 +218,6 @@ class Run {
     save();
     stop_.vote_now();
     summary_.signal = summary_.finished ? 0 : stop_.signal();
-    return summary_;
   }
 
   /// Adds to an error what it has not cost.
@@ -135,7 +225,7 @@ class Run {
   std::invoke_result_t<Action> guarded(const Action& action) {
     const auto with_note = [&](const Error& error) {
       return fmt::format("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
-                         launch_.folder.string());
+                         (folder_ ? folder_->path() : launch_.folder).string());
     };
     try {
       return action();
@@ -197,7 +287,7 @@ class Run {
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
     row.resize(row.size() - scores.size() + job_.score_names.size());
-    on_first_rank([&] { folder_->append_metrics(row); });
+    on_first_rank([&] { metrics_->append(row); });
     logged_ = step;
     return true;
   }
@@ -229,7 +319,12 @@ class Run {
     const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
     require_same_model();
     on_first_rank([&] { write_files(config); });
+    note_saved();
+  }
+
+  void note_saved() {
     saved_ = trainer_.steps();
+    trainer_.run_position() = {run_id_, saved_};
   }
 
   void require_same_model() const {
@@ -244,15 +339,18 @@ class Run {
 
   /// The checkpoint comes first: from it, a resumed run writes the others again.
   void write_files(const std::string& config) {
-    trainer_.save_checkpoint(*folder_ / detail::kCheckpointFile, {{"config", config},
-                                                                  {"summary", detail::summary_json(summary_)},
-                                                                  {"logged_step", std::to_string(logged_)}});
-    saved_ = trainer_.steps();
-    if (config != job_.config) replace_file(*folder_ / detail::kConfigFile, config);
-    trainer_.save_model(*folder_ / detail::kModelFile,
+    trainer_.save_checkpoint(folder_->path() / detail::kCheckpointFile,
+                             {{"config", config},
+                              {"summary", detail::summary_json(summary_)},
+                              {"logged_step", std::to_string(logged_)},
+                              {"run_id", run_id_}});
+    note_saved();
+    if (metrics_) metrics_->restore_if_edited();
+    if (config != job_.config) replace_file(folder_->path() / detail::kConfigFile, config);
+    trainer_.save_model(folder_->path() / detail::kModelFile,
                         {{"step", std::to_string(saved_)}, {"budget", std::to_string(options_.steps)}});
     charge(summary_.seconds.other);
-    replace_file(*folder_ / detail::kSummaryFile, detail::summary_json(summary_));
+    replace_file(folder_->path() / detail::kSummaryFile, detail::summary_json(summary_));
   }
 
   /// Puts the time since the last call on one of the clocks.
@@ -267,9 +365,12 @@ class Run {
   RunOptions options_;
   Trainer& trainer_;
   const Launch& launch_;
+  std::vector<std::string> columns_;
   Device device_;
-  detail::Replaced replaced_;
-  std::optional<detail::RunFolder> folder_;
+  std::optional<detail::Destination> folder_;
+  std::optional<detail::MetricsFile> metrics_;
+  /// Tells this run from any other that the folder may come to hold.
+  std::string run_id_;
   Summary summary_;
   /// The steps of the last row of metrics and of the last checkpoint.
   int64_t logged_ = 0;
@@ -280,13 +381,8 @@ class Run {
 
 Summary start_run(const Job& job, const Launch& launch) { return Run(job, launch).start(); }
 
-SavedRun::SavedRun(const std::filesystem::path& folder) : path_(folder / detail::kCheckpointFile) {
-  on_first_rank([&] {
-    if (std::error_code error; !std::filesystem::exists(path_, error)) {
-      refuse("there is nothing to resume: {} does not exist; give the folder of a run", path_.string());
-    }
-    file_ = detail::read_checkpoint(path_);
-  });
+SavedRun::SavedRun(const fs::path& folder) : path_(folder / detail::kCheckpointFile) {
+  on_first_rank([&] { file_ = detail::read_checkpoint(path_ = checkpoint_to_resume(folder)); });
   file_ = tachy::detail::file_of_first_rank(std::move(file_));
   if (!file_.metadata.contains("config"))
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
@@ -307,10 +403,14 @@ Summary SavedRun::resume(const Job& job, const Launch& launch) && {
 
 Summary detail::run_in_host(const Job& job, const Launch& launch, bool goes_on) {
   Run run(job, launch, false);
-  if (!goes_on) return run.start();
-  TensorFile checkpoint = read_checkpoint(launch.folder / kCheckpointFile);
-  checkpoint.tensors.clear();
-  return run.go_on(checkpoint);
+  return goes_on ? run.go_on() : run.start();
+}
+
+Settings detail::stored_settings(const fs::path& folder) {
+  Settings metadata;
+  on_first_rank([&] { metadata = tachy::detail::map_safetensors(checkpoint_to_resume(folder)).metadata; });
+  return parse_config(tachy::detail::text_of_first_rank(metadata["config"]),
+                      (folder / kCheckpointFile).string());
 }
 
 }  // namespace tachy::experiment

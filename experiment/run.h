@@ -44,7 +44,7 @@ struct Launch {
   int64_t stop_after = 0;
   /// No progress on standard error.
   bool quiet = false;
-  /// A new run may replace one that the folder holds.
+  /// A new run may replace one that the folder holds. That one is deleted only when the new one has finished.
   bool overwrite = false;
 };
 

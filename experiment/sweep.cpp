@@ -2,10 +2,13 @@
 #include <fstream>
 
 #include <tachy/core/cpu.h>
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/experiment/detail/replaced.h>
+#include <tachy/experiment/detail/destination.h>
+#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/side_by_side.h>
 #include <tachy/experiment/detail/summary.h>
@@ -36,64 +39,91 @@ int64_t number_in(const Settings& settings, const std::string& name) {
   return value;
 }
 
+/// At least 1, since a run that cannot fit alone says so itself.
+int jobs_that_fit(int64_t wanted, double bytes_each) {
+  const auto available = static_cast<double>(tachy::detail::cpu_backend().available_bytes());
+  return static_cast<int>(
+      std::clamp(available / std::max(bytes_each, 1.0), 1.0, static_cast<double>(wanted)));
+}
+
 /// One process's work on a sweep, whose folder it holds.
 class Sweeper {
  public:
-  Sweeper(SweepPlan plan, const Runner& runner, const Launch& launch, int64_t jobs)
-      : plan_(std::move(plan)), runner_(runner), launch_(launch), jobs_(jobs), replaced_(launch.folder) {
+  Sweeper(const Runner& runner, const Launch& launch, int64_t jobs)
+      : runner_(runner), launch_(launch), jobs_(jobs) {
     if (jobs < 0 || jobs > 1024) refuse("jobs must be from 0 to 1024, not {}", jobs);
     if (jobs > 1 && rank_count() > 1)
-      refuse("ranks take a sweep's runs one after another, so leave out --jobs");
-    on_first_rank([&] { lock_.emplace(launch.folder); });
+      refuse("ranks take a sweep's runs one after another, so leave out {}",
+             tachy::detail::option_name("jobs"));
+    on_first_rank([&] { destination_.emplace(launch.folder); });
+    share_folder();
   }
 
-  SweepSummary start() {
-    const size_t count = plan_.runs.size();
-    std::optional<SweepPlan> stored;
-    if (!launch_.overwrite && exists_on_first_rank(launch_.folder / detail::kSweepFile))
-      stored = detail::read_plan(launch_.folder);
-    const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
-    on_first_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
-    if (joined) plan_ = *joined;
-    go();
-    if (refused_ == count && !joined) {
-      on_first_rank([&] {
-        detail::remove_sweep(launch_.folder);
-        replaced_.put_back();
-      });
-      throw InputError(result_.runs.front().error);
-    }
-    on_first_rank([&] { replaced_.discard(); });
-    return result_;
+  SweepSummary start(SweepPlan plan) {
+    return detail::naming_folders([&] {
+      plan_ = std::move(plan);
+      const size_t count = plan_.runs.size();
+      std::optional<SweepPlan> stored;
+      if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile))
+        stored = detail::read_plan(folder_);
+      const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
+      on_first_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
+      share_folder();
+      if (joined) plan_ = *joined;
+      go();
+      if (refused_ == count && !joined) {
+        on_first_rank([&] { destination_->abandon(); });
+        throw InputError(result_.runs.front().error);
+      }
+      return conclude();
+    });
   }
 
   SweepSummary resume(const Settings& changes) {
-    // A budget must reach the runs that this process does not get to.
-    if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
-    changes_ = changes;
-    go();
-    on_first_rank([&] { replaced_.discard(); });
-    return result_;
+    return detail::naming_folders([&] {
+      on_first_rank([&] {
+        if (detail::folder_to_resume(folder_) != folder_) destination_->enter_replacement();
+      });
+      share_folder();
+      plan_ = detail::read_plan(folder_);
+      // A budget must reach the runs that this process does not get to.
+      if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
+      changes_ = changes;
+      go();
+      return conclude();
+    });
   }
 
  private:
-  fs::path folder_of(size_t run) const { return launch_.folder / plan_.runs[run].folder; }
+  void share_folder() { folder_ = text_of_first_rank(destination_ ? destination_->path() : ""); }
 
-  /// A config.toml alone is the user's, such as the one with the grid.
-  bool holds_one_run() const { return fs::exists(launch_.folder / detail::kCheckpointFile); }
+  fs::path folder_of(size_t run) const { return folder_ / plan_.runs[run].folder; }
 
   void require_room(bool joins_a_sweep) const {
-    if (!joins_a_sweep) detail::require_no_sweep(launch_.folder);
-    if (holds_one_run()) lock_->require_no_run();
-    for (size_t i = 0; i < plan_.runs.size(); ++i) {
-      if (fs::exists(folder_of(i))) detail::RunFolder(folder_of(i)).require_no_run();
-    }
+    if (!joins_a_sweep) detail::require_no_sweep(folder_);
+    // A config.toml alone is the user's, such as the one with the grid.
+    if (detail::holds_run(folder_)) detail::require_no_run(folder_);
+    for (size_t i = 0; i < plan_.runs.size(); ++i) detail::require_no_run(folder_of(i));
   }
 
   void make_room() {
-    std::vector<std::string> runs(holds_one_run() ? 1 : 0);
-    for (const SweepPlan::Run& run : plan_.runs) runs.push_back(run.folder);
-    replaced_.take_all(runs);
+    std::vector<std::string> runs(plan_.runs.size());
+    std::ranges::transform(plan_.runs, runs.begin(), &SweepPlan::Run::folder);
+    destination_->overwrite(runs);
+  }
+
+  SweepSummary conclude() {
+    const auto& runs = result_.runs;
+    const auto failed = std::ranges::find_if(runs, [](const auto& run) { return !run.error.empty(); });
+    result_.folder = launch_.folder;
+    on_first_rank([&] {
+      if (failed == runs.end() && result_.signal == 0)
+        return destination_->conclude(
+            std::ranges::all_of(runs, [](const auto& run) { return run.summary.finished; }));
+      result_.folder = detail::with_folder_names(folder_);
+      result_.signal != 0 ? destination_->interrupt() : destination_->fail(failed->error);
+    });
+    return result_;
   }
 
   Settings with_changes(Settings settings) const {
@@ -115,25 +145,36 @@ class Sweeper {
     }
   }
 
+  /// The budget that a run's checkpoint was written under.
+  int64_t budget_of(size_t run) const {
+    if (!exists_on_first_rank(folder_of(run) / detail::kCheckpointFile)) return 0;
+    return number_in(detail::stored_settings(folder_of(run)), "steps");
+  }
+
   void go() {
     std::vector<size_t> left;
     bool wants_gpu = false;
     int64_t threads = 1;
+    double bytes = 0;
     for (size_t i = 0; i < plan_.runs.size(); ++i) {
       Settings settings = with_changes(plan_.runs[i].settings);
       const bool of_gpu = runner_.check(settings);
       result_.runs.push_back({plan_.runs[i].folder, summary_of(i)});
       const Summary& so_far = result_.runs[i].summary;
-      if (const int64_t steps = number_in(changes_, "steps"); steps > 0 && steps < so_far.steps)
+      if (const int64_t steps = number_in(changes_, "steps");
+          steps > 0 && steps < so_far.steps && steps < budget_of(i))
         refuse("steps is {}, but {} is already at step {}", steps, plan_.runs[i].folder, so_far.steps);
       if (so_far.finished && so_far.steps >= number_in(plan_.changes, "steps")) continue;
       if (launch_.stop_after > 0 && so_far.steps >= launch_.stop_after) continue;
       left.push_back(i);
       wants_gpu |= of_gpu;
       threads = std::max(threads, number_in(settings, "threads"));
+      if (runner_.bytes) bytes = std::max(bytes, runner_.bytes(settings));
     }
-    on_first_rank(
-        [&] { tachy::detail::replace_file(launch_.folder / detail::kSweepFile, detail::plan_json(plan_)); });
+    on_first_rank([&] {
+      tachy::detail::replace_file(folder_ / detail::kSweepFile, detail::plan_json(plan_));
+      detail::remove_error(folder_);
+    });
     if (left.empty()) return;
     detail::Progress progress(0, 1, launch_.quiet || this_rank() > 0);
     ended_ = plan_.runs.size() - left.size();
@@ -143,9 +184,10 @@ class Sweeper {
     const int64_t most = jobs_ > 0  ? jobs_
                          : gpus > 0 ? gpus
                                     : std::max<int64_t>(available_cpus() / threads, 1);
-    const auto jobs = static_cast<int>(std::min(most, std::ssize(left)));
-    progress.say(
-        fmt::format("{} runs to go in {}, {} at a time", left.size(), launch_.folder.string(), jobs));
+    const int64_t wanted = std::min(most, std::ssize(left));
+    const int jobs = jobs_that_fit(wanted, bytes);
+    progress.say(fmt::format("{} runs to go in {}, {} at a time{}", left.size(), launch_.folder.string(),
+                             jobs, jobs < wanted ? ", since no more fit in memory" : ""));
     detail::side_by_side(
         left.size(), jobs, signals_, progress, [&](size_t i) { return train(left[i], true); },
         [&](size_t i, const Ending& ending) { note_end(left[i], ending, progress); });
@@ -177,7 +219,7 @@ class Sweeper {
     SweepSummary::Run& run = result_.runs[index];
     run.summary = summary_of(index);
     run.summary.signal = ending.signal;
-    run.error = ending.error;
+    run.error = detail::with_folder_names(ending.error);
     if (ending.is_refusal && !exists_on_first_rank(folder_of(index) / detail::kCheckpointFile)) ++refused_;
     std::string line =
         run.summary.finished ? "finished" : fmt::format("stopped at step {}", run.summary.steps);
@@ -186,12 +228,7 @@ class Sweeper {
     if (!run.error.empty()) line = "failed";
     progress.say(fmt::format("[{}/{}] {}: {}", ++ended_, plan_.runs.size(), run.folder, line));
     if (run.error.empty() || this_rank() > 0) return;
-    // For the report. A full disk may be the very error.
-    detail::attempt([&] {
-      fs::create_directories(folder_of(index));
-      tachy::detail::replace_file(folder_of(index) / "error.txt", run.error + '\n');
-      return 0;
-    });
+    detail::write_error(folder_of(index), run.error);
   }
 
   detail::StopSignals signals_;
@@ -199,8 +236,9 @@ class Sweeper {
   const Runner& runner_;
   const Launch& launch_;
   int64_t jobs_;
-  detail::Replaced replaced_;
-  std::optional<detail::RunFolder> lock_;
+  std::optional<detail::Destination> destination_;
+  /// The path of the first rank's destination.
+  fs::path folder_;
   Settings changes_;
   SweepSummary result_;
   size_t ended_ = 0;
@@ -211,19 +249,24 @@ class Sweeper {
 }  // namespace
 
 SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch& launch, int64_t jobs) {
-  return Sweeper(detail::plan_of(sweep, runner), runner, launch, jobs).start();
+  SweepPlan plan = detail::plan_of(sweep, runner);
+  return Sweeper(runner, launch, jobs).start(std::move(plan));
 }
 
 std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
-  if (!exists_on_first_rank(folder / detail::kSweepFile)) return std::nullopt;
-  return detail::read_plan(folder).kind;
+  std::string found;
+  on_first_rank([&] { found = detail::folder_to_resume(folder); });
+  found = text_of_first_rank(found);
+  if (!exists_on_first_rank(fs::path(found) / detail::kSweepFile)) return std::nullopt;
+  return detail::read_plan(found).kind;
 }
 
 SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes, int64_t jobs) {
-  SweepPlan plan = detail::read_plan(launch.folder);
-  if (plan.kind != runner.kind)
-    refuse("{} holds a sweep of {}, not of {}", launch.folder.string(), plan.kind, runner.kind);
-  return Sweeper(std::move(plan), runner, launch, jobs).resume(changes);
+  const std::optional<std::string> kind = detail::sweep_kind(launch.folder);
+  if (!kind) refuse("{} holds no sweep: it has no {}", launch.folder.string(), detail::kSweepFile);
+  if (kind != runner.kind)
+    refuse("{} holds a sweep of {}, not of {}", launch.folder.string(), *kind, runner.kind);
+  return Sweeper(runner, launch, jobs).resume(changes);
 }
 
 }  // namespace tachy::experiment

@@ -26,6 +26,9 @@ struct Runner {
   std::function<bool(Settings&)> check;
   std::function<Summary(const Settings&, const Launch&)> train;
   std::function<Summary(const Launch&, const Settings& changes)> resume;
+  /// About how many bytes of the host's memory a run takes, for settings that have been checked. It is
+  /// optional.
+  std::function<double(const Settings&)> bytes = {};
 };
 
 struct SweepSummary {
@@ -40,9 +43,13 @@ struct SweepSummary {
   std::vector<Run> runs;
   /// As in Summary.
   int signal = 0;
+  /// Where the runs are. A sweep that was to replace another and has failed is in a folder within the one
+  /// given.
+  std::filesystem::path folder = {};
 };
 
-/// Trains each run in a forked process, `jobs` at a time; by default as many as there are CPUs, or GPUs. So
+/// Trains each run in a forked process, `jobs` at a time; by default as many as there are CPUs, or GPUs, and
+/// never more than fit in memory. So
 /// call it before using CUDA. After join_ranks() the runs go one after another, each on all ranks. A run that
 /// fails leaves the rest going; but if all are refused before they begin, it throws and leaves the folder as
 /// it was.

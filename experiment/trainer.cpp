@@ -1,11 +1,16 @@
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
+#include <tachy/experiment/detail/csv.h>
 #include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/report/text.h>
+#include <tachy/experiment/detail/summary.h>
 #include <tachy/experiment/trainer.h>
 
 namespace tachy::experiment {
@@ -24,10 +29,19 @@ TensorFile if_finite(TensorFile file, int64_t step) {
 
 }  // namespace
 
-Metrics::Metrics(std::vector<std::string> names) : names_(std::move(names)), totals_(2 * names_.size()) {}
+Metrics::Metrics(std::vector<std::string> names) {
+  for (std::string& name : names) declare(std::move(name));
+}
 
 void Metrics::declare(std::string name) {
-  if (name.empty() || std::ranges::count(names_, name) > 0)
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7F; };
+  if (name.starts_with(' ') || name.ends_with(' ') || std::ranges::any_of(name, is_control) ||
+      !tachy::detail::is_utf8(name)) {
+    refuse("a metric's name must be one line of UTF-8 text with no space at either end, and '{}' is not",
+           detail::report::printable(name));
+  }
+  if (name.empty() ||
+      std::ranges::count(names_, name) + std::ranges::count(detail::kLeadingColumns, name) > 0)
     refuse("the metric's name '{}' is empty or taken", name);
   names_.push_back(std::move(name));
   totals_.resize(2 * names_.size());
@@ -80,13 +94,25 @@ std::map<std::string, double> Metrics::latest() const {
   return means;
 }
 
+// A sum that is not finite is stored as its sign, or 0 for NaN, with a negative count.
 Tensor Metrics::state() const {
   settle();
-  return Tensor::from(totals_);
+  std::vector<double> totals = totals_;
+  for (size_t i = 0; i < totals.size(); i += 2) {
+    if (std::isfinite(totals[i])) continue;
+    totals[i] = std::isnan(totals[i]) ? 0 : std::copysign(1.0, totals[i]);
+    totals[i + 1] *= -1;
+  }
+  return Tensor::from(totals);
 }
 
 void Metrics::load_state(const Tensor& state) {
   state.copy_to(totals_);
+  for (size_t i = 0; i < totals_.size(); i += 2) {
+    if (totals_[i + 1] >= 0) continue;
+    totals_[i] *= std::numeric_limits<double>::infinity();
+    totals_[i + 1] *= -1;
+  }
   discard();
 }
 
@@ -117,10 +143,23 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
       if (own.contains(name) && own.at(name) != value)
         refuse("{} was {}, and is now {}", name, value, own.at(name));
     }
-    load_state(file.tensors);
+    restore(file);
   } catch (const InputError& error) {
     refuse("{} was saved with other options: {}", path.string(), error.what());
   }
+}
+
+void Trainer::restore(const TensorFile& checkpoint) {
+  // The checksum of format 1 does not see one type in the place of another of the same size.
+  for (const auto& [name, own] : detail::is_format_1(checkpoint) ? state() : NamedTensors()) {
+    const auto stored = checkpoint.tensors.find(name);
+    if (stored == checkpoint.tensors.end()) continue;
+    if (const DType type = stored->second.dtype();
+        type != own.dtype() && size_of(type) == size_of(own.dtype()))
+      refuse("the checkpoint is damaged: '{}' is {}, not {}", name, to_string(type), to_string(own.dtype()));
+  }
+  load_state(checkpoint.tensors);
+  run_position_ = detail::position_of(checkpoint);
 }
 
 void Trainer::save_model(const std::filesystem::path& path, Settings metadata) const {

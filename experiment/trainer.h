@@ -18,7 +18,8 @@ class Metrics {
   explicit Metrics(std::vector<std::string> names);
 
   const std::vector<std::string>& names() const { return names_; }
-  /// Adds a name of your own. Do so before a run starts or a checkpoint is loaded.
+  /// Adds a name of your own: one line of text that is no other column of metrics.csv. Do so before a run
+  /// starts or a checkpoint is loaded.
   void declare(std::string name);
   void add(std::string_view name, double value);
   /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. To
@@ -34,7 +35,7 @@ class Metrics {
   /// The means so far; or for a figure with no value since take(), the last that it gave.
   std::map<std::string, double> latest() const;
 
-  /// A copy of the sums and counts.
+  /// A copy of the sums and counts. All its numbers are finite, even where a sum is not.
   Tensor state() const;
   void load_state(const Tensor& state);
 
@@ -84,8 +85,20 @@ class Trainer {
   void save_checkpoint(const std::filesystem::path& path, Settings metadata = {}) const;
   /// Throws, and changes nothing, if it was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);
+  /// load_state() from the contents of a checkpoint, which also sets run_position().
+  void restore(const TensorFile& checkpoint);
   /// model() in a file.
   void save_model(const std::filesystem::path& path, Settings metadata = {}) const;
+
+  /// A checkpoint in a run's folder.
+  struct RunPosition {
+    std::string run_id;
+    int64_t step = 0;
+
+    bool operator==(const RunPosition&) const = default;
+  };
+  /// The last one that it wrote or was restored from. A run goes on only if its folder still holds that.
+  std::optional<RunPosition>& run_position() { return run_position_; }
 
  protected:
   explicit Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {}
@@ -102,6 +115,7 @@ class Trainer {
 
  private:
   std::string options_toml_;
+  std::optional<RunPosition> run_position_;
 };
 
 }  // namespace tachy::experiment

@@ -33,7 +33,11 @@ tachy_add_tests(envs tachy::rl)
 tachy_add_tests(rl tachy::rl)
 tachy_add_tests(cli tachy::rl tachy::vision nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE TACHY_PROGRAM="$<TARGET_FILE:tachy_cli>")
-add_dependencies(cli_tests tachy_cli)
+add_library(faulty_disk MODULE cli/faults/faulty_disk.cpp)
+target_compile_features(faulty_disk PRIVATE cxx_std_20)
+target_link_libraries(faulty_disk PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(cli_tests PRIVATE TACHY_FAULTY_DISK="$<TARGET_FILE:faulty_disk>")
+add_dependencies(cli_tests tachy_cli faulty_disk)
 
 add_test(NAME tensorboard COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run events_test.py $<TARGET_FILE:tachy_cli>
                                   ${CMAKE_CURRENT_SOURCE_DIR}/golden)

@@ -3,15 +3,46 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tachy::detail {
 
+/// Replaces a leading `~` or `~user` by the home folder, as a shell does.
+std::filesystem::path expand_home(const std::filesystem::path& path);
+
+/// Occupies those of the descriptors 0 to 2 that are closed, so that printed text cannot land in a file that
+/// is opened later. Printing to them still fails.
+void reserve_standard_descriptors();
+
+/// An open file or folder. Programs that this process starts do not inherit it.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  /// Takes the arguments of openat(). If that fails, this is false and errno has the cause.
+  Descriptor(const std::filesystem::path& path, int flags, const Descriptor* folder = nullptr);
+  ~Descriptor();
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+
+  int number() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  /// Whether `path`, taken from `folder` if one is given, still leads to this file.
+  bool is_at(const std::filesystem::path& path, const Descriptor* folder = nullptr) const;
+
+ private:
+  int number_ = -1;
+};
+
 /// Writes beside `path` and takes its place in one step, so that after a crash or a full disk `path` holds
-/// either the old contents or the new. Failures throw an Error that names the file and the cause.
+/// either the old contents or the new. Of several writers, one wins whole. Missing folders are made. Failures
+/// throw an Error that names the file and the cause.
 class ReplacingFile {
  public:
-  explicit ReplacingFile(std::filesystem::path path);
-  /// Without commit(), it leaves no trace.
+  explicit ReplacingFile(const std::filesystem::path& path);
+  /// Without commit(), it leaves no file behind.
   ~ReplacingFile();
   ReplacingFile(const ReplacingFile&) = delete;
   ReplacingFile& operator=(const ReplacingFile&) = delete;
@@ -19,10 +50,14 @@ class ReplacingFile {
   void write(std::string_view bytes);
   void commit();
 
+  /// What the names of the temporary files for the file `name` start with. A killed process leaves one.
+  static std::string temporary_prefix(std::string_view name);
+
  private:
   std::filesystem::path path_;
-  std::filesystem::path temporary_;
-  int descriptor_;
+  Descriptor folder_;
+  std::string temporary_;
+  Descriptor file_;
 };
 
 /// The whole of a small file through a ReplacingFile.
@@ -33,6 +68,9 @@ void write_fully(int descriptor, std::string_view bytes, const std::filesystem::
 
 /// Throws an Error that names `path` and the cause in errno.
 [[noreturn]] void fail_to_write(const std::filesystem::path& path);
+
+/// Makes `folder` and those above it. A full disk gives an Error, and any other cause an InputError.
+void make_folders(const std::filesystem::path& folder);
 
 /// Throws an InputError that says why, if `path` is missing, a folder or unreadable.
 void require_readable(const std::filesystem::path& path);

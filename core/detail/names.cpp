@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
+#include <utility>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
@@ -12,15 +13,21 @@ namespace {
 
 int folded(char c) { return c == '_' ? '-' : std::tolower(static_cast<unsigned char>(c)); }
 
-/// Levenshtein distance, blind to case and to the choice of '-' or '_'.
+thread_local int flag_spellers = 0;
+
+/// The number of letters to add, drop, change or swap with a neighbour, blind to case and to the choice of
+/// '-' or '_'.
 size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1), above(row), two_above(row);
   std::iota(row.begin(), row.end(), 0);
   for (size_t i = 0; i < a.size(); ++i) {
-    size_t diagonal = std::exchange(row[0], i + 1);
+    two_above = std::exchange(above, row);
+    row[0] = i + 1;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replace = diagonal + (folded(a[i]) == folded(b[j]) ? 0 : 1);
-      diagonal = std::exchange(row[j + 1], std::min({replace, row[j] + 1, row[j + 1] + 1}));
+      row[j + 1] =
+          std::min({above[j] + (folded(a[i]) == folded(b[j]) ? 0 : 1), row[j] + 1, above[j + 1] + 1});
+      if (i > 0 && j > 0 && folded(a[i]) == folded(b[j - 1]) && folded(a[i - 1]) == folded(b[j]))
+        row[j + 1] = std::min(row[j + 1], two_above[j - 1] + 1);
     }
   }
   return row.back();
@@ -38,7 +45,8 @@ std::string initials(std::string_view name) {
 
 }  // namespace
 
-const std::string& nearest_name(std::string_view name, const std::vector<std::string>& valid) {
+std::string suggestion(std::string_view name, const std::vector<std::string>& valid) {
+  if (valid.empty()) return {};
   // A name that the user only began or abbreviated ranks as one slip away.
   const auto distance = [&](const std::string& candidate) -> size_t {
     if (name.size() > 1 && initials(candidate) == name) return size_t{1};
@@ -46,18 +54,32 @@ const std::string& nearest_name(std::string_view name, const std::vector<std::st
     if (name.size() < 3 || name.size() > candidate.size()) return whole;
     return std::min(whole, 1 + edit_distance(name, std::string_view(candidate).substr(0, name.size())));
   };
-  return *std::min_element(valid.begin(), valid.end(),
-                           [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
+  const std::string& nearest = *std::ranges::min_element(valid, {}, distance);
+  const size_t letters = name.size() - std::min(name.find_first_not_of('-'), name.size());
+  if (distance(nearest) > std::clamp<size_t>(letters / 3, 1, 3)) return {};
+  return fmt::format("; did you mean '{}'?", nearest);
 }
 
+std::string option_name(std::string_view name, std::string_view value) {
+  if (flag_spellers == 0) {
+    if (value.empty()) return std::string(name);
+    return value == "true" ? fmt::format("{}=True", name) : fmt::format("{}='{}'", name, value);
+  }
+  std::string flag = fmt::format("--{}", name);
+  std::ranges::replace(flag, '_', '-');
+  return value.empty() || value == "true" ? flag : fmt::format("{} {}", flag, value);
+}
+
+SpellAsFlags::SpellAsFlags() { ++flag_spellers; }
+SpellAsFlags::~SpellAsFlags() { --flag_spellers; }
+
 void refuse_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid) {
-  if (valid.empty()) refuse("unknown {} '{}'", kind, name);
   std::string known;
-  if (valid.size() > 1 && valid.size() <= 8) {
+  if (!valid.empty() && valid.size() <= 8) {
     for (const std::string& each : valid) known += (known.empty() ? " (known: " : ", ") + each;
     known += ')';
   }
-  refuse("unknown {} '{}'; did you mean '{}'?{}", kind, name, nearest_name(name, valid), known);
+  refuse("unknown {} '{}'{}{}", kind, name, suggestion(name, valid), known);
 }
 
 size_t index_of_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid) {

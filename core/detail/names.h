@@ -6,8 +6,8 @@
 
 namespace tachy::detail {
 
-/// The one of `valid` that `name` is most likely a slip for. `valid` must not be empty.
-const std::string& nearest_name(std::string_view name, const std::vector<std::string>& valid);
+/// "; did you mean 'relu'?" if `name` looks like a slip for one of `valid`, and else nothing.
+std::string suggestion(std::string_view name, const std::vector<std::string>& valid);
 
 /// Throws an InputError such as: unknown activation 'rleu'; did you mean 'relu'? (known: relu, tanh)
 [[noreturn]] void refuse_name(std::string_view kind, std::string_view name,
@@ -15,6 +15,19 @@ const std::string& nearest_name(std::string_view name, const std::vector<std::st
 
 /// The position of `name` in `valid`, or refuse_name().
 size_t index_of_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid);
+
+/// An option as the user would write it: `image_size` or `eval_split='none'`, and on the command line
+/// `--image-size` or `--eval-split none`. The value "true" stands for a switch.
+std::string option_name(std::string_view name, std::string_view value = {});
+
+/// While it lives, option_name() gives flags on this thread.
+class SpellAsFlags {
+ public:
+  SpellAsFlags();
+  ~SpellAsFlags();
+  SpellAsFlags(const SpellAsFlags&) = delete;
+  SpellAsFlags& operator=(const SpellAsFlags&) = delete;
+};
 
 /// Whether JSON and TOML can hold it. The name of a file need not be.
 bool is_utf8(const std::string& text);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <mutex>
 
 #include <tachy/core/cpu.h>
@@ -43,7 +44,8 @@ struct Variable {
 
 void refuse_other_launchers() {
   const Variable rank({"RANK", "LOCAL_RANK"});
-  if (rank && (rank.value != 0 || Variable({"WORLD_SIZE"}).value != 1)) {
+  // A rank of -1 is how PyTorch's launchers say that there is none.
+  if (rank && rank.value >= 0 && (rank.value != 0 || Variable({"WORLD_SIZE"}).value != 1)) {
     refuse(
         "{} is set, but there is no MPI world, so each process would make a run of its own; start it with "
         "mpirun -np N, or unset RANK and LOCAL_RANK",
@@ -53,18 +55,38 @@ void refuse_other_launchers() {
     warn_once("srun has started no MPI world, so each task is on its own; to share a run, add --mpi=pmix");
 }
 
-/// Unless it is told otherwise, Open MPI ties each of one or two ranks to one core, and leaves the rest idle.
+/// Whether the user has told Open MPI where to put the ranks. Version 4 passes that on in variables, and 5
+/// has it only in the launcher's arguments.
+bool is_placed_by_user() {
+  if (Variable({"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile",
+                "PRTE_MCA_hwloc_default_binding_policy", "PRTE_MCA_hwloc_default_cpu_list"})) {
+    return true;
+  }
+  std::ifstream arguments(fmt::format("/proc/{}/cmdline", getppid()));
+  for (std::string word; std::getline(arguments, word, '\0');) {
+    const size_t start = word.find_first_not_of('-');
+    if (start == 0 || start == std::string::npos) continue;
+    for (const char* flag :
+         {"bind-to", "bindto", "map-by", "mapby", "cpu-list", "cpu-set", "cpus-per-", "rankfile"}) {
+      if (word.substr(start).starts_with(flag)) return true;
+    }
+  }
+  return false;
+}
+
+/// Unless it is told otherwise, Open MPI ties each rank to one core, and leaves the rest idle. Version 4 does
+/// so for one or two ranks.
 void undo_default_binding(int64_t count) {
-  if (count > 2 || !Variable({"OMPI_MCA_orte_bound_at_launch"}) ||
-      Variable({"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile"})) {
+  cpu_set_t own;
+  cpu_set_t all;
+  if (!Variable({"OMPI_MCA_orte_bound_at_launch", "PRTE_LAUNCHED"}) || is_placed_by_user() ||
+      sched_getaffinity(0, sizeof own, &own) != 0 || sched_getaffinity(getppid(), sizeof all, &all) != 0) {
     return;
   }
-  cpu_set_t all;
-  if (sched_getaffinity(getppid(), sizeof all, &all) == 0 &&
-      CPU_COUNT(&all) > Variable({"OMPI_COMM_WORLD_LOCAL_SIZE"}).value) {
+  const bool has_one_core = count <= 2 || CPU_COUNT(&own) <= 2;
+  if (has_one_core && CPU_COUNT(&all) > Variable({"OMPI_COMM_WORLD_LOCAL_SIZE"}).value)
     sched_setaffinity(0, sizeof all, &all);
-  }
 }
 
 void share_host() {

@@ -15,10 +15,16 @@ char separator_of(std::string_view line) {
   return ',';
 }
 
+/// Whether a spreadsheet would take it for a formula, once any apostrophes before it are gone.
+bool is_formula(std::string_view text) {
+  const size_t start = text.find_first_not_of('\'');
+  return start != std::string_view::npos && text.find_first_of("=+-@\t\r") == start;
+}
+
 }  // namespace
 
 std::string csv_field(std::string text) {
-  if (text.find_first_of("=+-@\t\r") == 0) text.insert(text.begin(), '\'');
+  if (is_formula(text)) text.insert(text.begin(), '\'');
   if (text.find_first_of(",;\t\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
@@ -42,6 +48,20 @@ std::vector<std::string> csv_cells(std::string_view line) {
   for (std::string& cell : cells)
     cell.erase(cell.find_last_not_of(" \r") + 1).erase(0, cell.find_first_not_of(' '));
   return cells;
+}
+
+std::vector<std::string> csv_names(std::string_view line) {
+  std::vector<std::string> names = csv_cells(line);
+  for (std::string& name : names) {
+    if (name.starts_with('\'') && is_formula(name)) name.erase(0, 1);
+  }
+  return names;
+}
+
+std::string as_unix_text(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
 }
 
 std::optional<Row> csv_numbers(std::string_view line, const std::vector<size_t>& needed) {

@@ -81,21 +81,14 @@ EventFile::EventFile(const fs::path& folder, const std::vector<std::string>& col
   const std::vector<fs::path> earlier = all_in(folder);
   path_ = earlier.empty() ? folder / fmt::format("{}{:.0f}{}", kPrefix, now, kSuffix) : earlier.back();
   for (size_t i = 0; i + 1 < earlier.size(); ++i) fs::remove(earlier[i]);
-  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) tachy::detail::fail_to_write(path_);
-  try {
-    tachy::detail::write_fully(descriptor_, bytes, path_);
-    if (::ftruncate(descriptor_, std::ssize(bytes)) != 0) tachy::detail::fail_to_write(path_);
-  } catch (...) {
-    ::close(descriptor_);
-    throw;
-  }
+  file_ = tachy::detail::Descriptor(path_, O_WRONLY | O_CREAT);
+  if (!file_) tachy::detail::fail_to_write(path_);
+  tachy::detail::write_fully(file_.number(), bytes, path_);
+  if (::ftruncate(file_.number(), std::ssize(bytes)) != 0) tachy::detail::fail_to_write(path_);
 }
 
-EventFile::~EventFile() { ::close(descriptor_); }
-
 void EventFile::append(const Row& row) const {
-  tachy::detail::write_fully(descriptor_, record_of(row), path_);
+  tachy::detail::write_fully(file_.number(), record_of(row), path_);
 }
 
 std::vector<fs::path> EventFile::all_in(const fs::path& folder) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <tachy/core/detail/file.h>
 #include <tachy/experiment/detail/csv.h>
 
 namespace tachy::experiment::detail {
@@ -14,9 +15,6 @@ class EventFile {
   /// Makes the folder's event file hold `rows`, and no others. The first column is the step.
   EventFile(const std::filesystem::path& folder, const std::vector<std::string>& columns,
             const std::vector<Row>& rows);
-  ~EventFile();
-  EventFile(const EventFile&) = delete;
-  EventFile& operator=(const EventFile&) = delete;
 
   void append(const Row& row) const;
 
@@ -33,7 +31,7 @@ class EventFile {
   size_t clock_column_;
   /// An event's time is this plus its training time, so that TensorBoard's relative axis shows the latter.
   double start_ = 0;
-  int descriptor_ = -1;
+  tachy::detail::Descriptor file_;
 };
 
 }  // namespace tachy::experiment::detail

@@ -4,6 +4,7 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ranks.h>
@@ -23,6 +24,22 @@ class Checksum {
  public:
   void add(std::string_view bytes) {
     mix(bytes.size());
+    add_words(bytes);
+  }
+
+  void add(const Tensor& dense) {
+    const size_t width = size_of(dense.dtype());
+    const auto* data = static_cast<const char*>(tachy::detail::address_of(dense));
+    mix(dense.numel() * width);
+    tachy::detail::for_each_chunk(dense, [&](int64_t begin, int64_t end) {
+      add_words({data + begin * width, (end - begin) * width});
+    });
+  }
+
+  std::string text() const { return fmt::format("{:016x}", value_); }
+
+ private:
+  void add_words(std::string_view bytes) {
     for (size_t i = 0; i < bytes.size(); i += sizeof(uint64_t)) {
       uint64_t word = 0;
       std::memcpy(&word, bytes.data() + i, std::min(sizeof word, bytes.size() - i));
@@ -30,9 +47,6 @@ class Checksum {
     }
   }
 
-  std::string text() const { return fmt::format("{:016x}", value_); }
-
- private:
   void mix(uint64_t word) { value_ = std::rotl((value_ ^ word) * 0x9E3779B97F4A7C15, 29); }
 
   uint64_t value_ = 1;
@@ -42,16 +56,24 @@ class Checksum {
 
 bool is_mark(const std::string& key) { return key == kKindKey || key == kVersionKey || key == kChecksumKey; }
 
+bool is_checkpoint(const TensorFile& file) {
+  return file.metadata.contains(kKindKey) && file.metadata.at(kKindKey) == "checkpoint";
+}
+
+bool is_format_1(const TensorFile& file) {
+  return file.metadata.contains(kVersionKey) && file.metadata.at(kVersionKey) == "1";
+}
+
 std::string checksum_of(const TensorFile& file) {
   Checksum checksum;
   for (const auto& [key, value] : file.metadata) {
     if (key != kChecksumKey) checksum.add(fmt::format("{}={}", key, value));
   }
   for (const auto& [name, tensor] : file.tensors) {
-    const Tensor host = (tensor.is_contiguous() ? tensor : clone(tensor)).to(Device());
     checksum.add(name);
-    checksum.add(
-        {static_cast<const char*>(tachy::detail::address_of(host)), host.numel() * size_of(host.dtype())});
+    if (!is_format_1(file))
+      checksum.add(fmt::format("{} {}", to_string(tensor.dtype()), to_string(tensor.shape())));
+    checksum.add((tensor.is_contiguous() ? tensor : clone(tensor)).to(Device()));
   }
   return checksum.text();
 }
@@ -84,7 +106,9 @@ TensorFile if_marked(TensorFile file, const std::filesystem::path& path, std::st
 }  // namespace
 
 void check_version(const std::string& version, const std::string& source) {
-  if (version == std::to_string(kFormatVersion)) return;
+  for (int known = 1; known <= kFormatVersion; ++known) {
+    if (version == std::to_string(known)) return;
+  }
   refuse("{} has format version '{}', and this tachy reads up to {}; use a newer tachy", source, version,
          kFormatVersion);
 }
@@ -116,7 +140,7 @@ void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
 }
 
 TensorFile read_checkpoint(const std::filesystem::path& path) {
-  return if_marked(load_safetensors(path), path, "checkpoint");
+  return if_marked(tachy::detail::map_safetensors(path), path, "checkpoint");
 }
 
 const std::string& metadata_of(const TensorFile& file, const std::string& key) {

@@ -8,7 +8,7 @@
 // What marks a file as tachy's. A change to any stored layout raises the version and adds a migration.
 namespace tachy::experiment::detail {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 inline constexpr const char* kVersionKey = "format_version";
 
 /// Throws unless this build can read that version.
@@ -16,7 +16,11 @@ void check_version(const std::string& version, const std::string& source);
 
 /// Whether a key of the metadata is about the file, and not about what it holds.
 bool is_mark(const std::string& key);
+/// Of the metadata and of each tensor's name, type, shape and values. Format 1 left out the type and shape.
 std::string checksum_of(const TensorFile& file);
+bool is_checkpoint(const TensorFile& file);
+/// Whether tachy wrote it in format 1.
+bool is_format_1(const TensorFile& file);
 
 /// Both kinds carry a checksum. A model may lack it, so that other tools can change its weights.
 void write_model(const std::filesystem::path& path, TensorFile file);
@@ -27,6 +31,7 @@ TensorFile read_weights(const std::filesystem::path& path);
 void warn_if_unfinished(std::map<std::string, std::string> metadata);
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file);
+/// Its large tensors are mapped; see map_safetensors().
 TensorFile read_checkpoint(const std::filesystem::path& path);
 
 /// Throws if the file has no such entry.

@@ -1,122 +1,133 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cmath>
-#include <cstdlib>
-#include <sstream>
+#include <array>
+#include <fstream>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/file.h>
+#include <tachy/core/detail/mapped_file.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/experiment/detail/event_file.h>
+#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/locked_folder.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/summary.h>
 
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
+using tachy::detail::option_name;
 using tachy::detail::refuse;
 
 namespace {
 
-constexpr const char* kRunFiles[] = {kCheckpointFile, kModelFile, kSummaryFile, kMetricsFile, kConfigFile};
+constexpr std::array kRunFiles{kModelFile, kMetricsFile, kConfigFile, kSummaryFile, kCheckpointFile};
+constexpr const char* kOtherErrorFile = "error.tachy.txt";
+constexpr std::string_view kErrorHeading = "This run failed. tachy removes this file when the run goes on.\n";
 
-/// The rows of an earlier metrics.csv up to `last_step`, even if a spreadsheet has saved it since.
-std::string rows_up_to(const fs::path& path, int64_t last_step) {
-  if (!fs::exists(path)) return {};
-  std::string kept;
-  std::istringstream lines(tachy::detail::read_file(path));
-  int64_t previous = 0;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    // A row that a kill cut short may seem to be of an earlier step.
-    const int64_t step = std::strtoll(line.c_str() + (line.starts_with('"') ? 1 : 0), nullptr, 10);
-    if (step <= previous || step > last_step || line.find_first_of(",;\t") == std::string::npos) continue;
-    kept += line + '\n';
-    previous = step;
-  }
-  return kept;
+bool is_taken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+/// The first bytes of a regular file, and nothing for any other path.
+std::string start_of(const fs::path& path) {
+  std::string text(size_t{1} << 16, 0);
+  if (std::error_code error; !fs::is_regular_file(path, error)) return {};
+  text.resize(std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text)).gcount());
+  return text;
+}
+
+std::optional<fs::path> own_error_file(const fs::path& folder) {
+  if (is_taken(folder / kOtherErrorFile)) return folder / kOtherErrorFile;
+  if (start_of(folder / kErrorFile).starts_with(kErrorHeading)) return folder / kErrorFile;
+  return std::nullopt;
+}
+
+bool is_temporary(const std::string& name) {
+  const auto is_of = [&](const char* file) {
+    return name.starts_with(tachy::detail::ReplacingFile::temporary_prefix(file));
+  };
+  return std::ranges::any_of(kRunFiles, is_of) || is_of(kMetricsJournal) || is_of(kErrorFile);
 }
 
 }  // namespace
 
+bool holds_run(const fs::path& folder) {
+  try {
+    if (std::error_code error; fs::is_regular_file(folder / kCheckpointFile, error) &&
+                               is_checkpoint(tachy::detail::map_safetensors(folder / kCheckpointFile)))
+      return true;
+  } catch (const InputError&) {  // the summary still tells whose run it is
+  }
+  return is_summary(start_of(folder / kSummaryFile));
+}
+
 std::vector<fs::path> files_of_run(const fs::path& folder) {
-  std::vector<fs::path> files;
-  for (const char* file : kRunFiles) files.push_back(folder / file);
-  files.push_back(folder / kErrorFile);
-  std::erase_if(files, [](const fs::path& path) { return !fs::exists(fs::symlink_status(path)); });
-  for (const fs::path& path : EventFile::all_in(folder)) files.push_back(path);
+  if (!fs::is_directory(folder)) return {};
+  std::vector<fs::path> files = EventFile::all_in(folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name == kMetricsJournal || is_temporary(name)) files.push_back(entry);
+  }
+  if (const std::optional<fs::path> error = own_error_file(folder)) files.push_back(*error);
+  if (!holds_run(folder)) return files;
+  for (const char* name : kRunFiles) {
+    if (is_taken(folder / name)) files.push_back(folder / name);
+  }
   return files;
 }
 
-RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
-  if (path_.empty()) refuse("a run needs a folder");
-  std::error_code error;
-  if (fs::exists(path_, error) && !fs::is_directory(path_, error))
-    refuse("{} is a file, and a run needs a folder", path_.string());
-  fs::create_directories(path_, error);
-  lock_ = error ? -1 : ::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock_ < 0) {
-    if (!error) error.assign(errno, std::generic_category());
-    const std::string message = fmt::format("cannot make the folder {}: {}", path_.string(), error.message());
-    if (error == std::errc::no_space_on_device) throw Error(message);
-    throw InputError(message);
-  }
-  // Some network file systems have no locks, which is no reason not to run.
-  if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    ::close(lock_);
-    refuse("another run is writing to {}; wait for it, or choose another folder", path_.string());
-  }
-}
-
-RunFolder::~RunFolder() {
-  if (metrics_ >= 0) ::close(metrics_);
-  ::close(lock_);
-}
-
-void RunFolder::remove_run() const {
-  for (const fs::path& path : files_of_run(path_)) fs::remove(path);
-}
-
-void RunFolder::require_no_run() const {
-  for (const fs::path& path : files_of_run(path_)) {
-    const std::string file = path.filename();
-    if (file == kCheckpointFile) {
-      refuse("{} already holds a run; resume it, choose another --out, or pass --overwrite", path_.string());
-    } else if (std::ranges::count(kRunFiles, file) > 0) {
-      refuse("{} holds a {}, which a new run would replace; choose another --out", path_.string(), file);
+void require_no_foreign_files(const fs::path& folder) {
+  if (holds_run(folder)) return;
+  for (const char* name : kRunFiles) {
+    if (is_taken(folder / name)) {
+      refuse("{} holds a {}, which a new run would replace; choose another {}", folder.string(), name,
+             option_name("out"));
     }
   }
 }
 
-void RunFolder::open_metrics(const std::vector<std::string>& columns, int64_t last_step) {
-  const fs::path path = path_ / kMetricsFile;
-  std::string header;
-  for (const std::string& column : columns) header += (header.empty() ? "" : ",") + csv_field(column);
-  const std::string kept = rows_up_to(path, last_step);
-  tachy::detail::replace_file(path, header + '\n' + kept);
-  metrics_ = ::open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (metrics_ < 0) tachy::detail::fail_to_write(path);
-
-  std::vector<Row> rows;
-  std::istringstream lines(kept);
-  for (std::string line; std::getline(lines, line);) {
-    if (std::optional<Row> row = csv_numbers(line)) rows.push_back(std::move(*row));
+void require_no_run(const fs::path& folder) {
+  if (holds_run(folder)) {
+    refuse("{} already holds a run; resume it, choose another {}, or pass {}", folder.string(),
+           option_name("out"), option_name("overwrite", "true"));
   }
-  events_.emplace(path_, columns, rows);
-  fs::remove(path_ / kErrorFile);
+  require_no_foreign_files(folder);
 }
 
-void RunFolder::append_metrics(const std::vector<std::optional<double>>& row) const {
-  std::string line;
-  for (const std::optional<double>& value : row) {
-    if (value)
-      line += *value == std::floor(*value) ? fmt::format("{}", *value) : fmt::format("{:.7g}", *value);
-    line += ',';
+fs::path unused_name(const fs::path& path) {
+  fs::path name = path;
+  for (int number = 2; is_taken(name); ++number)
+    name.replace_filename(fmt::format("{}-{}{}", path.stem().string(), number, path.extension().string()));
+  return name;
+}
+
+void set_aside(const fs::path& file) {
+  const fs::path copy = unused_name(fs::path(file).replace_extension(".edited" + file.extension().string()));
+  fs::rename(file, copy);
+  tachy::detail::warn_once(
+      with_folder_names(fmt::format("{} was changed, so the run writes it again; the changed file is now {}",
+                                    file.filename().string(), copy.string())));
+}
+
+void write_error(const fs::path& folder, const std::string& message) {
+  const fs::path file = own_error_file(folder).value_or(
+      folder / (is_taken(folder / kErrorFile) ? kOtherErrorFile : kErrorFile));
+  try {
+    tachy::detail::replace_file(file, fmt::format("{}{}\n", kErrorHeading, message));
+  } catch (const Error&) {
+    // A full disk may be the very error, and still has room for an empty file.
+    const std::ofstream empty(folder / kOtherErrorFile, std::ios::app);
   }
-  line.pop_back();
-  tachy::detail::write_fully(metrics_, line + '\n', path_ / kMetricsFile);
-  // As the line rounds them, so that a resumed run's events are those of an unbroken one.
-  events_->append(csv_numbers(line).value_or(row));
+}
+
+std::optional<std::string> read_error(const fs::path& folder) {
+  const std::optional<fs::path> file = own_error_file(folder);
+  if (!file) return std::nullopt;
+  return start_of(*file).erase(0, kErrorHeading.size());
+}
+
+void remove_error(const fs::path& folder) {
+  while (const std::optional<fs::path> file = own_error_file(folder)) fs::remove(*file);
 }
 
 }  // namespace tachy::experiment::detail

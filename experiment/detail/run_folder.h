@@ -5,51 +5,46 @@
 #include <string>
 #include <vector>
 
-#include <tachy/experiment/detail/event_file.h>
+#include <tachy/core/detail/file.h>
 
+// The files of a run's folder, and which of them tachy wrote.
 namespace tachy::experiment::detail {
 
 inline constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 inline constexpr const char* kConfigFile = "config.toml";
-/// Why a run of a sweep failed.
+/// Why a run of a sweep, or a replacement, failed.
 inline constexpr const char* kErrorFile = "error.txt";
 inline constexpr const char* kMetricsFile = "metrics.csv";
+/// The rows of metrics.csv where no spreadsheet edits them.
+inline constexpr const char* kMetricsJournal = ".metrics.tachy";
 inline constexpr const char* kModelFile = "model.safetensors";
 inline constexpr const char* kSummaryFile = "summary.json";
 
 /// `path` itself, or the model in it if it is a folder.
 inline std::filesystem::path model_path(const std::filesystem::path& path) {
+  const std::filesystem::path full = tachy::detail::expand_home(path);
   std::error_code error;
-  return std::filesystem::is_directory(path, error) ? path / kModelFile : path;
+  return std::filesystem::is_directory(full, error) ? full / kModelFile : full;
 }
 
-/// Those that it holds, the checkpoint first.
+/// Whether it has a checkpoint or a summary that tachy wrote.
+bool holds_run(const std::filesystem::path& folder);
+/// The files that tachy wrote for a run there. Those that mark the run come last.
 std::vector<std::filesystem::path> files_of_run(const std::filesystem::path& folder);
+/// Throws if a new run would replace a file that tachy did not write.
+void require_no_foreign_files(const std::filesystem::path& folder);
+/// Throws if a new run would replace any file.
+void require_no_run(const std::filesystem::path& folder);
 
-/// A run's folder, made if need be, and locked against other runs for as long as this lives.
-class RunFolder {
- public:
-  explicit RunFolder(std::filesystem::path path);
-  ~RunFolder();
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
+/// `path` if nothing has that name, and else the first free one of NAME-2.EXT, NAME-3.EXT and so on.
+std::filesystem::path unused_name(const std::filesystem::path& path);
+/// Renames a file that another program has changed to NAME.edited.EXT, with a warning.
+void set_aside(const std::filesystem::path& file);
 
-  std::filesystem::path operator/(const char* file) const { return path_ / file; }
-  /// Throws if it holds any of a run's files. The event file and error.txt alone are no run.
-  void require_no_run() const;
-  /// Its files, and no others.
-  void remove_run() const;
-
-  /// Starts metrics.csv with the given columns, of which the first is the step. Rows up to `last_step` stay.
-  /// The event file is made afresh from them, and the error.txt of an earlier attempt goes.
-  void open_metrics(const std::vector<std::string>& columns, int64_t last_step);
-  void append_metrics(const std::vector<std::optional<double>>& row) const;
-
- private:
-  std::filesystem::path path_;
-  int lock_;
-  int metrics_ = -1;
-  std::optional<EventFile> events_;
-};
+/// Writes error.txt, or where the user has a file of that name, error.tachy.txt.
+void write_error(const std::filesystem::path& folder, const std::string& message);
+/// The message that write_error() left, if it did.
+std::optional<std::string> read_error(const std::filesystem::path& folder);
+void remove_error(const std::filesystem::path& folder);
 
 }  // namespace tachy::experiment::detail

@@ -16,8 +16,8 @@ using tachy::detail::refuse;
 
 namespace {
 
-constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile,  kErrorFile, kMetricsFile,
-                                    kModelFile,      kSummaryFile, kSweepFile};
+constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile, kErrorFile,   kMetricsFile,
+                                    kMetricsJournal, kModelFile,  kSummaryFile, kSweepFile};
 
 /// By its name, since it may be of a run that is not among `runs`; or by a link from one that is.
 bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
@@ -34,7 +34,8 @@ bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
 
 }  // namespace
 
-fs::path side_file(const fs::path& path, std::string_view what, const std::vector<fs::path>& runs) {
+fs::path side_file(const fs::path& given, std::string_view what, const std::vector<fs::path>& runs) {
+  fs::path path = tachy::detail::expand_home(given);
   if (path.empty()) refuse("{} needs the name of a file", what);
   const std::string name = report::printable(path.string());
   std::error_code error;
@@ -54,9 +55,6 @@ void write_side_file(const fs::path& path, std::string_view contents) {
     if (!(std::ofstream(path) << contents << std::flush)) tachy::detail::fail_to_write(path);
     return;
   }
-  fs::create_directories(path.parent_path(), error);
-  if (error)
-    refuse("cannot make the folder {}: {}", report::printable(path.parent_path().string()), error.message());
   tachy::detail::replace_file(path, contents);
 }
 

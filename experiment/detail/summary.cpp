@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <tachy/core/detail/nesting.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/summary.h>
 
@@ -45,7 +46,20 @@ std::string detail::summary_json(const Summary& summary) {
   return object.dump(2) + '\n';
 }
 
+bool detail::is_summary(const std::string& text) {
+  const auto object = nlohmann::json::parse(text, nullptr, false);
+  return object.contains(kVersionKey) && object.contains("finished") && object.contains("updates");
+}
+
+std::optional<Trainer::RunPosition> detail::position_of(const TensorFile& checkpoint) {
+  const Settings& metadata = checkpoint.metadata;
+  if (!metadata.contains("summary")) return std::nullopt;
+  return Trainer::RunPosition{metadata.contains("run_id") ? metadata.at("run_id") : "",
+                              parse_summary(metadata.at("summary")).steps};
+}
+
 Summary detail::parse_summary(const std::string& text) {
+  tachy::detail::require_shallow(text, "the summary");
   const Json object = Json::parse(text);
   const Json& seconds = object.at("seconds");
   Summary summary;

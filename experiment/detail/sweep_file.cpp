@@ -6,9 +6,10 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/detail/nesting.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/run_folder.h>
 #include <tachy/experiment/detail/sweep_file.h>
 
 namespace tachy::experiment::detail {
@@ -59,6 +60,7 @@ std::vector<SweepPlan::Run> points_of(const Sweep& sweep) {
 }
 
 SweepPlan parse_plan(const std::string& text, const fs::path& path) {
+  tachy::detail::require_shallow(text, path.string());
   SweepPlan plan;
   try {
     const Json object = Json::parse(text);
@@ -141,26 +143,11 @@ SweepPlan read_plan(const fs::path& folder) {
 }
 
 void require_no_sweep(const fs::path& folder) {
-  if (fs::exists(folder / kSweepFile))
-    refuse(
-        "{} already holds a sweep; resume it, give its options with only new seeds, choose another --out, or "
-        "pass --overwrite to delete it",
-        folder.string());
-}
-
-void remove_sweep(const fs::path& folder) {
-  for (const SweepPlan::Run& run : read_plan_alone(folder).runs) {
-    if (fs::is_directory(folder / run.folder)) RunFolder(folder / run.folder).remove_run();
-    remove_empty(folder, run.folder);
-  }
-  fs::remove(folder / kSweepFile);
-}
-
-void remove_empty(const fs::path& sweep, const fs::path& run) {
-  std::error_code ignored;
-  for (fs::path within = run; !within.empty(); within = within.parent_path()) {
-    if (fs::is_directory(fs::symlink_status(sweep / within))) fs::remove(sweep / within, ignored);
-  }
+  if (!fs::exists(folder / kSweepFile)) return;
+  refuse(
+      "{} already holds a sweep; resume it, give its options with only new seeds, choose another {}, or pass "
+      "{} to replace it",
+      folder.string(), tachy::detail::option_name("out"), tachy::detail::option_name("overwrite", "true"));
 }
 
 }  // namespace tachy::experiment::detail

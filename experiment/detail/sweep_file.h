@@ -36,9 +36,5 @@ SweepPlan read_plan(const std::filesystem::path& folder);
 /// The Runner's kind if the folder holds a sweep, and else nothing.
 std::optional<std::string> sweep_kind(const std::filesystem::path& folder);
 void require_no_sweep(const std::filesystem::path& folder);
-/// Its files and those of its runs, and no others.
-void remove_sweep(const std::filesystem::path& folder);
-/// Removes a folder within a sweep's, and those above it, as far as they are empty.
-void remove_empty(const std::filesystem::path& sweep, const std::filesystem::path& run);
 
 }  // namespace tachy::experiment::detail

@@ -117,7 +117,7 @@ class Agent {
   }
 
   void restore(const Path& path) {
-    agent().load_state(experiment::detail::read_checkpoint(checkpoint_path(path)).tensors);
+    agent().restore(experiment::detail::read_checkpoint(checkpoint_path(path)));
   }
 
   void start_from(const Path& path) {

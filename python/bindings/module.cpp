@@ -2,6 +2,7 @@
 
 #include <tachy/cli/command_line.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/nvidia_libraries.h>
 #include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -116,7 +117,7 @@ NB_MODULE(_core, module) {
       "words"_a);
   module.def(
       "model_metadata",
-      [](const Path& path) { return load_safetensors(experiment::detail::model_path(path)).metadata; },
+      [](const Path& path) { return detail::map_safetensors(experiment::detail::model_path(path)).metadata; },
       "path"_a, nb::call_guard<nb::gil_scoped_release>());
   bind_agents(module);
   bind_classifiers(module);

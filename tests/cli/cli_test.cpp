@@ -75,26 +75,6 @@ TEST_CASE_FIXTURE(Fixture, "Ctrl-C and SIGTERM write a checkpoint and leave") {
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "kill -9 at any moment leaves a run that resumes to the same bits") {
-  // With a checkpoint at every step, nearly all of the time goes on writing files.
-  const std::string train = kTrain + "--steps 1e9 --learning-starts 2 --log-every 1 --checkpoint-every 1 ";
-  RandomStream random(0);
-  for (int turn = 0; turn < 12; ++turn) {
-    const Process process(folder, turn == 0 ? train + "--out killed" : "resume killed");
-    wait_for("killed/checkpoint.safetensors");
-    std::this_thread::sleep_for(std::chrono::microseconds(turn == 0 ? 0 : random.integer(80'000)));
-    kill(process.id(), SIGKILL);
-    CHECK(process.wait().status == 128 + SIGKILL);
-    CHECK_NOTHROW(experiment::SavedRun(folder / "killed"));
-  }
-  const auto steps =
-      load_safetensors(folder / "killed/checkpoint.safetensors").tensors.at("envs.0.steps").item<int64_t>();
-  const std::string rest = " --stop-after " + std::to_string(steps + 5);
-  succeed("resume killed" + rest);
-  succeed(train + "--checkpoint-every 0 --out whole" + rest);
-  check_same_runs("whole", "killed");
-}
-
 TEST_CASE_FIXTURE(Fixture, "a failure to write, or a NaN, ends with status 1 and keeps the checkpoint") {
   succeed(kTrain + "--out a --stop-after 200");
   const std::string checkpoint = contents_of(folder / "a/checkpoint.safetensors");

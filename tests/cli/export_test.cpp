@@ -52,8 +52,7 @@ TEST_CASE_FIXTURE(Fixture, "export goes beside the model, or where it is told") 
   CHECK(contents_of(folder / "new/folder/a.onnx") == bytes);
 
   write_file(folder / "kept.onnx", "before");
-  fill_disk_for(folder / "kept.onnx");
-  const Finished full = run("export old --out kept.onnx");
+  const Finished full = run("export old --out kept.onnx", with_fault("FULL_FROM", 1));
   CHECK(full.status == 1);
   check_mentions(full.err, "No space left");
   CHECK(contents_of(folder / "kept.onnx") == "before");

@@ -14,6 +14,14 @@ namespace tachy::testing {
 
 using nlohmann::json;
 
+#ifdef TACHY_FAULTY_DISK
+/// What to put before a command so that its disk fails; faults/faulty_disk.cpp has the kinds.
+inline std::string with_fault(const std::string& kind, int call) {
+  return "export ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD='" TACHY_FAULTY_DISK "' " + kind + "=" +
+         std::to_string(call) + ";";
+}
+#endif
+
 /// Runs the command in a folder of its own.
 struct Fixture {
   Finished run(const std::string& arguments, const std::string& before = "") const {

@@ -1,5 +1,8 @@
+#include <atomic>
 #include <cmath>
+#include <thread>
 
+#include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/core/safetensors.h>
 
@@ -64,10 +67,66 @@ TEST_CASE("what is not a safetensors file is named as such") {
 TEST_CASE("a full disk leaves the old file, and nothing else") {
   const Scratch folder;
   save_safetensors(folder / "f", sample_file());
-  fill_disk_for(folder / "f");
-  CHECK_ERROR(save_safetensors(folder / "f", {{{"new", ones({9})}}}), "No space left on device");
+  {
+    const FileSizeLimit limit(40);
+    CHECK_ERROR(save_safetensors(folder / "f", {{{"new", ones({9})}}}), "File too large");
+  }
   CHECK(identical(load_safetensors(folder / "f").tensors, sample_file().tensors));
-  CHECK(!std::filesystem::exists(folder / "f.tmp"));
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
+}
+
+TEST_CASE("of several writers to one path, one wins whole and none fails") {
+  const Scratch folder;
+  std::atomic<int> faults = 0;
+  std::vector<std::thread> writers;
+  for (const int size : {1000, 20'000, 300'000}) {
+    writers.emplace_back([&, file = TensorFile{{{"x", full({size}, size)}}}] {
+      for (int i = 0; i < 30; ++i) {
+        try {
+          save_safetensors(folder / "f", file);
+          const std::vector<float> values = load_safetensors(folder / "f").tensors.at("x").to_vector<float>();
+          faults +=
+              std::ranges::count(values, static_cast<float>(values.size())) == std::ssize(values) ? 0 : 1;
+        } catch (const Error&) {
+          ++faults;
+        }
+      }
+    });
+  }
+  for (std::thread& writer : writers) writer.join();
+  CHECK(faults == 0);
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
+}
+
+TEST_CASE("a save makes its folder, keeps a private file private, and expands ~") {
+  namespace fs = std::filesystem;
+  const Scratch folder;
+  const std::string home = std::getenv("HOME") != nullptr ? std::getenv("HOME") : "";
+  setenv("HOME", folder.path().c_str(), 1);
+  save_safetensors("~/a/b/f", sample_file());
+  CHECK(identical(load_safetensors("~/a/b/f").tensors, sample_file().tensors));
+  setenv("HOME", home.c_str(), 1);
+  fs::permissions(folder / "a/b/f", fs::perms::owner_read | fs::perms::owner_write);
+  save_safetensors(folder / "a/b/f", sample_file());
+  CHECK(fs::status(folder / "a/b/f").permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  CHECK_ERROR(save_safetensors(folder / "a", sample_file()), "it is a folder");
+}
+
+TEST_CASE("a mapped tensor is copied whole, reads the same again, and keeps what is written to it") {
+  const Scratch folder;
+  const Tensor values = reshape(arange(int64_t{3} * 777'777, DType::float32), {3, -1});
+  save_safetensors(folder / "f", {{{"a", ones({3})}, {"x", values}}});
+  const Tensor mapped = detail::map_safetensors(folder / "f").tensors.at("x");
+  REQUIRE(detail::is_mapped(mapped));
+  const Tensor copy = zeros(values.shape());
+  for (int i = 0; i < 2; ++i) {
+    assign_all({{"x", copy}}, {{"x", mapped}});
+    CHECK(identical(copy, values));
+  }
+  mapped.assign(7);
+  for (int i = 0; i < 2; ++i) assign_all({{"x", copy}}, {{"x", mapped}});
+  CHECK(identical(copy, full(values.shape(), 7)));
+  CHECK(identical(load_safetensors(folder / "f").tensors.at("x"), values));
 }
 
 TEST_CASE("assign_all() writes all or nothing") {

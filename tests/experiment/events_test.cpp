@@ -4,7 +4,7 @@
 #include <cstring>
 #include <map>
 
-#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/metrics_file.h>
 
 #include "support/errors.h"
 #include "support/files.h"
@@ -13,7 +13,6 @@ namespace tachy::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using experiment::detail::RunFolder;
 using Scalars = std::map<std::string, std::vector<std::pair<int64_t, float>>>;
 
 /// A bit at a time, where the library has a table.
@@ -40,10 +39,10 @@ std::string_view take_checked(std::string_view& rest, size_t size) {
 struct Events {
   /// Opens the metrics after step `last`, and adds the rows of the steps up to `end`.
   void log(int last, int end) const {
-    RunFolder folder(scratch.path());
-    folder.open_metrics({"step", "train_seconds", "loss", "eval_score"}, last);
+    experiment::detail::MetricsFile metrics(scratch.path(), {"step", "train_seconds", "loss", "eval_score"},
+                                            "id", last);
     for (int step = last + 1; step <= end; ++step)
-      folder.append_metrics(
+      metrics.append(
           {step, 0.5 * step, 0.25 * step, step % 2 == 0 ? std::optional(-1.0 * step) : std::nullopt});
   }
 
@@ -106,19 +105,6 @@ TEST_CASE_FIXTURE(Events, "a resume leaves each step in the event file once") {
   }
   log(2, 4);
   check_four_steps();
-}
-
-TEST_CASE_FIXTURE(Events,
-                  "an old error goes with a resume or an overwrite, and another program's events stay") {
-  write_file(scratch / "error.txt", "it broke");
-  RunFolder(scratch.path()).require_no_run();
-  log(0, 1);
-  CHECK(!fs::exists(scratch / "error.txt"));
-  write_file(scratch / "error.txt", "it broke");
-  write_file(scratch / "events.out.tfevents.1.host", "mine");
-  RunFolder(scratch.path()).remove_run();
-  CHECK(std::vector<fs::path>(fs::directory_iterator(scratch.path()), {}) ==
-        std::vector{scratch / "events.out.tfevents.1.host"});
 }
 
 }  // namespace

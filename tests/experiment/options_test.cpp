@@ -80,7 +80,22 @@ TEST_CASE("config files work as editors save them") {
   CHECK_ERROR(parse_config("[sac]\ntau = 1", "my.toml"), "no sections");
   CHECK_ERROR(parse_config("a-b = 1\na_b = 2", "my.toml"), "given twice");
   CHECK_ERROR(parse_config(std::string("\xFF\xFEt\0", 4), "my.toml"), "not UTF-8");
-  CHECK_ERROR(parse_config("format_version = 2", "my.toml"), "use a newer tachy");
+  CHECK_ERROR(parse_config("format_version = 3", "my.toml"), "use a newer tachy");
+}
+
+TEST_CASE("a config that nests past the limit is refused, and dots and brackets in values do not count") {
+  const auto times = [](const std::string& part) {
+    std::string text;
+    for (int i = 0; i < 50'000; ++i) text += part;
+    return text;
+  };
+  for (const std::string& text :
+       {times("a.") + "a = 1", "[" + times("a.") + "a]", times("\"a,\\\"\".") + "a = 1",
+        times("'=' . ") + "a = 1", "a = " + times("["), "a = " + times("{a.a="),
+        "b = '''x'''' \n" + times("a.") + "a = 1"})
+    CHECK_ERROR(parse_config(text, "my.toml"), "may nest at most 32 deep");
+  const std::string plain = "a = [" + times("0.5, ") + "]\nb = '" + times("[.") + "' # " + times("{.") + "\n";
+  CHECK(parse_config(plain, "my.toml").at("b") == times("[."));
 }
 
 }  // namespace

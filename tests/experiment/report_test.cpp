@@ -191,7 +191,7 @@ TEST_CASE("a damaged run is named, and the others are still drawn") {
       {"metrics.csv", header + "1.000;1;1;-1,5;1,5\n20,2,2,-3,3\n", "line 2: cut short or not numbers"},
       {"config.toml", "env = 'E", "config.toml, line 1"},
       {"summary.json", "{\"finished\": tr", "summary.json is damaged"},
-      {"summary.json", "{\"format_version\": 2}", "use a newer tachy"},
+      {"summary.json", "{\"format_version\": 3}", "use a newer tachy"},
   };
   for (const auto& [file, contents, problem] : cases) {
     const Runs runs;

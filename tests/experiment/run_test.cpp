@@ -1,8 +1,13 @@
 #include <nlohmann/json.hpp>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 
+#include <tachy/experiment/detail/hosted_run.h>
+#include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
+#include <tachy/experiment/sweep.h>
 
 #include "support/files.h"
 #include "support/tensors.h"
@@ -125,7 +130,6 @@ TEST_CASE_FIXTURE(Fixture, "a crash loses only the steps since the checkpoint, a
   };
   CHECK_ERROR(start_run(counter.job(), launch), "step 17: it broke\nThe checkpoint of step 10 stays");
   std::ofstream(launch.folder / "metrics.csv", std::ios::app) << "2";
-  write_file(launch.folder / "checkpoint.safetensors.tmp", "half of a checkpoint");
   resume();
   check_whole_run();
 }
@@ -146,12 +150,13 @@ TEST_CASE("an evaluation that fails costs no training") {
 TEST_CASE("neither a NaN nor a full disk costs the last good checkpoint") {
   for (const bool disk : {false, true}) {
     Fixture f;
+    std::optional<FileSizeLimit> limit;
     f.counter.after_step = [&] {
-      if (f.counter.steps() != 12) return;
-      disk ? fill_disk_for(f.launch.folder / "checkpoint.safetensors") : f.counter.other.assign(NAN);
+      if (f.counter.steps() == 12) disk ? void(limit.emplace(600)) : f.counter.other.assign(NAN);
     };
     CHECK_ERROR(start_run(f.counter.job(), f.launch),
-                disk ? "No space left on device" : "step 20: 'other' holds NaN");
+                disk ? "checkpoint.safetensors: File too large" : "step 20: 'other' holds NaN");
+    limit.reset();
     f.resume();
     f.check_whole_run();
   }
@@ -186,9 +191,152 @@ TEST_CASE_FIXTURE(Fixture, "a missing, damaged, foreign or newer checkpoint is r
   CHECK_ERROR(resume(), "not a tachy checkpoint: it is a model");
   write_file(path, contents_of(golden("types.safetensors")));
   CHECK_ERROR(resume(), "another program wrote it");
-  newer.metadata["format_version"] = "2";
+  newer.metadata["format_version"] = "3";
   save_safetensors(path, newer);
   CHECK_ERROR(resume(), "use a newer tachy");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a checkpoint whose header gives a tensor another type or shape is refused") {
+  launch.stop_after = 5;
+  start_run(counter.job(), launch);
+  const std::filesystem::path path = launch.folder / "checkpoint.safetensors";
+  const std::string bytes = contents_of(path);
+  for (const auto& [from, to] :
+       {std::pair<std::string, std::string>("F64", "I64"), {"\"shape\":[1]", "\"shape\":[ ]"}}) {
+    write_file(path, std::string(bytes).replace(bytes.find(from), from.size(), to));
+    CHECK_ERROR(resume(), "checksum");
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "a run writes only to the folder that it locked") {
+  counter.after_step = [&] {
+    if (counter.steps() != 12) return;
+    std::filesystem::rename(launch.folder, scratch / "moved");
+    Counter second;
+    start_run(second.job(), {.folder = launch.folder, .stop_after = 3, .quiet = true});
+  };
+  start_run(counter.job(), launch);
+  CHECK(SavedRun(launch.folder).step() == 3);
+  launch.folder = scratch / "moved";
+  check_whole_run();
+}
+
+TEST_CASE_FIXTURE(Fixture, "a trainer that has fallen behind its folder is refused") {
+  launch.stop_after = 5;
+  experiment::detail::run_in_host(counter.job(), launch, false);
+  launch.stop_after = 0;
+  SavedRun stale(launch.folder);
+  std::string cause = "is now at step 25";
+  SUBCASE("by a resume") { resume(); }
+  SUBCASE("by another run") {
+    Counter second;
+    start_run(second.job(), {.folder = launch.folder, .quiet = true, .overwrite = true});
+    cause = "holds another run";
+  }
+  CHECK_ERROR(experiment::detail::run_in_host(counter.job(), launch, true), cause);
+  CHECK_ERROR(std::move(stale).resume(counter.job(), launch), cause);
+  check_whole_run();
+}
+
+TEST_CASE_FIXTURE(Fixture, "a worker that a run has forked does not keep its folder locked") {
+  std::array<int, 2> until_done{};
+  REQUIRE(pipe(until_done.data()) == 0);
+  const pid_t run = fork();
+  if (run == 0) {
+    close(until_done[1]);
+    counter.after_step = [&] {
+      if (counter.steps() != 12) return;
+      if (char byte = 0; fork() == 0) _exit(static_cast<int>(read(until_done[0], &byte, 1)));
+      usleep(50'000);  // for the worker to start
+      std::raise(SIGKILL);
+    };
+    start_run(counter.job(), launch);
+  }
+  waitpid(run, nullptr, 0);
+  CHECK_NOTHROW(resume());
+  for (const int end : until_done) close(end);
+  check_whole_run();
+}
+
+TEST_CASE_FIXTURE(Fixture, "rows that a spreadsheet has saved come back as they were, and its file is kept") {
+  const std::string edited =
+      "\xEF\xBB\xBF"
+      "count;step;updates;train_seconds;note\r\n18;20;40;0;\r\n13;15;30;0;best\r\n6;10;20;0;\r\n";
+  const auto edit = [&] { write_file(launch.folder / "metrics.csv", edited); };
+  SUBCASE("between two processes") {
+    launch.stop_after = 21;
+    start_run(counter.job(), launch);
+    edit();
+    resume();
+  }
+  SUBCASE("while the run goes on") {
+    counter.after_step = [&] {
+      if (counter.steps() == 21) edit();
+    };
+    start_run(counter.job(), launch);
+  }
+  check_whole_run();
+  CHECK(contents_of(launch.folder / "metrics.edited.csv") == edited);
+}
+
+TEST_CASE_FIXTURE(Fixture, "without a journal, edited rows are put back under their columns") {
+  launch.stop_after = 16;
+  start_run(counter.job(), launch);
+  std::filesystem::remove(launch.folder / ".metrics.tachy");
+  write_file(launch.folder / "metrics.csv",
+             "eval_score;count;step;updates;train_seconds\r\n7,5;13;15;30;0\r\n;5,5;10;20;0");
+  resume();
+  check_whole_run();
+  CHECK(std::filesystem::exists(launch.folder / "metrics.edited.csv"));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a metric that is not finite is logged, and holds up no checkpoint") {
+  const auto declare = [](Counter& each) {
+    for (const char* name : {"nan", "low"}) each.metrics().declare(name);
+  };
+  declare(counter);
+  counter.after_step = [&] {
+    counter.metrics().add("nan", NAN);
+    counter.metrics().add("low", -INFINITY);
+  };
+  launch.stop_after = 3;
+  start_run(counter.job(), launch);
+  Counter second;
+  declare(second);
+  SavedRun(launch.folder).resume(second.job(), {.folder = launch.folder, .quiet = true});
+  check_mentions(metrics(), "\n10,20,5.5,,NaN,-inf,\n15,30,13,,,,7.5\n");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a metric's name can be selected in a report, or is refused") {
+  for (const char* name : {"step", "updates", "train_seconds", "count", ""})
+    CHECK_ERROR(counter.metrics().declare(name), "empty or taken");
+  for (const char* name : {"a\nb", "a\r", " a", "\xFF"})
+    CHECK_ERROR(counter.metrics().declare(name), "one line of UTF-8");
+  const std::vector<std::string> names{"-loss", "=1+1", "'-loss", "a;b", "@x,\"y\""};
+  for (const std::string& name : names) counter.metrics().declare(name);
+  counter.after_step = [&] {
+    for (size_t i = 0; i < names.size(); ++i) counter.metrics().add(names[i], 1234.0 + i);
+  };
+  start_run(counter.job(), launch);
+  for (size_t i = 0; i < names.size(); ++i)
+    check_mentions(Report({launch.folder}, {.metric = names[i]}).table(), std::to_string(1234 + i));
+
+  Counter second;
+  second.metrics().declare("eval_score");
+  CHECK_ERROR(start_run(second.job(), {.folder = scratch / "b"}), "taken by the evaluation");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a sweep starts no more runs at a time than fit in memory") {
+  const auto train = [&](const Settings& /*settings*/, const Launch& own) {
+    if (!std::filesystem::create_directory(scratch / "busy")) throw Error("two runs at once");
+    usleep(30'000);
+    std::filesystem::remove(scratch / "busy");
+    return start_run(Counter().job(), own);
+  };
+  const Runner runner{
+      "test", [](Settings&) { return false; }, train, {}, [](const Settings&) { return 1e15; }};
+  for (const SweepSummary::Run& run : start_sweep({.seeds = {0, 1, 2}}, runner, launch, 3).runs)
+    CHECK(run.error.empty());
 }
 
 TEST_CASE("learn() counts from where it is, and a callback can end it") {

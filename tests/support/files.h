@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -36,10 +39,22 @@ inline void write_file(const std::filesystem::path& path, const std::string& con
   std::ofstream(path, std::ios::binary) << contents;
 }
 
-/// Makes the next attempt to replace `path` find the disk full.
-inline void fill_disk_for(const std::filesystem::path& path) {
-  std::filesystem::create_symlink("/dev/full", path.string() + ".tmp");
-}
+/// While it lives, a write that takes a file past `bytes` fails with "File too large".
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(rlim_t bytes) {
+    std::signal(SIGXFSZ, SIG_IGN);
+    getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit limit{bytes, before_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  ~FileSizeLimit() { setrlimit(RLIMIT_FSIZE, &before_); }
+  FileSizeLimit(const FileSizeLimit&) = delete;
+  FileSizeLimit& operator=(const FileSizeLimit&) = delete;
+
+ private:
+  rlimit before_{};
+};
 
 inline std::filesystem::path golden(const std::string& name) {
   return std::filesystem::path(TACHY_GOLDEN_DIR) / name;

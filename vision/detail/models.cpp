@@ -44,8 +44,8 @@ std::optional<WideResNetOptions> parse_model(const std::string& name) {
   std::smatch parts;
   if (name.size() > 20 ||
       !std::regex_match(name, parts, std::regex(R"(wrn-(\d{1,6})-(\d{1,6}))", std::regex::icase))) {
-    refuse("unknown model '{}'; did you mean '{}'? (known: mlp, and wrn-DEPTH-WIDTH)", name,
-           tachy::detail::nearest_name(name, {"mlp", "wrn-16-4", "wrn-16-8", "wrn-28-10", "wrn-40-2"}));
+    refuse("unknown model '{}'{} (known: mlp, and wrn-DEPTH-WIDTH)", name,
+           tachy::detail::suggestion(name, {"mlp", "wrn-16-4", "wrn-16-8", "wrn-28-10", "wrn-40-2"}));
   }
   const WideResNetOptions options{.depth = std::stoll(parts[1]), .width = std::stoll(parts[2])};
   check_size(options, Device());

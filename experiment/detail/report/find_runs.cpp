@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/experiment/detail/replaced.h>
+#include <tachy/experiment/detail/destination.h>
 #include <tachy/experiment/detail/report/runs.h>
 #include <tachy/experiment/detail/report/text.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -23,9 +23,11 @@ struct Search {
     if (!is_new) return entry->second;
     std::vector<fs::path> children;
     for (fs::directory_iterator child(folder, error), end; !error && child != end; child.increment(error)) {
-      if (std::error_code unknown;
-          child->is_directory(unknown) && child->path().filename() != kReplacedFolder)
-        children.push_back(child->path());
+      if (std::error_code unknown; !child->is_directory(unknown)) continue;
+      if (!is_side_folder(child->path())) children.push_back(child->path());
+      if (child->path() == replacement_in(folder))
+        problems.push_back(child->path().string() +
+                           ": has not finished, so the run that it is to replace is shown");
     }
     if (error) problems.push_back(fmt::format("{}: cannot be listed: {}", folder.string(), error.message()));
     // So that seed-2 comes before seed-10.
@@ -73,7 +75,8 @@ bool is_seed_folder(const fs::path& folder) {
 
 std::vector<fs::path> find_runs(const std::vector<fs::path>& folders, std::vector<std::string>& problems) {
   Search search{problems};
-  for (const fs::path& folder : folders) {
+  for (const fs::path& given : folders) {
+    const fs::path folder = tachy::detail::expand_home(given);
     if (std::error_code error; !fs::is_directory(folder, error)) {
       refuse("cannot read {}: {}; give the folder of a run, or one above runs", printable(folder.string()),
              error ? error.message() : "it is a file");

@@ -45,38 +45,61 @@ std::string method_of(const Group& group) {
   return option_of(group.options, "algo") + option_of(group.options, "model");
 }
 
-/// A run without a summary does not say its ranks.
-bool belongs(const Run& run, const Group& group) {
-  Settings own = options_of(run), others = group.options;
-  if (!own.contains("ranks") || !others.contains("ranks")) {
-    own.erase("ranks");
-    others.erase("ranks");
+/// The groups whose options are the same but for the ranks, which a run without a summary does not say.
+class Candidates {
+ public:
+  /// The position of the latest that takes the run, or of a new one.
+  size_t place_for(const Run& run, std::vector<Group>& groups) {
+    const std::string ranks = option_of(run.options, "ranks"), seed = option_of(run.options, "seed");
+    // The same seed again is no new sample. It is more likely another machine or build, to be compared.
+    const auto takes = [&](const Member& member) {
+      const std::string others = option_of(groups[member.group].options, "ranks");
+      return (ranks.empty() || others.empty() || ranks == others) &&
+             (seed.empty() || !member.seeds.contains(seed));
+    };
+    size_t& ruled_out = ruled_out_[{ranks, seed}];
+    size_t end = members_.size();
+    while (end > ruled_out && !takes(members_[end - 1])) --end;
+    if (end == ruled_out) {
+      ruled_out = members_.size();
+      members_.push_back({groups.size()});
+      groups.emplace_back();
+      end = members_.size();
+    }
+    members_[end - 1].seeds.insert(seed);
+    return members_[end - 1].group;
   }
-  // The same seed again is no new sample. It is more likely another machine or build, to be compared.
-  const std::string seed = option_of(run.options, "seed");
-  return own == others && (seed.empty() || std::ranges::none_of(group.seeds, [&](const Seed& other) {
-                             return option_of(other.run->options, "seed") == seed;
-                           }));
-}
+
+ private:
+  struct Member {
+    size_t group;
+    std::set<std::string> seeds = {};
+  };
+
+  std::vector<Member> members_;
+  /// How many of the first members are known not to take these ranks and this seed.
+  std::map<std::pair<std::string, std::string>, size_t> ruled_out_;
+};
 
 std::vector<Group> groups_of(const std::vector<Run>& runs) {
   std::vector<Group> groups;
-  const auto add = [&](const Run& run, const auto& fits) {
-    const auto found = std::find_if(groups.rbegin(), groups.rend(), fits);
-    Group& group = found == groups.rend() ? groups.emplace_back() : *found;
-    group.options.merge(options_of(run));
-    group.seeds.push_back({&run});
-  };
+  std::map<Settings, Candidates> by_options;
+  std::map<fs::path, size_t> by_home;
   for (const Run& run : runs) {
-    if (!run.options.empty()) add(run, [&](const Group& group) { return belongs(run, group); });
+    if (run.options.empty()) continue;
+    Settings key = options_of(run);
+    key.erase("ranks");
+    const size_t place = by_options[key].place_for(run, groups);
+    groups[place].options.merge(options_of(run));
+    groups[place].seeds.push_back({&run});
+    size_t& latest = by_home[home_of(run)];
+    latest = std::max(latest, place);
   }
   // A seed that failed before it wrote a config must still count against its sweep.
   for (const Run& run : runs) {
     if (!run.options.empty()) continue;
-    add(run, [&](const Group& group) {
-      return std::ranges::any_of(group.seeds,
-                                 [&](const Seed& seed) { return home_of(*seed.run) == home_of(run); });
-    });
+    const auto [entry, is_new] = by_home.emplace(home_of(run), groups.size());
+    (is_new ? groups.emplace_back() : groups[entry->second]).seeds.push_back({&run});
   }
   // So that no interval depends on the order of the arguments.
   for (Group& group : groups) {
@@ -112,11 +135,14 @@ bool name_by_folders(std::vector<Group>& groups) {
     for (const Seed& seed : group.seeds) folder = common_folder(folder, home_of(*seed.run));
   }
   fs::path top = folders.front().parent_path();
-  for (const fs::path& folder : folders) {
-    const auto lies_within = [&](const fs::path& other) { return common_folder(folder, other) == folder; };
-    if (std::ranges::count_if(folders, lies_within) > 1) return false;
-    top = common_folder(top, folder.parent_path());
-  }
+  // In order, any folder that lies within another comes straight after it.
+  std::vector<fs::path> sorted = folders;
+  std::ranges::sort(sorted);
+  const auto holds = [](const fs::path& outer, const fs::path& inner) {
+    return common_folder(outer, inner) == outer;
+  };
+  if (std::ranges::adjacent_find(sorted, holds) != sorted.end()) return false;
+  for (const fs::path& folder : folders) top = common_folder(top, folder.parent_path());
   for (size_t i = 0; i < groups.size(); ++i) groups[i].name = folders[i].lexically_relative(top);
   return true;
 }
@@ -124,25 +150,28 @@ bool name_by_folders(std::vector<Group>& groups) {
 /// By the algorithm or model, and the options that tell a group from the others of that.
 void name_by_options(std::vector<Group>& groups) {
   constexpr int kMostOptions = 3;
+  // By method, and then by option.
+  std::map<std::string, std::map<std::string, std::set<std::string>>> values;
+  for (const Group& group : groups) {
+    auto& of_method = values[method_of(group)];
+    for (const auto& [name, value] : group.options) of_method[name].insert(value);
+  }
   for (Group& group : groups) {
     group.name = method_of(group);
+    const auto& of_method = values.at(group.name);
     int count = 0;
     for (const auto& option : group.options) {
-      const auto differs = [&](const Group& other) {
-        return method_of(other) == method_of(group) && other.options.contains(option.first) &&
-               other.options.at(option.first) != option.second;
-      };
-      if (std::ranges::any_of(groups, differs) && count++ < kMostOptions)
+      if (of_method.at(option.first).size() > 1 && count++ < kMostOptions)
         group.name += fmt::format("{}{}={}", group.name.empty() ? "" : " ", option.first, option.second);
     }
   }
-  std::multiset<std::string> names;
-  for (const Group& group : groups) names.insert(group.name);
+  std::map<std::string, int> uses;
+  for (const Group& group : groups) ++uses[group.name];
   for (Group& group : groups) {
     const std::string folder = group.seeds.front().run->folder;
     if (group.name.empty()) {
       group.name = folder;
-    } else if (names.count(group.name) > 1) {
+    } else if (uses[group.name] > 1) {
       group.name += " (" + folder + ")";
     }
   }
@@ -161,11 +190,11 @@ std::set<std::string> threads_of(const Group& group) {
 
 std::vector<Task> group_runs(const std::vector<Run>& runs) {
   std::vector<Task> tasks;
+  std::map<std::string, size_t> places;
   for (Group& group : groups_of(runs)) {
-    const std::string name = task_name(group);
-    auto task = std::ranges::find(tasks, name, &Task::name);
-    if (task == tasks.end()) task = tasks.insert(task, {name, group.options.contains("data")});
-    task->groups.push_back(std::move(group));
+    const auto [entry, is_new] = places.emplace(task_name(group), tasks.size());
+    if (is_new) tasks.push_back({entry->first, group.options.contains("data")});
+    tasks[entry->second].groups.push_back(std::move(group));
   }
   for (Task& task : tasks) {
     if (!name_by_folders(task.groups)) name_by_options(task.groups);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <sstream>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/nesting.h>
+#include <tachy/experiment/detail/csv.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/report/runs.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -23,9 +26,7 @@ bool is_usable(double value) { return std::abs(value) < 1e100; }
 std::string text_of(const Run& run, const char* file) {
   const fs::path path = run.folder / file;
   if (std::error_code error; !fs::is_regular_file(path, error)) refuse("{} is missing", file);
-  std::string text = tachy::detail::read_file(path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::string text = as_unix_text(tachy::detail::read_file(path));
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse("{} is empty", file);
   return text;
 }
@@ -33,6 +34,7 @@ std::string text_of(const Run& run, const char* file) {
 void take_config(Run& run, const std::string& text) { run.options = parse_config(text, kConfigFile); }
 
 void take_summary(Run& run, const std::string& text) {
+  tachy::detail::require_shallow(text, kSummaryFile);
   try {
     const auto summary = nlohmann::json::parse(text);
     check_version(summary.at(kVersionKey).dump(), kSummaryFile);
@@ -43,6 +45,7 @@ void take_summary(Run& run, const std::string& text) {
     };
     Run read = run;
     read.status = summary.at("finished").get<bool>() ? Status::finished : Status::unfinished;
+    read.marks_its_errors = summary.at(kVersionKey) != 1;
     read.steps = amount(summary, "steps");
     read.threads = fmt::format("{}", amount(summary, "threads"));
     const nlohmann::json& clocks = summary.at("seconds");
@@ -109,7 +112,7 @@ double take_metrics(Run& run, const std::string& metric) {
        ++number) {
     if (!std::getline(lines, line))
       refuse("{} has no header with step and train_seconds; it should be CSV in UTF-8", kMetricsFile);
-    header = csv_cells(line);
+    header = csv_names(line);
   }
   const size_t step = column("step"), clock = column("train_seconds");
   std::ranges::copy_if(header, std::back_inserter(run.columns),
@@ -167,16 +170,20 @@ double take_metrics(Run& run, const std::string& metric) {
   return rows.rbegin()->first;
 }
 
-std::string failure_of(const Run& run) {
+/// Nothing if the run has left no error.
+std::optional<std::string> failure_of(const Run& run) {
   constexpr size_t kLongest = 400;
-  try {
-    std::string text = text_of(run, kErrorFile);
-    text.erase(text.find_last_not_of("\r\n") + 1);
-    for (size_t i = 0; (i = text.find('\n', i)) != std::string::npos;) text.replace(i, 1, "; ");
-    return "failed: " + (text.size() > kLongest ? text.substr(0, kLongest) + "..." : text);
-  } catch (const Error&) {
-    return "failed";
+  std::optional<std::string> text = read_error(run.folder);
+  // In format 1 the file has no heading, and only the runs of a sweep have it.
+  if (!text && !run.marks_its_errors && (is_seed_folder(run.folder) || !run.steps)) {
+    if (std::error_code error; !fs::is_regular_file(run.folder / kErrorFile, error)) return std::nullopt;
+    std::getline(std::ifstream(run.folder / kErrorFile), text.emplace(), '\0');
   }
+  if (!text) return std::nullopt;
+  text->erase(text->find_last_not_of("\r\n") + 1);
+  if (text->size() > kLongest) text->replace(kLongest, std::string::npos, "...");
+  for (size_t i = 0; (i = text->find('\n', i)) != std::string::npos;) text->replace(i, 1, "; ");
+  return text->empty() ? "failed" : "failed: " + *text;
 }
 
 }  // namespace
@@ -208,11 +215,11 @@ Run read_run(const fs::path& folder, const std::string& metric) {
     run.problems.push_back(fmt::format("{} ends at step {} of {}", kMetricsFile, *last_step, *run.steps));
   run.steps = std::max(run.steps, last_step);
 
-  if (std::error_code error; fs::exists(folder / kErrorFile, error)) {
+  if (const std::optional<std::string> failure = failure_of(run)) {
     // That explains whatever it did not get to write.
     if (!last_step) run.problems.clear();
     run.status = Status::failed;
-    run.problems.insert(run.problems.begin(), failure_of(run));
+    run.problems.insert(run.problems.begin(), *failure);
   } else if (run.status == Status::unfinished) {
     run.problems.insert(run.problems.begin(), fmt::format("unfinished, at step {}{}", *run.steps,
                                                           budget.empty() ? "" : " of " + budget));

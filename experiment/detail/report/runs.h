@@ -53,6 +53,8 @@ struct Run {
   /// All the columns but the step, and the series of those that a report may show.
   std::vector<std::string> columns = {};
   std::map<std::string, Series> series = {};
+  /// Its summary is of format 2 or later, so an error.txt is tachy's only if it says so.
+  bool marks_its_errors = false;
   /// It finished, and its metrics go to the end.
   bool is_whole = false;
   std::vector<std::string> problems = {};
