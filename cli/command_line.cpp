@@ -184,7 +184,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
           "In brackets are the defaults. The config file overrides those, and flags override all.\n"
           "The mlp is trained without augmentation unless it is asked for.");
   add_eval(vision, "classifier", vision::eval_options(), request)
-      .footer("By default the data and the image size are those of the run.");
+      .footer("By default the data, the split, the preprocessing and the precision are those of the run.");
 
   CLI::App& resume_command =
       *app.add_subcommand("resume", "Take up a run from its checkpoint, or all the runs of a sweep");

@@ -80,10 +80,13 @@ void say(const std::string& text) {
   if (this_rank() == 0) std::fputs(text.c_str(), stderr);
 }
 
-std::string describe(const experiment::Scores& scores) {
+std::string describe(const experiment::Scores& scores, const std::string& split) {
   if (scores.at(0).first == "accuracy") {
-    return fmt::format("accuracy {:.2f}%, loss {:.4f}, over {} samples\n", 100 * scores.at(0).second,
-                       scores.at(1).second, scores.at(2).second);
+    const bool has_seen = scores.back().first == "training_samples";
+    return fmt::format("{}accuracy {:.2f}%, loss {:.4f}, over {} samples of {}{}\n",
+                       has_seen ? "training " : "", 100 * scores.at(0).second, scores.at(1).second,
+                       scores.at(2).second, split,
+                       has_seen ? fmt::format(", {} of which it was trained on", scores.back().second) : "");
   }
   return fmt::format("return {:.1f} +- {:.1f} over {} episodes\n", scores.at(0).second, scores.at(1).second,
                      scores.at(2).second);
@@ -103,7 +106,7 @@ int conclude(const experiment::Summary& summary, const experiment::Launch& launc
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     folder));
-  return summary.eval.empty() ? 0 : print(describe(summary.eval));
+  return summary.eval.empty() ? 0 : print(describe(summary.eval, summary.eval_split));
 }
 
 int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch,
@@ -186,7 +189,9 @@ int resume(const Request& request) {
 int eval(Field field, const Request& request) {
   const experiment::Scores scores =
       (field == Field::vision ? vision::evaluate_model : rl::evaluate_model)(request.path, request.settings);
-  return print(request.json ? experiment::detail::to_json(scores) + '\n' : describe(scores));
+  const std::string split =
+      field == Field::vision ? vision::evaluated_split(request.path, request.settings) : "";
+  return print(request.json ? experiment::detail::to_json(scores, split) + '\n' : describe(scores, split));
 }
 
 int print(const std::string& text) {

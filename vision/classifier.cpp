@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
@@ -20,6 +21,28 @@ constexpr const char* kMean = "input_mean";
 constexpr const char* kStd = "input_std";
 /// Each name is ended by a slash, which no folder's name holds.
 constexpr const char* kClassesKey = "classes";
+
+/// [size, side]: the share of each pixel along an axis in each pixel of the result, by the triangle filter of
+/// formats::fit_square(). Distances are whole numbers here, so that vision/onnx.cpp rounds alike.
+Tensor resampling_weights(int64_t size, int64_t shorter, int64_t side, Device device) {
+  const auto from_middle = [&](int64_t count) {
+    return 2 * arange(count, DType::float32, device) + (1 - count);
+  };
+  const Tensor distances = abs(unsqueeze(from_middle(size) * side, 1) - from_middle(side) * shorter);
+  const Tensor weights = relu(2 * std::max(shorter, side) - distances);
+  return weights / sum(weights, 0, true);
+}
+
+Tensor scaled_to_square(const Tensor& pixels, int64_t side) {
+  const int64_t shorter = std::min(pixels.size(2), pixels.size(3));
+  Tensor x = pixels;
+  for (int turn = 0; turn < 2; ++turn) {
+    const Tensor rows = reshape(x, {x.size(0) * x.size(1) * x.size(2), x.size(3)});
+    x = transpose(reshape(matmul(rows, resampling_weights(x.size(3), shorter, side, x.device())),
+                          {x.size(0), x.size(1), x.size(2), side}));
+  }
+  return floor(x * 255 + detail::kRoundingOffset) / 255;
+}
 
 }  // namespace
 
@@ -46,6 +69,7 @@ void Classifier::describe(const DatasetPtr& data) {
   mean_ = means.to(device);
   std_ = deviations.to(device);
   class_names_ = data->class_names();
+  set_preprocessing(data->preprocessing());
 }
 
 Classifier Classifier::load(const std::filesystem::path& path, const ClassifierOptions& options) {
@@ -55,11 +79,10 @@ Classifier Classifier::load(const std::filesystem::path& path, const ClassifierO
     if (!file.tensors.contains(kMean) || !file.tensors.contains(kStd))
       refuse("it lacks {} or {}, the statistics of each channel for pixels from 0 to 1", kMean, kStd);
     const int64_t channels = found.model == "mlp" ? file.tensors.at(kMean).numel() : found.inputs;
-    result.build({.model = found.model,
-                  .conv_algorithm = options.conv_algorithm,
-                  .layout = options.layout,
-                  .device = options.device},
-                 {found.inputs, 1, 1}, found.classes);
+    ClassifierOptions own = options;
+    own.model = found.model;
+    result.build(own, {found.inputs, 1, 1}, found.classes);
+    result.set_preprocessing(detail::preprocessing_in(file.metadata));
     result.mean_ = zeros({channels}, DType::float32, options.device);
     result.std_ = ones_like(result.mean_);
     result.assign(file.tensors);
@@ -71,13 +94,27 @@ Classifier Classifier::load(const std::filesystem::path& path, const ClassifierO
   return result;
 }
 
-Tensor Classifier::operator()(const Tensor& images) const {
-  if (images.rank() != 4 || images.size(1) != channels())
+void Classifier::set_preprocessing(const Preprocessing& preprocessing) const {
+  detail::check_preprocessing(preprocessing);
+  *preprocessing_ = preprocessing;
+}
+
+Tensor Classifier::preprocess(const Tensor& images) const {
+  if (images.rank() != 4 || images.size(1) != channels() || images.size(2) * images.size(3) == 0)
     refuse("this classifier takes images of [batch, {}, height, width], not {}", channels(),
            to_string(images.shape()));
-  const Tensor pixels = is_floating(images.dtype()) ? images.to(DType::float32) : images / 255;
+  const bool is_real = is_floating(images.dtype());
+  const Tensor pixels = is_real ? images.to(DType::float32) : images / 255;
+  if (is_real && tachy::detail::Recorder::current() == nullptr && !all(isfinite(pixels)).item<bool>())
+    refuse("the images hold NaN or infinity");
+  const int64_t side = preprocessing_->image_size;
+  return side == 0 || (images.size(2) == side && images.size(3) == side) ? pixels
+                                                                         : scaled_to_square(pixels, side);
+}
+
+Tensor Classifier::operator()(const Tensor& images) const {
   return tachy::detail::as_floating(
-      forward_((pixels - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1})));
+      forward_((preprocess(images) - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1})));
 }
 
 NamedTensors Classifier::state() const {
@@ -87,7 +124,7 @@ NamedTensors Classifier::state() const {
 }
 
 TensorFile Classifier::model() const {
-  TensorFile file{state()};
+  TensorFile file{state(), detail::metadata_of(preprocessing())};
   std::erase_if(file.tensors, [](const auto& entry) { return entry.first.ends_with(".rng"); });
   const auto can_be_stored = [](const std::string& name) {
     return name.find('/') == std::string::npos && tachy::detail::is_utf8(name);
@@ -98,7 +135,11 @@ TensorFile Classifier::model() const {
 }
 
 void Classifier::load_weights(const std::filesystem::path& path) const {
-  detail::with_weights(path, [&](const TensorFile& file) { assign(file.tensors); });
+  detail::with_weights(path, [&](const TensorFile& file) {
+    const int64_t image_size = detail::preprocessing_in(file.metadata).image_size;
+    assign(file.tensors);
+    if (preprocessing_->image_size == 0) preprocessing_->image_size = image_size;
+  });
 }
 
 void Classifier::assign(NamedTensors weights) const {

@@ -23,11 +23,12 @@ struct ClassifierOptions {
   Device device = {};
 };
 
-/// A network, with the statistics by which it normalises its input. Like a Tensor it is a handle: copies
-/// share the weights.
+/// A network, with the preprocessing and the statistics by which it prepares its input. Like a Tensor it is a
+/// handle: copies share the weights.
 class Classifier {
  public:
-  /// A new network for the images and classes of `data`, from which it takes the statistics.
+  /// A new network for the images and classes of `data`, from which it takes the statistics and the
+  /// preprocessing.
   explicit Classifier(const DatasetPtr& data, const ClassifierOptions& options = {});
   /// A network of your own, whose `operator()` takes normalised images to logits.
   template <std::derived_from<nn::Module> Network>
@@ -36,12 +37,17 @@ class Classifier {
     describe(data);
   }
   /// Reads a model file, or that of a run's folder, in eval mode. The network follows from the tensors' names
-  /// and shapes, so PyTorch may have written them. Of the options, the algorithm, layout and device apply.
+  /// and shapes, so PyTorch may have written them. The options' `model` is not used.
   static Classifier load(const std::filesystem::path& path, const ClassifierOptions& options = {});
 
   /// The logits of [batch, channels, height, width]: reals from 0 to 1, or uint8 from 0 to 255. A new network
   /// is in training mode: to predict, call `network().eval()` first.
   Tensor operator()(const Tensor& images) const;
+  /// The first step of operator(): float32 from 0 to 1, and scaled and cropped as load_dataset() does if
+  /// there is an `image_size`. Outside compile(), NaN and infinity are refused.
+  Tensor preprocess(const Tensor& images) const;
+  const Preprocessing& preprocessing() const { return *preprocessing_; }
+  void set_preprocessing(const Preprocessing& preprocessing) const;
   /// For its parameters() and its mode.
   const nn::Module& network() const { return *network_; }
   Device device() const { return mean_.device(); }
@@ -51,10 +57,12 @@ class Classifier {
 
   /// The network's state(), "input_mean" and "input_std": the tensors themselves.
   NamedTensors state() const;
-  /// What model.safetensors holds: state(), but for the random streams of dropout.
+  /// What model.safetensors holds: state(), but for the random streams of dropout; and the class names
+  /// and the preprocessing as metadata.
   TensorFile model() const;
   /// Takes the tensors of a model file, or of a run's folder. The statistics and the counts of batches may be
-  /// missing, and then stay. Nothing changes unless the rest fit.
+  /// missing, and then stay. Nothing changes unless the rest fit. A classifier without an `image_size` takes
+  /// the file's.
   void load_weights(const std::filesystem::path& path) const;
 
  private:
@@ -74,6 +82,7 @@ class Classifier {
   std::function<Tensor(const Tensor&)> forward_;
   Tensor mean_;
   Tensor std_;
+  std::shared_ptr<Preprocessing> preprocessing_ = std::make_shared<Preprocessing>();
   std::vector<std::string> class_names_;
 };
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <tachy/core/compile.h>
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/nn/losses.h>
@@ -14,10 +15,10 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
   Loader loader(
       data,
       {.batch_size = options.batch_size, .shuffle = false, .augment = false, .device = classifier.device()});
-  detail::check_class_names(classifier, *data);
+  const Tensor map = detail::label_map(classifier, *data);
   const nn::InMode mode(classifier.network(), false);
-  const auto score = compile([&](const Tensor& images, const Tensor& labels) {
-    const Tensor logits = detail::logits_for(classifier, images, *data);
+  const auto score = compile([&](const Tensor& images, const Tensor& data_labels) {
+    const auto [logits, labels] = detail::logits_and_labels(classifier, {images, data_labels}, *data, map);
     const Tensor losses = nn::cross_entropy(logits, labels, nn::Reduction::none);
     return std::pair(sum(argmax(logits) == labels), sum(losses.to(DType::float64)));
   });

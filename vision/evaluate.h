@@ -22,7 +22,8 @@ struct EvalOptions {
   bool across_ranks = false;
 };
 
-/// Scores each sample once, in eval mode, and then restores the mode. A loss that is not finite is an error.
+/// Scores each sample once, in eval mode, and then restores the mode. Classes that have names are matched by
+/// those. A loss that is not finite is an error.
 Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const EvalOptions& options = {});
 
 }  // namespace tachy::vision

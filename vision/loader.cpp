@@ -30,7 +30,7 @@ SamplePlan plan_for(int64_t sample, int64_t epoch, const LoaderOptions& options)
   RandomStream crop(split_seed(split_seed(seed_for(Stream::crops, options.seed), epoch), sample));
   RandomStream flip(split_seed(split_seed(seed_for(Stream::flips, options.seed), epoch), sample));
   return {sample, crop.integer(2 * kPadding + 1) - kPadding, crop.integer(2 * kPadding + 1) - kPadding,
-          flip.integer(2)};
+          options.flip == true ? flip.integer(2) : 0};
 }
 
 void crop_and_flip(const float* from, const Shape& shape, const SamplePlan& plan, float* to) {
@@ -61,6 +61,7 @@ Loader::Loader(DatasetPtr data, const LoaderOptions& options)
   options_.batch_size = std::min(options.batch_size, data_->size());
   require_memory(2.0 * sizeof(float) * options_.batch_size * image_shape_.numel(), "a batch of this size");
   original_.resize(image_shape_.numel());
+  if (options.augment && !options.flip) options_.flip = data_->allows_flips();
   if (tachy::detail::is_gpu(options.device) && options.shuffle) keep_on_device_if_it_fits();
 }
 
@@ -88,6 +89,12 @@ Batch Loader::batch_on_device(int64_t index) {
   }
   const Tensor plan = Tensor::from(plans, {std::ssize(labels_), 4}).to(options_.device);
   return {tachy::detail::crop_and_flip(kept_images_, plan), Tensor::from(labels_).to(options_.device)};
+}
+
+void Loader::set_flips(bool on) {
+  if (prefetch_.valid()) prefetch_.wait();
+  prefetch_ = {};
+  options_.flip = on;
 }
 
 int64_t Loader::batches_per_epoch() const { return (std::ssize(order_) - 1) / options_.batch_size + 1; }

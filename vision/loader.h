@@ -1,6 +1,7 @@
 #pragma once
 
 #include <future>
+#include <optional>
 #include <vector>
 
 #include <tachy/vision/dataset.h>
@@ -18,12 +19,14 @@ struct LoaderOptions {
   int64_t batch_size = 128;
   /// A new order in each epoch.
   bool shuffle = true;
-  /// A crop of each image after reflecting 4 pixels at its edges, and a left-to-right flip of half of them.
+  /// A crop of each image after reflecting 4 pixels at its edges, and the flip below.
   bool augment = true;
   uint64_t seed = 0;
   Device device = {};
   /// Read and give only this rank's Shard of each batch.
   bool sharded = false;
+  /// With `augment`, mirror half of the images left to right. By default, if the data set allows_flips().
+  std::optional<bool> flip = {};
 };
 
 /// The batches of a data set, epoch after epoch. An epoch holds each sample once, so its last batch may be
@@ -42,6 +45,10 @@ class Loader {
   int64_t batch_size(int64_t index) const;
   /// Batch number `index`, counted across epochs. Another thread then prepares the one after it.
   Batch batch(int64_t index);
+
+  /// Whether it mirrors images.
+  bool flips() const { return options_.augment && options_.flip == true; }
+  void set_flips(bool on);
 
  private:
   void keep_on_device_if_it_fits();

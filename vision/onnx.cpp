@@ -53,6 +53,35 @@ Value mlp(OnnxGraph& g, const Value& images) {
   return x;
 }
 
+/// Classifier::preprocess(), for a height and a width that are known only when the graph runs.
+Value scaled_to_square(OnnxGraph& g, const Value& images, int64_t side) {
+  const Value shape = g.cast(g.node("Shape", {images}), "float32");
+  const auto size_of_axis = [&](int64_t axis) {
+    return g.node("Gather", {shape, g.constant(fmt::format("axis_{}", axis), full({}, axis, DType::int64))});
+  };
+  const Value height = size_of_axis(2);
+  const Value width = size_of_axis(3);
+  const Value shorter = g.node("Min", {height, width});
+  const Value target = g.number(static_cast<float>(side));
+  const Value reach = g.node("Mul", {g.number(2), g.node("Max", {shorter, target})});
+  const auto from_middle = [&](const Value& count, const Value& unit) {
+    return g.node("Mul", {g.node("Range", {g.node("Sub", {g.number(1), count}), count, g.number(2)}), unit});
+  };
+  Value x = images;
+  for (const Value& size : {width, height}) {
+    const Value sources = g.node("Unsqueeze", {from_middle(size, target), g.integers({1})});
+    const Value distances = g.node("Abs", {g.node("Sub", {sources, from_middle(target, shorter)})});
+    const Value weights = g.node("Relu", {g.node("Sub", {reach, distances})});
+    const Value shares = g.node("Div", {weights, g.node("ReduceSum", {weights, g.integers({0})})});
+    x = g.node("Transpose", {g.node("MatMul", {x, shares})}, {{"perm", std::vector<int64_t>{0, 1, 3, 2}}});
+  }
+  const Value bytes = g.node(
+      "Floor", {g.node("Add", {g.node("Mul", {x, g.number(255)}), g.number(detail::kRoundingOffset)})});
+  // Images that have the size already are not rounded.
+  const Value fits = g.node("And", {g.node("Equal", {height, target}), g.node("Equal", {width, target})});
+  return g.node("Where", {fits, x, g.node("Div", {bytes, g.number(255)})});
+}
+
 OnnxGraph graph_of(const Classifier& classifier) {
   // The type must be exact, since a derived one may compute anything.
   const nn::Module& network = classifier.network();
@@ -69,7 +98,14 @@ OnnxGraph graph_of(const Classifier& classifier) {
   const auto by_channel = [&](const char* name) {
     return g.constant(name, reshape(state.at(name), {-1, 1, 1}));
   };
-  const Value images = g.input("images", {"batch", classifier.channels(), "height", "width"});
+  Value images = g.input("images", {"batch", classifier.channels(), "height", "width"});
+  OnnxGraph::Metadata preprocessing = detail::metadata_of(classifier.preprocessing());
+  if (const int64_t side = classifier.preprocessing().image_size; side > 0) {
+    images = scaled_to_square(g, images, side);
+  } else {
+    preprocessing.erase("image_size");
+  }
+  g.describe(preprocessing);
   const Value x = g.node("Div", {g.node("Sub", {images, by_channel("input_mean")}), by_channel("input_std")});
   g.output("logits", wide ? wide_resnet(g, x, wide->depth) : mlp(g, x), {"batch", found.classes});
   return g;
@@ -85,8 +121,8 @@ void export_onnx(const std::filesystem::path& model, const std::filesystem::path
   const std::filesystem::path file = experiment::detail::model_path(model);
   OnnxGraph g = graph_of(Classifier::load(file));
   OnnxGraph::Metadata stored = experiment::detail::read_weights(file).metadata;
-  stored.erase("classes");  // in the model file's own form
-  if (stored["image_size"] == "0" || stored["image_size"].empty()) stored.erase("image_size");
+  stored.erase("classes");     // in the model file's own form
+  stored.erase("image_size");  // the graph has it already, unless it is 0
   g.describe(stored);
   g.save(path, file);
   experiment::detail::warn_if_unfinished(stored);

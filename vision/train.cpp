@@ -1,7 +1,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
+#include <numeric>
 
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/detail/fail.h>
@@ -10,7 +12,10 @@
 #include <tachy/experiment/detail/device.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/vision/detail/fit.h>
 #include <tachy/vision/detail/models.h>
+#include <tachy/vision/detail/reading.h>
+#include <tachy/vision/detail/splits.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/train.h>
 #include <tachy/vision/trainer.h>
@@ -36,8 +41,7 @@ namespace {
 
 #define TACHY_SHARED_OPTIONS(X) \
   X(std::string, data, "", any(), "The folder of CIFAR, MNIST, or images by class") \
-  X(std::string, eval_split, "test", any(), "What to evaluate on, such as val or train[:5000]; or none") \
-  X(int64_t, image_size, 0, from(0, 4096), "Scale and crop the images to squares of this side; 0 to keep them") \
+  X(std::string, eval_split, "auto", any(), "What to evaluate on, such as val or train[-10%:]; auto for test, or else val; or none") \
   X(std::string, conv_algo, "auto", any(), "auto, tune, or wherever it fits winograd, direct or gemm; on a GPU also implicit_gemm, winograd_fused, winograd_nonfused or fft") \
   X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
 // clang-format on
@@ -50,9 +54,9 @@ struct ModelOptions {
 struct SharedOptions {
   TACHY_OPTIONS(TACHY_SHARED_OPTIONS)
 
-  DatasetPtr load(const std::string& split) const {
+  const std::string& folder() const {
     if (data.empty()) refuse("name the folder of a data set with --data");
-    return load_dataset(data, split, image_size);
+    return data;
   }
 };
 
@@ -60,6 +64,7 @@ struct SharedOptions {
 struct Plan {
   Plan() {
     shared.declare(set);
+    pictures.declare(set);
     net.declare(set);
     training.declare(set);
     run.declare(set);
@@ -69,6 +74,7 @@ struct Plan {
   Plan& operator=(const Plan&) = delete;
 
   SharedOptions shared;
+  Preprocessing pictures;
   ModelOptions net;
   TrainerOptions training;
   experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
@@ -78,6 +84,7 @@ struct Plan {
 struct EvalPlan {
   EvalPlan() {
     shared.declare(set);
+    pictures.declare(set);
     set.add("batch_size", batch_size, experiment::Range::at_least(1), "Images at a time");
     run.declare(set);
     for (const char* name : {"steps", "seed", "eval_every", "checkpoint_every", "log_every"})
@@ -87,26 +94,29 @@ struct EvalPlan {
   EvalPlan& operator=(const EvalPlan&) = delete;
 
   SharedOptions shared;
+  Preprocessing pictures;
   int64_t batch_size = EvalOptions().batch_size;
   experiment::RunOptions run;
   OptionSet set;
 };
 
-/// A trainer whose model says how its images were scaled.
+/// A trainer whose model says how it was evaluated.
 class RunTrainer final : public Trainer {
  public:
   RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan)
       : Trainer(classifier, data, plan.training, plan.run.seed, {.profile = plan.net.trace}),
-        image_size_(plan.shared.image_size) {}
+        metadata_{{"train_split", plan.net.train_split},
+                  {"eval_split", plan.shared.eval_split},
+                  {"precision", plan.run.precision}} {}
 
   TensorFile model() const override {
     TensorFile file = Trainer::model();
-    file.metadata["image_size"] = std::to_string(image_size_);
+    file.metadata.insert(metadata_.begin(), metadata_.end());
     return file;
   }
 
  private:
-  int64_t image_size_;
+  Settings metadata_;
 };
 
 experiment::Scores scores_of(const Evaluation& result) {
@@ -118,23 +128,86 @@ Settings metadata_in(const fs::path& model) {
   return experiment::detail::read_weights(experiment::detail::model_path(model)).metadata;
 }
 
-void adopt_image_size(const OptionSet& set, const Settings& metadata) {
-  if (metadata.contains("image_size")) set.set({{"image_size", metadata.at("image_size")}});
+/// Sets those of the named options that `source` has.
+void adopt(const OptionSet& set, const Settings& source, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (source.contains(name)) set.set({{name, source.at(name)}});
+  }
 }
 
-/// Fills in what depends on other options, so that the config repeats the run from any folder.
-void resolve(Plan& plan, const Settings& given) {
+/// A run's config holds every option, and one of format 1 lacks the newer ones.
+bool is_config_of_format_1(const Settings& given) {
+  const auto has = [&](const char* name) { return given.contains(name); };
+  return std::ranges::all_of(std::array{"conv_picks", "trace", "layout", "log_every"}, has) &&
+         !std::ranges::all_of(std::array{"background", "orientation", "flip"}, has);
+}
+
+/// Sets the options, and fills in what depends on others, so that the config repeats the run from any folder.
+void resolve(Plan& plan, Settings given) {
+  const bool is_of_format_1 = is_config_of_format_1(given);
+  if (is_of_format_1) {
+    given.merge(detail::format_1_preprocessing());
+    given.emplace("flip", "horizontal");
+  }
+  plan.set.set(given);
   if (!plan.net.weights.empty()) {
     if (!given.contains("model")) plan.net.model = detail::architecture_in(plan.net.weights).model;
-    if (!given.contains("image_size")) adopt_image_size(plan.set, metadata_in(plan.net.weights));
+    if (!given.contains("image_size") || !given.contains("background") || !given.contains("orientation"))
+      adopt(plan.set, metadata_in(plan.net.weights), {"image_size", "background", "orientation"});
+    plan.set.set(given);
   }
-  if (plan.net.model == "mlp" && !given.contains("augment")) plan.training.augment = false;
+  if (plan.net.model == "mlp" && !given.contains("augment"))
+    plan.training.augment = plan.training.flip == "horizontal";
   if (plan.training.max_steps > 0 && !given.contains("epochs")) plan.training.epochs = 0;
   if (plan.shared.eval_split == "None") plan.shared.eval_split = "none";
   for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
     if (!path->empty()) *path = fs::absolute(*path).string();
   }
   plan.set.check();
+  detail::check_preprocessing(plan.pictures);
+  index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
+  index_of_name("flip", plan.training.flip, {"auto", "horizontal", "none"});
+  detail::parse_model(plan.net.model);
+  // In format 1, test meant what auto does.
+  std::string& split = plan.shared.eval_split;
+  if (split == "auto" || (is_of_format_1 && split.starts_with("test")))
+    split = detail::held_out_split(plan.shared.folder(), split == "auto" ? "test" : split);
+}
+
+/// On the host. A GPU holds the activations itself.
+double bytes_for(const Plan& plan) {
+  const auto extent_of = [&](const std::string& split) {
+    return detail::SplitSource(plan.shared.folder(), split).extent(plan.pictures);
+  };
+  const auto bytes_of = [](const formats::Extent& extent) {
+    return std::accumulate(extent.shape.begin(), extent.shape.end(), static_cast<double>(extent.count),
+                           std::multiplies());
+  };
+  const formats::Extent data = extent_of(plan.net.train_split);
+  const auto [weights, activations] =
+      detail::training_memory(plan.net.model, data.shape, data.classes,
+                              (std::min(plan.training.batch_size, data.count) - 1) / rank_count() + 1);
+  return bytes_of(data) +
+         (plan.shared.eval_split == "none" ? 0 : bytes_of(extent_of(plan.shared.eval_split))) + weights +
+         (plan.run.device.starts_with("cuda") ? 0 : activations);
+}
+
+/// The name under which the run reports its scores. A new run may not be scored on what it trains on.
+std::string reported_split(const Plan& plan, bool is_new) {
+  const SharedOptions& shared = plan.shared;
+  if (shared.eval_split == "none") return "";
+  const int64_t count = detail::SplitSource(shared.folder(), shared.eval_split)
+                            .shared_with({shared.folder(), plan.net.train_split});
+  if (count == 0) return shared.eval_split;
+  if (is_new) {
+    refuse(
+        "{} images of the evaluation split {} are in the training split {}; hold some out, as by "
+        "--train-split "
+        "'train[:90%]' --eval-split 'train[90%:]'. For training accuracy, run `tachy vision eval RUN "
+        "--eval-split train` afterwards",
+        count, shared.eval_split, plan.net.train_split);
+  }
+  return shared.eval_split + " (training data)";
 }
 
 /// Enough to choose a device by before the data is read: any Wide ResNet has plenty, and the mlp's are for
@@ -188,7 +261,6 @@ void print_trace(const Trainer& trainer, int64_t steps) {
 experiment::Summary run(const Settings& settings, const experiment::Launch& launch,
                         experiment::SavedRun* saved) {
   Plan plan;
-  plan.set.set(settings);
   resolve(plan, settings);
   const SharedOptions& shared = plan.shared;
   const std::string choice =
@@ -199,11 +271,13 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
                                   parse_image_layout(shared.layout),
                                   static_cast<uint64_t>(plan.run.seed),
                                   experiment::prepare(plan.run)};
-  index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
   set_conv_picks(own_picks(plan.net.conv_picks));
+  require_memory(bytes_for(plan), "this run (a smaller batch size or image size takes less)");
+  const std::string split = reported_split(plan, saved == nullptr);
 
-  const DatasetPtr test = shared.eval_split == "none" ? nullptr : shared.load(shared.eval_split);
-  const DatasetPtr data = shared.load(plan.net.train_split);
+  const DatasetPtr test =
+      split.empty() ? nullptr : load_dataset(shared.folder(), shared.eval_split, plan.pictures);
+  const DatasetPtr data = load_dataset(shared.folder(), plan.net.train_split, plan.pictures);
   if (test && test->image_shape() != data->image_shape()) {
     refuse("the images of {} are {}, and those of {} are {}; give an --image-size", plan.net.train_split,
            to_string(data->image_shape()), shared.eval_split, to_string(test->image_shape()));
@@ -212,11 +286,19 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   if (saved == nullptr && !plan.net.weights.empty()) {
     check_weights(plan.net.weights, detail::architecture_of(classifier.state()));
     classifier.load_weights(plan.net.weights);
+    classifier.set_preprocessing(plan.pictures);
   }
+  if (test) {
+    detail::label_map(classifier, *test);  // to refuse a class that training lacks now, and not at the end
+    detail::warn_of_repeats(detail::repeated_images(*data, *test), *test, shared.eval_split);
+  }
+  if (plan.training.augment && plan.training.flip == "auto")
+    plan.training.flip = data->allows_flips() ? "horizontal" : "none";
 
   RunTrainer trainer(classifier, data, plan);
   plan.run.steps = trainer.budget();
   experiment::Job job{.trainer = trainer, .options = plan.run, .config = plan.set.toml(), .note = choice};
+  job.eval_split = split;
   job.latest_config = [&] {
     plan.net.conv_picks = picks_of_all_ranks();
     return plan.set.toml();
@@ -228,6 +310,42 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
       saved != nullptr ? std::move(*saved).resume(job, launch) : experiment::start_run(job, launch);
   print_trace(trainer, summary.steps - first_step);
   return summary;
+}
+
+/// What a model's run was given: the model's metadata, and the run's config if it lies beside the model.
+Settings run_settings_of(const fs::path& path) {
+  Settings stored = metadata_in(path);
+  const fs::path model = experiment::detail::model_path(path);
+  const fs::path config = model.parent_path() / experiment::detail::kConfigFile;
+  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
+                             stored.contains("budget") && fs::exists(config, error))
+    stored.merge(experiment::read_config(config));
+  return stored;
+}
+
+/// The options of the run, under those given.
+void resolve(EvalPlan& plan, const Settings& stored, const Settings& given) {
+  plan.pictures = detail::preprocessing_in(stored);
+  adopt(plan.set, stored, {"data", "eval_split", "precision"});
+  std::string& split = plan.shared.eval_split;
+  if (split == "none") split = "auto";
+  plan.set.set(given);
+  if (split == "auto" || !given.contains("eval_split"))
+    split = detail::held_out_split(plan.shared.folder(), split == "auto" ? "test" : split);
+}
+
+/// How many samples of the split the model was trained on. If the run's data has moved, the given data is
+/// taken to be it.
+int64_t training_samples(const EvalPlan& plan, const Settings& stored) {
+  if (!stored.contains("train_split")) return 0;
+  std::error_code error;
+  const bool is_in_place = stored.contains("data") && fs::is_directory(stored.at("data"), error);
+  const detail::SplitSource scored(plan.shared.data, plan.shared.eval_split);
+  try {
+    return scored.shared_with({is_in_place ? stored.at("data") : plan.shared.data, stored.at("train_split")});
+  } catch (const InputError&) {
+    return 0;  // the training split is gone, so none of it was scored
+  }
 }
 
 }  // namespace
@@ -252,15 +370,19 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   return run(settings, launch, &saved);
 }
 
+double memory_needed(const Settings& settings) {
+  Plan plan;
+  resolve(plan, settings);
+  return bytes_for(plan);
+}
+
 experiment::Runner runner() {
   const auto check = [](Settings& settings) {
     if (settings.contains("steps"))
       refuse("a vision run's budget is its epochs or max_steps, and cannot change");
     Plan plan;
-    plan.set.set(settings);
     resolve(plan, settings);
-    if (plan.shared.data.empty()) refuse("name the folder of a data set with --data");
-    settings["data"] = plan.shared.data;
+    settings["data"] = plan.shared.folder();
     if (!plan.net.weights.empty()) settings["weights"] = plan.net.weights;
     return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
   };
@@ -270,24 +392,36 @@ experiment::Runner runner() {
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
   EvalPlan plan;
   SharedOptions& shared = plan.shared;
-  const Settings stored = metadata_in(path);
-  adopt_image_size(plan.set, stored);
-  plan.set.set(settings);
-  if (std::error_code error; shared.data.empty() && fs::exists(path / experiment::detail::kConfigFile, error))
-    shared.data = experiment::read_config(path / experiment::detail::kConfigFile)["data"];
+  const Settings stored = run_settings_of(path);
+  resolve(plan, stored, settings);
   const bool is_free = plan.run.device == "auto";
   experiment::choose_device(plan.run, flops_per_step(detail::architecture_in(path).model, plan.batch_size));
   if (is_free && plan.run.device != "cpu" && this_rank() == 0)
     std::fputs(fmt::format("device: {}\n", plan.run.device).c_str(), stderr);
+  if (plan.run.precision == "tf32" && plan.run.device == "cpu" && !settings.contains("precision")) {
+    tachy::detail::warn_once("the run's precision, tf32, needs a GPU, so it is evaluated in fp32");
+    plan.run.precision = "fp32";
+  }
   const Classifier classifier =
       Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
                               .layout = parse_image_layout(shared.layout),
                               .device = experiment::prepare(plan.run)});
-  const DatasetPtr data = shared.load(shared.eval_split);
-  if (const int64_t classes = detail::architecture_of(classifier.state()).classes; classes != data->classes())
+  classifier.set_preprocessing(plan.pictures);
+  const DatasetPtr data = load_dataset(shared.folder(), shared.eval_split, plan.pictures);
+  const int64_t classes = detail::architecture_of(classifier.state()).classes;
+  if (classes != data->classes() && (classifier.class_names().empty() || data->class_names().empty()))
     refuse("the model has {} classes, and {} has {}", classes, shared.data, data->classes());
+  const int64_t trained = training_samples(plan, stored);
   experiment::detail::warn_if_unfinished(stored);
-  return scores_of(evaluate(classifier, data, {plan.batch_size, {}, true}));
+  experiment::Scores scores = scores_of(evaluate(classifier, data, {plan.batch_size, {}, true}));
+  if (trained > 0) scores.emplace_back("training_samples", trained);
+  return scores;
+}
+
+std::string evaluated_split(const fs::path& path, const Settings& settings) {
+  EvalPlan plan;
+  resolve(plan, run_settings_of(path), settings);
+  return plan.shared.eval_split;
 }
 
 std::vector<experiment::OptionHelp> train_options() { return Plan().set.help(); }

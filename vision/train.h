@@ -18,10 +18,17 @@ experiment::Summary resume(const experiment::Launch& launch, const experiment::S
 /// The two above, for a sweep.
 experiment::Runner runner();
 
-/// Scores a model file, or that of a run's folder: accuracy, loss and samples. The settings are those of
-/// eval_options().
+/// An estimate of the bytes of host memory that train() takes with these settings. It reads at most one
+/// picture of each split.
+double memory_needed(const experiment::Settings& settings);
+
+/// Scores a model file, or that of a run's folder: accuracy, loss and samples; and training_samples, if it
+/// was trained on some of them. The settings are those of eval_options(). The data, the split, the
+/// preprocessing and the precision are the run's unless they are given.
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
+/// The name of the split that evaluate_model() scores.
+std::string evaluated_split(const std::filesystem::path& path, const experiment::Settings& settings = {});
 
 /// The options that train() takes, and those of evaluate_model().
 std::vector<experiment::OptionHelp> train_options();

@@ -32,6 +32,12 @@ nn::Schedule schedule_of(const TrainerOptions& options, int64_t steps) {
   return nn::step_schedule(options.learning_rate, {at(3), at(6), at(8)}, 0.2);
 }
 
+std::optional<bool> flip_of(const TrainerOptions& options) {
+  if (tachy::detail::index_of_name("flip", options.flip, {"auto", "horizontal", "none"}) == 0)
+    return std::nullopt;
+  return options.flip == "horizontal";
+}
+
 /// What a checkpoint must have been made with.
 struct Recipe {
   void declare(experiment::OptionSet& set) {
@@ -51,7 +57,8 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
       options_(experiment::checked(options)),
       classifier_(std::move(classifier)),
       data_(data),
-      loader_(data, {options.batch_size, true, options.augment, seed, classifier_.device(), true}),
+      loader_(data, {options.batch_size, true, options.augment, seed, classifier_.device(), true,
+                     flip_of(options)}),
       fingerprint_(detail::fingerprint(*data)),
       budget_(budget_of(options, loader_)),
       schedule_(schedule_of(options, budget_)),
@@ -60,7 +67,7 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
       update_([this](const Tensor& images, const Tensor& labels) { return update(images, labels); },
               compile_options),
       timed_(compile_options.profile) {
-  detail::check_class_names(classifier_, *data);
+  label_map_ = detail::label_map(classifier_, *data);
   record_options(Recipe{options, std::to_string(seed)});
   if (options.sync_batch_norm) classifier_.network().synchronize_batch_norm();
   tachy::detail::require_same_on_ranks(
@@ -71,8 +78,9 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
     tachy::detail::warn_once("a batch has fewer images than there are ranks, so each works on all of it");
 }
 
-Tensor Trainer::update(const Tensor& images, const Tensor& labels) {
-  const Tensor logits = detail::logits_for(classifier_, images, *data_);
+Tensor Trainer::update(const Tensor& images, const Tensor& data_labels) {
+  const auto [logits, labels] =
+      detail::logits_and_labels(classifier_, {images, data_labels}, *data_, label_map_);
   const Tensor loss = nn::cross_entropy(logits, labels, options_.label_smoothing);
   sgd_.step(mean_over_ranks(grad(loss, sgd_.parameters())));
   return agreed(stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))}));
@@ -131,7 +139,9 @@ void Trainer::step() {
 NamedTensors Trainer::state() const {
   NamedTensors state = with_prefix("model.", classifier_.state());
   state.merge(with_prefix("sgd.", sgd_.state()));
-  state.insert({{"data", experiment::detail::integer_tensor(fingerprint_)}, {"metrics", metrics_.state()}});
+  state.insert({{"data", experiment::detail::integer_tensor(fingerprint_)},
+                {"flip", experiment::detail::integer_tensor(flips() ? 1 : 0)},
+                {"metrics", metrics_.state()}});
   return state;
 }
 
@@ -140,9 +150,12 @@ void Trainer::load_state(const NamedTensors& state) {
     refuse("the training data is not what it was when the checkpoint was saved; give the original");
   metrics_.discard();
   const NamedTensors own = this->state();
-  check_assignable(own, state);
-  const int64_t steps = experiment::detail::count_in(state, "sgd.steps");
-  assign_all(own, state);
+  NamedTensors stored = state;
+  stored.insert({"flip", experiment::detail::integer_tensor(1)});  // a checkpoint of format 1 always flipped
+  check_assignable(own, stored);
+  const int64_t steps = experiment::detail::count_in(stored, "sgd.steps");
+  assign_all(own, stored);
+  if (options_.flip == "auto") loader_.set_flips(stored.at("flip").item<int64_t>() != 0);
   metrics_.load_state(own.at("metrics"));
   steps_ = steps;
 }

@@ -21,7 +21,8 @@ namespace tachy::vision {
   X(double, momentum, 0.9, from(0, 0.9999), "Nesterov momentum") \
   X(double, weight_decay, 5e-4, at_least(0), "On every parameter") \
   X(double, label_smoothing, 0, from(0, 1), "The share of each label that goes to all classes alike") \
-  X(bool, augment, true, any(), "Random crops and flips") \
+  X(bool, augment, true, any(), "Random crops, and flips as the option flip says") \
+  X(std::string, flip, "auto", any(), "Mirror half of the images when augmenting: horizontal, none, or auto, which spares grey images and classes that face one way, such as digits") \
   X(bool, sync_batch_norm, false, any(), "Under mpirun, take batch norm's statistics over the whole batch, not each rank's share")
 // clang-format on
 
@@ -39,6 +40,8 @@ class Trainer : public experiment::Trainer {
 
   /// The steps that the options ask for, and that the schedule spans: `trainer.learn(trainer.budget())`.
   int64_t budget() const { return budget_; }
+  /// Whether it mirrors images, which for a `flip` of "auto" the data decides.
+  bool flips() const { return loader_.flips(); }
   /// The ops of the step on a full batch, if the compile options ask for a profile.
   const std::vector<OpProfile>& profile() const { return profile_; }
   double input_seconds() const override { return data_seconds_; }
@@ -52,13 +55,15 @@ class Trainer : public experiment::Trainer {
 
  private:
   /// Gives the loss and the accuracy.
-  Tensor update(const Tensor& images, const Tensor& labels);
+  Tensor update(const Tensor& images, const Tensor& data_labels);
   /// Averages the figures, and with them the network's running statistics.
   Tensor agreed(const Tensor& figures) const;
 
   TrainerOptions options_;
   Classifier classifier_;
   DatasetPtr data_;
+  /// The classifier's label for each of the data's; undefined if they agree.
+  Tensor label_map_;
   Loader loader_;
   int64_t fingerprint_;
   int64_t budget_;

@@ -1,3 +1,5 @@
+#include <tachy/vision/train.h>
+
 #include "cli/fixture.h"
 
 namespace tachy::testing {
@@ -62,7 +64,7 @@ TEST_CASE_FIXTURE(Vision, "vision: the classes of a folder must be those of the 
     write_file(folder / name / "a.png", contents_of(golden("pictures/rgb.png")));
   check_refused("vision train --model mlp --data one --out a", "--eval-split none");
   succeed("vision train --model mlp --data one --eval-split none --epochs 1 --out a");
-  check_refused("vision eval a --data two", "'dog' to the model, but 'fox'");
+  check_refused("vision eval a --data two", "the class 'fox'");
   check_refused("vision eval a --data data", "the model has 2 classes");
 }
 
@@ -70,9 +72,8 @@ TEST_CASE_FIXTURE(Vision,
                   "vision: an unlabelled test folder and names that are not UTF-8 do not stop a run") {
   for (const char* name : {"train/a", "train/caf\xE9", "val/a", "val/caf\xE9", "test", "train/$RECYCLE.BIN"})
     write_file(folder / "set" / name / "a.png", contents_of(golden("pictures/rgb.png")));
-  check_refused("vision train --model mlp --data set --out a", "--eval-split");
-  check_mentions(succeed("vision train --model mlp --data set --eval-split val --epochs 1 --out a"),
-                 "over 2 samples");
+  check_refused("vision train --model mlp --data set --eval-split test --out a", "--eval-split");
+  check_mentions(succeed("vision train --model mlp --data set --epochs 1 --out a"), "over 2 samples of val");
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: a step that is refused is bad input, and the first leaves no run behind") {
@@ -83,23 +84,48 @@ TEST_CASE_FIXTURE(Vision, "vision: a step that is refused is bad input, and the 
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made") {
-  const std::vector<std::pair<std::string, std::string>> cases{{"--model wrn16-4", "did you mean 'wrn-16-4'"},
-                                                               {"--model wrn-18-4", "6n + 4"},
-                                                               {"--model wrn-16-99999", "not enough memory"},
-                                                               {"--conv-algo winnograd", "'winograd'"},
-                                                               {"--layout last", "unknown layout"},
-                                                               {"--schedule linear", "cosine"},
-                                                               {"--epochs 0", "at least 1"},
-                                                               {"--dropout 1", "dropout"},
-                                                               {"--data nowhere", "nowhere"},
-                                                               {"--train-split 'train[50:]'", "is empty"},
-                                                               {"--weights nothing", "nothing"},
-                                                               {"--steps 5", "--max-steps"},
-                                                               {"--weights ''", "needs a path"},
-                                                               {"--data 'donn\xE9s'", "UTF-8"}};
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"--model wrn16-4", "did you mean 'wrn-16-4'"},
+      {"--model wrn-18-4", "6n + 4"},
+      {"--model wrn-16-99999", "not enough memory"},
+      {"--conv-algo winnograd", "'winograd'"},
+      {"--layout last", "unknown layout"},
+      {"--schedule linear", "cosine"},
+      {"--flip vertical", "horizontal"},
+      {"--background gray", "'grey'"},
+      {"--eval-split 'train[-3:]'", "3 images of the evaluation split"},
+      {"--epochs 0", "at least 1"},
+      {"--dropout 1", "dropout"},
+      {"--data nowhere", "nowhere"},
+      {"--train-split 'train[50:]'", "is empty"},
+      {"--weights nothing", "nothing"},
+      {"--steps 5", "--max-steps"},
+      {"--weights ''", "needs a path"},
+      {"--data 'donn\xE9s'", "UTF-8"}};
   for (const auto& [flags, cause] : cases) check_refused(kTrain + "--out a " += flags, cause);
   check_refused("vision train --out a", "--data");
   CHECK(!std::filesystem::exists(folder / "a"));
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: the digits of IDX files are not mirrored") {
+  succeed(kTrain + "--max-steps 1 --out a");
+  succeed(kTrain + "--max-steps 1 --flip none --out b");
+  succeed(kTrain + "--max-steps 1 --flip horizontal --out c");
+  check_same_runs("a", "b");
+  CHECK(!identical(model("a"), model("c")));
+}
+
+TEST_CASE_FIXTURE(Vision,
+                  "vision: a run's memory is estimated, and too much is refused before the data is read") {
+  const auto megabytes = [&](const char* side) {
+    return vision::memory_needed({{"data", folder / "data"}, {"model", "mlp"}, {"image_size", side}}) / 1e6;
+  };
+  // A million pixels: 61 images as bytes, and 512 weights for each pixel with their gradients and momenta.
+  CHECK(megabytes("1000") > 61 + 512 * 4 * 3);
+  CHECK(megabytes("1000") < 1.2 * (61 + 512 * 4 * 3));
+  write_file(folder / "data/train-labels-idx1-ubyte", "damaged");
+  check_refused("vision train --model wrn-40-10 --data data --image-size 4096 --out a",
+                "not enough memory for this run");
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: a config stored in format version 1 still opens") {

@@ -64,6 +64,7 @@ TEST_CASE("both CIFARs load in both forms, from the folder above too") {
     write_file(folder / "cifar.tar.gz", "");
     const DatasetPtr data = load_dataset(folder.path(), "test");
     CHECK(labels_of(data) == labels);
+    CHECK(data->allows_flips());
     check_close(image_of(data, 1)[1][2][5], {(3072 + 1024 + 2 * 32 + 5) % 251});
     write_file(folder / "cifar" / name, bytes.substr(0, 5000));
     check_mentions(error_of([&] { load_dataset(folder.path(), "test"); }), name + ": it is cut short");
@@ -136,9 +137,8 @@ TEST_CASE("folders load as people leave them, and faults are named") {
                            "Train/labels.txt", "Train/.ipynb_checkpoints/1.png", "__MACOSX/Train/x"}) {
     write_file(folder / name, "junk");
   }
-  CHECK_ERROR(load_dataset(folder.path()), "the class 'ant é' is missing from " + (folder / "val").string());
-  write_file(folder / "val/ant é/notes.txt", "");
-  CHECK_ERROR(load_dataset(folder.path(), "test"), "ant é holds no JPEG or PNG");
+  CHECK(labels_of(load_dataset(folder.path(), "val")) == Labels{1});
+  CHECK_ERROR(load_dataset(folder.path(), "test"), "has no test folder");
   Labels labels = labels_of(load_dataset(folder.path()));
   std::ranges::sort(labels);
   CHECK(labels == Labels{0, 1, 1});
@@ -181,6 +181,7 @@ TEST_CASE("tensors make a data set") {
   CHECK(data->classes() == 5);
   check_close(image_of(data, 1), {51, 51});
   CHECK_ERROR(vision::tensor_dataset(zeros({2, 1, 1, 2}), arange(2), 1), "the label 1 is out of range");
+  CHECK_ERROR(vision::tensor_dataset(full({2, 1, 1, 2}, 256, DType::int64), arange(2)), "from 0 to 255");
   CHECK_ERROR(vision::tensor_dataset(zeros({2, 4}), arange(2)), "[2, 4]");
 }
 

@@ -48,10 +48,10 @@ TEST_CASE("each epoch holds each sample once, in an order of its own") {
 
 TEST_CASE("crops vary by sample, epoch and seed, and not by threads, batch size or order") {
   const auto data = copies(64, {1, 12, 12});
-  Loader loader(data, {.batch_size = 64});
+  Loader loader(data, {.batch_size = 64, .flip = true});
   const std::vector<Pixels> first = epoch_of(loader, 0, 64);
   const std::vector<Pixels> second = epoch_of(loader, 1, 64);
-  Loader reseeded(data, {.seed = 1});
+  Loader reseeded(data, {.seed = 1, .flip = true});
   const std::vector<Pixels> other = epoch_of(reseeded, 0, 64);
   CHECK(std::set(first.begin(), first.end()).size() > 40);  // of 162 possible; 53 are expected
   int repeats = 0;
@@ -61,7 +61,7 @@ TEST_CASE("crops vary by sample, epoch and seed, and not by threads, batch size 
   CHECK(repeats < 8);
   for (const int threads : {1, 2, 4}) {
     set_num_threads(threads);
-    Loader again(data, {.batch_size = 3 * threads, .shuffle = threads == 2});
+    Loader again(data, {.batch_size = 3 * threads, .shuffle = threads == 2, .flip = true});
     CHECK(epoch_of(again, 1, 64) == second);
   }
   set_num_threads(0);
@@ -86,9 +86,18 @@ TEST_CASE("the augmented images are exactly the crops of the reflected image and
       }
       expected.insert(image);
     }
-    Loader loader(copies(2000, {2, height, width}), {.batch_size = 2000});
+    Loader loader(copies(2000, {2, height, width}), {.batch_size = 2000, .flip = true});
     const std::vector<Pixels> found = epoch_of(loader, 0, 2000);
     CHECK(std::set(found.begin(), found.end()) == expected);
+  }
+}
+
+TEST_CASE("by default no grey image is mirrored") {
+  const Tensor ramps = broadcast_to(arange(12, DType::float32), {40, 3, 1, 12});
+  for (const int64_t channels : {1, 3}) {
+    Loader loader(vision::tensor_dataset(slice(ramps, 1, 0, channels), arange(40)));
+    const Tensor images = loader.batch(0).images;
+    CHECK(all(slice(images, 3, 5, 6) < slice(images, 3, 6, 7)).item<bool>());
   }
 }
 

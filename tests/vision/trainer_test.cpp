@@ -82,6 +82,25 @@ TEST_CASE("the input's statistics are those of each channel, and bytes count fro
   CHECK_ERROR(Classifier(vision::tensor_dataset(full({2, 1, 2, 2}, NAN), arange(2))), "sample 0");
 }
 
+TEST_CASE("a classifier refuses images that hold NaN or infinity") {
+  const Classifier classifier(stripes(4), Transparent());
+  for (const double value : {NAN, INFINITY})
+    CHECK_ERROR(classifier(full({1, 2, 8, 8}, value)), "NaN or infinity");
+}
+
+TEST_CASE("a network of one's own gets the scaling of its weights' file") {
+  const Scratch folder;
+  const Classifier first(stripes(4), Transparent());
+  first.set_preprocessing({.image_size = 1});
+  save_safetensors(folder / "model.safetensors", first.model());
+  const Classifier second(stripes(4), Transparent());
+  second.load_weights(folder / "model.safetensors");
+  // The filter gives the four columns 1/8, 3/8, 3/8 and 1/8.
+  const Tensor columns = broadcast_to(Tensor::from({80, 8, 16, 0}, {4}, DType::uint8), {1, 2, 2, 4});
+  check_close(255 * flatten(second.preprocess(columns)), {19, 19});
+  CHECK(second(columns).shape() == Shape(1, 2));
+}
+
 TEST_CASE("the schedules span the budget") {
   const auto rates = [](const std::string& schedule) {
     Trainer trainer(Classifier(stripes(4), Tiny(Rng(0))), stripes(4),
@@ -192,7 +211,8 @@ TEST_CASE("a loss that is not finite ends training and evaluation") {
 TEST_CASE("a model and a checkpoint stored in format version 1 still open, and go on with the same batches") {
   const auto finish = [](bool stored) {
     const auto data = stripes(20);
-    Trainer trainer(Classifier(data, Tiny(Rng(stored ? 1 : 0))), data, {.epochs = 3, .batch_size = 8}, 7);
+    Trainer trainer(Classifier(data, Tiny(Rng(stored ? 1 : 0))), data,
+                    {.epochs = 3, .batch_size = 8, .flip = stored ? "auto" : "horizontal"}, 7);
     if (stored) trainer.load_checkpoint(golden("vision-v1/checkpoint.safetensors"));
     CHECK(trainer.steps() == (stored ? 4 : 0));
     const Classifier inferring(data, Tiny(Rng(2)));

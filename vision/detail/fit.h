@@ -1,30 +1,19 @@
 #pragma once
 
-#include <algorithm>
+#include <utility>
 
-#include <tachy/core/detail/fail.h>
 #include <tachy/vision/classifier.h>
+#include <tachy/vision/loader.h>
 
 // What training and evaluation both need when a classifier meets data.
 namespace tachy::vision::detail {
 
-/// Throws if both name their classes, and a label means one thing to each.
-inline void check_class_names(const Classifier& classifier, const Dataset& data) {
-  const std::vector<std::string> names = data.class_names();
-  const auto [own, other] = std::ranges::mismatch(classifier.class_names(), names);
-  if (own == classifier.class_names().end() || other == names.end()) return;
-  tachy::detail::refuse("class {} is '{}' to the model, but '{}' in the data", other - names.begin(), *own,
-                        *other);
-}
+/// The classifier's label for each of the data's, by the names of the classes. It is undefined if the labels
+/// agree, or if either has no names. Throws if the data has a sample of a class that the classifier lacks.
+Tensor label_map(const Classifier& classifier, const Dataset& data);
 
-/// Throws unless there is a logit for each class of the data.
-inline Tensor logits_for(const Classifier& classifier, const Tensor& images, const Dataset& data) {
-  Tensor logits = classifier(images);
-  if (logits.rank() != 2 || logits.size(1) < data.classes()) {
-    tachy::detail::refuse("the data has {} classes, but the model gives logits of shape {}", data.classes(),
-                          to_string(logits.shape()));
-  }
-  return logits;
-}
+/// The batch's logits, and its labels through `map`. Throws unless there is a logit for each class.
+std::pair<Tensor, Tensor> logits_and_labels(const Classifier& classifier, const Batch& batch,
+                                            const Dataset& data, const Tensor& map);
 
 }  // namespace tachy::vision::detail

@@ -12,10 +12,22 @@ namespace tachy::vision::detail {
 
 using tachy::detail::refuse;
 
+namespace {
+
+constexpr int64_t kMlpWidths[] = {512, 256};
+
+double convolution_weights(const WideResNetOptions& options) {
+  const double convolutions = static_cast<double>(options.depth - 4) / 3;
+  const double channel_pairs = std::pow(16.0 * static_cast<double>(options.width), 2) * (1 + 4 + 16);
+  return 9 * convolutions * channel_pairs;
+}
+
+}  // namespace
+
 PixelMlp::PixelMlp(int64_t pixels, int64_t classes, double dropout, const Rng& rng)
     : dropout_(add_module("dropout", nn::Dropout(dropout, rng))) {
   int64_t inputs = pixels;
-  for (const int64_t outputs : {int64_t{512}, int64_t{256}, classes}) {
+  for (const int64_t outputs : {kMlpWidths[0], kMlpWidths[1], classes}) {
     layers_.push_back(add_module(fmt::format("layers.{}", layers_.size()), nn::Linear(inputs, outputs, rng)));
     inputs = outputs;
   }
@@ -33,9 +45,7 @@ void check_size(const WideResNetOptions& options, Device device) {
   if (options.depth < 10 || options.depth % 6 != 4)
     refuse("a Wide ResNet's depth must be 6n + 4, such as 16 or 28, not {}", options.depth);
   if (options.width < 1) refuse("a Wide ResNet's width must be at least 1, not {}", options.width);
-  const double convolutions = static_cast<double>(options.depth - 4) / 3;
-  const double channel_pairs = std::pow(16.0 * static_cast<double>(options.width), 2) * (1 + 4 + 16);
-  require_memory(9 * convolutions * channel_pairs * sizeof(float), "a Wide ResNet of this depth and width",
+  require_memory(convolution_weights(options) * sizeof(float), "a Wide ResNet of this depth and width",
                  device);
 }
 
@@ -51,6 +61,43 @@ std::optional<WideResNetOptions> parse_model(const std::string& name) {
   check_size(options, Device());
   return options;
 }
+
+TrainingMemory training_memory(const std::string& model, const Shape& image_shape, int64_t classes,
+                               int64_t batch_size) {
+  const double area = static_cast<double>(image_shape[1]) * static_cast<double>(image_shape[2]);
+  const double pixels = static_cast<double>(image_shape[0]) * area;
+  const auto logits = static_cast<double>(classes);
+  double weights = (pixels + kMlpWidths[1]) * kMlpWidths[0] + kMlpWidths[1] * logits;
+  double of_an_image = 2 * (kMlpWidths[0] + kMlpWidths[1]);
+  if (const std::optional<WideResNetOptions> wide = parse_model(model)) {
+    const auto width = static_cast<double>(wide->width);
+    weights = convolution_weights(*wide) + 64 * width * logits;
+    // Each convolution's output is kept, and is half as large in each group. One gradient lives beside them.
+    const double convolutions = static_cast<double>(wide->depth - 4) / 3;
+    of_an_image = 16 * area * (1 + width * (1.75 * convolutions + 1));
+  }
+  return {3 * weights * sizeof(float),
+          static_cast<double>(batch_size) * (3 * pixels + of_an_image + 2 * logits) * sizeof(float)};
+}
+
+experiment::Settings metadata_of(Preprocessing preprocessing) {
+  experiment::OptionSet set;
+  preprocessing.declare(set);
+  return set.settings();
+}
+
+Preprocessing preprocessing_in(const experiment::Settings& metadata) {
+  Preprocessing preprocessing;
+  experiment::OptionSet set;
+  preprocessing.declare(set);
+  if (metadata.contains("image_size")) set.set(format_1_preprocessing());
+  for (const experiment::OptionSet::Option& option : set.options()) {
+    if (metadata.contains(option.name)) option.parse(metadata.at(option.name));
+  }
+  return preprocessing;
+}
+
+experiment::Settings format_1_preprocessing() { return {{"background", "none"}, {"orientation", "exif"}}; }
 
 Architecture architecture_of(const NamedTensors& weights) {
   const auto has = [&](const std::string& name, int rank) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <tachy/core/safetensors.h>
+#include <tachy/vision/dataset.h>
 #include <tachy/vision/wide_resnet.h>
 
 // The networks that have names, and their files.
@@ -28,6 +29,26 @@ void check_size(const WideResNetOptions& options, Device device);
 
 /// The depth and width in a Wide ResNet's name, or nothing for "mlp". Any other name is an error.
 std::optional<WideResNetOptions> parse_model(const std::string& name);
+
+/// The bytes that training such a network takes, beyond its data.
+struct TrainingMemory {
+  /// With their gradients and momenta.
+  double weights;
+  /// Of one step.
+  double activations;
+};
+TrainingMemory training_memory(const std::string& model, const Shape& image_shape, int64_t classes,
+                               int64_t batch_size);
+
+/// Scaled images are rounded to bytes, as those of a data set are. Exact halves are common, and this sends
+/// them up whatever the rounding errors.
+inline constexpr float kRoundingOffset = 0.501F;
+
+/// As the metadata of a model file, and back.
+experiment::Settings metadata_of(Preprocessing preprocessing);
+Preprocessing preprocessing_in(const experiment::Settings& metadata);
+/// The values that models and configs of format 1 imply for the options of Preprocessing that they lack.
+experiment::Settings format_1_preprocessing();
 
 struct Architecture {
   std::string model;

@@ -2,8 +2,10 @@
 #include <bit>
 #include <cmath>
 #include <mutex>
+#include <unordered_map>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/vision/detail/reading.h>
 
@@ -19,6 +21,12 @@ Shape checked_shape(const DatasetPtr& data) {
            data->size(), to_string(shape), data->classes());
   }
   return shape;
+}
+
+void check_preprocessing(const Preprocessing& preprocessing) {
+  experiment::checked(preprocessing);
+  tachy::detail::index_of_name("background", preprocessing.background, {"grey", "white", "black", "none"});
+  tachy::detail::index_of_name("orientation", preprocessing.orientation, {"any", "exif", "none"});
 }
 
 int64_t read_sample(const Dataset& data, int64_t index, std::span<float> image) {
@@ -75,6 +83,33 @@ int64_t fingerprint(const Dataset& data) {
       value = std::rotl(value ^ std::bit_cast<uint32_t>(pixel), 29) * 0x9E3779B97F4A7C15;
   }
   return static_cast<int64_t>(value);
+}
+
+Repeats repeated_images(const Dataset& training, const Dataset& test) {
+  const auto hashes_of = [](const Dataset& data) {
+    std::vector<float> image(data.image_shape().numel());
+    const std::string_view bytes(reinterpret_cast<const char*>(image.data()), image.size() * sizeof(float));
+    std::unordered_map<size_t, int64_t> counts;
+    for (int64_t sample = 0; sample < data.size(); ++sample) {
+      read_sample(data, sample, image);
+      ++counts[std::hash<std::string_view>()(bytes)];
+    }
+    return counts;
+  };
+  std::unordered_map<size_t, int64_t> trained = hashes_of(training);
+  Repeats repeats;
+  for (const auto& [hash, count] : hashes_of(test)) {
+    repeats.all += trained[hash] > 0 ? count : 0;
+    repeats.of_unique_images += trained[hash] == 1 ? count : 0;
+  }
+  return repeats;
+}
+
+void warn_of_repeats(const Repeats& repeats, const Dataset& test, const std::string& name) {
+  if (repeats.all == 0) return;
+  tachy::detail::warn_once(fmt::format(
+      "{} of the {} images of {} are also training images, and for those the score is training accuracy",
+      repeats.all, test.size(), name));
 }
 
 }  // namespace tachy::vision::detail

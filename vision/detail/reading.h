@@ -8,6 +8,9 @@ namespace tachy::vision::detail {
 /// Its image_shape(). Throws if it is null, empty or malformed, as one of the user's own may be.
 Shape checked_shape(const DatasetPtr& data);
 
+/// Throws for a size out of range or an unknown name.
+void check_preprocessing(const Preprocessing& preprocessing);
+
 /// Its read(), by one thread at a time, with the label checked.
 int64_t read_sample(const Dataset& data, int64_t index, std::span<float> image);
 
@@ -16,5 +19,15 @@ std::pair<Tensor, Tensor> channel_statistics(const Dataset& data);
 
 /// A number that tells it from other data, from all its pixels and labels. Checkpoints hold it.
 int64_t fingerprint(const Dataset& data);
+
+/// How many images of `test` are, pixel for pixel, in `training` too.
+struct Repeats {
+  int64_t all = 0;
+  /// Those that `training` holds just once. In data with few distinct images, the others repeat by chance.
+  int64_t of_unique_images = 0;
+};
+Repeats repeated_images(const Dataset& training, const Dataset& test);
+/// Says so on standard error, if there are any.
+void warn_of_repeats(const Repeats& repeats, const Dataset& test, const std::string& name);
 
 }  // namespace tachy::vision::detail

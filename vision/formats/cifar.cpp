@@ -78,6 +78,16 @@ void parse_cifar_pickle(std::string_view bytes, Samples& samples) {
 
 bool holds_cifar(const fs::path& folder) { return edition_in(folder).has_value(); }
 
+Extent cifar_extent(const fs::path& folder, bool train) {
+  const Edition edition = edition_in(folder).value();
+  Extent extent{{3, 32, 32}, 0, edition.classes};
+  for (const std::string& name : edition.files(train)) {
+    if (fs::is_regular_file(folder / name))
+      extent.count += static_cast<int64_t>(fs::file_size(folder / name) / kImageBytes);
+  }
+  return extent;
+}
+
 Samples read_cifar(const fs::path& folder, bool train) {
   const Edition edition = edition_in(folder).value();
   Samples samples{{3, 32, 32}, edition.classes};

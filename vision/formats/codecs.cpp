@@ -2,9 +2,10 @@
 
 #include <png.h>
 
+#include <charconv>
 #include <csetjmp>
 #include <cstdio>
-#include <cstring>
+#include <sstream>
 // Only after <cstdio>:
 #include <jpeglib.h>
 // Only after jpeglib.h:
@@ -50,11 +51,12 @@ class JpegReader {
     jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&jpeg_, TRUE);
     for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
-      if (marker->data_length > 6 && std::memcmp(marker->data, "Exif", 4) == 0)
-        raster.exif.assign(marker->data + 6, marker->data + marker->data_length);
+      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+      if (data.size() > 6 && data.starts_with("Exif")) raster.exif += data.substr(6);  // it may span segments
+      if (data.starts_with("http://ns.adobe.com/xap/1.0/")) raster.xmp = data;
     }
     const bool is_ink = jpeg_.num_components == 4;
-    jpeg_.out_color_space = is_ink ? JCS_CMYK : JCS_EXT_RGBX;
+    jpeg_.out_color_space = is_ink ? JCS_CMYK : JCS_EXT_RGBA;
     make_room(raster, jpeg_.image_height, jpeg_.image_width);
     jpeg_start_decompress(&jpeg_);
     while (jpeg_.output_scanline < jpeg_.output_height) {
@@ -62,7 +64,7 @@ class JpegReader {
       jpeg_read_scanlines(&jpeg_, &row, 1);
     }
     for (size_t i = 0; is_ink && i < raster.bytes.size(); ++i) {  // the inks are stored inverted
-      if (i % 4 != 3) raster.bytes[i] = (raster.bytes[i] * raster.bytes[i | 3] + 127) / 255;
+      raster.bytes[i] = i % 4 == 3 ? 255 : (raster.bytes[i] * raster.bytes[i | 3] + 127) / 255;
     }
   }
 
@@ -78,6 +80,21 @@ class JpegReader {
   std::jmp_buf escape_{};
   char message_[JMSG_LENGTH_MAX] = {};
 };
+
+/// The bytes of ImageMagick's text form: a name, a length, and lines of hexadecimal digits.
+std::string raw_profile_bytes(const std::string& text) {
+  std::istringstream words(text);
+  std::string name;
+  std::string length;
+  std::string bytes;
+  words >> name >> length;
+  for (char digits[2]; words >> digits[0] >> digits[1];) {
+    uint8_t byte = 0;
+    std::from_chars(digits, digits + 2, byte, 16);
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
 
 class PngReader {
  public:
@@ -98,6 +115,8 @@ class PngReader {
       if (count > rest.size()) png_error(png, "it is cut short");
       rest.remove_prefix(rest.copy(reinterpret_cast<char*>(out), count));
     });
+    // libpng's own handler drops the eXIf chunks that begin as a JPEG's Exif segment does.
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_ALWAYS, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);
     png_set_expand(png_);
     png_set_scale_16(png_);
@@ -108,12 +127,27 @@ class PngReader {
     png_read_update_info(png_, info_);
     for (int64_t i = 0; i < passes * raster.height; ++i)
       png_read_row(png_, &raster.bytes[4 * raster.width * (i % raster.height)], nullptr);
-    png_uint_32 size = 0;
-    png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) raster.exif.assign(exif, exif + size);
+    take_exif(raster.exif);
+    if (setjmp(png_jmpbuf(png_)) == 0)
+      png_read_end(png_, info_);  // damage after the pixels costs only metadata
+    png_textp texts = nullptr;
+    const int count = png_get_text(png_, info_, &texts, nullptr);
+    for (const png_text& text : std::span(texts, count)) {
+      const std::string_view key = text.key;
+      if (key == "XML:com.adobe.xmp") raster.xmp = text.text;
+      if (key == "Raw profile type exif") raster.other_exif = raw_profile_bytes(text.text);
+    }
+    take_exif(raster.other_exif);
   }
 
  private:
+  /// From the last eXIf chunk read so far, if any.
+  void take_exif(std::string& exif) const {
+    png_unknown_chunkp chunks = nullptr;
+    if (const int count = png_get_unknown_chunks(png_, info_, &chunks); count > 0)
+      exif.assign(chunks[count - 1].data, chunks[count - 1].data + chunks[count - 1].size);
+  }
+
   static void give_up(png_structp png, png_const_charp message) {
     static_cast<PngReader*>(png_get_error_ptr(png))->message_ = message;
     png_longjmp(png, 1);

@@ -12,12 +12,13 @@ namespace tachy::vision::formats {
 
 namespace fs = std::filesystem;
 
-std::string read_unpacked(const fs::path& path) {
+std::string read_unpacked(const fs::path& path, size_t enough) {
   tachy::detail::require_readable(path);
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) refuse("cannot read {}", path.string());
   std::string bytes;
-  for (size_t wanted = 1 << 14; gzeof(file.get()) == 0; wanted = std::min<size_t>(2 * wanted, 1 << 26)) {
+  for (size_t wanted = 1 << 14; gzeof(file.get()) == 0 && bytes.size() < enough;
+       wanted = std::min<size_t>(2 * wanted, 1 << 26)) {
     const size_t size = bytes.size();
     if (wanted >= 1 << 24) require_memory(2.0 * static_cast<double>(size + wanted), path.string());
     bytes.resize(size + wanted);

@@ -22,22 +22,39 @@ fs::path find_file(const fs::path& folder, bool train, std::string_view kind, in
   return {};
 }
 
-}  // namespace
+size_t header_bytes(int rank) { return 4 + 4 * static_cast<size_t>(rank); }
 
-std::pair<Shape, std::string_view> parse_idx(std::string_view bytes, int rank) {
-  const size_t header = 4 + 4 * rank;
-  if (bytes.size() < header) refuse("it is cut short");
+Shape parse_header(std::string_view bytes, int rank) {
+  if (bytes.size() < header_bytes(rank)) refuse("it is cut short");
   if (!bytes.starts_with(std::string_view("\0\0\x08", 3)) || bytes[3] != rank)
     refuse("it is not an IDX file of bytes with {} axes", rank);
   Shape shape;
-  double count = 1;
   for (int axis = 0; axis < rank; ++axis) {
     int64_t size = 0;
     for (const char byte : bytes.substr(4 + 4 * axis, 4)) size = size << 8 | static_cast<uint8_t>(byte);
     shape.push_back(size);
-    count *= static_cast<double>(size);
   }
-  bytes.remove_prefix(header);
+  return shape;
+}
+
+/// The files of the images and of the labels.
+std::pair<fs::path, fs::path> idx_files(const fs::path& folder, bool train) {
+  const fs::path images = find_file(folder, train, "images", 3);
+  const fs::path labels = find_file(folder, train, "labels", 1);
+  if (images.empty() || labels.empty()) {
+    refuse("{} lacks {}-{}-ubyte", folder.string(), train ? "train" : "t10k",
+           images.empty() ? "images-idx3" : "labels-idx1");
+  }
+  return {images, labels};
+}
+
+}  // namespace
+
+std::pair<Shape, std::string_view> parse_idx(std::string_view bytes, int rank) {
+  const Shape shape = parse_header(bytes, rank);
+  double count = 1;
+  for (const int64_t size : shape) count *= static_cast<double>(size);
+  bytes.remove_prefix(header_bytes(rank));
   if (count == 0) refuse("it is empty");
   if (count != static_cast<double>(bytes.size())) {
     refuse("it is {}: its header says {}, and {} bytes follow",
@@ -51,13 +68,15 @@ bool holds_idx(const fs::path& folder) {
   return !find_file(folder, true, "images", 3).empty() || !find_file(folder, false, "images", 3).empty();
 }
 
+Extent idx_extent(const fs::path& folder, bool train) {
+  const Shape shape = parse_file(
+      idx_files(folder, train).first, [](std::string_view bytes) { return parse_header(bytes, 3); },
+      header_bytes(3));
+  return {{1, shape[1], shape[2]}, shape[0], 10};
+}
+
 Samples read_idx(const fs::path& folder, bool train) {
-  const fs::path images = find_file(folder, train, "images", 3);
-  const fs::path labels = find_file(folder, train, "labels", 1);
-  if (images.empty() || labels.empty()) {
-    refuse("{} lacks {}-{}-ubyte", folder.string(), train ? "train" : "t10k",
-           images.empty() ? "images-idx3" : "labels-idx1");
-  }
+  const auto [images, labels] = idx_files(folder, train);
   Samples samples{.shape = {}, .classes = 10};
   const int64_t count = parse_file(images, [&](std::string_view bytes) {
     const auto [shape, data] = parse_idx(bytes, 3);

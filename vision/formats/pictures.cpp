@@ -1,4 +1,4 @@
-// Single pictures: turning them upright, and scaling them.
+// Single pictures: turning them upright, giving them a background, and scaling them.
 
 #include <algorithm>
 #include <cmath>
@@ -11,19 +11,22 @@
 namespace tachy::vision::formats {
 namespace {
 
-/// From 1, upright, to 8.
-uint32_t exif_orientation(std::string_view tiff) {
-  const auto number = [tiff, big_endian = tiff.starts_with('M')](size_t at, int size) {
-    uint32_t value = 0;
-    for (int i = 0; i < size && at + size <= tiff.size(); ++i)
-      value = value << 8 | static_cast<uint8_t>(tiff[at + (big_endian ? i : size - 1 - i)]);
-    return value;
-  };
-  const size_t directory = number(4, 4);
-  for (size_t i = 0; i < number(directory, 2); ++i) {
-    if (number(directory + 2 + 12 * i, 2) == 0x112) return number(directory + 10 + 12 * i, 2);
+/// From 1, upright, to 8. Exif comes before XMP, as in Pillow.
+int orientation_of(const Raster& raster, const std::string& source) {
+  if (source == "none") return 1;
+  if (source == "exif") return exif_orientation(raster.exif).value_or(1);
+  const std::optional<int> tag = exif_orientation(raster.exif.empty() ? raster.other_exif : raster.exif);
+  return tag ? *tag : xmp_orientation(raster.xmp).value_or(1);
+}
+
+void blend_over(Raster& raster, const std::string& background) {
+  if (background == "none") return;
+  const int level = background == "white" ? 255 : background == "black" ? 0 : 128;
+  for (size_t i = 0; i < raster.bytes.size(); i += 4) {
+    const int opacity = raster.bytes[i + 3];
+    for (size_t c = i; opacity < 255 && c < i + 3; ++c)
+      raster.bytes[c] = (raster.bytes[c] * opacity + level * (255 - opacity) + 127) / 255;
   }
-  return 1;
 }
 
 /// The inputs that make one output, and their weights.
@@ -48,12 +51,13 @@ std::vector<Taps> taps_along(int64_t size, int64_t side, double scale) {
 
 }  // namespace
 
-Image decode_image(std::string_view bytes) {
+Image decode_image(std::string_view bytes, const Preprocessing& preprocessing) {
   const bool is_jpeg = bytes.starts_with("\xFF\xD8");
   if (!is_jpeg && !bytes.starts_with("\x89PNG"))
     refuse("it is {}", bytes.empty() ? "empty" : "neither a JPEG nor a PNG");
-  const Raster raster = is_jpeg ? decode_jpeg(bytes) : decode_png(bytes);
-  const uint32_t turn = exif_orientation(raster.exif);
+  Raster raster = is_jpeg ? decode_jpeg(bytes) : decode_png(bytes);
+  if (!is_jpeg) blend_over(raster, preprocessing.background);
+  const int turn = orientation_of(raster, preprocessing.orientation);
   const bool swapped = turn >= 5 && turn <= 8;
   const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
   const bool from_bottom = turn == 3 || turn == 4 || turn == 6 || turn == 7;
