@@ -96,7 +96,7 @@ class Classifier {
     // A network stays where auto first put it, though the GPUs' free memory has changed since.
     Settings placed = settings;
     if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
-      device = to_string(classifier_->network().parameters().front().device());
+      device = to_string(classifier_->device());
     const Plan plan(placed);
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;

@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kThreads) find_greatest(const __grid_constant_
 
 /// With `kBackward`, each pixel gathers from the windows that cover it, so nothing is added atomically.
 template <class T, bool kBackward>
-__global__ void __launch_bounds__(kThreads) average(const __grid_constant__ Pool p) {
+__global__ void __launch_bounds__(kThreads, 2) average(const __grid_constant__ Pool p) {
   if (thread_in_grid() >= p.output.count()) return;
   const detail::PoolAttrs& a = p.attrs;
   T total = 0;
