@@ -19,9 +19,11 @@ namespace {
 constexpr int64_t kThumbnailSide = 32, kGridSide = 8, kEdgeDirections = 16;
 constexpr int64_t kImagesOfAClass = 200;
 
-/// The brightness on a grid, the strength of the edges on that grid, and a histogram of the edges'
-/// directions.
-using MirrorFeatures = std::array<std::array<double, kGridSide * kGridSide>, 3>;
+/// Two that depend on where things are: the brightness and the strength of the edges, on a grid. And three
+/// that do not: histograms of the edges' directions, of pairs of slopes one above the other, and of pairs
+/// side by side.
+constexpr size_t kMirrorFeatures = 5;
+using MirrorFeatures = std::array<std::array<double, kGridSide * kGridSide>, kMirrorFeatures>;
 
 MirrorFeatures mirror_features(std::span<const float> image, const Shape& shape, bool mirrored) {
   const int64_t height = std::min(shape[1], kThumbnailSide);
@@ -40,6 +42,9 @@ MirrorFeatures mirror_features(std::span<const float> image, const Shape& shape,
     return thumbnail[std::clamp<int64_t>(y, 0, height - 1) * width + std::clamp<int64_t>(x, 0, width - 1)];
   };
   MirrorFeatures features{};
+  constexpr int64_t kSlopes = kEdgeDirections / 2;
+  const int64_t gap = std::max(height, width) / kGridSide + 1;
+  std::vector<std::pair<int64_t, double>> edges;
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
       const double across = at(y, x + 1) - at(y, x - 1);
@@ -51,6 +56,13 @@ MirrorFeatures mirror_features(std::span<const float> image, const Shape& shape,
       features[0][cell] += at(y, x);
       features[1][cell] += strength;
       features[2][direction & (kEdgeDirections - 1)] += strength;
+      const int64_t slope = direction & (kSlopes - 1);
+      const auto add_pair = [&](auto& histogram, const std::pair<int64_t, double>& other) {
+        histogram[other.first * kSlopes + slope] += other.second * strength;
+      };
+      if (y >= gap) add_pair(features[3], edges[(y - gap) * width + x]);
+      if (x >= gap) add_pair(features[4], edges[y * width + x - gap]);
+      edges.emplace_back(slope, strength);
     }
   }
   return features;
@@ -91,7 +103,7 @@ class Handedness {
 
   /// The sums of the differences, each scaled to length 1, and how many went into each sum.
   MirrorFeatures sums_{};
-  std::array<double, 3> vectors_{};
+  std::array<double, kMirrorFeatures> vectors_{};
   int64_t images_ = 0;
 };
 
