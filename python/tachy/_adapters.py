@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import NormalizeReward
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from tachy import _env_state
@@ -68,6 +69,12 @@ def one_number(value: Any, name: str) -> float:
     if not math.isfinite(number):
         raise InputError(f"env.step() returned {'NaN' if math.isnan(number) else number} as {name}")
     return number
+
+
+def unknown_task(name: str) -> InputError:
+    return InputError(
+        f"this was trained on {name}, an environment that no id is known to make; give one as env"
+    )
 
 
 class Adapter(ABC):
@@ -144,7 +151,7 @@ class Single(Adapter):
         self.episodes = EpisodeTracker.of(env)
         # Gives a name that is no id, once the environment differs from what its id makes.
         self.name_if_changed: Callable[[Any], str] | None = None
-        self.is_seeded = self.is_midway = False
+        self.is_from_id = self.is_seeded = self.is_midway = False
         # A run of format 1 gave each reset a seed, and keeps doing so.
         self.seeds_each_reset = False
         # The state before the latest reset, which is kept only for a replay.
@@ -195,6 +202,9 @@ class Single(Adapter):
     def start_evaluation(self) -> None:
         self.is_seeded = False
         self.episodes.clear()
+        for layer in _env_state.layers_of(self.env):
+            if isinstance(layer, NormalizeReward):
+                layer.discounted_reward = np.zeros_like(layer.discounted_reward)
         trained = {} if self.trainer is None else self.trainer.statistics()
         for name, own in self.statistics().items():
             if name in trained and np.size(trained[name].mean) == np.size(own.mean):
@@ -202,10 +212,13 @@ class Single(Adapter):
 
     def save_state(self) -> str:
         state = self._state() | {"seeds_each_reset": self.seeds_each_reset, "is_midway": self.is_midway}
+        state["changed_name"] = self.changed_name()
         return json.dumps(state | ({"start": self.start} if self.replays and self.is_midway else {}))
 
     def load_state(self, text: str) -> bool:
         state = json.loads(text or "{}")
+        if self.is_from_id and state.get("changed_name"):
+            raise unknown_task(state["changed_name"])
         self.seeds_each_reset = state.get("seeds_each_reset", True)
         is_whole = bool(text) and self._restore(state)
         self.is_midway = is_whole and state["is_midway"]

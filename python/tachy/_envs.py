@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tachy import _core
-from tachy._adapters import Adapter, Single
+from tachy._adapters import Adapter, Single, unknown_task
 from tachy._core import InputError
 from tachy._env_state import is_known_simulator, layers_of, settings_of
 from tachy._vector_envs import Batch, Member
@@ -37,9 +37,7 @@ def _advice_for_unknown(name: str, error: Exception) -> str:
 
 def make_by_id(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
     if name.startswith("<"):
-        raise InputError(
-            f"this was trained on {name}, an environment that no id is known to make; give one as env"
-        )
+        raise unknown_task(name)
     try:
         return gymnasium.make(name, disable_env_checker=True, **arguments)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
@@ -49,7 +47,9 @@ def make_by_id(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
 
 
 def adapter_for_id(name: str) -> Adapter:
-    return Single(make_by_id(name)).closing()
+    adapter = Single(make_by_id(name)).closing()
+    adapter.is_from_id = True
+    return adapter
 
 
 class Task:

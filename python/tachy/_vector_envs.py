@@ -28,7 +28,10 @@ STEPS_BETWEEN_READINGS = 256
 def _info_of(infos: Any, index: int) -> Any:
     """One environment's info, from a list of them or from a dict of arrays with their masks."""
     if not isinstance(infos, Mapping):
-        return infos[index] if isinstance(infos, list | tuple | np.ndarray) and len(infos) > index else None
+        try:
+            return infos[index]
+        except (TypeError, IndexError):
+            return None
     return {
         key: _info_of(values, index)
         for key, values in infos.items()
@@ -60,10 +63,14 @@ class Workers:
         return all(self.env.call("has_wrapper_attr", name))
 
     def read_statistics(self) -> dict[str, list[Any]]:
-        """If the workers have ended, those of the latest reading."""
-        if self.names and self.are_alive() and all(process.is_alive() for process in self.env.processes):
-            with contextlib.suppress(EOFError, OSError):
-                self.statistics = {name: list(self.env.get_attr(name)) for name in self.names}
+        self.statistics = {name: list(self.env.get_attr(name)) for name in self.names}
+        return self.statistics
+
+    def latest_statistics(self) -> dict[str, list[Any]]:
+        """If the workers have ended, those of the last reading. One that Ctrl-C has reached passes that on."""
+        if self.are_alive():
+            with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
+                self.read_statistics()
         return self.statistics
 
     def write_statistics(self, statistics: dict[str, list[Any]]) -> None:
@@ -184,7 +191,7 @@ class Batch:
         state = {
             "layers": _env_state.save(self.env, self.is_seeded),
             "episodes": [tracker.state() for tracker in self.episodes],
-            "workers": dump({} if self.workers is None else self.workers.read_statistics()),
+            "workers": dump({} if self.workers is None else self.workers.latest_statistics()),
             "first": dump(self.first),
             "ended": self.ended,
             "is_seeded": self.is_seeded,
@@ -206,7 +213,7 @@ class Batch:
                 tracker.load_state(saved)
 
     def statistics(self) -> dict[str, RunningMeanStd]:
-        theirs = {} if self.workers is None else self.workers.read_statistics()
+        theirs = {} if self.workers is None else self.workers.latest_statistics()
         first = {name: each[0] for name, each in theirs.items() if isinstance(each[0], RunningMeanStd)}
         return first | _env_state.statistics_of(self.env)
 

@@ -1,7 +1,11 @@
 """What a run keeps of its environments, what it sends to them, and which episodes and task it reports."""
 
 import json
+import os
+import random
+import signal
 import threading
+from collections import deque
 from pathlib import Path
 
 import gymnasium
@@ -81,6 +85,7 @@ RESTORED = {
     "stacked": lambda: wrappers.FrameStackObservation(normalized(wrappers.StickyAction(pendulum(), 0.5)), 3),
     "own wrapper": lambda: Halved(wrappers.RecordEpisodeStatistics(pendulum())),
     "toy text": lambda: gymnasium.make("FrozenLake-v1"),
+    "pusher": lambda: gymnasium.make("Pusher-v5", max_episode_steps=20),
     "mujoco": lambda: normalized(gymnasium.make("Ant-v5", max_episode_steps=20)),
     "vector": lambda: vector_normalized(SyncVectorEnv([pendulum] * 2)),
     "vector simulator": lambda: vector_normalized(gymnasium.make_vec("CartPole-v1", 2)),
@@ -126,6 +131,26 @@ def test_a_wrapper_with_a_state_that_it_does_not_offer_starts_a_new_episode():
     assert (env.calls, restarts()) == (1, [46])
 
 
+def test_offered_state_comes_back_with_its_types():
+    def state():
+        arrays = [np.float32(0.1), np.arange(6, dtype=np.uint8).reshape(2, 3).T, np.array(np.inf)]
+        containers = {(1, "a"): deque([None, b"\xff", {2}], 5), 2**70: (float("nan"), True, ["dict"])}
+        return [arrays, containers, random.Random(1), np.random.RandomState(2), np.random.default_rng(3)]
+
+    class Rich(Counter):
+        def state_dict(self):
+            return state()
+
+        def load_state_dict(self, given):
+            self.given = given
+
+    tachy.PPO(Rich(), **TINY).learn(2).save_checkpoint("c.safetensors")
+    env = Rich()
+    tachy.resume("c.safetensors", env)
+    assert repr(env.given[:2]) == repr(state()[:2])
+    assert [each.random() for each in env.given[2:]] == [each.random() for each in state()[2:]]
+
+
 def test_a_state_that_cannot_be_stored_costs_no_checkpoint():
     class Locked(Offering):
         def state_dict(self):
@@ -147,6 +172,28 @@ def test_the_statistics_in_other_processes_are_restored():
     first.close()
     second.close()
     assert restarts() == [20]
+
+
+def test_workers_that_ctrl_c_has_ended_leave_their_last_statistics():
+    first, second = (AsyncVectorEnv([lambda: normalized(Counter())]) for _ in range(2))
+    agent = tachy.PPO(first, **TINY).learn(260)
+    os.kill(first.processes[0].pid, signal.SIGINT)
+    first.processes[0].join()
+    agent.save_checkpoint("c.safetensors")
+    tachy.resume("c.safetensors", second)
+    assert round(second.get_attr("obs_rms")[0].count) == 256
+    first.close(terminate=True)
+    second.close()
+
+
+def test_a_resumed_run_has_the_evaluations_of_an_unbroken_one():
+    def make():
+        return normalized(pendulum())
+
+    options = TINY | {"steps": 96, "eval_every": 32, "eval_episodes": 2}
+    unbroken = tachy.PPO(make, out="unbroken", **options).learn()
+    tachy.PPO(make, out="run", **options).learn(callback=lambda agent: agent.steps < 46)
+    assert tachy.resume("run", make).learn().evaluation == unbroken.evaluation
 
 
 def test_evaluation_normalizes_as_training_does():
@@ -285,6 +332,13 @@ def test_the_command_does_not_evaluate_on_another_task():
     assert (refused.returncode, "<Pendulum-v1>" in refused.stderr) == (2, True)
     with pytest.raises(tachy.InputError, match="<Pendulum-v1>"):
         tachy.resume("run")
+
+    env = gymnasium.make("Pendulum-v1")
+    agent = tachy.PPO(env, out="later", **TINY)
+    on_the_moon(env)
+    agent.learn(3)
+    with pytest.raises(tachy.InputError, match="<Pendulum-v1>"):
+        tachy.resume("later")
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,25 @@ TEST_CASE_FIXTURE(Joined,
   CHECK_ERROR(rl::Ppo("CartPole-v1", {}, this_rank()), "rank 0 has 'seed 0', and rank 1 has 'seed 1'");
 }
 
+TEST_CASE_FIXTURE(Joined, "the first rank's checkpoint restores the environments of all ranks") {
+  struct Offering : OwnView {
+    std::string save_state() const override { return std::string(count + this_rank(), '\0'); }
+    bool load_state(const std::string& state) override {
+      count = static_cast<int>(state.size()) - this_rank();
+      return true;
+    }
+  };
+  const auto make = [] { return std::make_unique<Offering>(); };
+  rl::Ppo first(make, {.n_envs = rank_count()});
+  rl::Ppo second(make, {.n_envs = rank_count()});
+  first.learn(int64_t{2} * rank_count());
+  first.gather_state();
+  second.load_state(tachy::detail::file_of_first_rank({first.state(), {}}).tensors);
+  CHECK(dynamic_cast<Offering&>(second.env()).count == 2);
+  CHECK(dynamic_cast<Offering&>(second.env()).received.empty());
+  CHECK(second.episode_restarts().empty());
+}
+
 TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a figure") {
   const Tensor divergences = where(arange(rank_count()) == 0, 0.001, 0.05).to(DType::float32);
   const rl::RolloutFunction<Tensor> own([](const rl::Rollout& batch) { return mean(batch.value); });
