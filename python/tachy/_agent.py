@@ -276,7 +276,10 @@ class Agent:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The latest of each, such as episode_return, as a mean over up to `log_every` steps."""
+        """The latest of each, such as episode_return, as a mean over up to `log_every` steps.
+
+        ep_rew_mean and ep_len_mean are the mean return and length of the last 100 episodes.
+        """
         return self._engine.metrics()
 
     @property
