@@ -6,7 +6,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(tachy_python NB_SUPPRESS_WARNINGS
-                    bindings/agents.cpp bindings/classifiers.cpp bindings/envs.cpp bindings/module.cpp)
+                    bindings/agents.cpp bindings/classifiers.cpp bindings/envs.cpp bindings/exit.cpp bindings/module.cpp)
 tachy_configure(tachy_python)
 target_compile_definitions(tachy_python PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy_python PRIVATE tachy::tachy fmt::fmt)

@@ -1,8 +1,15 @@
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
+#include <tachy/core/detail/mapped_file.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/detail/destination.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/detail/summary.h>
+#include <tachy/rl/detail/model_file.h>
 #include <tachy/rl/detail/players.h>
 #include <tachy/rl/detail/training.h>
+#include <tachy/rl/off_policy.h>
 #include <tachy/rl/onnx.h>
 
 #include "common.h"
@@ -22,61 +29,109 @@ constexpr const char* kTrainingPrefix = "training.";
 bool is_position(const std::string& name) {
   return rl::detail::Players::owns(name) || name.starts_with("buffer.") || name.starts_with("rollout.") ||
          name.ends_with("rng") || name == "pending" || name == "metrics" || name == "updates" ||
-         name == "returns" || name == "noise" || name == "shuffles";
+         name == "returns" || name == "noise" || name == "shuffles" || name == "skips_random_actions";
 }
 
-Path checkpoint_path(const Path& path) {
-  return std::filesystem::is_directory(path) ? path / experiment::detail::kCheckpointFile : path;
-}
+bool is_action_bound(const std::string& name) { return name == "action_low" || name == "action_high"; }
 
-/// What an agent needs to learn on: from a run's folder, a checkpoint, or a file of Agent::save().
-TensorFile training_in(const Path& path) {
-  const Path file = checkpoint_path(path);
-  if (load_safetensors(file).metadata["tachy"] == "checkpoint")
-    return experiment::detail::read_checkpoint(file);
-  TensorFile model = experiment::detail::read_model(file);
-  model.tensors = under_prefix(kTrainingPrefix, model.tensors);
-  if (model.tensors.empty())
-    refuse("{} holds only a policy; to learn on, give the folder of its run, or a file from save()",
-           file.string());
-  return model;
-}
+/// What an agent needs to learn on: from a run's folder, a checkpoint, or a file of Agent::save(). The file
+/// is read once, here.
+struct SavedAgent {
+  /// If it `resumes` a folder in which a replacement was interrupted, it is that one.
+  SavedAgent(const Path& given, bool resumes) : path(detail::expand_home(given)) {
+    const bool is_folder = std::filesystem::is_directory(path);
+    if (is_folder && resumes) path = experiment::detail::folder_to_resume(path);
+    const Path source = is_folder ? path / experiment::detail::kCheckpointFile : path;
+    if (experiment::detail::is_checkpoint(detail::map_safetensors(source))) {
+      file = experiment::detail::read_checkpoint(source);
+      const Path model = source.parent_path() / experiment::detail::kModelFile;
+      if (is_folder && std::filesystem::exists(model)) take_spaces_from(detail::map_safetensors(model));
+    } else {
+      const TensorFile model = experiment::detail::read_model(source);
+      file = {under_prefix(kTrainingPrefix, model.tensors), model.metadata};
+      if (file.tensors.empty())
+        refuse("{} holds only a policy; to learn on, give the folder of its run, or a file from save()",
+               source.string());
+      take_spaces_from(model);
+    }
+    if (!file.metadata.contains("config"))
+      refuse("{} does not say what options it was trained with", path.string());
+  }
 
-Settings stored_settings(const Path& path) {
-  const TensorFile file = training_in(path);
-  if (!file.metadata.contains("config"))
-    refuse("{} does not say what options it was trained with", path.string());
-  return experiment::parse_config(file.metadata.at("config"), path.string());
-}
+  void take_spaces_from(const TensorFile& model) {
+    for (const auto& entry : model.tensors) {
+      if (is_action_bound(entry.first)) file.tensors.insert(entry);
+    }
+    for (const auto& entry : model.metadata) {
+      if (entry.first.ends_with("_parts")) file.metadata.insert(entry);
+    }
+  }
+
+  Settings settings() const { return experiment::parse_config(file.metadata.at("config"), path.string()); }
+
+  experiment::Scores evaluation() const {
+    const auto summary = file.metadata.find("summary");
+    return summary == file.metadata.end() ? experiment::Scores()
+                                          : experiment::detail::parse_summary(summary->second).eval;
+  }
+
+  Path path;
+  TensorFile file;
+};
 
 /// A policy that was loaded, or a Training with its own.
 class Agent {
  public:
-  Agent(const Path& path, uint64_t seed, const std::string& device)
-      : loaded_(rl::load_policy(path, seed, device == "auto" ? Device() : parse_device(device))),
-        file_(experiment::detail::read_model(experiment::detail::model_path(path))) {}
+  Agent(const Path& path, uint64_t seed, const std::string& device) {
+    const EngineCall call;
+    const Path source = experiment::detail::model_path(path);
+    file_ = experiment::detail::read_model(source);
+    loaded_ =
+        rl::detail::policy_of_model(file_, source, seed, device == "auto" ? Device() : parse_device(device));
+  }
 
   Agent(const Settings& settings, bool is_new, const std::optional<nb::callable>& make,
         int64_t observation_size, const std::optional<nb::object>& evaluation) {
+    const auto host = [this](const nb::object& adapter) {
+      adapters_.push_back(adapter);
+      return hosted_env(adapter);
+    };
     std::optional<Training::OwnEnvs> own;
     if (make) {
       const auto next = [&] {
         const nb::gil_scoped_acquire lock;
-        return hosted_env((*make)());
+        return host((*make)());
       };
-      own = {next, observation_size, evaluation ? hosted_env(*evaluation) : nullptr};
+      own = {next, observation_size, evaluation ? host(*evaluation) : nullptr};
     }
-    const nb::gil_scoped_release unlock;
-    training_.emplace(settings, is_new, own);
+    const EngineCall call;
+    training_ = std::make_unique<Training>(settings, is_new, own);
+  }
+
+  ~Agent() {
+    // Closing an environment runs Python, which may end this thread in the middle of a destructor.
+    if (must_exit()) std::ignore = training_.release();
+  }
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+
+  /// Shows Python's garbage collector the adapters, through which an environment may refer back to its agent.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    for (const nb::handle adapter : nb::inst_ptr<Agent>(self)->adapters_) Py_VISIT(adapter.ptr());
+    return 0;
   }
 
   Floats predict(const Given<float>& rows, bool greedy) {
     const Turn turn(holder_);
     Tensor actions;
     {
-      const nb::gil_scoped_release unlock;
+      const EngineCall call;
       if (rows.shape(0) != 1) {
         actions = policy().act(to_tensor(rows), greedy);
+        if (!experiment::detail::first_not_finite({{"actions", actions}}).empty())
+          detail::fail("predict: an action is not finite; an observation or the weights are too large");
       } else {
         std::vector<float> action(policy().action_space().size());
         policy().predict({rows.data(), rows.size()}, action, greedy);
@@ -86,19 +141,27 @@ class Agent {
     return to_numpy(actions);
   }
 
-  experiment::Scores learn(int64_t budget, const Session& session) {
+  /// Trains up to step `end` of a run whose schedules span `budget` steps.
+  void learn(int64_t end, int64_t budget, bool evaluates, const Session& session) {
     const Turn turn(holder_);
     turn.require_outermost("learn()");
     training().set_budget(budget);
-    return drive(training().job(), session);
+    experiment::Job job = training().job();
+    job.options.steps = end;
+    if (!evaluates) job.evaluate = nullptr;
+    drive(job, session);
   }
 
-  void save(const Path& path) {
+  /// Writes the model, and unless `only_policy` what it takes to learn on.
+  void save(const Path& path, bool only_policy) {
     const Turn turn(holder_);
     TensorFile file = training_ ? agent().model() : file_;
-    if (training_) {
+    if (only_policy) {
+      std::erase_if(file.tensors, [](const auto& entry) { return entry.first.starts_with(kTrainingPrefix); });
+    } else if (training_) {
       NamedTensors state = agent().state();
-      std::erase_if(state, [](const auto& entry) { return is_position(entry.first); });
+      std::erase_if(
+          state, [](const auto& entry) { return is_position(entry.first) || is_action_bound(entry.first); });
       file.tensors.merge(with_prefix(kTrainingPrefix, state));
       file.metadata["config"] = training().plan().set.toml();
     }
@@ -106,6 +169,14 @@ class Agent {
       detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
     experiment::detail::write_model(path, std::move(file));
   }
+
+  /// The state of the stream that predict() draws its samples from.
+  std::vector<int64_t> sampler_state() {
+    const Turn turn(holder_);
+    return dynamic_cast<const rl::NetworkPolicy&>(policy()).rng().state().to_vector<int64_t>();
+  }
+
+  void set_sampler_state(const std::vector<int64_t>& state) { loaded_->rng().state().copy_from(state); }
 
   void save_checkpoint(const Path& path) {
     const Turn turn(holder_);
@@ -116,21 +187,23 @@ class Agent {
     agent().save_checkpoint(path, metadata);
   }
 
-  void restore(const Path& path) {
-    agent().restore(experiment::detail::read_checkpoint(checkpoint_path(path)));
+  /// Goes on exactly where it was.
+  void restore(const SavedAgent& saved) {
+    if (!experiment::detail::is_checkpoint(saved.file))
+      refuse("{} is a model and not a checkpoint; to learn on from its weights, use load(path, env)",
+             saved.path.string());
+    naming(saved, [&] { agent().restore(saved.file); });
   }
 
-  void start_from(const Path& path) {
-    NamedTensors state = training_in(path).tensors;
+  /// Takes what it has learned, and stays at step 0.
+  void start_from(const SavedAgent& saved) {
+    NamedTensors state = saved.file.tensors;
     std::erase_if(state, [](const auto& entry) { return is_position(entry.first); });
-    for (const auto& [name, tensor] : snapshot(agent().state())) {
-      if (is_position(name)) state[name] = tensor;
+    for (const auto& [name, tensor] : agent().state()) {
+      if (is_position(name)) state[name] = clone(tensor);
     }
-    try {
-      agent().load_state(state);
-    } catch (const InputError& error) {
-      refuse("{} does not fit this environment and these options: {}", path.string(), error.what());
-    }
+    naming(saved, [&] { agent().load_state(state); });
+    if (auto* off_policy = dynamic_cast<rl::OffPolicyAgent*>(&agent())) off_policy->skip_random_actions();
   }
 
   /// Runs `use` on the agent, unless another thread has it.
@@ -150,15 +223,27 @@ class Agent {
 
   Training& training() {
     if (!training_)
-      refuse("this agent was loaded without an environment, so it only predicts; use load(path, env)");
+      refuse(
+          "this agent was copied, or loaded without an environment, so it only predicts; use load(path, "
+          "env)");
     return *training_;
   }
 
  private:
   rl::Agent& agent() { return training().agent(); }
 
-  std::optional<Training> training_;
-  std::unique_ptr<rl::Policy> loaded_;
+  static void naming(const SavedAgent& saved, const std::function<void()>& load) {
+    try {
+      load();
+    } catch (const InputError& error) {
+      refuse("{} does not fit this environment and these options: {}", saved.path.string(), error.what());
+    }
+  }
+
+  /// Each is kept alive by the one reference that its environment in `training_` holds.
+  std::vector<nb::handle> adapters_;
+  std::unique_ptr<Training> training_;
+  std::unique_ptr<rl::NetworkPolicy> loaded_;
   TensorFile file_;
   Turn::Holder holder_;
 };
@@ -174,21 +259,29 @@ std::vector<std::tuple<std::string, std::string, std::string, std::string>> opti
 }  // namespace
 
 void bind_agents(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<EngineCall>;
   module.def("native_ids", rl::env_ids);
   module.def("agent_options", options_of, "algo"_a, "The name, form, default and help of each.");
-  module.def("stored_settings", stored_settings, "path"_a, Unlocked());
-  nb::class_<Agent>(module, "Agent")
+  nb::class_<SavedAgent>(module, "SavedAgent")
+      .def(nb::init<const Path&, bool>(), "path"_a, "resumes"_a, Unlocked())
+      .def("settings", &SavedAgent::settings)
+      .def("evaluation", &SavedAgent::evaluation)
+      .def("labels", [](const SavedAgent& self) { return self.file.metadata; });
+  static const std::array<PyType_Slot, 2> kSlots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(&Agent::traverse)}, {}}};
+  nb::class_<Agent>(module, "Agent", nb::type_slots(kSlots.data()))
       .def(nb::init<const Path&, uint64_t, const std::string&>(), "path"_a, "seed"_a, "device"_a)
       .def(nb::init<const Settings&, bool, const std::optional<nb::callable>&, int64_t,
                     const std::optional<nb::object>&>(),
            "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none())
       .def("predict", &Agent::predict, "rows"_a, "greedy"_a)
-      .def("learn", &Agent::learn, "budget"_a, "session"_a)
-      .def("save", &Agent::save, "path"_a, Unlocked())
+      .def("learn", &Agent::learn, "end"_a, "budget"_a, "evaluates"_a, "session"_a)
+      .def("save", &Agent::save, "path"_a, "only_policy"_a, Unlocked())
+      .def("sampler_state", &Agent::sampler_state)
+      .def("set_sampler_state", &Agent::set_sampler_state, "state"_a)
       .def("save_checkpoint", &Agent::save_checkpoint, "path"_a, Unlocked())
-      .def("restore", &Agent::restore, "path"_a, Unlocked())
-      .def("start_from", &Agent::start_from, "path"_a, Unlocked())
+      .def("restore", &Agent::restore, "saved"_a, Unlocked())
+      .def("start_from", &Agent::start_from, "saved"_a, Unlocked())
       .def("export_onnx", &Agent::export_onnx, "path"_a, Unlocked())
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)

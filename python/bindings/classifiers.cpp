@@ -101,7 +101,7 @@ class Classifier {
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;
     {
-      const nb::gil_scoped_release unlock;
+      const EngineCall call;
       const vision::DatasetPtr data = dataset_of(given, classifier_ ? classes() : plan.net.classes);
       if (held_out) test = dataset_of(*held_out, data->classes());
       if (test && test->image_shape() != data->image_shape())
@@ -134,7 +134,7 @@ class Classifier {
     const Turn turn(holder_);
     Tensor all;
     {
-      const nb::gil_scoped_release unlock;
+      const EngineCall call;
       const Tensor images = tensor_of(given);
       const nn::InMode mode(trained().network(), false);
       std::vector<Tensor> parts{zeros({0, classes()})};
@@ -214,7 +214,7 @@ class Classifier {
 }  // namespace
 
 void bind_classifiers(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<EngineCall>;
   module.def("classifier_options", [] {
     std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
     Plan plan(Settings{{"device", "cpu"}});

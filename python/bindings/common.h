@@ -27,6 +27,25 @@ using Given = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
 void bind_agents(nb::module_& module);
 void bind_classifiers(nb::module_& module);
+void bind_exit(nb::module_& module);
+
+/// Releases the GIL for its lifetime. Python does not end while one exists; see exit.cpp.
+class EngineCall {
+ public:
+  /// It begins with raise_if_must_exit().
+  EngineCall();
+  ~EngineCall();
+  EngineCall(const EngineCall&) = delete;
+  EngineCall& operator=(const EngineCall&) = delete;
+
+ private:
+  std::optional<nb::gil_scoped_release> unlock_;
+};
+
+/// Whether another thread has begun to end Python.
+bool must_exit();
+/// Raises SystemExit if so, which ends a thread without a message. It needs the GIL.
+void raise_if_must_exit();
 
 /// A copy. It needs the GIL.
 Floats to_numpy(const Tensor& values);
@@ -70,13 +89,16 @@ struct Session {
   nb::callable tick;
   /// After each step; it gives whether to go on.
   std::optional<nb::callable> callback;
+  /// Called with the scores of each evaluation.
+  nb::callable on_evaluation;
   std::optional<Path> folder;
   bool overwrite = false;
   /// The folder holds this trainer's run.
   bool goes_on = false;
 };
 
-/// It gives the latest evaluation. Call it with the GIL.
+/// Trains to the job's budget. It gives the run's latest evaluation, or without a folder the one at the end.
+/// Call it with the GIL.
 experiment::Scores drive(experiment::Job job, const Session& session);
 
 }  // namespace tachy::python

@@ -41,10 +41,47 @@ void Turn::require_outermost(std::string_view call) const {
   if (!is_outermost_) detail::refuse("{} cannot be called while the same object trains", call);
 }
 
+namespace {
+
+experiment::Scores named_scores(const experiment::Job& job, const std::vector<double>& values) {
+  experiment::Scores scores;
+  for (size_t i = 0; i < values.size(); ++i) scores.emplace_back(job.score_names.at(i), values[i]);
+  return scores;
+}
+
+/// A run without its files. It gives the evaluation at the end, if it gets there.
+experiment::Scores run_without_folder(const experiment::Job& job) {
+  experiment::Trainer& trainer = job.trainer;
+  const experiment::RunOptions& options = job.options;
+  experiment::prepare(options);
+  const auto has_passed = [&](int64_t every, int64_t since) {
+    return every > 0 && trainer.steps() / every > since / every;
+  };
+  experiment::Scores scores;
+  bool goes_on = true;
+  for (int64_t before = trainer.steps(); goes_on && trainer.steps() < options.steps;) {
+    if (has_passed(options.log_every, before)) trainer.metrics().take();
+    before = trainer.steps();
+    trainer.step();
+    goes_on = job.after_step();
+    if (!job.evaluate) continue;
+    if (trainer.steps() >= options.steps) {
+      scores = named_scores(job, job.evaluate({}));
+    } else if (has_passed(options.eval_every, before) && job.evaluate({}).empty()) {
+      break;
+    }
+  }
+  trainer.metrics().settle();
+  return scores;
+}
+
+}  // namespace
+
 experiment::Scores drive(experiment::Job job, const Session& session) {
   using Clock = std::chrono::steady_clock;
   experiment::Trainer& trainer = job.trainer;
   auto is_stopped = [&, ticked = Clock::now()]() mutable {
+    if (must_exit()) return true;
     const Clock::time_point now = Clock::now();
     if (now - ticked < std::chrono::milliseconds(50)) return false;
     ticked = now;
@@ -61,22 +98,21 @@ experiment::Scores drive(experiment::Job job, const Session& session) {
   };
   if (job.evaluate)
     job.evaluate = [&, evaluate = job.evaluate](const auto& /*by_signal*/) {
-      return evaluate(std::ref(is_stopped));
+      std::vector<double> values = evaluate(std::ref(is_stopped));
+      const nb::gil_scoped_acquire lock;
+      if (!values.empty()) session.on_evaluation(named_scores(job, values));
+      return values;
     };
-  const nb::gil_scoped_release unlock;
-  if (session.folder)
-    return experiment::detail::run_in_host(job, {*session.folder, 0, true, session.overwrite},
-                                           session.goes_on)
-        .eval;
-  experiment::prepare(job.options);
-  const int64_t every = job.options.log_every;
-  for (int64_t row = trainer.steps() / every; trainer.steps() < job.options.steps;) {
-    if (std::exchange(row, trainer.steps() / every) < trainer.steps() / every) trainer.metrics().take();
-    trainer.step();
-    if (!job.after_step()) break;
+  experiment::Scores scores;
+  {
+    const EngineCall call;
+    scores = session.folder ? experiment::detail::run_in_host(
+                                  job, {*session.folder, 0, true, session.overwrite}, session.goes_on)
+                                  .eval
+                            : run_without_folder(job);
   }
-  trainer.metrics().settle();
-  return {};
+  raise_if_must_exit();
+  return scores;
 }
 
 namespace {
@@ -92,7 +128,7 @@ int run_command_line(std::vector<std::string> words) {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's
 NB_MODULE(_core, module) {
-  nb::set_leak_warnings(false);  // an environment may refer to its agent
+  nb::set_leak_warnings(false);  // a daemon thread may hold an agent to the end
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<InputError> input_error(module, "InputError",
                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
@@ -104,8 +140,9 @@ NB_MODULE(_core, module) {
   }
 
   nb::class_<Session>(module, "Session")
-      .def(nb::init<nb::callable, std::optional<nb::callable>, std::optional<Path>, bool, bool>(), "tick"_a,
-           "callback"_a.none(), "folder"_a.none(), "overwrite"_a, "goes_on"_a);
+      .def(nb::init<nb::callable, std::optional<nb::callable>, nb::callable, std::optional<Path>, bool,
+                    bool>(),
+           "tick"_a, "callback"_a.none(), "on_evaluation"_a, "folder"_a.none(), "overwrite"_a, "goes_on"_a);
   module.def(
       "command_line",
       [](const std::vector<nb::bytes>& words) {
@@ -118,9 +155,10 @@ NB_MODULE(_core, module) {
   module.def(
       "model_metadata",
       [](const Path& path) { return detail::map_safetensors(experiment::detail::model_path(path)).metadata; },
-      "path"_a, nb::call_guard<nb::gil_scoped_release>());
+      "path"_a, nb::call_guard<EngineCall>());
   bind_agents(module);
   bind_classifiers(module);
+  bind_exit(module);
   host_gymnasium();
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,8 +13,18 @@ import numpy as np
 
 from tachy import _core
 from tachy._core import InputError
+from tachy._guards import FixedOptions, OptionValues, constructor
 from tachy._spaces import Codec, Misfit, plain_codec
-from tachy._training import AnyPath, Session, describe_options, settings_of, typed
+from tachy._training import (
+    RENAMED,
+    AnyPath,
+    Session,
+    describe_options,
+    fresh_seed,
+    full_path,
+    settings_of,
+    typed,
+)
 
 if TYPE_CHECKING:
     import gymnasium
@@ -23,18 +34,26 @@ if TYPE_CHECKING:
     AnyEnv = str | Env | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[[], Env]
 
 CLASSES: dict[str, type[Agent]] = {}
+# The options that a loaded agent cannot change, since its weights have settled them.
+OF_THE_WEIGHTS = ("activation", "init", "log_std_init")
 
 
-class Agent:
+class Agent(FixedOptions):
     """An algorithm on its environments, or a policy that was loaded. One thread at a time may use it."""
 
     algo: ClassVar[str]
-    #: The scores of the latest evaluation of its run.
+    #: The scores of its latest evaluation.
     evaluation: dict[str, float]
+
+    # Each algorithm adds its own to these keywords, and to these attributes of Stable-Baselines3's.
+    _option_names: ClassVar[set[str]] = {"out", "overwrite", "eval_env", *RENAMED}
+    _option_names |= {"lr", "lr_schedule", "exploration_rate", "policy", "replay_buffer"}
+    _to_change_option = "give options to the constructor, or to load(path, env) after save(path)"
 
     def __init_subclass__(cls) -> None:
         if "algo" in vars(cls) and cls.algo not in CLASSES:
             CLASSES[cls.algo] = cls
+            cls._option_names.update(name for name, *_ in _core.agent_options(cls.algo))
             cls.__doc__ = (
                 f"{cls.__doc__}\n{Agent._make.__doc__}{describe_options(_core.agent_options(cls.algo))}"
             )
@@ -51,7 +70,7 @@ class Agent:
             preset, if it has one, and runs natively if it can.
         out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
             holds.
-        eval_env: What a run with a folder is evaluated on, if `env` is not an id or a function.
+        eval_env: What it is evaluated on, if `env` is not an id or a function.
         metrics: The names of more metrics, for record().
         """
         options = dict(options)
@@ -70,10 +89,37 @@ class Agent:
         else:
             engine = self._on_own_envs(env, eval_env, settings, given, stored is None)
         self._adopt(engine)
-        self._budget = int(engine.settings()["steps"])
+        resolved = engine.settings()
+        self._refuse_idle_keywords(given, resolved, out is not None, overwrite, eval_env is not None)
+        self._budget = int(resolved["steps"])
+        self._span = self._budget if "steps" in given else 0
+        self._was_asked_to_evaluate = (
+            eval_env is not None or "eval_episodes" in given or resolved["eval_every"] != "0"
+        )
         for name in [metrics] if isinstance(metrics, str) else metrics:
             engine.declare(name)
-        self._folder, self._overwrite = None if out is None else Path(out).absolute(), overwrite
+        self._folder, self._overwrite = None if out is None else full_path(out), overwrite
+
+    def _refuse_idle_keywords(
+        self,
+        given: Mapping[str, str],
+        resolved: Mapping[str, str],
+        has_folder: bool,
+        overwrite: bool,
+        has_eval_env: bool,
+    ) -> None:
+        """Refuses a keyword that the others leave without effect."""
+        defaults = {name: value for name, _, value, _ in _core.agent_options(self.algo)}
+        asked = {name for name in given if resolved[name] != defaults[name]}
+        if not has_folder and overwrite:
+            raise InputError("overwrite is for a run's folder; give that as out")
+        if not has_folder and "checkpoint_every" in asked and resolved["checkpoint_every"] != "0":
+            raise InputError("checkpoint_every needs a folder to write to; give that as out")
+        if resolved["eval_episodes"] == "0" and (has_eval_env or "eval_every" in asked):
+            name = "eval_env" if has_eval_env else "eval_every"
+            raise InputError(f"{name} would have no effect, since eval_episodes is 0")
+        if "target_entropy" in asked and resolved["ent_coef"] != "auto":
+            raise InputError("target_entropy would have no effect, since ent_coef is fixed")
 
     @staticmethod
     def _on_own_envs(
@@ -110,7 +156,7 @@ class Agent:
         if evaluation is not None:
             evaluation.trainer = source.first
         if evaluation is None and "eval_episodes" not in settings.keys() - given.keys():
-            if given.get("eval_episodes", "0") != "0" or given.get("eval_every", "0") != "0":
+            if given.get("eval_episodes", given.get("eval_every", "0")) != "0":
                 raise InputError("evaluation needs an environment of its own; give eval_env")
             settings["eval_episodes"] = "0"
         return _core.Agent(settings, is_new, source.make, source.first.observations.size, evaluation)
@@ -127,17 +173,26 @@ class Agent:
                 plain_codec(observation_size),
                 plain_codec(action_size, choices),
             )
-        self._budget = 0
+        # The option `steps`, and the step at which schedules end unless a call goes further.
+        self._budget = self._span = 0
         self._folder = None
-        self._overwrite = self._has_run = False
+        self._overwrite = self._has_run = self._was_asked_to_evaluate = False
+        # Of an agent that only predicts.
+        self._policy_options: dict[str, Any] = {}
         self.evaluation = {}
 
-    def _require_spaces_of(self, path: AnyPath) -> None:
-        stored = _core.model_metadata(path)
+    def _require_spaces_of(self, saved: _core.SavedAgent, path: AnyPath) -> None:
+        """The engine compares the bounds of actions."""
+
+        def outline(codec: Codec) -> str:
+            starts = [start for part in codec.parts for start in part.starts]
+            return codec.outline() + (f" from {starts}" if any(starts) else "")
+
+        stored = saved.labels()
         for name, own in (("observation", self._observations), ("action", self._actions)):
             theirs = Codec.from_json(stored[f"{name}_parts"]) if f"{name}_parts" in stored else own
-            if theirs.outline() != own.outline():
-                raise InputError(f"{path} has the {name}s {theirs.outline()}, and env has {own.outline()}")
+            if outline(theirs) != outline(own):
+                raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
 
     @classmethod
     def _class_for(cls, algo: str | None, path: AnyPath) -> type[Self]:
@@ -148,34 +203,62 @@ class Agent:
         found: Any = CLASSES.get(algo or "", Agent) if cls is Agent else cls
         return found  # type: ignore[no-any-return]
 
-    @classmethod
+    @constructor
     def load(cls, path: AnyPath, env: AnyEnv | None = None, **options: Any) -> Self:
-        """Reads a model file, or that of a run's folder.
+        """A new agent from a model file, or from that of a run's folder.
 
-        Without `env` the agent only predicts, and takes the options `seed` and `device`. With one it can
-        learn on from the weights, optimisers and normalisers, from step 0 and an empty buffer, with any
-        options that keep their shapes.
+        Without `env` it only predicts, and takes the options `seed` and `device`. With one it can learn on
+        from the weights, optimisers and normalisers, from step 0 and an empty buffer, with any options that
+        keep their shapes. It acts by its policy from the first step.
         """
         if env is not None:
-            stored = _core.stored_settings(path)
-            kind = cls._class_for(stored.get("algo"), path)
-            agent = cls._blank(kind, path)
-            # How it was evaluated belongs to the old run.
-            stored = {name: value for name, value in stored.items() if not name.startswith("eval_")}
-            agent._make(env, options, stored | {"device": "auto"})
-            agent._require_spaces_of(path)
-            agent._engine.start_from(path)
-            return agent
+            return cls._load_to_learn(path, env, options)
         seed, device = options.pop("seed", 0), options.pop("device", "cpu")
         if options:
             raise InputError(
                 f"without an env, load() takes only seed and device, and not {', '.join(options)}"
             )
+        seed = fresh_seed() if seed is None else seed
         engine = _core.Agent(path, seed, device)
         kind = cls._class_for(engine.labels().get("algo"), path)
         agent = kind.__new__(kind)
         agent._adopt(engine)
+        agent._policy_options = {"seed": seed, "device": device}
         return agent
+
+    @classmethod
+    def _load_to_learn(cls, path: AnyPath, env: AnyEnv, options: Mapping[str, Any]) -> Self:
+        if options.get("preset"):
+            raise InputError("a loaded agent starts from its own options, and not from a preset")
+        saved = _core.SavedAgent(path, resumes=False)
+        # How it was evaluated belongs to the old run.
+        stored = {name: value for name, value in saved.settings().items() if not name.startswith("eval_")}
+        if "exploration_final_eps" in stored:
+            stored["exploration_initial_eps"] = (stored | settings_of(options))["exploration_final_eps"]
+        agent = cls._blank(cls._class_for(stored.get("algo"), path), path)
+        agent._make(env, options, stored | {"device": "auto"})
+        for name, value in agent._engine.settings().items():
+            if name in OF_THE_WEIGHTS and value != stored.get(name, value):
+                raise InputError(f"the weights in {path} have {name}={stored[name]}, which cannot be changed")
+        agent._require_spaces_of(saved, path)
+        agent._engine.start_from(saved)
+        return agent
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle holds the policy as it stands. It predicts alike, and has no environment."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._engine.save(Path(folder, "model"), only_policy=True)
+            model = Path(folder, "model").read_bytes()
+        options = {name: self.options[name] for name in ("seed", "device")}
+        return vars(self) | {"_engine": (model, self._engine.sampler_state()), "_policy_options": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model, sampler_state = state["_engine"]
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "model").write_bytes(model)
+            engine = _core.Agent(Path(folder, "model"), **state["_policy_options"])
+        engine.set_sampler_state(sampler_state)
+        vars(self).update(state, _engine=engine)
 
     @classmethod
     def _blank(cls, kind: type[Self], path: AnyPath) -> Self:
@@ -189,14 +272,15 @@ class Agent:
         callback: Callable[[Self], object] | Sequence[Callable[[Self], object]] | None = None,
         progress_bar: bool = False,
     ) -> Self:
-        """Takes so many more steps; by default, up to the option `steps`. Schedules end with them.
+        """Takes so many more steps; by default, up to the option `steps`.
 
+        Schedules span `steps` if that was given, over any number of calls; otherwise they end with this call.
         A callback runs after each step, and stops the call by returning False. After that, an exception or
         Ctrl-C, the agent can predict, be saved and learn on.
         """
         steps = self.steps
         if total_timesteps is None:
-            budget = self._budget
+            end = self._budget
         elif (
             isinstance(total_timesteps, str)
             or not 0 <= total_timesteps < 2**62
@@ -204,22 +288,41 @@ class Agent:
         ):
             raise InputError(f"total_timesteps must be a whole number from 0, not {total_timesteps!r}")
         else:
-            budget = steps + int(total_timesteps)
-        if budget <= steps:
+            end = steps + int(total_timesteps)
+        if (
+            total_timesteps is None
+            and self._has_run
+            and self._folder is not None
+            and end <= self._span <= steps
+        ):
+            end = self._span  # a run that was stopped in its last evaluation has that left to do
+        elif end <= steps:
             return self
+        if 0 < self._span < end and steps > 0 and self._anneals():
+            warnings.warn(
+                f"the schedule was to end at step {self._span} and is stretched to step {end}, so what it "
+                "had lowered rises again; give steps, the total of all calls, to the constructor",
+                stacklevel=2,
+            )
         with Session(self, callback, progress_bar, self._folder) as session:
-            session.start(steps, budget)
+            session.start(steps, end)
+            span = max(self._span, end)
+            evaluates = self._folder is not None or self._was_asked_to_evaluate
             try:
-                self.evaluation = dict(
-                    self._engine.learn(budget, session.for_engine(self._overwrite, self._has_run))
-                )
+                self._engine.learn(end, span, evaluates, session.for_engine(self._overwrite, self._has_run))
             finally:
-                self._has_run |= self.steps > steps  # a run that fails at once leaves no files
-        if self.updates == 0 and self.steps >= budget:
+                if self.steps > steps:  # a run that fails at once leaves no files
+                    self._has_run, self._span = True, span
+        if self.updates == 0 and self.steps >= end:
             warnings.warn(
                 "learn() ended before the first update; see learning_starts or n_steps", stacklevel=2
             )
         return self
+
+    def _anneals(self) -> bool:
+        settings = self._engine.settings()
+        schedules = {value for name, value in settings.items() if name.endswith("_schedule")}
+        return settings["schedule_steps"] == "0" and schedules != {"constant"}
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -246,7 +349,7 @@ class Agent:
 
     def save(self, path: AnyPath) -> None:
         """Writes a model file, with what load(path, env) needs to learn on; but no replay buffer."""
-        self._engine.save(path)
+        self._engine.save(path, only_policy=False)
 
     def save_checkpoint(self, path: AnyPath) -> None:
         """Writes all that tachy.resume() needs to go on to the bit."""
@@ -284,9 +387,14 @@ class Agent:
 
     @property
     def options(self) -> dict[str, Any]:
-        """All of them, resolved."""
-        settings = self._engine.settings() | {"steps": str(self._budget)}
-        return {name: typed(form, settings[name]) for name, form, _, _ in _core.agent_options(self.algo)}
+        """All of them, resolved, to read. An agent that only predicts has `seed` and `device`."""
+        values = self._policy_options
+        if not values:
+            settings = self._engine.settings() | {"steps": str(self._budget)}
+            values = {
+                name: typed(form, settings[name]) for name, form, _, _ in _core.agent_options(self.algo)
+            }
+        return OptionValues(values, self._refuse_assignment)
 
 
 def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
@@ -297,15 +405,17 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     """
     for name in changes.keys() - {"eval_env", "metrics", "steps", "threads", "device", "precision"}:
         raise InputError(f"a resumed run can change its steps, threads, device and precision, but not {name}")
-    stored = _core.stored_settings(path)
+    saved = _core.SavedAgent(path, resumes=True)
+    folder = full_path(path) if full_path(path).is_dir() else None
+    stored = saved.settings()
     agent = Agent._blank(Agent._class_for(stored.get("algo"), path), path)
     if stored["device"] == "auto":
         stored["device"] = "cpu"
     agent._make(stored["env"] if env is None else env, changes, stored)
-    agent._require_spaces_of(path)
-    if Path(path).is_dir() and stored["eval_episodes"] != "0" and not agent._engine.evaluates():
+    agent._require_spaces_of(saved, path)
+    if folder is not None and stored["eval_episodes"] != "0" and not agent._engine.evaluates():
         raise InputError(f"the run in {path} is evaluated; give eval_env as it was")
-    agent._engine.restore(path)
-    if Path(path).is_dir():
-        agent._folder, agent._has_run = Path(path).absolute(), True
+    agent._engine.restore(saved)
+    agent._span, agent.evaluation = agent._budget, dict(saved.evaluation())
+    agent._folder, agent._has_run = folder, folder is not None
     return agent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tachy import _core
+from tachy._exit import stop_threads_first_at_exit
 from tachy._signals import HeldSignals
 
 AnyPath = str | os.PathLike[str]
@@ -21,7 +23,18 @@ RENAMED = {
     "verbose": "learn(progress_bar=True)",
     "tensorboard_log": "out",
     "action_noise": "noise_type and noise_std",
+    "activation_fn": "activation",
+    "ortho_init": 'init="orthogonal" or init="pytorch"',
+    "total_timesteps": "steps",
+    "n_eval_episodes": "eval_episodes",
+    "eval_freq": "eval_every=eval_freq * n_envs",
+    "save_freq": "checkpoint_every=save_freq * n_envs",
 }
+
+
+def full_path(path: AnyPath) -> Path:
+    """With `~` expanded, and unaffected by a later change of the working directory."""
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def as_text(value: object) -> str:
@@ -32,8 +45,15 @@ def as_text(value: object) -> str:
     return str(value)
 
 
+def fresh_seed() -> int:
+    """From the operating system, and small enough for any file or library to keep exactly."""
+    return secrets.randbits(31)
+
+
 def settings_of(options: Mapping[str, object]) -> dict[str, str]:
-    """None leaves an option at its default."""
+    """None leaves an option at its default; but a seed of None is a fresh one."""
+    if options.get("seed", 0) is None:
+        options = {**options, "seed": fresh_seed()}
     for name, value in options.items():
         if name in RENAMED:
             raise _core.InputError(f"there is no option {name}; use {RENAMED[name]}")
@@ -84,6 +104,7 @@ class Session:
         self.bar: Any = None
 
     def __enter__(self) -> Session:
+        stop_threads_first_at_exit()
         self.signals = HeldSignals(self.folder is not None)
         return self
 
@@ -113,6 +134,9 @@ class Session:
         results = [callback(self.owner) for callback in self.callbacks]
         return all(result is None or bool(result) for result in results)
 
+    def on_evaluation(self, scores: Iterable[tuple[str, float]]) -> None:
+        self.owner.evaluation = dict(scores)
+
     def for_engine(self, overwrite: bool, goes_on: bool) -> _core.Session:
         after_step = self.after_step if self.callbacks else None
-        return _core.Session(self.tick, after_step, self.folder, overwrite, goes_on)
+        return _core.Session(self.tick, after_step, self.on_evaluation, self.folder, overwrite, goes_on)

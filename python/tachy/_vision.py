@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tachy import _core
 from tachy._core import InputError
+from tachy._guards import FixedOptions, constructor
 from tachy._training import AnyPath, Session, describe_options, settings_of
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ def _refuse_options(options: Mapping[str, object], names: Sequence[str], call: s
         raise InputError(f"{call} cannot change {name}; give it to WideResNet()")
 
 
-class WideResNet:
+class WideResNet(FixedOptions):
     """A classifier of images, which takes its channels, classes and input statistics from the first fit().
 
     Images are [count, height, width], [count, height, width, channels] or [count, channels, height, width]:
@@ -39,6 +41,9 @@ class WideResNet:
 
     #: The scores on the latest fit()'s eval_data.
     evaluation: dict[str, float]
+
+    _option_names = frozenset({"depth", "width", "lr", *(name for name, *_ in _core.classifier_options())})
+    _to_change_option = "give options to the constructor or to fit()"
 
     def __init__(
         self,
@@ -55,7 +60,22 @@ class WideResNet:
         self._engine = _core.Classifier(settings, weights)
         self.evaluation = {}
 
-    @classmethod
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle holds the weights, if there are any yet."""
+        if self._engine.channels() == 0:
+            return vars(self) | {"_engine": None}
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, "model"))
+            return vars(self) | {"_engine": Path(folder, "model").read_bytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            weights = None if state["_engine"] is None else Path(folder, "model")
+            if weights is not None:
+                weights.write_bytes(state["_engine"])
+            vars(self).update(state, _engine=_core.Classifier(state["_settings"], weights))
+
+    @constructor
     def load(
         cls, path: AnyPath, *, channels_last: bool | None = None, **options: Unpack[_options.WideResNet]
     ) -> Self:
@@ -84,8 +104,8 @@ class WideResNet:
         With `out` it keeps a run's folder, and `resume` takes up the run there, given the same data and
         options. A callback runs after each step, and stops the call by returning False.
         """
-        if resume and out is None:
-            raise InputError("resume needs the run's folder as out")
+        if (resume or overwrite) and out is None:
+            raise InputError(f"{'resume' if resume else 'overwrite'} needs the run's folder as out")
         _refuse_options(options, (*OF_A_NEW_NETWORK, "conv_algo", "layout", "device"), "fit()")
         settings = self._settings | settings_of(options)
         data = self._labelled(images, labels)
@@ -95,7 +115,7 @@ class WideResNet:
                 settings, data, held_out, session.start, session.for_engine(overwrite, resume)
             )
         self.evaluation = dict(scores)
-        if eval_data is not None and out is None:
+        if eval_data is not None and out is None and not scores:
             self.evaluation = self.evaluate(*eval_data)
         return self
 
