@@ -1,8 +1,8 @@
 """The state of an environment and its wrappers, which are called its layers here.
 
-A layer of Gymnasium's own has its state in attributes that this module knows by name. Its other attributes are
-its settings, and it counts as restored only if they are as they were. So an attribute that a later Gymnasium
-adds can cost a resume its episode, but never goes unnoticed.
+A layer of Gymnasium's own has its state in attributes that this module knows by name. Its other attributes
+are its settings, and it counts as restored only if they are as they were. So an attribute that a later
+Gymnasium adds can cost a resume its episode, but does not go unnoticed.
 """
 
 from __future__ import annotations
@@ -118,8 +118,10 @@ def needs_replay(env: Any) -> bool:
 
 
 def renew_box2d_world(env: Any) -> None:
-    """Call it before a reset. Box2D's order of contacts depends on a world's history, so only a new world replays
-    exactly. Of Gymnasium's tasks, only the lander makes one itself."""
+    """Call it before a reset, so that the episode can be replayed.
+
+    Box2D's order of contacts depends on a world's history, and only Gymnasium's lander makes a new one.
+    """
     *wrappers, inmost = layers_of(env)
     if _is_from(inmost, "gymnasium.envs.box2d.") and all(map(_is_gymnasium_wrapper, wrappers)):
         inmost._destroy()
@@ -136,7 +138,7 @@ def _state_names(layer: Any) -> set[str]:
 
 
 def settings_of(layer: Any) -> dict[str, Any]:
-    """Its attributes that are not state. For a layer that is not Gymnasium's, all must be data or it raises."""
+    """Its attributes that are not state. It raises NotData for a user's layer that holds other objects."""
     is_known = is_known_simulator(layer) or _is_gymnasium_wrapper(layer)
     names = vars(layer).keys() - _state_names(layer) - IGNORED
     if is_known_simulator(layer) and not _has_plain_state(layer):
@@ -225,12 +227,16 @@ def _restore_layer(layer: Any, saved: dict[str, Any]) -> None:
 
 
 def save(env: Any, has_started: bool, with_settings: bool = True) -> Saved:
-    """Before the first reset, only wrappers have a state. Without the settings it is quick, but restore() then
-    cannot vouch for the result."""
+    """Before the first reset, only wrappers have a state.
+
+    Without the settings it is quick, but restore() then cannot vouch for the result.
+    """
     result = []
     for layer in layers_of(env):
         is_wrapper = isinstance(layer, gymnasium.Wrapper | VectorWrapper)
-        saved = _save_layer(layer) if has_started or is_wrapper else {"type": type(layer).__name__}
+        saved: dict[str, Any] = (
+            _save_layer(layer) if has_started or is_wrapper else {"type": type(layer).__name__}
+        )
         if has_started and with_settings and "attributes" in saved and not _offers_state(layer):
             saved["settings"] = _checksum_of_settings(layer)
         if type(layer) is SyncVectorEnv:
@@ -265,8 +271,8 @@ def restore(env: Any, saved: Saved) -> bool:
 
 
 def statistics_of(env: Any) -> dict[str, RunningMeanStd]:
-    """The running means and variances of its wrappers, by attribute. A batch gives its first environment's."""
-    found = {}
+    """Its wrappers' running means and variances, by attribute. A batch gives its first environment's."""
+    found: dict[str, RunningMeanStd] = {}
     for layer in layers_of(env):
         attributes = getattr(layer, "__dict__", {})
         found |= {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}

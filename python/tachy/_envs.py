@@ -22,11 +22,12 @@ from tachy._vector_envs import Batch, Member
 def _advice_for_unknown(name: str, error: Exception) -> str:
     wanted = name.rpartition(":")[2]
     known = {each.lower(): each for each in [*gymnasium.registry, *_core.native_ids()]}
-    stems = {each.rpartition("-v")[0]: known[each] for each in known}
+    stems = {each.rpartition("-v")[0]: known[each] for each in known if "-v" in each}
     if isinstance(error, gymnasium.error.VersionNotFound | gymnasium.error.DeprecatedEnv):
-        return f"did you mean '{stems.get(wanted.lower().rpartition('-v')[0])}'? {error}"
+        latest = stems.get(wanted.lower().rpartition("-v")[0])
+        return f"did you mean '{latest}'? {error}" if latest else str(error)
     if isinstance(error, gymnasium.error.NamespaceNotFound) and wanted.startswith("ALE/"):
-        return f"the package ale-py registers Atari's games when it is imported, so install it and write ale_py:{wanted}"
+        return f"importing ale_py registers Atari's games, so install ale-py and write ale_py:{wanted}"
     remedy = f"import the module that does, or write MODULE:{wanted}"
     if isinstance(error, gymnasium.error.NamespaceNotFound):
         return f"nothing has registered the namespace '{wanted.partition('/')[0]}', so {remedy}"
@@ -53,8 +54,10 @@ def adapter_for_id(name: str) -> Adapter:
 
 
 class Task:
-    """What the id of an environment makes, if that is a known simulator. To find out for any other, a second one
-    would have to be made, which may take hold of a device."""
+    """What the id of an environment makes, if that is a known simulator.
+
+    To find out for any other, a second one would have to be made, which may take hold of a device.
+    """
 
     def __init__(self, env: Any) -> None:
         spec, inmost = getattr(env, "spec", None), getattr(env, "unwrapped", env)

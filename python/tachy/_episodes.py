@@ -1,9 +1,10 @@
-"""Finds the return and length of a task's episodes, beneath wrappers that scale rewards or end one at each life."""
+"""Finds a task's own episodes, beneath wrappers that scale rewards or end an episode at each life."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ def _episode_of(reward: Any, length: Any) -> Episode | None:
     except (TypeError, ValueError):
         return None
     return episode if all(map(math.isfinite, episode)) else None
+
+
+def _sums_of_recorder(recorder: Any) -> Episode | None:
+    return _episode_of(recorder.episode_returns, recorder.episode_lengths)
+
+
+def _sums_of_monitor(monitor: Any) -> Episode | None:
+    return _episode_of(sum(monitor.rewards), len(monitor.rewards))
 
 
 class EpisodeTracker:
@@ -41,11 +50,9 @@ class EpisodeTracker:
         """It reads the innermost RecordEpisodeStatistics, or Stable-Baselines3's Monitor."""
         for layer in reversed(layers_of(env)):
             if isinstance(layer, RecordEpisodeStatistics):
-                return cls(
-                    lambda: _episode_of(layer.episode_returns, layer.episode_lengths), layer._stats_key
-                )
+                return cls(partial(_sums_of_recorder, layer), layer._stats_key)
             if type(layer).__name__ == "Monitor" and hasattr(layer, "rewards"):
-                return cls(lambda: _episode_of(sum(layer.rewards), len(layer.rewards)))
+                return cls(partial(_sums_of_monitor, layer))
         return cls()
 
     def clear(self) -> None:

@@ -1,4 +1,4 @@
-"""Numbers, arrays and containers of them, to and from values that JSON can hold. Loading runs no stored code."""
+"""Numbers, arrays and containers of them, to and from JSON's values. Loading runs no stored code."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def load(stored: Any) -> Any:
         case ["deque", limit, *items]:
             return deque(map(load, items), limit)
         case ["RunningMeanStd", fields]:
-            value = RunningMeanStd()
+            value = RunningMeanStd.__new__(RunningMeanStd)
             vars(value).update(load(fields))
         case ["Generator", fields]:
             state = load(fields)

@@ -21,7 +21,7 @@ from tachy._episodes import Episode, EpisodeTracker
 from tachy._plain_data import dump, load
 from tachy._spaces import Floats, Misfit, action_codec, observation_codec
 
-# Ctrl-C ends the workers before a checkpoint can ask them, so their statistics are also read at this interval.
+# Ctrl-C ends the workers before a checkpoint can ask them, so their statistics are also read this often.
 STEPS_BETWEEN_READINGS = 256
 
 
@@ -67,7 +67,7 @@ class Workers:
         return self.statistics
 
     def latest_statistics(self) -> dict[str, list[Any]]:
-        """If the workers have ended, those of the last reading. One that Ctrl-C has reached passes that on."""
+        """Those of the last reading, if the workers have ended. One that Ctrl-C has ended raises that."""
         if self.are_alive():
             with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
                 self.read_statistics()
