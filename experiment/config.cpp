@@ -88,6 +88,12 @@ bool is_axis(const toml::node& node, const OptionHelp& option) {
   });
 }
 
+/// Adds to a run's config of format 1 the options that it lacked, with the values that they had then.
+void migrate_config(const toml::table& table, Settings& settings) {
+  if (table[detail::kVersionKey].value_or(0) != 1) return;
+  if (table["algo"].value_or(std::string()) == "trpo") settings.emplace("kl_reduction", "sum");
+}
+
 }  // namespace
 
 std::string OptionSet::toml() const {
@@ -97,11 +103,13 @@ std::string OptionSet::toml() const {
 }
 
 Settings parse_config(std::string_view text, const std::string& source) {
+  const toml::table table = parse_table(text, source);
   Settings settings;
   std::set<std::string> seen;
-  for_each_line(
-      parse_table(text, source), source, seen,
-      [&](const std::string& name, const toml::node& node) { settings[name] = value_of(name, node); });
+  for_each_line(table, source, seen, [&](const std::string& name, const toml::node& node) {
+    settings[name] = value_of(name, node);
+  });
+  migrate_config(table, settings);
   return settings;
 }
 
@@ -141,6 +149,7 @@ Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp
   for_each_line(table, path.string(), seen, take);
   is_in_grid = true;
   if (const toml::table* grid = table["grid"].as_table()) for_each_line(*grid, path.string(), seen, take);
+  migrate_config(table, sweep.settings);
   return sweep;
 }
 
