@@ -81,7 +81,8 @@ experiment::Runner runner(const Callback& callback) {
           },
           [callback](const experiment::Launch& launch, const Settings& changes) {
             return resume(launch, changes, callback);
-          }};
+          },
+          memory_needed};
 }
 
 experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {

@@ -45,7 +45,7 @@ double on_policy_bytes(const AgentSizes& sizes, double rollout_rows) {
   // This is enough for TRPO, which keeps several vectors of the actor's size and takes second derivatives.
   // The rollout is copied into tensors, and those are shuffled.
   return sizeof(float) *
-         (14 * network.weights + 5 * network.activations + 3 * rollout_rows * (floats_per_step(sizes) + 4));
+         (20 * network.weights + 6 * network.activations + 3 * rollout_rows * (floats_per_step(sizes) + 4));
 }
 
 }  // namespace tachy::rl::detail

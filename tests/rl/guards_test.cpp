@@ -147,6 +147,13 @@ TEST_CASE("a checkpoint or a policy for other actions is refused, with both spac
   check(Ppo(acting_within(-2, 2)), Ppo(acting_within(-1, 1)));
 }
 
+TEST_CASE("a TRPO config of format 1 keeps the sum of the KL divergences") {
+  const auto settings = [](const std::string& text) { return experiment::parse_config(text, "config"); };
+  CHECK(settings("format_version = 1\nalgo = 'trpo'").at("kl_reduction") == "sum");
+  CHECK(!settings("format_version = 1\nalgo = 'ppo'").contains("kl_reduction"));
+  CHECK(!settings("algo = 'trpo'").contains("kl_reduction"));
+}
+
 TEST_CASE("the estimate of memory counts every critic, and as much of the buffer as the steps fill") {
   const auto bytes = [](experiment::Settings settings) {
     settings.insert({{"env", "Pendulum-v1"}, {"net_arch", "1000,1000"}, {"batch_size", "1"}});
