@@ -6,6 +6,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/history.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 
@@ -55,9 +56,10 @@ class Backward {
     }
     collect_nodes(outputs);
     for (const auto& node : nodes_) {
-      const bool leads =
-          std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
-      entries_[node.get()].leads_to_wrt = leads;
+      entries_[node.get()].leads_to_wrt =
+          node->released
+              ? std::ranges::any_of(wrt, [&](const Tensor& x) { return may_have_come_from(*node, x); })
+              : std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     }
     if (met_no_grad_ && std::ranges::none_of(outputs, [&](const Tensor& x) { return needs_gradient(x); })) {
       refuse("grad: the output has no history that leads there, and a part of it was computed under NoGrad");
@@ -131,6 +133,13 @@ class Backward {
   void pass_through(const std::shared_ptr<Node>& node) {
     Entry& entry = entries_[node.get()];
     if (!entry.leads_to_wrt || std::ranges::none_of(entry.grads, &Tensor::defined)) return;
+    if (node->released) {
+      refuse(
+          "grad: the result of {} came from weights that have been overwritten since, so its history is "
+          "gone; "
+          "take the gradient before the writes, or detach() the result if it is a constant",
+          node->op->name);
+    }
     if (node->overwritten) {
       refuse("grad: the result of {} was overwritten; detach() it if its history no longer matters",
              node->op->name);
@@ -147,6 +156,7 @@ class Backward {
     }
   }
 
+  KeepHistories keep_histories_;
   std::unordered_map<const void*, Entry> entries_;
   std::vector<std::shared_ptr<Node>> nodes_;
   bool met_no_grad_ = false;
@@ -174,6 +184,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   }
   for (const Tensor& tensor : wrt) {
     check_differentiable(tensor, "what it is taken against");
+    mark_weight(tensor);
     if (Recorder* recorder = Recorder::current()) recorder->note_differentiated(tensor);
   }
 

@@ -6,7 +6,8 @@
 #include <tachy/core/tensor.h>
 
 // Reverse-mode differentiation. Every floating-point result remembers how it was computed for as long as a
-// handle to it lives, so any tensor can be differentiated against and none needs marking beforehand.
+// handle to it lives, so any tensor can be differentiated against and none needs marking beforehand. The
+// exception is a history from earlier training steps, whose weights have been overwritten: that is released.
 namespace tachy {
 
 /// The gradient of `output`, which has one element, with respect to each of `wrt`. It computes only what

@@ -13,8 +13,8 @@
 namespace tachy {
 
 struct CompileOptions {
-  /// Record the function again on every call, and throw if the recording differs. It finds C++ values that
-  /// the function captures and that change. TACHY_COMPILE=check in the environment turns it on everywhere,
+  /// Record the function again on every call, and throw if the recording differs. It finds the first call on
+  /// which a captured C++ value has changed. TACHY_COMPILE=check in the environment turns it on everywhere,
   /// and TACHY_COMPILE=off runs every function eagerly.
   bool check = false;
   /// Time each op of each call, for profile(). TACHY_COMPILE=profile turns it on everywhere and prints the
@@ -203,7 +203,10 @@ Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::functio
 /// replay them without allocating.
 ///
 /// A replay sees the current contents of every tensor that the function captures, and repeats its assign()s
-/// and random draws. It does not run the C++ again: captured numbers and branches stay as they were recorded.
+/// and random draws. It does not run the C++ again, so it cannot see a captured number, branch or handle
+/// change. Therefore calls 2, 4, 8 and so on, and every 4096th, record again and compare. A difference is an
+/// error if an earlier call may have used the old value; otherwise the new recording is used, and every later
+/// call is compared. What the function captures must live for as long as it is called.
 template <class Function>
 auto compile(Function function, CompileOptions options = {}) {
   static_assert(

@@ -126,17 +126,17 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 // Views share memory with `x`.
 
 /// One size may be -1. It is a copy if the strides allow no view.
-Tensor reshape(const Tensor& x, const Shape& shape);
+Tensor reshape(Tensor x, const Shape& shape);
 /// Merges the axes from `first_axis` on.
-Tensor flatten(const Tensor& x, int first_axis = 0);
-Tensor transpose(const Tensor& x, int axis0 = -2, int axis1 = -1);
+Tensor flatten(Tensor x, int first_axis = 0);
+Tensor transpose(Tensor x, int axis0 = -2, int axis1 = -1);
 /// Axis i of the result is axis order[i] of `x`.
-Tensor permute(const Tensor& x, const Shape& order);
-Tensor squeeze(const Tensor& x, int axis);
-Tensor unsqueeze(const Tensor& x, int axis);
+Tensor permute(Tensor x, const Shape& order);
+Tensor squeeze(Tensor x, int axis);
+Tensor unsqueeze(Tensor x, int axis);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Python's x[start:stop:step] along `axis`, with a positive step.
-Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop = std::numeric_limits<int64_t>::max(),
+Tensor slice(Tensor x, int axis, int64_t start, int64_t stop = std::numeric_limits<int64_t>::max(),
              int64_t step = 1);
 /// Consecutive pieces of the given sizes, which must cover the axis.
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
@@ -152,6 +152,10 @@ Tensor gather(const Tensor& x, int axis, const Tensor& index);
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& values);
 /// Whole entries of `axis`: for axis 0, result[i] = x[index[i]]. The shape of `index` replaces that axis.
 Tensor take(const Tensor& x, const Tensor& index, int axis = 0);
+/// Overwrites the entries of `x` that take() would read: for axis 0, x[index[i]] = values[i]. The values are
+/// broadcast and converted, and as with assign() no gradient flows. Where an index repeats, the last one
+/// wins.
+void put(Tensor x, const Tensor& index, const Operand& values, int axis = 0);
 /// Adds a last axis of size `count`, with 1 at each index.
 Tensor one_hot(const Tensor& index, int64_t count, DType dtype = DType::float32);
 

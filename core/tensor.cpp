@@ -51,12 +51,14 @@ DType Tensor::dtype() const { return layout_of(*this).dtype; }
 Device Tensor::device() const { return impl_of(*this).storage->device; }
 bool Tensor::is_contiguous() const { return layout_of(*this).is_dense(); }
 
-Tensor Tensor::operator[](int64_t index) const {
+Tensor Tensor::operator[](int64_t index) const& { return Tensor(*this)[index]; }
+
+Tensor Tensor::operator[](int64_t index) && {
   if (rank() == 0 || index < -size(0) || index >= size(0)) {
     refuse("index {} is out of range for shape {}", index, to_string(shape()));
   }
   if (index < 0) index += size(0);
-  return squeeze(slice(*this, 0, index, index + 1), 0);
+  return squeeze(slice(std::move(*this), 0, index, index + 1), 0);
 }
 
 Tensor Tensor::to(DType dtype) const { return dtype == this->dtype() ? *this : convert(*this, dtype); }
@@ -110,19 +112,6 @@ void Tensor::write(const void* values, size_t count, DType dtype, int64_t first)
   backend_for(device()).upload(static_cast<std::byte*>(address_of(*this)) + first * size, values,
                                count * size);
   impl_->storage->note_write();
-}
-
-void Tensor::assign(const Operand& value) const {
-  const NoGrad no_history;
-  const Tensor* given = TensorAccess::tensor(value);
-  Tensor source = given != nullptr ? *given : as_tensor(value, dtype(), device());
-  if (common_shape(source.shape(), shape()) != shape()) {
-    refuse("assign: shape {} does not broadcast to {}", to_string(source.shape()), to_string(shape()));
-  }
-  if (impl_->layout.is_broadcast()) refuse("assign: the target is a broadcast view; clone() it first");
-  if (dtype() == DType::boolean) source = source.to(DType::boolean);
-  if (impl_of(source).storage == impl_->storage) source = clone(source);  // they may overlap
-  copy_into(*this, broadcast_to(source, shape()));
 }
 
 }  // namespace tachy

@@ -82,7 +82,8 @@ class Tensor {
   bool is_contiguous() const;
 
   /// A view of one entry of the first axis. A negative index counts from the end.
-  Tensor operator[](int64_t index) const;
+  Tensor operator[](int64_t index) const&;
+  Tensor operator[](int64_t index) &&;
   /// Converted, or this same tensor if nothing changes. A float becomes an integer by truncation.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
@@ -113,13 +114,20 @@ class Tensor {
   }
 
   /// Overwrites the elements with `value`, broadcast and converted. Only the value is stored: no gradient
-  /// flows through an assignment.
-  void assign(const Operand& value) const;
+  /// flows through an assignment. It throws for a temporary copy, such as `take(x, index)`, where the write
+  /// would be lost; put() writes by index.
+  void assign(const Operand& value) const&;
+  void assign(const Operand& value) const&&;
   /// Overwrites a run of a contiguous tensor of the values' type, from element `first` on. It allocates
   /// nothing.
   template <std::ranges::contiguous_range Values>
-  void copy_from(const Values& values, int64_t first = 0) const {
+  void copy_from(const Values& values, int64_t first = 0) const& {
     write(std::data(values), std::size(values), dtype_of<std::ranges::range_value_t<Values>>, first);
+  }
+  template <std::ranges::contiguous_range Values>
+  void copy_from(const Values& values, int64_t first = 0) const&& {
+    refuse_lost_write("copy_from");
+    copy_from(values, first);
   }
 
  private:
@@ -128,6 +136,8 @@ class Tensor {
   static Tensor from_host(const void* values, size_t count, DType dtype, const Shape& shape);
   void read(const char* caller, void* values, size_t count, DType dtype) const;
   void write(const void* values, size_t count, DType dtype, int64_t first) const;
+  /// For a temporary handle: throws if nothing else can reach its memory.
+  void refuse_lost_write(const char* caller) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
 };

@@ -5,6 +5,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/history.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
@@ -50,6 +51,7 @@ struct Module::Parts {
     forbid_in_compile("a module would be made only once; make it outside");
     Tensor tensor = impl_of(value).is_parameter ? value : detach(clone(value));
     impl_of(tensor).is_parameter = true;
+    if (trained) detail::mark_weight(tensor);
     add({name, tensor, trained, nullptr});
     return tensor;
   }

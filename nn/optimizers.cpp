@@ -4,6 +4,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/history.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -64,6 +65,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
     impl.node = nullptr;
     impl.origin = detail::Origin::ordinary;
     impl.is_parameter = true;
+    detail::mark_weight(parameter);
   }
 }
 

@@ -74,4 +74,13 @@ ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes) {
   return plan;
 }
 
+std::byte* Arena::reserve(size_t bytes, Device device) {
+  const auto block = std::ranges::find(blocks_, device, &Storage::device);
+  if (block != blocks_.end()) {
+    if ((*block)->bytes >= bytes) return (*block)->at(0);
+    blocks_.erase(block);  // first, so that the two are never needed together
+  }
+  return blocks_.emplace_back(Storage::allocate(bytes, device))->at(0);
+}
+
 }  // namespace tachy::detail

@@ -12,7 +12,7 @@ namespace tachy::detail {
 class GradientBoundary {
  public:
   /// What the function differentiates against: a tensor that it captured, or the argument at that position.
-  void add_captured(const Tensor& tensor);
+  void add_captured(const Tensor& tensor) { captured_.push_back(tensor); }
   void add_argument(size_t position) { positions_.push_back(position); }
 
   /// `captured` is all the memory that the program captured. It allocates nothing once it has seen such a
@@ -24,16 +24,11 @@ class GradientBoundary {
                                                    const StorageSet& captured);
 
  private:
-  /// Calls `visit` on a real tensor and on those that it came from, back to the birth `oldest`.
-  template <class Visit>
-  void walk(const Tensor& tensor, uint64_t oldest, const Visit& visit);
-  /// Whether the tensor is one of them or may have come from one, the argument at `except` left aside.
-  bool is_wanted(const TensorImpl& impl, std::span<const Tensor> arguments, size_t except) const;
+  /// Whether the argument at that position is, or may have come from, what is differentiated against.
+  bool leads_to_wanted(std::span<const Tensor> arguments, size_t position) const;
 
-  /// Sorted by address.
-  std::vector<std::shared_ptr<TensorImpl>> captured_;
+  std::vector<Tensor> captured_;
   std::vector<size_t> positions_;
-  std::vector<const TensorImpl*> pending_;
   StorageSet found_;
   std::shared_ptr<const StorageSet> sources_;
 };

@@ -1,22 +1,19 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include <tachy/core/compiler/check.h>
-#include <tachy/core/detail/fail.h>
 
 namespace tachy::detail {
 namespace {
 
-std::vector<std::byte> contents(const Storage& storage) {
-  std::vector<std::byte> bytes(storage.bytes);
-  backend_for(storage.device).download(bytes.data(), storage.data, bytes.size());
-  return bytes;
-}
-
+/// The constants of a recording are on the CPU.
 bool same_buffer(const Buffer& a, const Buffer& b) {
   if (a.kind != b.kind) return false;
-  return a.kind == Buffer::Kind::constant ? contents(*a.storage) == contents(*b.storage)
-                                          : a.storage == b.storage;
+  if (a.kind != Buffer::Kind::constant) return a.storage == b.storage;
+  return a.bytes == b.bytes && std::memcmp(a.storage->data, b.storage->data, a.bytes) == 0;
 }
 
 bool same_op(const Instruction& a, const Instruction& b) {
@@ -30,30 +27,31 @@ bool same_op(const Instruction& a, const Instruction& b) {
 
 }  // namespace
 
-void require_same_recording(const Graph& first, const Graph& again) {
-  const auto same_memory = [&](const Value& x) {
-    return same_buffer(first.buffers[x.buffer], again.buffers[x.buffer]);
-  };
+std::optional<std::string> first_difference(const Graph& first, const Graph& again) {
+  constexpr const char* kNumberRemedy =
+      "A replay cannot see a captured number or branch change, so make it a tensor or a Switch";
   for (size_t i = 0; i < std::max(first.code.size(), again.code.size()); ++i) {
     const auto shown = [i](const Graph& graph) {
       return i < graph.code.size() ? "`" + describe(graph, graph.code[i]) + "`" : "nothing";
     };
-    if (i >= std::min(first.code.size(), again.code.size()) || !same_op(first.code[i], again.code[i])) {
-      refuse(
-          "compile: the function has changed since it was recorded: op {} was {} and is now {}; a captured "
-          "number "
-          "or branch is frozen, so make it a tensor or a Switch",
-          i + 1, shown(first), shown(again));
-    }
-    if (!std::ranges::all_of(first.code[i].inputs, same_memory) ||
-        !std::ranges::all_of(first.code[i].outputs, same_memory)) {
-      refuse(
-          "compile: the function has changed since it was recorded: op {}, {}, now uses another tensor; pass "
-          "that "
-          "as an argument, or change it with assign()",
-          i + 1, shown(again));
+    if (i >= std::min(first.code.size(), again.code.size()) || !same_op(first.code[i], again.code[i]))
+      return fmt::format("op {} was {} and is now {}. {}", i + 1, shown(first), shown(again), kNumberRemedy);
+    for (const auto* values : {&again.code[i].inputs, &again.code[i].outputs}) {
+      for (const Value& value : *values) {
+        if (same_buffer(first.buffers[value.buffer], again.buffers[value.buffer])) continue;
+        if (again.buffers[value.buffer].kind == Buffer::Kind::constant)
+          return fmt::format("op {}, {}, now gets other numbers from Tensor::from(). {}", i + 1, shown(again),
+                             kNumberRemedy);
+        return fmt::format(
+            "op {}, {}, now uses another tensor. A replay cannot see a captured handle move, so pass the "
+            "tensor as "
+            "an argument, or change it with assign()",
+            i + 1, shown(again));
+      }
     }
   }
+  if (first.results != again.results) return fmt::format("its results are other tensors. {}", kNumberRemedy);
+  return std::nullopt;
 }
 
 }  // namespace tachy::detail

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include <tachy/core/compiler/graph.h>
 
 namespace tachy::detail {
 
-/// Throws, showing the first difference, unless two recordings of one function do the same.
-void require_same_recording(const Graph& first, const Graph& again);
+/// Where two recordings of one function first differ, and what to do about it; nothing if they do the same.
+std::optional<std::string> first_difference(const Graph& first, const Graph& again);
 
 }  // namespace tachy::detail

@@ -1,21 +1,18 @@
-// The cache of a compiled function: one program for each signature.
+// A compiled function: when it records, and when it replays.
 
-#include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
-#include <list>
+#include <utility>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
+#include <tachy/core/compiler/cache.h>
 #include <tachy/core/compiler/check.h>
-#include <tachy/core/compiler/passes.h>
-#include <tachy/core/compiler/program.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/precision.h>
 
 namespace tachy {
 
@@ -37,9 +34,6 @@ void Switch::set(bool on) const {
 
 namespace {
 
-/// Beyond this many signatures, the program that has waited longest is dropped.
-constexpr size_t kMostPrograms = 64;
-
 enum class Mode : uint8_t { on, off, check, profile };
 
 Mode mode_from_environment() {
@@ -48,84 +42,84 @@ Mode mode_from_environment() {
   return static_cast<Mode>(index_of_name("TACHY_COMPILE mode", name, {"on", "off", "check", "profile"}));
 }
 
-struct Variant {
-  bool serves(std::span<const Tensor> arguments, const std::vector<size_t>& wanted_lengths) const {
-    return std::ranges::equal(lengths, wanted_lengths) && precision == current_precision() &&
-           deterministic == is_deterministic() && shard == current_shard() && program.accepts(arguments) &&
-           std::ranges::all_of(switches, [](const SwitchUse& use) { return *use.value == use.before; });
-  }
-
-  std::vector<size_t> lengths;
-  std::vector<SwitchUse> switches;
-  GradientBoundary boundary;
-  std::vector<std::shared_ptr<Storage>> captured;
-  /// As recorded; kept only for checking.
-  Graph original;
-  Program program;
-  Precision precision = current_precision();
-  bool deterministic = is_deterministic();
-  Rows shard = current_shard();
-};
+/// Whether a program's call of this number records the function again, to see if it has changed. A recording
+/// costs as much as some tens of a small program's replays.
+bool is_checked(int64_t call) {
+  constexpr int64_t kLongestGap = 4096;
+  return std::has_single_bit(static_cast<uint64_t>(call)) || call % kLongestGap == 0;
+}
 
 }  // namespace
 
 struct CompiledCore::State {
-  Recording record(std::span<const Tensor> arguments, const std::vector<size_t>& lengths) const {
-    for (const Tensor& argument : arguments) address_of(argument);
+  State(Function given_function, CompileOptions given_options)
+      : function(std::move(given_function)), options(std::move(given_options)) {}
+
+  Recording record(const CallArguments& given) const {
+    for (const Tensor& argument : given.tensors) address_of(argument);
     Recorder recorder;
     std::vector<Tensor> stand_ins;
-    for (const Tensor& argument : arguments) stand_ins.push_back(recorder.argument(argument));
-    std::vector<Tensor> outputs = function(stand_ins, lengths);
+    for (const Tensor& argument : given.tensors) stand_ins.push_back(recorder.argument(argument));
+    std::vector<Tensor> outputs = function(stand_ins, given.lengths);
     stand_ins.clear();
     return recorder.finish(std::move(outputs));
   }
 
-  void add_variant(std::span<const Tensor> arguments, const std::vector<size_t>& lengths) {
-    auto [graph, switches, boundary] = record(arguments, lengths);
-    std::vector<std::shared_ptr<Storage>> captured;
-    for (const Buffer& buffer : graph.buffers) {
-      if (buffer.kind == Buffer::Kind::captured) captured.push_back(buffer.storage);
+  // A program is replaced only if none of its calls can have been stale. So a result never depends on when
+  // the checks fall, which a resumed run would not repeat.
+  Variant& variant_for(const CallArguments& given) {
+    Variant* variant = cache.find(given);
+    if (variant == nullptr) return cache.add(record(given), given, options);
+    const int64_t call = variant->calls + 1;
+    if (options.check || has_changed || is_checked(call)) {
+      if (has_changed) warn_if_slow();
+      Recording again = record(given);
+      if (const auto difference = first_difference(variant->recording.graph, again.graph)) {
+        refuse_if_stale(*variant, *difference);
+        has_changed = true;
+        cache.drop_latest();
+        return cache.add(std::move(again), given, options);
+      }
+      variant->last_recorded_call = call;
     }
-    Graph original = options.check ? graph : Graph();
-    optimise(graph, options.disabled_passes);
-    std::shared_ptr<Storage> largest;
-    for (const Variant& variant : variants) {
-      if (!largest || variant.program.arena()->bytes > largest->bytes) largest = variant.program.arena();
-    }
-    variants.push_front({lengths, std::move(switches), std::move(boundary), std::move(captured),
-                         std::move(original), Program(std::move(graph), options, largest)});
-    if (variants.size() > kMostPrograms) variants.pop_back();
+    variant->calls = call;
+    return *variant;
   }
 
-  /// Leaves the variant for this call at the front.
-  void choose_variant(std::span<const Tensor> arguments, const std::vector<size_t>& lengths) {
-    if (const uint64_t moves = move_count(); moves != std::exchange(moves_seen, moves)) {
-      variants.remove_if(
-          [](const Variant& variant) { return std::ranges::any_of(variant.captured, &Storage::retired); });
-    }
-    const auto found = std::ranges::find_if(
-        variants, [&](const Variant& variant) { return variant.serves(arguments, lengths); });
-    if (found == variants.end()) return add_variant(arguments, lengths);
-    variants.splice(variants.begin(), variants, found);
-    if (options.check) require_same_recording(found->original, record(arguments, lengths).graph);
+  void refuse_if_stale(const Variant& variant, const std::string& difference) const {
+    const int64_t unchecked = variant.calls - variant.last_recorded_call;
+    if (unchecked == 0 && !options.check) return;
+    refuse("compile: the function has changed since it was recorded{}: {}",
+           unchecked == 0   ? ""
+           : unchecked == 1 ? ", and its last call may have used the old value"
+                            : fmt::format(", and its last {} calls may have used the old value", unchecked),
+           difference);
+  }
+
+  void warn_if_slow() {
+    if (++calls_since_change != 100) return;
+    warn_once(
+        "a compiled function captures a number, a branch or a handle that changes, so every call records it "
+        "again, which is slow; make that a tensor or a Switch (TACHY_COMPILE=check shows which it is)");
   }
 
   const Program& latest() const {
-    if (variants.empty()) refuse("compile: there is no program until the function has been called");
-    return variants.front().program;
+    if (cache.variants().empty()) refuse("compile: there is no program until the function has been called");
+    return cache.variants().front().program;
   }
 
   Function function;
   CompileOptions options;
   Mode mode = mode_from_environment();
-  /// The latest used comes first.
-  std::list<Variant> variants = {};
-  uint64_t moves_seen = 0;
-  std::vector<Tensor> results = {};
+  ProgramCache cache;
+  /// What has changed once is likely to change again, so from then on every call is checked.
+  bool has_changed = false;
+  int64_t calls_since_change = 0;
+  std::vector<Tensor> results;
 };
 
 CompiledCore::CompiledCore(Function function, CompileOptions options)
-    : state_(std::make_unique<State>(State{std::move(function), std::move(options)})) {
+    : state_(std::make_unique<State>(std::move(function), std::move(options))) {
   for (const std::string& name : state_->options.disabled_passes)
     index_of_name("pass", name, compiler_passes());
   state_->options.check |= state_->mode == Mode::check;
@@ -137,7 +131,7 @@ CompiledCore& CompiledCore::operator=(CompiledCore&&) noexcept = default;
 
 CompiledCore::~CompiledCore() {
   if (!state_ || state_->mode != Mode::profile) return;
-  for (const Variant& variant : state_->variants)
+  for (const Variant& variant : state_->cache.variants())
     std::fputs(to_string(variant.program.profile()).c_str(), stderr);
 }
 
@@ -161,13 +155,13 @@ std::span<Tensor> CompiledCore::call() {
     core->lengths.clear();
   };
   const std::unique_ptr<CompiledCore, decltype(consume)> on_exit(this, consume);
-  state.choose_variant(arguments, lengths);
-  Variant& variant = state.variants.front();
-  variant.boundary.check(arguments, variant.program.captured());
+  Variant& variant = state.variant_for({arguments, lengths});
+  GradientBoundary& boundary = variant.recording.boundary;
+  boundary.check(arguments, variant.program.captured());
   variant.program.run(arguments, state.results);
   for (const Tensor& result : state.results)
-    impl_of(result).sources = variant.boundary.sources(arguments, variant.program.captured());
-  for (const SwitchUse& use : variant.switches) {
+    impl_of(result).sources = boundary.sources(arguments, variant.program.captured());
+  for (const SwitchUse& use : variant.recording.switches) {
     if (use.after != use.before) *use.value = use.after;
   }
   return state.results;

@@ -38,6 +38,15 @@ Value Graph::add_buffer(Buffer buffer, const Layout& layout) {
   return {static_cast<int>(buffers.size() - 1), layout};
 }
 
+size_t Graph::bytes() const {
+  size_t total = buffers.capacity() * sizeof(Buffer) + code.capacity() * sizeof(Instruction);
+  for (const Instruction& op : code) total += (op.inputs.size() + op.outputs.size()) * sizeof(Value);
+  for (const Buffer& buffer : buffers) {
+    if (buffer.storage && buffer.kind != Buffer::Kind::captured) total += buffer.bytes;
+  }
+  return total + (arguments.size() + results.size()) * sizeof(Value);
+}
+
 Usage::Usage(const Graph& graph)
     : graph_(graph), readers_(graph.buffers.size()), writers_(graph.buffers.size()) {
   for (size_t i = 0; i < graph.code.size(); ++i) {

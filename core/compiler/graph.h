@@ -60,6 +60,8 @@ struct Graph {
   std::vector<Device> argument_devices;
 
   Value add_buffer(Buffer buffer, const Layout& layout);
+  /// About the memory that it holds: its instructions, and its buffers other than captured ones.
+  size_t bytes() const;
 };
 
 /// Where each buffer is read and written. Positions stay valid while a pass only removes instructions.

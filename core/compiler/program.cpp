@@ -42,9 +42,10 @@ double flops_of(const Instruction& instruction) {
 
 }  // namespace
 
-Program::Program(Graph graph, const CompileOptions& options, const std::shared_ptr<Storage>& spare)
+Program::Program(Graph graph, const CompileOptions& options, Arena& arena)
     : graph_(std::move(graph)),
       backend_(backend_for(graph_.device)),
+      arena_(arena),
       arguments_(graph_.arguments.size()),
       results_(graph_.results.size()) {
   if (num_threads() > 1 && std::ranges::count(options.disabled_passes, kLanesPass) == 0)
@@ -52,15 +53,15 @@ Program::Program(Graph graph, const CompileOptions& options, const std::shared_p
   lanes_.resize(graph_.code.size());
   if (options.profile) seconds_.resize(graph_.code.size());
   for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
-  lay_out(spare);
-  executable_ = backend_.link(steps_);
+  lay_out();
+  link();
 }
 
-void Program::lay_out(const std::shared_ptr<Storage>& spare) {
+void Program::lay_out() {
   const Usage usage(graph_);
   const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, lanes_));
-  const bool shares = spare && spare->device == graph_.device && spare->bytes >= plan.bytes;
-  arena_ = shares ? spare : Storage::allocate(plan.bytes, graph_.device);
+  arena_bytes_ = plan.bytes;
+  workspace_offsets_.assign(plan.offsets.begin() + std::ssize(graph_.buffers), plan.offsets.end());
 
   std::vector<Slot*> slots(graph_.buffers.size());
   for (size_t i = 0; i < arguments_.size(); ++i) slots[graph_.arguments[i].buffer] = &arguments_[i];
@@ -86,16 +87,39 @@ void Program::lay_out(const std::shared_ptr<Storage>& spare) {
       for (const auto& [buffer, layout] : *values) {
         const Storage* own = graph_.buffers[buffer].storage.get();
         const size_t offset = layout.offset_bytes();
-        if (slots[buffer] != nullptr && own == nullptr)
-          slots[buffer]->patches.push_back({operands_.size(), offset});
-        operands_.push_back(own != nullptr ? own->at(offset) : arena_->at(plan.offsets[buffer] + offset));
+        if (own == nullptr) {
+          (slots[buffer] != nullptr ? slots[buffer]->patches : arena_patches_)
+              .push_back({operands_.size(), plan.offsets[buffer] + offset});
+        }
+        operands_.push_back(own != nullptr ? own->at(offset) : nullptr);
       }
     }
   }
-  for (size_t i = 0; i < kernels_.size(); ++i) {
-    steps_.push_back({kernels_[i].get(), &operands_[firsts[i]],
-                      arena_->at(plan.offsets[graph_.buffers.size() + i]), lanes_[i]});
-  }
+  for (size_t i = 0; i < kernels_.size(); ++i)
+    steps_.push_back({kernels_[i].get(), &operands_[firsts[i]], nullptr, lanes_[i]});
+}
+
+void Program::link() {
+  std::byte* const start = arena_.reserve(arena_bytes_, graph_.device);
+  if (executable_ && start == arena_start_) return;
+  executable_ = nullptr;
+  arena_start_ = start;
+  for (const Patch& patch : arena_patches_) operands_[patch.operand] = start + patch.offset;
+  for (size_t i = 0; i < steps_.size(); ++i) steps_[i].workspace = start + workspace_offsets_[i];
+  executable_ = backend_.link(steps_);
+}
+
+size_t Program::own_bytes() const {
+  constexpr size_t kKernelBytes = 1024;
+  size_t bytes = sizeof(Program) + graph_.bytes() + kernels_.size() * kKernelBytes;
+  for (const Mirror& mirror : mirrors_) bytes += mirror.own->bytes;
+  return bytes;
+}
+
+size_t Program::reused_bytes() const {
+  size_t bytes = 0;
+  for (const Value& result : graph_.results) bytes += 2 * result.layout.extent_bytes();
+  return bytes;
 }
 
 void Program::add_mirror(Buffer& buffer, bool written) {
@@ -144,21 +168,30 @@ void Program::check_aliasing(std::span<const Tensor> arguments) const {
   }
 }
 
+void Program::Unpool::operator()(Tensor* tensor) const {
+  impl_of(*tensor).is_pooled = false;
+  delete tensor;
+}
+
 Tensor Program::unused_result(size_t index) {
-  std::array<Tensor, 2>& pool = results_[index].pool;
-  const auto is_unused = [](const Tensor& tensor) {
-    const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(tensor);
+  std::array<Pooled, 2>& pool = results_[index].pool;
+  const auto is_unused = [](const Pooled& tensor) {
+    if (!tensor) return false;
+    const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(*tensor);
     return impl.use_count() == 1 && impl->storage.use_count() == 1 && !impl->is_parameter;
   };
   if (!is_unused(pool[0])) std::swap(pool[0], pool[1]);
-  if (!is_unused(pool[0])) {
-    const Layout& layout = graph_.results[index].layout;
-    pool[0] = allocate_tensor(layout.shape, layout.dtype, graph_.device);
+  const bool is_new = !is_unused(pool[0]);
+  const Layout& layout = graph_.results[index].layout;
+  Tensor result = is_new ? allocate_tensor(layout.shape, layout.dtype, graph_.device) : *pool[0];
+  TensorImpl& impl = impl_of(result);
+  if (is_new && reuses_results_) {
+    pool[0].reset(new Tensor(result));
+    impl.is_pooled = true;
   }
-  TensorImpl& impl = impl_of(pool[0]);
   impl.birth = tick();
   impl.origin = Origin::compiled;
-  return pool[0];
+  return result;
 }
 
 void Program::point(const Slot& slot, const Tensor& tensor) {
@@ -168,6 +201,7 @@ void Program::point(const Slot& slot, const Tensor& tensor) {
 
 void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& results) {
   check_aliasing(arguments);
+  link();
   if (is_gpu(graph_.device)) copy_in(arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     point(arguments_[i], arguments[i]);

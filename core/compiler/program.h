@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <tachy/core/compile.h>
+#include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/graph.h>
 #include <tachy/core/detail/backend.h>
 
@@ -15,9 +16,8 @@ namespace tachy::detail {
 /// A graph with its kernels bound and its memory laid out.
 class Program {
  public:
-  /// It takes `spare` as its arena if that is large enough, so that must belong to programs that never run at
-  /// the same time.
-  Program(Graph graph, const CompileOptions& options, const std::shared_ptr<Storage>& spare);
+  /// `arena` must outlive it.
+  Program(Graph graph, const CompileOptions& options, Arena& arena);
 
   /// Whether the arguments have the layouts that it was recorded with.
   bool accepts(std::span<const Tensor> arguments) const;
@@ -25,16 +25,27 @@ class Program {
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
   const StorageSet& captured() const { return captured_; }
-  const std::shared_ptr<Storage>& arena() const { return arena_; }
+  /// About the memory that it holds for good, without the arena and its results.
+  size_t own_bytes() const;
+  /// The most memory that reuse_results() makes it hold.
+  size_t reused_bytes() const;
+  /// From now on it holds on to its results, and uses their memory again once the caller has let go of them.
+  void reuse_results() { reuses_results_ = true; }
   std::string listing() const;
   std::vector<OpProfile> profile() const;
 
  private:
-  /// An operand that lies `offset` bytes into an argument or a result.
+  /// An operand that lies `offset` bytes into an argument, a result or the arena.
   struct Patch {
     size_t operand;
     size_t offset;
   };
+
+  /// Clears TensorImpl::is_pooled before it deletes the handle.
+  struct Unpool {
+    void operator()(Tensor* tensor) const;
+  };
+  using Pooled = std::unique_ptr<Tensor, Unpool>;
 
   struct Slot {
     std::vector<Patch> patches;
@@ -42,7 +53,7 @@ class Program {
     std::shared_ptr<Storage> own;
     bool written = false;
     /// For a result. With two, `x = f()` in a loop always finds one that the caller has let go of.
-    std::array<Tensor, 2> pool;
+    std::array<Pooled, 2> pool;
   };
 
   /// A GPU's copy of captured memory of the CPU's, as of one of its versions.
@@ -53,7 +64,9 @@ class Program {
     std::optional<uint64_t> version = std::nullopt;
   };
 
-  void lay_out(const std::shared_ptr<Storage>& spare);
+  void lay_out();
+  /// Points the steps into the arena, unless they point there already.
+  void link();
   void check_aliasing(std::span<const Tensor> arguments) const;
   Tensor unused_result(size_t index);
   void point(const Slot& slot, const Tensor& tensor);
@@ -68,7 +81,13 @@ class Program {
   std::vector<void*> operands_;
   std::vector<Step> steps_;
   std::unique_ptr<Executable> executable_;
-  std::shared_ptr<Storage> arena_;
+  Arena& arena_;
+  size_t arena_bytes_ = 0;
+  /// Where the arena was when `executable_` was made.
+  std::byte* arena_start_ = nullptr;
+  std::vector<Patch> arena_patches_;
+  /// In the arena, one for each step.
+  std::vector<size_t> workspace_offsets_;
   std::vector<Slot> arguments_;
   std::vector<Slot> results_;
   std::vector<Mirror> mirrors_;
@@ -78,6 +97,7 @@ class Program {
   /// Totals per step; empty unless timed.
   std::vector<double> seconds_;
   int64_t runs_ = 0;
+  bool reuses_results_ = false;
 };
 
 }  // namespace tachy::detail

@@ -32,17 +32,6 @@ void Recorder::note_device(Device device) {
   if (is_gpu(device)) own = device;
 }
 
-// To the GPU. A stand-in has no memory, so it can simply be taken to be there.
-void Recorder::move_constants() {
-  Graph& graph = recording_.graph;
-  for (Buffer& buffer : graph.buffers) {
-    if (buffer.kind != Buffer::Kind::constant || is_gpu(buffer.storage->device)) continue;
-    const std::shared_ptr<Storage> host =
-        std::exchange(buffer.storage, Storage::allocate(buffer.bytes, graph.device));
-    backend_for(graph.device).upload(buffer.storage->data, host->data, buffer.bytes);
-  }
-}
-
 Tensor Recorder::stand_in(Buffer::Kind kind, const Layout& layout, Device device) {
   note_device(device);
   const auto storage = std::make_shared<Storage>();
@@ -127,8 +116,7 @@ Recording Recorder::finish(std::vector<Tensor> results) {
   }
   results.clear();
   if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
-  if (is_gpu(recording_.graph.device)) move_constants();
-  for (SwitchUse& use : recording_.switches) use.after = *use.value;
+  for (SwitchUse& use : recording_.switches) use.after = std::exchange(*use.value, use.before);
   return std::move(recording_);
 }
 

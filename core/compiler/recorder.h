@@ -48,12 +48,12 @@ class Recorder {
   /// Throws if a gradient is about to pass through an op that ran before the recording.
   void check_backward_through(const Node& node) const;
 
-  /// `results` must be the last handles to any stand-in.
+  /// `results` must be the last handles to any stand-in. It sets the Switches back, since nothing has run
+  /// yet.
   Recording finish(std::vector<Tensor> results);
 
  private:
   void note_device(Device device);
-  void move_constants();
   Tensor stand_in(Buffer::Kind kind, const Layout& layout, Device device);
   Value value_of(const Tensor& tensor);
 

@@ -2,6 +2,7 @@
 
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/history.h>
 #include <tachy/core/detail/tensor_impl.h>
 
 namespace tachy::detail {
@@ -93,6 +94,7 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
     node->outputs.push_back({impl.storage, impl.layout});
     if (!are_views) impl.storage->producer = node;
   }
+  if (Recorder::current() == nullptr) watch_weights(node, are_views);
 }
 
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,

@@ -48,6 +48,9 @@ class GradContext {
 /// Of an op whose first attribute is its axis.
 inline int axis_of(const GradContext& c) { return static_cast<int>(c.attrs().ints[0]); }
 
+/// Throws, naming `op`, unless `index` is int64.
+void check_index_type(std::string_view op, const Tensor& index);
+
 /// One entry per input, in the library's own ops. A missing or undefined entry is zero.
 using Gradients = std::vector<Tensor>;
 

@@ -35,6 +35,7 @@ Storage::~Storage() {
 }
 
 void Storage::note_write() {
+  written_at = ticks.load(std::memory_order_relaxed);
   if (version++ > 0) return;
   if (const auto node = producer.lock()) node->overwritten = true;
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <tachy/core/detail/backend.h>
@@ -9,6 +11,14 @@
 #include <tachy/core/tensor.h>
 
 namespace tachy::detail {
+
+/// The nodes that may be released once a weight has been overwritten. See history.h.
+struct Dependents {
+  /// Those made since the weight was at `version`, and those of the training step before.
+  std::vector<std::weak_ptr<Node>> recent;
+  std::vector<std::weak_ptr<Node>> older;
+  uint64_t version = 0;
+};
 
 /// A block of device memory or, while compile() records, a stand-in for one.
 struct Storage {
@@ -29,7 +39,10 @@ struct Storage {
   Device device;
   /// The number of writes since it was first filled.
   uint64_t version = 0;
+  /// The latest tick() at the time of the last write.
+  uint64_t written_at = 0;
   std::weak_ptr<Node> producer;
+  std::unique_ptr<Dependents> dependents;
   /// For a stand-in, the recording that it belongs to and its buffer there; else 0.
   uint64_t recording = 0;
   int buffer = 0;
@@ -56,7 +69,13 @@ struct TensorImpl {
   std::shared_ptr<const StorageSet> sources;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;
+  /// A compiled function holds a handle to it, to use it for a later result once no other is left.
+  std::atomic<bool> is_pooled = false;
+  /// From 1, in the order of mark_weight(); 0 for any other tensor.
+  std::atomic<uint64_t> weight_number = 0;
 };
+
+struct Ancestry;
 
 /// One op in the history of a tensor.
 struct Node {
@@ -78,8 +97,18 @@ struct Node {
   std::vector<Output> outputs;
   uint64_t birth = 0;
   bool overwritten = false;
-  /// Lets a walk that must not allocate know where it has been.
-  std::atomic<uint64_t> last_walk = 0;
+
+  // The rest belongs to history.cpp.
+
+  /// Of the weights behind it, the memory that was written last and the memory that was written most often.
+  std::array<std::weak_ptr<Storage>, 2> watched;
+  /// If so, `ancestry` is all that is left of its inputs.
+  std::atomic<bool> released = false;
+  std::shared_ptr<const Ancestry> ancestry;
+  /// The number of weights that had been marked when `ancestry` was last known to be right.
+  std::optional<uint64_t> ancestry_as_of;
+  /// A weight with a higher number may be missing from `ancestry`, being behind a node that was released.
+  uint64_t complete_up_to = UINT64_MAX;
 };
 
 /// The library's way into the private parts of Tensor and Operand.

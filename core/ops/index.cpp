@@ -53,13 +53,6 @@ bool equal_but_for(int axis, Shape a, const Shape& b) {
   return a == b;
 }
 
-void check_index_type(std::string_view op, const Tensor& index) {
-  if (index.dtype() != DType::int64) {
-    refuse("{}: indices must be int64, not {}; convert them with to(DType::int64)", op,
-           to_string(index.dtype()));
-  }
-}
-
 /// Checks an index that has one entry per element, and returns the axis counted from the front.
 int check_element_index(std::string_view op, const Tensor& x, int axis, const Tensor& index) {
   axis = checked_axis(op, axis, x.shape());
@@ -72,6 +65,13 @@ int check_element_index(std::string_view op, const Tensor& x, int axis, const Te
 }
 
 }  // namespace
+
+void detail::check_index_type(std::string_view op, const Tensor& index) {
+  if (index.dtype() != DType::int64) {
+    refuse("{}: indices must be int64, not {}; convert them with to(DType::int64)", op,
+           to_string(index.dtype()));
+  }
+}
 
 Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
   if (parts.empty()) refuse("concatenate: no tensors were given");

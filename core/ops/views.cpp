@@ -50,6 +50,13 @@ Gradients split_gradient(const GradContext& c) {
 }
 const OpDef kSplit{"split", split_gradient};
 
+/// Takes the caller's handle, so that a view of a temporary is the only way left to its memory, and assign()
+/// can tell.
+Tensor view_of(const OpDef& op, Tensor&& x, Attrs attrs, const Layout& view) {
+  const Tensor base = std::move(x);
+  return apply_view(op, base, std::move(attrs), view);
+}
+
 Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t step) {
   layout.shape[axis] = count;
   if (layout.numel() > 0) layout.offset += start * layout.strides[axis];
@@ -59,7 +66,7 @@ Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t ste
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
+Tensor reshape(Tensor x, const Shape& shape) {
   Shape sizes = shape;
   const auto* unknown = std::ranges::find(shape, -1);
   const int free_axis = unknown == shape.end() ? -1 : static_cast<int>(unknown - shape.begin());
@@ -70,21 +77,21 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
     refuse("reshape: cannot make {} into {}", to_string(x.shape()), to_string(shape));
   if (sizes == x.shape()) return x;
   const std::optional<Layout> view = reshaped(layout_of(x), sizes);
-  return view ? apply_view(kReshape, x, {}, *view) : reshape(clone(x), sizes);
+  return view ? view_of(kReshape, std::move(x), {}, *view) : reshape(clone(x), sizes);
 }
 
-Tensor flatten(const Tensor& x, int first_axis) {
-  if (x.rank() == 0) return reshape(x, {1});
+Tensor flatten(Tensor x, int first_axis) {
+  if (x.rank() == 0) return reshape(std::move(x), {1});
   const int first = checked_axis("flatten", first_axis, x.shape());
   Shape shape = x.shape();
   while (shape.rank() > first + 1) {
     shape[-2] *= shape[-1];
     shape.erase(shape.rank() - 1);
   }
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
-Tensor permute(const Tensor& x, const Shape& order) {
+Tensor permute(Tensor x, const Shape& order) {
   const Layout& layout = layout_of(x);
   Layout view = layout;
   std::vector<int64_t> inverse(x.rank(), -1);
@@ -97,33 +104,33 @@ Tensor permute(const Tensor& x, const Shape& order) {
   if (order.rank() != x.rank() || std::ranges::count(inverse, -1) > 0) {
     refuse("permute: {} does not name each axis of shape {} once", to_string(order), to_string(x.shape()));
   }
-  return apply_view(kPermute, x, {inverse}, view);
+  return view_of(kPermute, std::move(x), {inverse}, view);
 }
 
-Tensor transpose(const Tensor& x, int axis0, int axis1) {
+Tensor transpose(Tensor x, int axis0, int axis1) {
   Shape order;
   for (int axis = 0; axis < x.rank(); ++axis) order.push_back(axis);
   std::swap(order[checked_axis("transpose", axis0, x.shape())],
             order[checked_axis("transpose", axis1, x.shape())]);
-  return permute(x, order);
+  return permute(std::move(x), order);
 }
 
-Tensor squeeze(const Tensor& x, int axis) {
+Tensor squeeze(Tensor x, int axis) {
   Shape shape = x.shape();
   const int position = checked_axis("squeeze", axis, shape);
   if (shape[position] != 1)
     refuse("squeeze: axis {} of shape {} does not have size 1", axis, to_string(shape));
   shape.erase(position);
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
-Tensor unsqueeze(const Tensor& x, int axis) {
+Tensor unsqueeze(Tensor x, int axis) {
   Shape shape = x.shape();
   if (axis < -x.rank() - 1 || axis > x.rank()) {
     refuse("unsqueeze: axis {} is out of range for shape {}", axis, to_string(shape));
   }
   shape.insert(axis < 0 ? axis + x.rank() + 1 : axis, 1);
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
@@ -141,7 +148,7 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   return apply_view(kBroadcast, x, {}, view);
 }
 
-Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t step) {
+Tensor slice(Tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
   axis = checked_axis("slice", axis, x.shape());
   if (step < 1) refuse("slice: the step must be positive, not {}", step);
   const int64_t size = x.size(axis);
@@ -152,7 +159,8 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
   stop = std::max(start, bounded(stop));
   step = std::min(step, size + 1);
   const int64_t count = (stop - start + step - 1) / step;
-  return apply_view(kSlice, x, {{axis, start, stop, step}}, sliced(layout_of(x), axis, start, count, step));
+  const Layout view = sliced(layout_of(x), axis, start, count, step);
+  return view_of(kSlice, std::move(x), {{axis, start, stop, step}}, view);
 }
 
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {

@@ -14,17 +14,19 @@ TEST_CASE("the first call takes effect once, like every later one") {
     ++recordings;
     count.assign(count + sum(x));
   });
-  for (int call = 1; call <= 3; ++call) {
+  for (int call = 1; call <= 100; ++call) {
     add(ones({1}));
     check_close(count, {1.0 * call});
   }
-  CHECK(recordings == 1);
+  CHECK(recordings == 7);  // on calls 1, 2, 4, ..., 64
   add(ones({2}));
   add(ones({2}, DType::float64));
   add(slice(ones({4}), 0, 0, 4, 2));
+  CHECK(recordings == 10);
+  add(ones({2}));
   add(slice(ones({4}), 0, 2));
-  CHECK(recordings == 4);
-  check_close(count, {11});
+  CHECK(recordings == 11);
+  check_close(count, {110});
 }
 
 TEST_CASE("results stay valid after later calls") {
@@ -70,7 +72,7 @@ TEST_CASE("a replayed training step allocates nothing") {
       adam.set_learning_rate(1e-4 * loss.item<float>());
     }
   };
-  CHECK(allocations_in(train) > 0);
+  for (int round = 0; round < 3; ++round) train();  // past the check on call 8
   CHECK(allocations_in(train) == 0);
 }
 
@@ -156,6 +158,31 @@ TEST_CASE("a gradient never stops silently at the edge of a program") {
   check_close(compile([&](Tensor y) { return grad(inner(y), y); })(full({}, 3)), {6});
 }
 
+TEST_CASE("a gradient through an argument is noticed at any distance") {
+  const Tensor weight = ones({});
+  const nn::Adam makes_it_a_parameter({weight});
+  const auto far_from = [](Tensor x) {
+    for (int i = 0; i < 1500; ++i) x = x + 1;
+    return x;
+  };
+  const Tensor far = far_from(weight);
+  const auto captured = compile([&](Tensor y) { return grad(y * weight, weight); });
+  const auto passed = compile([](Tensor y, Tensor x) { return grad(y * x, x); });
+  const auto twice = compile([](Tensor y) { return 2 * y; });
+  CHECK_ERROR(captured(far), "gradients stop at arguments");
+  CHECK_ERROR(captured(twice(far)), "gradients stop at arguments");
+  CHECK_ERROR(captured(far_from(twice(weight))), "gradients stop at arguments");
+
+  // What one call has learned about a history must not hide it from the next.
+  const Tensor data = ones({});
+  const Tensor other = far_from(data);
+  check_close(captured(other), {1501});
+  check_close(passed(other, weight), {1501});
+  CHECK_ERROR(captured(other + far), "gradients stop at arguments");
+  CHECK_ERROR(passed(other + 1, data), "gradients stop at arguments");
+  check_close(passed(far, data), {1501});
+}
+
 TEST_CASE("a replay's writes spoil older histories") {
   const Tensor x = ones({});
   const auto bump = compile([&] { x.assign(x + 1); });
@@ -177,6 +204,44 @@ TEST_CASE("checking finds a captured number or handle that has changed") {
   scale = 2;
   offset = ones({});
   CHECK_ERROR(function(ones({})), "now uses another tensor");
+}
+
+TEST_CASE("a captured number, flag or handle that changes from the start is followed") {
+  double rate = 0;
+  bool flag = false;
+  Tensor offset;
+  const auto by_number = compile([&] { return full({}, rate); });
+  const auto by_constant = compile([&] { return Tensor::from({rate}); });
+  const auto by_flag = compile([&](Tensor x) { return flag ? -x : x; });
+  const auto by_handle = compile([&] { return offset + 1; });
+  for (const double value : {1, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5}) {
+    rate = value;
+    flag = value == 2 || value == 4;
+    offset = full({}, value);
+    check_close(by_number(), {value});
+    check_close(by_constant(), {value});
+    check_close(by_flag(ones({})), {flag ? -1.0 : 1.0});
+    check_close(by_handle(), {value + 1});
+  }
+}
+
+TEST_CASE("a captured number that earlier calls may have missed is an error, before any write") {
+  const Tensor total = zeros({});
+  const Switch odd;
+  double rate = 1;
+  const auto add = compile([&] {
+    odd.set(!odd.on());
+    total.assign(total + rate);
+  });
+  for (int call = 0; call < 10; ++call) add();  // five for each value of the Switch
+  rate = 2;
+  for (int call = 0; call < 4; ++call) add();
+  const std::string message = error_of(add);
+  for (const char* part : {"fill 1", "fill 2", "last 3 calls", "tensor or a Switch"})
+    check_mentions(message, part);
+  CHECK_ERROR(add(), "has changed");
+  check_close(total, {14});
+  CHECK(!odd.on());
 }
 
 TEST_CASE("a function still works after a call has thrown") {
@@ -206,6 +271,38 @@ TEST_CASE("the programs of one function share an arena, and its results stay the
     results.emplace_back(compiled(x), function(x));
   }
   for (const auto& [actual, expected] : results) CHECK(identical(actual, expected));
+}
+
+TEST_CASE("hundreds of shapes in turn keep their programs, in one arena") {
+  int recordings = 0;
+  const auto function = compile([&](const Tensor& x) {
+    ++recordings;
+    return max(cumsum(broadcast_to(x, {x.size(0), 256})));
+  });
+  const auto all_shapes = [&] {
+    for (int64_t rows = 1; rows <= 200; ++rows) check_close(function(full({rows, 1}, rows)), {256.0 * rows});
+  };
+  const int64_t before = heap_bytes();
+  all_shapes();
+  CHECK(heap_bytes() - before < 5'000'000);  // the last 64 arenas alone would take 11 MB
+  all_shapes();
+  recordings = 0;
+  all_shapes();
+  CHECK(recordings == 0);
+}
+
+TEST_CASE("large results and constants do not pile up with the shapes") {
+  constexpr int64_t kMegabyte = 1 << 20;
+  const int64_t before = heap_bytes();
+  const auto wide = compile([](const Tensor& x) { return broadcast_to(sum(x), {kMegabyte / 2}); });
+  for (int64_t size = 1; size <= 40; ++size) check_close(wide(ones({size}))[0], {1.0 * size});
+  CHECK(heap_bytes() - before < 40 * kMegabyte);
+
+  const std::vector<float> table(2 * kMegabyte, 1);
+  const auto look_up = compile([&](const Tensor& index) { return sum(take(Tensor::from(table), index)); });
+  for (int64_t size = 1; size <= 48; ++size) check_close(look_up(arange(size)), {1.0 * size});
+  CHECK(heap_bytes() - before < 320 * kMegabyte);
+  check_close(look_up(arange(1)), {1});
 }
 
 }  // namespace

@@ -11,8 +11,83 @@ TEST_CASE("views share memory, and assign() writes through them") {
   x[0][2].assign(7);
   check_close(x, {0, 5, 7, 0, 6, 0});
   CHECK(!transpose(x).is_contiguous());
-  clone(x).assign(1);
+  const Tensor copy = clone(x);
+  copy.assign(1);
   check_close(sum(x), {18});
+}
+
+TEST_CASE("a write to a temporary result is refused, also through a view of it") {
+  const Tensor x = zeros({2, 3});
+  const Tensor index = arange(1);
+  const auto check_all = [&] {
+    CHECK_ERROR(take(x, index).assign(1), "temporary");
+    CHECK_ERROR(take(x, index[0]).assign(1), "put(");
+    CHECK_ERROR(take(x, index)[0][1].assign(1), "temporary");
+    CHECK_ERROR(gather(x, 0, zeros({1, 3}, DType::int64)).assign(1), "temporary");
+    CHECK_ERROR(x.to(DType::float64).assign(1), "temporary");
+    CHECK_ERROR((x > 0).assign(1), "temporary");
+    CHECK_ERROR(flatten(transpose(x)).assign(1), "temporary");
+    CHECK_ERROR(slice(transpose(unsqueeze(x + 1, 0)), 1, 1).assign(1), "temporary");
+    CHECK_ERROR(concatenate({x, x}).assign(1), "temporary");
+  };
+  check_all();
+  compile(check_all)();
+  CHECK_ERROR(clone(x).copy_from(std::vector<float>{1}), "temporary");
+  CHECK_ERROR(compile([&] { return x; })().assign(1), "temporary");
+  const auto same = compile([&] { return x; });
+  CHECK_ERROR(same().assign(1), "temporary");
+  CHECK_ERROR(same()[0].assign(1), "temporary");
+  const NoGrad no_history;
+  check_all();
+  check_close(x, zeros({2, 3}));
+}
+
+TEST_CASE("a write through a temporary handle to memory that lives on is allowed") {
+  const Tensor y = zeros({2, 3}) + 1;
+  y.to(DType::float32).assign(2);
+  flatten(y)[0].assign(3);
+  detach(y)[1].copy_from(std::vector<float>{4});
+  split(y, {2, 1}, 1)[1].assign(5);
+  check_close(y, {3, 2, 5, 4, 2, 5});
+  const Tensor result = compile([&] { return y; })();
+  Tensor(result).assign(6);
+  check_close(result, full({2, 3}, 6));
+  const Tensor row = (y + 1)[0];
+  row[1].assign(0);
+  check_close(row, {4, 0, 6});
+}
+
+TEST_CASE("put() writes the entries that take() reads") {
+  const auto indices = [](const std::vector<int64_t>& values) { return Tensor::from(values); };
+  const Tensor x = zeros({3, 2});
+  put(x, indices({2, 0, 2}), Tensor::from({1, 2, 3, 4, 5, 6}, {3, 2}));
+  check_close(x, {3, 4, 0, 0, 5, 6});
+  put(x, indices({1})[0], Tensor::from(std::vector<int>{7, 8, 9}), -1);
+  check_close(x, {3, 7, 0, 8, 5, 9});
+  put(transpose(x)[0], reshape(indices({0, 1}), {2, 1}), -1);
+  check_close(x, {-1, 7, -1, 8, 5, 9});
+  put(x, indices({2, 1, 0}), x);
+  put(x, indices({}), 0);
+  check_close(x, {5, 9, -1, 8, -1, 7});
+
+  CHECK_ERROR(put(x, indices({0, 3}), 0), "put: index 3 is out of range");
+  CHECK_ERROR(put(x, indices({0}), ones({3})), "does not broadcast");
+  CHECK_ERROR(put(x, ones({1}), 0), "int64");
+  CHECK_ERROR(put(x + 1, indices({0}), 0), "temporary");
+  CHECK_ERROR(put(broadcast_to(x, {2, 3, 2}), indices({0}), 0), "broadcast view");
+  check_close(x, {5, 9, -1, 8, -1, 7});
+
+  const Tensor order = indices({1, 2, 0});
+  put(order, order, arange(3));
+  check_close(order, {2, 0, 1});
+
+  const auto bump = compile([&](const Tensor& index) {
+    const Tensor before = 1 * x;
+    put(x, index, take(x, index) + 1);
+    return x - before;
+  });
+  for (int64_t i = 0; i < 3; ++i)
+    check_close(bump(indices({i})), broadcast_to(unsqueeze(eye(3)[i], 1), {3, 2}));
 }
 
 TEST_CASE("assign() reads all of an overlapping source first") {

@@ -1,5 +1,7 @@
 #include "support/tensors.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -7,6 +9,10 @@
 #include <new>
 
 #include <tachy/core/cpu.h>
+
+// The sanitizers replace malloc(), and define this.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
 
 namespace {
 
@@ -80,6 +86,13 @@ int64_t allocations_in(const std::function<void()>& body) {
   const int64_t before = allocations;
   body();
   return allocations - before;
+}
+
+int64_t heap_bytes() {
+  if (__sanitizer_get_current_allocated_bytes != nullptr)
+    return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
 }
 
 }  // namespace tachy::testing

@@ -28,4 +28,7 @@ void on_each_instruction_set(const std::function<void()>& body);
 /// The calls of operator new that `body` makes, on any thread. Every new tensor takes at least one.
 int64_t allocations_in(const std::function<void()>& body);
 
+/// The bytes that malloc() has handed out and not got back.
+int64_t heap_bytes();
+
 }  // namespace tachy::testing

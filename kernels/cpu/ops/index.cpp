@@ -107,6 +107,22 @@ KernelPtr bind_take(const OpCall& call) {
   });
 }
 
+KernelPtr bind_put(const OpCall& call) {
+  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const Layout& target = call.outputs.front();
+  const Layout from = part_of(call.inputs[1], axis, 1);
+  const Layout to = part_of(target, axis, 1);
+  return make_kernel([copy = StridedCopy(from, to), size = target.shape[axis], index = call.inputs[0],
+                      from_step = from.strides[axis] * size_of(from.dtype),
+                      to_step = to.strides[axis] * size_of(to.dtype)](Operands x) {
+    const auto entry = [&](int64_t i) { return x.at<int64_t>(0)[i * index.strides[0]]; };
+    // A bad index must leave the target as it was.
+    for (int64_t i = 0; i < index.shape[0]; ++i) checked("put", entry(i), size);
+    for (int64_t i = 0; i < index.shape[0]; ++i)
+      copy(x.at<std::byte>(1) + i * from_step, x.at<std::byte>(2) + entry(i) * to_step);
+  });
+}
+
 KernelPtr bind_gather(const OpCall& call) {
   const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
   const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];

@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+#include <tachy/core/detail/history.h>
+
+namespace tachy::detail {
+namespace {
+
+/// Threads may share weights and histories. This guards what the functions here keep in them, and the marks.
+std::mutex history_mutex;
+uint64_t marked_weights = 0;
+/// The births of the latest weights, each at its number modulo the size.
+std::array<uint64_t, 256> weight_births;
+
+thread_local int history_keepers = 0;
+
+bool contains(const Ancestry& whole, const Ancestry& part) {
+  return std::ranges::includes(whole.weights, part.weights, std::owner_less()) &&
+         std::ranges::includes(whole.sources, part.sources);
+}
+
+/// One of the two wherever possible, so that a chain of nodes shares one.
+std::shared_ptr<const Ancestry> united(const std::shared_ptr<const Ancestry>& a,
+                                       const std::shared_ptr<const Ancestry>& b) {
+  if (!b || a == b || (a && contains(*a, *b))) return a;
+  if (!a || contains(*b, *a)) return b;
+  auto both = std::make_shared<Ancestry>();
+  both->weights.reserve(std::max(a->weights.size(), b->weights.size()) + 1);
+  std::ranges::set_union(a->weights, b->weights, std::back_inserter(both->weights), std::owner_less());
+  std::erase_if(both->weights, [](const auto& weight) { return weight.expired(); });
+  std::ranges::set_union(a->sources, b->sources, std::back_inserter(both->sources));
+  return both;
+}
+
+/// An ancestry goes out of date when a tensor that is older than its node becomes a weight.
+bool is_up_to_date(Node& node) {
+  if (node.released) return true;
+  if (!node.ancestry_as_of || marked_weights - *node.ancestry_as_of > weight_births.size()) return false;
+  for (uint64_t& number = *node.ancestry_as_of; number < marked_weights; ++number) {
+    if (weight_births[(number + 1) % weight_births.size()] < node.birth) return false;
+  }
+  return true;
+}
+
+/// The ancestries of its inputs' nodes must be up to date.
+void inherit_ancestry(Node& node) {
+  std::shared_ptr<const Ancestry> ancestry;
+  for (const Tensor& input : node.inputs) {
+    const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(input);
+    if (!is_floating(impl->layout.dtype)) continue;
+    if (impl->weight_number > 0 || impl->sources) {
+      auto own = std::make_shared<Ancestry>();
+      if (impl->weight_number > 0) own->weights.emplace_back(impl);
+      if (impl->sources) own->sources = *impl->sources;
+      ancestry = united(ancestry, own);
+    }
+    if (!impl->node) continue;
+    ancestry = united(ancestry, impl->node->ancestry);
+    node.complete_up_to = std::min(node.complete_up_to, impl->node->complete_up_to);
+  }
+  node.ancestry = std::move(ancestry);
+  node.ancestry_as_of = marked_weights;
+}
+
+void update_ancestry(Node& root) {
+  static std::vector<Node*> pending;
+  pending.assign(1, &root);
+  while (!pending.empty()) {
+    Node& node = *pending.back();
+    if (is_up_to_date(node)) {
+      pending.pop_back();
+      continue;
+    }
+    const size_t waiting = pending.size();
+    for (const Tensor& input : node.inputs) {
+      const TensorImpl& impl = impl_of(input);
+      if (impl.node && is_floating(impl.layout.dtype) && !is_up_to_date(*impl.node))
+        pending.push_back(impl.node.get());
+    }
+    if (pending.size() == waiting) inherit_ancestry(node);
+  }
+}
+
+void release(Node& node) {
+  // Destroyed once the lock is open: the attributes may hold a user's function.
+  std::vector<Tensor> inputs;
+  Attrs attrs;
+  const std::lock_guard lock(history_mutex);
+  update_ancestry(node);
+  node.complete_up_to = std::min(node.complete_up_to, marked_weights);
+  node.released = true;
+  std::swap(inputs, node.inputs);
+  std::swap(attrs, node.attrs);
+}
+
+/// Adds `node` to the dependents of `weight`, and returns those that are now to be released.
+std::vector<std::weak_ptr<Node>> add_dependent(Storage& weight, const std::shared_ptr<Node>& node) {
+  const std::lock_guard lock(history_mutex);
+  if (!weight.dependents) weight.dependents = std::make_unique<Dependents>();
+  auto& [recent, older, version] = *weight.dependents;
+  const bool is_new_step = history_keepers == 0 && std::exchange(version, weight.version) != weight.version;
+  if (is_new_step || recent.size() == recent.capacity()) {
+    std::erase_if(recent, [](const auto& dependent) { return dependent.expired(); });
+    if (!is_new_step) recent.reserve(2 * recent.size());
+  }
+  std::vector<std::weak_ptr<Node>> outdated;
+  if (is_new_step && !recent.empty()) outdated = std::exchange(older, std::exchange(recent, {}));
+  recent.push_back(node);
+  return outdated;
+}
+
+}  // namespace
+
+void mark_weight(const Tensor& tensor) {
+  TensorImpl& impl = impl_of(tensor);
+  if (impl.weight_number > 0 || impl.storage->recording != 0) return;
+  const std::lock_guard lock(history_mutex);
+  if (impl.weight_number > 0) return;
+  impl.weight_number = ++marked_weights;
+  weight_births[marked_weights % weight_births.size()] = impl.birth;
+}
+
+bool Ancestry::has(const Tensor& weight) const {
+  return std::binary_search(weights.begin(), weights.end(), TensorAccess::pointer(weight), std::owner_less());
+}
+
+bool Ancestry::has_result_of(const Tensor& weight) const {
+  return std::ranges::binary_search(sources, impl_of(weight).storage.get());
+}
+
+std::shared_ptr<const Ancestry> ancestry_of(Node& node) {
+  const std::lock_guard lock(history_mutex);
+  update_ancestry(node);
+  return node.ancestry;
+}
+
+bool may_have_come_from(const Node& released, const Tensor& weight) {
+  const TensorImpl& impl = impl_of(weight);
+  if (impl.birth >= released.birth) return false;
+  return impl.weight_number > released.complete_up_to ||
+         (released.ancestry && (released.ancestry->has(weight) || released.ancestry->has_result_of(weight)));
+}
+
+// To watch every weight would cost each op time in proportion to the network. Those that are being trained
+// are among the two kinds here, whichever others have been frozen or serve for one step only.
+void watch_weights(const std::shared_ptr<Node>& node, bool is_view) {
+  std::shared_ptr<Storage> latest;
+  std::shared_ptr<Storage> busiest;
+  const auto consider = [&](const std::shared_ptr<Storage>& weight) {
+    if (!weight) return;
+    if (!latest || weight->written_at > latest->written_at) latest = weight;
+    if (!busiest || weight->version > busiest->version) busiest = weight;
+  };
+  for (const Tensor& input : node->inputs) {
+    const TensorImpl& impl = impl_of(input);
+    if (impl.weight_number > 0) consider(impl.storage);
+    if (!impl.node || impl.node->released) continue;
+    for (const std::weak_ptr<Storage>& weight : impl.node->watched) consider(weight.lock());
+  }
+  if (busiest == latest) busiest = nullptr;
+  node->watched = {latest, busiest};
+  // A view of a weight follows the writes to it, so its history stays right.
+  if (is_view) return;
+  for (Storage* weight : {latest.get(), busiest.get()}) {
+    if (weight == nullptr || weight->version == 0) continue;
+    for (const std::weak_ptr<Node>& outdated : add_dependent(*weight, node)) {
+      if (const std::shared_ptr<Node> held = outdated.lock()) release(*held);
+    }
+  }
+}
+
+KeepHistories::KeepHistories() { ++history_keepers; }
+
+KeepHistories::~KeepHistories() { --history_keepers; }
+
+}  // namespace tachy::detail

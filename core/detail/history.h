@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <tachy/core/detail/tensor_impl.h>
+
+// Which weights a tensor came from, and when its history can go.
+//
+// A running total of losses would hold the history of every training step, although a gradient can no longer
+// pass through weights that have been overwritten. So a node is released, which drops its inputs, once a
+// weight behind it has been overwritten and so has a later history of that weight that is still held. The one
+// step of grace lets a loss serve several optimisers in turn.
+namespace tachy::detail {
+
+/// Makes it a weight: a tensor that is trained, or that a gradient has been taken against.
+void mark_weight(const Tensor& tensor);
+
+/// What lies behind a node, at any distance.
+struct Ancestry {
+  /// Whether `weight` is behind the node.
+  bool has(const Tensor& weight) const;
+  /// Whether the result of a compiled function is, that may have come from `weight`.
+  bool has_result_of(const Tensor& weight) const;
+
+  /// Sorted by owner.
+  std::vector<std::weak_ptr<TensorImpl>> weights;
+  /// The `sources` of the results of compiled functions.
+  StorageSet sources;
+};
+
+/// Null if there is nothing in it. Nodes remember theirs, so a history that grows costs only its new part.
+std::shared_ptr<const Ancestry> ancestry_of(Node& node);
+
+/// Whether `weight` may be behind a node that has been released.
+bool may_have_come_from(const Node& released, const Tensor& weight);
+
+/// Call it for each new node. It may release older ones.
+void watch_weights(const std::shared_ptr<Node>& node, bool is_view);
+
+/// While one lives, this thread releases no node.
+class KeepHistories {
+ public:
+  KeepHistories();
+  ~KeepHistories();
+  KeepHistories(const KeepHistories&) = delete;
+  KeepHistories& operator=(const KeepHistories&) = delete;
+};
+
+}  // namespace tachy::detail

@@ -1,0 +1,117 @@
+// What eager code keeps of the histories of earlier training steps.
+
+#include <tachy/nn/layers.h>
+#include <tachy/nn/losses.h>
+#include <tachy/nn/optimizers.h>
+
+#include "support/tensors.h"
+
+namespace tachy::testing {
+namespace {
+
+/// The bytes that each call of `step` leaves behind, once the first few are over.
+int64_t growth_per_call(const std::function<void()>& step) {
+  constexpr int kCalls = 60;
+  for (int i = 0; i < 10; ++i) step();
+  const int64_t before = heap_bytes();
+  for (int i = 0; i < kCalls; ++i) step();
+  return (heap_bytes() - before) / kCalls;
+}
+
+TEST_CASE("a running total or a list of losses does not keep the steps' histories") {
+  const Rng rng(0);
+  const nn::Mlp net({8, 32, 32}, nn::Activation::tanh, rng);
+  const nn::Linear frozen(32, 32, rng);
+  nn::Adam adam(net.parameters());
+  const Tensor y = rng.normal({64, 32});
+  const auto new_loss = [&] { return nn::mse_loss(frozen(net(rng.normal({64, 8}))), y); };
+  Tensor total = zeros({});
+  double expected = 0;
+  const auto add = [&](const Tensor& loss) {
+    total = total + loss;
+    expected += loss.item<double>();
+  };
+  constexpr int kFlat = 300;  // one step's history takes 100,000
+
+  CHECK(growth_per_call([&] {
+          const Tensor loss = new_loss();
+          adam.minimize(loss);
+          add(loss);
+        }) < kFlat);
+  CHECK(growth_per_call([&] {
+          const Tensor loss = new_loss();
+          add(loss);
+          const std::vector<Tensor> gradients = grad(loss, net.parameters());
+          add(nn::global_norm(gradients));
+          adam.step(gradients);
+        }) < kFlat);
+  const auto compiled_step = compile([&] { adam.minimize(new_loss()); });
+  CHECK(growth_per_call([&] {
+          compiled_step();
+          add(new_loss());
+        }) < kFlat);
+  const Tensor plain = 0.1 * rng.normal({32, 32});
+  CHECK(growth_per_call([&] {
+          const Tensor loss = mean(square(matmul(y, plain)));
+          plain.assign(plain - 0.01 * grad(loss, plain));
+          add(loss);
+        }) < kFlat);
+  const nn::Linear searched(32, 32, rng);
+  CHECK(growth_per_call([&] {
+          searched.weight().assign(0.1 * rng.normal({32, 32}));
+          add(mean(square(searched(y))));
+        }) < kFlat);
+  check_close(total, {expected}, 1e-5);
+
+  std::vector<Tensor> losses;
+  CHECK(growth_per_call([&] { adam.minimize(losses.emplace_back(new_loss())); }) < 3000);
+}
+
+TEST_CASE("a released history is a constant to other weights, and an error to its own") {
+  const Tensor first = full({}, 2);
+  const Tensor second = full({}, 3);
+  const Tensor data = full({}, 5);
+  nn::Sgd sgd({first});
+  const nn::Sgd makes_it_a_parameter({second});
+  first.assign(2);
+  const Tensor old = 2 * (first + data);
+  const Tensor old_product = old * second;
+  Tensor total = old_product;
+  for (int step = 0; step < 4; ++step) {
+    const Tensor loss = square(first);
+    sgd.minimize(loss);
+    total = total + loss;
+  }
+  check_close(grad(old * second, second), {14});
+  check_close(grad(square(old), old), {28});
+  const Tensor fresh = ones({});
+  check_close(grad(old_product * fresh, fresh), {42});
+  CHECK_ERROR(grad(old * first, first), "overwritten");
+  CHECK_ERROR(grad(old, data), "overwritten");
+  CHECK_ERROR(grad(old_product, second), "overwritten");
+  CHECK_ERROR(grad(total, second), "overwritten");
+
+  const auto slope = compile([&](Tensor x) { return grad(x * second, second); });
+  check_close(slope(old), {14});
+  CHECK_ERROR(slope(old_product), "gradients stop at arguments");
+}
+
+TEST_CASE("one loss serves several optimisers in turn") {
+  const Tensor a = ones({2});
+  const Tensor b = ones({2});
+  nn::Sgd for_a({a}, {.learning_rate = 0.25});
+  nn::Sgd for_b({b}, {.learning_rate = 0.25});
+  Tensor total = zeros({});
+  for (int step = 0; step < 4; ++step) {
+    const Tensor loss = sum(square(a)) + sum(square(b));
+    for_a.minimize(loss);
+    a.assign(clamp(a, -1, 1));
+    for (const int i : {0, 1}) a[i].assign(a[i]);
+    total = total + loss;
+    for_b.minimize(loss);
+  }
+  check_close(concatenate({a, b}), full({4}, 1.0 / 16));
+}
+
+}  // namespace
+}  // namespace tachy::testing
