@@ -22,6 +22,9 @@ struct CompileOptions {
   bool profile = false;
   /// Names from compiler_passes() to leave out.
   std::vector<std::string> disabled_passes = {};
+  /// Record again on calls 2, 4, 8 and so on, to notice a captured C++ value that changes. Turn it off only
+  /// for a function that captures none, and whose every call must meet a deadline.
+  bool recheck = true;
 };
 
 /// The optimisations of compile(), in the order in which they run.

@@ -71,7 +71,7 @@ struct CompiledCore::State {
     Variant* variant = cache.find(given);
     if (variant == nullptr) return cache.add(record(given), given, options);
     const int64_t call = variant->calls + 1;
-    if (options.check || has_changed || is_checked(call)) {
+    if (options.check || has_changed || (options.recheck && is_checked(call))) {
       if (has_changed) warn_if_slow();
       Recording again = record(given);
       if (const auto difference = first_difference(variant->recording.graph, again.graph)) {

@@ -14,6 +14,7 @@ struct Fault {
     one_hot,
     cross_entropy,
     crop_and_flip,
+    put,
     integers
   };
 

@@ -37,8 +37,8 @@ uint64_t thread_number() {
 [[noreturn]] void report(const Fault& fault) {
   if (fault.op == Fault::Op::integers)
     detail::refuse("Rng::integers: the count must be at least 1, not {}", fault.size);
-  constexpr const char* kNames[] = {"",        "gather",        "take",         "scatter_add",
-                                    "one_hot", "cross_entropy", "crop_and_flip"};
+  constexpr const char* kNames[] = {"",        "gather",        "take",          "scatter_add",
+                                    "one_hot", "cross_entropy", "crop_and_flip", "put"};
   detail::refuse("{}: index {} is out of range for an axis of size {}", kNames[static_cast<int>(fault.op)],
                  fault.index, fault.size);
 }

@@ -103,6 +103,25 @@ TEST_CASE("long sums at one index, and over a large window, do not drift") {
   check_close(avg_pool2d(reshape(tenths, {1, 1, 250, 400}), {250, 400}), {0.1});
 }
 
+TEST_CASE("put() writes what it writes on the CPU") {
+  const Tensor index = Tensor::from({2, 0, 2, 1}, {4}, DType::int64);
+  for (const DType dtype : {DType::uint8, DType::bfloat16, DType::float32, DType::int64}) {
+    for (const int axis : {0, 1, 2}) {
+      const auto written = [&](Device device) {
+        Tensor x = reshape(arange(60, dtype, device), {3, 4, 5});
+        put(transpose(x), index, take(transpose(x), 2 - index, axis) + 100, axis);
+        put(x[1], index[1], 7);
+        return x;
+      };
+      CHECK(identical(written(kGpu), written(Device())));
+      CHECK(identical(compile([&] { return written(kGpu); })(), written(Device())));
+    }
+  }
+  const Tensor x = ones({2}, DType::float32, kGpu);
+  put(x, index, 0);
+  CHECK_ERROR(x.to_vector<float>(), "put: index 2");
+}
+
 TEST_CASE("transfers larger than the pinned ring arrive whole, and the host's copy is free at once") {
   std::vector<float> values(5'000'003);
   for (size_t i = 0; i < values.size(); i += 1001) values[i] = static_cast<float>(i);

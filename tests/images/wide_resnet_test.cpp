@@ -85,6 +85,7 @@ TEST_CASE(
     nn::Sgd sgd(net.parameters(), {.learning_rate = 0.1, .momentum = 0.9});
     const auto step = compile([&] { sgd.minimize(nn::cross_entropy(net(images), arange(8))); });
     step();
+    step();  // which records again, to compare
     CHECK(allocations_in(std::ref(step)) == 0);
     CHECK(lines_with(step.profile(), "= batch_norm+relu(") == 1);
     CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d+add(") == 6);

@@ -106,6 +106,20 @@ __global__ void __launch_bounds__(kThreads) scatter(const __grid_constant__ Scat
   }
 }
 
+/// One thread writes each line of the table, in order, so that the last of equal indices wins.
+template <class Bits>
+__global__ void __launch_bounds__(kThreads) overwrite(const __grid_constant__ Scatter s) {
+  const Picks& p = s.picks;
+  if (thread_in_grid() >= p.walk.count) return;
+  const auto at = p.walk[thread_in_grid()];
+  for (int64_t k = 0; k < s.entries; ++k) {
+    const int64_t index = p.index[k * s.steps[Picks::kIndex]];
+    if (!p.fault->admits(p.op, index, p.size)) continue;
+    static_cast<Bits*>(p.table)[at[Picks::kTable] + index * p.stride] =
+        static_cast<const Bits*>(p.list)[at[Picks::kList] + k * s.steps[Picks::kList]];
+  }
+}
+
 struct OneHot {
   const int64_t* index;
   Array output;
@@ -163,6 +177,30 @@ KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
     launch(gpu, kernel, Grid::over(s.picks.walk.count), s);
   };
   return staged(gpu, call, wanted, make_kernel(enqueue, 0, is_atomic ? "atomics" : ""));
+}
+
+KernelPtr bind_put(Gpu& gpu, const OpCall& call) {
+  const int axis = static_cast<int>(call.attrs.ints[0]);
+  Layout list = call.inputs[1];
+  const int64_t entries = std::exchange(list.shape[axis], 1);
+  Shape no_strides;
+  while (no_strides.rank() < list.rank()) no_strides.push_back(0);
+  Scatter s{{gpu, Fault::Op::put, list, no_strides, call.outputs[0], axis},
+            list.dtype,
+            entries,
+            {list.strides[axis], call.inputs[0].strides[0]},
+            false};
+  const size_t bytes = size_of(list.dtype);
+  const auto kernel = bytes == 1   ? overwrite<uint8_t>
+                      : bytes == 2 ? overwrite<uint16_t>
+                      : bytes == 4 ? overwrite<uint32_t>
+                                   : overwrite<uint64_t>;
+  return make_kernel([&gpu, kernel, s](void* const* operands, std::byte*) mutable {
+    s.picks.index = static_cast<int64_t*>(operands[0]);
+    s.picks.list = operands[1];
+    s.picks.table = operands[2];
+    launch(gpu, kernel, Grid::over(s.picks.walk.count), s);
+  });
 }
 
 KernelPtr bind_one_hot(Gpu& gpu, const OpCall& call) {
