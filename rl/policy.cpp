@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <typeinfo>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
@@ -20,16 +21,23 @@ Device device_of(const Network& network) {
   return parameters.empty() ? Device() : parameters.front().device();
 }
 
+/// An Mlp holds no C++ value that could change, so predict() need never stop to record it again.
+CompileOptions compile_options_for(const Network& network) {
+  const nn::Module& module = network.module();
+  return {.recheck = typeid(module) != typeid(nn::Mlp)};
+}
+
 Tensor as_actions(const Tensor& choices) { return unsqueeze(choices, -1).to(DType::float32); }
 
 }  // namespace
 
-Policy::Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices)
+Policy::Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices,
+               const CompileOptions& compile_options)
     : actions_(std::move(actions)),
       observation_choices_(observation_choices),
       observation_(zeros({observation_size}, DType::float32, device)),
-      greedy_([this] { return act(observation_, true); }),
-      sampled_([this] { return act(observation_, false); }) {}
+      greedy_([this] { return act(observation_, true); }, compile_options),
+      sampled_([this] { return act(observation_, false); }, compile_options) {}
 
 void Policy::predict(std::span<const float> observation, std::span<float> action, bool greedy) const {
   if (std::ssize(observation) != observation_size() || std::ssize(action) != actions_.size()) {
@@ -75,7 +83,7 @@ Tensor ActionScale::operator()(const Tensor& unit) const {
 NetworkPolicy::NetworkPolicy(std::string kind, Network body, const Space& actions, uint64_t seed,
                              Normalizer normalizer)
     : Policy(body.spec().is_one_hot ? 1 : body.spec().observation.numel(), actions, device_of(body),
-             body.spec().is_one_hot ? body.spec().observation.numel() : 0),
+             body.spec().is_one_hot ? body.spec().observation.numel() : 0, compile_options_for(body)),
       kind_(std::move(kind)),
       body_(std::move(body)),
       normalizer_(std::move(normalizer)),

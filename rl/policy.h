@@ -27,7 +27,8 @@ class Policy {
 
   /// One action in the environment's units: the greedy one, or a sample. Samples come from a stream of the
   /// policy's own, so they change nothing in training. It throws for an observation that is not finite, or is
-  /// none of a discrete space's choices. Only the first call of each kind allocates.
+  /// none of a discrete space's choices. With an nn::Mlp, only the first call of each kind allocates. With
+  /// code of your own, so do the rare calls on which compile() checks that it has not changed.
   void predict(std::span<const float> observation, std::span<float> action, bool greedy = true) const;
   /// Actions, in the environment's units, for observations with any leading axes. Like any function of
   /// tensors it can be compiled, and does not check their values.
@@ -37,7 +38,8 @@ class Policy {
 
  protected:
   /// `observation_choices` is the count of a discrete observation space, and 0 for a box.
-  Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices = 0);
+  Policy(int64_t observation_size, Space actions, Device device, int64_t observation_choices = 0,
+         const CompileOptions& compile_options = {});
 
  private:
   Space actions_;
