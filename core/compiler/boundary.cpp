@@ -44,6 +44,15 @@ void GradientBoundary::check(std::span<const Tensor> arguments, const StorageSet
   }
 }
 
+void GradientBoundary::label(std::span<const Tensor> results, std::span<const Tensor> arguments,
+                             const StorageSet& captured) {
+  for (const Tensor& result : results) {
+    TensorImpl& impl = impl_of(result);
+    impl.sources = sources(arguments, captured);
+    if (!captured_.empty() && impl.trained.expired()) impl.trained = impl_of(captured_.front()).storage;
+  }
+}
+
 const std::shared_ptr<const StorageSet>& GradientBoundary::sources(std::span<const Tensor> arguments,
                                                                    const StorageSet& captured) {
   const auto adds_none = [](const Tensor& argument) {

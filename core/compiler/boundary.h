@@ -19,11 +19,13 @@ class GradientBoundary {
   /// call.
   void check(std::span<const Tensor> arguments, const StorageSet& captured);
 
+  /// Tells the results of a call what they came from, in place of a history.
+  void label(std::span<const Tensor> results, std::span<const Tensor> arguments, const StorageSet& captured);
+
+ private:
   /// What the results of a call may depend on: `captured`, and the parameters behind its arguments.
   const std::shared_ptr<const StorageSet>& sources(std::span<const Tensor> arguments,
                                                    const StorageSet& captured);
-
- private:
   /// Whether the argument at that position is, or may have come from, what is differentiated against.
   bool leads_to_wanted(std::span<const Tensor> arguments, size_t position) const;
 

@@ -159,8 +159,7 @@ std::span<Tensor> CompiledCore::call() {
   GradientBoundary& boundary = variant.recording.boundary;
   boundary.check(arguments, variant.program.captured());
   variant.program.run(arguments, state.results);
-  for (const Tensor& result : state.results)
-    impl_of(result).sources = boundary.sources(arguments, variant.program.captured());
+  boundary.label(state.results, arguments, variant.program.captured());
   for (const SwitchUse& use : variant.recording.switches) {
     if (use.after != use.before) *use.value = use.after;
   }

@@ -157,6 +157,7 @@ void watch_weights(const std::shared_ptr<Node>& node, bool is_view) {
   for (const Tensor& input : node->inputs) {
     const TensorImpl& impl = impl_of(input);
     if (impl.weight_number > 0) consider(impl.storage);
+    consider(impl.trained.lock());
     if (!impl.node || impl.node->released) continue;
     for (const std::weak_ptr<Storage>& weight : impl.node->watched) consider(weight.lock());
   }

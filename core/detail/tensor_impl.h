@@ -67,6 +67,9 @@ struct TensorImpl {
   Origin origin = Origin::ordinary;
   /// For the result of a compiled function, the memory that it may have come from.
   std::shared_ptr<const StorageSet> sources;
+  /// For the result of a compiled training step, one of its weights. What is computed from the result is
+  /// released with that weight's other dependents.
+  std::weak_ptr<Storage> trained;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;
   /// A compiled function holds a handle to it, to use it for a later result once no other is left.

@@ -45,7 +45,12 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
           add(nn::global_norm(gradients));
           adam.step(gradients);
         }) < kFlat);
-  const auto compiled_step = compile([&] { adam.minimize(new_loss()); });
+  const auto compiled_step = compile([&] {
+    Tensor loss = new_loss();
+    adam.minimize(loss);
+    return loss;
+  });
+  CHECK(growth_per_call([&] { add(compiled_step()); }) < kFlat);
   CHECK(growth_per_call([&] {
           compiled_step();
           add(new_loss());
@@ -60,6 +65,13 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
   CHECK(growth_per_call([&] {
           searched.weight().assign(0.1 * rng.normal({32, 32}));
           add(mean(square(searched(y))));
+        }) < kFlat);
+  CHECK(growth_per_call([&] {  // against an input that is written later than any weight, and used only once
+          const Tensor x = rng.normal({64, 8});
+          x.assign(x + 0.1 * grad(sum(net(x)), x));
+          const Tensor loss = nn::mse_loss(net(x), y);
+          adam.minimize(loss);
+          add(loss);
         }) < kFlat);
   check_close(total, {expected}, 1e-5);
 
@@ -94,6 +106,20 @@ TEST_CASE("a released history is a constant to other weights, and an error to it
   const auto slope = compile([&](Tensor x) { return grad(x * second, second); });
   check_close(slope(old), {14});
   CHECK_ERROR(slope(old_product), "gradients stop at arguments");
+}
+
+TEST_CASE("a view of a weight that is made once can be trained through for good") {
+  const Tensor weight = ones({2, 1});
+  nn::Sgd sgd({weight}, {.learning_rate = 0.25});
+  weight.assign(1);
+  const Tensor tied = transpose(weight);
+  Tensor total = zeros({});
+  for (int step = 0; step < 5; ++step) {
+    const Tensor loss = sum(square(tied));
+    sgd.minimize(loss);
+    total = total + loss;
+  }
+  check_close(weight, {1.0 / 32, 1.0 / 32});
 }
 
 TEST_CASE("one loss serves several optimisers in turn") {
