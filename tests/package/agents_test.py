@@ -131,6 +131,7 @@ def test_other_threads_run_and_ctrl_c_stops_it(out):
         (lambda: tachy.SAC(Counter()).predict(np.zeros((2, 2))), "of shape"),
         (lambda: tachy.SAC(Counter()).predict(Counter().reset()), "give it the first"),
         (lambda: tachy.load("nothing.safetensors"), "nothing.safetensors"),
+        (lambda: tachy.SAC.load("m.safetensors", seed=-1), "seed must be"),
     ],
 )
 def test_a_mistake_is_named(call, cause):
