@@ -11,6 +11,7 @@
 #include <tachy/vision/detail/models.h>
 #include <tachy/vision/detail/reading.h>
 #include <tachy/vision/detail/streams.h>
+#include <tachy/vision/formats/formats.h>
 
 namespace tachy::vision {
 namespace {
@@ -33,6 +34,16 @@ Tensor resampling_weights(int64_t size, int64_t shorter, int64_t side, Device de
   return weights / sum(weights, 0, true);
 }
 
+Tensor rounded_to_bytes(const Tensor& x) { return floor(x * 255 + detail::kRoundingOffset) / 255; }
+
+Tensor over_background(const Tensor& rgba, const std::string& background) {
+  Tensor colours = slice(rgba, 1, 0, 3);
+  if (background == "none") return colours;
+  const Tensor opacity = slice(rgba, 1, 3, 4);
+  return rounded_to_bytes(colours * opacity +
+                          (1 - opacity) * (formats::background_level(background) / 255.0));
+}
+
 Tensor scaled_to_square(const Tensor& pixels, int64_t side) {
   const int64_t shorter = std::min(pixels.size(2), pixels.size(3));
   Tensor x = pixels;
@@ -41,7 +52,7 @@ Tensor scaled_to_square(const Tensor& pixels, int64_t side) {
     x = transpose(reshape(matmul(rows, resampling_weights(x.size(3), shorter, side, x.device())),
                           {x.size(0), x.size(1), x.size(2), side}));
   }
-  return floor(x * 255 + detail::kRoundingOffset) / 255;
+  return rounded_to_bytes(x);
 }
 
 }  // namespace
@@ -100,13 +111,16 @@ void Classifier::set_preprocessing(const Preprocessing& preprocessing) const {
 }
 
 Tensor Classifier::preprocess(const Tensor& images) const {
-  if (images.rank() != 4 || images.size(1) != channels() || images.size(2) * images.size(3) == 0)
+  const bool has_alpha = images.rank() == 4 && images.size(1) == 4 && channels() == 3;
+  if (images.rank() != 4 || (images.size(1) != channels() && !has_alpha) ||
+      images.size(2) * images.size(3) == 0)
     refuse("this classifier takes images of [batch, {}, height, width], not {}", channels(),
            to_string(images.shape()));
   const bool is_real = is_floating(images.dtype());
-  const Tensor pixels = is_real ? images.to(DType::float32) : images / 255;
+  Tensor pixels = is_real ? images.to(DType::float32) : images / 255;
   if (is_real && tachy::detail::Recorder::current() == nullptr && !all(isfinite(pixels)).item<bool>())
     refuse("the images hold NaN or infinity");
+  if (has_alpha) pixels = over_background(pixels, preprocessing_->background);
   const int64_t side = preprocessing_->image_size;
   return side == 0 || (images.size(2) == side && images.size(3) == side) ? pixels
                                                                          : scaled_to_square(pixels, side);

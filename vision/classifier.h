@@ -43,8 +43,8 @@ class Classifier {
   /// The logits of [batch, channels, height, width]: reals from 0 to 1, or uint8 from 0 to 255. A new network
   /// is in training mode: to predict, call `network().eval()` first.
   Tensor operator()(const Tensor& images) const;
-  /// The first step of operator(): float32 from 0 to 1, and scaled and cropped as load_dataset() does if
-  /// there is an `image_size`. Outside compile(), NaN and infinity are refused.
+  /// The first step of operator(): float32 from 0 to 1, prepared as load_dataset() prepares pictures. For a
+  /// classifier of RGB, a fourth channel is alpha. Outside compile(), NaN and infinity are refused.
   Tensor preprocess(const Tensor& images) const;
   const Preprocessing& preprocessing() const { return *preprocessing_; }
   void set_preprocessing(const Preprocessing& preprocessing) const;

@@ -7,6 +7,7 @@
 
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/detail/device.h>
@@ -161,7 +162,7 @@ void resolve(Plan& plan, Settings given) {
   if (plan.training.max_steps > 0 && !given.contains("epochs")) plan.training.epochs = 0;
   if (plan.shared.eval_split == "None") plan.shared.eval_split = "none";
   for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
-    if (!path->empty()) *path = fs::absolute(*path).string();
+    if (!path->empty()) *path = fs::absolute(tachy::detail::expand_home(*path)).string();
   }
   plan.set.check();
   detail::check_preprocessing(plan.pictures);
@@ -290,7 +291,11 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   }
   if (test) {
     detail::label_map(classifier, *test);  // to refuse a class that training lacks now, and not at the end
-    detail::warn_of_repeats(detail::repeated_images(*data, *test), *test, shared.eval_split);
+    if (const int64_t count = detail::repeated_images(*data, *test); count > 0) {
+      tachy::detail::warn_once(fmt::format(
+          "{} of the {} images of {} are also training images, and for those the score is training accuracy",
+          count, test->size(), shared.eval_split));
+    }
   }
   if (plan.training.augment && plan.training.flip == "auto")
     plan.training.flip = data->allows_flips() ? "horizontal" : "none";
@@ -386,7 +391,7 @@ experiment::Runner runner() {
     if (!plan.net.weights.empty()) settings["weights"] = plan.net.weights;
     return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
   };
-  return {"vision", check, train, resume};
+  return {"vision", check, train, resume, memory_needed};
 }
 
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {

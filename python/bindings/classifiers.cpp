@@ -1,11 +1,14 @@
+#include <algorithm>
 #include <variant>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/precision.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/vision/detail/models.h>
+#include <tachy/vision/detail/reading.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/trainer.h>
@@ -23,7 +26,27 @@ using experiment::Settings;
 using Images = std::variant<Given<uint8_t>, Given<float>>;
 using Labelled = std::pair<Images, Given<int64_t>>;
 
-constexpr int64_t kPredictedAtOnce = 128;
+/// How many images of that shape are predicted at once: fewer if they are large.
+int64_t images_at_once(const Shape& image_shape) {
+  return std::clamp<int64_t>((1 << 25) / std::max<int64_t>(image_shape.numel(), 1), 1, 128);
+}
+
+/// Gives this thread a classifier's precision for a while, and then the one that it had. Other objects share
+/// the thread, and one of them may be in the middle of training.
+class ScopedPrecision {
+ public:
+  explicit ScopedPrecision(Precision precision) { set_precision(precision); }
+  ~ScopedPrecision() {
+    set_precision(precision_);
+    set_deterministic(is_deterministic_);
+  }
+  ScopedPrecision(const ScopedPrecision&) = delete;
+  ScopedPrecision& operator=(const ScopedPrecision&) = delete;
+
+ private:
+  Precision precision_ = current_precision();
+  bool is_deterministic_ = is_deterministic();
+};
 
 // clang-format off
 #define TACHY_ARRAY_OPTIONS(X) \
@@ -84,6 +107,8 @@ class Classifier {
  public:
   Classifier(const Settings& settings, const std::optional<Path>& weights) {
     const Plan plan(settings);
+    precision_ = parse_precision(plan.run.precision);
+    const ScopedPrecision scope(precision_);
     const vision::ClassifierOptions options = plan.classifier();
     if (weights) adopt(vision::Classifier::load(*weights, options));
   }
@@ -97,7 +122,8 @@ class Classifier {
     Settings placed = settings;
     if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
       device = to_string(classifier_->device());
-    const Plan plan(placed);
+    Plan plan(placed);
+    const ScopedPrecision scope(parse_precision(plan.run.precision));
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;
     {
@@ -107,17 +133,21 @@ class Classifier {
       if (test && test->image_shape() != data->image_shape())
         refuse("the images to train on are {}, and those to evaluate on {}", to_string(data->image_shape()),
                to_string(test->image_shape()));
+      require_training_memory(plan, *data);
+      training_samples_ = test ? vision::detail::repeated_images(*data, *test) : 0;
       if (!classifier_) adopt(vision::Classifier(data, plan.classifier()));
       trainer.emplace(*classifier_, data, plan.training, plan.run.seed);
       if (session.goes_on) trainer->load_checkpoint(*session.folder / experiment::detail::kCheckpointFile);
     }
+    if (plan.training.augment) plan.training.flip = trainer->flips() ? "horizontal" : "none";
     experiment::Job job{.trainer = *trainer, .options = plan.run, .config = plan.set.toml()};
     job.options.steps = trainer->budget();
     if (test) {
       job.score_names = {"accuracy", "loss", "samples"};
+      job.eval_split = training_samples_ > 0 ? "eval_data (training data)" : "eval_data";
       job.evaluate = [&](const std::function<bool()>& interrupted) {
         const vision::Evaluation result =
-            vision::evaluate(*classifier_, test, {kPredictedAtOnce, interrupted});
+            vision::evaluate(*classifier_, test, {images_at_once(test->image_shape()), interrupted});
         return result.samples == test->size() ? values_of(result) : std::vector<double>();
       };
     }
@@ -138,8 +168,13 @@ class Classifier {
       const Tensor images = tensor_of(given);
       const nn::InMode mode(trained().network(), false);
       std::vector<Tensor> parts{zeros({0, classes()})};
-      for (int64_t first = 0; first < images.size(0); first += kPredictedAtOnce) {
-        parts.push_back((*forward_)(slice(images, 0, first, first + kPredictedAtOnce)).to(Device()));
+      const ScopedPrecision scope(precision());
+      const int64_t count = images_at_once({images.size(1), images.size(2), images.size(3)});
+      for (int64_t first = 0; first < images.size(0); first += count) {
+        // Scaled beforehand, so that images of any size share one compiled program.
+        const Tensor pixels =
+            trained().preprocess(slice(images, 0, first, first + count).to(trained().device()));
+        parts.push_back((*forward_)(pixels).to(Device()));
         check_signals();
       }
       all = concatenate(parts);
@@ -153,8 +188,9 @@ class Classifier {
       check_signals();
       return false;
     };
-    return values_of(
-        vision::evaluate(trained(), dataset_of(given, classes()), {kPredictedAtOnce, interrupted}));
+    const ScopedPrecision scope(precision());
+    const vision::DatasetPtr data = dataset_of(given, classes());
+    return values_of(vision::evaluate(trained(), data, {images_at_once(data->image_shape()), interrupted}));
   }
 
   void save(const Path& path) {
@@ -180,6 +216,29 @@ class Classifier {
     return trainer_ != nullptr ? trainer_->steps() : steps_;
   }
 
+  /// What a copy needs beyond the model file: the steps, the metrics and the random streams of dropout.
+  using Progress =
+      std::tuple<int64_t, std::map<std::string, double>, std::map<std::string, std::vector<int64_t>>>;
+
+  Progress progress() {
+    const Turn turn(holder_);
+    std::map<std::string, std::vector<int64_t>> streams;
+    for (const auto& [name, tensor] : trained().state()) {
+      if (name.ends_with(".rng")) streams[name] = tensor.to_vector<int64_t>();
+    }
+    return {steps(), metrics(), streams};
+  }
+
+  void set_progress(const Progress& progress) {
+    steps_ = std::get<0>(progress);
+    metrics_ = std::get<1>(progress);
+    const NamedTensors state = trained().state();
+    for (const auto& [name, values] : std::get<2>(progress)) state.at(name).copy_from(values);
+  }
+
+  /// How many images of the latest fit()'s eval_data are among its training images.
+  int64_t training_samples() const { return training_samples_; }
+
   std::string model() const { return vision::detail::architecture_of(trained().state()).model; }
 
   /// 0 until it has a network.
@@ -189,6 +248,22 @@ class Classifier {
   static vision::DatasetPtr dataset_of(const Labelled& given, int64_t classes) {
     return vision::tensor_dataset(tensor_of(given.first), to_tensor(given.second), classes);
   }
+
+  void require_training_memory(const Plan& plan, const vision::Dataset& data) const {
+    const auto [weights, activations] =
+        vision::detail::training_memory(plan.net.model, image_shape_for(data), data.classes(),
+                                        std::min(plan.training.batch_size, data.size()));
+    require_memory(weights + (plan.run.device == "cpu" ? activations : 0),
+                   "this training (a smaller batch size or network takes less)");
+  }
+
+  Shape image_shape_for(const vision::Dataset& data) const {
+    const int64_t side = classifier_ ? classifier_->preprocessing().image_size : 0;
+    return side > 0 ? Shape(channels(), side, side) : data.image_shape();
+  }
+
+  /// In a callback it is that of the fit().
+  Precision precision() const { return trainer_ != nullptr ? current_precision() : precision_; }
 
   void adopt(const vision::Classifier& classifier) {
     classifier_ = classifier;
@@ -206,7 +281,9 @@ class Classifier {
   std::optional<Compiled<Tensor(Tensor)>> forward_;
   /// While fit() runs.
   vision::Trainer* trainer_ = nullptr;
+  Precision precision_;
   int64_t steps_ = 0;
+  int64_t training_samples_ = 0;
   std::map<std::string, double> metrics_;
   Turn::Holder holder_;
 };
@@ -231,6 +308,9 @@ void bind_classifiers(nb::module_& module) {
       .def("export_onnx", &Classifier::export_onnx, "path"_a, Unlocked())
       .def("metrics", &Classifier::metrics)
       .def("steps", &Classifier::steps)
+      .def("progress", &Classifier::progress)
+      .def("set_progress", &Classifier::set_progress, "progress"_a)
+      .def("training_samples", &Classifier::training_samples)
       .def("model", &Classifier::model)
       .def("channels", &Classifier::channels);
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tachy import _core
 from tachy._core import InputError
-from tachy._guards import FixedOptions, constructor
-from tachy._training import AnyPath, Session, describe_options, settings_of
+from tachy._guards import FixedOptions, OptionValues, constructor
+from tachy._training import AnyPath, Session, describe_options, settings_of, typed
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 MOST_GUESSED_CHANNELS = 4
 # Room for pixels that were standardised, but not for bytes in a real type.
 GREATEST_REAL_PIXEL = 32
-OF_A_NEW_NETWORK = ("model", "classes", "dropout")
+OF_THE_WEIGHTS = ("model", "classes")
+OF_A_NEW_NETWORK = (*OF_THE_WEIGHTS, "dropout")
 
 
 def _refuse_options(options: Mapping[str, object], names: Sequence[str], call: str) -> None:
@@ -39,10 +41,9 @@ class WideResNet(FixedOptions):
     not. One thread at a time may use it.
     """
 
-    #: The scores on the latest fit()'s eval_data.
-    evaluation: dict[str, float]
-
-    _option_names = frozenset({"depth", "width", "lr", *(name for name, *_ in _core.classifier_options())})
+    _option_names = frozenset(
+        {"depth", "width", "channels_last", "lr", *(name for name, *_ in _core.classifier_options())}
+    )
     _to_change_option = "give options to the constructor or to fit()"
 
     def __init__(
@@ -54,9 +55,11 @@ class WideResNet(FixedOptions):
         **options: Unpack[_options.WideResNet],
     ) -> None:
         self._start({"model": f"wrn-{depth}-{width}", **settings_of(options)}, None, channels_last)
+        self._takes_any_seed = options.get("seed", 0) is None
 
     def _start(self, settings: dict[str, str], weights: AnyPath | None, channels_last: bool | None) -> None:
-        self._settings, self._channels_last = settings, channels_last
+        self._settings = self._latest_settings = settings
+        self._channels_last = channels_last
         self._engine = _core.Classifier(settings, weights)
         self.evaluation = {}
 
@@ -66,14 +69,18 @@ class WideResNet(FixedOptions):
             return vars(self) | {"_engine": None}
         with tempfile.TemporaryDirectory() as folder:
             self.save(Path(folder, "model"))
-            return vars(self) | {"_engine": Path(folder, "model").read_bytes()}
+            return vars(self) | {"_engine": (Path(folder, "model").read_bytes(), self._engine.progress())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            weights = None if state["_engine"] is None else Path(folder, "model")
-            if weights is not None:
-                weights.write_bytes(state["_engine"])
-            vars(self).update(state, _engine=_core.Classifier(state["_settings"], weights))
+        if state["_engine"] is None:
+            engine = _core.Classifier(state["_settings"], None)
+        else:
+            model, progress = state["_engine"]
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "model").write_bytes(model)
+                engine = _core.Classifier(state["_settings"], Path(folder, "model"))
+            engine.set_progress(progress)
+        vars(self).update(state, _engine=engine)
 
     @constructor
     def load(
@@ -81,8 +88,9 @@ class WideResNet(FixedOptions):
     ) -> Self:
         """Reads a model file, or that of a run's folder. fit() then trains on from its weights."""
         loaded = cls.__new__(cls)
-        _refuse_options(options, OF_A_NEW_NETWORK, "load()")
+        _refuse_options(options, OF_THE_WEIGHTS, "load()")
         loaded._start(settings_of(options), path, channels_last)
+        loaded._takes_any_seed = options.get("seed", 0) is None
         loaded._settings["model"] = loaded._engine.model()
         return loaded
 
@@ -108,11 +116,26 @@ class WideResNet(FixedOptions):
             raise InputError(f"{'resume' if resume else 'overwrite'} needs the run's folder as out")
         _refuse_options(options, (*OF_A_NEW_NETWORK, "conv_algo", "layout", "device"), "fit()")
         settings = self._settings | settings_of(options)
+        if eval_data is None and settings.get("eval_every", "0") != "0":
+            raise InputError("eval_every needs eval_data")
+        if resume and out is not None and options.get("seed", None if self._takes_any_seed else 0) is None:
+            settings["seed"] = _core.stored_settings(out)["seed"]
         data = self._labelled(images, labels)
         held_out = None if eval_data is None else self._labelled(*eval_data)
+
+        def announce(steps: int, budget: int) -> None:
+            self._latest_settings, self.evaluation = settings, {}
+            if count := self._engine.training_samples():
+                warnings.warn(
+                    f"{count} of the images of eval_data are also training images, and for those the score is "
+                    "training accuracy",
+                    stacklevel=3,
+                )
+            session.start(steps, budget)
+
         with Session(self, callback, progress_bar, None if out is None else Path(out)) as session:
             scores = self._engine.fit(
-                settings, data, held_out, session.start, session.for_engine(overwrite, resume)
+                settings, data, held_out, announce, session.for_engine(overwrite, resume)
             )
         self.evaluation = dict(scores)
         if eval_data is not None and out is None and not scores:
@@ -120,7 +143,9 @@ class WideResNet(FixedOptions):
         return self
 
     def logits(self, images: ArrayLike) -> NDArray[np.float32]:
-        """[count, classes]."""
+        """[count, classes]. The images of a list may differ in size."""
+        if isinstance(images, list | tuple) and len({np.shape(image) for image in images}) > 1:
+            return np.concatenate([self.logits(np.asarray(image)[None]) for image in images])
         return self._engine.logits(self._images(images))
 
     def predict(self, images: ArrayLike) -> NDArray[np.int64]:
@@ -145,6 +170,25 @@ class WideResNet(FixedOptions):
         self._engine.export_onnx(path)
 
     @property
+    def evaluation(self) -> dict[str, float]:
+        """The latest scores on fit()'s eval_data; with training_samples, if it trained on some of those."""
+        return self._evaluation
+
+    @evaluation.setter
+    def evaluation(self, scores: dict[str, float]) -> None:
+        count = self._engine.training_samples() if scores else 0
+        self._evaluation = scores | ({"training_samples": count} if count else {})
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All of them, as the latest fit() or else the constructor had them."""
+        values = {
+            name: typed(form, self._latest_settings.get(name, default))
+            for name, form, default, _ in _core.classifier_options()
+        }
+        return OptionValues(values, self._refuse_assignment)
+
+    @property
     def steps(self) -> int:
         """Of the latest fit()."""
         return self._engine.steps()
@@ -155,7 +199,12 @@ class WideResNet(FixedOptions):
         return self._engine.metrics()
 
     def _images(self, images: ArrayLike) -> NDArray[Any]:
-        array = np.asarray(images)
+        try:
+            array = np.asarray(images)
+        except ValueError:
+            raise InputError(
+                "the images must all have one shape; only predict() and logits() take a mix"
+            ) from None
         if array.ndim not in (3, 4) or array.dtype.kind not in "biuf":
             raise InputError(
                 f"images must be numbers with 3 or 4 axes, the first for the count, not {array.dtype} of "
@@ -179,6 +228,8 @@ class WideResNet(FixedOptions):
             return np.ascontiguousarray(array, np.uint8)
         if not np.isfinite(array).all():
             raise InputError("the images hold NaN or infinity")
+        if array.size > 0 and array.min() < -GREATEST_REAL_PIXEL:
+            raise InputError(f"images of reals must run from 0 to 1, not from {array.min():g}")
         if array.size > 0 and array.max() > GREATEST_REAL_PIXEL:
             raise InputError(
                 f"images of reals must run from 0 to 1, not to {array.max():g}; divide them by 255"
@@ -192,6 +243,8 @@ class WideResNet(FixedOptions):
         first, last = (
             size == known if known else size <= MOST_GUESSED_CHANNELS for size in (shape[1], shape[3])
         )
+        if known == 3 and not first and not last:  # RGBA
+            first, last = shape[1] == 4, shape[3] == 4
         if first == last:
             cause = (
                 f"this classifier takes {known} channels"

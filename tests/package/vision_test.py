@@ -1,3 +1,7 @@
+import copy
+import pickle
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -52,9 +56,102 @@ def test_a_resumed_fit_has_the_bits_of_an_unbroken_one():
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x.astype(int) * 9, y), "from 0 to 255"),
         (lambda x, y: (x.astype(float), y), "divide them by 255"),
+        (lambda x, y: (x * -1e300, y), "from 0 to 1"),
         (lambda x, y: (x[:, :3], y), "give channels_last"),
     ],
 )
 def test_bad_data_is_named(change, cause):
     with pytest.raises(tachy.InputError, match=cause):
         tachy.WideResNet(10, 1, max_steps=1).fit(*change(*tinted(16, 0)))
+
+
+def small(**options):
+    return tachy.WideResNet(10, 1, **{"max_steps": 2, "batch_size": 16, "threads": 1} | options)
+
+
+def wedges(channels):
+    """Triangles anywhere in the image, which point left (class 0) or right."""
+    rng = np.random.default_rng(0)
+    images = np.zeros((32, 12, 12, channels), np.uint8)
+    for image, (top, left) in zip(images, rng.integers(1, 6, size=(32, 2)), strict=True):
+        wedge = abs(np.arange(5) - 2)[:, None] <= np.arange(5) / 2
+        image[top : top + 5, left : left + 5] = wedge[..., None] * rng.integers(100, 256, size=channels)
+    images[1::2] = images[1::2, :, ::-1]
+    return images, np.arange(32) % 2
+
+
+@pytest.mark.parametrize(
+    ("data", "flip"), [(wedges(1), "none"), (wedges(3), "none"), (tinted(200, 0), "horizontal")]
+)
+def test_images_are_mirrored_only_where_that_keeps_the_label(data, flip):
+    small().fit(*data, out="run")
+    assert f'flip = "{flip}"' in Path("run/config.toml").read_text()
+    logits = {each: small(flip=each).fit(*data).logits(data[0]) for each in ("none", "horizontal")}
+    assert not np.array_equal(*logits.values())
+    np.testing.assert_array_equal(tachy.load("run", threads=1).logits(data[0]), logits[flip])
+
+
+def test_training_images_in_eval_data_are_reported_as_such():
+    images, labels = tinted(24, 0)
+    with pytest.warns(UserWarning, match="training accuracy"):
+        net = small().fit(images[:20], labels[:20], eval_data=(images[16:], labels[16:]), out="run")
+    assert net.evaluation["training_samples"] == 4
+    assert "training data" in Path("run/summary.json").read_text()
+    net.fit(images[:16], labels[:16], eval_data=(images[16:], labels[16:]))
+    assert "training_samples" not in net.evaluation
+
+
+def test_training_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(tachy.InputError, match="not enough memory for this training"):
+        small(classes=10**12).fit(*tinted(16, 0))
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_predicts_and_trains_alike_and_apart(clone):
+    data = tinted(16, 0)
+    net = clone(small(dropout=0.3)).fit(*data, eval_data=tinted(8, 1))
+    twin, before = clone(net), net.logits(data[0])
+    assert (twin.steps, twin.metrics, twin.evaluation) == (net.steps, net.metrics, net.evaluation)
+    net.fit(*data)
+    np.testing.assert_array_equal(twin.logits(data[0]), before)
+    np.testing.assert_array_equal(twin.fit(*data).logits(data[0]), net.logits(data[0]))
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "epochs", "depth", "channels_last"])
+def test_assigning_to_an_option_is_refused(name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(small(), name, 1)
+
+
+def test_no_seed_is_a_fresh_one_that_is_recorded():
+    data = tinted(16, 0)
+    first = small(seed=None).fit(*data, out="run", callback=lambda net: False)
+    assert first.options["seed"] != small(seed=None).options["seed"]
+    assert f"seed = {first.options['seed']}\n" in Path("run/config.toml").read_text()
+    resumed = small(seed=None).fit(*data, out="run", resume=True)
+    unbroken = small(seed=first.options["seed"]).fit(*data)
+    np.testing.assert_array_equal(resumed.logits(data[0]), unbroken.logits(data[0]))
+
+
+@pytest.mark.parametrize("out", [None, "run"])
+def test_a_callback_sees_the_latest_evaluation(out):
+    held_out, seen, fresh = tinted(8, 1), [], []
+
+    def watch(net):
+        seen.append(net.evaluation)
+        fresh.append(net.evaluate(*held_out))
+
+    net = small().fit(*tinted(16, 0), eval_data=held_out)
+    net.fit(*tinted(16, 0), eval_data=held_out, eval_every=2, max_steps=5, callback=watch, out=out)
+    assert [seen[0], seen[2], seen[4], net.evaluation] == [{}, fresh[1], fresh[3], fresh[4]]
+    with pytest.raises(tachy.InputError, match="eval_data"):
+        net.fit(*tinted(16, 0), eval_every=2)
+
+
+def test_a_classifier_keeps_its_precision_beside_another():
+    data = tinted(16, 0)
+    net = small().fit(*data)
+    before = net.logits(data[0])
+    other = small(precision="bf16").fit(*data)
+    assert not np.array_equal(other.logits(data[0]), before)
+    np.testing.assert_array_equal(net.logits(data[0]), before)

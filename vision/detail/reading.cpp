@@ -2,7 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <mutex>
-#include <unordered_map>
+#include <unordered_set>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
@@ -85,31 +85,20 @@ int64_t fingerprint(const Dataset& data) {
   return static_cast<int64_t>(value);
 }
 
-Repeats repeated_images(const Dataset& training, const Dataset& test) {
-  const auto hashes_of = [](const Dataset& data) {
-    std::vector<float> image(data.image_shape().numel());
-    const std::string_view bytes(reinterpret_cast<const char*>(image.data()), image.size() * sizeof(float));
-    std::unordered_map<size_t, int64_t> counts;
-    for (int64_t sample = 0; sample < data.size(); ++sample) {
-      read_sample(data, sample, image);
-      ++counts[std::hash<std::string_view>()(bytes)];
-    }
-    return counts;
+int64_t repeated_images(const Dataset& training, const Dataset& test) {
+  std::vector<float> image;
+  const auto hash_of = [&](const Dataset& data, int64_t sample) {
+    image.resize(data.image_shape().numel());
+    read_sample(data, sample, image);
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(image.data()), image.size() * sizeof(float)});
   };
-  std::unordered_map<size_t, int64_t> trained = hashes_of(training);
-  Repeats repeats;
-  for (const auto& [hash, count] : hashes_of(test)) {
-    repeats.all += trained[hash] > 0 ? count : 0;
-    repeats.of_unique_images += trained[hash] == 1 ? count : 0;
-  }
-  return repeats;
-}
-
-void warn_of_repeats(const Repeats& repeats, const Dataset& test, const std::string& name) {
-  if (repeats.all == 0) return;
-  tachy::detail::warn_once(fmt::format(
-      "{} of the {} images of {} are also training images, and for those the score is training accuracy",
-      repeats.all, test.size(), name));
+  std::unordered_set<size_t> trained;
+  for (int64_t sample = 0; sample < training.size(); ++sample) trained.insert(hash_of(training, sample));
+  int64_t count = 0;
+  for (int64_t sample = 0; sample < test.size(); ++sample)
+    count += trained.contains(hash_of(test, sample)) ? 1 : 0;
+  return count;
 }
 
 }  // namespace tachy::vision::detail

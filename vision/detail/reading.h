@@ -21,13 +21,6 @@ std::pair<Tensor, Tensor> channel_statistics(const Dataset& data);
 int64_t fingerprint(const Dataset& data);
 
 /// How many images of `test` are, pixel for pixel, in `training` too.
-struct Repeats {
-  int64_t all = 0;
-  /// Those that `training` holds just once. In data with few distinct images, the others repeat by chance.
-  int64_t of_unique_images = 0;
-};
-Repeats repeated_images(const Dataset& training, const Dataset& test);
-/// Says so on standard error, if there are any.
-void warn_of_repeats(const Repeats& repeats, const Dataset& test, const std::string& name);
+int64_t repeated_images(const Dataset& training, const Dataset& test);
 
 }  // namespace tachy::vision::detail

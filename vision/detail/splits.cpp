@@ -3,6 +3,7 @@
 #include <set>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/vision/detail/splits.h>
 
@@ -74,7 +75,7 @@ SplitSource::SplitSource(const fs::path& folder, std::string split) : split_(std
   kind_ = static_cast<Split>(tachy::detail::index_of_name("split", parts.str(1), {"train", "test", "val"}));
   first_ = parts[2];
   last_ = parts[3];
-  place_ = locate(folder);
+  place_ = locate(tachy::detail::expand_home(folder));
   format_ = formats::holds_idx(place_)             ? DataFormat::idx
             : formats::holds_class_folders(place_) ? DataFormat::class_folders
                                                    : DataFormat::cifar;

@@ -53,6 +53,8 @@ std::pair<Shape, std::string_view> parse_idx(std::string_view bytes, int rank);
 void parse_cifar_binary(std::string_view bytes, Samples& samples);
 void parse_cifar_pickle(std::string_view bytes, Samples& samples);
 
+/// The value, from 0 to 255, of each channel of a named background.
+int background_level(const std::string& name);
 /// A JPEG or a PNG, as RGB, upright and opaque, at its own size.
 Image decode_image(std::string_view bytes, const Preprocessing& preprocessing);
 /// Scaled by a triangle filter until the shorter side is `side`, and cropped to the middle.

@@ -21,7 +21,7 @@ int orientation_of(const Raster& raster, const std::string& source) {
 
 void blend_over(Raster& raster, const std::string& background) {
   if (background == "none") return;
-  const int level = background == "white" ? 255 : background == "black" ? 0 : 128;
+  const int level = background_level(background);
   for (size_t i = 0; i < raster.bytes.size(); i += 4) {
     const int opacity = raster.bytes[i + 3];
     for (size_t c = i; opacity < 255 && c < i + 3; ++c)
@@ -50,6 +50,8 @@ std::vector<Taps> taps_along(int64_t size, int64_t side, double scale) {
 }
 
 }  // namespace
+
+int background_level(const std::string& name) { return name == "white" ? 255 : name == "black" ? 0 : 128; }
 
 Image decode_image(std::string_view bytes, const Preprocessing& preprocessing) {
   const bool is_jpeg = bytes.starts_with("\xFF\xD8");
