@@ -88,13 +88,17 @@ bool is_axis(const toml::node& node, const OptionHelp& option) {
   });
 }
 
-/// Adds to a run's config of format 1 the options that it lacked, with the values that they had then.
 void migrate_config(const toml::table& table, Settings& settings) {
-  if (table[detail::kVersionKey].value_or(0) != 1) return;
-  if (table["algo"].value_or(std::string()) == "trpo") settings.emplace("kl_reduction", "sum");
+  if (table[detail::kVersionKey].value_or(0) == 1) detail::add_options_that_format_1_lacked(settings);
 }
 
 }  // namespace
+
+void detail::add_options_that_format_1_lacked(Settings& settings) {
+  if (settings.contains("algo") && settings["algo"] == "trpo") settings.emplace("kl_reduction", "sum");
+  if (settings.contains("data"))
+    settings.insert({{"background", "none"}, {"orientation", "exif"}, {"flip", "horizontal"}});
+}
 
 std::string OptionSet::toml() const {
   std::string text = fmt::format("{} = {}\n", detail::kVersionKey, detail::kFormatVersion);

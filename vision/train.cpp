@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <numeric>
 
@@ -136,20 +135,8 @@ void adopt(const OptionSet& set, const Settings& source, std::initializer_list<c
   }
 }
 
-/// A run's config holds every option, and one of format 1 lacks the newer ones.
-bool is_config_of_format_1(const Settings& given) {
-  const auto has = [&](const char* name) { return given.contains(name); };
-  return std::ranges::all_of(std::array{"conv_picks", "trace", "layout", "log_every"}, has) &&
-         !std::ranges::all_of(std::array{"background", "orientation", "flip"}, has);
-}
-
 /// Sets the options, and fills in what depends on others, so that the config repeats the run from any folder.
-void resolve(Plan& plan, Settings given) {
-  const bool is_of_format_1 = is_config_of_format_1(given);
-  if (is_of_format_1) {
-    given.merge(detail::format_1_preprocessing());
-    given.emplace("flip", "horizontal");
-  }
+void resolve(Plan& plan, const Settings& given) {
   plan.set.set(given);
   if (!plan.net.weights.empty()) {
     if (!given.contains("model")) plan.net.model = detail::architecture_in(plan.net.weights).model;
@@ -157,8 +144,7 @@ void resolve(Plan& plan, Settings given) {
       adopt(plan.set, metadata_in(plan.net.weights), {"image_size", "background", "orientation"});
     plan.set.set(given);
   }
-  if (plan.net.model == "mlp" && !given.contains("augment"))
-    plan.training.augment = plan.training.flip == "horizontal";
+  if (plan.net.model == "mlp" && !given.contains("augment")) plan.training.augment = false;
   if (plan.training.max_steps > 0 && !given.contains("epochs")) plan.training.epochs = 0;
   if (plan.shared.eval_split == "None") plan.shared.eval_split = "none";
   for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
@@ -168,11 +154,11 @@ void resolve(Plan& plan, Settings given) {
   detail::check_preprocessing(plan.pictures);
   index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
   index_of_name("flip", plan.training.flip, {"auto", "horizontal", "none"});
-  detail::parse_model(plan.net.model);
-  // In format 1, test meant what auto does.
-  std::string& split = plan.shared.eval_split;
-  if (split == "auto" || (is_of_format_1 && split.starts_with("test")))
-    split = detail::held_out_split(plan.shared.folder(), split == "auto" ? "test" : split);
+}
+
+/// Replaces an evaluation split of "auto" by one that the data has.
+void choose_eval_split(SharedOptions& shared) {
+  if (shared.eval_split == "auto") shared.eval_split = detail::held_out_split(shared.folder(), "test");
 }
 
 /// On the host. A GPU holds the activations itself.
@@ -263,7 +249,11 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
                         experiment::SavedRun* saved) {
   Plan plan;
   resolve(plan, settings);
-  const SharedOptions& shared = plan.shared;
+  SharedOptions& shared = plan.shared;
+  choose_eval_split(shared);
+  // A run of format 1 may say test, and have been evaluated on val.
+  if (saved != nullptr && shared.eval_split.starts_with("test"))
+    shared.eval_split = detail::held_out_split(shared.folder(), shared.eval_split);
   const std::string choice =
       experiment::choose_device(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
   const ClassifierOptions options{plan.net.model,
@@ -335,8 +325,8 @@ void resolve(EvalPlan& plan, const Settings& stored, const Settings& given) {
   std::string& split = plan.shared.eval_split;
   if (split == "none") split = "auto";
   plan.set.set(given);
-  if (split == "auto" || !given.contains("eval_split"))
-    split = detail::held_out_split(plan.shared.folder(), split == "auto" ? "test" : split);
+  choose_eval_split(plan.shared);
+  if (!given.contains("eval_split")) split = detail::held_out_split(plan.shared.folder(), split);
 }
 
 /// How many samples of the split the model was trained on. If the run's data has moved, the given data is
@@ -378,6 +368,7 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
 double memory_needed(const Settings& settings) {
   Plan plan;
   resolve(plan, settings);
+  choose_eval_split(plan.shared);
   return bytes_for(plan);
 }
 
@@ -391,7 +382,14 @@ experiment::Runner runner() {
     if (!plan.net.weights.empty()) settings["weights"] = plan.net.weights;
     return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
   };
-  return {"vision", check, train, resume, memory_needed};
+  const auto bytes = [](const Settings& settings) {
+    try {
+      return memory_needed(settings);
+    } catch (const InputError&) {
+      return 0.0;  // the run will say what is wrong with its data, and the others go on
+    }
+  };
+  return {"vision", check, train, resume, bytes};
 }
 
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {

@@ -67,6 +67,9 @@ SweepPlan parse_plan(const std::string& text, const fs::path& path) {
     check_version(object.at(kVersionKey).dump(), path.string());
     plan = {object.at("kind"), {}, object.at("changes")};
     for (const Json& run : object.at("runs")) plan.runs.push_back({run.at("folder"), run.at("options")});
+    for (SweepPlan::Run& run : plan.runs) {
+      if (object.at(kVersionKey) == 1) add_options_that_format_1_lacked(run.settings);
+    }
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); remove it, and resume each run by itself", path.string(), error.what());
   }

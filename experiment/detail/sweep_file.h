@@ -19,6 +19,9 @@ struct SweepPlan {
   Settings changes = {};
 };
 
+/// Adds them to a run's settings, with the values that they had then.
+void add_options_that_format_1_lacked(Settings& settings);
+
 /// From such as "0-4" or "0,2,10-12".
 std::vector<int64_t> parse_seeds(std::string_view text);
 

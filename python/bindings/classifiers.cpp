@@ -6,6 +6,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
 #include <tachy/vision/detail/models.h>
 #include <tachy/vision/detail/reading.h>
@@ -299,6 +300,7 @@ void bind_classifiers(nb::module_& module) {
     for (const auto& [name, help, form, value] : plan.set.help()) rows.emplace_back(name, form, value, help);
     return rows;
   });
+  module.def("run_settings", experiment::detail::stored_settings, "folder"_a, Unlocked());
   nb::class_<Classifier>(module, "Classifier")
       .def(nb::init<const Settings&, const std::optional<Path>&>(), "settings"_a, "weights"_a.none())
       .def("fit", &Classifier::fit, "settings"_a, "data"_a, "held_out"_a.none(), "announce"_a, "session"_a)

@@ -119,7 +119,7 @@ class WideResNet(FixedOptions):
         if eval_data is None and settings.get("eval_every", "0") != "0":
             raise InputError("eval_every needs eval_data")
         if resume and out is not None and options.get("seed", None if self._takes_any_seed else 0) is None:
-            settings["seed"] = _core.stored_settings(out)["seed"]
+            settings["seed"] = _core.run_settings(out)["seed"]
         data = self._labelled(images, labels)
         held_out = None if eval_data is None else self._labelled(*eval_data)
 

@@ -231,7 +231,7 @@ def test_every_way_to_predict_scales_as_the_run_did(command, scores, model, size
     net = tachy.load("run", threads=1)
     assert net.evaluate(images, [0, 1])["loss"] == pytest.approx(scores("run")["loss"], rel=1e-4)
     logits = net.logits(images)
-    np.testing.assert_allclose(net.logits([images[0], images[1, :-2]])[0], logits[0], atol=1e-5)
+    np.testing.assert_allclose(net.logits([images[0], images[1, :, :-2]])[0], logits[0], atol=1e-5)
 
     net.save("saved.safetensors")
     np.testing.assert_array_equal(tachy.load("saved.safetensors", threads=1).logits(images), logits)
@@ -245,10 +245,8 @@ def test_every_way_to_predict_scales_as_the_run_did(command, scores, model, size
 
 def test_a_config_of_format_1_means_what_it_meant(command):
     tinted("train", ["red", "green"])
-    tinted("val", ["red", "green"])
     shutil.copy(Path(__file__).parents[1] / "golden/vision-v1/config.toml", ".")
-    Path("config.toml").write_text(Path("config.toml").read_text().replace('"none"', '"test"'))
     command("vision train --config config.toml --threads 1 --out run")
     found = dict(re.findall(r'(\w+) = "(.*)"', Path("run/config.toml").read_text()))
-    old = {"flip": "horizontal", "background": "none", "orientation": "exif", "eval_split": "val"}
+    old = {"flip": "horizontal", "background": "none", "orientation": "exif"}
     assert {name: found.get(name) for name in old} == old

@@ -90,14 +90,13 @@ Preprocessing preprocessing_in(const experiment::Settings& metadata) {
   Preprocessing preprocessing;
   experiment::OptionSet set;
   preprocessing.declare(set);
-  if (metadata.contains("image_size")) set.set(format_1_preprocessing());
+  // A run's model of format 1 has only the size.
+  if (metadata.contains("image_size")) preprocessing = {.background = "none", .orientation = "exif"};
   for (const experiment::OptionSet::Option& option : set.options()) {
     if (metadata.contains(option.name)) option.parse(metadata.at(option.name));
   }
   return preprocessing;
 }
-
-experiment::Settings format_1_preprocessing() { return {{"background", "none"}, {"orientation", "exif"}}; }
 
 Architecture architecture_of(const NamedTensors& weights) {
   const auto has = [&](const std::string& name, int rank) {

@@ -47,8 +47,6 @@ inline constexpr float kRoundingOffset = 0.501F;
 /// As the metadata of a model file, and back.
 experiment::Settings metadata_of(Preprocessing preprocessing);
 Preprocessing preprocessing_in(const experiment::Settings& metadata);
-/// The values that models and configs of format 1 imply for the options of Preprocessing that they lack.
-experiment::Settings format_1_preprocessing();
 
 struct Architecture {
   std::string model;
