@@ -13,7 +13,7 @@ namespace tachy {
 
 Tensor zeros(const Shape& shape, DType dtype = DType::float32, Device device = {});
 Tensor ones(const Shape& shape, DType dtype = DType::float32, Device device = {});
-Tensor full(const Shape& shape, double value, DType dtype = DType::float32, Device device = {});
+Tensor full(const Shape& shape, const Operand& value, DType dtype = DType::float32, Device device = {});
 /// With the shape, type and device of `x`.
 Tensor zeros_like(const Tensor& x);
 Tensor ones_like(const Tensor& x);
@@ -40,16 +40,19 @@ Tensor& operator+=(Tensor& a, const Operand& b);
 Tensor& operator-=(Tensor& a, const Operand& b);
 Tensor& operator*=(Tensor& a, const Operand& b);
 Tensor& operator/=(Tensor& a, const Operand& b);
+/// Integers give an exact int64, unless the exponent is a negative number. As in PyTorch, a negative element
+/// of an integer tensor of exponents truncates: 2 to the power -1 is then 0.
 Tensor pow(const Operand& base, const Operand& exponent);
 /// At a tie each side gets half of the gradient.
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 /// At an edge `x` gets all of the gradient.
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
-/// from + weight * (to - from), in floating point.
+/// from + weight * (to - from), in floating point. A weight of 0 or 1 gives that end exactly.
 Tensor lerp(const Operand& from, const Operand& to, const Operand& weight);
 
-// Comparisons and logic give bool tensors. Any number but 0 counts as true.
+// Comparisons and logic give bool tensors. Any number but 0 counts as true. An integer is not rounded to
+// float32 or bfloat16 for a comparison.
 
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
@@ -96,7 +99,8 @@ Tensor silu(const Tensor& x);
 /// The exact form, by erf.
 Tensor gelu(const Tensor& x);
 
-// Reductions. With `keep_axes` the reduced axes stay, with size 1.
+// Reductions. With `keep_axes` the reduced axes stay, with size 1. A mean, a variance or a norm that fits its
+// type is right even if the sum or the squares behind it do not fit.
 
 /// Integers and bools sum as int64.
 Tensor sum(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);

@@ -22,7 +22,9 @@ uint64_t RandomStream::bits() {
 }
 
 double RandomStream::uniform(double low, double high) {
-  return low + (high - low) * detail::unit_double(bits());
+  const double share = detail::unit_double(bits());
+  const double value = std::isfinite(high - low) ? low + (high - low) * share : std::lerp(low, high, share);
+  return value == high ? std::nextafter(high, low) : value;
 }
 
 double RandomStream::normal() {

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
@@ -42,6 +46,30 @@ void check_floating(const OpDef& op, DType dtype) {
   if (!is_floating(dtype)) refuse("Rng::{}: needs a floating-point type, not {}", op.name, to_string(dtype));
 }
 
+/// The numbers that a floating-point type holds. Subnormal ones are left out, since kernels take them as 0.
+struct FloatGrid {
+  template <class T>
+  static FloatGrid of(int digits = std::numeric_limits<T>::digits) {
+    return {digits, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
+  }
+
+  double spacing(double x) const {
+    return std::ldexp(1.0, std::ilogb(std::max(std::abs(x), least)) + 1 - digits);
+  }
+  double nearest(double x) const { return std::nearbyint(x / spacing(x)) * spacing(x); }
+  double at_or_above(double x) const {
+    if (std::abs(x) < least) return x > 0 ? least : 0;
+    return std::ceil(x / spacing(x)) * spacing(x);
+  }
+  double under(double x) const {
+    return -at_or_above(std::nextafter(-x, std::numeric_limits<double>::infinity()));
+  }
+
+  int digits;
+  double least;
+  double most;
+};
+
 }  // namespace
 
 Rng::Rng(uint64_t seed, Device device)
@@ -56,7 +84,19 @@ Tensor Rng::uniform(const Shape& shape, DType dtype) const {
 Tensor Rng::uniform(const Shape& shape, double low, double high, DType dtype) const {
   if (!(low <= high)) refuse("Rng::uniform: low must not be above high: {} and {}", low, high);
   check_floating(kUniform, dtype);
-  return detach((low + (high - low) * uniform(shape, std::max(dtype, DType::float32))).to(dtype));
+  const FloatGrid grid = dtype == DType::float64   ? FloatGrid::of<double>()
+                         : dtype == DType::float32 ? FloatGrid::of<float>()
+                                                   : FloatGrid::of<float>(8);
+  if (std::max(-low, high) > grid.most)
+    refuse("Rng::uniform: the bounds must be in the range of {}, not {} and {}", to_string(dtype), low, high);
+  const double first = low == high ? grid.nearest(low) : grid.at_or_above(low);
+  if (low < high && first >= high)
+    refuse("Rng::uniform: no {} lies from {} up to {}", to_string(dtype), low, high);
+  // A comparison with `high` rounds it, so the draws stay under that value too.
+  const double last = std::max(first, grid.under(std::min(high, grid.nearest(high))));
+  const Tensor share = uniform(shape, std::max(dtype, DType::float32));
+  const Tensor value = high - low <= grid.most ? low + (high - low) * share : lerp(low, high, share);
+  return detach(clamp(value, first, last).to(dtype));
 }
 
 Tensor Rng::normal(const Shape& shape, DType dtype) const {

@@ -15,7 +15,7 @@ class Rng {
 
   /// Uniform on [0, 1).
   Tensor uniform(const Shape& shape, DType dtype = DType::float32) const;
-  /// Uniform between `low` and `high`.
+  /// Uniform on [low, high), also after rounding to `dtype`. Equal bounds give that value.
   Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType::float32) const;
   /// Mean 0, standard deviation 1.
   Tensor normal(const Shape& shape, DType dtype = DType::float32) const;

@@ -17,6 +17,14 @@ constexpr double kLogRootTwoPi = 0.91893853320467274178;
 /// log(1 - tanh(x)^2), in a form that does not round to log(0).
 Tensor log_tanh_slope(const Tensor& x) { return 2 * (std::numbers::ln2 - x - softplus(-2 * x)); }
 
+/// offset / stddev, which is 0 for an offset of 0 even where the stddev is 0 or has underflowed.
+Tensor z_score(const Tensor& offset, const Tensor& stddev) { return detail::mul_or_zero(offset, 1 / stddev); }
+
+/// squares + logarithms. The squares grow faster, so if they are infinite then so is the sum.
+Tensor led_by(const Tensor& squares, const Tensor& logarithms) {
+  return where(squares == std::numeric_limits<double>::infinity(), squares, squares + logarithms);
+}
+
 Tensor noise_for(const Normal& normal, const Rng& rng) {
   return rng.normal(normal.mean().shape(), normal.mean().dtype());
 }
@@ -56,7 +64,7 @@ Tensor Normal::log_prob(const Tensor& value) const {
     detail::refuse("Normal::log_prob: value and mean do not fit: {} and {}", to_string(value.shape()),
                    to_string(mean_.shape()));
   }
-  return -0.5 * square((value - mean_) / stddev_) - log_stddev_ - kLogRootTwoPi;
+  return -kLogRootTwoPi - led_by(0.5 * square(z_score(value - mean_, stddev_)), log_stddev_);
 }
 
 Tensor Normal::entropy() const { return log_stddev_ + (0.5 + kLogRootTwoPi); }
@@ -111,8 +119,8 @@ Tensor Categorical::log_prob(const Tensor& choice) const {
 Tensor Categorical::entropy() const { return -expectation(*this, log_probs_); }
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
-  const Tensor spread = square(p.stddev() / q.stddev()) + square((p.mean() - q.mean()) / q.stddev());
-  return q.log_stddev() - p.log_stddev() + 0.5 * (spread - 1);
+  const Tensor spread = square(p.stddev() / q.stddev()) + square(z_score(p.mean() - q.mean(), q.stddev()));
+  return led_by(0.5 * (spread - 1), q.log_stddev() - p.log_stddev());
 }
 
 Tensor kl_divergence(const Categorical& p, const Categorical& q) {

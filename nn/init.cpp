@@ -24,22 +24,23 @@ int64_t fan_in(const Shape& shape) {
   return shape.numel() / shape[0];
 }
 
-/// Gram-Schmidt on normal rows, which gives every orientation the same chance.
-Tensor orthonormal_rows(int64_t rows, int64_t columns, const Rng& rng) {
-  Tensor basis = rng.normal({rows, columns}, DType::float64);
-  for (int64_t i = 0; i < rows; ++i) {
-    const Tensor earlier = slice(basis, 0, 0, i);
-    const Tensor row = basis[i] - matmul(matmul(earlier, basis[i]), earlier);
-    basis[i].assign(row / norm(row));
-  }
-  return basis;
+/// Gram-Schmidt in place. It goes by halves, so that nearly all of its work is in large matrix products.
+void orthonormalise(const Tensor& rows) {
+  if (rows.size(0) == 1) return rows.assign(rows / sqrt(matmul(rows, transpose(rows))));
+  const Tensor earlier = detach(slice(rows, 0, 0, rows.size(0) / 2));
+  const Tensor later = detach(slice(rows, 0, rows.size(0) / 2));
+  orthonormalise(earlier);
+  later.assign(later - matmul(matmul(later, transpose(earlier)), earlier));
+  orthonormalise(later);
 }
 
 Tensor weights_without_gain(const Shape& shape, Init init, const Rng& rng) {
   const int64_t inputs = fan_in(shape);
   if (init == Init::he) return std::sqrt(2.0 / inputs) * rng.normal(shape);
   if (init == Init::orthogonal) {
-    const Tensor basis = orthonormal_rows(std::min(shape[0], inputs), std::max(shape[0], inputs), rng);
+    // Normal rows give every orientation the same chance.
+    const Tensor basis = rng.normal({std::min(shape[0], inputs), std::max(shape[0], inputs)}, DType::float64);
+    orthonormalise(basis);
     return reshape((shape[0] > inputs ? transpose(basis) : basis).to(DType::float32), shape);
   }
   const int64_t outputs = shape.numel() / shape[1];

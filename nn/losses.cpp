@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -14,7 +17,10 @@ void check_same_shape(std::string_view loss, const Tensor& prediction, const Ten
 
 Tensor error_of(std::string_view loss, const Tensor& prediction, const Tensor& target) {
   check_same_shape(loss, prediction, target);
-  return detail::as_floating(prediction) - target;
+  if (prediction.dtype() != DType::int64 && target.dtype() != DType::int64)
+    return detail::as_floating(prediction) - target;
+  const DType dtype = std::max(detail::floating_type(prediction), target.dtype());
+  return (prediction.to(DType::float64) - target).to(dtype);
 }
 
 Tensor reduce(const Tensor& losses, Reduction reduction) {
@@ -24,7 +30,10 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
 }  // namespace
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
-  return reduce(square(error_of("mse_loss", prediction, target)), reduction);
+  const Tensor error = error_of("mse_loss", prediction, target);
+  if (reduction != Reduction::mean) return reduce(square(error), reduction);
+  return detail::mean_square(error, {}, false, static_cast<double>(error.numel()),
+                             detail::floating_type(error));
 }
 
 Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
@@ -34,6 +43,7 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reducti
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, Reduction reduction) {
   if (!(delta > 0)) detail::refuse("huber_loss: delta must be above 0, not {}", delta);
   const Tensor error = error_of("huber_loss", prediction, target);
+  if (std::isinf(delta)) return reduce(0.5 * square(error), reduction);
   const Tensor near = clamp(error, -delta, delta);
   return reduce(near * (error - 0.5 * near), reduction);
 }
@@ -55,13 +65,17 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_sm
   }
   const Tensor sharp = cross_entropy(logits, labels, Reduction::none);
   if (label_smoothing == 0) return reduce(sharp, reduction);
-  return reduce((1 - label_smoothing) * sharp - label_smoothing * mean(log_softmax(logits), -1), reduction);
+  return reduce(
+      detail::mul_or_zero(1 - label_smoothing, sharp) - label_smoothing * mean(log_softmax(logits), -1),
+      reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
   check_same_shape("binary_cross_entropy_with_logits", logits, target);
   const Tensor real = detail::as_floating(logits);
-  return reduce(target * softplus(-real) + (1 - target) * softplus(real), reduction);
+  return reduce(
+      detail::mul_or_zero(target, softplus(-real)) + detail::mul_or_zero(1 - target, softplus(real)),
+      reduction);
 }
 
 }  // namespace tachy::nn

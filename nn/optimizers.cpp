@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -36,6 +37,15 @@ void check_pairs(std::string_view caller, const std::vector<Tensor>& parameters,
     refuse("{}: parameter {} and its {} differ in shape: {} and {}", caller, i, kind,
            to_string(parameters[i].shape()), to_string(others[i].shape()));
   }
+}
+
+/// global_norm() as float64, where it fits even if the tensors are near the end of float32's range.
+Tensor wide_global_norm(const std::vector<Tensor>& tensors) {
+  if (tensors.empty()) refuse("global_norm: no tensors were given");
+  std::vector<Tensor> norms;
+  norms.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) norms.push_back(detail::root_mean_square(tensor, {}, false, 1));
+  return norm(stack(norms));
 }
 
 }  // namespace
@@ -166,18 +176,22 @@ void Adam::update(const std::vector<Tensor>& gradients) {
 }
 
 Tensor global_norm(const std::vector<Tensor>& tensors) {
-  if (tensors.empty()) refuse("global_norm: no tensors were given");
-  std::vector<Tensor> norms;
-  norms.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) norms.push_back(norm(tensor));
-  return norm(stack(norms));
+  DType dtype = DType::bfloat16;
+  for (const Tensor& tensor : tensors) dtype = std::max(dtype, detail::floating_type(tensor));
+  return wide_global_norm(tensors).to(dtype);
 }
 
 std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double limit) {
   if (!(limit > 0)) refuse("clip_by_norm: the limit must be above 0, not {}", limit);
-  const Tensor scale = 1 / maximum(global_norm(gradients) / limit, 1);
+  const Tensor scale = 1 / maximum(wide_global_norm(gradients) / limit, 1);
+  // A scale too small for float32 is applied in two parts. The first is a power of two, and usually 1.
+  const Tensor first = where(scale < 0x1p-80, 0x1p-80, 1.0);
+  const Tensor second = scale / first;
   std::vector<Tensor> clipped = gradients;
-  for (Tensor& gradient : clipped) gradient = gradient * scale.to(gradient.dtype());
+  for (Tensor& gradient : clipped) {
+    const DType dtype = is_floating(gradient.dtype()) ? gradient.dtype() : DType::float32;
+    gradient = gradient * first.to(dtype) * second.to(dtype);
+  }
   return clipped;
 }
 

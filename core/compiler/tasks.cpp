@@ -18,7 +18,8 @@ double cost_of(const Instruction& op) {
   }
   if (op.op->elementwise)
     return kDispatch + results * static_cast<double>(Formula::from(op.attrs).terms.size()) * 1e-4;
-  if (op.is("sum")) return kDispatch + static_cast<double>(op.inputs.front().layout.numel()) * 5e-5;
+  if (op.is("sum") || op.is("mean") || op.is("mean_square"))
+    return kDispatch + static_cast<double>(op.inputs.front().layout.numel()) * 5e-5;
   return kDispatch + results * (op.is("normal") ? 5e-3 : 5e-4);
 }
 

@@ -8,7 +8,7 @@ namespace tachy::detail {
 
 /// "batch_norm" reads x, mean, variance, weight and bias, and then any addend. It gives
 /// relu((x - mean) / sqrt(variance + epsilon) * weight + bias + addend). The statistics come from
-/// "channel_moments".
+/// "channel_moments", and are then float64.
 ///
 /// "batch_norm_grad" reads the same five, the gradient of that result, and then any addend. It gives the
 /// gradients of x (with the statistics as functions of x, and plus the addend), of the weight and of the

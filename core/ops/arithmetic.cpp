@@ -31,6 +31,13 @@ Gradients mul_gradient(const GradContext& c) {
 }
 constexpr ElementwiseOp kMul{Fn::mul, Typing::arithmetic, mul_gradient};
 
+Gradients mul_or_zero_gradient(const GradContext& c) {
+  return {c.needs(0) ? mul_or_zero(c.grad(), c.input(1)) : Tensor(),
+          c.needs(1) ? mul_or_zero(c.grad(), c.input(0)) : Tensor()};
+}
+constexpr ElementwiseOp kMulOrZero{Fn::mul_or_zero, Typing::real, mul_or_zero_gradient};
+constexpr ElementwiseOp kSubOrZero{Fn::sub_or_zero, Typing::real, sub_gradient};
+
 Gradients div_gradient(const GradContext& c) {
   const Tensor scaled = c.grad() / c.input(1);
   return {scaled, c.needs(1) ? -scaled * c.output() : Tensor()};
@@ -47,7 +54,7 @@ Gradients pow_gradient(const GradContext& c) {
   if (c.needs(1)) result[1] = c.grad() * c.output() * log(where(base == 0, 1, base));
   return result;
 }
-constexpr ElementwiseOp kPow{Fn::pow, Typing::real, pow_gradient};
+constexpr ElementwiseOp kPow{Fn::pow, Typing::arithmetic, pow_gradient};
 
 template <bool kSmaller>
 Gradients choice_gradient(const GradContext& c) {
@@ -91,6 +98,22 @@ Tensor& rebind(Tensor& handle, char op, const Tensor& value) {
 
 bool is_number(const Operand& x) { return TensorAccess::tensor(x) == nullptr; }
 
+bool is_integral(const Operand& x) {
+  return is_number(x) ? TensorAccess::integer(x).has_value() : !is_floating(TensorAccess::tensor(x)->dtype());
+}
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+/// Whether `bound` is the infinity `none` and `x` holds integers. Such a bound must not make floats of them.
+bool is_no_bound(const Operand& x, const Operand& bound, double none) {
+  return !is_number(x) && is_integral(x) && is_number(bound) && TensorAccess::real(bound) == none;
+}
+
+Tensor chosen(const ElementwiseOp& op, const Operand& a, const Operand& b, double none) {
+  if (is_no_bound(a, b, none)) return op({a, a});
+  return is_no_bound(b, a, none) ? op({b, b}) : op({a, b});
+}
+
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) { return kAdd({a, b}); }
@@ -103,6 +126,14 @@ Tensor& operator*=(Tensor& a, const Operand& b) { return rebind(a, '*', a * b); 
 Tensor& operator/=(Tensor& a, const Operand& b) { return rebind(a, '/', a / b); }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  if (is_integral(base) && is_integral(exponent)) {
+    if (is_number(exponent) && TensorAccess::real(exponent) < 0)
+      return pow(base, TensorAccess::real(exponent));
+    const auto widened = [](const Operand& x) {
+      return is_number(x) ? x : Operand(TensorAccess::tensor(x)->to(DType::int64));
+    };
+    return kPow({widened(base), widened(exponent)});
+  }
   if (!is_number(base) && is_number(exponent)) {  // the common powers have vector kernels
     const Tensor x = as_floating(*TensorAccess::tensor(base));
     const double power = TensorAccess::real(exponent);
@@ -114,19 +145,24 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   return kPow({base, exponent});
 }
 
-Tensor minimum(const Operand& a, const Operand& b) { return kMinimum({a, b}); }
-Tensor maximum(const Operand& a, const Operand& b) { return kMaximum({a, b}); }
+Tensor minimum(const Operand& a, const Operand& b) { return chosen(kMinimum, a, b, kUnbounded); }
+Tensor maximum(const Operand& a, const Operand& b) { return chosen(kMaximum, a, b, -kUnbounded); }
 
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
   if (is_number(low) && is_number(high) && TensorAccess::real(low) > TensorAccess::real(high)) {
     refuse("clamp: low is above high: {} and {}", TensorAccess::real(low), TensorAccess::real(high));
   }
+  if (is_no_bound(x, low, -kUnbounded)) return minimum(x, high);
+  if (is_no_bound(x, high, kUnbounded)) return maximum(x, low);
   return kClamp({x, low, high});
 }
 
 Tensor lerp(const Operand& from, const Operand& to, const Operand& weight) {
   return kLerp({from, to, weight});
 }
+
+Tensor detail::mul_or_zero(const Operand& a, const Operand& b) { return kMulOrZero({a, b}); }
+Tensor detail::sub_or_zero(const Operand& a, const Operand& b) { return kSubOrZero({a, b}); }
 
 Tensor operator==(const Operand& a, const Operand& b) { return kEqual({a, b}); }
 Tensor operator!=(const Operand& a, const Operand& b) { return kNotEqual({a, b}); }
@@ -142,7 +178,7 @@ Tensor operator||(const Tensor& a, const Tensor& b) {
 }
 Tensor operator!(const Tensor& x) { return x == as_tensor(0, x.dtype(), x.device()); }
 Tensor isnan(const Tensor& x) { return kNotEqual({x, x}); }
-Tensor isfinite(const Tensor& x) { return abs(x) < std::numeric_limits<double>::infinity(); }
+Tensor isfinite(const Tensor& x) { return abs(x) < kUnbounded; }
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   return kWhere({condition, a, b});
 }

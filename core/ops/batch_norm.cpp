@@ -26,11 +26,17 @@ Tensor per_channel(Tensor values, const Tensor& x) {
   return values;
 }
 
+/// 1 / sqrt(variance + epsilon) of each channel, in the type of the weight.
+Tensor inverse_of(const Tensor& variances, const GradContext& c) {
+  const double epsilon = NormAttrs::from(c.attrs()).epsilon;
+  return rsqrt(variances.to(DType::float64) + epsilon).to(c.input_layout(kWeight).dtype);
+}
+
 /// The gradients of x, the weight and the bias, in plain ops. `inverse` is 1 / sqrt(variance + epsilon).
-std::vector<Tensor> plain_gradients(const Tensor& g, const Tensor& centred, const Tensor& inverse,
+std::vector<Tensor> plain_gradients(const Tensor& g, const Tensor& deviations, const Tensor& inverse,
                                     const Tensor& weight, bool training) {
   const Shape axes = other_axes(g);
-  const Tensor unit = centred * inverse;
+  const Tensor unit = deviations * inverse;
   const Tensor free = training ? g - mean(g, axes, true) - unit * mean(g * unit, axes, true) : g;
   return {(free * inverse * per_channel(weight, g)).to(g.dtype()), sum(g * unit, axes),
           sum(g, axes).to(weight.dtype())};
@@ -42,10 +48,11 @@ Gradients gradient_of_gradient(const GradContext& c) {
   const Tensor x = clone(c.input(kX));
   const Tensor weight = clone(c.input(kWeight));
   const Tensor g = clone(c.input(kIncoming));
-  const Tensor centred = x.to(weight.dtype()) - mean(x.to(weight.dtype()), other_axes(x), true);
+  const Tensor deviations = centred(x.to(weight.dtype()), other_axes(x));
+  const int64_t count = x.numel() / x.size(1);
   const Tensor inverse =
-      rsqrt(mean(square(centred), other_axes(x), true) + NormAttrs::from(c.attrs()).epsilon);
-  const std::vector<Tensor> found = vjp(plain_gradients(g, centred, inverse, weight, true),
+      inverse_of(mean_square(deviations, other_axes(x), true, static_cast<double>(count), DType::float64), c);
+  const std::vector<Tensor> found = vjp(plain_gradients(g, deviations, inverse, weight, true),
                                         {c.grad(0), c.grad(1), c.grad(2)}, {x, weight, g});
   return {found[0], {}, {}, found[1], {}, found[2]};
 }
@@ -62,10 +69,9 @@ Gradients norm_gradient(const GradContext& c) {
   const Tensor& x = c.input(kX);
   const Tensor& weight = c.input(kWeight);
   const std::vector<Tensor> found =
-      attrs.training
-          ? fused_gradients(kNormGrad, c)
-          : plain_gradients(c.grad(), x - per_channel(c.input(kMean), x),
-                            per_channel(rsqrt(c.input(kVariance) + attrs.epsilon), x), weight, false);
+      attrs.training ? fused_gradients(kNormGrad, c)
+                     : plain_gradients(c.grad(), x - per_channel(c.input(kMean), x),
+                                       per_channel(inverse_of(c.input(kVariance), c), x), weight, false);
   return {found[0], {}, {}, found[1], found[2]};
 }
 const OpDef kNorm{"batch_norm", norm_gradient};
@@ -82,26 +88,28 @@ Gradients shared_norm_gradient(const GradContext& c) {
   const std::vector<Tensor> found = fused_gradients(kSharedNormGrad, c);
   const Tensor own = stack({found[1], found[2]});
   const int64_t count = x.numel() / x.size(1);
-  const Tensor inverse = rsqrt(c.input(kVariance) + NormAttrs::from(c.attrs()).epsilon);
+  const Tensor inverse = inverse_of(c.input(kVariance), c);
   const Tensor excess =
       (own - weighted_over_ranks(own, c.attrs().reals.back())) * (inverse * c.input(kWeight) / count);
-  const Tensor centred = x - per_channel(c.input(kMean), x);
+  const Tensor rounded_mean = c.input(kMean).to(inverse.dtype());
+  const Tensor slope = excess[0] * inverse;
+  const Tensor shift = excess[1] - (c.input(kMean) - rounded_mean).to(inverse.dtype()) * slope;
   const Tensor gradient =
-      found[0] + (centred * per_channel(excess[0] * inverse, x) + per_channel(excess[1], x));
+      found[0] + ((x - per_channel(rounded_mean, x)) * per_channel(slope, x) + per_channel(shift, x));
   return {gradient.to(x.dtype()), {}, {}, found[1], found[2]};
 }
 /// Its last attribute is the rank's weight.
 const OpDef kSharedNorm{"batch_norm", shared_norm_gradient};
 
-/// In float64, where the squares of float32 means do not cancel the variance away.
+/// Two exchanges, since the squares of large means would cancel the variance away.
 std::vector<Tensor> moments_over_ranks(const std::vector<Tensor>& own) {
   const NoGrad no_history;
-  const Tensor centre = own[0].to(DType::float64);
-  const Tensor all = mean_over_ranks(stack({centre, own[1].to(DType::float64) + square(centre)}));
-  return {detach(clone(all[0].to(own[0].dtype()))), detach(relu(all[1] - square(all[0])).to(own[0].dtype()))};
+  const Tensor centre = mean_over_ranks(own[0]);
+  return {detach(centre), detach(mean_over_ranks(own[1] + square(own[0] - centre)))};
 }
 
-/// The mean and the biased variance of each channel.
+/// The mean and the biased variance of each channel, as float64. In float32 a large mean would lose the
+/// digits that tell the values apart, and the variance of large or small values would not fit.
 const OpDef kMoments{"channel_moments"};
 
 }  // namespace
@@ -129,12 +137,16 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
     if (count < 2)
       refuse("batch_norm: training needs more than one value for each channel, not shape {}",
              to_string(x.shape()));
-    moments = apply_many(kMoments, {input}, {}, {{dtype, weight.shape(), {}}, {dtype, weight.shape(), {}}});
+    // Only so small an epsilon lets squares matter that are too small for float32.
+    const Tensor measured = options.epsilon < 0x1p-80 ? input.to(DType::float64) : input;
+    moments =
+        apply_many(kMoments, {measured}, {}, std::vector(2, Layout{DType::float64, weight.shape(), {}}));
     if (is_shared) moments = moments_over_ranks(moments);
-    running_mean.assign(lerp(running_mean, moments[0], options.momentum));
-    running_variance.assign(lerp(running_variance, moments[1] * (count / (count - 1.0)), options.momentum));
+    running_mean.assign(lerp(running_mean, moments[0].to(dtype), options.momentum));
+    running_variance.assign(
+        lerp(running_variance, moments[1].to(dtype) * (count / (count - 1.0)), options.momentum));
   }
-  Attrs attrs = NormAttrs{options.epsilon, options.training}.attrs();
+  Attrs attrs = NormAttrs{usable_epsilon(options.epsilon, dtype), options.training}.attrs();
   if (is_shared) attrs.reals.push_back(weight_of_rank());
   return apply(is_shared ? kSharedNorm : kNorm,
                {input, moments[0], moments[1], weight.to(dtype), bias.to(dtype)}, std::move(attrs),

@@ -20,10 +20,7 @@ const OpDef kRange{"range"};
 
 Tensor detail::as_tensor(const Operand& x, DType dtype, Device device) {
   if (const Tensor* tensor = TensorAccess::tensor(x)) return tensor->to(dtype);
-  if (const auto integer = TensorAccess::integer(x); integer && !is_floating(dtype)) {
-    return generate(kFill, {.ints = {*integer}}, {}, dtype, device);
-  }
-  return full({}, TensorAccess::real(x), dtype, device);
+  return full({}, x, dtype, device);
 }
 
 Tensor zeros(const Shape& shape, DType dtype, Device device) {
@@ -35,8 +32,12 @@ Tensor zeros(const Shape& shape, DType dtype, Device device) {
 
 Tensor ones(const Shape& shape, DType dtype, Device device) { return full(shape, 1, dtype, device); }
 
-Tensor full(const Shape& shape, double value, DType dtype, Device device) {
-  return generate(kFill, {.reals = {value}}, shape, dtype, device);
+Tensor full(const Shape& shape, const Operand& value, DType dtype, Device device) {
+  if (const Tensor* tensor = TensorAccess::tensor(value))
+    return convert(broadcast_to(tensor->to(device), shape), dtype);
+  if (const auto integer = TensorAccess::integer(value); integer && !is_floating(dtype))
+    return generate(kFill, {.ints = {*integer}}, shape, dtype, device);
+  return generate(kFill, {.reals = {TensorAccess::real(value)}}, shape, dtype, device);
 }
 
 Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype(), x.device()); }

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
@@ -32,6 +34,32 @@ DType common_type(std::span<const Operand> operands) {
   return dtype;
 }
 
+/// Whether `x` is a number that float32 would turn into 0 or an infinity.
+bool is_beyond_float(const Operand& x) {
+  const double size = std::abs(TensorAccess::real(x));
+  return TensorAccess::tensor(x) == nullptr && size != 0 && std::isfinite(size) &&
+         (size < std::numeric_limits<float>::min() || size > std::numeric_limits<float>::max());
+}
+
+/// The type in which a comparison of operands of the common type `dtype` rounds no integer.
+DType comparison_type(std::span<const Operand> operands, DType dtype) {
+  const int digits = dtype == DType::bfloat16 ? 8 : std::numeric_limits<float>::digits;
+  bool rounds = false;
+  bool all_whole = true;
+  for (const Operand& x : operands) {
+    if (const Tensor* tensor = TensorAccess::tensor(x)) {
+      rounds |= tensor->dtype() == DType::int64;
+      all_whole &= !is_floating(tensor->dtype());
+    } else if (const double real = TensorAccess::real(x); TensorAccess::integer(x)) {
+      rounds |= real != 0 && std::fmod(real, std::ldexp(1.0, std::ilogb(real) + 1 - digits)) != 0;
+    } else {
+      all_whole &= real == std::floor(real) && std::abs(real) < 0x1p63;
+    }
+  }
+  if (!is_floating(dtype) || !rounds) return dtype;
+  return all_whole ? DType::int64 : DType::float64;
+}
+
 constexpr ElementwiseOp kCopy{Fn::copy, Typing::same, [](const GradContext& c) -> Gradients {
                                 return {c.grad().to(c.input_layout().dtype)};
                               }};
@@ -43,6 +71,9 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
   DType dtype = common_type(std::span(operands).subspan(conditions));
   if (typing == Typing::arithmetic && dtype == DType::boolean) dtype = DType::int64;
   if (typing == Typing::real && !is_floating(dtype)) dtype = DType::float32;
+  const DType result = typing == Typing::comparison ? DType::boolean : dtype;
+  if (typing == Typing::comparison) dtype = comparison_type(operands, dtype);
+  if (std::ranges::any_of(operands, is_beyond_float)) dtype = DType::float64;
 
   Shape shape;
   Device device;
@@ -63,7 +94,8 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
         broadcast_to(as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device), shape));
   }
   return apply(*this, inputs, Formula::single(fn).attrs(), shape,
-               typing == Typing::comparison ? DType::boolean : dtype);
+               typing == Typing::comparison ? DType::boolean : dtype)
+      .to(result);
 }
 
 Tensor detail::convert(const Tensor& x, DType dtype) {
@@ -89,9 +121,19 @@ bool detail::mixes_precision(const Tensor& x) {
   return is_gpu(x.device()) && current_precision() == Precision::bf16;
 }
 
-Tensor detail::as_floating(const Tensor& x) {
+DType detail::floating_type(const Tensor& x) {
   const bool stays = x.dtype() == DType::bfloat16 ? !mixes_precision(x) : is_floating(x.dtype());
-  return stays ? x : x.to(DType::float32);
+  return stays ? x.dtype() : DType::float32;
+}
+
+Tensor detail::as_floating(const Tensor& x) { return x.to(floating_type(x)); }
+
+Tensor detail::as_precise(const Tensor& x) {
+  return x.to(x.dtype() == DType::int64 ? DType::float64 : std::max(x.dtype(), DType::float32));
+}
+
+double detail::usable_epsilon(double epsilon, DType dtype) {
+  return std::max(epsilon, dtype == DType::float64 ? 0x1p-600 : 0x1p-200);
 }
 
 Tensor clone(const Tensor& x) { return convert(x, x.dtype()); }

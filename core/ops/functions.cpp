@@ -57,11 +57,13 @@ Tensor d_cos(const GradContext& c) { return -c.grad() * sin(c.input()); }
 constexpr ElementwiseOp kCos{Fn::cos, Typing::real, only<d_cos>};
 
 Tensor d_erf(const GradContext& c) {
-  return 2 * std::numbers::inv_sqrtpi * c.grad() * exp(-square(c.input()));
+  return mul_or_zero(2 * std::numbers::inv_sqrtpi * c.grad(), exp(-square(c.input())));
 }
 constexpr ElementwiseOp kErf{Fn::erf, Typing::real, only<d_erf>};
 
-Tensor d_sigmoid(const GradContext& c) { return c.grad() * c.output() * (1 - c.output()); }
+Tensor d_sigmoid(const GradContext& c) {
+  return mul_or_zero(mul_or_zero(c.grad(), c.output()), 1 - c.output());
+}
 constexpr ElementwiseOp kSigmoid{Fn::sigmoid, Typing::real, only<d_sigmoid>};
 
 Tensor d_softplus(const GradContext& c) { return c.grad() * sigmoid(c.input()); }
@@ -111,9 +113,11 @@ Tensor relu(const Tensor& x) { return kRelu({x}); }
 
 Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
 Tensor atanh(const Tensor& x) { return 0.5 * (log1p(x) - log1p(-as_floating(x))); }
-Tensor leaky_relu(const Tensor& x, double slope) { return where(x > 0, x, slope * x); }
-Tensor silu(const Tensor& x) { return x * sigmoid(x); }
-Tensor gelu(const Tensor& x) { return 0.5 * x * (1 + erf(x * (0.5 * std::numbers::sqrt2))); }
+Tensor leaky_relu(const Tensor& x, double slope) {
+  return where(x > 0, x, slope == 0 ? mul_or_zero(slope, x) : slope * x);
+}
+Tensor silu(const Tensor& x) { return mul_or_zero(x, sigmoid(x)); }
+Tensor gelu(const Tensor& x) { return mul_or_zero(0.5 * x, 1 + erf(x * (0.5 * std::numbers::sqrt2))); }
 
 Tensor elu(const Tensor& x) {
   const Tensor positive = x > 0;

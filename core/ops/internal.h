@@ -18,6 +18,26 @@ Tensor send_in_recording(const Tensor& x, Device device);
 bool mixes_precision(const Tensor& x);
 /// `x` itself; or as float32 if it holds integers, or bfloat16 that mixes_precision().
 Tensor as_floating(const Tensor& x);
+/// The type that as_floating() gives.
+DType floating_type(const Tensor& x);
+/// `x` in a type that keeps its digits through a subtraction: float64 for int64, and otherwise at least
+/// float32.
+Tensor as_precise(const Tensor& x);
+/// `epsilon`, raised if need be so that 1 / sqrt(epsilon) fits `dtype` with room to spare.
+double usable_epsilon(double epsilon, DType dtype);
+
+/// a * b, where 0 times an infinity is 0.
+Tensor mul_or_zero(const Operand& a, const Operand& b);
+/// a - b, where infinity less infinity is 0. Two negative infinities still give NaN.
+Tensor sub_or_zero(const Operand& a, const Operand& b);
+
+/// `x` less its mean, which is exactly 0 for a constant.
+Tensor centred(const Tensor& x, const Axes& axes);
+/// The sum of the squares over `divisor`, as `dtype`. It is computed in float64, where the square of any
+/// float32 fits.
+Tensor mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype);
+/// The square root of mean_square(), as float64. The squares of float64 values need not fit.
+Tensor root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor);
 
 /// mean_over_ranks(), with the weight_of_rank() of an earlier time.
 Tensor weighted_over_ranks(const Tensor& x, double weight);

@@ -1,4 +1,6 @@
-// float32 has one kernel for each direction. Other types, and second derivatives, take the plain form.
+// float32 has one kernel for each direction. float64, and second derivatives, take the plain form.
+
+#include <algorithm>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/ops.h>
@@ -8,8 +10,9 @@ namespace tachy::detail {
 namespace {
 
 Tensor plain_form(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  const Tensor centred = x - mean(x, -1, true);
-  return centred * rsqrt(mean(square(centred), -1, true) + epsilon) * weight + bias;
+  const Tensor deviations = centred(x, -1);
+  const Tensor spread = mean_square(deviations, -1, true, static_cast<double>(x.size(-1)), DType::float64);
+  return deviations * rsqrt(spread + epsilon).to(x.dtype()) * weight + bias;
 }
 
 /// On copies, so that the derivatives are partial even if one input was computed from another.
@@ -37,10 +40,14 @@ const OpDef kNorm{"layer_norm", norm_gradient};
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  const auto is_float = [](const Tensor& each) { return each.dtype() == DType::float32; };
-  if (x.numel() == 0 || !is_float(x) || !is_float(weight) || !is_float(bias))
-    return plain_form(x, weight, bias, epsilon);
-  return apply(kNorm, {x, weight, bias}, {.reals = {epsilon}}, x.shape(), x.dtype());
+  const DType result = std::max({floating_type(x), weight.dtype(), bias.dtype()});
+  const Tensor input = result == DType::float64 ? x.to(result) : as_precise(x);
+  epsilon = usable_epsilon(epsilon, input.dtype());
+  if (x.numel() == 0 || input.dtype() == DType::float64)
+    return plain_form(input, weight, bias, epsilon).to(result);
+  return apply(kNorm, {input, as_precise(weight), as_precise(bias)}, {.reals = {epsilon}}, x.shape(),
+               DType::float32)
+      .to(result);
 }
 
 }  // namespace tachy::detail

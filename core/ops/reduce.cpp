@@ -1,3 +1,5 @@
+#include <limits>
+
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
@@ -43,6 +45,25 @@ Gradients sum_gradient(const GradContext& c) {
 }
 const OpDef kSum{"sum", sum_gradient};
 
+// The next two ops divide by their real attribute.
+
+Gradients mean_gradient(const GradContext& c) {
+  const Tensor share = as_precise(c.grad()) / c.attrs().reals[0];
+  return {broadcast_to(share.to(c.input_layout().dtype), c.input_layout().shape)};
+}
+const OpDef kMeanOp{"mean", mean_gradient};
+
+Gradients mean_square_gradient(const GradContext& c) {
+  const Tensor& x = c.input();
+  const Tensor factor = as_precise(c.grad()) * (2 / c.attrs().reals[0]);
+  if (factor.dtype() == DType::float32) return {(x * factor).to(x.dtype())};
+  // A factor that does not fit float32 is applied in two parts, of which one is a power of two.
+  const Tensor size = abs(detach(factor));
+  const Tensor part = where(size > 0x1p60, 0x1p60, where(size < 0x1p-60, 0x1p-60, 1.0));
+  return {(x * part * (factor / part).to(DType::float32)).to(x.dtype())};
+}
+const OpDef kMeanSquare{"mean_square", mean_square_gradient};
+
 Gradients extreme_gradient(const GradContext& c) {
   const Tensor chosen = (c.input() == c.output()).to(c.output().dtype());
   return {chosen * (c.grad() / sum(chosen, Shape(c.attrs().ints), true)).to(chosen.dtype())};
@@ -75,10 +96,14 @@ Tensor safe_sqrt(const Tensor& x) {
   return where(zero, 0, sqrt(where(zero, 1, x)));
 }
 
-/// What to subtract from `x` so that exp() cannot overflow. It cancels out, so it takes no gradient.
-Tensor exp_shift(const Tensor& x, const Axes& axes) {
-  const Tensor greatest = max(detach(x), axes, true);
-  return where(isfinite(greatest), greatest, 0);
+/// The count less the correction.
+double degrees_of_freedom(const Tensor& x, const Axes& axes, int correction) {
+  const int64_t count = Reduction("variance", x, axes).count;
+  if (count <= correction) {
+    refuse("variance: correction {} needs more than {} values, in shape {}", correction, count,
+           to_string(x.shape()));
+  }
+  return static_cast<double>(count - correction);
 }
 
 }  // namespace
@@ -93,8 +118,12 @@ Tensor sum(const Tensor& x, const Axes& axes, bool keep_axes) {
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
-  const int64_t count = Reduction("mean", x, axes).count;
-  return sum(is_floating(x.dtype()) ? x : as_floating(x), axes, keep_axes) / count;
+  const Reduction reduction("mean", x, axes);
+  const Tensor terms = is_floating(x.dtype()) ? x : as_precise(x);
+  const DType dtype = floating_type(x);
+  if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
+  const Attrs attrs{reduction.axes, {static_cast<double>(reduction.count)}};
+  return reduction.finish(apply(kMeanOp, {terms}, attrs, reduction.kept, dtype), keep_axes);
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep_axes) {
@@ -114,29 +143,54 @@ Tensor any(const Tensor& x, const Axes& axes, bool keep_axes) {
 }
 Tensor all(const Tensor& x, const Axes& axes, bool keep_axes) { return !any(!x, axes, keep_axes); }
 
-Tensor variance(const Tensor& x, const Axes& axes, bool keep_axes, int correction) {
-  const int64_t count = Reduction("variance", x, axes).count;
-  if (count <= correction) {
-    refuse("variance: correction {} needs more than {} values, in shape {}", correction, count,
-           to_string(x.shape()));
-  }
-  // The second mean removes the rounding of the first, so a constant has exactly no variance.
+// The second mean removes the rounding of the first.
+Tensor detail::centred(const Tensor& x, const Axes& axes) {
   const Tensor near_zero = x - mean(detach(x), axes, true);
-  return sum(square(near_zero - mean(near_zero, axes, true)), axes, keep_axes) / (count - correction);
+  return near_zero - mean(near_zero, axes, true);
+}
+
+Tensor detail::mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype) {
+  if (x.dtype() == DType::float64) return (sum(square(x), axes, keep_axes) / divisor).to(dtype);
+  const Reduction reduction("mean_square", x, axes);
+  return reduction.finish(apply(kMeanSquare, {x}, {reduction.axes, {divisor}}, reduction.kept, dtype),
+                          keep_axes);
+}
+
+Tensor detail::root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor) {
+  const Reduction reduction("norm", x, axes);
+  const auto root = [&](const Tensor& terms) {
+    return safe_sqrt(mean_square(terms, axes, true, divisor, DType::float64));
+  };
+  if (x.dtype() != DType::float64 || reduction.count == 0)
+    return reduction.finish(root(is_floating(x.dtype()) ? x : as_floating(x)), keep_axes);
+  // Powers of two, which change no digit.
+  const Tensor size = max(abs(detach(x)), axes, true);
+  const Tensor scale = where(size > 0x1p400, 0x1p-600, where(size < 0x1p-400, 0x1p600, ones_like(size)));
+  return reduction.finish(root(x * scale) / scale, keep_axes);
+}
+
+Tensor variance(const Tensor& x, const Axes& axes, bool keep_axes, int correction) {
+  const double divisor = degrees_of_freedom(x, axes, correction);
+  return mean_square(centred(as_precise(x), axes), axes, keep_axes, divisor, floating_type(x));
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, bool keep_axes, int correction) {
-  return safe_sqrt(variance(x, axes, keep_axes, correction));
+  const double divisor = degrees_of_freedom(x, axes, correction);
+  return root_mean_square(centred(as_precise(x), axes), axes, keep_axes, divisor).to(floating_type(x));
 }
 
 Tensor norm(const Tensor& x, const Axes& axes, bool keep_axes) {
-  return safe_sqrt(sum(square(as_floating(x)), axes, keep_axes));
+  return root_mean_square(x, axes, keep_axes, 1).to(floating_type(x));
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keep_axes) {
   const Reduction reduction("logsumexp", x, axes);
-  const Tensor shift = exp_shift(as_floating(x), axes);
-  return reduction.finish(shift + log(sum(exp(x - shift), axes, true)), keep_axes);
+  const Tensor real = as_floating(x);
+  // The shift keeps exp() from overflowing. It cancels out, so it takes no gradient.
+  const Tensor shift = max(detach(real), axes, true);
+  const Tensor is_empty = shift == -std::numeric_limits<double>::infinity();
+  const Tensor total = sum(exp(sub_or_zero(real, where(is_empty, 0, shift))), axes, true);
+  return reduction.finish(shift + log(where(is_empty, 1, total)), keep_axes);
 }
 
 Tensor cumsum(const Tensor& x, int axis) {

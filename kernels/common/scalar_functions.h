@@ -7,6 +7,27 @@
 
 namespace tachy::kernels {
 
+/// It wraps around as a product does. A negative exponent truncates the result toward 0.
+constexpr int64_t integer_power(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t result = 1;
+  auto factor = static_cast<uint64_t>(base);
+  for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits >>= 1, factor *= factor) {
+    if ((bits & 1) != 0) result *= factor;
+  }
+  return static_cast<int64_t>(result);
+}
+
+/// From the nearer end, so that both ends are met exactly.
+template <class T>
+constexpr T interpolate(T from, T to, T weight) {
+  const bool is_early = weight < T(0.5);
+  const T end = is_early ? from : to;
+  const T step = is_early ? weight : weight - 1;
+  if (std::abs(to - from) < std::numeric_limits<T>::infinity()) return end + step * (to - from);
+  return step == 0 ? end : (1 - weight) * from + weight * to;
+}
+
 /// One elementwise function in plain C++: for a GPU, and for the CPU where it has no vector form.
 template <detail::Fn kFn, class T>
 constexpr T evaluate(T a, T b, T c) {
@@ -28,6 +49,7 @@ constexpr T evaluate(T a, T b, T c) {
   if constexpr (kFn == less_equal) return a <= b;
   if constexpr (kFn == where) return a != 0 ? b : c;
   if constexpr (kFn == clamp) return evaluate<minimum>(evaluate<maximum>(a, b, b), c, c);
+  if constexpr (kFn == pow && std::is_integral_v<T>) return integer_power(a, b);
   if constexpr (std::is_floating_point_v<T>) {
     if constexpr (kFn == floor) return std::floor(a);
     if constexpr (kFn == ceil) return std::ceil(a);
@@ -45,7 +67,9 @@ constexpr T evaluate(T a, T b, T c) {
     if constexpr (kFn == softplus) return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
     if constexpr (kFn == div) return a / b;
     if constexpr (kFn == pow) return std::pow(a, b);
-    if constexpr (kFn == lerp) return a + c * (b - a);
+    if constexpr (kFn == lerp) return interpolate(a, b, c);
+    if constexpr (kFn == mul_or_zero) return is_nan(a * b) && !is_nan(a) && !is_nan(b) ? 0 : a * b;
+    if constexpr (kFn == sub_or_zero) return a == b && a > 0 ? 0 : a - b;
     if constexpr (kFn == share) return a == b ? 0.5 : a > b ? 0 : 1;
     if constexpr (kFn == relu_grad) return b <= 0 ? 0 : a;
     if constexpr (kFn == tanh_grad) return a * (1 - b * b);

@@ -1,7 +1,10 @@
 #include <cblas.h>
 #include <fmt/core.h>
+#include <semaphore.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <limits>
 
 #include <tachy/core/detail/backend.h>
@@ -10,6 +13,33 @@
 namespace tachy {
 namespace cpu {
 namespace {
+
+/// OpenBLAS has scratch memory for as many callers at once as the threads that it was built for. Each call
+/// holds one of these, and further callers wait. A build without threads names no number, and has room
+/// for 50.
+class BlasPermit {
+ public:
+  BlasPermit() {
+    while (sem_wait(permits()) != 0) continue;  // a signal interrupted it
+  }
+  ~BlasPermit() { sem_post(permits()); }
+  BlasPermit(const BlasPermit&) = delete;
+  BlasPermit& operator=(const BlasPermit&) = delete;
+
+ private:
+  // Not std::counting_semaphore, which can miss a wake-up in GCC 12's library.
+  static sem_t* permits() {
+    static sem_t semaphore;
+    [[maybe_unused]] static const int initialised = sem_init(&semaphore, 0, most_callers());
+    return &semaphore;
+  }
+
+  static unsigned most_callers() {
+    constexpr char kKey[] = "MAX_THREADS=";
+    const char* found = std::strstr(openblas_get_config(), kKey);
+    return found == nullptr ? 50 : std::max(std::strtoul(found + std::strlen(kKey), nullptr, 10), 1UL);
+  }
+};
 
 struct Order {
   CBLAS_TRANSPOSE transpose;
@@ -37,6 +67,7 @@ void multiply(const Product<T>& p, Gemm gemm) {
   }
   const Order a = order_of(p.a, p.m, p.k);
   const Order b = order_of(p.b, p.k, p.n);
+  const BlasPermit permit;
   gemm(CblasRowMajor, a.transpose, b.transpose, p.m, p.n, p.k, 1, p.a.data, a.leading, p.b.data, b.leading,
        p.accumulates ? 1 : 0, p.c, p.c_stride);
 }

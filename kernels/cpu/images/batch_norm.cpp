@@ -36,20 +36,21 @@ struct Rows {
   int64_t blocks;
 };
 
-/// Binds `make(T())`, which takes every operand in that type and with its channels last.
+/// Binds `make(T())`, which takes images in that type with their channels last, and vectors in float64.
 template <class Make>
 KernelPtr bind_on_rows(const OpCall& call, const Make& make) {
   const DType dtype = compute_type(call.inputs.front().dtype);
   std::vector<Layout> wanted;
   for (const auto* layouts : {&call.inputs, &call.outputs}) {
     for (const Layout& x : *layouts)
-      wanted.push_back(x.rank() > 1 ? detail::channels_last(x.shape, dtype) : Layout::dense(x.shape, dtype));
+      wanted.push_back(x.rank() > 1 ? detail::channels_last(x.shape, dtype)
+                                    : Layout::dense(x.shape, DType::float64));
   }
   return staged(call, wanted, dtype == DType::float64 ? make(0.0) : make(0.0F));
 }
 
 template <class T>
-void moments(const Rows& rows, const T* x, T* sums, T* mean, T* variance) {
+void moments(const Rows& rows, const T* x, T* sums, double* mean, double* variance) {
   const int64_t channels = rows.channels;
   // Around a block's first row, so that a large mean does not cancel the variance away.
   rows.in_blocks([=](int64_t block, int64_t begin, int64_t end) {
@@ -68,21 +69,33 @@ void moments(const Rows& rows, const T* x, T* sums, T* mean, T* variance) {
   for (int64_t c = 0; c < channels; ++c) {
     double total = 0;
     double squares = 0;
+    double block_squares = 0;
     for (int64_t block = 0; block < rows.blocks; ++block) {
       const auto count = static_cast<double>(std::min(rows.per_block, rows.count - block * rows.per_block));
       const double shift = static_cast<double>(x[block * rows.per_block * channels + c]) - x[c];
       const double own = sums[2 * block * channels + c];
+      block_squares += sums[(2 * block + 1) * channels + c];
       total += own + count * shift;
       squares += sums[(2 * block + 1) * channels + c] + shift * (2 * own + count * shift);
     }
+    // The rare channel whose squares overflowed T, or whose first rows are outliers, is summed again.
+    if (!std::isfinite(squares) || block_squares > 64 * (squares - total * total / rows.count)) {
+      total = squares = 0;
+      for (int64_t row = 0; row < rows.count; ++row) {
+        const double d = static_cast<double>(x[row * channels + c]) - x[c];
+        total += d;
+        squares += d * d;
+      }
+    }
     const double offset = total / rows.count;
-    mean[c] = static_cast<T>(x[c] + offset);
-    variance[c] = static_cast<T>(rectified(squares / rows.count - offset * offset));
+    mean[c] = x[c] + offset;
+    variance[c] = rectified(squares / rows.count - offset * offset);
   }
 }
 
 template <class T, bool kRelu, bool kAddend>
-void gradients(const Rows& rows, const typename Normaliser<T>::View norm, Operands operands, T* sums) {
+void gradients(const Rows& rows, const Normaliser<T>& normaliser, Operands operands, T* sums) {
+  const auto norm = normaliser.view();
   const int64_t channels = rows.channels;
   const T* x = operands.at<T>(0);
   const T* incoming = operands.at<T>(5);
@@ -115,10 +128,12 @@ void gradients(const Rows& rows, const typename Normaliser<T>::View norm, Operan
       total += sums[2 * block * channels + c];
       products += sums[(2 * block + 1) * channels + c];
     }
-    outputs.at<T>(1)[c] = static_cast<T>(products * norm.inverse[c]);
-    outputs.at<T>(2)[c] = static_cast<T>(total);
-    shift[c] = static_cast<T>(total / rows.count);
-    slope[c] = static_cast<T>(products * norm.inverse[c] * norm.inverse[c] / rows.count);
+    const double inverse = normaliser.inverse(c);
+    const double weight_gradient = (products - normaliser.mean_rest(c) * total) * inverse;
+    outputs.at<double>(1)[c] = weight_gradient;
+    outputs.at<double>(2)[c] = total;
+    slope[c] = static_cast<T>(weight_gradient * inverse / rows.count);
+    shift[c] = static_cast<T>(total / rows.count - normaliser.mean_rest(c) * slope[c]);
   }
   rows.in_blocks([=, out = outputs.at<T>(0)](int64_t /*block*/, int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; row += channels) {
@@ -137,7 +152,7 @@ KernelPtr bind_channel_moments(const OpCall& call) {
   const Rows rows(call.inputs.front());
   return bind_on_rows(call, [&]<class T>(T) {
     return make_kernel(2 * rows.blocks * rows.channels * sizeof(T), [rows](Operands x, void* workspace) {
-      moments(rows, x.at<T>(0), static_cast<T*>(workspace), x.at<T>(1), x.at<T>(2));
+      moments(rows, x.at<T>(0), static_cast<T*>(workspace), x.at<double>(1), x.at<double>(2));
     });
   });
 }
@@ -175,7 +190,7 @@ KernelPtr bind_batch_norm_grad(const OpCall& call) {
                            Operands x, void* workspace) mutable {
                          normaliser.prepare(x, 1);
                          with_flags(attrs.relu, attrs.addend, [&](auto relu, auto adds) {
-                           gradients<T, relu, adds>(rows, normaliser.view(), x, static_cast<T*>(workspace));
+                           gradients<T, relu, adds>(rows, normaliser, x, static_cast<T*>(workspace));
                          });
                        });
   });

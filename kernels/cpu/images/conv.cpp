@@ -72,7 +72,7 @@ KernelPtr bind_pass(const OpCall& call) {
   for (const auto* layouts : {&call.inputs, &call.outputs}) {
     for (const Layout& each : *layouts) {
       wanted.push_back(each.rank() == 4 ? detail::channels_last(each.shape, dtype)
-                                        : Layout::dense(each.shape, dtype));
+                                        : Layout::dense(each.shape, DType::float64));  // for a Normaliser
     }
   }
   const ConvAlgorithm algorithm = choose(call, conv, w, dtype);

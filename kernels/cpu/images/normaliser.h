@@ -12,17 +12,31 @@ namespace tachy::cpu {
 template <class T>
 class Normaliser {
  public:
-  Normaliser(int64_t channels, double epsilon) : epsilon_(epsilon), inverse_(channels), scale_(channels) {}
+  Normaliser(int64_t channels, double epsilon)
+      : epsilon_(epsilon),
+        inverse_(channels),
+        mean_rest_(channels),
+        mean_(channels),
+        scale_(channels),
+        bias_(channels) {}
 
-  /// From the four operands that start at `first`: mean, variance, weight and bias.
+  /// From the four float64 operands that start at `first`: mean, variance, weight and bias. What the mean
+  /// loses in rounding to T goes into the bias.
   void prepare(Operands x, size_t first) {
-    mean_ = x.at<T>(first);
-    bias_ = x.at<T>(first + 3);
     for (size_t c = 0; c < scale_.size(); ++c) {
-      inverse_[c] = static_cast<T>(1 / std::sqrt(x.at<T>(first + 1)[c] + epsilon_));
-      scale_[c] = inverse_[c] * x.at<T>(first + 2)[c];
+      const auto operand = [&](size_t i) { return x.at<double>(first + i)[c]; };
+      mean_[c] = static_cast<T>(operand(0));
+      mean_rest_[c] = operand(0) - mean_[c];
+      inverse_[c] = 1 / std::sqrt(operand(1) + epsilon_);
+      scale_[c] = static_cast<T>(inverse_[c] * operand(2));
+      bias_[c] = static_cast<T>(operand(3) - mean_rest_[c] * scale_[c]);
     }
   }
+
+  /// 1 / sqrt(variance + epsilon).
+  double inverse(int64_t c) const { return inverse_[c]; }
+  /// The mean less the view's mean.
+  double mean_rest(int64_t c) const { return mean_rest_[c]; }
 
   /// A plain view, which a loop can keep in registers.
   struct View {
@@ -30,20 +44,20 @@ class Normaliser {
     T operator()(T x, int64_t c) const { return centred(x, c) * scale[c] + bias[c]; }
 
     const T* mean;
-    /// 1 / sqrt(variance + epsilon), and that times the weight.
-    const T* inverse;
+    /// The inverse() times the weight.
     const T* scale;
     const T* bias;
   };
 
-  View view() const { return {mean_, inverse_.data(), scale_.data(), bias_}; }
+  View view() const { return {mean_.data(), scale_.data(), bias_.data()}; }
 
  private:
   double epsilon_;
-  const T* mean_ = nullptr;
-  const T* bias_ = nullptr;
-  std::vector<T> inverse_;
+  std::vector<double> inverse_;
+  std::vector<double> mean_rest_;
+  std::vector<T> mean_;
   std::vector<T> scale_;
+  std::vector<T> bias_;
 };
 
 template <class T>

@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include <tachy/kernels/common/adam.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/simd.h>
 #include <tachy/kernels/cpu/thread_pool.h>
@@ -10,15 +9,9 @@ namespace {
 /// Elements to a task.
 constexpr int64_t kGrain = 1 << 14;
 
-void update_doubles(const AdamStep& s, const double* gradient, double* weight, double* mean, double* square,
-                    int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const double g = gradient[i] + s.gradient_decay * weight[i];
-    mean[i] += (1 - s.beta1) * (g - mean[i]);
-    square[i] = s.beta2 * square[i] + (1 - s.beta2) * g * g;
-    weight[i] = s.weight_scale * weight[i] -
-                s.step_size * mean[i] / (std::sqrt(square[i]) * s.root_scale + s.epsilon);
-  }
+void update_doubles(const AdamStep<double>& step, const double* gradient, double* weight, double* mean,
+                    double* square, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) step.update(gradient[i], weight[i], mean[i], square[i]);
 }
 
 /// Some elements of one parameter.
@@ -29,7 +22,7 @@ struct Piece {
 };
 
 template <class T>
-KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep&, const T*, T*, T*, T*, int64_t)) {
+KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep<T>&, const T*, T*, T*, T*, int64_t)) {
   std::vector<Piece> pieces;
   int64_t total = 0;
   for (size_t i = 2; i < call.inputs.size(); ++i) {
@@ -40,15 +33,7 @@ KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep&, const 
   }
   return make_kernel([pieces, update, a = detail::AdamAttrs::from(call.attrs), outputs = call.inputs.size(),
                       grain = total < 2 * kGrain ? std::ssize(pieces) : 1](Operands x) {
-    const auto steps = static_cast<double>(*x.at<int64_t>(0));
-    const double rate = *x.at<double>(1);
-    const AdamStep step{.beta1 = a.beta1,
-                        .beta2 = a.beta2,
-                        .epsilon = a.epsilon,
-                        .step_size = rate / (1 - std::pow(a.beta1, steps)),
-                        .root_scale = 1 / std::sqrt(1 - std::pow(a.beta2, steps)),
-                        .gradient_decay = a.decoupled ? 0 : a.weight_decay,
-                        .weight_scale = a.decoupled ? 1 - rate * a.weight_decay : 1};
+    const auto step = AdamStep<T>::make(a, static_cast<double>(*x.at<int64_t>(0)), *x.at<double>(1));
     parallel_ranges(std::ssize(pieces), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const Piece& p = pieces[i];

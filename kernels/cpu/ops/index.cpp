@@ -1,5 +1,6 @@
 // Kernels that move elements.
 
+#include <cmath>
 #include <cstring>
 
 #include <tachy/core/detail/fail.h>
@@ -37,6 +38,29 @@ void for_each_index(const char* op, const int64_t* index, const AroundAxis& a, i
       for (int64_t j = 0; j < a.inner; ++j, ++place)
         visit(place, (i * size + checked(op, index[place], size)) * a.inner + j);
     }
+  }
+}
+
+/// Kahan's sums, for an index so long that many values may meet at one place. `lost` holds what each sum has
+/// rounded away, and has room for one of the outer slices of `out`.
+template <class T>
+void add_compensated(const int64_t* index, const T* values, const AroundAxis& a, int64_t size, T* out,
+                     T* lost) {
+  AroundAxis slice = a;
+  slice.outer = 1;
+  for (int64_t i = 0; i < a.outer; ++i) {
+    for_each_index("scatter_add", index, slice, size,
+                   [&](int64_t /*place*/, int64_t named) { lost[named] = 0; });
+    for_each_index("scatter_add", index, slice, size, [&](int64_t place, int64_t named) {
+      const T term = values[place] + lost[named];
+      const T total = out[named] + term;
+      const T rest = term - (total - out[named]);
+      lost[named] = std::isfinite(rest) ? rest : 0;
+      out[named] = total;
+    });
+    index += a.size * a.inner;
+    values += a.size * a.inner;
+    out += size * a.inner;
   }
 }
 
@@ -138,16 +162,20 @@ KernelPtr bind_gather(const OpCall& call) {
 KernelPtr bind_scatter_add(const OpCall& call) {
   const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
   const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];
-  return staged_dense(call, with_compute_type(call.inputs[0].dtype, [&]<class T>(T) {
-                        return make_kernel([a, size](Operands x) {
-                          T* out = x.at<T>(3);
-                          std::copy_n(x.at<T>(0), a.outer * size * a.inner, out);
-                          for_each_index("scatter_add", x.at<int64_t>(1), a, size,
-                                         [&](int64_t place, int64_t named) {
-                                           out[named] = plus(out[named], x.at<T>(2)[place]);
-                                         });
-                        });
-                      }));
+  const bool compensates = is_floating(call.inputs[0].dtype) && a.size > 32;
+  const auto bind = [&]<class T>(T) {
+    return make_kernel(compensates ? size * a.inner * sizeof(T) : 0, [=](Operands x, void* workspace) {
+      T* out = x.at<T>(3);
+      std::copy_n(x.at<T>(0), a.outer * size * a.inner, out);
+      if constexpr (std::is_floating_point_v<T>) {
+        if (compensates)
+          return add_compensated(x.at<int64_t>(1), x.at<T>(2), a, size, out, static_cast<T*>(workspace));
+      }
+      for_each_index("scatter_add", x.at<int64_t>(1), a, size,
+                     [&](int64_t place, int64_t named) { out[named] = plus(out[named], x.at<T>(2)[place]); });
+    });
+  };
+  return staged_dense(call, with_compute_type(call.inputs[0].dtype, bind));
 }
 
 KernelPtr bind_one_hot(const OpCall& call) {

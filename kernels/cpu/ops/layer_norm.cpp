@@ -11,7 +11,7 @@ constexpr int64_t kGrain = 1 << 15;
 KernelPtr bind_rows(const OpCall& call, ReduceKernels::Norm kernel, bool third_has_rows) {
   const int64_t size = call.inputs[1].numel();
   const int64_t rows = call.inputs[0].numel() / size;
-  const auto epsilon = static_cast<float>(call.attrs.reals[0]);
+  const double epsilon = call.attrs.reals[0];
   return staged_dense(call, make_kernel([=](Operands x) {
                         parallel_ranges(rows, divide_up(kGrain, size), [&](int64_t begin, int64_t end) {
                           const int64_t first = begin * size;

@@ -17,6 +17,8 @@ constexpr int64_t kBlasSide = 1280;
 /// The side of the blocks of the result that OpenBLAS is given. It is fixed, so that the threads change no
 /// bit.
 constexpr int64_t kBlasBlock = 512;
+/// The terms that a long product sums at a time in float32.
+constexpr int64_t kRun = 1024;
 /// Less work than this, in cycles, is not worth a second thread.
 constexpr double kSharedCycles = 30'000;
 
@@ -159,9 +161,7 @@ ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   return {"tiles", gemm.tiles, 1, columns};
 }
 
-}  // namespace
-
-KernelPtr bind_matmul(const OpCall& call) {
+KernelPtr bind_product(const OpCall& call) {
   std::vector<Layout> wanted = call.inputs;
   const Layout& output = call.outputs.front();
   const DType dtype = compute_type(output.dtype);
@@ -190,6 +190,62 @@ KernelPtr bind_matmul(const OpCall& call) {
   }
   return staged(call, wanted,
                 std::make_unique<ProductKernel<float>>(a, b, Epilogue::from(call.attrs), own_method(a, b)));
+}
+
+/// A float32 product over so many terms that one running sum would drift. Each `run` of the terms is a
+/// product of its own, and those are added in float64.
+KernelPtr bind_long_product(const OpCall& call, int64_t run) {
+  const Layout& a = call.inputs[0];
+  const Layout& b = call.inputs[1];
+  const Layout output = Layout::dense(call.outputs.front().shape, DType::float32);
+  const auto bind_run = [&, plain = Epilogue().attrs()](int64_t terms) {
+    OpCall part{call.op, plain, {a, b}, {output}};
+    part.inputs[0].shape[-1] = part.inputs[1].shape[-2] = terms;
+    return std::shared_ptr(bind_product(part));
+  };
+  const int64_t runs = divide_up(a.shape[-1], run);
+  const auto whole = bind_run(run);
+  const auto last = bind_run(a.shape[-1] - (runs - 1) * run);
+  const int64_t count = output.numel();
+  const int64_t columns = output.shape[-1];
+  const size_t totals_bytes = detail::aligned(count * sizeof(double));
+  const size_t a_step = run * a.strides[-1] * size_of(a.dtype);
+  const size_t b_step = run * b.strides[-2] * size_of(b.dtype);
+  const auto multiply = [=, epilogue = Epilogue::from(call.attrs), finish = simd().gemm->finish](
+                            Operands x, void* workspace) {
+    Product<float> p{
+        .m = count / columns, .n = columns, .c_stride = columns, .activation = epilogue.activation};
+    size_t next = 2;
+    if (epilogue.bias) p.bias = x.at<float>(next++);
+    if (epilogue.addend) p.addend = x.at<float>(next++);
+    if (info(p.activation).arity == 2) p.y = x.at<float>(next++);
+    p.c = x.at<float>(next);
+    auto* totals = static_cast<double*>(workspace);
+    for (int64_t i = 0; i < runs; ++i) {
+      void* const operands[] = {x.at<std::byte>(0) + i * a_step, x.at<std::byte>(1) + i * b_step, p.c};
+      (i + 1 < runs ? whole : last)->run(operands, static_cast<std::byte*>(workspace) + totals_bytes);
+      parallel_ranges(count, 1 << 14, [&](int64_t begin, int64_t end) {
+        if (i == 0) std::fill(totals + begin, totals + end, 0);
+        for (int64_t j = begin; j < end; ++j) totals[j] += p.c[j];
+        for (int64_t j = begin; i + 1 == runs && j < end; ++j) p.c[j] = static_cast<float>(totals[j]);
+      });
+    }
+    finish(p);
+  };
+  std::vector<Layout> wanted = call.inputs;
+  wanted.push_back(output);
+  const size_t bytes = totals_bytes + std::max(whole->workspace_bytes(), last->workspace_bytes());
+  return staged(call, wanted, make_kernel(bytes, multiply, whole->algorithm()));
+}
+
+}  // namespace
+
+KernelPtr bind_matmul(const OpCall& call) {
+  const Layout& output = call.outputs.front();
+  // OpenBLAS sums in blocks of its own, so it can take longer runs.
+  const int64_t run = std::min(output.shape[-2], output.shape[-1]) >= kBlasSide ? 16 * kRun : kRun;
+  const bool is_long = output.dtype != DType::float64 && call.inputs[0].shape[-1] > 4 * run;
+  return is_long ? bind_long_product(call, run) : bind_product(call);
 }
 
 }  // namespace tachy::cpu

@@ -1,6 +1,9 @@
+#include <array>
+#include <cmath>
+
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -37,10 +40,13 @@ struct Reduction {
     }
   }
 
-  KernelPtr stage(const OpCall& call, KernelPtr kernel) const {
-    const Layout& output = call.outputs.front();
-    return staged(call, {input, Layout::dense(output.shape, compute_type(output.dtype))}, std::move(kernel));
+  /// For a kernel whose result has the type `dtype`.
+  KernelPtr stage(const OpCall& call, DType dtype, KernelPtr kernel) const {
+    return staged(call, {input, Layout::dense(call.outputs.front().shape, dtype)}, std::move(kernel));
   }
+
+  /// The place of the first term of result i.
+  int64_t start_of(int64_t i) const { return i / inner * size * inner + i % inner; }
 
   Layout input;
   int64_t outer = 1;
@@ -61,56 +67,104 @@ T fold(const T* x, int64_t count, int64_t stride) {
 }
 
 template <Fn kFn>
-KernelPtr bind_fold(const OpCall& call, const FoldKernels& vector) {
-  const Reduction r(call);
+KernelPtr fold_kernel(const Reduction& r, const FoldKernels& vector) {
   const int64_t grain = std::max<int64_t>(kGrain / std::max<int64_t>(r.size, 1), 1);
   const bool is_float = r.input.dtype == DType::float32;
   if (is_float && r.inner == 1 && r.size >= 16) {
-    return r.stage(call, make_kernel([r, grain, row = vector.row](Operands x) {
-                     parallel_ranges(r.outer, grain, [&](int64_t begin, int64_t end) {
-                       for (int64_t i = begin; i < end; ++i)
-                         x.at<float>(1)[i] = row(x.at<float>(0) + i * r.size, r.size);
-                     });
-                   }));
+    return make_kernel([r, grain, row = vector.row](Operands x) {
+      parallel_ranges(r.outer, grain, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) x.at<float>(1)[i] = row(x.at<float>(0) + i * r.size, r.size);
+      });
+    });
   }
   if (is_float && r.inner > 1 && r.size > 0) {
     const int64_t width = std::min(r.inner, (grain + 63) / 64 * 64);
     const int64_t strips = (r.inner + width - 1) / width;
-    return r.stage(call, make_kernel([r, grain, width, strips, columns = vector.columns](Operands x) {
-                     parallel_ranges(r.outer * strips, std::max<int64_t>(grain / width, 1),
-                                     [&](int64_t begin, int64_t end) {
-                                       for (int64_t i = begin; i < end; ++i) {
-                                         const int64_t outer = i / strips;
-                                         const int64_t first = i % strips * width;
-                                         columns(x.at<float>(0) + outer * r.size * r.inner + first, r.size,
-                                                 r.inner, std::min(width, r.inner - first),
-                                                 x.at<float>(1) + outer * r.inner + first);
-                                       }
-                                     });
-                   }));
+    return make_kernel([r, grain, width, strips, columns = vector.columns](Operands x) {
+      parallel_ranges(r.outer * strips, std::max<int64_t>(grain / width, 1), [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t outer = i / strips;
+          const int64_t first = i % strips * width;
+          columns(x.at<float>(0) + outer * r.size * r.inner + first, r.size, r.inner,
+                  std::min(width, r.inner - first), x.at<float>(1) + outer * r.inner + first);
+        }
+      });
+    });
   }
-  return r.stage(call, with_compute_type(r.input.dtype, [&]<class T>(T) {
-                   return make_kernel([r, grain](Operands x) {
-                     parallel_ranges(r.outer, grain / r.inner + 1, [&](int64_t begin, int64_t end) {
-                       for (int64_t i = begin; i < end; ++i) {
-                         for (int64_t j = 0; j < r.inner; ++j) {
-                           x.at<T>(1)[i * r.inner + j] =
-                               fold<kFn>(x.at<T>(0) + i * r.size * r.inner + j, r.size, r.inner);
-                         }
-                       }
-                     });
-                   });
-                 }));
+  return with_compute_type(r.input.dtype, [&]<class T>(T) {
+    return make_kernel([r, grain](Operands x) {
+      parallel_ranges(r.outer, grain / r.inner + 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          for (int64_t j = 0; j < r.inner; ++j) {
+            x.at<T>(1)[i * r.inner + j] = fold<kFn>(x.at<T>(0) + i * r.size * r.inner + j, r.size, r.inner);
+          }
+        }
+      });
+    });
+  });
+}
+
+template <Fn kFn>
+KernelPtr bind_fold(const OpCall& call, const FoldKernels& vector) {
+  const Reduction r(call);
+  return r.stage(call, r.input.dtype, fold_kernel<kFn>(r, vector));
+}
+
+/// Turns sums into means. A sum that is not finite may only have overflowed, so its terms are divided first.
+template <class T>
+void divide_sums(const Reduction& r, const T* x, T* sums) {
+  const auto count = static_cast<double>(r.size);
+  for (int64_t i = 0; i < r.outer * r.inner; ++i) {
+    double mean = sums[i] / count;
+    if (!std::isfinite(sums[i])) {
+      const T* terms = x + r.start_of(i);
+      mean = 0;
+      for (int64_t k = 0; k < r.size; ++k) mean += terms[k * r.inner] / count;
+    }
+    sums[i] = static_cast<T>(mean);
+  }
+}
+
+/// Separate sums let the loop become vector code, with the same bits for any width of vector.
+double squares_of_row(const float* x, int64_t count) {
+  constexpr int64_t kSums = 16;
+  double total = 0;
+  int64_t i = 0;
+  if (count >= kSums) {
+    std::array<double, kSums> sums{};
+    for (; i + kSums <= count; i += kSums) {
+      for (int64_t j = 0; j < kSums; ++j) sums[j] += double{x[i + j]} * x[i + j];
+    }
+    for (const double each : sums) total += each;
+  }
+  for (; i < count; ++i) total += double{x[i]} * x[i];
+  return total;
+}
+
+/// The results of "mean_square" from `begin` up to `end`.
+void mean_squares(const Reduction& r, const float* x, double divisor, double* out, int64_t begin,
+                  int64_t end) {
+  for (int64_t i = begin; r.inner == 1 && i < end; ++i) out[i] = squares_of_row(x + i * r.size, r.size);
+  for (int64_t i = begin; r.inner > 1 && i < end;) {
+    const int64_t columns = std::min(end - i, r.inner - i % r.inner);
+    std::fill_n(out + i, columns, 0);
+    for (int64_t k = 0; k < r.size; ++k) {
+      const float* row = x + r.start_of(i) + k * r.inner;
+      for (int64_t j = 0; j < columns; ++j) out[i + j] += double{row[j]} * row[j];
+    }
+    i += columns;
+  }
+  for (int64_t i = begin; i < end; ++i) out[i] /= divisor;
 }
 
 template <class Better>
 KernelPtr bind_position(const OpCall& call) {
   const Reduction r(call);
   return r.stage(
-      call, with_compute_type(r.input.dtype, [&]<class T>(T) {
+      call, DType::int64, with_compute_type(r.input.dtype, [&]<class T>(T) {
         return make_kernel([r](Operands x) {
           for (int64_t i = 0; i < r.outer * r.inner; ++i) {
-            const T* values = x.at<T>(0) + i / r.inner * r.size * r.inner + i % r.inner;
+            const T* values = x.at<T>(0) + r.start_of(i);
             int64_t best = 0;
             for (int64_t k = 1; k < r.size && !std::isnan(values[best * r.inner]); ++k) {
               if (Better()(values[k * r.inner], values[best * r.inner]) || std::isnan(values[k * r.inner]))
@@ -129,6 +183,27 @@ KernelPtr bind_max(const OpCall& call) { return bind_fold<Fn::maximum>(call, sim
 KernelPtr bind_min(const OpCall& call) { return bind_fold<Fn::minimum>(call, simd().reduce->min); }
 KernelPtr bind_argmax(const OpCall& call) { return bind_position<std::greater<>>(call); }
 KernelPtr bind_argmin(const OpCall& call) { return bind_position<std::less<>>(call); }
+
+KernelPtr bind_mean(const OpCall& call) {
+  const Reduction r(call);
+  const std::shared_ptr sum(fold_kernel<Fn::add>(r, simd().reduce->sum));
+  return r.stage(call, r.input.dtype, make_kernel([r, sum](Operands x) {
+                   sum->run(x.addresses, nullptr);
+                   r.input.dtype == DType::float32 ? divide_sums(r, x.at<float>(0), x.at<float>(1))
+                                                   : divide_sums(r, x.at<double>(0), x.at<double>(1));
+                 }));
+}
+
+KernelPtr bind_mean_square(const OpCall& call) {
+  const Reduction r(call);
+  const int64_t grain = round_up(kGrain / std::max<int64_t>(r.size, 1) + 1, r.inner > 1 ? 64 : 1);
+  const auto run = [r, grain, divisor = call.attrs.reals[0]](Operands x) {
+    parallel_ranges(r.outer * r.inner, grain, [&](int64_t begin, int64_t end) {
+      with_wide_vectors([&] { mean_squares(r, x.at<float>(0), divisor, x.at<double>(1), begin, end); });
+    });
+  };
+  return r.stage(call, DType::float64, make_kernel(run));
+}
 
 KernelPtr bind_cumsum(const OpCall& call) {
   const AroundAxis a(call.inputs.front().shape, call.attrs.ints[0]);

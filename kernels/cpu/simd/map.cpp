@@ -14,6 +14,19 @@ using detail::Fn;
 
 HWY_INLINE V one_if(Mask<Floats> condition) { return IfThenElseZero(condition, splat(1)); }
 
+/// As kernels::interpolate().
+HWY_INLINE V interpolate(V from, V to, V weight) {
+  const auto is_early = Lt(weight, splat(0.5F));
+  const V end = IfThenElse(is_early, from, to);
+  const V step = IfThenElse(is_early, weight, Sub(weight, splat(1)));
+  const V span = Sub(to, from);
+  const V usual = Add(end, Mul(step, span));
+  const auto is_usual = Lt(Abs(span), splat(kInfinity));
+  if (HWY_LIKELY(AllTrue(kFloats, is_usual))) return usual;
+  const V mixed = Add(Mul(Sub(splat(1), weight), from), Mul(weight, to));
+  return IfThenElse(is_usual, usual, IfThenElse(Eq(step, zero()), end, mixed));
+}
+
 template <Fn kFn>
 HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::neg) return Neg(a);
@@ -47,7 +60,10 @@ HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::tanh_grad) return tanh_grad(a, b);
   if constexpr (kFn == Fn::where) return IfThenElse(Eq(a, zero()), c, b);
   if constexpr (kFn == Fn::clamp) return minimum(maximum(a, b), c);
-  if constexpr (kFn == Fn::lerp) return Add(a, Mul(c, Sub(b, a)));
+  if constexpr (kFn == Fn::lerp) return interpolate(a, b, c);
+  if constexpr (kFn == Fn::mul_or_zero)
+    return IfThenZeroElse(AndNot(Eq(Mul(a, b), Mul(a, b)), And(Eq(a, a), Eq(b, b))), Mul(a, b));
+  if constexpr (kFn == Fn::sub_or_zero) return IfThenZeroElse(And(Eq(a, b), Gt(a, zero())), Sub(a, b));
   return a;
 }
 
@@ -79,30 +95,40 @@ constexpr MapFunction<float> vector_form() {
   return has_none || (is_rounding && kLanes == 1) ? nullptr : map<kFn>;
 }
 
-void adam(const AdamStep& step, const float* gradient, float* weight, float* mean, float* square,
-          int64_t count) {
-  const V mean_share = splat(1 - step.beta1);
+/// The usual case of AdamStep::update(), on vectors.
+void adam(const kernels::AdamStep<float>& step, const float* gradient, float* weight, float* mean,
+          float* square, int64_t count) {
+  const V mean_share = splat(step.mean_share);
   const V beta2 = splat(step.beta2);
-  const V square_share = splat(1 - step.beta2);
+  const V square_share = splat(step.square_share);
   const V epsilon = splat(step.epsilon);
   const V step_size = splat(step.step_size);
   const V root_scale = splat(step.root_scale);
   const V gradient_decay = splat(step.gradient_decay);
   const V weight_scale = splat(step.weight_scale);
+  const V least_square = splat(step.least_square);
+  // It writes nothing, and gives false, if a second moment does not fit.
   const auto update = [&](int64_t i, auto... part) HWY_ATTR {
     const V w = load(weight + i, part...);
     const V g = MulAdd(gradient_decay, w, load(gradient + i, part...));
     const V old_mean = load(mean + i, part...);
+    const V old_square = load(square + i, part...);
     const V m = MulAdd(mean_share, Sub(g, old_mean), old_mean);
-    const V v = MulAdd(Mul(square_share, g), g, Mul(beta2, load(square + i, part...)));
+    const V v = MulAdd(Mul(square_share, g), g, Mul(beta2, old_square));
+    const auto fits = And(Lt(v, splat(kInfinity)), Or(Ge(v, least_square), Eq(m, zero())));
+    if (HWY_UNLIKELY(!AllTrue(kFloats, And(fits, Ge(old_square, zero()))))) return false;
     store(m, mean + i, part...);
     store(v, square + i, part...);
     store(NegMulAdd(step_size, Div(m, MulAdd(Sqrt(v), root_scale, epsilon)), Mul(weight_scale, w)),
           weight + i, part...);
+    return true;
   };
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) update(i);
-  if (i < count) update(i, count - i);
+  for (int64_t i = 0; i < count;) {
+    while (i + kLanes <= count && update(i)) i += kLanes;
+    if (i == count || (i + kLanes > count && update(i, count - i))) return;
+    for (const int64_t end = std::min(i + kLanes, count); i < end; ++i)
+      step.update(gradient[i], weight[i], mean[i], square[i]);
+  }
 }
 
 #define TACHY_ENTRY(name, arity) vector_form<Fn::name>(),

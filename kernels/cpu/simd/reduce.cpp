@@ -1,6 +1,8 @@
 // Sums, maxima and minima, and layer norm. Long runs are halved, so that rounding grows with the logarithm of
 // the length.
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
@@ -95,59 +97,106 @@ template <class Term>
 HWY_INLINE V mean_along(int64_t size, const Term& term) {
   constexpr int64_t kRun = 256;
   V total = zero();
+  V run = zero();
   for (int64_t first = 0; first < size; first += kRun) {
-    V run = zero();
     along_row(std::min(kRun, size - first), [&](int64_t i, auto... part) HWY_ATTR {
       V value = term(first + i, part...);
       ((value = IfThenElseZero(FirstN(kFloats, part), value)), ...);
       run = Add(run, value);
     });
+    // Kahan's sum: the next run starts from what this addition rounds away.
+    const V before = total;
     total = Add(total, run);
+    run = Sub(run, Sub(total, before));
   }
   return Div(SumOfLanes(kFloats, total), splat(static_cast<float>(size)));
 }
 
-/// A row's statistics are one long chain, so those of several rows are worked out before any is used.
-template <class Finish>
-HWY_INLINE void with_statistics(const float* x, int64_t rows, int64_t size, float epsilon,
-                                const Finish& finish) {
+/// A row's mean is the sum of two floats, since one would round away digits that tell large values apart.
+struct RowStatistics {
+  HWY_INLINE V centred(V x) const { return Sub(Sub(x, splat(mean)), splat(mean_rest)); }
+  HWY_INLINE V unit(V x) const { return Mul(centred(x), splat(inverse)); }
+
+  float mean;
+  float mean_rest;
+  /// 1 / sqrt(variance + epsilon).
+  float inverse;
+};
+
+/// The statistics in float64, for the rare row whose squares do not fit float32.
+struct WideStatistics {
+  WideStatistics(const float* row, int64_t count, double epsilon) : x(row), size(count) {
+    mean = mean_of([&](int64_t i) { return double{x[i]}; });
+    inverse = 1 / std::sqrt(mean_of([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + epsilon);
+  }
+
+  template <class Term>
+  double mean_of(const Term& term) const {
+    double total = 0;
+    for (int64_t i = 0; i < size; ++i) total += term(i);
+    return total / static_cast<double>(size);
+  }
+  double unit(int64_t i) const { return (x[i] - mean) * inverse; }
+
+  const float* x;
+  int64_t size;
+  double mean = 0;
+  double inverse = 0;
+};
+
+/// Calls `finish` or `finish_wide` with the start and the statistics of each row. A row's statistics are one
+/// long chain, so those of several rows are worked out before any is used.
+template <class Finish, class FinishWide>
+HWY_INLINE void with_statistics(const float* x, int64_t rows, int64_t size, double epsilon,
+                                const Finish& finish, const FinishWide& finish_wide) {
   constexpr int64_t kRows = 8;
-  float means[kRows];
-  float inverses[kRows];
+  RowStatistics all[kRows] = {};
   for (int64_t first = 0; first < rows; first += kRows) {
     const int64_t count = std::min(kRows, rows - first);
     for (int64_t r = 0; r < count; ++r) {
       const float* row = x + (first + r) * size;
-      means[r] =
-          GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR { return load(row + i, part...); }));
+      const float offset = GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
+        return Sub(load(row + i, part...), splat(row[0]));
+      }));
+      all[r].mean = row[0] + offset;
+      all[r].mean_rest = row[0] - all[r].mean + offset;
     }
     for (int64_t r = 0; r < count; ++r) {
       const float* row = x + (first + r) * size;
       const V variance = mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
-        const V centred = Sub(load(row + i, part...), splat(means[r]));
+        const V centred = all[r].centred(load(row + i, part...));
         return Mul(centred, centred);
       });
-      inverses[r] = 1 / std::sqrt(GetLane(variance) + epsilon);
+      all[r].inverse = 1 / std::sqrt(GetLane(variance) + static_cast<float>(epsilon));
     }
-    for (int64_t r = 0; r < count; ++r) finish((first + r) * size, splat(means[r]), splat(inverses[r]));
+    for (int64_t r = 0; r < count; ++r) {
+      const int64_t start = (first + r) * size;
+      if (all[r].inverse > 0 && all[r].inverse < 0x1p50F) {
+        finish(start, all[r]);
+      } else {
+        finish_wide(start, WideStatistics(x + start, size, epsilon));
+      }
+    }
   }
 }
 
 void layer_norm(const float* x, const float* weight, const float* bias, int64_t rows, int64_t size,
-                float epsilon, float* out) {
-  with_statistics(x, rows, size, epsilon, [=](int64_t row, V mean, V inverse) HWY_ATTR {
+                double epsilon, float* out) {
+  const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
     along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
-      const V unit = Mul(Sub(load(x + row + i, part...), mean), inverse);
+      const V unit = own.unit(load(x + row + i, part...));
       store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
     });
+  };
+  with_statistics(x, rows, size, epsilon, finish, [=](int64_t row, const WideStatistics& own) {
+    for (int64_t i = 0; i < size; ++i) out[row + i] = static_cast<float>(own.unit(i) * weight[i] + bias[i]);
   });
 }
 
 void layer_norm_grad(const float* x, const float* weight, const float* incoming, int64_t rows, int64_t size,
-                     float epsilon, float* out) {
-  with_statistics(x, rows, size, epsilon, [=](int64_t row, V mean, V inverse) HWY_ATTR {
-    const auto unit = [=](int64_t i, auto... part)
-                          HWY_ATTR { return Mul(Sub(load(x + row + i, part...), mean), inverse); };
+                     double epsilon, float* out) {
+  const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
+    const auto unit = [=](int64_t i, auto... part) HWY_ATTR { return own.unit(load(x + row + i, part...)); };
     const auto pull = [=](int64_t i, auto... part) HWY_ATTR {
       return Mul(load(incoming + row + i, part...), load(weight + i, part...));
     };
@@ -155,9 +204,16 @@ void layer_norm_grad(const float* x, const float* weight, const float* incoming,
     const V slope = mean_along(
         size, [=](int64_t i, auto... part) HWY_ATTR { return Mul(pull(i, part...), unit(i, part...)); });
     along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
-      store(Mul(NegMulAdd(unit(i, part...), slope, Sub(pull(i, part...), shift)), inverse), out + row + i,
-            part...);
+      store(Mul(NegMulAdd(unit(i, part...), slope, Sub(pull(i, part...), shift)), splat(own.inverse)),
+            out + row + i, part...);
     });
+  };
+  with_statistics(x, rows, size, epsilon, finish, [=](int64_t row, const WideStatistics& own) {
+    const auto pull = [=](int64_t i) { return double{incoming[row + i]} * weight[i]; };
+    const double shift = own.mean_of(pull);
+    const double slope = own.mean_of([&](int64_t i) { return pull(i) * own.unit(i); });
+    for (int64_t i = 0; i < size; ++i)
+      out[row + i] = static_cast<float>((pull(i) - shift - own.unit(i) * slope) * own.inverse);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <string_view>
 
+#include <tachy/kernels/common/adam.h>
 #include <tachy/kernels/cpu/product.h>
 #include <tachy/kernels/cpu/simd/transforms.h>
 
@@ -30,19 +31,11 @@ template <class T>
 using MapFunction = void (*)(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out,
                              int64_t count);
 
-/// weight = weight_scale * weight - step_size * mean / (sqrt(square) * root_scale + epsilon)
-struct AdamStep {
-  double beta1, beta2, epsilon, step_size, root_scale;
-  /// The multiple of the weight that is added to the gradient.
-  double gradient_decay;
-  double weight_scale;
-};
-
 struct MapKernels {
   /// By Fn; null where there is no vector form.
   std::array<MapFunction<float>, std::size(detail::kFunctions)> functions;
-  void (*adam)(const AdamStep& step, const float* gradient, float* weight, float* mean, float* square,
-               int64_t count);
+  void (*adam)(const kernels::AdamStep<float>& step, const float* gradient, float* weight, float* mean,
+               float* square, int64_t count);
 };
 
 /// Both need at least one row, and one element in it.
@@ -54,7 +47,7 @@ struct FoldKernels {
 struct ReduceKernels {
   /// On dense rows. `third` is the bias, or for the gradient that of the result.
   using Norm = void (*)(const float* x, const float* weight, const float* third, int64_t rows, int64_t size,
-                        float epsilon, float* out);
+                        double epsilon, float* out);
 
   FoldKernels sum, max, min;
   Norm layer_norm, layer_norm_grad;

@@ -1,6 +1,7 @@
 // Batch norm with its ReLU and addition, in both directions and both layouts. A thread keeps to one column: a
 // channel in NCHW, or a pack of channels in NHWC. Blocks leave partial sums, which are combined in float64.
 
+#include <limits>
 #include <numeric>
 
 #include <tachy/core/detail/image_attrs.h>
@@ -22,6 +23,11 @@ struct Norm {
     return (image * columns + column) * plane + (i - image * plane);
   }
 
+  /// A channel's mean or variance.
+  __device__ double moment(const void* values, int64_t c) const {
+    return has_wide_moments ? static_cast<const double*>(values)[c] : static_cast<const float*>(values)[c];
+  }
+
   const void *x, *mean, *variance, *weight, *bias, *incoming, *addend;
   void* output;
   /// The mean and the variance, or the gradients of the weight and the bias.
@@ -36,6 +42,8 @@ struct Norm {
   Groups groups;
   int lanes;
   bool is_planar, relu;
+  /// Whether the mean and the variance are float64 and not float32.
+  bool has_wide_moments;
 };
 
 template <class T>
@@ -54,10 +62,18 @@ __device__ T at(const void* values, int64_t i) {
 template <class T>
 struct Channel {
   __device__ static T inverse(const Norm& p, int64_t c) {
-    return 1 / std::sqrt(at<T>(p.variance, c) + static_cast<T>(p.epsilon));
+    // A power of two brings the sum into the range of float32, whose root is much the faster.
+    const double spread = p.moment(p.variance, c) + p.epsilon;
+    const double factor = spread > 0x1p100 ? 0x1p-80 : spread < 0x1p-100 ? 0x1p80 : 1;
+    return static_cast<T>(factor) / std::sqrt(static_cast<T>(spread * factor * factor));
+  }
+  /// What the mean loses in rounding to T. It goes into the bias.
+  __device__ static T mean_rest(const Norm& p, int64_t c) {
+    return static_cast<T>(p.moment(p.mean, c) - static_cast<T>(p.moment(p.mean, c)));
   }
   __device__ static Channel of(const Norm& p, int64_t c) {
-    return {at<T>(p.mean, c), inverse(p, c) * at<T>(p.weight, c), at<T>(p.bias, c)};
+    const T scale = inverse(p, c) * at<T>(p.weight, c);
+    return {static_cast<T>(p.moment(p.mean, c)), scale, at<T>(p.bias, c) - mean_rest(p, c) * scale};
   }
 
   __device__ T operator()(T x) const { return std::fma(x - mean, scale, bias); }
@@ -144,22 +160,41 @@ __global__ void __launch_bounds__(kThreads) finish_sums(const __grid_constant__ 
   Sums<double> total{};
   for (int64_t i = p.groups.first(); c < p.channels && i < p.splits; i += p.groups.step())
     total = total + Sums<double>{sums[i * p.channels + c].first, sums[i * p.channels + c].second};
-  total = p.groups.reduce(total, [](const Sums<double>& a, const Sums<double>& b) { return a + b; });
-  if (c >= p.channels || p.groups.member() != 0) return;
-  const double average = total.first / p.count;
-  Sums<double> results;
+  const auto add = [](const Sums<double>& a, const Sums<double>& b) { return a + b; };
+  total = p.groups.reduce(total, add);
+  const bool writes = c < p.channels && p.groups.member() == 0;
   if constexpr (kGradient) {
+    if (!writes) return;
     const double inverse = Channel<T>::inverse(p, c);
-    results = {total.second * inverse, total.first};
-    sums[p.splits * p.channels + c] = {static_cast<T>(average),
-                                       static_cast<T>(total.second * inverse * inverse / p.count)};
+    const double mean_rest = Channel<T>::mean_rest(p, c);
+    const double weight_gradient = (total.second - mean_rest * total.first) * inverse;
+    const double slope = weight_gradient * inverse / p.count;
+    sums[p.splits * p.channels + c] = {static_cast<T>(total.first / p.count - mean_rest * slope),
+                                       static_cast<T>(slope)};
+    static_cast<T*>(p.per_channel[0])[c] = static_cast<T>(weight_gradient);
+    static_cast<T*>(p.per_channel[1])[c] = static_cast<T>(total.first);
   } else {
+    const auto value = [&](int64_t i) {
+      const int64_t pixels = p.is_planar ? p.plane * p.lanes : 1;
+      return convert<double>(at<Stored>(p.x, (i / pixels * p.channels + c) * pixels + i % pixels));
+    };
+    // The rare channel whose squares overflowed T, or whose first value is an outlier, is summed again.
+    const bool is_sound = total.second < std::numeric_limits<double>::infinity() &&
+                          total.second <= 256 * (total.second - total.first * total.first / p.count);
+    Sums<double> again{};
+    for (int64_t i = p.groups.first(); !is_sound && i < static_cast<int64_t>(p.count); i += p.groups.step()) {
+      const double d = value(i) - value(0);
+      again = again + Sums<double>{d, d * d};
+    }
+    again = p.groups.reduce(again, add);
+    if (!writes) return;
+    if (!is_sound) total = again;
+    const double average = total.first / p.count;
     const double variance = total.second / p.count - average * average;
-    results = {convert<double>(at<Stored>(p.x, p.is_planar ? c * p.plane * p.lanes : c)) + average,
-               variance < 0 ? 0 : variance};
+    const DType dtype = p.has_wide_moments ? DType::float64 : DType::float32;
+    Array{p.per_channel[0], dtype}.set(c, value(0) + average);
+    Array{p.per_channel[1], dtype}.set(c, variance < 0 ? 0 : variance);
   }
-  static_cast<T*>(p.per_channel[0])[c] = static_cast<T>(results.first);
-  static_cast<T*>(p.per_channel[1])[c] = static_cast<T>(results.second);
 }
 
 template <class Stored, int kLanes, bool kGradient, bool kAdds>
@@ -247,6 +282,7 @@ KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
   p.count = static_cast<double>(a.outer * a.inner);
   p.epsilon = attrs.epsilon;
   p.relu = attrs.relu;
+  p.has_wide_moments = (job == Job::moments ? call.outputs[0] : call.inputs[1]).dtype == DType::float64;
 
   const auto run = x.dtype == DType::float64   ? enqueue<double, 1>
                    : x.dtype == DType::float32 ? (p.lanes > 1 ? enqueue<float, 4> : enqueue<float, 1>)

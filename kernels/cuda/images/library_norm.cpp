@@ -89,9 +89,13 @@ class LibraryNorm {
 KernelPtr bind_direction(Gpu& gpu, const OpCall& call,
                          void (LibraryNorm::*direction)(void* const*, std::byte*) const) {
   const auto norm = std::make_shared<LibraryNorm>(gpu, call.inputs[0], detail::NormAttrs::from(call.attrs));
-  return make_kernel([norm, direction](void* const* operands,
-                                       std::byte* workspace) { (*norm.*direction)(operands, workspace); },
-                     norm->workspace_bytes(), "cuDNN");
+  const auto enqueue = [norm, direction](void* const* operands, std::byte* workspace) {
+    (*norm.*direction)(operands, workspace);
+  };
+  // cuDNN's mean and variance are float32, and a program's are float64.
+  std::vector<Layout> wanted = operands_of(call);
+  for (Layout& x : wanted) x.dtype = std::min(x.dtype, DType::float32);
+  return staged(gpu, call, wanted, make_kernel(enqueue, norm->workspace_bytes(), "cuDNN"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Layer norm and the gradient of its input, in float32: a group of threads to a row.
 
+#include <algorithm>
 #include <cmath>
 
 #include <tachy/kernels/cuda/device/groups.h>
@@ -14,7 +15,8 @@ struct NormRows {
   const float* third;
   float* output;
   int64_t rows, size;
-  float epsilon;
+  /// Half the root of epsilon.
+  float least_size;
   Groups groups;
 };
 
@@ -27,16 +29,24 @@ __global__ void __launch_bounds__(kThreads, 2) norm_rows(const __grid_constant__
     for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) total += term(k);
     return p.groups.reduce(total, [](float a, float b) { return a + b; }) / static_cast<float>(p.size);
   };
-  const float mean = mean_of([&](int64_t k) { return p.x[row + k]; });
-  const auto centred = [&](int64_t k) { return p.x[row + k] - mean; };
-  const float inverse =
-      1 / std::sqrt(mean_of([&](int64_t k) { return centred(k) * centred(k); }) + p.epsilon);
+  // Halved distances from the row's first value neither overflow nor cancel. They are then scaled to a size
+  // of about 1, so that their squares fit.
+  const auto distance = [&](int64_t k) { return p.x[row + k] / 2 - p.x[row] / 2; };
+  float most = p.least_size;
+  for (int64_t k = p.groups.first(); k < size; k += p.groups.step())
+    most = std::max(most, std::abs(distance(k)));
+  most = p.groups.reduce(most, [](float a, float b) { return std::max(a, b); });
+  const float scale = 1 / std::min(most, 0x1p100F);
+  const float mean = mean_of([&](int64_t k) { return distance(k) * scale; });
+  const auto centred = [&](int64_t k) { return distance(k) * scale - mean; };
+  const float variance = mean_of([&](int64_t k) { return centred(k) * centred(k); });
+  const float inverse = 1 / std::sqrt(variance + (p.least_size * scale) * (p.least_size * scale));
   if constexpr (kIsGradient) {
     const auto pull = [&](int64_t k) { return p.third[row + k] * p.weight[k]; };
     const float shift = mean_of(pull);
     const float slope = mean_of([&](int64_t k) { return pull(k) * centred(k) * inverse; });
     for (int64_t k = p.groups.first(); k < size; k += p.groups.step())
-      p.output[row + k] = (pull(k) - shift - centred(k) * inverse * slope) * inverse;
+      p.output[row + k] = (pull(k) - shift - centred(k) * inverse * slope) * (inverse * scale / 2);
   } else {
     for (int64_t k = p.groups.first(); k < size; k += p.groups.step())
       p.output[row + k] = centred(k) * inverse * p.weight[k] + p.third[k];
@@ -48,11 +58,11 @@ KernelPtr bind_norm_rows(Gpu& gpu, const OpCall& call) {
   const int64_t size = call.inputs[1].numel();
   const int64_t rows = call.inputs[0].numel() / size;
   const Groups groups = Groups::make(rows, size, false);
-  const auto enqueue = [=, &gpu, epsilon = static_cast<float>(call.attrs.reals[0])](void* const* operands,
-                                                                                    std::byte*) {
+  const auto enqueue = [=, &gpu, least_size = static_cast<float>(std::sqrt(call.attrs.reals[0]) / 2)](
+                           void* const* operands, std::byte*) {
     const auto at = [&](int i) { return static_cast<float*>(operands[i]); };
     launch(gpu, norm_rows<kIsGradient>, groups.grid<float>(rows),
-           {at(0), at(1), at(2), at(3), rows, size, epsilon, groups});
+           {at(0), at(1), at(2), at(3), rows, size, least_size, groups});
   };
   return staged(gpu, call, dense_operands_of(call), make_kernel(enqueue));
 }

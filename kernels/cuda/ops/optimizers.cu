@@ -1,6 +1,7 @@
 // Adam and SGD on many parameters in one launch.
 
 #include <tachy/core/detail/op_attrs.h>
+#include <tachy/kernels/common/adam.h>
 #include <tachy/kernels/cuda/device/memory.h>
 
 namespace tachy::cuda {
@@ -54,22 +55,11 @@ struct Share {
 };
 
 template <class T>
-struct Factors {
-  T step_size, root_scale, weight_scale;
-};
-
-template <class T>
 __global__ void __launch_bounds__(kThreads) adam(const __grid_constant__ Update<detail::AdamAttrs> p) {
-  const detail::AdamAttrs& a = p.attrs;
-  if (threadIdx.x == 0) {  // most GPUs are slow at float64
-    const auto steps = static_cast<double>(*p.steps);
-    const double rate = *p.rate;
-    *shared_memory<Factors<T>>() = {static_cast<T>(rate / (1 - std::pow(a.beta1, steps))),
-                                    static_cast<T>(1 / std::sqrt(1 - std::pow(a.beta2, steps))),
-                                    static_cast<T>(a.decoupled ? 1 - rate * a.weight_decay : 1)};
-  }
+  if (threadIdx.x == 0)  // most GPUs are slow at float64
+    *shared_memory<AdamStep<T>>() = AdamStep<T>::make(p.attrs, static_cast<double>(*p.steps), *p.rate);
   __syncthreads();
-  const Factors<T> factors = *shared_memory<Factors<T>>();
+  const AdamStep<T>& step = *shared_memory<AdamStep<T>>();
 
   const Share<T> own(p);
   if (own.count <= 0) return;
@@ -78,13 +68,7 @@ __global__ void __launch_bounds__(kThreads) adam(const __grid_constant__ Update<
   auto mean = own.load(own.targets[1]);
   auto square = own.load(own.targets[2]);
 #pragma unroll
-  for (int i = 0; i < kWidest<T>; ++i) {
-    const T g = gradient[i] + static_cast<T>(a.decoupled ? 0 : a.weight_decay) * weight[i];
-    mean[i] += static_cast<T>(1 - a.beta1) * (g - mean[i]);
-    square[i] = static_cast<T>(a.beta2) * square[i] + static_cast<T>(1 - a.beta2) * g * g;
-    const T spread = std::sqrt(square[i]) * factors.root_scale + static_cast<T>(a.epsilon);
-    weight[i] = factors.weight_scale * weight[i] - factors.step_size * (mean[i] / spread);
-  }
+  for (int i = 0; i < kWidest<T>; ++i) step.update(gradient[i], weight[i], mean[i], square[i]);
   own.store(0, weight);
   own.store(1, mean);
   own.store(2, square);
@@ -124,7 +108,7 @@ KernelPtr bind_update(Gpu& gpu, const OpCall& call, void (*kernel)(Update<Attrs>
           std::copy_n(operands + inputs.size() + targets * (i - 2), targets, own.targets);
           blocks += divided_up(own.count, per_block);
           if (p.count < std::ssize(p.parameters) && i + 1 < inputs.size()) continue;
-          launch(gpu, kernel, {std::exchange(blocks, 0), 1, sizeof(Factors<double>)}, p);
+          launch(gpu, kernel, {std::exchange(blocks, 0), 1, sizeof(AdamStep<double>)}, p);
           p.count = 0;
         }
       });

@@ -41,6 +41,10 @@ struct Reduction {
   /// add, maximum or minimum.
   Fn fn;
   bool is_wide = false;
+  /// Whether each term is squared.
+  bool squares = false;
+  /// What a float64 total is divided by.
+  double divisor = 1;
   /// Of the input and the output; and of the input.
   Walk<2> kept;
   Walk<1> reduced;
@@ -64,17 +68,20 @@ __global__ void __launch_bounds__(kThreads) fold(const __grid_constant__ Reducti
   };
   const bool exists = p.groups.item() < p.kept.count;
   const auto start = p.kept[exists ? p.groups.item() : 0];
+  const auto term = [&](T x) { return p.squares ? evaluate<Fn::square>(x, x, x) : x; };
   T total = neutral<T>(p.fn);
   for (int64_t i = p.groups.first(); exists && i < p.reduced.count; i += p.groups.step()) {
     const int64_t at = start[0] + p.reduced[i][0];
-    if (std::is_same_v<T, float> && p.is_wide) {
+    if (std::is_floating_point_v<T> && p.is_wide) {
       const auto four = static_cast<const Pack<float, 4>*>(p.input.data)[at / 4];
-      total = combine(total, combine(combine(four[0], four[1]), combine(four[2], four[3])));
+      total = combine(total,
+                      combine(combine(term(four[0]), term(four[1])), combine(term(four[2]), term(four[3]))));
     } else {
-      total = combine(total, p.input.get<T>(at));
+      total = combine(total, term(p.input.get<T>(at)));
     }
   }
   total = p.groups.reduce(total, combine);
+  if constexpr (std::is_same_v<T, double>) total /= p.divisor;
   if (exists && p.groups.member() == 0) p.output.set(blockIdx.y * p.kept.count + start[1], total);
 }
 
@@ -108,15 +115,20 @@ void launch_fold(const Gpu& gpu, Reduction r, void* input, void* output, int64_t
   launch(gpu, fold<T>, r.groups.grid<T>(r.kept.count, splits), r);
 }
 
-KernelPtr bind_fold(Gpu& gpu, const OpCall& call, Fn fn) {
+/// An op with a divisor is a mean. It adds in float64, where sums and squares of float32 cannot overflow.
+KernelPtr bind_fold(Gpu& gpu, const OpCall& call, Fn fn, bool squares = false) {
   const Layout& x = call.inputs[0];
   Reduction first(x, call.attrs.ints, call.outputs[0].dtype, fn);
   first.widen(x);
+  first.squares = squares;
+  const bool is_mean = !call.attrs.reals.empty();
+  if (is_mean) first.divisor = call.attrs.reals[0];
   const int64_t splits = first.groups.splits(first.kept.count, first.reduced.count / 4);
-  const Layout partial = Layout::dense({splits, first.kept.count}, compute_type(x.dtype));
+  const Layout partial =
+      Layout::dense({splits, first.kept.count}, is_mean ? DType::float64 : compute_type(x.dtype));
   const Reduction second(partial, {0}, first.output.dtype, fn);
   if (splits > 1) first.output.dtype = partial.dtype;
-  const auto run = with_compute_type(x.dtype, []<class T>(T) { return &launch_fold<T>; });
+  const auto run = with_compute_type(partial.dtype, []<class T>(T) { return &launch_fold<T>; });
   return make_kernel(
       [=, &gpu](void* const* operands, std::byte* workspace) {
         run(gpu, first, operands[0], splits > 1 ? workspace : operands[1], splits);
@@ -162,6 +174,8 @@ __global__ void __launch_bounds__(kThreads) scan(const __grid_constant__ Scan p)
 }  // namespace
 
 KernelPtr bind_sum(Gpu& gpu, const OpCall& call) { return bind_fold(gpu, call, Fn::add); }
+KernelPtr bind_mean(Gpu& gpu, const OpCall& call) { return bind_fold(gpu, call, Fn::add); }
+KernelPtr bind_mean_square(Gpu& gpu, const OpCall& call) { return bind_fold(gpu, call, Fn::add, true); }
 KernelPtr bind_max(Gpu& gpu, const OpCall& call) { return bind_fold(gpu, call, Fn::maximum); }
 KernelPtr bind_min(Gpu& gpu, const OpCall& call) { return bind_fold(gpu, call, Fn::minimum); }
 KernelPtr bind_argmax(Gpu& gpu, const OpCall& call) { return bind_position(gpu, call, Fn::maximum); }

@@ -33,19 +33,19 @@ __global__ void __launch_bounds__(kThreads, 2) normalise_rows(const __grid_const
   T greatest = -std::numeric_limits<T>::infinity();
   for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) greatest = larger(greatest, x(k));
   greatest = p.groups.reduce(greatest, larger);
+  const auto shifted = [&](int64_t k) { return evaluate<detail::Fn::sub_or_zero>(x(k), greatest, greatest); };
   T total = 0;
-  for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) total += std::exp(x(k) - greatest);
+  for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) total += std::exp(shifted(k));
   total = p.groups.reduce(total, [](T a, T b) { return a + b; });
 
   if (p.result == Result::cross_entropy) {
     if (size == 0 || p.groups.member() != 0) return;
     const bool is_known = p.fault->admits(Fault::Op::cross_entropy, p.labels[row], size);
-    return p.output.set(row, is_known ? std::log(total) - (x(p.labels[row]) - greatest) : T{0});
+    return p.output.set(row, is_known ? std::log(total) - shifted(p.labels[row]) : T{0});
   }
   for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) {
-    const T shifted = x(k) - greatest;
     p.output.set(start + k * p.inner,
-                 p.result == Result::softmax ? std::exp(shifted) / total : shifted - std::log(total));
+                 p.result == Result::softmax ? std::exp(shifted(k)) / total : shifted(k) - std::log(total));
   }
 }
 
