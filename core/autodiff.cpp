@@ -199,7 +199,10 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   results.reserve(wrt.size());
   for (const Tensor& tensor : wrt) {
     Tensor gradient = backward.gradient_of(tensor);
-    if (!gradient.defined()) gradient = zeros_like(tensor);
+    if (!gradient.defined()) {
+      gradient = zeros_like(tensor);
+      impl_of(gradient).origin = Origin::unreached;
+    }
     const bool own = gradient.is_contiguous() && taken.insert(impl_of(gradient).storage.get()).second;
     results.push_back(own ? gradient : clone(gradient));
   }

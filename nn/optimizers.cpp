@@ -39,6 +39,13 @@ void check_pairs(std::string_view caller, const std::vector<Tensor>& parameters,
   }
 }
 
+/// Whether they are all, unchanged, the zeros that grad() gives for what a loss does not depend on.
+bool are_unreached(const std::vector<Tensor>& gradients) {
+  return !gradients.empty() && std::ranges::all_of(gradients, [](const Tensor& gradient) {
+    return impl_of(gradient).origin == detail::Origin::unreached && impl_of(gradient).storage->version == 0;
+  });
+}
+
 /// global_norm() as float64, where it fits even if the tensors are near the end of float32's range.
 Tensor wide_global_norm(const std::vector<Tensor>& tensors) {
   if (tensors.empty()) refuse("global_norm: no tensors were given");
@@ -81,6 +88,12 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
 
 void Optimizer::step(const std::vector<Tensor>& gradients) {
   check_pairs("step", parameters_, gradients, "gradient");
+  if (are_unreached(gradients)) {
+    refuse(
+        "step: the loss depends on none of the parameters, so nothing would be trained; look for a detach(), "
+        "for an "
+        "op without a gradient such as argmax(), or for an optimiser that was made for another network");
+  }
   std::set<const void*> updated;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (parameters_[i].dtype() != dtypes_[i] || parameters_[i].device() != devices_[i]) {
@@ -183,6 +196,7 @@ Tensor global_norm(const std::vector<Tensor>& tensors) {
 
 std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double limit) {
   if (!(limit > 0)) refuse("clip_by_norm: the limit must be above 0, not {}", limit);
+  if (are_unreached(gradients)) return gradients;
   const Tensor scale = 1 / maximum(wide_global_norm(gradients) / limit, 1);
   // A scale too small for float32 is applied in two parts. The first is a power of two, and usually 1.
   const Tensor first = where(scale < 0x1p-80, 0x1p-80, 1.0);
@@ -197,6 +211,7 @@ std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double li
 
 std::vector<Tensor> clip_by_value(const std::vector<Tensor>& gradients, double limit) {
   if (!(limit > 0)) refuse("clip_by_value: the limit must be above 0, not {}", limit);
+  if (are_unreached(gradients)) return gradients;
   std::vector<Tensor> clipped = gradients;
   for (Tensor& gradient : clipped) gradient = clamp(gradient, -limit, limit);
   return clipped;

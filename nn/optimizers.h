@@ -18,7 +18,8 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept = default;
 
   const std::vector<Tensor>& parameters() const { return parameters_; }
-  /// One gradient for each parameter, in order.
+  /// One gradient for each parameter, in order. It throws if they come from grad() of a loss that depends on
+  /// none of the parameters.
   void step(const std::vector<Tensor>& gradients);
   /// Short for step(grad(loss, parameters())).
   void minimize(const Tensor& loss);
@@ -89,6 +90,8 @@ struct AdamOptions {
   double learning_rate = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
+  /// One that is too small for the type of the parameters, or 0, counts as the least normal number of that
+  /// type.
   double epsilon = 1e-8;
   /// This multiple of each weight is added to its gradient.
   double weight_decay = 0;

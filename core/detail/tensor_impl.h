@@ -53,8 +53,8 @@ struct Storage {
 /// Sorted by address.
 using StorageSet = std::vector<const Storage*>;
 
-/// Why a tensor has no history.
-enum class Origin : uint8_t { ordinary, no_grad, compiled };
+/// Why a tensor has no history. An `unreached` one is the zero gradient of what an output does not depend on.
+enum class Origin : uint8_t { ordinary, no_grad, compiled, unreached };
 
 struct TensorImpl {
   std::shared_ptr<Storage> storage;

@@ -34,7 +34,7 @@ set(simulated_objects $<TARGET_OBJECTS:simulated_kernels> $<TARGET_OBJECTS:tachy
 tachy_add_simulated_module(simulated_cuda ${simulated_objects})
 
 # These hold for any GPU, and scripts/gpu-check runs them on a real one.
-add_executable(cuda_tests compile_test.cpp images_test.cpp tensors_test.cpp)
+add_executable(cuda_tests compile_test.cpp images_test.cpp tensors_test.cpp ../nn/extremes_test.cpp)
 tachy_configure(cuda_tests)
 target_link_libraries(cuda_tests PRIVATE tachy_test_support tachy::tachy)
 set_target_properties(cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

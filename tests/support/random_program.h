@@ -34,7 +34,8 @@ class RandomProgram {
       values_.push_back(gradients[0]);
       for (Tensor& value : values_) value = detach(value);
       values_.insert(values_.end(), memory_.begin(), memory_.end());
-      if (random_.integer(2) == 0) adam_.step(gradients);
+      // Detached, so that the step is taken even if the random loss reaches no weight.
+      if (random_.integer(2) == 0) adam_.step({detach(gradients[0]), detach(gradients[1])});
       for (int i = 0; i < 8; ++i) {
         if (random_.integer(2) == 0) overwrite();
         values_.push_back(detach(combine(pick(), pick())));
