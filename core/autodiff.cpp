@@ -223,7 +223,11 @@ std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt
 
 Tensor grad(const Tensor& output, const Tensor& wrt) { return grad(output, {wrt}).front(); }
 
-Tensor detach(const Tensor& x) { return make_tensor(impl_of(x).storage, layout_of(x)); }
+Tensor detach(const Tensor& x) {
+  Tensor result = make_tensor(impl_of(x).storage, layout_of(x));
+  impl_of(result).trained = weight_behind(impl_of(x));
+  return result;
+}
 
 NoGrad::NoGrad() : previous_(std::exchange(history_enabled(), false)) {}
 

@@ -43,7 +43,7 @@ Mode mode_from_environment() {
 }
 
 /// Whether a program's call of this number records the function again, to see if it has changed. A recording
-/// costs as much as some tens of a small program's replays.
+/// costs as much as about five replays of a small network's training step.
 bool is_checked(int64_t call) {
   constexpr int64_t kLongestGap = 4096;
   return std::has_single_bit(static_cast<uint64_t>(call)) || call % kLongestGap == 0;

@@ -146,7 +146,7 @@ bool may_have_come_from(const Node& released, const Tensor& weight) {
 
 // To watch every weight would cost each op time in proportion to the network. Those that are being trained
 // are among the two kinds here, whichever others have been frozen or serve for one step only.
-void watch_weights(const std::shared_ptr<Node>& node, bool is_view) {
+void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views) {
   std::shared_ptr<Storage> latest;
   std::shared_ptr<Storage> busiest;
   const auto consider = [&](const std::shared_ptr<Storage>& weight) {
@@ -157,20 +157,29 @@ void watch_weights(const std::shared_ptr<Node>& node, bool is_view) {
   for (const Tensor& input : node->inputs) {
     const TensorImpl& impl = impl_of(input);
     if (impl.weight_number > 0) consider(impl.storage);
-    consider(impl.trained.lock());
     if (!impl.node || impl.node->released) continue;
     for (const std::weak_ptr<Storage>& weight : impl.node->watched) consider(weight.lock());
   }
+  if (latest) {
+    node->watched = {latest, busiest};
+  } else {
+    for (const Tensor& input : node->inputs) consider(impl_of(input).trained.lock());
+    for (const Tensor& output : outputs) impl_of(output).trained = busiest;
+  }
   if (busiest == latest) busiest = nullptr;
-  node->watched = {latest, busiest};
   // A view of a weight follows the writes to it, so its history stays right.
-  if (is_view) return;
+  if (are_views) return;
   for (Storage* weight : {latest.get(), busiest.get()}) {
     if (weight == nullptr || weight->version == 0) continue;
     for (const std::weak_ptr<Node>& outdated : add_dependent(*weight, node)) {
       if (const std::shared_ptr<Node> held = outdated.lock()) release(*held);
     }
   }
+}
+
+std::weak_ptr<Storage> weight_behind(const TensorImpl& impl) {
+  if (impl.weight_number > 0) return impl.storage;
+  return impl.node && !impl.node->watched[1].expired() ? impl.node->watched[1] : impl.trained;
 }
 
 KeepHistories::KeepHistories() { ++history_keepers; }

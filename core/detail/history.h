@@ -36,7 +36,10 @@ std::shared_ptr<const Ancestry> ancestry_of(Node& node);
 bool may_have_come_from(const Node& released, const Tensor& weight);
 
 /// Call it for each new node. It may release older ones.
-void watch_weights(const std::shared_ptr<Node>& node, bool is_view);
+void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views);
+
+/// What TensorImpl::trained is for a copy of this tensor without its history.
+std::weak_ptr<Storage> weight_behind(const TensorImpl& impl);
 
 /// While one lives, this thread releases no node.
 class KeepHistories {

@@ -94,7 +94,7 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
     node->outputs.push_back({impl.storage, impl.layout});
     if (!are_views) impl.storage->producer = node;
   }
-  if (Recorder::current() == nullptr) watch_weights(node, are_views);
+  if (Recorder::current() == nullptr) watch_weights(node, outputs, are_views);
 }
 
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,

@@ -67,8 +67,8 @@ struct TensorImpl {
   Origin origin = Origin::ordinary;
   /// For the result of a compiled function, the memory that it may have come from.
   std::shared_ptr<const StorageSet> sources;
-  /// For the result of a compiled training step, one of its weights. What is computed from the result is
-  /// released with that weight's other dependents.
+  /// A weight that it came from by way of detach() or a compiled training step. A history that has no weight
+  /// of its own, such as a running total of these, is released with that weight's dependents.
   std::weak_ptr<Storage> trained;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;

@@ -45,11 +45,18 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
           add(nn::global_norm(gradients));
           adam.step(gradients);
         }) < kFlat);
+  total = full({}, total.item<double>());
+  CHECK(growth_per_call([&] {
+          const Tensor loss = new_loss();
+          adam.minimize(loss);
+          add(detach(loss));
+        }) < kFlat);
   const auto compiled_step = compile([&] {
     Tensor loss = new_loss();
     adam.minimize(loss);
     return loss;
   });
+  total = full({}, total.item<double>());
   CHECK(growth_per_call([&] { add(compiled_step()); }) < kFlat);
   CHECK(growth_per_call([&] {
           compiled_step();
@@ -120,6 +127,22 @@ TEST_CASE("a view of a weight that is made once can be trained through for good"
     total = total + loss;
   }
   check_close(weight, {1.0 / 32, 1.0 / 32});
+}
+
+TEST_CASE("a loss may gather detached values over many steps of the weights that made them") {
+  const Tensor fast = ones({});
+  const Tensor slow = ones({});
+  nn::Sgd sgd({fast}, {.learning_rate = 0.25});
+  const nn::Sgd makes_it_a_parameter({slow});
+  Tensor gathered = zeros({});
+  Tensor total = zeros({});
+  for (int step = 0; step < 5; ++step) {
+    gathered = gathered + slow * (2 * detach(clone(fast)));
+    const Tensor loss = square(fast);
+    sgd.minimize(loss);
+    total = total + loss;
+  }
+  check_close(grad(gathered, slow), {2 + 1 + 0.5 + 0.25 + 0.125});
 }
 
 TEST_CASE("one loss serves several optimisers in turn") {

@@ -33,10 +33,10 @@ TEST_CASE("a write to a temporary result is refused, also through a view of it")
   check_all();
   compile(check_all)();
   CHECK_ERROR(clone(x).copy_from(std::vector<float>{1}), "temporary");
-  CHECK_ERROR(compile([&] { return x; })().assign(1), "temporary");
-  const auto same = compile([&] { return x; });
-  CHECK_ERROR(same().assign(1), "temporary");
-  CHECK_ERROR(same()[0].assign(1), "temporary");
+  CHECK_ERROR(compile([&] { return x + 1; })().assign(1), "temporary");
+  const auto copy = compile([&] { return x + 1; });
+  CHECK_ERROR(copy().assign(1), "temporary");
+  CHECK_ERROR(copy()[0].assign(1), "temporary");
   const NoGrad no_history;
   check_all();
   check_close(x, zeros({2, 3}));
@@ -49,7 +49,7 @@ TEST_CASE("a write through a temporary handle to memory that lives on is allowed
   detach(y)[1].copy_from(std::vector<float>{4});
   split(y, {2, 1}, 1)[1].assign(5);
   check_close(y, {3, 2, 5, 4, 2, 5});
-  const Tensor result = compile([&] { return y; })();
+  const Tensor result = compile([&] { return y + 1; })();
   Tensor(result).assign(6);
   check_close(result, full({2, 3}, 6));
   const Tensor row = (y + 1)[0];
