@@ -64,8 +64,7 @@ class Sweeper {
       plan_ = std::move(plan);
       const size_t count = plan_.runs.size();
       std::optional<SweepPlan> stored;
-      if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile))
-        stored = detail::read_plan(folder_);
+      if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile)) stored = stored_plan();
       const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
       on_first_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
       share_folder();
@@ -85,7 +84,7 @@ class Sweeper {
         if (detail::folder_to_resume(folder_) != folder_) destination_->enter_replacement();
       });
       share_folder();
-      plan_ = detail::read_plan(folder_);
+      plan_ = stored_plan();
       // A budget must reach the runs that this process does not get to.
       if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
       changes_ = changes;
@@ -95,6 +94,14 @@ class Sweeper {
   }
 
  private:
+  SweepPlan stored_plan() const {
+    SweepPlan plan = detail::read_plan(folder_);
+    if (plan.is_format_1 && plan.kind == runner_.kind && runner_.migrate) {
+      for (SweepPlan::Run& run : plan.runs) runner_.migrate(run.settings);
+    }
+    return plan;
+  }
+
   void share_folder() { folder_ = text_of_first_rank(destination_ ? destination_->path() : ""); }
 
   fs::path folder_of(size_t run) const { return folder_ / plan_.runs[run].folder; }

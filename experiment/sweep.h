@@ -29,6 +29,9 @@ struct Runner {
   /// About how many bytes of the host's memory a run takes, for settings that have been checked. It is
   /// optional.
   std::function<double(const Settings&)> bytes = {};
+  /// Adds to a run's settings in a sweep of format 1 the defaults of that time which have since changed. It
+  /// is optional.
+  std::function<void(Settings&)> migrate = {};
 };
 
 struct SweepSummary {

@@ -65,7 +65,7 @@ SweepPlan parse_plan(const std::string& text, const fs::path& path) {
   try {
     const Json object = Json::parse(text);
     check_version(object.at(kVersionKey).dump(), path.string());
-    plan = {object.at("kind"), {}, object.at("changes")};
+    plan = {object.at("kind"), {}, object.at("changes"), object.at(kVersionKey) == 1};
     for (const Json& run : object.at("runs")) plan.runs.push_back({run.at("folder"), run.at("options")});
     for (SweepPlan::Run& run : plan.runs) {
       if (object.at(kVersionKey) == 1) add_options_that_format_1_lacked(run.settings);

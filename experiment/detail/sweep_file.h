@@ -17,6 +17,7 @@ struct SweepPlan {
   std::vector<Run> runs;
   /// What resumes have changed for good.
   Settings changes = {};
+  bool is_format_1 = false;
 };
 
 /// Adds them to a run's settings, with the values that they had then.

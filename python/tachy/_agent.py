@@ -221,7 +221,7 @@ class Agent(FixedOptions):
         seed = fresh_seed() if seed is None else seed
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"seed must be a whole number from 0, or None, not {seed!r}")
-        engine = _core.Agent(path, seed, device)
+        engine = _core.Agent(path, int(seed), device)
         kind = cls._class_for(engine.labels().get("algo"), path)
         agent = kind.__new__(kind)
         agent._adopt(engine)

@@ -65,9 +65,10 @@ TEST_CASE("predict allocates nothing after its first call") {
   std::vector<float> action(1);
   for (const bool greedy : {true, false}) {
     agent.policy().predict(observation, action, greedy);
-    CHECK(allocations_in([&] {
-            for (int i = 0; i < 100; ++i) agent.policy().predict(observation, action, greedy);
-          }) == 0);
+    const auto calls = [&] {
+      for (int i = 0; i < 100; ++i) agent.policy().predict(observation, action, greedy);
+    };
+    CHECK(allocations_in(calls) == 0);
   }
 }
 
@@ -152,6 +153,19 @@ TEST_CASE("a TRPO config of format 1 keeps the sum of the KL divergences") {
   CHECK(settings("format_version = 1\nalgo = 'trpo'").at("kl_reduction") == "sum");
   CHECK(!settings("format_version = 1\nalgo = 'ppo'").contains("kl_reduction"));
   CHECK(!settings("algo = 'trpo'").contains("kl_reduction"));
+}
+
+TEST_CASE("the runs of a sweep of format 1 that had not begun take the defaults of that time") {
+  const Scratch folder;
+  write_file(folder / "sweep.json",
+             R"({"format_version": 1, "kind": "rl", "changes": {"steps": "1"}, "runs": [
+    {"folder": "a", "options": {"algo": "td3", "env": "Pendulum-v1", "eval_episodes": "0", "preset": "false"}},
+    {"folder": "b", "options": {"algo": "ddpg", "env": "Pendulum-v1", "eval_episodes": "0"}},
+    {"folder": "c", "options": {"algo": "trpo", "env": "Pendulum-v1", "eval_episodes": "0"}}]})");
+  experiment::resume_sweep(runner(), {folder.path(), 0, true});
+  CHECK(experiment::read_config(folder / "a/config.toml").at("noise_std") == "0");
+  CHECK(experiment::read_config(folder / "b/config.toml").at("noise_std") == "0.1");  // the preset's
+  CHECK(experiment::read_config(folder / "c/config.toml").at("kl_reduction") == "sum");
 }
 
 TEST_CASE("the estimate of memory counts every critic, and as much of the buffer as the steps fill") {
