@@ -21,7 +21,7 @@ class Misfit(Exception):
 
 
 def _stored(key: Any) -> Any:
-    """A Dict's key as a file holds it: a JSON value, with tuples for lists. An enum or the like becomes text."""
+    """A Dict's key as a file holds it: JSON, with tuples for lists. An enum or the like becomes text."""
     if isinstance(key, tuple | list):
         return tuple(map(_stored, key))
     if isinstance(key, frozenset):
@@ -200,8 +200,8 @@ def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             if keys.setdefault(_stored(key), key) is not key:
                 raise InputError(
-                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space read the same in a "
-                    "model file; rename one"
+                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space read the same "
+                    "in a model file; rename one"
                 )
             yield from _parts(inner, (*path, key))
     else:

@@ -127,8 +127,8 @@ class WideResNet(FixedOptions):
             self._latest_settings, self.evaluation = settings, {}
             if count := self._engine.training_samples():
                 warnings.warn(
-                    f"{count} of the images of eval_data are also training images, and for those the score is "
-                    "training accuracy",
+                    f"{count} of the images of eval_data are also training images, and for those the "
+                    "score is training accuracy",
                     stacklevel=3,
                 )
             session.start(steps, budget)

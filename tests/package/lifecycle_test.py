@@ -87,7 +87,11 @@ def test_a_classifier_is_evaluated_without_a_folder_and_can_be_copied():
     images, labels = np.random.default_rng(0).random((8, 4, 4)), np.arange(8) % 2
     net, seen = copy.deepcopy(tachy.WideResNet(model="mlp", batch_size=4, epochs=2)), []
     net.fit(
-        images, labels, eval_data=(1 - images, labels), eval_every=2, callback=lambda n: seen.append(n.evaluation)
+        images,
+        labels,
+        eval_data=(1 - images, labels),
+        eval_every=2,
+        callback=lambda n: seen.append(n.evaluation),
     )
     assert [bool(scores) for scores in seen] == [False, False, True, True]
     assert net.evaluation == net.evaluate(1 - images, labels)

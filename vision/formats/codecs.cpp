@@ -5,6 +5,7 @@
 #include <charconv>
 #include <csetjmp>
 #include <cstdio>
+#include <span>
 #include <sstream>
 // Only after <cstdio>:
 #include <jpeglib.h>
