@@ -56,7 +56,7 @@ def tinted(split, names, count=4, size=(6, 6)):
 
 def tiff(value, form="H", order="<"):
     """An Exif directory whose orientation has that form."""
-    kind = {"H": 3, "I": 4, "h": 8, "i": 9, "II": 5, "HH": 3}[form]
+    kind = {"H": 3, "I": 4, "h": 8, "i": 9, "II": 5, "HH": 3, "b": 6, "f": 11}[form]
     data = struct.pack(order + form, *[value, 1][: len(form)])
     field = data.ljust(4, b"\0") if len(data) <= 4 else struct.pack(order + "I", 26)
     start = b"II*\0" if order == "<" else b"MM\0*"
@@ -94,6 +94,7 @@ PROFILE = b"\nexif\n      34\n" + (EXIF + tiff(7)).hex("\n", -12).encode() + b"\
 TURNED = {
     **{f"XMP attribute {n}": jpeg(XMP + xmp(n)) for n in range(10)},
     "XMP element": jpeg(XMP + xmp(6, True)),
+    "XMP after a bare ampersand": jpeg(XMP + xmp(6).replace(b"<rdf:RDF>", b"<rdf:RDF>R&D")),
     "Exif over XMP": jpeg(XMP + xmp(6), EXIF + tiff(3)),
     "upright Exif over XMP": jpeg(EXIF + tiff(1), XMP + xmp(6)),
     "XMP beside Exif without one": jpeg(EXIF + tiff(3).replace(b"\x12\x01", b"\x28\x01"), XMP + xmp(8)),
@@ -103,7 +104,7 @@ TURNED = {
     **{
         f"Exif as {order}{form}": jpeg(EXIF + tiff(6, form, order))
         for order in "<>"
-        for form in ("H", "I", "h", "i", "II", "HH")
+        for form in ("H", "I", "h", "i", "II", "HH", "b", "f")
     },
     "PNG eXIf after the pixels": png(b"eXIf", tiff(6), True),
     "PNG eXIf with a mark": png(b"eXIf", EXIF + tiff(6)),

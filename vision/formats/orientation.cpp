@@ -3,6 +3,8 @@
 #include <expat.h>
 #include <libexif/exif-data.h>
 
+#include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <memory>
 
@@ -18,6 +20,7 @@ constexpr std::string_view kXmpTag = "tiff:Orientation";
 int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
   if (entry.size < exif_format_get_size(entry.format)) return 0;
   switch (entry.format) {
+    case EXIF_FORMAT_SBYTE: return entry.data[0];
     case EXIF_FORMAT_SHORT:
     case EXIF_FORMAT_SSHORT: return exif_get_short(entry.data, order);
     case EXIF_FORMAT_LONG:
@@ -26,6 +29,10 @@ int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
     case EXIF_FORMAT_SRATIONAL: {
       const auto [above, below] = exif_get_rational(entry.data, order);
       return below != 0 && above % below == 0 ? above / below : 0;
+    }
+    case EXIF_FORMAT_FLOAT: {
+      const auto value = std::bit_cast<float>(exif_get_long(entry.data, order));
+      return value >= 1 && value <= 8 && value == std::floor(value) ? static_cast<int64_t>(value) : 0;
     }
     default: return 0;
   }
@@ -53,8 +60,10 @@ std::optional<int> exif_orientation(std::string_view exif) {
 }
 
 std::optional<int> xmp_orientation(std::string_view xmp) {
-  if (xmp.find(kXmpTag) == std::string_view::npos) return std::nullopt;
-  xmp.remove_prefix(std::min(xmp.find('<'), xmp.size()));
+  const size_t tag = xmp.find(kXmpTag);
+  if (tag == std::string_view::npos) return std::nullopt;
+  // Parsing starts at the tag's element, since editors leave malformed text, such as a bare &, in others.
+  xmp.remove_prefix(std::min(xmp.rfind('<', tag), xmp.size()));
   // Any bytes are valid Latin-1, so a caption in the wrong encoding does not hide the tag.
   const std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser(XML_ParserCreate("ISO-8859-1"),
                                                                        XML_ParserFree);
