@@ -43,7 +43,8 @@ Device device_of(const std::string& name) {
   const int own = tachy::detail::seat().index % static_cast<int>(cuda_status().devices.size());
   if (name == "cuda") return {device.kind, own};
   if (rank_count() > 1 && tachy::detail::seat().count > 1 && cuda_status().devices.size() > 1)
-    tachy::detail::refuse("ranks cannot share {}; with --device cuda each takes its own", name);
+    tachy::detail::refuse("ranks cannot share {}; with {} each takes its own", name,
+                          tachy::detail::option_name("device", "cuda"));
   return device;
 }
 
@@ -157,7 +158,9 @@ std::string choose_device(RunOptions& options, double flops_per_step) {
   }
   options.device = is_alone() ? to_string(choice.device) : "cuda";
   return fmt::format("device: {}, {}{}", to_string(choice.device), cuda_status().devices[choice.device.index],
-                     options.deterministic ? "" : "; to repeat to the bit there, add --deterministic");
+                     options.deterministic ? ""
+                                           : "; for kernels that repeat to the bit, add " +
+                                                 tachy::detail::option_name("deterministic", "true"));
 }
 
 Device prepare(const RunOptions& options) {

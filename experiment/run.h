@@ -17,7 +17,7 @@ namespace tachy::experiment {
   X(int64_t, steps, 100'000, at_least(1), "The budget, in steps") \
   X(int64_t, seed, 0, at_least(0), "Decides every random number") \
   X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs. It changes no result") \
-  X(std::string, device, "auto", any(), "cpu, cuda[:N], or auto: a GPU if there is one and a step has work for it") \
+  X(std::string, device, "auto", any(), "cpu, cuda[:N], or auto: a GPU that passes its self-test, if a step has work for it") \
   X(std::string, precision, "fp32", any(), "fp32; bf16 with float32 weights, on a CPU for convolutions; or on a GPU tf32") \
   X(bool, deterministic, false, any(), "Rule out kernels that do not repeat to the bit; the CPU has none") \
   X(int64_t, eval_every, 0, at_least(0), "Steps between evaluations; 0 for only at the end") \

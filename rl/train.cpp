@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/experiment/detail/device.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -109,7 +110,8 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   set.set(stored);
   set.set(settings);
   if (options.env.empty())
-    refuse("{} does not say which environment it is for; name one with --env", path.string());
+    refuse("{} does not say which environment it is for; name one with {}", path.string(),
+           tachy::detail::option_name("env"));
 
   const auto seed = static_cast<uint64_t>(options.seed);
   const std::unique_ptr<Policy> policy = load_policy(

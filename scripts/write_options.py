@@ -24,7 +24,8 @@ OF_THE_NETWORK = ("model", "classes", "dropout", "conv_algo", "layout", "device"
 
 
 def fields(rows: Iterable[tuple[str, str, str, str]]) -> list[str]:
-    return [f"{name}: {TYPES[form]}" for name, form, _, _ in rows if name not in ("algo", "env")]
+    types = {name: TYPES[form] + (" | None" if name == "seed" else "") for name, form, _, _ in rows}
+    return [f"{name}: {kind}" for name, kind in types.items() if name not in ("algo", "env")]
 
 
 def typed_dict(name: str, base: str, lines: Iterable[str]) -> str:

@@ -74,7 +74,7 @@ void resize(Samples& samples, int64_t side) {
   if (samples.shape[1] == side && samples.shape[2] == side) return;
   const int64_t size = samples.shape.numel();
   require_memory(static_cast<double>(samples.labels.size() * samples.shape[0] * side * side),
-                 "the images at this --image-size");
+                 "the images at this image size");
   std::vector<uint8_t> pixels;
   pixels.reserve(samples.labels.size() * samples.shape[0] * side * side);
   for (auto first = samples.pixels.begin(); first != samples.pixels.end(); first += size) {

@@ -120,7 +120,9 @@ void Trainer::step() {
     if (std::string_view(error.what()).starts_with("not enough memory"))
       refuse("{}; try a smaller batch size", error.what());
     if (labels.numel() > 1 || options_.batch_size == 1) throw;
-    if (shard.total() > 1) refuse("{}; a rank's share is one image, so try --sync-batch-norm", error.what());
+    if (shard.total() > 1)
+      refuse("{}; a rank's share is one image, so try {}", error.what(),
+             tachy::detail::option_name("sync_batch_norm", "true"));
     refuse("{}; the epoch's last batch holds one image, so choose another batch size", error.what());
   }
   ++steps_;

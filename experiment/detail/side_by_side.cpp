@@ -52,7 +52,7 @@ class Slot {
     const pid_t parent = getpid();
     child_ = fork();
     if (child_ < 0)
-      tachy::detail::fail("cannot start another process: {}; try fewer --jobs", std::strerror(errno));
+      tachy::detail::fail("cannot start another process: {}; try fewer jobs", std::strerror(errno));
     if (child_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
@@ -80,7 +80,7 @@ class Slot {
       return Ending{fmt::format("its process left with status {}", WEXITSTATUS(status))};
     return Ending{fmt::format("its process died of signal {} ({}){}", WTERMSIG(status),
                               strsignal(WTERMSIG(status)),
-                              WTERMSIG(status) == SIGKILL ? "; if memory ran out, try fewer --jobs" : "")};
+                              WTERMSIG(status) == SIGKILL ? "; if memory ran out, try fewer jobs" : "")};
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
+#include <tachy/experiment/detail/destination.h>
 #include <tachy/experiment/detail/formats.h>
 #include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/detail/run_folder.h>
@@ -138,7 +139,9 @@ class Classifier {
       training_samples_ = test ? vision::detail::repeated_images(*data, *test) : 0;
       if (!classifier_) adopt(vision::Classifier(data, plan.classifier()));
       trainer.emplace(*classifier_, data, plan.training, plan.run.seed);
-      if (session.goes_on) trainer->load_checkpoint(*session.folder / experiment::detail::kCheckpointFile);
+      if (session.goes_on)
+        trainer->load_checkpoint(experiment::detail::folder_to_resume(*session.folder) /
+                                 experiment::detail::kCheckpointFile);
     }
     if (plan.training.augment) plan.training.flip = trainer->flips() ? "horizontal" : "none";
     experiment::Job job{.trainer = *trainer, .options = plan.run, .config = plan.set.toml()};

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -57,26 +58,24 @@ class Filmed(Single):
     def _write(self) -> None:
         import imageio.v2 as imageio
 
-        temporary = self.path.with_name(f".{self.path.stem}.tmp{self.path.suffix}")
         timing: dict[str, Any] = (
             {"duration": 1000 / self.rate, "loop": 0}
             if self.path.suffix.lower() == ".gif"
             else {"fps": self.rate, "macro_block_size": 2}
         )
         try:
-            imageio.mimwrite(temporary, self.frames, **timing)
-            temporary.replace(self.path)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".tachy-", dir=self.path.parent) as folder:
+                temporary = Path(folder, f"video{self.path.suffix}")
+                imageio.mimwrite(temporary, self.frames, **timing)
+                temporary.replace(self.path)
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error}") from error
-        finally:
-            temporary.unlink(missing_ok=True)
 
 
 def filmed(name: str, path: Path) -> Adapter:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"a video's name must end in .gif or .mp4, and '{path}' does not")
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     try:
         __import__("imageio_ffmpeg" if path.suffix.lower() == ".mp4" else "PIL")
         __import__("imageio")

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tachy import _core
 from tachy._core import InputError
 from tachy._guards import FixedOptions, OptionValues, constructor
-from tachy._training import AnyPath, Session, describe_options, settings_of, typed
+from tachy._training import AnyPath, Session, describe_options, full_path, settings_of, typed
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -133,7 +133,7 @@ class WideResNet(FixedOptions):
                 )
             session.start(steps, budget)
 
-        with Session(self, callback, progress_bar, None if out is None else Path(out)) as session:
+        with Session(self, callback, progress_bar, None if out is None else full_path(out)) as session:
             scores = self._engine.fit(
                 settings, data, held_out, announce, session.for_engine(overwrite, resume)
             )

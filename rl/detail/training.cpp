@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/rl/detail/memory.h>
 #include <tachy/rl/detail/training.h>
 
@@ -57,7 +58,8 @@ Plan::Plan(const Settings& settings, bool presets_apply)
   if (settings.contains("algo")) task.algo = settings.at("algo");
   refuse_options_of_others(settings, *this, task.algo);
   set.set(settings);
-  if (task.env.empty()) refuse("name an environment, such as --env LunarLanderContinuous-v3");
+  if (task.env.empty())
+    refuse("name an environment, such as {}", tachy::detail::option_name("env", "LunarLanderContinuous-v3"));
   for (const Preset& preset : presets()) {
     const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
     if (!presets_apply || !task.preset || preset.algo != task.algo || !is_its_task) continue;

@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include <tachy/core/detail/names.h>
 #include <tachy/core/device.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/vision/formats/files.h>
@@ -187,12 +188,13 @@ Samples read_pictures(const Listing& listing, const Preprocessing& preprocessing
     if (samples.pixels.empty()) {
       samples.shape = image.shape;
       const size_t bytes = listing.pictures.size() * image.pixels.size();
-      require_memory(static_cast<double>(bytes), "the images (a smaller --image-size takes less)");
+      require_memory(static_cast<double>(bytes), "the images (a smaller image size takes less)");
       samples.pixels.reserve(bytes);
     }
     if (image.shape != samples.shape) {
-      refuse("{} is {}x{} and {} is {}x{}; give an --image-size", file.string(), image.shape[2],
-             image.shape[1], listing.pictures.front().file.string(), samples.shape[2], samples.shape[1]);
+      refuse("{} is {}x{} and {} is {}x{}; give an {}", file.string(), image.shape[2], image.shape[1],
+             listing.pictures.front().file.string(), samples.shape[2], samples.shape[1],
+             tachy::detail::option_name("image_size"));
     }
     samples.pixels.insert(samples.pixels.end(), image.pixels.begin(), image.pixels.end());
     samples.labels.push_back(label);
