@@ -15,7 +15,8 @@ struct Reference {
     const int64_t image_size = images.numel() / batch;
     const int64_t size = distinct_images(batch) * image_size;
     const double count = static_cast<double>(images.numel()) / static_cast<double>(channels);
-    x = random_values(size, images.dtype, 0, 2);
+    // A mean far above the deviation shows a variance that is computed by cancellation.
+    x = random_values(size, images.dtype, 0, images.dtype == DType::float32 ? 100 : 8);
     dy = random_values(size, images.dtype, 1);
     weight = random_values(channels, DType::float32, 2, 1.5);
     bias = random_values(channels, DType::float32, 3);
