@@ -65,13 +65,16 @@ std::vector<Tensor> indexing_step(const Rng& rng) {
   const Tensor table = symmetric(rng, {9, 8});
   const Tensor rows = take(table, rng.integers({40}, 9));
   const Tensor picked = gather(slice(rows, 1, 2, 7), 1, rng.integers({40, 1}, 5));
+  const Tensor written = clone(detach(table));
+  const Tensor places = rng.integers({4}, 9);
+  put(written, places, symmetric(rng, {4, 8}));
   const Tensor bytes = rng.integers({3, 2, 4, 5}, 256).to(DType::uint8);
   // The last image, flipped, as the loader of images makes it on a GPU.
   const Tensor flipped =
       tachy::detail::is_gpu(device)
           ? tachy::detail::crop_and_flip(bytes, Tensor::from({2, 0, 0, 1}, {1, 4}, DType::int64).to(device))
           : take(slice(bytes, 0, 2), 4 - arange(5), 3);
-  return with_gradients({rows, picked, one_hot(rng.integers({6}, 4), 4), flipped.to(DType::float32),
+  return with_gradients({rows, picked, written, one_hot(rng.integers({6}, 4), 4), flipped.to(DType::float32),
                          arange(7, DType::int64, device) + full({7}, 2, DType::int64, device)},
                         sum(square(rows)) + sum(square(picked)), {table});
 }
