@@ -14,7 +14,7 @@ class Agent(TypedDict, total=False):
     preset: bool
     eval_episodes: float
     steps: float
-    seed: float
+    seed: float | None
     threads: float
     device: str
     precision: str
@@ -108,6 +108,7 @@ class TRPO(Agent, total=False):
     batch_size: float
     n_critic_updates: float
     target_kl: float
+    kl_reduction: str
     cg_max_steps: float
     cg_damping: float
     line_search_max_iter: float
@@ -135,8 +136,9 @@ class Fit(TypedDict, total=False):
     weight_decay: float
     label_smoothing: float
     augment: bool
+    flip: str
     sync_batch_norm: bool
-    seed: float
+    seed: float | None
     threads: float
     precision: str
     deterministic: bool
