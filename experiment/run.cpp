@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <random>
 
 #include <tachy/core/cpu.h>
@@ -200,6 +201,9 @@ class Run {
       if (is_due(options_.checkpoint_every, saved_)) save();
       charge(summary_.seconds.other);
       const double input_before = trainer_.input_seconds();
+      const int64_t pause =
+          std::min({next_due(options_.log_every, logged_), next_due(options_.checkpoint_every, saved_),
+                    next_due(job_.evaluate ? options_.eval_every : 0, logged_), last_step()});
       do {
         guarded([&] {
           trainer_.step();
@@ -207,8 +211,7 @@ class Run {
           stop_.after_step(halts, trainer_.updates());
         });
         progress.update(trainer_.steps());
-      } while (!must_stop() && !is_due(options_.log_every, logged_) && !evaluation_is_due() &&
-               !is_due(options_.checkpoint_every, saved_));
+      } while (trainer_.steps() < pause && !stop_.says_stop());
       guarded([&] { trainer_.metrics().settle(); });
       synchronize(device_);
       charge(summary_.seconds.train);
@@ -254,15 +257,18 @@ class Run {
 
   bool at_end() const { return trainer_.steps() >= options_.steps; }
 
-  bool must_stop() const {
-    return at_end() || stop_.says_stop() ||
-           (launch_.stop_after > 0 && trainer_.steps() >= launch_.stop_after);
+  int64_t last_step() const {
+    return launch_.stop_after > 0 ? std::min(launch_.stop_after, options_.steps) : options_.steps;
   }
 
-  /// Whether a multiple of `every` has been reached since step `last`.
-  bool is_due(int64_t every, int64_t last) const {
-    return every > 0 && trainer_.steps() / every > last / every;
+  bool must_stop() const { return trainer_.steps() >= last_step() || stop_.says_stop(); }
+
+  /// The first multiple of `every` after step `last`. For an `every` of 0 it never comes.
+  static int64_t next_due(int64_t every, int64_t last) {
+    return every > 0 ? last - last % every + every : std::numeric_limits<int64_t>::max();
   }
+
+  bool is_due(int64_t every, int64_t last) const { return trainer_.steps() >= next_due(every, last); }
 
   bool evaluation_is_due() const {
     return job_.evaluate && (at_end() || is_due(options_.eval_every, logged_));

@@ -22,7 +22,8 @@ Tensor z_score(const Tensor& offset, const Tensor& stddev) { return detail::mul_
 
 /// squares + logarithms. The squares grow faster, so if they are infinite then so is the sum.
 Tensor led_by(const Tensor& squares, const Tensor& logarithms) {
-  return where(squares == std::numeric_limits<double>::infinity(), squares, squares + logarithms);
+  const Tensor is_finite = (squares < std::numeric_limits<double>::infinity()).to(squares.dtype());
+  return squares + detail::mul_or_zero(logarithms, is_finite);
 }
 
 Tensor noise_for(const Normal& normal, const Rng& rng) {

@@ -49,10 +49,16 @@ bool are_unreached(const std::vector<Tensor>& gradients) {
 /// global_norm() as float64, where it fits even if the tensors are near the end of float32's range.
 Tensor wide_global_norm(const std::vector<Tensor>& tensors) {
   if (tensors.empty()) refuse("global_norm: no tensors were given");
-  std::vector<Tensor> norms;
-  norms.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) norms.push_back(detail::root_mean_square(tensor, {}, false, 1));
-  return norm(stack(norms));
+  // The squares of any narrower type fit float64, so one root serves for all.
+  const bool has_float64 = std::ranges::count(tensors, DType::float64, &Tensor::dtype) > 0;
+  std::vector<Tensor> parts;
+  parts.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    parts.push_back(has_float64
+                        ? detail::root_mean_square(tensor, {}, false, 1)
+                        : detail::mean_square(detail::as_floating(tensor), {}, false, 1, DType::float64));
+  }
+  return has_float64 ? norm(stack(parts)) : detail::safe_sqrt(sum(stack(parts)));
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ void Normalizer::operator()(std::span<const float> rows, float* out) const {
   const float* line = parts_->line.data();
   for (size_t first = 0; first + size <= rows.size(); first += size) {
     for (size_t i = 0; i < size; ++i)
-      *out++ = std::clamp((rows[first + i] - line[i]) * line[size + i], -kLimit, kLimit);
+      *out++ = std::min(std::max((rows[first + i] - line[i]) * line[size + i], -kLimit), kLimit);
   }
 }
 

@@ -36,6 +36,8 @@ Tensor centred(const Tensor& x, const Axes& axes);
 /// The sum of the squares over `divisor`, as `dtype`. It is computed in float64, where the square of any
 /// float32 fits.
 Tensor mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype);
+/// The square root, with a gradient of 0 at 0.
+Tensor safe_sqrt(const Tensor& x);
 /// The square root of mean_square(), as float64. The squares of float64 values need not fit.
 Tensor root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor);
 

@@ -90,12 +90,6 @@ Tensor select(const OpDef& op, const Tensor& x, const Axes& axes, bool keep_axes
 
 Tensor as_summable(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::int64); }
 
-/// The square root, with a gradient of 0 at 0.
-Tensor safe_sqrt(const Tensor& x) {
-  const Tensor zero = x == 0;
-  return where(zero, 0, sqrt(where(zero, 1, x)));
-}
-
 /// The count less the correction.
 double degrees_of_freedom(const Tensor& x, const Axes& axes, int correction) {
   const int64_t count = Reduction("variance", x, axes).count;
@@ -142,6 +136,11 @@ Tensor any(const Tensor& x, const Axes& axes, bool keep_axes) {
   return sum(x.to(DType::boolean), axes, keep_axes) > 0;
 }
 Tensor all(const Tensor& x, const Axes& axes, bool keep_axes) { return !any(!x, axes, keep_axes); }
+
+Tensor detail::safe_sqrt(const Tensor& x) {
+  const Tensor zero = x == 0;
+  return where(zero, 0, sqrt(where(zero, 1, x)));
+}
 
 // The second mean removes the rounding of the first.
 Tensor detail::centred(const Tensor& x, const Axes& axes) {

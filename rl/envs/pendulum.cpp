@@ -41,11 +41,11 @@ class Pendulum final : public Env {
     auto& [angle, speed] = state_;
 
     // Unlike fmod(), remainder() lands in [-pi, pi] whatever the sign of the angle.
-    const double tilt = std::remainder(angle, 2 * kPi);
+    const double tilt = std::abs(angle) <= kPi ? angle : std::remainder(angle, 2 * kPi);
     const double cost = tilt * tilt + 0.1 * speed * speed + 0.001 * torque * torque;
 
     // The motor's term is rounded to float, as in Gymnasium; a swing would magnify the difference.
-    const double acceleration = kGravityAcceleration * std::sin(angle) + kInverseInertia * torque;
+    const double acceleration = kGravityAcceleration * sine_ + kInverseInertia * torque;
     speed = std::clamp(speed + acceleration * kSecondsPerStep, -kTopSpeed, kTopSpeed);
     angle += speed * kSecondsPerStep;
 
@@ -54,15 +54,18 @@ class Pendulum final : public Env {
   }
 
  private:
-  void observe(std::span<float> observation) const {
+  void observe(std::span<float> observation) {
+    sine_ = std::sin(state_.angle);
     observation[0] = static_cast<float>(std::cos(state_.angle));
-    observation[1] = static_cast<float>(std::sin(state_.angle));
+    observation[1] = static_cast<float>(sine_);
     observation[2] = static_cast<float>(state_.speed);
   }
 
   detail::EpisodeGuard guard_{"Pendulum-v1", observation_space(), action_space(), kTimeLimit};
   std::optional<PendulumState> start_;
   PendulumState state_;
+  /// Of the angle; the observation and the next step both need it.
+  double sine_ = 0;
 };
 
 }  // namespace

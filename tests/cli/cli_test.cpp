@@ -156,7 +156,8 @@ TEST_CASE_FIXTURE(Fixture, "a run stored in format version 1 still opens") {
   // Another instruction set rounds differently, so the two need only be close.
   const NamedTensors expected = load_safetensors(folder / "again/checkpoint.safetensors").tensors;
   for (const auto& [name, tensor] : load_safetensors(folder / "old/checkpoint.safetensors").tensors) {
-    check_close(tensor, expected.at(name), 1e-3);
+    // Format 1 did not keep the episodes before its checkpoint.
+    if (name != "envs.recent_episodes") check_close(tensor, expected.at(name), 1e-3);
   }
 }
 

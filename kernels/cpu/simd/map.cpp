@@ -16,10 +16,13 @@ HWY_INLINE V one_if(Mask<Floats> condition) { return IfThenElseZero(condition, s
 
 /// As kernels::interpolate().
 HWY_INLINE V interpolate(V from, V to, V weight) {
+  const V span = Sub(to, from);
+  // A moving average has a small weight. The difference of the spans is 0, or NaN if they are not finite.
+  if (HWY_LIKELY(AllTrue(kFloats, Lt(Sub(span, span), Sub(splat(0.5F), weight)))))
+    return Add(from, Mul(weight, span));
   const auto is_early = Lt(weight, splat(0.5F));
   const V end = IfThenElse(is_early, from, to);
   const V step = IfThenElse(is_early, weight, Sub(weight, splat(1)));
-  const V span = Sub(to, from);
   const V usual = Add(end, Mul(step, span));
   const auto is_usual = Lt(Abs(span), splat(kInfinity));
   if (HWY_LIKELY(AllTrue(kFloats, is_usual))) return usual;
