@@ -21,7 +21,7 @@
 
 namespace tachy::experiment {
 
-using tachy::detail::on_first_rank;
+using detail::on_folder_rank;
 using tachy::detail::refuse;
 using tachy::detail::replace_file;
 
@@ -68,12 +68,12 @@ class Run {
     tachy::detail::require_same_on_ranks(
         "the options",
         fmt::format("{}out = {}\nstop_after = {}", job.config, launch.folder.string(), launch.stop_after));
-    on_first_rank([&] { folder_.emplace(launch.folder); });
+    on_folder_rank([&] { folder_.emplace(launch.folder); });
   }
 
   Summary start() {
     return detail::naming_folders([&] {
-      on_first_rank([&] {
+      on_folder_rank([&] {
         if (launch_.overwrite) return folder_->overwrite({""});
         detail::require_no_sweep(folder_->path());
         detail::require_no_run(folder_->path());
@@ -88,7 +88,7 @@ class Run {
   Summary resume(TensorFile checkpoint) {
     return detail::naming_folders([&] {
       const std::optional<Trainer::RunPosition> position = detail::position_of(checkpoint);
-      on_first_rank([&] {
+      on_folder_rank([&] {
         // A program may take a run on in a folder of its own.
         if (find_checkpoint(position).metadata.empty()) detail::require_no_run(folder_->path());
       });
@@ -101,7 +101,7 @@ class Run {
   Summary go_on() {
     return detail::naming_folders([&] {
       TensorFile header;
-      on_first_rank([&] {
+      on_folder_rank([&] {
         header = find_checkpoint(trainer_.run_position());
         if (header.metadata.empty())
           refuse("{} no longer holds this run; was it moved?", launch_.folder.string());
@@ -154,7 +154,7 @@ class Run {
     saved_ = summary_.steps;
     if (trainer_.steps() > saved_) logged_ = trainer_.steps();  // the rows since the checkpoint stay
     run_id_ = detail::position_of(checkpoint)->run_id;
-    on_first_rank([&] { keep_edited_config(detail::metadata_of(checkpoint, "config")); });
+    on_folder_rank([&] { keep_edited_config(detail::metadata_of(checkpoint, "config")); });
     return train_and_conclude(false);
   }
 
@@ -181,13 +181,15 @@ class Run {
         is_new && !has_failed && trainer_.steps() == first ? folder_->abandon() : folder_->fail(error.what());
       throw;
     }
-    on_first_rank(
+    on_folder_rank(
         [&] { summary_.signal != 0 ? folder_->interrupt() : folder_->conclude(summary_.finished); });
     return summary_;
   }
 
   void train() {
-    on_first_rank([&] {
+    folder_name_ =
+        tachy::detail::text_of_first_rank(folder_ ? detail::with_folder_names(folder_->path()) : "");
+    on_folder_rank([&] {
       replace_file(folder_->path() / detail::kConfigFile, job_.config);
       metrics_.emplace(folder_->path(), columns_, run_id_, logged_);
       detail::remove_error(folder_->path());
@@ -228,7 +230,7 @@ class Run {
   std::invoke_result_t<Action> guarded(const Action& action) {
     const auto with_note = [&](const Error& error) {
       return fmt::format("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_,
-                         (folder_ ? folder_->path() : launch_.folder).string());
+                         rank_count() == 1 ? folder_->path().string() : folder_name_);
     };
     try {
       return action();
@@ -293,7 +295,7 @@ class Run {
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
     row.resize(row.size() - scores.size() + job_.score_names.size());
-    on_first_rank([&] { metrics_->append(row); });
+    on_folder_rank([&] { metrics_->append(row); });
     logged_ = step;
     return true;
   }
@@ -324,7 +326,7 @@ class Run {
     charge(summary_.seconds.other);
     const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
     require_same_model();
-    on_first_rank([&] { write_files(config); });
+    on_folder_rank([&] { write_files(config); });
     note_saved();
   }
 
@@ -374,6 +376,8 @@ class Run {
   std::vector<std::string> columns_;
   Device device_;
   std::optional<detail::Destination> folder_;
+  /// For messages, which must be the same on all ranks.
+  std::string folder_name_;
   std::optional<detail::MetricsFile> metrics_;
   /// Tells this run from any other that the folder may come to hold.
   std::string run_id_;
@@ -388,7 +392,7 @@ class Run {
 Summary start_run(const Job& job, const Launch& launch) { return Run(job, launch).start(); }
 
 SavedRun::SavedRun(const fs::path& folder) : path_(folder / detail::kCheckpointFile) {
-  on_first_rank([&] { file_ = detail::read_checkpoint(path_ = checkpoint_to_resume(folder)); });
+  on_folder_rank([&] { file_ = detail::read_checkpoint(path_ = checkpoint_to_resume(folder)); });
   file_ = tachy::detail::file_of_first_rank(std::move(file_));
   if (!file_.metadata.contains("config"))
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
@@ -414,7 +418,7 @@ Summary detail::run_in_host(const Job& job, const Launch& launch, bool goes_on) 
 
 Settings detail::stored_settings(const fs::path& folder) {
   Settings metadata;
-  on_first_rank([&] { metadata = tachy::detail::map_safetensors(checkpoint_to_resume(folder)).metadata; });
+  on_folder_rank([&] { metadata = tachy::detail::map_safetensors(checkpoint_to_resume(folder)).metadata; });
   return parse_config(tachy::detail::text_of_first_rank(metadata["config"]),
                       (folder / kCheckpointFile).string());
 }

@@ -18,8 +18,8 @@ namespace tachy::experiment {
 
 namespace fs = std::filesystem;
 using detail::Ending;
+using detail::on_folder_rank;
 using detail::SweepPlan;
-using tachy::detail::on_first_rank;
 using tachy::detail::refuse;
 using tachy::detail::text_of_first_rank;
 
@@ -55,7 +55,7 @@ class Sweeper {
     if (jobs > 1 && rank_count() > 1)
       refuse("ranks take a sweep's runs one after another, so leave out {}",
              tachy::detail::option_name("jobs"));
-    on_first_rank([&] { destination_.emplace(launch.folder); });
+    on_folder_rank([&] { destination_.emplace(launch.folder); });
     share_folder();
   }
 
@@ -66,12 +66,12 @@ class Sweeper {
       std::optional<SweepPlan> stored;
       if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile)) stored = stored_plan();
       const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
-      on_first_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
+      on_folder_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
       share_folder();
       if (joined) plan_ = *joined;
       go();
       if (refused_ == count && !joined) {
-        on_first_rank([&] { destination_->abandon(); });
+        on_folder_rank([&] { destination_->abandon(); });
         throw InputError(result_.runs.front().error);
       }
       return conclude();
@@ -80,7 +80,7 @@ class Sweeper {
 
   SweepSummary resume(const Settings& changes) {
     return detail::naming_folders([&] {
-      on_first_rank([&] {
+      on_folder_rank([&] {
         if (detail::folder_to_resume(folder_) != folder_) destination_->enter_replacement();
       });
       share_folder();
@@ -123,7 +123,7 @@ class Sweeper {
     const auto& runs = result_.runs;
     const auto failed = std::ranges::find_if(runs, [](const auto& run) { return !run.error.empty(); });
     result_.folder = launch_.folder;
-    on_first_rank([&] {
+    on_folder_rank([&] {
       if (failed == runs.end() && result_.signal == 0)
         return destination_->conclude(
             std::ranges::all_of(runs, [](const auto& run) { return run.summary.finished; }));
@@ -178,7 +178,7 @@ class Sweeper {
       threads = std::max(threads, number_in(settings, "threads"));
       if (runner_.bytes) bytes = std::max(bytes, runner_.bytes(settings));
     }
-    on_first_rank([&] {
+    on_folder_rank([&] {
       tachy::detail::replace_file(folder_ / detail::kSweepFile, detail::plan_json(plan_));
       detail::remove_error(folder_);
     });
@@ -262,7 +262,7 @@ SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch&
 
 std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
   std::string found;
-  on_first_rank([&] { found = detail::folder_to_resume(folder); });
+  on_folder_rank([&] { found = detail::folder_to_resume(folder); });
   found = text_of_first_rank(found);
   if (!exists_on_first_rank(fs::path(found) / detail::kSweepFile)) return std::nullopt;
   return detail::read_plan(found).kind;

@@ -104,8 +104,7 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   experiment::detail::warn_if_unfinished(stored);
   const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
   const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
-  // A model that Gymnasium's environments trained in format 1 was evaluated with a seed for each episode.
-  const bool seeds_each_episode = stored.contains("observation_parts") && !stored.contains("seeded_resets");
+  const bool seeds_each_episode = detail::seeds_each_episode(stored);
   std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
   set.set(stored);
   set.set(settings);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include <tachy/core/detail/file.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/core/error.h>
 
 namespace tachy::experiment::detail {
@@ -41,6 +42,12 @@ auto naming_folders(const Action& action) {
     if (dynamic_cast<const InputError*>(&error) != nullptr) throw InputError(message);
     throw Error(message);
   }
+}
+
+/// on_first_rank() for an action on a LockedFolder, whose path means nothing to the other ranks.
+template <class Action>
+void on_folder_rank(const Action& action) {
+  tachy::detail::on_first_rank([&] { naming_folders(action); });
 }
 
 }  // namespace tachy::experiment::detail

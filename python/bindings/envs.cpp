@@ -44,7 +44,6 @@ class PythonEnv final : public rl::detail::HostedEnv {
         actions_(space_of(adapter.attr("actions"))),
         observation_(memory_of(adapter.attr("observation"))),
         action_(memory_of(adapter.attr("action"))),
-        labels_(nb::cast<experiment::Settings>(adapter.attr("labels")())),
         is_member_(nb::cast<bool>(adapter.attr("is_member"))),
         replays_(nb::cast<bool>(adapter.attr("replays"))),
         step_(adapter.type().attr("step")),
@@ -59,7 +58,7 @@ class PythonEnv final : public rl::detail::HostedEnv {
 
   rl::Space observation_space() const override { return observations_; }
   rl::Space action_space() const override { return actions_; }
-  experiment::Settings labels() const override { return labels_; }
+  experiment::Settings labels() const override { return ask<experiment::Settings>("labels"); }
   bool is_member() const override { return is_member_; }
   void announce(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
   bool was_idle() const override { return was_idle_; }
@@ -110,7 +109,6 @@ class PythonEnv final : public rl::detail::HostedEnv {
   rl::Space actions_;
   std::span<float> observation_;
   std::span<float> action_;
-  experiment::Settings labels_;
   bool is_member_;
   bool replays_;
   bool was_idle_ = false;

@@ -157,6 +157,12 @@ class Single(Adapter):
         # The state before the latest reset, which is kept only for a replay.
         self.start: dict[str, Any] = {}
 
+    def labels(self) -> dict[str, str]:
+        labels = super().labels()
+        if self.seeds_each_reset:
+            del labels["seeded_resets"]
+        return labels
+
     def closing(self) -> Single:
         """For an environment that is the adapter's own."""
         self.owns_env = True

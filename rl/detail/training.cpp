@@ -122,6 +122,10 @@ Settings changed(Settings settings, const Settings& changes) {
   return settings;
 }
 
+bool seeds_each_episode(const Settings& metadata) {
+  return metadata.contains("observation_parts") && !metadata.contains("seeded_resets");
+}
+
 experiment::Scores scores_of(const Evaluation& evaluation) {
   return {{"return_mean", evaluation.mean()},
           {"return_std", evaluation.stddev()},
@@ -154,9 +158,9 @@ experiment::Job Training::job() {
   if (episodes == 0 || !evaluation_) return job;
   for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
   job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
-    const Evaluation result =
-        evaluate(agent_->policy(), *evaluation_,
-                 {episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true});
+    EvalOptions options{episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true};
+    options.seeds_each_episode = seeds_each_episode(agent_->model().metadata);
+    const Evaluation result = evaluate(agent_->policy(), *evaluation_, options);
     std::vector<double> values;
     for (const auto& [name, value] : scores_of(result)) values.push_back(value);
     return std::ssize(result.returns) == episodes ? values : std::vector<double>();

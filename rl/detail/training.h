@@ -46,6 +46,10 @@ struct Plan {
 /// The settings of a stored run, with those changes that a resumed one may make.
 experiment::Settings changed(experiment::Settings settings, const experiment::Settings& changes);
 
+/// From a model's metadata: whether Gymnasium's environments began to train it in format 1, which gave each
+/// episode a seed.
+bool seeds_each_episode(const experiment::Settings& metadata);
+
 experiment::Scores scores_of(const Evaluation& evaluation);
 
 /// An agent as some settings describe it. All is checked, and no file is touched.
