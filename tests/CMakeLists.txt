@@ -38,6 +38,10 @@ target_compile_features(faulty_disk PRIVATE cxx_std_20)
 target_link_libraries(faulty_disk PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(cli_tests PRIVATE TACHY_FAULTY_DISK="$<TARGET_FILE:faulty_disk>")
 add_dependencies(cli_tests tachy_cli faulty_disk)
+if(TACHY_SANITIZE)
+  # It leaves out the tests that start the command hundreds of times, and the one that measures its memory.
+  set_property(TEST cli APPEND PROPERTY ENVIRONMENT TACHY_TEST_BRIEFLY=1)
+endif()
 
 add_test(NAME tensorboard COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python/run events_test.py $<TARGET_FILE:tachy_cli>
                                   ${CMAKE_CURRENT_SOURCE_DIR}/golden)

@@ -28,10 +28,13 @@ std::map<std::string, std::string> files_in(const fs::path& folder) {
   return files;
 }
 
+const bool kIsBrief = std::getenv("TACHY_TEST_BRIEFLY") != nullptr;
+
 size_t count_in(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
 TEST_CASE_FIXTURE(Fixture,
-                  "after a full disk or a kill at each write, a run resumes to the bits of an unbroken one") {
+                  "after a full disk or a kill at each write, a run resumes to the bits of an unbroken one" *
+                      doctest::skip(kIsBrief)) {
   succeed(kShort + "--out whole");
   for (const std::string fault : {"FULL_FROM", "KILL_AT"}) {
     int call = 1;
@@ -53,7 +56,8 @@ TEST_CASE_FIXTURE(Fixture,
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "kill -9 at random moments leaves a run that resumes to the same bits") {
+TEST_CASE_FIXTURE(Fixture, "kill -9 at random moments leaves a run that resumes to the same bits" *
+                               doctest::skip(kIsBrief)) {
   // With a checkpoint at every step, nearly all of the time goes on writing files.
   const std::string train = kTiny + "--steps 1e9 --log-every 1 --checkpoint-every 1 ";
   RandomStream random(0);
@@ -230,7 +234,8 @@ TEST_CASE_FIXTURE(Fixture, "every path may start with a ~ that no shell has expa
   CHECK(count_in(folder.path()) == 1);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a run resumes in 1.2 times the memory that it trained in") {
+TEST_CASE_FIXTURE(Fixture,
+                  "a run resumes in 1.2 times the memory that it trained in" * doctest::skip(kIsBrief)) {
   const auto peak = [&](const std::string& arguments) {
     const Process process(folder, arguments);
     int status = 0;
