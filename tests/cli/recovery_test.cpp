@@ -1,9 +1,12 @@
 // What kills, full disks and other processes may do to a run's folder.
 
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/resource.h>
 
 #include <csignal>
+
+#include <tachy/core/cpu.h>
 
 #include "cli/fixture.h"
 
@@ -251,6 +254,19 @@ TEST_CASE_FIXTURE(Fixture,
 TEST_CASE_FIXTURE(Fixture, "a launcher's rank of -1 means a single process") {
   CHECK(run(kShort + "--out a", "LOCAL_RANK=-1").status == 0);
   CHECK(run(kShort + "--out b", "RANK=-1 LOCAL_RANK=-1 WORLD_SIZE=1").status == 0);
+}
+
+TEST_CASE_FIXTURE(Fixture,
+                  "Open MPI's default binding is undone in version 5 as in 4, and the user's is kept") {
+  const auto threads = [&](const std::string& variables) {
+    const std::string before =
+        "export OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_LOCAL_SIZE=1 " + variables + ";";
+    const std::string bound = fmt::format("taskset -c {}", sched_getcpu());
+    return json::parse(Process(folder, "info --json", before, bound).wait().out)["cpu"]["threads"].get<int>();
+  };
+  CHECK(threads("OMPI_MCA_orte_bound_at_launch=1") == available_cpus());
+  CHECK(threads("PRTE_LAUNCHED=1") == available_cpus());
+  CHECK(threads("PRTE_LAUNCHED=1 PRTE_MCA_hwloc_default_binding_policy=core") == 1);
 }
 
 TEST_CASE_FIXTURE(Fixture, "a name like no other gets no suggestion") {
