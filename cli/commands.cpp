@@ -146,6 +146,21 @@ experiment::Sweep sweep_of(Field field, const Request& request) {
   return sweep;
 }
 
+/// Refuses a flag that another option leaves without effect. A config file may hold both, as a run's does.
+void refuse_idle_flags(const experiment::Settings& flags, const experiment::Settings& all) {
+  const auto value_of = [](const experiment::Settings& settings, const char* name, const char* otherwise) {
+    return settings.contains(name) ? settings.at(name) : otherwise;
+  };
+  if (value_of(flags, "eval_every", "0") != "0") {
+    if (value_of(all, "eval_episodes", "") == "0")
+      detail::refuse("--eval-every would have no effect, since --eval-episodes is 0");
+    if (value_of(all, "eval_split", "") == "none")
+      detail::refuse("--eval-every would have no effect, since --eval-split is none");
+  }
+  if (value_of(flags, "target_entropy", "auto") != "auto" && value_of(all, "ent_coef", "auto") != "auto")
+    detail::refuse("--target-entropy would have no effect, since --ent-coef is fixed");
+}
+
 experiment::Runner runner_of(Field field, const Request& request) {
   return field == Field::rl ? rl::runner(request.callback) : vision::runner();
 }
@@ -154,6 +169,7 @@ experiment::Runner runner_of(Field field, const Request& request) {
 
 int train(Field field, const Request& request) {
   const experiment::Sweep sweep = sweep_of(field, request);
+  refuse_idle_flags(request.settings, sweep.settings);
   experiment::Launch launch = launch_of(request);
   const int64_t jobs = count_of("jobs", request.jobs);
   std::optional<DefaultFolder> claimed;

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
 #include <limits>
@@ -54,17 +56,23 @@ std::vector<std::string> columns_of(const Job& job) {
   return columns;
 }
 
+/// Those of a trainer's metrics, as a checkpoint holds them.
+std::string metric_names(Trainer& trainer) {
+  return fmt::format("{}", fmt::join(trainer.metrics().names(), ", "));
+}
+
 /// The loop of one process over a run. Ranks keep in step, and only the first has the folder.
 class Run {
  public:
-  Run(const Job& job, const Launch& launch, bool takes_signals = true)
+  Run(const Job& job, const Launch& launch, bool takes_signals = true, bool has_stages_left = false)
       : stop_(static_cast<bool>(job.after_step), takes_signals),
         job_(job),
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
         columns_(columns_of(job)),
-        device_(prepare(options_)) {
+        device_(prepare(options_)),
+        has_stages_left_(has_stages_left) {
     tachy::detail::require_same_on_ranks(
         "the options",
         fmt::format("{}out = {}\nstop_after = {}", job.config, launch.folder.string(), launch.stop_after));
@@ -92,6 +100,7 @@ class Run {
         // A program may take a run on in a folder of its own.
         if (find_checkpoint(position).metadata.empty()) detail::require_no_run(folder_->path());
       });
+      require_same_metrics(checkpoint);
       trainer_.restore(checkpoint);
       checkpoint.tensors.clear();
       return go_on_from(checkpoint);
@@ -134,7 +143,16 @@ class Run {
     return header;
   }
 
+  /// Under other names, the log would lose columns. A checkpoint of format 1 has no names.
+  void require_same_metrics(const TensorFile& checkpoint) const {
+    const auto names = checkpoint.metadata.find("metric_names");
+    if (names == checkpoint.metadata.end() || names->second == metric_names(trainer_)) return;
+    refuse("the run has the metrics {}, and now they are {}; name them as they were", names->second,
+           metric_names(trainer_));
+  }
+
   Summary go_on_from(const TensorFile& checkpoint) {
+    require_same_metrics(checkpoint);
     // Several environments step together, and so may pass the budget that the run had.
     const Settings stored = parse_config(detail::metadata_of(checkpoint, "config"), "the checkpoint");
     const bool is_lowered = !stored.contains("steps") || options_.steps < std::stod(stored.at("steps"));
@@ -160,10 +178,7 @@ class Run {
 
   void keep_edited_config(const std::string& stored) const {
     const fs::path config = folder_->path() / detail::kConfigFile;
-    std::error_code missing;
-    if (fs::last_write_time(config, missing) <=
-        fs::last_write_time(folder_->path() / detail::kCheckpointFile, missing))
-      return;
+    if (!fs::exists(config)) return;
     if (const std::string text = tachy::detail::read_file(config); text != stored && text != job_.config)
       detail::set_aside(config);
   }
@@ -181,8 +196,9 @@ class Run {
         is_new && !has_failed && trainer_.steps() == first ? folder_->abandon() : folder_->fail(error.what());
       throw;
     }
-    on_folder_rank(
-        [&] { summary_.signal != 0 ? folder_->interrupt() : folder_->conclude(summary_.finished); });
+    on_folder_rank([&] {
+      summary_.signal != 0 ? folder_->interrupt() : folder_->conclude(summary_.finished && !has_stages_left_);
+    });
     return summary_;
   }
 
@@ -351,6 +367,7 @@ class Run {
                              {{"config", config},
                               {"summary", detail::summary_json(summary_)},
                               {"logged_step", std::to_string(logged_)},
+                              {"metric_names", metric_names(trainer_)},
                               {"run_id", run_id_}});
     note_saved();
     if (metrics_) metrics_->restore_if_edited();
@@ -375,6 +392,8 @@ class Run {
   const Launch& launch_;
   std::vector<std::string> columns_;
   Device device_;
+  /// Whether the job ends short of the run's budget, as one of several calls from Python does.
+  bool has_stages_left_;
   std::optional<detail::Destination> folder_;
   /// For messages, which must be the same on all ranks.
   std::string folder_name_;
@@ -412,7 +431,8 @@ Summary SavedRun::resume(const Job& job, const Launch& launch) && {
 }
 
 Summary detail::run_in_host(const Job& job, const Launch& launch, bool goes_on) {
-  Run run(job, launch, false);
+  const Settings config = parse_config(job.config, "the config");
+  Run run(job, launch, false, config.contains("steps") && job.options.steps < std::stod(config.at("steps")));
   return goes_on ? run.go_on() : run.start();
 }
 

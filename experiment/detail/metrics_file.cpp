@@ -73,7 +73,11 @@ MetricsFile::MetricsFile(fs::path folder, std::vector<std::string> columns, cons
                          int64_t last_step)
     : folder_(std::move(folder)), journal_heading_(fmt::format("the rows of run {}\n", run_id)) {
   const std::string found = fs::exists(folder_ / kMetricsFile) ? read_file(folder_ / kMetricsFile) : "";
-  const std::optional<std::string> journal = read_journal();
+  std::optional<std::string> journal = read_journal();
+  // A copy of a run's files may have passed over the hidden journal, and left an older one in its place.
+  if (journal && found.size() > journal->size() && found.starts_with(*journal) &&
+      !lines_up_to(*journal, columns, last_step).contains(static_cast<double>(last_step)))
+    journal.reset();
 
   std::string text;
   for (const std::string& column : columns) text += (text.empty() ? "" : ",") + csv_field(column);

@@ -34,6 +34,15 @@ bool is_position(const std::string& name) {
 
 bool is_action_bound(const std::string& name) { return name == "action_low" || name == "action_high"; }
 
+bool is_checkpoint_of_run(const Path& path) {
+  try {
+    return path.filename() == experiment::detail::kCheckpointFile &&
+           detail::map_safetensors(path).metadata.contains("summary");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 /// What an agent needs to learn on: from a run's folder, a checkpoint, or a file of Agent::save(). The file
 /// is read once, here.
 struct SavedAgent {
@@ -69,6 +78,14 @@ struct SavedAgent {
 
   Settings settings() const { return experiment::parse_config(file.metadata.at("config"), path.string()); }
 
+  /// The state of the first environment, which only a checkpoint has.
+  nb::bytes env_state() const {
+    const auto state = file.tensors.find("envs.0.state");
+    const auto bytes =
+        state == file.tensors.end() ? std::vector<uint8_t>() : state->second.to_vector<uint8_t>();
+    return nb::bytes(bytes.data(), bytes.size());
+  }
+
   experiment::Scores evaluation() const {
     const auto summary = file.metadata.find("summary");
     return summary == file.metadata.end() ? experiment::Scores()
@@ -102,6 +119,7 @@ class Agent {
         const nb::gil_scoped_acquire lock;
         return host((*make)());
       };
+      has_evaluation_adapter_ = evaluation.has_value();
       own = {next, observation_size, evaluation ? host(*evaluation) : nullptr};
     }
     const EngineCall call;
@@ -164,6 +182,8 @@ class Agent {
           state, [](const auto& entry) { return is_position(entry.first) || is_action_bound(entry.first); });
       file.tensors.merge(with_prefix(kTrainingPrefix, state));
       file.metadata["config"] = training().plan().set.toml();
+      if (const std::string text = wrapper_statistics(); !text.empty())
+        file.metadata["wrapper_statistics"] = text;
     }
     if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
       detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
@@ -180,6 +200,10 @@ class Agent {
 
   void save_checkpoint(const Path& path) {
     const Turn turn(holder_);
+    if (is_checkpoint_of_run(detail::expand_home(path))) {
+      refuse("{} is a run's own checkpoint, which learn() keeps up to date; give another name",
+             path.string());
+    }
     Settings metadata{{"config", training().plan().set.toml()}};
     for (const auto& [name, value] : labels()) {
       if (name.ends_with("_parts")) metadata[name] = value;
@@ -218,6 +242,11 @@ class Agent {
     rl::export_onnx(policy(), path, labels());
   }
 
+  /// Those of the environments that it trains on, unless it was given an id.
+  std::span<const nb::handle> training_adapters() const {
+    return std::span(adapters_).subspan(has_evaluation_adapter_ ? 1 : 0);
+  }
+
   const rl::Policy& policy() { return training_ ? agent().policy() : *loaded_; }
   Settings labels() { return training_ ? agent().model().metadata : file_.metadata; }
 
@@ -232,6 +261,16 @@ class Agent {
  private:
   rl::Agent& agent() { return training().agent(); }
 
+  std::string wrapper_statistics() const {
+    if (training_adapters().empty()) return "";
+    const nb::gil_scoped_acquire lock;
+    try {
+      return nb::cast<std::string>(training_adapters().front().attr("statistics_text")());
+    } catch (nb::python_error& error) {
+      rethrow(error);
+    }
+  }
+
   static void naming(const SavedAgent& saved, const std::function<void()>& load) {
     try {
       load();
@@ -242,6 +281,8 @@ class Agent {
 
   /// Each is kept alive by the one reference that its environment in `training_` holds.
   std::vector<nb::handle> adapters_;
+  /// If so, it is the first.
+  bool has_evaluation_adapter_ = false;
   std::unique_ptr<Training> training_;
   std::unique_ptr<rl::NetworkPolicy> loaded_;
   TensorFile file_;
@@ -266,6 +307,7 @@ void bind_agents(nb::module_& module) {
       .def(nb::init<const Path&, bool>(), "path"_a, "resumes"_a, Unlocked())
       .def("settings", &SavedAgent::settings)
       .def("evaluation", &SavedAgent::evaluation)
+      .def("env_state", &SavedAgent::env_state)
       .def("labels", [](const SavedAgent& self) { return self.file.metadata; });
   static const std::array<PyType_Slot, 2> kSlots{
       {{Py_tp_traverse, reinterpret_cast<void*>(&Agent::traverse)}, {}}};
@@ -285,6 +327,12 @@ void bind_agents(nb::module_& module) {
       .def("export_onnx", &Agent::export_onnx, "path"_a, Unlocked())
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)
+      .def("training_adapters",
+           [](Agent& self) {
+             nb::list adapters;
+             for (const nb::handle adapter : self.training_adapters()) adapters.append(adapter);
+             return adapters;
+           })
       .def("sizes",
            [](Agent& self) {
              const rl::Policy& policy = self.policy();

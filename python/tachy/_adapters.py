@@ -19,6 +19,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from tachy import _env_state
 from tachy._core import InputError
 from tachy._episodes import Episode, EpisodeTracker
+from tachy._plain_data import dump
 from tachy._spaces import Codec, Floats, Misfit, action_codec, observation_codec
 
 # The reward, terminated, truncated, whether the step only started an episode, and the episode to report.
@@ -103,6 +104,11 @@ class Adapter(ABC):
     def rewind(self, text: str) -> bool:
         return False
 
+    def statistics_text(self) -> str:
+        """For a model file. It is empty if there are none."""
+        statistics = self.statistics()
+        return json.dumps(dump(statistics)) if statistics else ""
+
     @abstractmethod
     def reset(self, seed: int) -> None: ...
 
@@ -118,6 +124,10 @@ class Adapter(ABC):
     @abstractmethod
     def statistics(self) -> dict[str, RunningMeanStd]:
         """Those of its normalizing wrappers."""
+
+    @abstractmethod
+    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
+        """Its wrappers take those that have seen more samples than their own."""
 
 
 # The adapters that have yet to close their environments.
@@ -205,6 +215,9 @@ class Single(Adapter):
     def statistics(self) -> dict[str, RunningMeanStd]:
         return _env_state.statistics_of(self.env)
 
+    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
+        _env_state.adopt_statistics(self.env, statistics)
+
     def start_evaluation(self) -> None:
         self.is_seeded = False
         self.episodes.clear()
@@ -225,8 +238,8 @@ class Single(Adapter):
         state = json.loads(text or "{}")
         if self.is_from_id and state.get("changed_name"):
             raise unknown_task(state["changed_name"])
-        self.seeds_each_reset = state.get("seeds_each_reset", True)
-        is_whole = bool(text) and self._restore(state)
+        self.seeds_each_reset = state.get("seeds_each_reset", not state)
+        is_whole = "is_midway" in state and self._restore(state)  # that of a Batch lacks it
         self.is_midway = is_whole and state["is_midway"]
         if not is_whole:
             self.is_seeded = False
@@ -237,7 +250,7 @@ class Single(Adapter):
         if not text:
             return _env_state.may_replay(self.env) and not self.statistics()
         state = json.loads(text)
-        start = state.get("start") if state["is_midway"] else state
+        start = state.get("start") if state.get("is_midway", True) else state
         if not self.replays or start is None or not _env_state.has_same_layers(self.env, state["layers"]):
             return False
         self._restore(start)

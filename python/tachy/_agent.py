@@ -144,11 +144,12 @@ class Agent(FixedOptions):
         settings.setdefault("preset", "false")
         if eval_env is None and source.count is None and settings.get("eval_episodes") != "0":
             eval_env = env
-        evaluation = (
-            None
-            if eval_env is None
-            else _envs.source_of(_envs.make_by_id(eval_env) if isinstance(eval_env, str) else eval_env).first
-        )
+        evaluation = None
+        if eval_env is not None:
+            evaluated = _envs.source_of(_envs.make_by_id(eval_env) if isinstance(eval_env, str) else eval_env)
+            evaluation = evaluated.first
+            if evaluated.name != source.name:  # no one id makes both again
+                settings["env"] = source.other_name
         if evaluation is not None and (evaluation.is_member or evaluation.labels() != source.first.labels()):
             raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
         if getattr(evaluation, "inmost", 0) is getattr(source.first, "inmost", 1):
@@ -175,6 +176,8 @@ class Agent(FixedOptions):
             )
         # The option `steps`, and the step at which schedules end unless a call goes further.
         self._budget = self._span = 0
+        # How far its calls have gone past their ends, since several environments step together.
+        self._excess = 0
         self._folder = None
         self._overwrite = self._has_run = self._was_asked_to_evaluate = False
         # Of an agent that only predicts.
@@ -193,6 +196,15 @@ class Agent(FixedOptions):
             theirs = Codec.from_json(stored[f"{name}_parts"]) if f"{name}_parts" in stored else own
             if outline(theirs) != outline(own):
                 raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
+
+    def _carry_statistics(self, saved: _core.SavedAgent, path: AnyPath) -> str:
+        """Hands the statistics of normalizing wrappers to its own, and says which have no wrapper, if any."""
+        if not (adapters := self._engine.training_adapters()):
+            return ""
+        from tachy import _envs
+
+        names = ", ".join(_envs.carry_statistics(saved, adapters))
+        return names and f"{path} was trained under a normalizing wrapper (with {names}) that env lacks"
 
     @classmethod
     def _class_for(cls, algo: str | None, path: AnyPath) -> type[Self]:
@@ -244,6 +256,8 @@ class Agent(FixedOptions):
                 raise InputError(f"the weights in {path} have {name}={stored[name]}, which cannot be changed")
         agent._require_spaces_of(saved, path)
         agent._engine.start_from(saved)
+        if lack := agent._carry_statistics(saved, path):
+            warnings.warn(f"{lack}, so it will see values of another scale", stacklevel=3)
         return agent
 
     def __getstate__(self) -> dict[str, Any]:
@@ -291,6 +305,8 @@ class Agent(FixedOptions):
             raise InputError(f"total_timesteps must be a whole number from 0, not {total_timesteps!r}")
         else:
             end = steps + int(total_timesteps)
+            if steps < self._span < end <= self._span + self._excess:
+                end = self._span
         if (
             total_timesteps is None
             and self._has_run
@@ -315,6 +331,7 @@ class Agent(FixedOptions):
             finally:
                 if self.steps > steps:  # a run that fails at once leaves no files
                     self._has_run, self._span = True, span
+                    self._excess += max(self.steps - end, 0)
         if self.updates == 0 and self.steps >= end:
             warnings.warn(
                 "learn() ended before the first update; see learning_starts or n_steps", stacklevel=2
@@ -417,6 +434,8 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     agent._require_spaces_of(saved, path)
     if folder is not None and stored["eval_episodes"] != "0" and not agent._engine.evaluates():
         raise InputError(f"the run in {path} is evaluated; give eval_env as it was")
+    if lack := agent._carry_statistics(saved, path):
+        raise InputError(f"{lack}; give env as it was")
     agent._engine.restore(saved)
     agent._span, agent.evaluation = agent._budget, dict(saved.evaluation())
     agent._folder, agent._has_run = folder, folder is not None

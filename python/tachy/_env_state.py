@@ -12,6 +12,7 @@ import json
 import warnings
 import zlib
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -270,12 +271,41 @@ def restore(env: Any, saved: Saved) -> bool:
     return is_whole
 
 
+def _own_statistics(layer: Any) -> dict[str, RunningMeanStd]:
+    attributes = getattr(layer, "__dict__", {})
+    return {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
+
+
 def statistics_of(env: Any) -> dict[str, RunningMeanStd]:
     """Its wrappers' running means and variances, by attribute. A batch gives its first environment's."""
     found: dict[str, RunningMeanStd] = {}
     for layer in layers_of(env):
-        attributes = getattr(layer, "__dict__", {})
-        found |= {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
+        found |= _own_statistics(layer)
         if isinstance(layer, SyncVectorEnv):
             found |= statistics_of(layer.envs[0])
     return found
+
+
+def statistics_in(saved: Saved) -> dict[str, RunningMeanStd]:
+    """What statistics_of() gave when the environment was saved."""
+    found: dict[str, RunningMeanStd] = {}
+    for layer in saved:
+        attributes = {name: load(value) for name, value in layer.get("attributes", {}).items()}
+        found |= {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
+        if "envs" in layer:
+            found |= statistics_in(layer["envs"][0])
+    return found
+
+
+def catch_up(own: RunningMeanStd, other: RunningMeanStd | None) -> None:
+    """`own` becomes a copy of `other`, if that has seen more samples of the same shape."""
+    if other is not None and np.size(other.mean) == np.size(own.mean) and other.count > own.count:
+        vars(own).update(deepcopy(vars(other)))
+
+
+def adopt_statistics(env: Any, statistics: dict[str, RunningMeanStd]) -> None:
+    for layer in layers_of(env):
+        for name, own in _own_statistics(layer).items():
+            catch_up(own, statistics.get(name))
+        for each in layer.envs if isinstance(layer, SyncVectorEnv) else ():
+            adopt_statistics(each, statistics)

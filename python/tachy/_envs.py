@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tachy import _core
 from tachy._adapters import Adapter, Single, unknown_task
 from tachy._core import InputError
-from tachy._env_state import is_known_simulator, layers_of, settings_of
-from tachy._vector_envs import Batch, Member
+from tachy._env_state import is_known_simulator, layers_of, settings_of, statistics_in
+from tachy._plain_data import load
+from tachy._vector_envs import Batch, Member, first_statistics
 
 
 def _advice_for_unknown(name: str, error: Exception) -> str:
@@ -100,6 +102,8 @@ class Source:
     """Where an agent gets its environments from."""
 
     name: str
+    # The name that no id makes.
+    other_name: str
     first: Adapter
     # Gives the next, from the first on.
     make: Callable[[], Adapter]
@@ -139,7 +143,24 @@ def source_of(env: Any) -> Source:
 
     return Source(
         task.id if is_stock and task.id else task.other_name,
+        task.other_name,
         made[0],
         make,
         None if factory and len(made) == 1 and not made[0].is_member else len(made),
     )
+
+
+def carry_statistics(saved: _core.SavedAgent, adapters: list[Adapter]) -> list[str]:
+    """Gives the wrappers the saved statistics, and returns the names of those that have no wrapper."""
+    if text := saved.labels().get("wrapper_statistics"):
+        statistics = load(json.loads(text))
+    else:
+        try:
+            state = json.loads(saved.env_state())
+        except ValueError:  # there is none, or it is a native environment's
+            return []
+        statistics = first_statistics(load(state.get("workers")) or {})
+        statistics |= statistics_in(state.get("layers", []))
+    for adapter in adapters:
+        adapter.adopt_statistics(statistics)
+    return sorted(statistics.keys() - adapters[0].statistics().keys())

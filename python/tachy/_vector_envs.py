@@ -39,6 +39,10 @@ def _info_of(infos: Any, index: int) -> Any:
     }
 
 
+def first_statistics(of_workers: dict[str, list[Any]]) -> dict[str, RunningMeanStd]:
+    return {name: each[0] for name, each in of_workers.items() if isinstance(each[0], RunningMeanStd)}
+
+
 class Workers:
     """The processes of an AsyncVectorEnv. Of their environments, only attributes can be reached, by name."""
 
@@ -200,6 +204,8 @@ class Batch:
 
     def load_state(self, text: str) -> None:
         state = json.loads(text or "{}")
+        if "workers" not in state:  # the environments were stepped apart
+            state = {}
         if state and self.workers is not None:
             self.workers.write_statistics(load(state["workers"]))
         self.is_restored = bool(state) and (
@@ -214,8 +220,16 @@ class Batch:
 
     def statistics(self) -> dict[str, RunningMeanStd]:
         theirs = {} if self.workers is None else self.workers.latest_statistics()
-        first = {name: each[0] for name, each in theirs.items() if isinstance(each[0], RunningMeanStd)}
-        return first | _env_state.statistics_of(self.env)
+        return first_statistics(theirs) | _env_state.statistics_of(self.env)
+
+    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
+        _env_state.adopt_statistics(self.env, statistics)
+        if self.workers is not None:
+            theirs = self.workers.read_statistics()
+            for name in theirs.keys() & statistics.keys():
+                for own in theirs[name]:
+                    _env_state.catch_up(own, statistics[name])
+            self.workers.write_statistics(theirs)
 
     def _rows(self, observations: Any, call: str, alone: bool = False) -> Floats:
         try:
@@ -251,3 +265,7 @@ class Member(Adapter):
 
     def statistics(self) -> dict[str, RunningMeanStd]:
         return self.batch.statistics()
+
+    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
+        if self.index == 0:
+            self.batch.adopt_statistics(statistics)

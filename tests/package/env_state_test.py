@@ -353,3 +353,69 @@ def test_an_id_like_no_other_gets_its_cause_and_no_suggestion(name, cause):
     with pytest.raises(tachy.InputError, match=cause) as caught:
         tachy.PPO(name)
     assert "did you mean" not in str(caught.value)
+
+
+def two(kind, make):
+    return kind([make, make])
+
+
+NORMALIZED = {
+    "single": lambda: normalized(pendulum()),
+    "vector": lambda: vector_normalized(two(SyncVectorEnv, pendulum)),
+    "workers": lambda: two(AsyncVectorEnv, lambda: normalized(pendulum())),
+}
+
+
+def observation_statistics(env):
+    own = env.get_attr("obs_rms")[0] if isinstance(env, AsyncVectorEnv) else env.env.obs_rms
+    return [own.count, *own.mean, *own.var]
+
+
+@pytest.mark.parametrize("source", ["run", "m.safetensors"])
+@pytest.mark.parametrize("kind", NORMALIZED)
+def test_a_loaded_agent_brings_the_statistics_of_its_wrappers(kind, source):
+    trained, fresh, single = NORMALIZED[kind](), NORMALIZED[kind](), NORMALIZED["single"]()
+    tachy.PPO(trained, out="run", **TINY).learn(32).save("m.safetensors")
+    for env in (fresh, single):
+        tachy.load(source, env, n_envs=getattr(env, "num_envs", 1))
+        assert observation_statistics(env) == observation_statistics(trained)
+    trained.close()
+    fresh.close()
+
+
+def test_a_load_leaves_statistics_that_have_seen_more():
+    env = normalized(pendulum())
+    agent = tachy.PPO(env, **TINY).learn(16)
+    agent.save("m.safetensors")
+    agent.learn(16)
+    before = observation_statistics(env)
+    tachy.load("m.safetensors", env)
+    assert observation_statistics(env) == before
+
+
+def test_an_environment_that_lacks_the_normalizing_wrapper_is_noticed():
+    tachy.PPO(wrappers.NormalizeObservation(pendulum()), out="run", **TINY).learn(16)
+    with pytest.raises(tachy.InputError, match="obs_rms"):
+        tachy.resume("run", pendulum())
+    with pytest.warns(UserWarning, match="obs_rms"):
+        tachy.load("run", pendulum())
+
+
+def test_a_run_that_is_evaluated_on_another_task_does_not_bear_the_id():
+    moon = gymnasium.make("Pendulum-v1", g=1.6)
+    tachy.PPO(gymnasium.make("Pendulum-v1"), eval_env=moon, eval_episodes=1, out="run", **TINY).learn(16)
+    with pytest.raises(tachy.InputError, match="<Pendulum-v1>"):
+        tachy.resume("run")
+    tachy.resume("run", gymnasium.make("Pendulum-v1"), eval_env=moon).learn(16)
+
+
+@pytest.mark.parametrize("kinds", [(SyncVectorEnv, AsyncVectorEnv), (AsyncVectorEnv, SyncVectorEnv)])
+def test_a_run_resumes_on_another_kind_of_vector_env(kinds):
+    first, second = (two(kind, lambda: wrappers.NormalizeObservation(pendulum())) for kind in kinds)
+    tachy.PPO(first, out="run", **TINY).learn(10)
+    tachy.resume("run", second).learn(2)
+    # Beyond the run's own samples, it has seen one reset and one step.
+    assert second.get_attr("obs_rms")[0].count == pytest.approx(first.get_attr("obs_rms")[0].count + 2)
+    assert restarts() == [10]
+    first.close()
+    second.close()
