@@ -151,12 +151,8 @@ void refuse_idle_flags(const experiment::Settings& flags, const experiment::Sett
   const auto value_of = [](const experiment::Settings& settings, const char* name, const char* otherwise) {
     return settings.contains(name) ? settings.at(name) : otherwise;
   };
-  if (value_of(flags, "eval_every", "0") != "0") {
-    if (value_of(all, "eval_episodes", "") == "0")
-      detail::refuse("--eval-every would have no effect, since --eval-episodes is 0");
-    if (value_of(all, "eval_split", "") == "none")
-      detail::refuse("--eval-every would have no effect, since --eval-split is none");
-  }
+  if (value_of(flags, "eval_every", "0") != "0" && value_of(all, "eval_episodes", "") == "0")
+    detail::refuse("--eval-every would have no effect, since --eval-episodes is 0");
   if (value_of(flags, "target_entropy", "auto") != "auto" && value_of(all, "ent_coef", "auto") != "auto")
     detail::refuse("--target-entropy would have no effect, since --ent-coef is fixed");
 }

@@ -100,14 +100,16 @@ struct EvalPlan {
   OptionSet set;
 };
 
-/// A trainer whose model says how it was evaluated.
+/// A trainer whose model says how it was evaluated, and on how many `copies` of its training images.
 class RunTrainer final : public Trainer {
  public:
-  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan)
+  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan, int64_t copies)
       : Trainer(classifier, data, plan.training, plan.run.seed, {.profile = plan.net.trace}),
         metadata_{{"train_split", plan.net.train_split},
                   {"eval_split", plan.shared.eval_split},
-                  {"precision", plan.run.precision}} {}
+                  {"precision", plan.run.precision}} {
+    if (copies > 0) metadata_["eval_copies"] = std::to_string(copies);
+  }
 
   TensorFile model() const override {
     TensorFile file = Trainer::model();
@@ -126,6 +128,17 @@ experiment::Scores scores_of(const Evaluation& result) {
 
 Settings metadata_in(const fs::path& model) {
   return experiment::detail::read_weights(experiment::detail::model_path(model)).metadata;
+}
+
+/// What a model's run was given: the model's metadata, and the run's config if it lies beside the model.
+Settings run_settings_of(const fs::path& path) {
+  Settings stored = metadata_in(path);
+  const fs::path model = experiment::detail::model_path(path);
+  const fs::path config = model.parent_path() / experiment::detail::kConfigFile;
+  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
+                             stored.contains("budget") && fs::exists(config, error))
+    stored.merge(experiment::read_config(config));
+  return stored;
 }
 
 /// Sets those of the named options that `source` has.
@@ -179,6 +192,29 @@ double bytes_for(const Plan& plan) {
          (plan.run.device.starts_with("cuda") ? 0 : activations);
 }
 
+/// How many samples of a split lie in the training split of the run that has the `stored` settings.
+int64_t samples_in_training(const SharedOptions& shared, const std::string& data, const Settings& stored) {
+  if (!stored.contains("train_split")) return 0;
+  const detail::SplitSource scored(shared.folder(), shared.eval_split);
+  try {
+    return scored.shared_with({data, stored.at("train_split")});
+  } catch (const InputError&) {
+    return 0;  // the training split is gone, so none of it was scored
+  }
+}
+
+void require_unseen_by_weights(const Plan& plan) {
+  if (plan.net.weights.empty() || plan.shared.eval_split == "none") return;
+  const Settings stored = run_settings_of(plan.net.weights);
+  if (!stored.contains("data")) return;
+  if (const int64_t count = samples_in_training(plan.shared, stored.at("data"), stored); count > 0) {
+    refuse("{} was trained on {} images of the evaluation split {}; give another --eval-split, or none",
+           plan.net.weights, count, plan.shared.eval_split);
+  }
+}
+
+constexpr std::string_view kOnTrainingData = " (training data)";
+
 /// The name under which the run reports its scores. A new run may not be scored on what it trains on.
 std::string reported_split(const Plan& plan, bool is_new) {
   const SharedOptions& shared = plan.shared;
@@ -194,7 +230,7 @@ std::string reported_split(const Plan& plan, bool is_new) {
         "--eval-split train` afterwards",
         count, shared.eval_split, plan.net.train_split);
   }
-  return shared.eval_split + " (training data)";
+  return shared.eval_split + std::string(kOnTrainingData);
 }
 
 /// Enough to choose a device by before the data is read: any Wide ResNet has plenty, and the mlp's are for
@@ -264,7 +300,8 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
                                   experiment::prepare(plan.run)};
   set_conv_picks(own_picks(plan.net.conv_picks));
   require_memory(bytes_for(plan), "this run (a smaller batch size or image size takes less)");
-  const std::string split = reported_split(plan, saved == nullptr);
+  std::string split = reported_split(plan, saved == nullptr);
+  if (saved == nullptr) require_unseen_by_weights(plan);
 
   const DatasetPtr test =
       split.empty() ? nullptr : load_dataset(shared.folder(), shared.eval_split, plan.pictures);
@@ -279,18 +316,22 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
     classifier.load_weights(plan.net.weights);
     classifier.set_preprocessing(plan.pictures);
   }
+  int64_t copies = 0;
   if (test) {
     detail::label_map(classifier, *test);  // to refuse a class that training lacks now, and not at the end
     if (const int64_t count = detail::repeated_images(*data, *test); count > 0) {
       tachy::detail::warn_once(fmt::format(
           "{} of the {} images of {} are also training images, and for those the score is training accuracy",
           count, test->size(), shared.eval_split));
+      // Public data sets have a few such copies, and their usual scores include them.
+      if (100 * count > test->size()) copies = count;
     }
+    if (copies > 0 && split == shared.eval_split) split += kOnTrainingData;
   }
   if (plan.training.augment && plan.training.flip == "auto")
     plan.training.flip = data->allows_flips() ? "horizontal" : "none";
 
-  RunTrainer trainer(classifier, data, plan);
+  RunTrainer trainer(classifier, data, plan, copies);
   plan.run.steps = trainer.budget();
   experiment::Job job{.trainer = trainer, .options = plan.run, .config = plan.set.toml(), .note = choice};
   job.eval_split = split;
@@ -307,17 +348,6 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   return summary;
 }
 
-/// What a model's run was given: the model's metadata, and the run's config if it lies beside the model.
-Settings run_settings_of(const fs::path& path) {
-  Settings stored = metadata_in(path);
-  const fs::path model = experiment::detail::model_path(path);
-  const fs::path config = model.parent_path() / experiment::detail::kConfigFile;
-  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
-                             stored.contains("budget") && fs::exists(config, error))
-    stored.merge(experiment::read_config(config));
-  return stored;
-}
-
 /// The options of the run, under those given.
 void resolve(EvalPlan& plan, const Settings& stored, const Settings& given) {
   plan.pictures = detail::preprocessing_in(stored);
@@ -332,15 +362,14 @@ void resolve(EvalPlan& plan, const Settings& stored, const Settings& given) {
 /// How many samples of the split the model was trained on. If the run's data has moved, the given data is
 /// taken to be it.
 int64_t training_samples(const EvalPlan& plan, const Settings& stored) {
-  if (!stored.contains("train_split")) return 0;
   std::error_code error;
   const bool is_in_place = stored.contains("data") && fs::is_directory(stored.at("data"), error);
-  const detail::SplitSource scored(plan.shared.data, plan.shared.eval_split);
-  try {
-    return scored.shared_with({is_in_place ? stored.at("data") : plan.shared.data, stored.at("train_split")});
-  } catch (const InputError&) {
-    return 0;  // the training split is gone, so none of it was scored
-  }
+  const std::string& data = is_in_place ? stored.at("data") : plan.shared.data;
+  if (stored.contains("eval_copies") && stored.contains("data") &&
+      stored.at("eval_split") == plan.shared.eval_split &&
+      fs::equivalent(tachy::detail::expand_home(data), tachy::detail::expand_home(plan.shared.data), error))
+    return std::stoll(stored.at("eval_copies"));
+  return samples_in_training(plan.shared, data, stored);
 }
 
 }  // namespace

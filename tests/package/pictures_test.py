@@ -199,6 +199,16 @@ def test_training_images_are_never_reported_as_held_out(command, scores):
     Path("data/test").unlink()
     shutil.copytree("data/train", "data/test")
     assert "10 of the 10 images" in command(ONE_STEP + "--out copied")[1]
+    assert json.loads(Path("copied/summary.json").read_text())["eval"]["split"] == "test (training data)"
+    assert scores("copied")["training_samples"] == 10
+
+
+def test_a_run_is_not_scored_on_what_its_first_weights_were_trained_on(command):
+    tinted("train", ["red", "green"], 5)
+    command(ONE_STEP + "--train-split train[:8] --eval-split none --out first")
+    tuning = ONE_STEP + "--weights first --train-split train[:5] --out second --eval-split "
+    assert "trained on 3 images" in command(tuning + "train[5:]", 2)[1]
+    command(tuning + "train[8:]")
 
 
 def test_each_figure_bears_the_name_of_its_split(command, scores):
