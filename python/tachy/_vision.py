@@ -145,7 +145,7 @@ class WideResNet(FixedOptions):
     def logits(self, images: ArrayLike) -> NDArray[np.float32]:
         """[count, classes]. The images of a list may differ in size."""
         if isinstance(images, list | tuple) and len({np.shape(image) for image in images}) > 1:
-            return np.concatenate([self.logits(np.asarray(image)[None]) for image in images])
+            return np.concatenate([self.logits([image]) for image in images])
         return self._engine.logits(self._images(images))
 
     def predict(self, images: ArrayLike) -> NDArray[np.int64]:
@@ -199,6 +199,19 @@ class WideResNet(FixedOptions):
         return self._engine.metrics()
 
     def _images(self, images: ArrayLike) -> NDArray[Any]:
+        for image in images if isinstance(images, list | tuple) else [images]:
+            # The arrays of Pillow's other modes, such as CMYK or a palette, would pass for grey or RGBA.
+            if (mode := getattr(image, "mode", None)) in (
+                "P",
+                "PA",
+                "CMYK",
+                "YCbCr",
+                "LAB",
+                "HSV",
+                "RGBa",
+                "RGBX",
+            ):
+                raise InputError(f"an image has the mode {mode}; give image.convert('RGB') or 'RGBA'")
         try:
             array = np.asarray(images)
         except ValueError:

@@ -261,3 +261,10 @@ def test_a_config_of_format_1_means_what_it_meant(command):
     found = dict(re.findall(r'(\w+) = "(.*)"', Path("run/config.toml").read_text()))
     old = {"flip": "horizontal", "background": "none", "orientation": "exif"}
     assert {name: found.get(name) for name in old} == old
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "P", "YCbCr"])
+def test_a_pillow_image_whose_numbers_are_no_colours_is_refused(mode):
+    net = tachy.WideResNet(10, 1, max_steps=1, threads=1).fit(np.zeros((2, 8, 8, 3), np.uint8), [0, 1])
+    with pytest.raises(tachy.InputError, match=f"has the mode {mode}"):
+        net.predict([Image.new("RGB", (8, 8)), Image.new(mode, (8, 8))])
