@@ -53,9 +53,10 @@ class Backward {
     for (const Tensor& tensor : wrt) {
       entry_of(tensor).wanted[impl_of(tensor).output_index] = true;
       oldest_ = std::min(oldest_, impl_of(tensor).birth);
+      if (impl_of(tensor).is_parameter) impl_of(tensor).is_trainable = trains_ = true;
     }
     collect_nodes(outputs);
-    for (const auto& node : nodes_) {
+    for (const auto& node : nodes_.all()) {
       entries_[node.get()].leads_to_wrt =
           node->released
               ? std::ranges::any_of(wrt, [&](const Tensor& x) { return may_have_come_from(*node, x); })
@@ -72,7 +73,7 @@ class Backward {
   }
 
   void run() {
-    for (size_t i = nodes_.size(); i-- > 0;) pass_through(nodes_[i]);
+    for (size_t i = nodes_.all().size(); i-- > 0;) pass_through(nodes_.all()[i]);
   }
 
   /// Undefined if none arrived.
@@ -124,10 +125,11 @@ class Backward {
             "inside that function, or detach() its result if it is a constant");
       }
       if (!impl.node || std::exchange(entry_of(tensor).visited, true)) continue;
-      nodes_.push_back(impl.node);
+      nodes_.add(impl.node);
+      if (impl.node->released) continue;
       for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
     }
-    std::ranges::sort(nodes_, {}, [](const auto& node) { return node->birth; });
+    nodes_.sort_by_birth();
   }
 
   void pass_through(const std::shared_ptr<Node>& node) {
@@ -136,8 +138,7 @@ class Backward {
     if (node->released) {
       refuse(
           "grad: the result of {} came from weights that have been overwritten since, so its history is "
-          "gone; "
-          "take the gradient before the writes, or detach() the result if it is a constant",
+          "gone; take the gradient before the writes, or detach() the result if it is a constant",
           node->op->name);
     }
     if (node->overwritten) {
@@ -145,6 +146,7 @@ class Backward {
              node->op->name);
     }
     if (const Recorder* recorder = Recorder::current()) recorder->check_backward_through(*node);
+    if (trains_) node->is_spent = true;
     std::vector<bool> needed;
     for (const Tensor& input : node->inputs) needed.push_back(needs_gradient(input));
     const Gradients gradients = node->op->gradient(GradContext(node, entry.grads, needed));
@@ -156,9 +158,10 @@ class Backward {
     }
   }
 
-  KeepHistories keep_histories_;
   std::unordered_map<const void*, Entry> entries_;
-  std::vector<std::shared_ptr<Node>> nodes_;
+  HeldNodes nodes_;
+  /// Whether a parameter is among what is wanted.
+  bool trains_ = false;
   bool met_no_grad_ = false;
   uint64_t oldest_ = std::numeric_limits<uint64_t>::max();
 };
@@ -223,9 +226,11 @@ std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt
 
 Tensor grad(const Tensor& output, const Tensor& wrt) { return grad(output, {wrt}).front(); }
 
-Tensor detach(const Tensor& x) {
-  Tensor result = make_tensor(impl_of(x).storage, layout_of(x));
-  impl_of(result).trained = weight_behind(impl_of(x));
+// It takes the caller's handle, as a view does, so that assign() can tell a temporary.
+Tensor detach(Tensor x) {
+  const Tensor base = std::move(x);
+  Tensor result = make_tensor(impl_of(base).storage, layout_of(base));
+  impl_of(result).trained = weight_behind(impl_of(base));
   return result;
 }
 

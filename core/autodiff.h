@@ -23,7 +23,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
                         const std::vector<Tensor>& wrt);
 
 /// A view of `x` without its history: a constant to grad().
-Tensor detach(const Tensor& x);
+Tensor detach(Tensor x);
 
 /// While one of these lives, results on this thread keep no history, which saves memory in eager code.
 class NoGrad {

@@ -88,6 +88,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
     impl.node = nullptr;
     impl.origin = detail::Origin::ordinary;
     impl.is_parameter = true;
+    impl.is_trainable = true;
     detail::mark_weight(parameter);
   }
 }

@@ -65,23 +65,51 @@ void inherit_ancestry(Node& node) {
   node.ancestry_as_of = marked_weights;
 }
 
-void update_ancestry(Node& root) {
+/// Calls `update` on `root` and the nodes behind it that are not current, each after its inputs' nodes.
+void update_behind(Node& root, bool (*is_current)(Node&), void (*update)(Node&)) {
   static std::vector<Node*> pending;
   pending.assign(1, &root);
   while (!pending.empty()) {
     Node& node = *pending.back();
-    if (is_up_to_date(node)) {
+    if (is_current(node)) {
       pending.pop_back();
       continue;
     }
     const size_t waiting = pending.size();
     for (const Tensor& input : node.inputs) {
       const TensorImpl& impl = impl_of(input);
-      if (impl.node && is_floating(impl.layout.dtype) && !is_up_to_date(*impl.node))
+      if (impl.node && is_floating(impl.layout.dtype) && !is_current(*impl.node))
         pending.push_back(impl.node.get());
     }
-    if (pending.size() == waiting) inherit_ancestry(node);
+    if (pending.size() == waiting) update(node);
   }
+}
+
+void update_ancestry(Node& root) { update_behind(root, is_up_to_date, inherit_ancestry); }
+
+/// Whether its gradient may still be asked for. A tensor that is not trainable counts while someone besides
+/// one node holds it.
+bool is_pending(const Node::Awaited& awaited) {
+  const std::shared_ptr<TensorImpl> impl = awaited.tensor.lock();
+  return impl && impl->storage->version == awaited.version && (impl->is_trainable || impl.use_count() > 2);
+}
+
+bool knows_awaited(Node& node) { return node.is_spent || (node.awaited && is_pending(*node.awaited)); }
+
+// No weight behind a history of detached values has been overwritten, so there any tensor that the caller
+// brought in counts. Elsewhere that would be the data of every step.
+void inherit_awaited(Node& node) {
+  const bool has_weights = !node.watched[0].expired();
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(node.inputs[i]);
+    if (!is_floating(impl->layout.dtype)) continue;
+    if (impl->is_trainable || (!has_weights && !impl->node && impl->trained.expired()))
+      node.awaited = {impl, node.input_versions[i]};
+    else if (impl->node && !impl->node->is_spent && has_weights != impl->node->watched[0].expired())
+      node.awaited = impl->node->awaited;
+    if (knows_awaited(node)) return;
+  }
+  node.is_spent = true;
 }
 
 void release(Node& node) {
@@ -92,22 +120,39 @@ void release(Node& node) {
   update_ancestry(node);
   node.complete_up_to = std::min(node.complete_up_to, marked_weights);
   node.released = true;
+  if (node.readers > 0) return;
   std::swap(inputs, node.inputs);
   std::swap(attrs, node.attrs);
 }
 
-/// Adds `node` to the dependents of `weight`, and returns those that are now to be released.
-std::vector<std::weak_ptr<Node>> add_dependent(Storage& weight, const std::shared_ptr<Node>& node) {
+/// Adds `node` to the dependents of `weight`, and returns the outdated ones. The spent among them are to be
+/// released, and the others have been spared.
+std::vector<std::shared_ptr<Node>> add_dependent(Storage& weight, const std::shared_ptr<Node>& node) {
+  std::vector<std::shared_ptr<Node>> outdated;
   const std::lock_guard lock(history_mutex);
   if (!weight.dependents) weight.dependents = std::make_unique<Dependents>();
-  auto& [recent, older, version] = *weight.dependents;
+  auto& [recent, older, version, spared, spared_before] = *weight.dependents;
   const bool is_new_step = history_keepers == 0 && std::exchange(version, weight.version) != weight.version;
   if (is_new_step || recent.size() == recent.capacity()) {
     std::erase_if(recent, [](const auto& dependent) { return dependent.expired(); });
     if (!is_new_step) recent.reserve(2 * recent.size());
   }
-  std::vector<std::weak_ptr<Node>> outdated;
-  if (is_new_step && !recent.empty()) outdated = std::exchange(older, std::exchange(recent, {}));
+  const auto look_over = [&](const std::vector<std::weak_ptr<Node>>& dependents) {
+    for (const std::weak_ptr<Node>& dependent : dependents) {
+      const std::shared_ptr<Node> held = dependent.lock();
+      if (!held) continue;
+      outdated.push_back(held);
+      update_behind(*held, knows_awaited, inherit_awaited);
+      if (!held->is_spent) weight.dependents->spared.push_back(held);
+    }
+  };
+  if (is_new_step && !recent.empty()) {
+    if (spared.size() > 2 * spared_before) {  // so that the cost stays linear
+      look_over(std::exchange(spared, {}));
+      spared_before = spared.size();
+    }
+    look_over(std::exchange(older, std::exchange(recent, {})));
+  }
   recent.push_back(node);
   return outdated;
 }
@@ -171,9 +216,18 @@ void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>&
   if (are_views) return;
   for (Storage* weight : {latest.get(), busiest.get()}) {
     if (weight == nullptr || weight->version == 0) continue;
-    for (const std::weak_ptr<Node>& outdated : add_dependent(*weight, node)) {
-      if (const std::shared_ptr<Node> held = outdated.lock()) release(*held);
+    for (const std::shared_ptr<Node>& outdated : add_dependent(*weight, node)) {
+      if (outdated->is_spent) release(*outdated);
     }
+  }
+}
+
+void pass_on_weight(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  for (const Tensor& input : inputs) {
+    const std::weak_ptr<Storage> weight = weight_behind(impl_of(input));
+    if (weight.expired()) continue;
+    for (const Tensor& output : outputs) impl_of(output).trained = weight;
+    return;
   }
 }
 
@@ -182,8 +236,18 @@ std::weak_ptr<Storage> weight_behind(const TensorImpl& impl) {
   return impl.node && !impl.node->watched[1].expired() ? impl.node->watched[1] : impl.trained;
 }
 
-KeepHistories::KeepHistories() { ++history_keepers; }
+HeldNodes::HeldNodes() { ++history_keepers; }
 
-KeepHistories::~KeepHistories() { --history_keepers; }
+HeldNodes::~HeldNodes() {
+  --history_keepers;
+  for (const std::shared_ptr<Node>& node : nodes_) --node->readers;
+}
+
+// release() sets `released` and then reads `readers`. So it sees this reader, or the reader sees it.
+void HeldNodes::add(const std::shared_ptr<Node>& node) { ++nodes_.emplace_back(node)->readers; }
+
+void HeldNodes::sort_by_birth() {
+  std::ranges::sort(nodes_, {}, [](const auto& node) { return node->birth; });
+}
 
 }  // namespace tachy::detail

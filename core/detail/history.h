@@ -10,7 +10,8 @@
 // A running total of losses would hold the history of every training step, although a gradient can no longer
 // pass through weights that have been overwritten. So a node is released, which drops its inputs, once a
 // weight behind it has been overwritten and so has a later history of that weight that is still held. The one
-// step of grace lets a loss serve several optimisers in turn.
+// step of grace lets a loss serve several optimisers in turn. A node is spared while it leads to another
+// weight that waits for its gradient, as a loss does that is summed over several updates of a teacher.
 namespace tachy::detail {
 
 /// Makes it a weight: a tensor that is trained, or that a gradient has been taken against.
@@ -38,16 +39,28 @@ bool may_have_come_from(const Node& released, const Tensor& weight);
 /// Call it for each new node. It may release older ones.
 void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views);
 
+/// Call it for an op without a gradient. It sets TensorImpl::trained of the outputs.
+void pass_on_weight(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+
 /// What TensorImpl::trained is for a copy of this tensor without its history.
 std::weak_ptr<Storage> weight_behind(const TensorImpl& impl);
 
-/// While one lives, this thread releases no node.
-class KeepHistories {
+/// The nodes of a backward pass. While it lives this thread releases no node, and other threads leave these
+/// nodes their inputs.
+class HeldNodes {
  public:
-  KeepHistories();
-  ~KeepHistories();
-  KeepHistories(const KeepHistories&) = delete;
-  KeepHistories& operator=(const KeepHistories&) = delete;
+  HeldNodes();
+  ~HeldNodes();
+  HeldNodes(const HeldNodes&) = delete;
+  HeldNodes& operator=(const HeldNodes&) = delete;
+
+  /// After this, the node's inputs may be read unless it is released.
+  void add(const std::shared_ptr<Node>& node);
+  void sort_by_birth();
+  const std::vector<std::shared_ptr<Node>>& all() const { return nodes_; }
+
+ private:
+  std::vector<std::shared_ptr<Node>> nodes_;
 };
 
 }  // namespace tachy::detail

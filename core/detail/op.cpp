@@ -74,7 +74,10 @@ void run_once(const OpCall& call, void* const* operands, Device device) {
 
 void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
                   const std::vector<Tensor>& outputs, bool are_views) {
-  if (op.gradient == nullptr || !has_floats(outputs) || !has_floats(inputs)) return;
+  if (op.gradient == nullptr || !has_floats(outputs) || !has_floats(inputs)) {
+    if (history_enabled() && Recorder::current() == nullptr) pass_on_weight(inputs, outputs);
+    return;
+  }
   if (!history_enabled()) {
     for (const Tensor& output : outputs) impl_of(output).origin = Origin::no_grad;
     return;

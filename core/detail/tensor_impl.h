@@ -18,6 +18,9 @@ struct Dependents {
   std::vector<std::weak_ptr<Node>> recent;
   std::vector<std::weak_ptr<Node>> older;
   uint64_t version = 0;
+  /// Those that were spared, for a gradient that is still to come, and their number when last looked over.
+  std::vector<std::weak_ptr<Node>> spared;
+  size_t spared_before = 0;
 };
 
 /// A block of device memory or, while compile() records, a stand-in for one.
@@ -67,11 +70,14 @@ struct TensorImpl {
   Origin origin = Origin::ordinary;
   /// For the result of a compiled function, the memory that it may have come from.
   std::shared_ptr<const StorageSet> sources;
-  /// A weight that it came from by way of detach() or a compiled training step. A history that has no weight
-  /// of its own, such as a running total of these, is released with that weight's dependents.
+  /// A weight that it came from by way of detach(), an op without a gradient or a compiled training step. A
+  /// history that has no weight of its own, such as a running total of these, is released with that weight's
+  /// dependents.
   std::weak_ptr<Storage> trained;
   /// A module or an optimiser holds it and expects it to be updated in place.
   bool is_parameter = false;
+  /// It is a parameter that an optimiser has held, or that a gradient has been taken against.
+  std::atomic<bool> is_trainable = false;
   /// A compiled function holds a handle to it, to use it for a later result once no other is left.
   std::atomic<bool> is_pooled = false;
   /// From 1, in the order of mark_weight(); 0 for any other tensor.
@@ -103,9 +109,20 @@ struct Node {
 
   // The rest belongs to history.cpp.
 
+  /// A tensor behind it whose gradient may still be asked for, and the version at which it was used.
+  struct Awaited {
+    std::weak_ptr<TensorImpl> tensor;
+    uint64_t version;
+  };
+  std::optional<Awaited> awaited;
+  /// No such gradient is to come: there is no such tensor, or a gradient for parameters has passed already.
+  std::atomic<bool> is_spent = false;
+  /// The backward passes that are reading it, on any thread.
+  std::atomic<int> readers = 0;
+
   /// Of the weights behind it, the memory that was written last and the memory that was written most often.
   std::array<std::weak_ptr<Storage>, 2> watched;
-  /// If so, `ancestry` is all that is left of its inputs.
+  /// If so, `ancestry` is all that may be read of its inputs.
   std::atomic<bool> released = false;
   std::shared_ptr<const Ancestry> ancestry;
   /// The number of weights that had been marked when `ancestry` was last known to be right.

@@ -1,5 +1,8 @@
 // What eager code keeps of the histories of earlier training steps.
 
+#include <atomic>
+#include <thread>
+
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
@@ -24,6 +27,8 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
   const nn::Linear frozen(32, 32, rng);
   nn::Adam adam(net.parameters());
   const Tensor y = rng.normal({64, 32});
+  const Tensor teacher = 0.1 * rng.normal({32, 32});
+  const nn::Sgd trained_the_teacher({teacher});
   const auto new_loss = [&] { return nn::mse_loss(frozen(net(rng.normal({64, 8}))), y); };
   Tensor total = zeros({});
   double expected = 0;
@@ -62,6 +67,7 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
           compiled_step();
           add(new_loss());
         }) < kFlat);
+  total = full({}, total.item<double>());  // the last loss could still train `net`
   const Tensor plain = 0.1 * rng.normal({32, 32});
   CHECK(growth_per_call([&] {
           const Tensor loss = mean(square(matmul(y, plain)));
@@ -79,6 +85,17 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
           const Tensor loss = nn::mse_loss(net(x), y);
           adam.minimize(loss);
           add(loss);
+        }) < kFlat);
+  CHECK(growth_per_call([&] {  // beside a teacher that was trained earlier
+          const Tensor loss = nn::mse_loss(net(slice(y, 1, 0, 8)), matmul(y, teacher));
+          adam.minimize(loss);
+          add(loss);
+        }) < kFlat);
+  total = full({}, total.item<double>());
+  CHECK(growth_per_call([&] {  // an accuracy
+          const Tensor prediction = net(rng.normal({64, 8}));
+          adam.minimize(nn::mse_loss(prediction, y));
+          add(mean((argmax(prediction) == argmax(y)).to(DType::float32)));
         }) < kFlat);
   check_close(total, {expected}, 1e-5);
 
@@ -107,8 +124,8 @@ TEST_CASE("a released history is a constant to other weights, and an error to it
   check_close(grad(old_product * fresh, fresh), {42});
   CHECK_ERROR(grad(old * first, first), "overwritten");
   CHECK_ERROR(grad(old, data), "overwritten");
-  CHECK_ERROR(grad(old_product, second), "overwritten");
-  CHECK_ERROR(grad(total, second), "overwritten");
+  check_close(grad(old_product, second), {14});
+  check_close(grad(total, second), {14});
 
   const auto slope = compile([&](Tensor x) { return grad(x * second, second); });
   check_close(slope(old), {14});
@@ -143,6 +160,88 @@ TEST_CASE("a loss may gather detached values over many steps of the weights that
     total = total + loss;
   }
   check_close(grad(gathered, slow), {2 + 1 + 0.5 + 0.25 + 0.125});
+}
+
+TEST_CASE("a loss may be summed over many updates of a teacher, a critic or a perturbation") {
+  const Rng rng(0);
+  const nn::Mlp student({4, 32, 32}, nn::Activation::tanh, rng);
+  const nn::Mlp other({4, 32, 32}, nn::Activation::tanh, rng);
+  const Tensor x = rng.normal({16, 4});
+  const Tensor perturbation = zeros({16, 4});
+  nn::Sgd for_student(student.parameters(), {.learning_rate = 0.01});
+  nn::Sgd for_other(other.parameters(), {.learning_rate = 0.01});
+  std::function<Tensor()> next_loss;
+  SUBCASE("teacher") {
+    next_loss = [&] {
+      nn::polyak_update(other.parameters(), student.parameters(), 0.01);
+      return nn::mse_loss(student(x), other(x));
+    };
+  }
+  SUBCASE("critic") {
+    next_loss = [&] {
+      const Tensor value = other(x);
+      for_other.minimize(mean(square(value)));
+      return mean(student(x) * value);
+    };
+  }
+  SUBCASE("perturbation") {
+    next_loss = [&] {
+      Tensor loss = mean(square(student(x + perturbation)));
+      perturbation.assign(perturbation + 0.01 * sign(grad(loss, perturbation)));
+      return loss;
+    };
+  }
+  Tensor total = zeros({});
+  const Tensor weight = student.parameters().front();
+  for (int step = 0; step < 3; ++step) {
+    Tensor summed = zeros({});
+    for (int i = 0; i < 6; ++i) summed = summed + next_loss();
+    CHECK(norm(grad(summed, weight)).item<float>() > 0);
+    for_student.minimize(summed);
+  }
+  CHECK(growth_per_call([&] {
+          Tensor summed = zeros({});
+          for (int i = 0; i < 4; ++i) summed = summed + next_loss();
+          for_student.minimize(summed);
+          total = total + summed;
+        }) < 1500);  // one call's history takes 100,000
+}
+
+TEST_CASE("a plain tensor may weigh the detached losses of many steps") {
+  const Tensor weight = ones({});
+  const Tensor scale = ones({});
+  nn::Sgd sgd({weight}, {.learning_rate = 0.25});
+  Tensor total = zeros({});
+  for (int step = 0; step < 6; ++step) {
+    const Tensor loss = square(weight);
+    sgd.minimize(loss);
+    total = total + scale * detach(loss);
+  }
+  check_close(grad(total, scale), {1365.0 / 1024});
+}
+
+TEST_CASE("a thread may differentiate a history that another thread is releasing") {
+  const Tensor encoder = ones({4});
+  const Tensor probe = ones({4});
+  nn::Sgd sgd({encoder}, {.learning_rate = 0});
+  const nn::Sgd makes_it_a_parameter({probe});
+  for (int round = 0; round < 20; ++round) {
+    sgd.minimize(sum(encoder));
+    Tensor features = encoder;
+    for (int i = 0; i < 200; ++i) features = features * 1.0;
+    std::atomic<bool> is_over = false;
+    std::atomic<int> right = 0;
+    int asked = 0;
+    std::thread reader([&] {
+      for (; !is_over; ++asked)
+        right += sum(grad(sum(features * detach(probe) + probe), probe)).item<float>() == 4;
+    });
+    std::vector<Tensor> losses;
+    for (int step = 0; step < 8; ++step) sgd.minimize(losses.emplace_back(sum(encoder)));
+    is_over = true;
+    reader.join();
+    CHECK(right == asked);
+  }
 }
 
 TEST_CASE("one loss serves several optimisers in turn") {
