@@ -131,6 +131,32 @@ TEST_CASE("Winograd agrees with a naive loop at any size and padding, and both s
   }
 }
 
+TEST_CASE("with Winograd a NaN, an infinity or a huge value reaches only the results that depend on it") {
+  for (const Precision precision : {Precision::bf16, Precision::fp32}) {
+    set_precision(precision);
+    for (const int64_t stride : {1, 2}) {
+      for (const double odd : {double{NAN}, double{INFINITY}, 1e8}) {
+        for (int64_t place = 0; place < 10 * 10; ++place) {
+          INFO(to_string(precision), ", stride ", stride, ", ", odd, " at ", place);
+          const Problem problem = make_problem({2, 4, 10, 10}, {4, 4, 3, 3},
+                                               {.stride = stride, .padding = place % 3 == 0}, Rng(0));
+          const Tensor pixels = flatten(problem.x[1][place % 4]);
+          pixels[place].assign(odd);
+          const Tensor gradients = flatten(problem.incoming[0][place % 4]);
+          if (!std::isfinite(odd)) gradients[place % gradients.numel()].assign(odd);
+          const Tensors actual = problem.solve(ConvAlgorithm::winograd);
+          const Tensors expected = problem.solve(ConvAlgorithm::direct);
+          for (size_t pass = 0; pass < (std::isfinite(odd) ? 1 : 3); ++pass) {
+            const Tensor &a = actual[pass], &b = expected[pass];
+            const double tolerance = precision == Precision::bf16 ? 1 : 1e-4;
+            REQUIRE(all(a == b || (a != a && b != b) || abs(a - b) < tolerance).item<bool>());
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("all algorithms agree with a naive loop over many blocks") {
   check_algorithms(make_problem({7, 5, 23, 18}, {6, 5, 3, 3}, {.padding = 1}, Rng(0)),
                    {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd});

@@ -9,6 +9,32 @@ namespace {
 
 using namespace winograd;
 
+/// The sizes of the witnesses of some tiles, as float32's biased exponents. Those that are 0 do not count.
+struct Sizes {
+  /// Adds the largest of `count` floats, or of as many pairs of bfloat16.
+  void add(const float* values, int64_t count, bool are_pairs) {
+    constexpr int32_t kExponent = 0x7F800000;
+    int32_t most = 0;
+    for (int64_t i = 0; i < count; ++i) most = std::max(most, std::bit_cast<int32_t>(values[i]) & kExponent);
+    for (int64_t i = 0; are_pairs && i < count; ++i)
+      most = std::max(most, std::bit_cast<int32_t>(values[i]) << 16 & kExponent);
+    add({most >> 23, most >> 23, most > 0});
+  }
+
+  void add(const Sizes& other) {
+    largest = std::max(largest, other.largest);
+    sum += other.sum;
+    nonzero += other.nonzero;
+  }
+
+  /// Whether all are safe, and none is about 4,096 times their geometric mean or more.
+  bool are_even() const { return largest < 127 + kUnsafeExponent && (largest - 12) * nonzero <= sum; }
+
+  int64_t largest = 0;
+  int64_t sum = 0;
+  int64_t nonzero = 0;
+};
+
 /// The forward pass, and the input's gradient, which convolves y with the mirrored weights. A thread takes a
 /// block of tiles through both transforms and the products, while they are in its cache. In bfloat16, the
 /// first half of the channels is paired with the second.
@@ -27,18 +53,39 @@ class Forward final : public Pass {
         weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
         inputs_(PointMatrices::plain(in_.side, block_, std::ssize(terms_))),
         sums_(PointMatrices::plain(out_.side, block_, targets_)),
-        rows_(multiples(block_, inputs_.row_stride)) {}
+        rows_(multiples(block_, inputs_.row_stride)),
+        witnesses_(witnesses(in_.side)),
+        sizes_(tiles_) {}
 
-  int64_t workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
+ private:
+  int64_t own_workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
 
-  void run(const ConvOperands<float>& operands, float* workspace) const override {
+  bool attempt(const ConvOperands<float>& operands, float* workspace) const override {
     transform_weights(operands.second, workspace);
     in_slots(slots_, blocks_, [&](int64_t slot, int64_t block) {
       run_block(operands, block, workspace, workspace + weights_.size() + slot * slot_size());
     });
+    for (auto tile = sizes_.begin(); tile != sizes_.end();) {
+      Sizes image;
+      for (int64_t i = 0; i < down_ * across_; ++i) image.add(*tile++);
+      if (!image.are_even()) return false;
+    }
+    return true;
   }
 
- private:
+  /// Notes the sizes of a run's inputs.
+  void measure_inputs(const Run& run, const float* inputs, Sizes* of_block) const {
+    with_wide_vectors([=, this] {
+      for (int64_t tile = run.index; tile < run.index + run.count; ++tile) {
+        Sizes sizes;
+        for (const int64_t point : witnesses_)
+          sizes.add(inputs + point * inputs_.point_stride + tile * inputs_.row_stride, sources_ - twin_,
+                    twin_ != 0);
+        of_block[tile] = sizes;
+      }
+    });
+  }
+
   /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The threads get
   /// equal shares, which changes no bit.
   int64_t block_count() const {
@@ -93,6 +140,7 @@ class Forward final : public Pass {
                                     {image + twin_, norm_of(operands.first_norm, twin_)}};
       in_.read[twin_ != 0](tiling.place(run, size, sources_, sources_ - twin_), halves,
                            inputs_.rows(inputs, run.index));
+      if (!reversed_) measure_inputs(run, inputs, &sizes_[first]);
     });
     const auto of_result = [&](const float* images) {
       return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count,
@@ -111,6 +159,19 @@ class Forward final : public Pass {
       }
     }
     for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums); });
+    if (reversed_) check_sums(count, sums, &sizes_[first]);
+  }
+
+  /// Gradients are uneven by nature, so only unsafe ones count. Such a value reaches every channel of a sum.
+  /// In this pass the witnesses of the inputs have the same rows and columns among the sums.
+  void check_sums(int64_t count, const float* sums, Sizes* of_block) const {
+    std::fill_n(of_block, count, Sizes());
+    for (const int64_t point : witnesses_) {
+      const float* first = sums + (point / in_.side * out_.side + point % in_.side) * sums_.point_stride;
+      for (int64_t tile = 0; tile < count; ++tile) {
+        if (!is_safe(first[tile * sums_.row_stride])) of_block[tile].largest = 255;
+      }
+    }
   }
 
   void finish(const ConvOperands<float>& operands, const Run& run, const float* sums) const {
@@ -135,6 +196,9 @@ class Forward final : public Pass {
   PointMatrices inputs_;
   PointMatrices sums_;
   std::vector<int64_t> rows_;
+  std::vector<int64_t> witnesses_;
+  /// Of each tile, in the run that is under way.
+  mutable std::vector<Sizes> sizes_;
 };
 
 /// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
@@ -162,11 +226,12 @@ class WeightGrad final : public Pass {
     }
   }
 
-  int64_t workspace_size() const override {
+ private:
+  int64_t own_workspace_size() const override {
     return sums_.size() + parts_.workspace_size() + (shared_ ? 1 : slots_) * block_size();
   }
 
-  void run(const ConvOperands<float>& operands, float* sums) const override {
+  bool attempt(const ConvOperands<float>& operands, float* sums) const override {
     constexpr int64_t kShare = 8;
     float* blocks = sums + sums_.size() + parts_.workspace_size();
     for (int64_t first = 0; shared_ && first < tiles_; first += block_) {
@@ -187,9 +252,15 @@ class WeightGrad final : public Pass {
       });
     }
     transform_sums(sums, operands.result);
+    // An unsafe value in x reaches the weights of every output, and one in y those of every input.
+    bool are_safe = std::all_of(operands.result, operands.result + 9 * c_.inputs, is_safe);
+    for (int64_t output = 1; output < c_.outputs; ++output) {
+      const float* taps = operands.result + 9 * c_.inputs * output;
+      are_safe &= std::all_of(taps, taps + 9, is_safe);
+    }
+    return are_safe;
   }
 
- private:
   /// Some rows of the sum of a point.
   struct Task {
     int64_t point, row, rows;

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <cmath>
+
 #include <tachy/kernels/cpu/images/band.h>
 
 // Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
 // where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
 // takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
+//
+// The transforms mix the pixels of a tile, so a NaN, an infinity or the rounding error of a huge value would
+// reach results that do not depend on it. A pass that meets one is done again by the direct method.
 namespace tachy::cpu::winograd {
 
 /// The outputs whose weights are transformed at a time: whole panels on every instruction set.
@@ -84,8 +89,36 @@ inline ChannelNorm norm_of(const ConvOperands<float>::Norm& norm, int64_t first 
   return norm ? ChannelNorm{norm->mean + first, norm->scale + first, norm->bias + first} : ChannelNorm();
 }
 
+/// The few points of a square of this side that together depend on each of its pixels.
+inline std::vector<int64_t> witnesses(int64_t side) {
+  std::vector<int64_t> along{0};
+  if (side != 6) along.push_back(4);
+  if (side != 5) along.push_back(5);
+  std::vector<int64_t> points;
+  for (const int64_t row : along) {
+    for (const int64_t column : along) points.push_back(row * side + column);
+  }
+  return points;
+}
+
+/// The transforms of a value as large as 2 to this power might overflow.
+inline constexpr int kUnsafeExponent = 100;
+
+inline bool is_safe(float value) { return std::abs(value) < std::ldexp(1.0F, kUnsafeExponent); }
+
 class Pass : public ConvMethod<float> {
+ public:
+  int64_t workspace_size() const final { return std::max(own_workspace_size(), direct_->workspace_size()); }
+
+  void run(const ConvOperands<float>& operands, float* workspace) const final {
+    if (!attempt(operands, workspace)) direct_->run(operands, workspace);
+  }
+
  protected:
+  virtual int64_t own_workspace_size() const = 0;
+  /// Whether its result can be trusted.
+  virtual bool attempt(const ConvOperands<float>& operands, float* workspace) const = 0;
+
   Pass(const Conv& conv, int64_t images)
       : c_(conv),
         reversed_(c_.pass == ConvPass::input_grad),
@@ -159,6 +192,7 @@ class Pass : public ConvMethod<float> {
   int64_t tiles_;
   int64_t slots_ = num_threads();
   const GatheredKernels& kernels_ = *simd().gathered;
+  std::unique_ptr<ConvMethod<float>> direct_ = direct_method(c_);
 };
 
 }  // namespace tachy::cpu::winograd
