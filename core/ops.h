@@ -40,8 +40,8 @@ Tensor& operator+=(Tensor& a, const Operand& b);
 Tensor& operator-=(Tensor& a, const Operand& b);
 Tensor& operator*=(Tensor& a, const Operand& b);
 Tensor& operator/=(Tensor& a, const Operand& b);
-/// Integers give an exact int64, unless the exponent is a negative number. As in PyTorch, a negative element
-/// of an integer tensor of exponents truncates: 2 to the power -1 is then 0.
+/// Integers give an exact int64, unless the exponent is a negative number. As in NumPy, a negative element
+/// of an integer tensor of exponents is an error, where the result would be a fraction.
 Tensor pow(const Operand& base, const Operand& exponent);
 /// At a tie each side gets half of the gradient.
 Tensor minimum(const Operand& a, const Operand& b);
@@ -138,7 +138,7 @@ Tensor transpose(Tensor x, int axis0 = -2, int axis1 = -1);
 Tensor permute(Tensor x, const Shape& order);
 Tensor squeeze(Tensor x, int axis);
 Tensor unsqueeze(Tensor x, int axis);
-Tensor broadcast_to(const Tensor& x, const Shape& shape);
+Tensor broadcast_to(Tensor x, const Shape& shape);
 /// Python's x[start:stop:step] along `axis`, with a positive step.
 Tensor slice(Tensor x, int axis, int64_t start, int64_t stop = std::numeric_limits<int64_t>::max(),
              int64_t step = 1);

@@ -61,9 +61,13 @@ Tensor Tensor::operator[](int64_t index) && {
   return squeeze(slice(std::move(*this), 0, index, index + 1), 0);
 }
 
-Tensor Tensor::to(DType dtype) const { return dtype == this->dtype() ? *this : convert(*this, dtype); }
+Tensor Tensor::to(DType dtype) const& { return dtype == this->dtype() ? *this : convert(*this, dtype); }
 
-Tensor Tensor::to(Device device) const {
+// A temporary gives up its handle, so that assign() can tell it from a tensor that lives on.
+Tensor Tensor::to(DType dtype) && { return dtype == this->dtype() ? std::move(*this) : to(dtype); }
+Tensor Tensor::to(Device device) && { return device == this->device() ? std::move(*this) : to(device); }
+
+Tensor Tensor::to(Device device) const& {
   if (device == this->device()) return *this;
   const bool is_on_host = !is_gpu(this->device());
   if (is_on_host && Recorder::current() != nullptr) return send_in_recording(*this, device);

@@ -85,8 +85,10 @@ class Tensor {
   Tensor operator[](int64_t index) const&;
   Tensor operator[](int64_t index) &&;
   /// Converted, or this same tensor if nothing changes. A float becomes an integer by truncation.
-  Tensor to(DType dtype) const;
-  Tensor to(Device device) const;
+  Tensor to(DType dtype) const&;
+  Tensor to(DType dtype) &&;
+  Tensor to(Device device) const&;
+  Tensor to(Device device) &&;
 
   /// The value of a tensor with one element. Like every access from the host, it throws inside compile().
   template <Number T>

@@ -109,6 +109,9 @@ struct SgdAttrs {
 
 inline bool is_update(const OpDef& op) { return op.name == "adam_update" || op.name == "sgd_update"; }
 
+/// The error of "whole_exponent", which copies int64 values that must not be negative.
+[[noreturn]] void refuse_exponent(int64_t exponent);
+
 /// The payload of "host_kernel".
 struct HostKernel {
   std::string name;

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/op_attrs.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/elementwise.h>
@@ -55,6 +56,7 @@ Gradients pow_gradient(const GradContext& c) {
   return result;
 }
 constexpr ElementwiseOp kPow{Fn::pow, Typing::arithmetic, pow_gradient};
+const OpDef kWholeExponent{"whole_exponent"};
 
 template <bool kSmaller>
 Gradients choice_gradient(const GradContext& c) {
@@ -125,6 +127,11 @@ Tensor& operator-=(Tensor& a, const Operand& b) { return rebind(a, '-', a - b); 
 Tensor& operator*=(Tensor& a, const Operand& b) { return rebind(a, '*', a * b); }
 Tensor& operator/=(Tensor& a, const Operand& b) { return rebind(a, '/', a / b); }
 
+void detail::refuse_exponent(int64_t exponent) {
+  refuse("pow: an integer to the negative power {} is no integer; make the base a float, as in pow(2.0, x)",
+         exponent);
+}
+
 Tensor pow(const Operand& base, const Operand& exponent) {
   if (is_integral(base) && is_integral(exponent)) {
     if (is_number(exponent) && TensorAccess::real(exponent) < 0)
@@ -132,7 +139,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     const auto widened = [](const Operand& x) {
       return is_number(x) ? x : Operand(TensorAccess::tensor(x)->to(DType::int64));
     };
-    return kPow({widened(base), widened(exponent)});
+    if (is_number(exponent)) return kPow({widened(base), exponent});
+    const Tensor given = TensorAccess::tensor(exponent)->to(DType::int64);
+    const Tensor powers = where(widened(base) == 1 || widened(base) == -1, abs(given), given);
+    return kPow({widened(base), apply(kWholeExponent, {powers}, {}, powers.shape(), DType::int64)});
   }
   if (!is_number(base) && is_number(exponent)) {  // the common powers have vector kernels
     const Tensor x = as_floating(*TensorAccess::tensor(base));

@@ -133,7 +133,7 @@ Tensor unsqueeze(Tensor x, int axis) {
   return reshape(std::move(x), shape);
 }
 
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+Tensor broadcast_to(Tensor x, const Shape& shape) {
   const Layout& layout = layout_of(x);
   if (layout.shape == shape) return x;
   check_shape("broadcast_to", shape);
@@ -145,7 +145,7 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
     view.strides[axis] =
         axis >= -layout.rank() && layout.shape[axis] == shape[axis] ? layout.strides[axis] : 0;
   }
-  return apply_view(kBroadcast, x, {}, view);
+  return view_of(kBroadcast, std::move(x), {}, view);
 }
 
 Tensor slice(Tensor x, int axis, int64_t start, int64_t stop, int64_t step) {

@@ -75,7 +75,7 @@ std::vector<Tensor> indexing_step(const Rng& rng) {
           ? tachy::detail::crop_and_flip(bytes, Tensor::from({2, 0, 0, 1}, {1, 4}, DType::int64).to(device))
           : take(slice(bytes, 0, 2), 4 - arange(5), 3);
   return with_gradients({rows, picked, written, one_hot(rng.integers({6}, 4), 4), flipped.to(DType::float32),
-                         arange(7, DType::int64, device) + full({7}, 2, DType::int64, device)},
+                         pow(full({7}, 2, DType::int64, device), arange(7, DType::int64, device))},
                         sum(square(rows)) + sum(square(picked)), {table});
 }
 

@@ -7,9 +7,8 @@
 
 namespace tachy::kernels {
 
-/// It wraps around as a product does. A negative exponent truncates the result toward 0.
+/// It wraps around as a product does. The exponent must not be negative.
 constexpr int64_t integer_power(int64_t base, int64_t exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
   uint64_t result = 1;
   auto factor = static_cast<uint64_t>(base);
   for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits >>= 1, factor *= factor) {

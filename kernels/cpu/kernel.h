@@ -64,6 +64,7 @@ KernelPtr bind_elementwise(const OpCall& call);
   X(adam_update) X(argmax) X(argmin) X(concatenate) X(cumsum) X(fill) X(gather) X(host_kernel) X(integers) \
   X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) X(scatter_add) X(split_state) X(sum) X(take) \
   X(layer_norm) X(layer_norm_grad) X(mean) X(mean_square) X(put) X(sum_over_ranks) X(uniform) X(unslice) \
+  X(whole_exponent) \
   X(avg_pool2d) X(avg_unpool2d) X(batch_norm) X(batch_norm_grad) X(channel_moments) X(conv2d) \
   X(conv2d_input_grad) X(conv2d_weight_grad) X(max_pool_index)
 // clang-format on

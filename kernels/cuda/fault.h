@@ -15,7 +15,8 @@ struct Fault {
     cross_entropy,
     crop_and_flip,
     put,
-    integers
+    integers,
+    whole_exponent
   };
 
   /// Whether `value` is from 0 to `limit` - 1. If not, it is noted, unless an earlier one is.

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <tachy/core/detail/op_attrs.h>
 #include <tachy/kernels/cuda/gpu.h>
 #include <tachy/kernels/cuda/libraries.h>
 
@@ -37,6 +38,7 @@ uint64_t thread_number() {
 [[noreturn]] void report(const Fault& fault) {
   if (fault.op == Fault::Op::integers)
     detail::refuse("Rng::integers: the count must be at least 1, not {}", fault.size);
+  if (fault.op == Fault::Op::whole_exponent) detail::refuse_exponent(fault.index);
   constexpr const char* kNames[] = {"",        "gather",        "take",          "scatter_add",
                                     "one_hot", "cross_entropy", "crop_and_flip", "put"};
   detail::refuse("{}: index {} is out of range for an axis of size {}", kNames[static_cast<int>(fault.op)],

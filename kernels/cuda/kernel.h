@@ -53,7 +53,7 @@ std::optional<size_t> library_norm_bytes(Gpu& gpu, const Layout& x, const detail
   X(adam_update) X(argmax) X(argmin) X(concatenate) X(cross_entropy) X(cumsum) X(elementwise_batch) X(fill) \
   X(gather) X(host_kernel) X(integers) X(log_softmax) X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) \
   X(scatter_add) X(sgd_update) X(softmax) X(split_state) X(sum) X(sum_over_ranks) X(take) X(uniform) \
-  X(layer_norm) X(layer_norm_grad) X(mean) X(mean_square) X(put) X(unslice) \
+  X(layer_norm) X(layer_norm_grad) X(mean) X(mean_square) X(put) X(unslice) X(whole_exponent) \
   X(avg_pool2d) X(avg_unpool2d) X(batch_norm) X(batch_norm_grad) X(channel_moments) X(conv2d) \
   X(conv2d_input_grad) X(conv2d_weight_grad) X(crop_and_flip) X(library_norm) X(library_norm_grad) \
   X(max_pool_index)

@@ -29,6 +29,9 @@ TEST_CASE("a write to a temporary result is refused, also through a view of it")
     CHECK_ERROR(flatten(transpose(x)).assign(1), "temporary");
     CHECK_ERROR(slice(transpose(unsqueeze(x + 1, 0)), 1, 1).assign(1), "temporary");
     CHECK_ERROR(concatenate({x, x}).assign(1), "temporary");
+    CHECK_ERROR(detach(take(x, index))[0].assign(1), "temporary");
+    CHECK_ERROR(take(x, index).to(DType::float32).to(Device()).assign(1), "temporary");
+    CHECK_ERROR(broadcast_to(x + 1, {1, 2, 3}).assign(1), "temporary");
   };
   check_all();
   compile(check_all)();

@@ -117,6 +117,9 @@ TEST_CASE("extremes: integers stay exact") {
   CHECK(read(pow(7, whole({20}))) == Integers{79792266297612001});
   CHECK(read(pow(whole({255}).to(DType::uint8), 7)) == Integers{70110209207109375});
   check_close(pow(whole({2}), -2), {0.25});
+  check_close(pow(2.0, whole({-1})), {0.5});
+  CHECK_ERROR(read(pow(2, whole({3, -1}))), "negative power -1");
+  CHECK_ERROR(read(compile([](Tensor x) { return pow(x, -x); })(whole({1, 2}))), "negative power -2");
   CHECK(read(compile([](Tensor x) { return pow(x, 3) + kOdd; })(whole({4097}))) == Integers{68786597890});
   CHECK(read(full({1}, kHuge, DType::int64, device())) == Integers{kHuge});
   CHECK(read(clamp(whole({kHuge, -5}), 0, kInf)) == Integers{kHuge, 0});

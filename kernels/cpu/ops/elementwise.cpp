@@ -118,6 +118,15 @@ class FormulaKernel final : public detail::Kernel {
 
 }  // namespace
 
+KernelPtr bind_whole_exponent(const OpCall& call) {
+  return staged_dense(call, make_kernel([count = call.outputs.front().numel()](Operands x) {
+                        for (int64_t i = 0; i < count; ++i) {
+                          const int64_t exponent = x.at<int64_t>(1)[i] = x.at<int64_t>(0)[i];
+                          if (exponent < 0) detail::refuse_exponent(exponent);
+                        }
+                      }));
+}
+
 KernelPtr bind_elementwise(const OpCall& call) {
   const Formula formula = Formula::from(call.attrs);
   const Layout& output = call.outputs.front();

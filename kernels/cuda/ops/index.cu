@@ -136,6 +136,20 @@ __global__ void __launch_bounds__(kThreads) one_hot(const __grid_constant__ OneH
                p.fault->admits(Fault::Op::one_hot, index, p.classes) && index == i % p.classes ? 1.0F : 0.0F);
 }
 
+struct Exponents {
+  const int64_t* from;
+  int64_t* to;
+  int64_t count;
+  Fault* fault;
+};
+
+__global__ void __launch_bounds__(kThreads) whole_exponent(const __grid_constant__ Exponents p) {
+  const int64_t i = thread_in_grid();
+  if (i >= p.count) return;
+  if (p.from[i] < 0) p.fault->admits(Fault::Op::whole_exponent, p.from[i], 0);
+  p.to[i] = p.from[i];
+}
+
 }  // namespace
 
 KernelPtr bind_gather(Gpu& gpu, const OpCall& call) {
@@ -207,6 +221,14 @@ KernelPtr bind_one_hot(Gpu& gpu, const OpCall& call) {
   const auto enqueue = [&gpu, y = call.outputs[0]](void* const* operands, std::byte*) {
     launch(gpu, one_hot, Grid::over(y.numel()),
            {static_cast<int64_t*>(operands[0]), {operands[1], y.dtype}, y.numel(), y.shape[-1], gpu.fault()});
+  };
+  return staged(gpu, call, dense_operands_of(call), make_kernel(enqueue));
+}
+
+KernelPtr bind_whole_exponent(Gpu& gpu, const OpCall& call) {
+  const auto enqueue = [&gpu, count = call.outputs[0].numel()](void* const* operands, std::byte*) {
+    launch(gpu, whole_exponent, Grid::over(count),
+           {static_cast<int64_t*>(operands[0]), static_cast<int64_t*>(operands[1]), count, gpu.fault()});
   };
   return staged(gpu, call, dense_operands_of(call), make_kernel(enqueue));
 }
