@@ -10,7 +10,12 @@ namespace tachy::detail {
 namespace {
 
 Tensor plain_form(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  const Tensor deviations = centred(x, -1);
+  Tensor deviations = centred(x, -1);
+  if (x.dtype() == DType::float64 && x.numel() > 0) {
+    // Huge rows are scaled so that their squares fit, and are still far above epsilon.
+    const Tensor size = max(abs(detach(deviations)), -1, true);
+    deviations = deviations * where(size > 0x1p480, 0x1p480 / size, 1);
+  }
   const Tensor spread = mean_square(deviations, -1, true, static_cast<double>(x.size(-1)), DType::float64);
   return deviations * rsqrt(spread + epsilon).to(x.dtype()) * weight + bias;
 }

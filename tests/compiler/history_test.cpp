@@ -192,19 +192,15 @@ TEST_CASE("a loss may be summed over many updates of a teacher, a critic or a pe
     };
   }
   Tensor total = zeros({});
-  const Tensor weight = student.parameters().front();
-  for (int step = 0; step < 3; ++step) {
+  const auto step = [&] {
     Tensor summed = zeros({});
-    for (int i = 0; i < 6; ++i) summed = summed + next_loss();
-    CHECK(norm(grad(summed, weight)).item<float>() > 0);
-    for_student.minimize(summed);
-  }
-  CHECK(growth_per_call([&] {
-          Tensor summed = zeros({});
-          for (int i = 0; i < 4; ++i) summed = summed + next_loss();
-          for_student.minimize(summed);
-          total = total + summed;
-        }) < 1500);  // one call's history takes 100,000
+    for (int i = 0; i < 4; ++i) summed = summed + next_loss();
+    const std::vector<Tensor> gradients = grad(summed, student.parameters());
+    REQUIRE(nn::global_norm(gradients).item<float>() > 0);
+    for_student.step(gradients);
+    total = total + summed;
+  };
+  CHECK(growth_per_call(step) < 1500);  // one step's history takes far more
 }
 
 TEST_CASE("a plain tensor may weigh the detached losses of many steps") {

@@ -169,6 +169,7 @@ TEST_CASE("extremes: squares may leave the range of their type") {
   for (const double unit : {1e20, 1e-25, 5e36}) check(unit, DType::float32);
   for (const double unit : {1e200, 1e-200}) check(unit, DType::float64);
 
+  check_close(nn::LayerNorm(2)(reals({3e200, 4e200}, DType::float64)), {-1, 1});
   check_ratio(nn::clip_by_norm({reals({3e38, 3e38})}, 1e-3)[0], Values(2, 1e-3 * std::sqrt(0.5)));
   check_ratio(mean(reals(Values(40, 3e38))), {3e38});
   check_ratio(mean(reshape(reals(Values(40, 3e38)), {20, 2}), 0), {3e38, 3e38});
