@@ -176,10 +176,10 @@ void Destination::abandon() {
 
 fs::path replacement_in(const fs::path& folder) { return folder / kReplacement; }
 
-fs::path folder_to_resume(const fs::path& path) {
-  const fs::path folder = tachy::detail::expand_home(path);
+fs::path folder_to_resume(const fs::path& given) {
+  fs::path folder = tachy::detail::expand_home(given);
   if (is_in_swap(folder)) const Destination completes(folder);
-  const fs::path replacement = folder / kReplacement;
+  fs::path replacement = folder / kReplacement;
   if (std::error_code error;
       !fs::is_directory(replacement, error) || (!holds_run(replacement) && !holds_sweep(replacement)))
     return folder;

@@ -45,8 +45,8 @@ class Destination {
 
 /// The folder within `folder` in which a replacement trains.
 std::filesystem::path replacement_in(const std::filesystem::path& folder);
-/// `folder`, or the replacement in it if that was interrupted.
-std::filesystem::path folder_to_resume(const std::filesystem::path& folder);
+/// The `given` folder, or the replacement in it if that was interrupted.
+std::filesystem::path folder_to_resume(const std::filesystem::path& given);
 /// Whether it is one of those in which a Destination keeps a replacement or a replaced run.
 bool is_side_folder(const std::filesystem::path& folder);
 
