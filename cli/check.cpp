@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
-#include <tachy/check/detail/check_device.h>
+#include <tachy/check/check_device.h>
 #include <tachy/cli/commands.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/precision.h>
-#include <tachy/experiment/detail/self_test.h>
+#include <tachy/experiment/device/self_test.h>
 
 namespace tachy::cli {
 

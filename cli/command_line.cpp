@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include <tachy/check/detail/check_device.h>
+#include <tachy/check/check_device.h>
 #include <tachy/cli/command_line.h>
 #include <tachy/cli/commands.h>
 #include <tachy/cli/info.h>

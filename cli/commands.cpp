@@ -10,9 +10,9 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/experiment/detail/hosted_run.h>
-#include <tachy/experiment/detail/summary.h>
-#include <tachy/experiment/detail/sweep_file.h>
+#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/summary.h>
+#include <tachy/experiment/sweep/sweep_file.h>
 #include <tachy/rl/train.h>
 #include <tachy/vision/train.h>
 

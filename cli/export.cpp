@@ -1,9 +1,9 @@
 #include <tachy/cli/commands.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ranks.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/run_folder.h>
-#include <tachy/experiment/detail/sweep_file.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/sweep/sweep_file.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
 

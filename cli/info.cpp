@@ -6,7 +6,7 @@
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/rl/detail/hosted_env.h>
+#include <tachy/rl/envs/hosted_env.h>
 #include <tachy/rl/train.h>
 
 namespace tachy::cli {

@@ -19,8 +19,12 @@ install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT
 install(TARGETS tachy_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT program)
 
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tachy)
-install(DIRECTORY core nn experiment rl vision DESTINATION ${headers} COMPONENT development
-        FILES_MATCHING PATTERN *.h REGEX "/(detail|core/(compiler|ops|ranks)|vision/formats)$" EXCLUDE)
+# The headers at the top of a layer are public, and those in its folders are not.
+foreach(layer core nn experiment rl vision)
+  file(GLOB public CONFIGURE_DEPENDS ${layer}/*.h)
+  install(FILES ${public} DESTINATION ${headers}/${layer} COMPONENT development)
+endforeach()
+install(FILES rl/envs/classic_control.h rl/envs/lunar_lander.h DESTINATION ${headers}/rl/envs COMPONENT development)
 install(FILES cli/command_line.h DESTINATION ${headers}/cli COMPONENT development)
 install(FILES tachy.h DESTINATION ${headers} COMPONENT development)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tachy COMPONENT development)

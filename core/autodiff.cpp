@@ -36,7 +36,7 @@ Tensor GradContext::output(size_t i) const {
   TensorImpl& impl = impl_of(tensor);
   impl.node = node_;
   impl.output_index = i;
-  impl.birth = node_->birth;
+  impl.sequence_number = node_->sequence_number;
   return tensor;
 }
 
@@ -52,7 +52,7 @@ class Backward {
   Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& wrt) {
     for (const Tensor& tensor : wrt) {
       entry_of(tensor).wanted[impl_of(tensor).output_index] = true;
-      oldest_ = std::min(oldest_, impl_of(tensor).birth);
+      oldest_ = std::min(oldest_, impl_of(tensor).sequence_number);
       if (impl_of(tensor).is_parameter) impl_of(tensor).is_trainable = trains_ = true;
     }
     collect_nodes(outputs);
@@ -117,8 +117,8 @@ class Backward {
       const Tensor& tensor = *pending.back();
       pending.pop_back();
       const TensorImpl& impl = impl_of(tensor);
-      met_no_grad_ |= impl.origin == Origin::no_grad && impl.birth > oldest_;
-      if (impl.birth <= oldest_ || !is_floating(impl.layout.dtype)) continue;
+      met_no_grad_ |= impl.origin == Origin::no_grad && impl.sequence_number > oldest_;
+      if (impl.sequence_number <= oldest_ || !is_floating(impl.layout.dtype)) continue;
       if (impl.origin == Origin::compiled && !needs_gradient(tensor)) {
         refuse(
             "grad: the output depends on the result of a compiled function, which has no history; call grad "
@@ -129,7 +129,7 @@ class Backward {
       if (impl.node->released) continue;
       for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
     }
-    nodes_.sort_by_birth();
+    nodes_.sort_by_sequence_number();
   }
 
   void pass_through(const std::shared_ptr<Node>& node) {

@@ -60,7 +60,7 @@ class A2c : public rl::OnPolicyAgent {
     const Tensor value_loss = nn::mse_loss(value(rollout.obs), rollout.returns);
     const Tensor entropy = mean(pi.entropy());
     const Tensor loss = policy_loss + options_.vf_coef * value_loss - options_.ent_coef * entropy;
-    descend(optimizer_, loss, options_.learning_rate, options_.max_grad_norm);
+    optimizer_step(optimizer_, loss, options_.learning_rate, options_.max_grad_norm);
     return stack({policy_loss, value_loss, entropy});
   }
 

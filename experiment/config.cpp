@@ -10,8 +10,8 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/nesting.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/sweep_file.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/sweep/sweep_file.h>
 
 namespace tachy::experiment {
 

@@ -7,10 +7,10 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/detail/csv.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/report/text.h>
-#include <tachy/experiment/detail/summary.h>
+#include <tachy/experiment/report/text.h>
+#include <tachy/experiment/run/csv.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/trainer.h>
 
 namespace tachy::experiment {

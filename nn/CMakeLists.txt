@@ -1,11 +1,3 @@
-tachy_add_layer(nn
-  distributions.cpp
-  image_layers.cpp
-  init.cpp
-  layers.cpp
-  losses.cpp
-  module.cpp
-  optimizers.cpp
-  schedules.cpp
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+tachy_add_layer(nn ${sources})
 target_link_libraries(tachy_nn PUBLIC tachy::core)

@@ -14,7 +14,7 @@
 namespace tachy::rl {
 
 namespace detail {
-class Players;
+class BatchRunner;
 }  // namespace detail
 
 // Rows for the options of every algorithm. It must also have gamma, net_arch, activation and init.
@@ -84,7 +84,7 @@ class Agent : public experiment::Trainer {
   /// A step of `optimizer` on `loss`, at `rate` under the learning rate's schedule, with the gradients
   /// averaged over the ranks, and clipped to `max_norm` unless that is 0. It throws if learned() lacks the
   /// optimiser.
-  void descend(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
+  void optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
   /// Throws unless scheduled() knows it.
   static const std::string& checked_schedule(const std::string& name);
 
@@ -138,7 +138,7 @@ class Agent : public experiment::Trainer {
   std::vector<std::unique_ptr<Env>> envs_;
   Space observation_space_;
   Space action_space_;
-  std::unique_ptr<detail::Players> players_;
+  std::unique_ptr<detail::BatchRunner> runner_;
   Rng rng_;
   Normalizer obs_normalizer_;
   Normalizer reward_normalizer_;

@@ -47,7 +47,7 @@ class Network {
   NamedTensors state() const { return module_->state(); }
   /// For a target network: moves the parameters the share `tau` of the way to those of `source`, and copies
   /// its running statistics.
-  void follow(const Network& source, double tau) const;
+  void polyak_update(const Network& source, double tau) const;
 
  private:
   friend Network make_network(const std::function<Network(const NetworkSpec&, const Rng&)>& maker,
@@ -85,14 +85,14 @@ class Critics {
   std::vector<Tensor> parameters() const;
   /// Under "q1.", "q2." and so on.
   NamedTensors state() const;
-  void follow(const Critics& source, double tau) const;
+  void polyak_update(const Critics& source, double tau) const;
 
  private:
   std::vector<Network> networks_;
 };
 
 /// The least of them at each element.
-Tensor least_of(const std::vector<Tensor>& values);
+Tensor minimum_of(const std::vector<Tensor>& values);
 /// The sum of their mean squared errors.
 Tensor squared_errors(const std::vector<Tensor>& values, const Tensor& target);
 

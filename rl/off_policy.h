@@ -6,7 +6,7 @@
 namespace tachy::rl {
 
 namespace detail {
-class PendingSteps;
+class NStepQueue;
 }
 
 // Rows for the options of every algorithm with a replay buffer. It must also have buffer_size,
@@ -103,7 +103,7 @@ class OffPolicyAgent : public Agent {
   Loop loop_;
   std::optional<ActionScale> scale_;
   ReplayBuffer buffer_;
-  std::unique_ptr<detail::PendingSteps> pending_;
+  std::unique_ptr<detail::NStepQueue> pending_;
   Rng warm_up_rng_;
   bool acts_at_random_ = true;
   Tensor obs_;

@@ -44,7 +44,7 @@ class Sac : public OffPolicyAgent {
 
  protected:
   /// The one value that the critics' values stand for.
-  virtual Tensor combine(const std::vector<Tensor>& values) const { return least_of(values); }
+  virtual Tensor combine(const std::vector<Tensor>& values) const { return minimum_of(values); }
   Tensor explore(const Tensor& obs) override;
   NamedTensors learned() const override;
 

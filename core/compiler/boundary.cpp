@@ -13,10 +13,10 @@ bool GradientBoundary::leads_to_wanted(std::span<const Tensor> arguments, size_t
   const std::shared_ptr<const Ancestry> ancestry = impl.node ? ancestry_of(*impl.node) : nullptr;
   const auto is_reached = [&](const Tensor& wanted) {
     return &impl_of(wanted) == &impl ||
-           (ancestry && impl_of(wanted).birth < impl.birth && ancestry->has(wanted));
+           (ancestry && impl_of(wanted).sequence_number < impl.sequence_number && ancestry->has(wanted));
   };
   const auto is_reached_through_program = [&](const Tensor& wanted) {
-    return impl_of(wanted).birth < impl.birth &&
+    return impl_of(wanted).sequence_number < impl.sequence_number &&
            ((impl.sources && std::ranges::binary_search(*impl.sources, impl_of(wanted).storage.get())) ||
             (ancestry && ancestry->has_result_of(wanted)));
   };

@@ -58,10 +58,10 @@ struct CompiledCore::State {
   Recording record(const CallArguments& given) const {
     for (const Tensor& argument : given.tensors) address_of(argument);
     Recorder recorder;
-    std::vector<Tensor> stand_ins;
-    for (const Tensor& argument : given.tensors) stand_ins.push_back(recorder.argument(argument));
-    std::vector<Tensor> outputs = function(stand_ins, given.lengths);
-    stand_ins.clear();
+    std::vector<Tensor> tracers;
+    for (const Tensor& argument : given.tensors) tracers.push_back(recorder.argument(argument));
+    std::vector<Tensor> outputs = function(tracers, given.lengths);
+    tracers.clear();
     return recorder.finish(std::move(outputs));
   }
 

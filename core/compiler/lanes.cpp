@@ -31,9 +31,9 @@ using Sides = std::vector<uint8_t>;
 using Group = std::vector<int>;
 
 /// A lane that is free takes, of its tasks that are ready, the one with the most work behind it.
-class Rehearsal {
+class ScheduleModel {
  public:
-  Rehearsal(const std::vector<Task>& tasks, size_t buffers)
+  ScheduleModel(const std::vector<Task>& tasks, size_t buffers)
       : tasks_(tasks),
         urgency_(tasks.size()),
         costs_(tasks.size()),
@@ -193,7 +193,7 @@ std::vector<Group> twigs_of(const std::vector<Task>& tasks, const std::vector<Gr
   return twigs;
 }
 
-Sides search(const Graph& graph, const std::vector<Task>& tasks, Rehearsal& rehearsal) {
+Sides search(const Graph& graph, const std::vector<Task>& tasks, ScheduleModel& rehearsal) {
   const std::vector<int> parents = parents_of(tasks);
   const std::vector<Group> branches = branches_of(graph, tasks, parents);
   Sides best(tasks.size());
@@ -271,7 +271,7 @@ std::vector<Lane> deal_to_lanes(Graph& graph) {
   float work = 0;
   for (const Task& task : tasks) work += task.cost;
   if (work < kLeastWork) return {};
-  Rehearsal rehearsal(tasks, graph.buffers.size());
+  ScheduleModel rehearsal(tasks, graph.buffers.size());
   const Sides sides = search(apart, tasks, rehearsal);
   rehearsal.play(sides);
   if (rehearsal.span() > kWorthwhile * work) return {};

@@ -189,7 +189,7 @@ Tensor Program::unused_result(size_t index) {
     pool[0].reset(new Tensor(result));
     impl.is_pooled = true;
   }
-  impl.birth = tick();
+  impl.sequence_number = tick();
   impl.origin = Origin::compiled;
   return result;
 }

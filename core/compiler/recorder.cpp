@@ -32,29 +32,29 @@ void Recorder::note_device(Device device) {
   if (is_gpu(device)) own = device;
 }
 
-Tensor Recorder::stand_in(Buffer::Kind kind, const Layout& layout, Device device) {
+Tensor Recorder::tracer(Buffer::Kind kind, const Layout& layout, Device device) {
   note_device(device);
   const auto storage = std::make_shared<Storage>();
   storage->bytes = layout.extent_bytes();
   storage->device = device;
   storage->recording = id_;
   storage->buffer = recording_.graph.add_buffer({kind, storage->bytes}, layout).buffer;
-  stand_ins_.push_back(storage);
+  tracers_.push_back(storage);
   return make_tensor(storage, layout);
 }
 
 Tensor Recorder::argument(const Tensor& given) {
   Layout layout = layout_of(given);
   layout.offset = 0;  // so that one program serves all the slices of a data set
-  Tensor tensor = stand_in(Buffer::Kind::argument, layout, given.device());
+  Tensor tensor = tracer(Buffer::Kind::argument, layout, given.device());
   recording_.graph.arguments.push_back(value_of(tensor));
-  argument_births_.push_back(impl_of(tensor).birth);
+  argument_sequence_numbers_.push_back(impl_of(tensor).sequence_number);
   recording_.graph.argument_devices.push_back(given.device());
   return tensor;
 }
 
 Tensor Recorder::temporary(const Shape& shape, DType dtype, Device device) {
-  return stand_in(Buffer::Kind::temporary, Layout::dense(shape, dtype), device);
+  return tracer(Buffer::Kind::temporary, Layout::dense(shape, dtype), device);
 }
 
 void Recorder::add_constant(const Tensor& tensor) {
@@ -64,7 +64,7 @@ void Recorder::add_constant(const Tensor& tensor) {
 Value Recorder::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   if (impl.storage->recording == id_) return {impl.storage->buffer, impl.layout};
-  if (impl.storage->recording != 0) refuse_stand_in();
+  if (impl.storage->recording != 0) refuse_escaped_tracer();
   const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
   if (added) {
     note_device(impl.storage->device);
@@ -91,16 +91,17 @@ void Recorder::note_switch(const std::shared_ptr<bool>& value) {
 }
 
 void Recorder::note_differentiated(const Tensor& tensor) {
-  const uint64_t birth = impl_of(tensor).birth;
-  if (birth < id_) recording_.boundary.add_captured(tensor);
-  if (const auto found = std::ranges::find(argument_births_, birth); found != argument_births_.end()) {
-    recording_.boundary.add_argument(found - argument_births_.begin());
+  const uint64_t sequence_number = impl_of(tensor).sequence_number;
+  if (sequence_number < id_) recording_.boundary.add_captured(tensor);
+  if (const auto found = std::ranges::find(argument_sequence_numbers_, sequence_number);
+      found != argument_sequence_numbers_.end()) {
+    recording_.boundary.add_argument(found - argument_sequence_numbers_.begin());
   }
 }
 
 void Recorder::check_backward_through(const Node& node) const {
   const bool is_view = node.outputs.front().storage == impl_of(node.inputs.front()).storage;
-  if (node.birth > id_ || is_view) return;
+  if (node.sequence_number > id_ || is_view) return;
   refuse(
       "compile: grad reaches back to {}, which ran outside the function, so a replay would use its old "
       "values; "
@@ -115,12 +116,12 @@ Recording Recorder::finish(std::vector<Tensor> results) {
     recording_.graph.results.push_back(copy);
   }
   results.clear();
-  if (!std::ranges::all_of(stand_ins_, &std::weak_ptr<Storage>::expired)) refuse_stand_in();
+  if (!std::ranges::all_of(tracers_, &std::weak_ptr<Storage>::expired)) refuse_escaped_tracer();
   for (SwitchUse& use : recording_.switches) use.after = std::exchange(*use.value, use.before);
   return std::move(recording_);
 }
 
-void refuse_stand_in() {
+void refuse_escaped_tracer() {
   refuse(
       "compile: a tensor made inside the function was kept outside it, and a replay would not update it; "
       "return "

@@ -54,18 +54,18 @@ class Recorder {
 
  private:
   void note_device(Device device);
-  Tensor stand_in(Buffer::Kind kind, const Layout& layout, Device device);
+  Tensor tracer(Buffer::Kind kind, const Layout& layout, Device device);
   Value value_of(const Tensor& tensor);
 
   uint64_t id_ = tick();
   bool history_was_enabled_;
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
-  std::vector<std::weak_ptr<Storage>> stand_ins_;
-  std::vector<uint64_t> argument_births_;
+  std::vector<std::weak_ptr<Storage>> tracers_;
+  std::vector<uint64_t> argument_sequence_numbers_;
 };
 
 /// Throws: a stand-in was used outside its recording.
-[[noreturn]] void refuse_stand_in();
+[[noreturn]] void refuse_escaped_tracer();
 
 }  // namespace tachy::detail

@@ -12,8 +12,8 @@ namespace {
 /// Threads may share weights and histories. This guards what the functions here keep in them, and the marks.
 std::mutex history_mutex;
 uint64_t marked_weights = 0;
-/// The births of the latest weights, each at its number modulo the size.
-std::array<uint64_t, 256> weight_births;
+/// The sequence numbers of the latest weights, each at its number modulo the size.
+std::array<uint64_t, 256> weight_sequence_numbers;
 
 thread_local int history_keepers = 0;
 
@@ -38,9 +38,11 @@ std::shared_ptr<const Ancestry> united(const std::shared_ptr<const Ancestry>& a,
 /// An ancestry goes out of date when a tensor that is older than its node becomes a weight.
 bool is_up_to_date(Node& node) {
   if (node.released) return true;
-  if (!node.ancestry_as_of || marked_weights - *node.ancestry_as_of > weight_births.size()) return false;
+  if (!node.ancestry_as_of || marked_weights - *node.ancestry_as_of > weight_sequence_numbers.size())
+    return false;
   for (uint64_t& number = *node.ancestry_as_of; number < marked_weights; ++number) {
-    if (weight_births[(number + 1) % weight_births.size()] < node.birth) return false;
+    if (weight_sequence_numbers[(number + 1) % weight_sequence_numbers.size()] < node.sequence_number)
+      return false;
   }
   return true;
 }
@@ -165,7 +167,7 @@ void mark_weight(const Tensor& tensor) {
   const std::lock_guard lock(history_mutex);
   if (impl.weight_number > 0) return;
   impl.weight_number = ++marked_weights;
-  weight_births[marked_weights % weight_births.size()] = impl.birth;
+  weight_sequence_numbers[marked_weights % weight_sequence_numbers.size()] = impl.sequence_number;
 }
 
 bool Ancestry::has(const Tensor& weight) const {
@@ -184,7 +186,7 @@ std::shared_ptr<const Ancestry> ancestry_of(Node& node) {
 
 bool may_have_come_from(const Node& released, const Tensor& weight) {
   const TensorImpl& impl = impl_of(weight);
-  if (impl.birth >= released.birth) return false;
+  if (impl.sequence_number >= released.sequence_number) return false;
   return impl.weight_number > released.complete_up_to ||
          (released.ancestry && (released.ancestry->has(weight) || released.ancestry->has_result_of(weight)));
 }
@@ -246,8 +248,8 @@ HeldNodes::~HeldNodes() {
 // release() sets `released` and then reads `readers`. So it sees this reader, or the reader sees it.
 void HeldNodes::add(const std::shared_ptr<Node>& node) { ++nodes_.emplace_back(node)->readers; }
 
-void HeldNodes::sort_by_birth() {
-  std::ranges::sort(nodes_, {}, [](const auto& node) { return node->birth; });
+void HeldNodes::sort_by_sequence_number() {
+  std::ranges::sort(nodes_, {}, [](const auto& node) { return node->sequence_number; });
 }
 
 }  // namespace tachy::detail

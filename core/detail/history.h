@@ -56,7 +56,7 @@ class HeldNodes {
 
   /// After this, the node's inputs may be read unless it is released.
   void add(const std::shared_ptr<Node>& node);
-  void sort_by_birth();
+  void sort_by_sequence_number();
   const std::vector<std::shared_ptr<Node>>& all() const { return nodes_; }
 
  private:

@@ -86,13 +86,13 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
   node->op = &op;
   node->attrs = std::move(attrs);
   node->inputs = inputs;
-  node->birth = tick();
+  node->sequence_number = tick();
   node->input_versions.reserve(inputs.size());
   for (const Tensor& input : inputs) node->input_versions.push_back(impl_of(input).storage->version);
   for (const Tensor& output : outputs) {
     TensorImpl& impl = impl_of(output);
     impl.node = node;
-    impl.birth = node->birth;
+    impl.sequence_number = node->sequence_number;
     impl.output_index = node->outputs.size();
     node->outputs.push_back({impl.storage, impl.layout});
     if (!are_views) impl.storage->producer = node;

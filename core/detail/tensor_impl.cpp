@@ -64,7 +64,7 @@ Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout) {
   auto impl = std::make_shared<TensorImpl>();
   impl->storage = std::move(storage);
   impl->layout = layout;
-  impl->birth = tick();
+  impl->sequence_number = tick();
   return TensorAccess::wrap(std::move(impl));
 }
 
@@ -75,7 +75,7 @@ Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, bool zero
 
 void* address_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
-  if (impl.storage->data == nullptr) refuse_stand_in();
+  if (impl.storage->data == nullptr) refuse_escaped_tracer();
   return impl.storage->at(impl.layout.offset_bytes());
 }
 

@@ -66,7 +66,7 @@ struct TensorImpl {
   std::shared_ptr<Node> node;
   size_t output_index = 0;
   /// From tick(). A tensor can only depend on older ones.
-  uint64_t birth = 0;
+  uint64_t sequence_number = 0;
   Origin origin = Origin::ordinary;
   /// For the result of a compiled function, the memory that it may have come from.
   std::shared_ptr<const StorageSet> sources;
@@ -104,7 +104,7 @@ struct Node {
   std::vector<uint64_t> input_versions;
   /// Not as tensors, which would own this node.
   std::vector<Output> outputs;
-  uint64_t birth = 0;
+  uint64_t sequence_number = 0;
   bool overwritten = false;
 
   // The rest belongs to history.cpp.

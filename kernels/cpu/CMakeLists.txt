@@ -1,36 +1,6 @@
 # The CPU back end is part of the core library.
-add_library(tachy_cpu OBJECT
-  backend.cpp
-  blas.cpp
-  kernel.cpp
-  strided.cpp
-  system.cpp
-  thread_pool.cpp
-  two_lanes.cpp
-  images/band.cpp
-  images/batch_norm.cpp
-  images/conv.cpp
-  images/conv_direct.cpp
-  images/conv_gemm.cpp
-  images/conv_winograd.cpp
-  images/pool.cpp
-  ops/adam.cpp
-  ops/create.cpp
-  ops/elementwise.cpp
-  ops/host.cpp
-  ops/index.cpp
-  ops/layer_norm.cpp
-  ops/matmul.cpp
-  ops/random.cpp
-  ops/reduce.cpp
-  simd/gathered.cpp
-  simd/gemm.cpp
-  simd/map.cpp
-  simd/random.cpp
-  simd/reduce.cpp
-  simd/select.cpp
-  simd/winograd.cpp
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(tachy_cpu OBJECT ${sources})
 tachy_configure_library(tachy_cpu)
 # Nothing traps, and saying so lets plain loops with a choice in them become vector code. It changes no result.
 target_compile_options(tachy_cpu PRIVATE -fno-trapping-math)

@@ -1,33 +1,10 @@
 # The host's share is compiled once, for the module and for the tests' simulation of it.
-add_library(tachy_cuda_host OBJECT
-  allocator.cpp
-  axes.cpp
-  backend.cpp
-  gpu.cpp
-  kernel.cpp
-  libraries.cpp
-  replay.cpp
-  status.cpp
-  transfers.cpp
-  trial.cpp
-  images/conv.cpp
-  images/conv_check.cpp
-  images/conv_tuning.cpp
-  images/convolution.cpp
-  images/library_norm.cpp
-  images/norm_trial.cpp
-  ops/collectives.cpp
-  ops/formulas.cpp
-  ops/host.cpp
-  ops/matmul.cpp
-  ops/matmul_epilogue.cpp
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(tachy_cuda_host OBJECT ${sources})
 tachy_configure_library(tachy_cuda_host)
 target_include_directories(tachy_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 
-set(kernels images/batch_norm.cu images/windows.cu ops/elementwise.cu ops/index.cu ops/layer_norm.cu
-            ops/optimizers.cu ops/random.cu ops/reduce.cu ops/softmax.cu)
-list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 set(TACHY_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 
 # The sanitizers do not reach into a GPU, so their build has only the simulation.

@@ -13,7 +13,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/transport.h>
-#include <tachy/kernels/mpi/lookout.h>
+#include <tachy/kernels/mpi/watchdog.h>
 
 namespace tachy::mpi {
 namespace {
@@ -136,19 +136,19 @@ class Mpi final : public detail::Transport {
   }
 
   /// MPI_Finalize() calls it first of all, whoever calls that.
-  static int leave(MPI_Comm /*self*/, int /*key*/, void* lookout, void* /*state*/) {
-    static_cast<Lookout*>(lookout)->leave();
+  static int leave(MPI_Comm /*self*/, int /*key*/, void* watchdog, void* /*state*/) {
+    static_cast<Watchdog*>(watchdog)->leave();
     return MPI_SUCCESS;
   }
 
   void look_out() {
     int key = 0;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key, nullptr);
-    MPI_Comm_set_attr(MPI_COMM_SELF, key, &lookout_.emplace(rank_, count_));
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, &watchdog_.emplace(rank_, count_));
   }
 
   void note_exchange() {
-    if (lookout_) lookout_->note_exchange();
+    if (watchdog_) watchdog_->note_exchange();
   }
 
   void gather_parts(void* data) {
@@ -199,7 +199,7 @@ class Mpi final : public detail::Transport {
   int count_ = 1;
   int host_ = 0;
   bool is_alone_ = false;
-  std::optional<Lookout> lookout_;
+  std::optional<Watchdog> watchdog_;
   std::vector<int> sizes_;
   std::vector<int> starts_;
   std::vector<int> own_sizes_;

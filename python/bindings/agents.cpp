@@ -2,15 +2,15 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/detail/destination.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/run_folder.h>
-#include <tachy/experiment/detail/summary.h>
-#include <tachy/rl/detail/model_file.h>
-#include <tachy/rl/detail/players.h>
-#include <tachy/rl/detail/training.h>
+#include <tachy/experiment/run/destination.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/summary.h>
+#include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/off_policy.h>
 #include <tachy/rl/onnx.h>
+#include <tachy/rl/policies/model_file.h>
+#include <tachy/rl/train/training.h>
 
 #include "common.h"
 
@@ -27,7 +27,7 @@ constexpr const char* kTrainingPrefix = "training.";
 
 /// Whether a part of an agent's state tells where it was in its environments, and not what it has learned.
 bool is_position(const std::string& name) {
-  return rl::detail::Players::owns(name) || name.starts_with("buffer.") || name.starts_with("rollout.") ||
+  return rl::detail::BatchRunner::owns(name) || name.starts_with("buffer.") || name.starts_with("rollout.") ||
          name.ends_with("rng") || name == "pending" || name == "metrics" || name == "updates" ||
          name == "returns" || name == "noise" || name == "shuffles" || name == "skips_random_actions";
 }
@@ -142,7 +142,7 @@ class Agent {
   }
 
   Floats predict(const Given<float>& rows, bool greedy) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     Tensor actions;
     {
       const EngineCall call;
@@ -161,8 +161,8 @@ class Agent {
 
   /// Trains up to step `end` of a run whose schedules span `budget` steps.
   void learn(int64_t end, int64_t budget, bool evaluates, const Session& session) {
-    const Turn turn(holder_);
-    turn.require_outermost("learn()");
+    const ExclusiveUse use(holder_);
+    use.require_outermost("learn()");
     training().set_budget(budget);
     experiment::Job job = training().job();
     job.options.steps = end;
@@ -172,7 +172,7 @@ class Agent {
 
   /// Writes the model, and unless `only_policy` what it takes to learn on.
   void save(const Path& path, bool only_policy) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     TensorFile file = training_ ? agent().model() : file_;
     if (only_policy) {
       std::erase_if(file.tensors, [](const auto& entry) { return entry.first.starts_with(kTrainingPrefix); });
@@ -192,14 +192,14 @@ class Agent {
 
   /// The state of the stream that predict() draws its samples from.
   std::vector<int64_t> sampler_state() {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     return dynamic_cast<const rl::NetworkPolicy&>(policy()).rng().state().to_vector<int64_t>();
   }
 
   void set_sampler_state(const std::vector<int64_t>& state) { loaded_->rng().state().copy_from(state); }
 
   void save_checkpoint(const Path& path) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     if (is_checkpoint_of_run(detail::expand_home(path))) {
       refuse("{} is a run's own checkpoint, which learn() keeps up to date; give another name",
              path.string());
@@ -233,12 +233,12 @@ class Agent {
   /// Runs `use` on the agent, unless another thread has it.
   template <class Use>
   auto with(const Use& use) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     return use(agent());
   }
 
   void export_onnx(const Path& path) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     rl::export_onnx(policy(), path, labels());
   }
 
@@ -286,7 +286,7 @@ class Agent {
   std::unique_ptr<Training> training_;
   std::unique_ptr<rl::NetworkPolicy> loaded_;
   TensorFile file_;
-  Turn::Holder holder_;
+  ExclusiveUse::Holder holder_;
 };
 
 std::vector<std::tuple<std::string, std::string, std::string, std::string>> options_of(

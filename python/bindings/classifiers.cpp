@@ -5,13 +5,13 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
-#include <tachy/experiment/detail/destination.h>
-#include <tachy/experiment/detail/formats.h>
-#include <tachy/experiment/detail/hosted_run.h>
-#include <tachy/experiment/detail/run_folder.h>
-#include <tachy/vision/detail/models.h>
-#include <tachy/vision/detail/reading.h>
+#include <tachy/experiment/run/destination.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/vision/data/reading.h>
 #include <tachy/vision/evaluate.h>
+#include <tachy/vision/models/models.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/trainer.h>
 
@@ -118,8 +118,8 @@ class Classifier {
   experiment::Scores fit(const Settings& settings, const Labelled& given,
                          const std::optional<Labelled>& held_out, const nb::callable& announce,
                          const Session& session) {
-    const Turn turn(holder_);
-    turn.require_outermost("fit()");
+    const ExclusiveUse use(holder_);
+    use.require_outermost("fit()");
     // A network stays where auto first put it, though the GPUs' free memory has changed since.
     Settings placed = settings;
     if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
@@ -165,7 +165,7 @@ class Classifier {
   }
 
   Floats logits(const Images& given) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     Tensor all;
     {
       const EngineCall call;
@@ -187,7 +187,7 @@ class Classifier {
   }
 
   std::vector<double> evaluate(const Labelled& given) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     const auto interrupted = [] {
       check_signals();
       return false;
@@ -198,7 +198,7 @@ class Classifier {
   }
 
   void save(const Path& path) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     TensorFile file = trained().model();
     if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
       detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
@@ -206,17 +206,17 @@ class Classifier {
   }
 
   void export_onnx(const Path& path) {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     vision::export_onnx(trained(), path);
   }
 
   std::map<std::string, double> metrics() {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     return trainer_ != nullptr ? trainer_->metrics().latest() : metrics_;
   }
 
   int64_t steps() {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     return trainer_ != nullptr ? trainer_->steps() : steps_;
   }
 
@@ -225,7 +225,7 @@ class Classifier {
       std::tuple<int64_t, std::map<std::string, double>, std::map<std::string, std::vector<int64_t>>>;
 
   Progress progress() {
-    const Turn turn(holder_);
+    const ExclusiveUse use(holder_);
     std::map<std::string, std::vector<int64_t>> streams;
     for (const auto& [name, tensor] : trained().state()) {
       if (name.ends_with(".rng")) streams[name] = tensor.to_vector<int64_t>();
@@ -289,7 +289,7 @@ class Classifier {
   int64_t steps_ = 0;
   int64_t training_samples_ = 0;
   std::map<std::string, double> metrics_;
-  Turn::Holder holder_;
+  ExclusiveUse::Holder holder_;
 };
 
 }  // namespace

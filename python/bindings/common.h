@@ -66,14 +66,14 @@ void host_gymnasium();
 
 /// Keeps a second thread out of an object, and says so. The thread inside may come in again, as from a
 /// callback.
-class Turn {
+class ExclusiveUse {
  public:
   using Holder = std::atomic<std::thread::id>;
 
-  explicit Turn(Holder& holder);
-  ~Turn();
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  explicit ExclusiveUse(Holder& holder);
+  ~ExclusiveUse();
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
 
   /// Throws unless this is the thread's outermost.
   void require_outermost(std::string_view call) const;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/rl/detail/hosted_env.h>
+#include <tachy/rl/envs/hosted_env.h>
 
 #include "common.h"
 

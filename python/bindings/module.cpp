@@ -4,8 +4,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/nvidia_libraries.h>
-#include <tachy/experiment/detail/hosted_run.h>
-#include <tachy/experiment/detail/run_folder.h>
+#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/run_folder.h>
 
 #include "common.h"
 
@@ -26,18 +26,18 @@ void rethrow(nb::python_error& error) {
   throw;
 }
 
-Turn::Turn(Holder& holder) : holder_(holder) {
+ExclusiveUse::ExclusiveUse(Holder& holder) : holder_(holder) {
   std::thread::id inside;
   is_outermost_ = holder.compare_exchange_strong(inside, std::this_thread::get_id());
   if (!is_outermost_ && inside != std::this_thread::get_id())
     detail::refuse("another thread is using this object; wait for it, or use the object from a callback");
 }
 
-Turn::~Turn() {
+ExclusiveUse::~ExclusiveUse() {
   if (is_outermost_) holder_ = std::thread::id();
 }
 
-void Turn::require_outermost(std::string_view call) const {
+void ExclusiveUse::require_outermost(std::string_view call) const {
   if (!is_outermost_) detail::refuse("{} cannot be called while the same object trains", call);
 }
 

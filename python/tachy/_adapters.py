@@ -79,7 +79,7 @@ def unknown_task(name: str) -> InputError:
 
 
 class Adapter(ABC):
-    """The methods are those of HostedEnv in rl/detail/hosted_env.h. A state is the text of a JSON object."""
+    """The methods are those of HostedEnv in rl/envs/hosted_env.h. A state is the text of a JSON object."""
 
     is_member = False
     # Whether the engine must keep each episode's actions.

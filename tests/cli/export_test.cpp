@@ -1,7 +1,7 @@
 // The files' results are checked in tests/python/onnx_test.py.
 
 #include <tachy/core/ops.h>
-#include <tachy/experiment/detail/formats.h>
+#include <tachy/experiment/run/formats.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/wide_resnet.h>

@@ -1,6 +1,6 @@
 // Runs that the release of format 1 wrote; golden/make_runs.py says how.
 
-#include <tachy/experiment/detail/csv.h>
+#include <tachy/experiment/run/csv.h>
 
 #include "cli/fixture.h"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <map>
 
-#include <tachy/experiment/detail/metrics_file.h>
+#include <tachy/experiment/run/metrics_file.h>
 
 #include "support/errors.h"
 #include "support/files.h"

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <sstream>
 
-#include <tachy/experiment/detail/csv.h>
-#include <tachy/experiment/detail/report/comparison.h>
 #include <tachy/experiment/report.h>
+#include <tachy/experiment/report/comparison.h>
+#include <tachy/experiment/run/csv.h>
 
 #include "support/errors.h"
 #include "support/files.h"

@@ -4,9 +4,9 @@
 
 #include <csignal>
 
-#include <tachy/experiment/detail/hosted_run.h>
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
+#include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/sweep.h>
 
 #include "support/files.h"

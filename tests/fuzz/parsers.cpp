@@ -8,7 +8,7 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/safetensors.h>
-#include <tachy/vision/formats/formats.h>
+#include <tachy/vision/data/formats/formats.h>
 
 namespace {
 

@@ -1,6 +1,6 @@
 // The checks that every row of the table goes through.
 
-#include <tachy/check/detail/op_inputs.h>
+#include <tachy/check/op_inputs.h>
 
 #include "support/tensors.h"
 

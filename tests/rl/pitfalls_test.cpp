@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-#include <tachy/rl/detail/advantages.h>
+#include <tachy/rl/agents/advantages.h>
 #include <tachy/tachy.h>
 
 #include "rl/scripted_env.h"

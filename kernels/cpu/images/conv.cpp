@@ -1,7 +1,7 @@
 // Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
 
-#include <tachy/core/detail/conv_picks.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/images/conv.h>

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <map>
 
-#include <tachy/core/detail/conv_picks.h>
 #include <tachy/core/detail/gpu_cache.h>
+#include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/convolution.h>
 #include <tachy/kernels/cuda/trial.h>
@@ -28,7 +28,7 @@ std::string key_of(const Gpu& gpu, const OpCall& call, bool channels_last) {
   std::string device = gpu.name();
   std::ranges::replace_if(
       device, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
-  return fmt::format("{}{},cudnn{}:{}{}", detail::kGpuPickPrefix, device, cudnnGetVersion(),
+  return fmt::format("{}{},cudnn{}:{}{}", detail::kGpuKeyPrefix, device, cudnnGetVersion(),
                      problem_name(call, channels_last), is_deterministic() ? ",deterministic" : "");
 }
 
@@ -95,7 +95,7 @@ ConvMethod tuned_method(Gpu& gpu, Convolution& convolution, const OpCall& call, 
     return agrees_with_cpu(gpu, convolution, method, call, channels_last);
   };
   const std::string key = key_of(gpu, call, channels_last);
-  detail::Picks& picks = detail::picks_of_thread();
+  detail::SelectedAlgorithms& picks = detail::selected_algorithms();
   if (const auto stored = picks.find(key); stored != picks.end()) {
     const auto method = method_named(convolution, stored->second);
     if (!method) detail::refuse("the stored pick {} does not fit {}", stored->second, key);

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include <tachy/check/naive.h>
+#include <tachy/core/tensor.h>
+
+namespace tachy::check {
+
+/// Uniform between the two limits; with `choices`, an int64 index below that.
+struct Input {
+  Index shape;
+  double low = -2;
+  double high = 2;
+  int64_t choices = 0;
+};
+
+/// One row of the table that every check of the ops runs over.
+struct OpCase {
+  std::string name;
+  std::vector<Input> inputs;
+  std::function<Tensor(const std::vector<Tensor>&)> op;
+  std::function<Array(const std::vector<Array>&)> naive;
+};
+
+const std::vector<OpCase>& op_cases();
+/// Rows without a naive form, of the sizes and layouts at which a GPU's kernels take other paths.
+const std::vector<OpCase>& large_op_cases();
+
+}  // namespace tachy::check

@@ -1,0 +1,239 @@
+// Which runs belong together, what they are called, and how they differ.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <set>
+
+#include <tachy/experiment/report/comparison.h>
+
+namespace tachy::experiment::detail::report {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// They say nothing about a method. A preset's values are all in the config.
+constexpr std::array kNoise{"seed", "checkpoint_every", "conv_picks", "preset", "trace"};
+constexpr std::array kConditions{"steps", "epochs", "max_steps", "threads", "ranks", "device", "precision"};
+
+/// With no dots, and no slash at the end.
+fs::path tidied(const fs::path& path) { return (path / "").lexically_normal().parent_path(); }
+
+/// The folder of a run, or of the sweep that it is a seed of.
+fs::path home_of(const Run& run) {
+  const fs::path path = tidied(fs::absolute(run.folder));
+  return is_seed_folder(path) ? path.parent_path() : path;
+}
+
+fs::path common_folder(const fs::path& a, const fs::path& b) {
+  fs::path common;
+  for (auto i = a.begin(), j = b.begin(); i != a.end() && j != b.end() && *i == *j; ++i, ++j) common /= *i;
+  return common;
+}
+
+Settings options_of(const Run& run) {
+  Settings options = run.options;
+  for (const char* name : kNoise) options.erase(name);
+  if (options.contains("data")) options["data"] = tidied(options["data"]);
+  return options;
+}
+
+std::string method_of(const Group& group) {
+  return option_of(group.options, "algo") + option_of(group.options, "model");
+}
+
+/// The groups whose options are the same but for the ranks, which a run without a summary does not say.
+class Candidates {
+ public:
+  /// The position of the latest that takes the run, or of a new one.
+  size_t place_for(const Run& run, std::vector<Group>& groups) {
+    const std::string ranks = option_of(run.options, "ranks"), seed = option_of(run.options, "seed");
+    // The same seed again is no new sample. It is more likely another machine or build, to be compared.
+    const auto takes = [&](const Member& member) {
+      const std::string others = option_of(groups[member.group].options, "ranks");
+      return (ranks.empty() || others.empty() || ranks == others) &&
+             (seed.empty() || !member.seeds.contains(seed));
+    };
+    size_t& ruled_out = ruled_out_[{ranks, seed}];
+    size_t end = members_.size();
+    while (end > ruled_out && !takes(members_[end - 1])) --end;
+    if (end == ruled_out) {
+      ruled_out = members_.size();
+      members_.push_back({groups.size()});
+      groups.emplace_back();
+      end = members_.size();
+    }
+    members_[end - 1].seeds.insert(seed);
+    return members_[end - 1].group;
+  }
+
+ private:
+  struct Member {
+    size_t group;
+    std::set<std::string> seeds = {};
+  };
+
+  std::vector<Member> members_;
+  /// How many of the first members are known not to take these ranks and this seed.
+  std::map<std::pair<std::string, std::string>, size_t> ruled_out_;
+};
+
+std::vector<Group> groups_of(const std::vector<Run>& runs) {
+  std::vector<Group> groups;
+  std::map<Settings, Candidates> by_options;
+  std::map<fs::path, size_t> by_home;
+  for (const Run& run : runs) {
+    if (run.options.empty()) continue;
+    Settings key = options_of(run);
+    key.erase("ranks");
+    const size_t place = by_options[key].place_for(run, groups);
+    groups[place].options.merge(options_of(run));
+    groups[place].seeds.push_back({&run});
+    size_t& latest = by_home[home_of(run)];
+    latest = std::max(latest, place);
+  }
+  // A seed that failed before it wrote a config must still count against its sweep.
+  for (const Run& run : runs) {
+    if (!run.options.empty()) continue;
+    const auto [entry, is_new] = by_home.emplace(home_of(run), groups.size());
+    (is_new ? groups.emplace_back() : groups[entry->second]).seeds.push_back({&run});
+  }
+  // So that no interval depends on the order of the arguments.
+  for (Group& group : groups) {
+    std::ranges::stable_sort(group.seeds, {}, [](const Seed& seed) {
+      const std::string text = option_of(seed.run->options, "seed");
+      return text.empty() ? ~0ULL : std::strtoull(text.c_str(), nullptr, 10);
+    });
+  }
+  return groups;
+}
+
+std::string task_name(const Group& group) {
+  const Settings& options = group.options;
+  if (options.contains("env")) return options.at("env");
+  if (options.contains("data")) {
+    const std::string split = option_of(options, "eval_split");
+    return fmt::format("{}, {}", options.at("data"),
+                       split == "none" ? "not evaluated" : "evaluated on " + split);
+  }
+  if (!options.empty()) return "Runs that name no task";
+  // Nothing says what these scores could be compared with.
+  const bool has_scores =
+      std::ranges::any_of(group.seeds, [](const Seed& seed) { return seed.run->steps.has_value(); });
+  return has_scores ? "The unknown task of " + group.seeds.front().run->folder.string()
+                    : "Runs without a config";
+}
+
+/// By their folders, below the one that holds them all, if each group has one to itself.
+bool name_by_folders(std::vector<Group>& groups) {
+  std::vector<fs::path> folders;
+  for (const Group& group : groups) {
+    fs::path& folder = folders.emplace_back(home_of(*group.seeds.front().run));
+    for (const Seed& seed : group.seeds) folder = common_folder(folder, home_of(*seed.run));
+  }
+  fs::path top = folders.front().parent_path();
+  // In order, any folder that lies within another comes straight after it.
+  std::vector<fs::path> sorted = folders;
+  std::ranges::sort(sorted);
+  const auto holds = [](const fs::path& outer, const fs::path& inner) {
+    return common_folder(outer, inner) == outer;
+  };
+  if (std::ranges::adjacent_find(sorted, holds) != sorted.end()) return false;
+  for (const fs::path& folder : folders) top = common_folder(top, folder.parent_path());
+  for (size_t i = 0; i < groups.size(); ++i) groups[i].name = folders[i].lexically_relative(top);
+  return true;
+}
+
+/// By the algorithm or model, and the options that tell a group from the others of that.
+void name_by_options(std::vector<Group>& groups) {
+  constexpr int kMostOptions = 3;
+  // By method, and then by option.
+  std::map<std::string, std::map<std::string, std::set<std::string>>> values;
+  for (const Group& group : groups) {
+    auto& of_method = values[method_of(group)];
+    for (const auto& [name, value] : group.options) of_method[name].insert(value);
+  }
+  for (Group& group : groups) {
+    group.name = method_of(group);
+    const auto& of_method = values.at(group.name);
+    int count = 0;
+    for (const auto& option : group.options) {
+      if (of_method.at(option.first).size() > 1 && count++ < kMostOptions)
+        group.name += fmt::format("{}{}={}", group.name.empty() ? "" : " ", option.first, option.second);
+    }
+  }
+  std::map<std::string, int> uses;
+  for (const Group& group : groups) ++uses[group.name];
+  for (Group& group : groups) {
+    const std::string folder = group.seeds.front().run->folder;
+    if (group.name.empty()) {
+      group.name = folder;
+    } else if (uses[group.name] > 1) {
+      group.name += " (" + folder + ")";
+    }
+  }
+}
+
+/// The threads that the seeds had, which may be several counts.
+std::set<std::string> threads_of(const Group& group) {
+  std::set<std::string> counts;
+  for (const Seed& seed : group.seeds) {
+    if (!seed.run->threads.empty()) counts.insert(seed.run->threads);
+  }
+  return counts;
+}
+
+}  // namespace
+
+std::vector<Task> group_runs(const std::vector<Run>& runs) {
+  std::vector<Task> tasks;
+  std::map<std::string, size_t> places;
+  for (Group& group : groups_of(runs)) {
+    const auto [entry, is_new] = places.emplace(task_name(group), tasks.size());
+    if (is_new) tasks.push_back({entry->first, group.options.contains("data")});
+    tasks[entry->second].groups.push_back(std::move(group));
+  }
+  for (Task& task : tasks) {
+    if (!name_by_folders(task.groups)) name_by_options(task.groups);
+  }
+  return tasks;
+}
+
+void find_differences(Task& task) {
+  std::vector<std::string> names(kConditions.begin(), kConditions.end());
+  std::set<std::string> others;
+  for (const Group& group : task.groups) {
+    for (const auto& [name, value] : group.options) others.insert(name);
+  }
+  for (const char* name : {"algo", "model"}) names.emplace_back(name);
+  for (const std::string& name : names) others.erase(name);
+  names.insert(names.end(), others.begin(), others.end());
+
+  for (const std::string& name : names) {
+    Option option{name, {}, std::ranges::count(kConditions, name) > 0};
+    std::set<std::string> values, methods_with, methods_without;
+    for (const Group& group : task.groups) {
+      std::set<std::string> own;
+      if (name == "threads") {
+        own = threads_of(group);
+      } else if (group.options.contains(name)) {
+        own = {group.options.at(name)};
+      }
+      option.values.push_back(fmt::format("{}", fmt::join(own, " or ")));
+      (own.empty() ? methods_without : methods_with).insert(method_of(group));
+      values.merge(own);
+    }
+    // That PPO has no tau is no difference. That one of two PPOs lacks an option, being older, may be one.
+    const auto is_lacking = [&](const std::string& method) { return methods_without.contains(method); };
+    if (values.size() > 1 || (!option.is_condition && std::ranges::any_of(methods_with, is_lacking))) {
+      task.differences.push_back(std::move(option));
+    } else if (option.is_condition && values.size() == 1 && *values.begin() != "0") {
+      task.shared.push_back({name, {*values.begin()}, true});
+    }
+  }
+}
+
+}  // namespace tachy::experiment::detail::report

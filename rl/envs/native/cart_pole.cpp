@@ -1,0 +1,102 @@
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/random_stream.h>
+#include <tachy/rl/envs/classic_control.h>
+#include <tachy/rl/envs/native/episode_guard.h>
+
+namespace tachy::rl {
+namespace {
+
+constexpr int kTimeLimit = 500;
+constexpr double kSecondsPerStep = 0.02;
+constexpr double kTrackEnd = 2.4;
+constexpr double kSteepestLean = std::numbers::pi / 15;
+/// Far beyond what an episode reaches, and far below what overflows an observation.
+constexpr double kFastestStart = 100;
+constexpr double kPush = 10;
+constexpr double kGravity = 9.8;
+// The pole is a uniform rod of 0.1 kg and 1 m, on a cart of 1 kg. Its moments are about the hinge.
+constexpr double kTotalMass = 1.1;
+constexpr double kPoleMoment = 0.1 / 2;
+constexpr double kPoleInertia = 0.1 / 3;
+
+bool has_failed(const CartPoleState& state) {
+  return !(std::abs(state.position) <= kTrackEnd && std::abs(state.angle) <= kSteepestLean);
+}
+
+class CartPole final : public Env {
+ public:
+  explicit CartPole(std::optional<CartPoleState> start) : start_(start) {}
+
+  Space observation_space() const override {
+    constexpr float kAny = std::numeric_limits<float>::infinity();
+    return Space::box({-2 * kTrackEnd, -kAny, -2 * kSteepestLean, -kAny},
+                      {2 * kTrackEnd, kAny, 2 * kSteepestLean, kAny});
+  }
+  Space action_space() const override { return Space::discrete(2); }
+
+  bool replays_on_resume() const override { return true; }
+
+  void reset(uint64_t seed, std::span<float> observation) override {
+    guard_.start(observation);
+    RandomStream random(seed);
+    const auto draw = [&] { return random.uniform(-0.05, 0.05); };
+    state_ = start_.value_or(CartPoleState{draw(), draw(), draw(), draw()});
+    observe(observation);
+  }
+
+  Outcome step(std::span<const float> action, std::span<float> observation) override {
+    guard_.check_step(action, observation);
+    auto& [position, speed, angle, spin] = state_;
+
+    // Lagrange's equations without friction: the accelerations times the mass matrix
+    // [kTotalMass, coupling; coupling, kPoleInertia] equal the force on the cart and the torque on the pole.
+    const double sine = std::sin(angle);
+    const double coupling = kPoleMoment * std::cos(angle);
+    const double force = (action[0] == 1 ? kPush : -kPush) + kPoleMoment * spin * spin * sine;
+    const double torque = kPoleMoment * kGravity * sine;
+    const double determinant = kTotalMass * kPoleInertia - coupling * coupling;
+
+    // Explicit Euler: the old speeds move the cart and the pole.
+    position += kSecondsPerStep * speed;
+    angle += kSecondsPerStep * spin;
+    speed += kSecondsPerStep * (kPoleInertia * force - coupling * torque) / determinant;
+    spin += kSecondsPerStep * (kTotalMass * torque - coupling * force) / determinant;
+
+    observe(observation);
+    return guard_.finish_step(1, has_failed(state_));
+  }
+
+ private:
+  void observe(std::span<float> observation) const {
+    observation[0] = static_cast<float>(state_.position);
+    observation[1] = static_cast<float>(state_.speed);
+    observation[2] = static_cast<float>(state_.angle);
+    observation[3] = static_cast<float>(state_.spin);
+  }
+
+  detail::EpisodeGuard guard_{"CartPole-v1", observation_space(), action_space(), kTimeLimit};
+  std::optional<CartPoleState> start_;
+  CartPoleState state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Env> make_cart_pole(std::optional<CartPoleState> start) {
+  if (start && has_failed(*start)) {
+    tachy::detail::refuse(
+        "CartPole-v1: the start needs a position in [-2.4, 2.4] and an angle in [-pi/15, pi/15], not {} and "
+        "{}",
+        start->position, start->angle);
+  }
+  if (start && !(std::abs(start->speed) <= kFastestStart && std::abs(start->spin) <= kFastestStart)) {
+    tachy::detail::refuse("CartPole-v1: the start needs a speed and a spin in [-100, 100], not {} and {}",
+                          start->speed, start->spin);
+  }
+  return std::make_unique<CartPole>(start);
+}
+
+}  // namespace tachy::rl

@@ -1,0 +1,67 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/run/state.h>
+#include <tachy/rl/policies/action_bounds.h>
+
+namespace tachy::rl::detail {
+namespace {
+
+using experiment::detail::tensor_in;
+
+/// A bound in float64 may have been rounded to either of two neighbouring floats.
+bool are_same_bounds(const std::vector<float>& first, const std::vector<float>& second) {
+  return std::ranges::equal(first, second, [](float a, float b) { return std::nextafter(a, b) == b; });
+}
+
+std::string bounds_text(std::vector<float> bounds) {
+  for (float& bound : bounds) bound = std::abs(bound) == FLT_MAX ? bound * INFINITY : bound;
+  if (std::ranges::count(bounds, bounds.front()) == std::ssize(bounds))
+    return fmt::format("{}", bounds.front());
+  return fmt::format("{}", bounds);
+}
+
+std::string with_bounds(const Space& space) {
+  if (space.is_discrete()) return to_string(space);
+  return fmt::format("{} from {} to {}", to_string(space), bounds_text(space.low()),
+                     bounds_text(space.high()));
+}
+
+}  // namespace
+
+NamedTensors action_bounds(const Space& actions) {
+  return {{"action_low", clamp(Tensor::from(actions.low()), -FLT_MAX, FLT_MAX)},
+          {"action_high", clamp(Tensor::from(actions.high()), -FLT_MAX, FLT_MAX)}};
+}
+
+Space actions_in(const NamedTensors& tensors, bool is_discrete) {
+  const Tensor& high = tensor_in(tensors, "action_high");
+  if (is_discrete) return Space::discrete(high.item<int64_t>() + 1);
+  return Space::box(tensor_in(tensors, "action_low").to_vector<float>(), high.to_vector<float>());
+}
+
+void require_same_actions(const Space& of_policy, const Space& of_env) {
+  if (of_policy.count() == of_env.count() && are_same_bounds(of_policy.low(), of_env.low()) &&
+      are_same_bounds(of_policy.high(), of_env.high()))
+    return;
+  tachy::detail::refuse("the policy's actions are {}, and the environment's are {}", with_bounds(of_policy),
+                        with_bounds(of_env));
+}
+
+NamedTensors without_action_bounds(NamedTensors state, const Space& of_env) {
+  if (!state.contains("action_low")) return state;
+  // The bounds do not say whether they are of choices. If they are not, the weights will not fit.
+  const Space box = actions_in(state, false);
+  const bool is_discrete = of_env.is_discrete() && box.low() == of_env.low();
+  require_same_actions(is_discrete ? actions_in(state, true) : box, of_env);
+  state.erase("action_low");
+  state.erase("action_high");
+  return state;
+}
+
+}  // namespace tachy::rl::detail

@@ -1,0 +1,171 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/experiment/device/device.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/train/training.h>
+
+namespace tachy::rl {
+
+using detail::Plan;
+using detail::Training;
+using experiment::OptionHelp;
+using experiment::OptionSet;
+using experiment::Settings;
+using tachy::detail::refuse;
+
+namespace {
+
+// clang-format off
+#define TACHY_MODEL_EVAL_OPTIONS(X) \
+  X(int64_t, episodes, 100, at_least(1), "Episodes to play") \
+  X(std::string, env, "", any(), "The environment, if not the one that it was trained on") \
+  X(int64_t, seed, 0, at_least(0), "Decides the episodes") \
+  X(std::string, device, "cpu", any(), "cpu or cuda[:N]") \
+  X(bool, greedy, true, any(), "Take the policy's best action, and not a sample") \
+  X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs") \
+  X(std::string, video, "", any(), "Film one more episode into this .gif or .mp4; it needs the Python package")
+// clang-format on
+
+struct ModelEvalOptions {
+  TACHY_OPTIONS(TACHY_MODEL_EVAL_OPTIONS)
+};
+
+experiment::Job job_with(Training& training, const Callback& callback) {
+  experiment::Job job = training.job();
+  for (const std::string& name : callback.metrics) training.agent().metrics().declare(name);
+  if (callback.after_step) job.after_step = [&] { return callback.after_step(training.agent()); };
+  return job;
+}
+
+void migrate_from_format_1(Settings& settings) {
+  const Plan plan(settings, true);
+  if (plan.task.algo == "trpo") settings.emplace("kl_reduction", "sum");
+  // Each of their presets names its noise.
+  if ((plan.task.algo == "td3" || plan.task.algo == "ddpg") && !plan.has_preset)
+    settings.emplace("noise_std", "0");
+}
+
+std::unique_ptr<Env> filmed_env(const ModelEvalOptions& options) {
+  if (!detail::env_host().make_filmed)
+    refuse("a video needs Gymnasium's renderer; use the tachy command of the Python package");
+  return detail::env_host().make_filmed(options.env, options.video);
+}
+
+}  // namespace
+
+experiment::Summary train(const Settings& settings, const experiment::Launch& launch,
+                          const Callback& callback) {
+  Training training(settings, true);
+  return experiment::start_run(job_with(training, callback), launch);
+}
+
+experiment::Summary resume(const experiment::Launch& launch, const Settings& changes,
+                           const Callback& callback) {
+  experiment::SavedRun saved(launch.folder);
+  Training training(detail::changed(saved.settings(), changes), false);
+  return std::move(saved).resume(job_with(training, callback), launch);
+}
+
+double memory_needed(const Settings& settings) {
+  const Plan plan(settings, true);
+  return plan.bytes(*make_env(plan.task.env));
+}
+
+experiment::Runner runner(const Callback& callback) {
+  const auto check = [](Settings& settings) {
+    const Plan plan(settings, true);
+    settings.merge(plan.raised_for_ranks(settings));
+    return experiment::detail::wants_gpu(
+        plan.run, plan.flops_per_step(make_env(plan.task.env)->observation_space().size()));
+  };
+  return {"rl",
+          check,
+          [callback](const Settings& settings, const experiment::Launch& launch) {
+            return train(settings, launch, callback);
+          },
+          [callback](const experiment::Launch& launch, const Settings& changes) {
+            return resume(launch, changes, callback);
+          },
+          memory_needed,
+          migrate_from_format_1};
+}
+
+experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {
+  ModelEvalOptions options;
+  OptionSet set;
+  options.declare(set);
+  Settings stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
+  experiment::detail::warn_if_unfinished(stored);
+  const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
+  const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
+  const bool seeds_each_episode = detail::seeds_each_episode(stored);
+  std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
+  set.set(stored);
+  set.set(settings);
+  if (options.env.empty())
+    refuse("{} does not say which environment it is for; name one with {}", path.string(),
+           tachy::detail::option_name("env"));
+
+  const auto seed = static_cast<uint64_t>(options.seed);
+  const std::unique_ptr<Policy> policy = load_policy(
+      path, seed, experiment::prepare({.threads = options.threads, .device = options.device}), actor);
+  const std::unique_ptr<Env> filmed =
+      options.video.empty() || this_rank() > 0 ? nullptr : filmed_env(options);
+  const Evaluation result = evaluate(*policy, *make_env(options.env),
+                                     {.episodes = options.episodes,
+                                      .seed = seed,
+                                      .greedy = options.greedy,
+                                      .across_ranks = true,
+                                      .seeds_each_episode = seeds_each_episode});
+  if (filmed) evaluate(*policy, *filmed, {1, seed, options.greedy});
+  return detail::scores_of(result);
+}
+
+// Where the algorithms differ in an option's meaning or default, or some lack it, its text names them.
+std::vector<OptionHelp> train_options(const std::string& algo) {
+  using Users = std::map<std::string, std::vector<std::string>>;
+  const std::vector<std::string> algos = algo.empty() ? algorithm_names() : std::vector{algo};
+  std::vector<OptionHelp> rows;
+  std::map<std::string, std::pair<Users, Users>> texts_and_values;
+  for (const std::string& each : algos) {
+    for (const OptionHelp& option : Plan(each).set.help()) {
+      if (!texts_and_values.contains(option.name)) rows.push_back(option);
+      if (option.form == "NUMBER|auto")
+        std::ranges::find(rows, option.name, &OptionHelp::name)->form = option.form;
+      texts_and_values[option.name].first[option.help].push_back(each);
+      texts_and_values[option.name].second[option.value].push_back(each);
+    }
+  }
+  const auto merged = [&](const Users& users, bool names_a_part) {
+    const auto& [first, its_users] = *users.begin();
+    if (users.size() == 1 && (!names_a_part || its_users.size() == algos.size())) return first;
+    std::vector<std::string> parts;
+    for (const auto& [text, names] : users)
+      parts.push_back(fmt::format("{}: {}", fmt::join(names, ", "), text));
+    return fmt::format("{}", fmt::join(parts, "; "));
+  };
+  for (OptionHelp& row : rows) {
+    row.help = merged(texts_and_values[row.name].first, false);
+    if (row.name == "algo") row.help += fmt::format(": {}", fmt::join(algorithm_names(), ", "));
+    row.value =
+        row.name == "algo" ? detail::TaskOptions().algo : merged(texts_and_values[row.name].second, true);
+  }
+  return rows;
+}
+
+std::vector<OptionHelp> eval_options() {
+  ModelEvalOptions options;
+  OptionSet set;
+  options.declare(set);
+  std::vector<OptionHelp> rows = set.help();
+  std::ranges::find(rows, "seed", &OptionHelp::name)->value = "the run's";
+  return rows;
+}
+
+}  // namespace tachy::rl

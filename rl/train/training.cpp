@@ -1,0 +1,171 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/rl/agents/memory.h>
+#include <tachy/rl/train/training.h>
+
+namespace tachy::rl::detail {
+
+using experiment::OptionSet;
+using experiment::Settings;
+using tachy::detail::refuse;
+
+namespace {
+
+/// Throws for an option that only other algorithms have.
+void refuse_options_of_others(const Settings& settings, const Plan& plan, const std::string& algo) {
+  const Settings own = plan.set.settings();
+  for (const auto& [name, value] : settings) {
+    if (own.contains(name)) continue;
+    std::vector<std::string> owners;
+    for (const std::string& other : algorithm_names()) {
+      if (Plan(other).set.settings().contains(name)) owners.push_back(other);
+    }
+    if (!owners.empty())
+      refuse("{} does not use the option {}, which is for {}", algo, name, fmt::join(owners, ", "));
+  }
+}
+
+/// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
+/// type.
+template <class T>
+T option_or(const OptionSet& set, const std::string& name, T fallback) {
+  OptionSet wanted;
+  wanted.add(name, fallback, {}, "");
+  const OptionSet::Option& option = wanted.options().front();
+  for (const OptionSet::Option& own : set.options()) {
+    if (own.name == name && own.form == option.form) option.parse(own.text());
+  }
+  return fallback;
+}
+
+}  // namespace
+
+Plan::Plan(const std::string& algo) {
+  task.declare(set);
+  run.declare(set);
+  make_agent = declarer_of(algo)(set);
+  task.algo = algo;
+}
+
+Plan::Plan(const Settings& settings, bool presets_apply)
+    : Plan(settings.contains("algo") ? settings.at("algo") : TaskOptions().algo) {
+  if (settings.contains("algo")) task.algo = settings.at("algo");
+  refuse_options_of_others(settings, *this, task.algo);
+  set.set(settings);
+  if (task.env.empty())
+    refuse("name an environment, such as {}", tachy::detail::option_name("env", "LunarLanderContinuous-v3"));
+  for (const Preset& preset : presets()) {
+    const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
+    if (!presets_apply || !task.preset || preset.algo != task.algo || !is_its_task) continue;
+    has_preset = true;
+    set.set(preset.settings);
+    set.set(settings);
+  }
+}
+
+// SAC does 32 for each weight and sample.
+double Plan::flops_per_step(int64_t observation_size) const {
+  const auto batch_size = option_or<int64_t>(set, "batch_size", 0);
+  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
+  double weights = 0;
+  auto inputs = static_cast<double>(observation_size);
+  for (const int64_t width : widths) weights += std::exchange(inputs, width) * static_cast<double>(width);
+  return 32 * weights * static_cast<double>(batch_size);
+}
+
+double Plan::bytes(const Env& env) const {
+  constexpr double kProgramBytes = 32e6;
+  const auto count = [&](const char* name, int64_t fallback) { return option_or(set, name, fallback); };
+  const Space observations = env.observation_space();
+  const Space actions = env.action_space();
+  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
+  AgentSizes sizes{observations, actions, widths, static_cast<double>(count("batch_size", 0))};
+  if (const int64_t capacity = count("buffer_size", 0); capacity > 0) {
+    return kProgramBytes + off_policy_bytes(sizes, count("n_critics", actions.is_discrete() ? 0 : 1)) +
+           replay_buffer_bytes(sizes, std::min(capacity, run.steps));
+  }
+  const double rows = static_cast<double>(count("n_steps", 0)) * static_cast<double>(count("n_envs", 1));
+  sizes.batch_size = count("n_epochs", 0) > 0 ? std::min(sizes.batch_size, rows) : rows;
+  return kProgramBytes + on_policy_bytes(sizes, rows);
+}
+
+Settings Plan::raised_for_ranks(const Settings& given) const {
+  const Settings now = set.settings();
+  if (given.contains("n_envs") || !now.contains("n_envs")) return {};
+  const double factor = rank_count() / std::stod(now.at("n_envs"));
+  if (factor <= 1) return {};
+  Settings raised{{"n_envs", std::to_string(rank_count())}};
+  const bool replays = now.contains("gradient_steps");
+  const char* other = replays ? "gradient_steps" : "n_steps";
+  if (!given.contains(other) && now.contains(other) && std::stod(now.at(other)) > 0)
+    raised[other] = fmt::format("{}", std::ceil(std::stod(now.at(other)) * (replays ? factor : 1 / factor)));
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : raised)
+    parts.push_back(fmt::format("{} is {} and not {}", name, value, now.at(name)));
+  tachy::detail::warn_once(
+      fmt::format("so that each rank has an environment, {}", fmt::join(parts, ", and ")));
+  return raised;
+}
+
+Settings changed(Settings settings, const Settings& changes) {
+  for (const auto& [name, value] : changes) {
+    if (name != "steps" && name != "threads" && name != "device" && name != "precision")
+      refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
+    settings[name] = value;
+  }
+  return settings;
+}
+
+bool seeds_each_episode(const Settings& metadata) {
+  return metadata.contains("observation_parts") && !metadata.contains("seeded_resets");
+}
+
+experiment::Scores scores_of(const Evaluation& evaluation) {
+  return {{"return_mean", evaluation.mean()},
+          {"return_std", evaluation.stddev()},
+          {"episodes", static_cast<double>(evaluation.returns.size())}};
+}
+
+Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own)
+    : plan_(settings, is_new), evaluation_(own ? own->evaluation : make_env(plan_.task.env)) {
+  const TaskOptions& task = plan_.task;
+  if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
+  note_ = experiment::choose_device(
+      plan_.run, plan_.flops_per_step(own ? own->observation_size : evaluation_->observation_space().size()));
+  if (plan_.run.precision == "bf16" && plan_.run.device == "cpu" && !plan_.make_agent.actor)
+    tachy::detail::warn_once("on the CPU only convolutions take bf16, so MLPs stay in fp32");
+  const auto seed = static_cast<uint64_t>(plan_.run.seed);
+  agent_ = plan_.make_agent.make(own ? EnvSource(own->make) : EnvSource(task.env), seed,
+                                 experiment::prepare(plan_.run));
+  agent_->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
+  agent_->set_budget(plan_.run.steps);
+}
+
+void Training::set_budget(int64_t steps) {
+  agent_->set_budget(steps);
+  plan_.run.steps = steps;
+}
+
+experiment::Job Training::job() {
+  experiment::Job job{.trainer = *agent_, .options = plan_.run, .config = plan_.set.toml(), .note = note_};
+  const int64_t episodes = plan_.task.eval_episodes;
+  if (episodes == 0 || !evaluation_) return job;
+  for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
+  job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
+    EvalOptions options{episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true};
+    options.seeds_each_episode = seeds_each_episode(agent_->model().metadata);
+    const Evaluation result = evaluate(agent_->policy(), *evaluation_, options);
+    std::vector<double> values;
+    for (const auto& [name, value] : scores_of(result)) values.push_back(value);
+    return std::ssize(result.returns) == episodes ? values : std::vector<double>();
+  };
+  return job;
+}
+
+}  // namespace tachy::rl::detail

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/vision/data/formats/formats.h>
+#include <tachy/vision/data/reading.h>
+#include <tachy/vision/data/splits.h>
+#include <tachy/vision/dataset.h>
+
+namespace tachy::vision {
+
+namespace fs = std::filesystem;
+using formats::Samples;
+using tachy::detail::refuse;
+
+namespace {
+
+template <class Pixel>
+class InMemory : public Dataset {
+ public:
+  InMemory(const Shape& shape, int64_t classes, std::vector<Pixel> pixels, std::vector<int64_t> labels,
+           std::vector<std::string> names = {})
+      : shape_(shape),
+        classes_(classes),
+        pixels_(std::move(pixels)),
+        labels_(std::move(labels)),
+        names_(std::move(names)) {}
+
+  int64_t size() const override { return std::ssize(labels_); }
+  Shape image_shape() const override { return shape_; }
+  int64_t classes() const override { return classes_; }
+  std::vector<std::string> class_names() const override { return names_; }
+
+  int64_t read(int64_t index, std::span<float> image) const override {
+    if (index < 0 || index >= size() || std::ssize(image) != shape_.numel()) {
+      refuse("Dataset::read: there are {} images of shape {}, and number {} was wanted in {} floats", size(),
+             to_string(shape_), index, image.size());
+    }
+    const Pixel* first = &pixels_[index * image.size()];
+    std::transform(first, first + image.size(), image.begin(),
+                   [](float x) { return std::is_integral_v<Pixel> ? x / 255 : x; });
+    return labels_[index];
+  }
+
+ private:
+  Shape shape_;
+  int64_t classes_;
+  std::vector<Pixel> pixels_;
+  std::vector<int64_t> labels_;
+  std::vector<std::string> names_;
+};
+
+/// A split that was read from files.
+class StoredSplit final : public InMemory<uint8_t> {
+ public:
+  StoredSplit(Samples samples, Preprocessing preprocessing, detail::DataFormat format)
+      : InMemory(samples.shape, samples.classes, std::move(samples.pixels), std::move(samples.labels),
+                 std::move(samples.names)),
+        preprocessing_(std::move(preprocessing)),
+        format_(format) {}
+
+  Preprocessing preprocessing() const override { return preprocessing_; }
+  bool allows_flips() const override {
+    return format_ == detail::DataFormat::cifar || Dataset::allows_flips();
+  }
+
+ private:
+  Preprocessing preprocessing_;
+  detail::DataFormat format_;
+};
+
+void resize(Samples& samples, int64_t side) {
+  if (samples.shape[1] == side && samples.shape[2] == side) return;
+  const int64_t size = samples.shape.numel();
+  require_memory(static_cast<double>(samples.labels.size() * samples.shape[0] * side * side),
+                 "the images at this image size");
+  std::vector<uint8_t> pixels;
+  pixels.reserve(samples.labels.size() * samples.shape[0] * side * side);
+  for (auto first = samples.pixels.begin(); first != samples.pixels.end(); first += size) {
+    const formats::Image image = formats::fit_square({samples.shape, {first, first + size}}, side);
+    pixels.insert(pixels.end(), image.pixels.begin(), image.pixels.end());
+  }
+  samples.shape = {samples.shape[0], side, side};
+  samples.pixels = std::move(pixels);
+}
+
+}  // namespace
+
+DatasetPtr tensor_dataset(const Tensor& images, const Tensor& labels, int64_t classes) {
+  if (images.rank() != 4 || images.numel() == 0 || labels.shape() != Shape(images.size(0)) ||
+      is_floating(labels.dtype())) {
+    refuse(
+        "tensor_dataset: needs images of [count, channels, height, width] and an integer for each, not {} "
+        "and {} {}",
+        to_string(images.shape()), to_string(labels.dtype()), to_string(labels.shape()));
+  }
+  std::vector<int64_t> values = labels.to_vector<int64_t>();
+  const auto [least, most] = std::ranges::minmax(values);
+  if (classes == 0) classes = most + 1;
+  if (least < 0 || most >= classes)
+    refuse("tensor_dataset: the label {} is out of range for {} classes", least < 0 ? least : most, classes);
+  const Shape shape = images[0].shape();
+  if (is_floating(images.dtype()))
+    return std::make_shared<InMemory<float>>(shape, classes, images.to_vector<float>(), std::move(values));
+  if (images.dtype() != DType::uint8 &&
+      (min(images).item<int64_t>() < 0 || max(images).item<int64_t>() > 255))
+    refuse("tensor_dataset: images of integers must run from 0 to 255; scale them to reals from 0 to 1");
+  return std::make_shared<InMemory<uint8_t>>(shape, classes, images.to_vector<uint8_t>(), std::move(values));
+}
+
+DatasetPtr load_dataset(const fs::path& folder, const std::string& split, int64_t image_size) {
+  return load_dataset(folder, split, Preprocessing{.image_size = image_size});
+}
+
+DatasetPtr load_dataset(const fs::path& folder, const std::string& split,
+                        const Preprocessing& preprocessing) {
+  detail::check_preprocessing(preprocessing);
+  const detail::SplitSource source(folder, split);
+  Samples samples = source.read(preprocessing);
+  if (preprocessing.image_size > 0) resize(samples, preprocessing.image_size);
+  return std::make_shared<StoredSplit>(std::move(samples), preprocessing, source.format());
+}
+
+}  // namespace tachy::vision

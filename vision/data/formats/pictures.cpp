@@ -1,0 +1,107 @@
+// Single pictures: turning them upright, giving them a background, and scaling them.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <tachy/vision/data/formats/codecs.h>
+#include <tachy/vision/data/formats/files.h>
+#include <tachy/vision/data/formats/formats.h>
+
+namespace tachy::vision::formats {
+namespace {
+
+/// From 1, upright, to 8. Exif comes before XMP, as in Pillow.
+int orientation_of(const Raster& raster, const std::string& source) {
+  if (source == "none") return 1;
+  if (source == "exif") return exif_orientation(raster.exif).value_or(1);
+  const std::optional<int> tag = exif_orientation(raster.exif.empty() ? raster.other_exif : raster.exif);
+  return tag ? *tag : xmp_orientation(raster.xmp).value_or(1);
+}
+
+void blend_over(Raster& raster, const std::string& background) {
+  if (background == "none") return;
+  const int level = background_level(background);
+  for (size_t i = 0; i < raster.bytes.size(); i += 4) {
+    const int opacity = raster.bytes[i + 3];
+    for (size_t c = i; opacity < 255 && c < i + 3; ++c)
+      raster.bytes[c] = (raster.bytes[c] * opacity + level * (255 - opacity) + 127) / 255;
+  }
+}
+
+/// The inputs that make one output, and their weights.
+struct Taps {
+  int64_t first;
+  std::vector<float> weights;
+};
+
+std::vector<Taps> taps_along(int64_t size, int64_t side, double scale) {
+  const double reach = std::max(scale, 1.0);
+  std::vector<Taps> all;
+  for (int64_t i = 0; i < side; ++i) {
+    const double centre = (i + 0.5 - side / 2.0) * scale + size / 2.0 - 0.5;
+    Taps& taps = all.emplace_back(Taps{std::max<int64_t>(std::ceil(centre - reach), 0), {}});
+    double total = 0;
+    for (int64_t at = taps.first; at < size && at < centre + reach; ++at)
+      total += taps.weights.emplace_back(1 - std::abs(at - centre) / reach);
+    for (float& weight : taps.weights) weight /= total;
+  }
+  return all;
+}
+
+}  // namespace
+
+int background_level(const std::string& name) { return name == "white" ? 255 : name == "black" ? 0 : 128; }
+
+Image decode_image(std::string_view bytes, const Preprocessing& preprocessing) {
+  const bool is_jpeg = bytes.starts_with("\xFF\xD8");
+  if (!is_jpeg && !bytes.starts_with("\x89PNG"))
+    refuse("it is {}", bytes.empty() ? "empty" : "neither a JPEG nor a PNG");
+  Raster raster = is_jpeg ? decode_jpeg(bytes) : decode_png(bytes);
+  if (!is_jpeg) blend_over(raster, preprocessing.background);
+  const int turn = orientation_of(raster, preprocessing.orientation);
+  const bool swapped = turn >= 5 && turn <= 8;
+  const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
+  const bool from_bottom = turn == 3 || turn == 4 || turn == 6 || turn == 7;
+  Image image{swapped ? Shape(3, raster.width, raster.height) : Shape(3, raster.height, raster.width), {}};
+  const int64_t plane = raster.height * raster.width;
+  image.pixels.resize(3 * plane);
+  for (int64_t row = 0; row < raster.height; ++row) {
+    for (int64_t column = 0; column < raster.width; ++column) {
+      const int64_t y = from_bottom ? raster.height - 1 - row : row;
+      const int64_t x = from_right ? raster.width - 1 - column : column;
+      const int64_t at = swapped ? x * raster.height + y : y * raster.width + x;
+      for (int c = 0; c < 3; ++c)
+        image.pixels[c * plane + at] = raster.bytes[4 * (row * raster.width + column) + c];
+    }
+  }
+  return image;
+}
+
+Image fit_square(const Image& image, int64_t side) {
+  const int64_t height = image.shape[1];
+  const int64_t width = image.shape[2];
+  if (height == side && width == side) return image;
+  const double scale = static_cast<double>(std::min(height, width)) / static_cast<double>(side);
+  const std::vector<Taps> rows = taps_along(height, side, scale);
+  const std::vector<Taps> columns = taps_along(width, side, scale);
+  Image result{{image.shape[0], side, side}, {}};
+  std::vector<float> line(width);
+  for (int64_t channel = 0; channel < image.shape[0]; ++channel) {
+    for (const Taps& row : rows) {
+      std::ranges::fill(line, 0);
+      const uint8_t* source = &image.pixels[(channel * height + row.first) * width];
+      for (const float weight : row.weights) {
+        for (float& sum : line) sum += weight * static_cast<float>(*source++);
+      }
+      for (const Taps& column : columns) {
+        const float sum = std::inner_product(column.weights.begin(), column.weights.end(),
+                                             line.begin() + column.first, 0.0F);
+        result.pixels.push_back(static_cast<uint8_t>(std::lround(sum)));
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace tachy::vision::formats
