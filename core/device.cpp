@@ -3,6 +3,7 @@
 #include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/core/device.h>
 
 namespace tachy {
@@ -28,8 +29,9 @@ std::string to_string(Device device) {
 void require_memory(double bytes, std::string_view purpose, Device device) {
   const auto available = static_cast<double>(detail::backend_for(device).available_bytes());
   if (bytes > available) {
-    detail::refuse("not enough memory for {}: it needs {}, and {} has {} available", purpose,
-                   detail::readable_bytes(bytes), to_string(device), detail::readable_bytes(available));
+    throw OutOfMemoryError(fmt::format("not enough memory for {}: it needs {}, and {} has {} available",
+                                       purpose, detail::readable_bytes(bytes), to_string(device),
+                                       detail::readable_bytes(available)));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/layout.h>
+#include <tachy/core/detail/out_of_memory.h>
 
 namespace tachy::detail {
 
@@ -101,7 +102,9 @@ void check_shape(std::string_view op, const Shape& shape) {
     if (size < 0) refuse("{}: shape {} has a negative size", op, to_string(shape));
     elements *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  if (elements > 0x1p56) refuse("{}: not enough memory for a tensor of shape {}", op, to_string(shape));
+  if (elements > 0x1p56)
+    throw OutOfMemoryError(
+        fmt::format("{}: not enough memory for a tensor of shape {}", op, to_string(shape)));
 }
 
 }  // namespace tachy::detail

@@ -3,6 +3,7 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/core/detail/tensor_impl.h>
 
 namespace tachy::detail {
@@ -24,8 +25,8 @@ std::shared_ptr<Storage> Storage::allocate(size_t bytes, Device device, bool zer
   storage->device = device;
   storage->data = backend.allocate(bytes, zeroed);
   if (storage->data == nullptr) {
-    refuse("not enough memory for a tensor: {} refused {}", to_string(device),
-           readable_bytes(static_cast<double>(bytes)));
+    throw OutOfMemoryError(fmt::format("not enough memory for a tensor: {} refused {}", to_string(device),
+                                       readable_bytes(static_cast<double>(bytes))));
   }
   return storage;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/kernels/cuda/gpu.h>
 #include <tachy/kernels/cuda/libraries.h>
 
@@ -138,7 +139,7 @@ void Gpu::run_timed(std::span<const detail::Step> steps, std::span<double> secon
 void* Gpu::blas_workspace() {
   if (blas_workspace_ == nullptr) blas_workspace_ = allocator_.allocate(kBlasWorkspaceBytes);
   if (blas_workspace_ == nullptr)
-    detail::refuse("not enough memory for cuBLAS's workspace on {}", to_string(device_));
+    throw OutOfMemoryError(fmt::format("not enough memory for cuBLAS's workspace on {}", to_string(device_)));
   return blas_workspace_;
 }
 

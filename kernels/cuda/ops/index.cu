@@ -10,11 +10,11 @@ namespace tachy::cuda {
 namespace {
 
 /// Pairs the elements of a list with those of a table that an index names along one axis.
-struct SelectedAlgorithms {
+struct Lookup {
   enum Operand : uint8_t { kList, kIndex, kTable };
 
-  SelectedAlgorithms(const Gpu& gpu, Fault::Op name, const Layout& list_layout, const Shape& index_strides,
-                     Layout table_layout, int axis)
+  Lookup(const Gpu& gpu, Fault::Op name, const Layout& list_layout, const Shape& index_strides,
+         Layout table_layout, int axis)
       : size(table_layout.shape[axis]),
         stride(std::exchange(table_layout.strides[axis], 0)),
         fault(gpu.fault()),
@@ -46,19 +46,19 @@ struct SelectedAlgorithms {
 };
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ SelectedAlgorithms p) {
+__global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ Lookup p) {
   if (thread_in_grid() >= p.walk.count) return;
   const auto at = p.walk[thread_in_grid()];
-  const int64_t index = p.index[at[SelectedAlgorithms::kIndex]];
+  const int64_t index = p.index[at[Lookup::kIndex]];
   Bits value{};
   if (p.fault->admits(p.op, index, p.size))
-    value = static_cast<const Bits*>(p.table)[at[SelectedAlgorithms::kTable] + index * p.stride];
-  static_cast<Bits*>(p.list)[at[SelectedAlgorithms::kList]] = value;
+    value = static_cast<const Bits*>(p.table)[at[Lookup::kTable] + index * p.stride];
+  static_cast<Bits*>(p.list)[at[Lookup::kList]] = value;
 }
 
 KernelPtr bind_picks(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& index_strides) {
   const Layout& table = call.inputs[0];
-  SelectedAlgorithms p(gpu, op, call.outputs[0], index_strides, table, static_cast<int>(call.attrs.ints[0]));
+  Lookup p(gpu, op, call.outputs[0], index_strides, table, static_cast<int>(call.attrs.ints[0]));
   size_t bytes = size_of(table.dtype);
   while (bytes < std::min<size_t>(16, alignment_of(table)) && p.pair_up()) bytes *= 2;
   const auto kernel = bytes == 1   ? gather<uint8_t>
@@ -75,7 +75,7 @@ KernelPtr bind_picks(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& in
 }
 
 struct Scatter {
-  SelectedAlgorithms picks;
+  Lookup picks;
   DType list_type;
   /// A thread adds this many entries along the axis, these steps apart in the list and the index. With all of
   /// them it alone writes its line of the table, and needs no atomics.
@@ -94,15 +94,14 @@ __device__ void add_atomically(T* total, T value) {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) scatter(const __grid_constant__ Scatter s) {
-  const SelectedAlgorithms& p = s.picks;
+  const Lookup& p = s.picks;
   if (thread_in_grid() >= p.walk.count) return;
   const auto at = p.walk[thread_in_grid()];
   for (int64_t k = 0; k < s.entries; ++k) {
-    const int64_t index = p.index[at[SelectedAlgorithms::kIndex] + k * s.steps[SelectedAlgorithms::kIndex]];
+    const int64_t index = p.index[at[Lookup::kIndex] + k * s.steps[Lookup::kIndex]];
     if (!p.fault->admits(p.op, index, p.size)) continue;
-    T* total = static_cast<T*>(p.table) + at[SelectedAlgorithms::kTable] + index * p.stride;
-    const T value = Array{p.list, s.list_type}.get<T>(at[SelectedAlgorithms::kList] +
-                                                      k * s.steps[SelectedAlgorithms::kList]);
+    T* total = static_cast<T*>(p.table) + at[Lookup::kTable] + index * p.stride;
+    const T value = Array{p.list, s.list_type}.get<T>(at[Lookup::kList] + k * s.steps[Lookup::kList]);
     s.is_atomic ? add_atomically(total, value) : void(*total = plus(*total, value));
   }
 }
@@ -110,14 +109,14 @@ __global__ void __launch_bounds__(kThreads) scatter(const __grid_constant__ Scat
 /// One thread writes each line of the table, in order, so that the last of equal indices wins.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) overwrite(const __grid_constant__ Scatter s) {
-  const SelectedAlgorithms& p = s.picks;
+  const Lookup& p = s.picks;
   if (thread_in_grid() >= p.walk.count) return;
   const auto at = p.walk[thread_in_grid()];
   for (int64_t k = 0; k < s.entries; ++k) {
-    const int64_t index = p.index[k * s.steps[SelectedAlgorithms::kIndex]];
+    const int64_t index = p.index[k * s.steps[Lookup::kIndex]];
     if (!p.fault->admits(p.op, index, p.size)) continue;
-    static_cast<Bits*>(p.table)[at[SelectedAlgorithms::kTable] + index * p.stride] = static_cast<const Bits*>(
-        p.list)[at[SelectedAlgorithms::kList] + k * s.steps[SelectedAlgorithms::kList]];
+    static_cast<Bits*>(p.table)[at[Lookup::kTable] + index * p.stride] =
+        static_cast<const Bits*>(p.list)[at[Lookup::kList] + k * s.steps[Lookup::kList]];
   }
 }
 
