@@ -12,7 +12,8 @@ namespace tachy {
 int available_cpus();
 
 /// Limits the threads that share the ops of the calling thread; 0 restores the default, available_cpus().
-/// Each calling thread has its own workers. Results do not depend on the count.
+/// All calling threads draw on one pool, and each gets the workers that are free. Results do not depend on
+/// the count.
 void set_num_threads(int count);
 int num_threads();
 

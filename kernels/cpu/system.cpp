@@ -44,10 +44,10 @@ std::vector<path> cgroup_folders(const path& root, const std::string& controller
 
 }  // namespace
 
-int affinity_cpus() {
+int affinity_cpus(pid_t thread) {
   std::vector<cpu_set_t> mask(16);  // room for 16,384 CPUs
   const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, bytes, mask.data()) == 0) return CPU_COUNT_S(bytes, mask.data());
+  if (sched_getaffinity(thread, bytes, mask.data()) == 0) return CPU_COUNT_S(bytes, mask.data());
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <filesystem>
 
 // What Linux lets this process use. `root` holds proc/ and sys/; tests give a folder of their own.
 namespace tachy::cpu {
 
-/// The CPUs in the calling thread's affinity mask.
-int affinity_cpus();
+/// The number of CPUs in a thread's affinity mask. 0 is the calling thread.
+int affinity_cpus(pid_t thread);
 
 /// `visible`, or fewer if a cgroup's quota, divided among `sharers`, allows fewer; but at least 1.
 int cpus_within_quota(int visible, const std::filesystem::path& root = "/", int sharers = 1);

@@ -82,7 +82,8 @@ class TwoLanes final : public detail::Executable {
   };
 
   void run_lanes() {
-    run_pair([](void* self, int side) { static_cast<TwoLanes*>(self)->run_lane(side); }, this);
+    parallel_for(
+        2, [this](int64_t side) { run_lane(static_cast<int>(side)); }, 2);
     ++runs_;
     if (!lanes_[0].error && !lanes_[1].error) return;
     const std::exception_ptr error = lanes_[lanes_[0].error ? 0 : 1].error;

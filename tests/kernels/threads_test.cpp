@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include <tachy/core/detail/parallel.h>
 #include <tachy/kernels/cpu/system.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 #include <tachy/nn/optimizers.h>
@@ -65,6 +66,22 @@ TEST_CASE("every task runs exactly once") {
     for (const std::atomic<int>& count : runs) wrong += count != 1 ? 1 : 0;
   }
   CHECK(wrong == 0);
+  set_num_threads(0);
+}
+
+TEST_CASE("a background task runs on another thread, and its exception reaches wait()") {
+  set_num_threads(1);
+  std::thread::id ran_on;
+  int threads = 0;
+  detail::BackgroundTask task([&] {
+    ran_on = std::this_thread::get_id();
+    threads = num_threads();
+    throw std::runtime_error("from the task");
+  });
+  CHECK_THROWS_WITH(task.wait(), "from the task");
+  CHECK(!task.valid());
+  CHECK(ran_on != std::this_thread::get_id());
+  CHECK(threads == 1);
   set_num_threads(0);
 }
 
