@@ -7,6 +7,7 @@
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
+#include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 
@@ -63,30 +64,40 @@ class Backward {
               : std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     }
     if (met_no_grad_ && std::ranges::none_of(outputs, [&](const Tensor& x) { return needs_gradient(x); })) {
-      refuse("grad: the output has no history that leads there, and a part of it was computed under NoGrad");
+      refuse("grad: the output has no history that leads to wrt, and a part of it was computed under NoGrad");
     }
+    plan_sparse_gradients();
   }
 
   void add(const Tensor& tensor, const Tensor& gradient) {
-    Tensor& total = entry_of(tensor).grads[impl_of(tensor).output_index];
-    total = total.defined() ? total + gradient : gradient;
+    add_to(entry_of(tensor).grads[impl_of(tensor).output_index], gradient);
   }
 
   void run() {
     for (size_t i = nodes_.all().size(); i-- > 0;) pass_through(nodes_.all()[i]);
   }
 
-  /// Undefined if none arrived.
-  Tensor gradient_of(const Tensor& tensor) { return entry_of(tensor).grads[impl_of(tensor).output_index]; }
+  /// Undefined if no gradient reached `tensor`.
+  Tensor gradient_of(const Tensor& tensor) {
+    const TensorImpl& impl = impl_of(tensor);
+    Tensor& total = entry_of(tensor).grads[impl.output_index];
+    add_to(total, sparse_.finish(impl.node ? static_cast<const void*>(&impl.node->outputs[impl.output_index])
+                                           : &impl));
+    return total;
+  }
 
  private:
-  /// Of a node's outputs, or of a tensor without history.
+  /// The gradients so far of a node's outputs, or of a leaf tensor, and which of them were requested.
   struct Entry {
     std::vector<Tensor> grads;
     std::vector<bool> wanted;
     bool visited = false;
     bool leads_to_wrt = false;
   };
+
+  static void add_to(Tensor& total, const Tensor& gradient) {
+    if (gradient.defined()) total = total.defined() ? total + gradient : gradient;
+  }
 
   static const void* key_of(const TensorImpl& impl) {
     return impl.node ? static_cast<const void*>(impl.node.get()) : &impl;
@@ -108,7 +119,7 @@ class Backward {
     return found->second.leads_to_wrt || found->second.wanted[impl.output_index];
   }
 
-  /// The nodes behind `outputs` that are young enough to depend on what is wanted, oldest first.
+  /// Collects the ancestors of `outputs` that were created after the oldest tensor of `wrt`, oldest first.
   void collect_nodes(const std::vector<Tensor>& outputs) {
     std::vector<const Tensor*> pending;
     pending.reserve(outputs.size());
@@ -132,9 +143,23 @@ class Backward {
     nodes_.sort_by_sequence_number();
   }
 
+  void plan_sparse_gradients() {
+    const auto reads_part = [](const auto& node) { return is_slicing(*node->op) || is_lookup(*node->op); };
+    if (std::ranges::count_if(nodes_.all(), reads_part) <= SparseGradients::kMaxDenseParts) return;
+    for (const auto& node : nodes_.all()) {
+      if (node->released || !needs_gradient(node->inputs.front())) continue;
+      const Tensor& input = node->inputs.front();
+      sparse_.plan(*node, entry_of(input).wanted[impl_of(input).output_index]);
+    }
+  }
+
   void pass_through(const std::shared_ptr<Node>& node) {
     Entry& entry = entries_[node.get()];
-    if (!entry.leads_to_wrt || std::ranges::none_of(entry.grads, &Tensor::defined)) return;
+    if (!entry.leads_to_wrt) return;
+    for (size_t i = 0; i < entry.grads.size(); ++i) add_to(entry.grads[i], sparse_.finish(&node->outputs[i]));
+    const bool is_sparse = sparse_.handles(*node);
+    if (is_sparse && trains_) node->is_spent = true;  // a bypassed view gets no gradient of its own
+    if (std::ranges::none_of(entry.grads, &Tensor::defined)) return;
     if (node->released) {
       refuse(
           "grad: the result of {} came from weights that have been overwritten since, so its history is "
@@ -149,7 +174,9 @@ class Backward {
     if (trains_) node->is_spent = true;
     std::vector<bool> needed;
     for (const Tensor& input : node->inputs) needed.push_back(needs_gradient(input));
-    const Gradients gradients = node->op->gradient(GradContext(node, entry.grads, needed));
+    const GradContext context(node, entry.grads, needed);
+    if (is_sparse) sparse_.accumulate(*node, context, entry.grads);
+    const Gradients gradients = is_sparse ? Gradients() : node->op->gradient(context);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (needed[i] && gradients[i].defined()) add(node->inputs[i], gradients[i]);
     }
@@ -160,9 +187,11 @@ class Backward {
 
   std::unordered_map<const void*, Entry> entries_;
   HeldNodes nodes_;
-  /// Whether a parameter is among what is wanted.
+  SparseGradients sparse_;
+  /// Whether `wrt` includes a parameter.
   bool trains_ = false;
   bool met_no_grad_ = false;
+  /// The lowest sequence number in `wrt`.
   uint64_t oldest_ = std::numeric_limits<uint64_t>::max();
 };
 
@@ -186,7 +215,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
     }
   }
   for (const Tensor& tensor : wrt) {
-    check_differentiable(tensor, "what it is taken against");
+    check_differentiable(tensor, "each tensor of wrt");
     mark_weight(tensor);
     if (Recorder* recorder = Recorder::current()) recorder->note_differentiated(tensor);
   }
@@ -226,7 +255,7 @@ std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt
 
 Tensor grad(const Tensor& output, const Tensor& wrt) { return grad(output, {wrt}).front(); }
 
-// It takes the caller's handle, as a view does, so that assign() can tell a temporary.
+// Consumes the caller's handle, as views do, so that assign() can detect a write to a temporary.
 Tensor detach(Tensor x) {
   const Tensor base = std::move(x);
   Tensor result = make_tensor(impl_of(base).storage, layout_of(base));

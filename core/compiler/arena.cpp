@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/detail/backend.h>
@@ -12,37 +13,47 @@ namespace {
 class Gaps {
  public:
   size_t take(size_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    const auto best = by_size_.lower_bound({bytes, 0});
+    size_t offset = end_;
+    if (best != by_size_.end()) {
+      offset = best->second;
+    } else if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_) {
+      offset = by_offset_.rbegin()->first;  // the last gap grows
     }
-    if (best == gaps_.end()) {
-      best = give(end_, bytes);
-      end_ = best->first + bytes;
-      best->second = bytes;
-    }
-    const auto [offset, size] = *best;
-    gaps_.erase(best);
-    if (size > bytes) gaps_.emplace(offset + bytes, size - bytes);
+    if (const size_t size = remove(offset); size > bytes) insert(offset + bytes, size - bytes);
+    end_ = std::max(end_, offset + bytes);
     return offset;
   }
 
-  /// Returns the gap that the block has become part of.
-  std::map<size_t, size_t>::iterator give(size_t offset, size_t bytes) {
-    if (auto after = gaps_.extract(offset + bytes)) bytes += after.mapped();
-    const auto gap = gaps_.emplace(offset, bytes).first;
-    if (gap == gaps_.begin()) return gap;
-    const auto before = std::prev(gap);
-    if (before->first + before->second != offset) return gap;
-    before->second += bytes;
-    gaps_.erase(gap);
-    return before;
+  /// Frees a block, and merges it with the gaps on both sides.
+  void give(size_t offset, size_t bytes) {
+    const size_t end = offset + bytes + remove(offset + bytes);
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      --before;
+      if (before->first + before->second == offset) offset -= remove(before->first);
+    }
+    insert(offset, end - offset);
   }
 
   size_t end() const { return end_; }
 
  private:
-  std::map<size_t, size_t> gaps_;  // offset to size
+  void insert(size_t offset, size_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  /// Removes the gap that starts at `offset` and returns its size, or 0 if there is none.
+  size_t remove(size_t offset) {
+    const auto gap = by_offset_.extract(offset);
+    if (!gap) return 0;
+    by_size_.erase({gap.mapped(), offset});
+    return gap.mapped();
+  }
+
+  /// The same gaps twice: offset to size, and (size, offset).
+  std::map<size_t, size_t> by_offset_;
+  std::set<std::pair<size_t, size_t>> by_size_;
   size_t end_ = 0;
 };
 
@@ -78,7 +89,7 @@ std::byte* Arena::reserve(size_t bytes, Device device) {
   const auto block = std::ranges::find(blocks_, device, &Storage::device);
   if (block != blocks_.end()) {
     if ((*block)->bytes >= bytes) return (*block)->at(0);
-    blocks_.erase(block);  // first, so that the two are never needed together
+    blocks_.erase(block);  // freed before the larger block is allocated, to keep the peak low
   }
   return blocks_.emplace_back(Storage::allocate(bytes, device))->at(0);
 }

@@ -8,30 +8,30 @@
 
 namespace tachy::detail {
 
-/// Memory that is needed from one instruction to another, both included.
+/// A block of memory that is live from instruction `first` to instruction `last`, inclusive.
 struct Lifetime {
   size_t bytes;
   size_t first;
   size_t last;
-  /// Of the steps that use it: bit 0 for the first lane, and bit 1 for the second.
+  /// Bit mask of the lanes (threads) whose steps use the block.
   unsigned lanes = 1;
 };
 
 struct ArenaPlan {
-  /// Aligned; one per lifetime.
+  /// The aligned offset of each lifetime's block.
   std::vector<size_t> offsets;
   size_t bytes = 0;
 };
 
-/// Places the blocks so that those that live at the same time do not overlap. Lanes do not keep in step, so a
-/// block shares memory only with others of its one lane.
+/// Places the blocks so that those that live at the same time do not overlap. Lanes run concurrently, so a
+/// block shares memory only with blocks of the same lane, and with none if both lanes use it.
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes);
 
 /// The memory for the temporaries of programs that never run at the same time: on each device one block, of
 /// the largest size that any has asked for.
 class Arena {
  public:
-  /// The start of at least that many bytes. The block may move when it has to grow.
+  /// Returns a block of at least `bytes`. Growing the block may move it.
   std::byte* reserve(size_t bytes, Device device);
 
  private:

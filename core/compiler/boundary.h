@@ -1,36 +1,42 @@
 #pragma once
 
+#include <set>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include <tachy/core/detail/tensor_impl.h>
 
 namespace tachy::detail {
 
-/// A program's gradients stop at its arguments. This refuses the calls in which eager code would have gone on
-/// through one, so that no gradient is silently missing a part.
+/// Gradients inside a compiled function stop at its arguments. This rejects a call in which eager code would
+/// have differentiated through an argument, so that no gradient silently lacks a term.
 class GradientBoundary {
  public:
-  /// What the function differentiates against: a tensor that it captured, or the argument at that position.
-  void add_captured(const Tensor& tensor) { captured_.push_back(tensor); }
-  void add_argument(size_t position) { positions_.push_back(position); }
+  /// Registers a tensor that the function differentiates against: a captured one, or an argument.
+  void add_captured(const Tensor& tensor);
+  void add_argument(size_t position) { positions_.insert(position); }
 
-  /// `captured` is all the memory that the program captured. It allocates nothing once it has seen such a
-  /// call.
+  /// Throws if an argument depends on a registered tensor. `captured` is all the memory that the program
+  /// captured. Only the first call allocates.
   void check(std::span<const Tensor> arguments, const StorageSet& captured);
 
-  /// Tells the results of a call what they came from, in place of a history.
+  /// Sets TensorImpl::sources of the results of a call, which have no history.
   void label(std::span<const Tensor> results, std::span<const Tensor> arguments, const StorageSet& captured);
 
  private:
-  /// What the results of a call may depend on: `captured`, and the parameters behind its arguments.
+  /// What the results of a call may depend on: `captured`, and the parameters that its arguments came from.
   const std::shared_ptr<const StorageSet>& sources(std::span<const Tensor> arguments,
                                                    const StorageSet& captured);
-  /// Whether the argument at that position is, or may have come from, what is differentiated against.
-  bool leads_to_wanted(std::span<const Tensor> arguments, size_t position) const;
+  /// Whether the argument at that position is, or may have been computed from, another registered tensor.
+  bool depends_on_wrt(std::span<const Tensor> arguments, size_t position) const;
 
   std::vector<Tensor> captured_;
-  std::vector<size_t> positions_;
+  std::unordered_set<const TensorImpl*> captured_impls_;
+  std::set<size_t> positions_;
+  /// Scratch space of check(): the registered arguments of the current call, sorted.
+  std::vector<const TensorImpl*> argument_impls_;
+  /// Scratch space of sources(), and its latest result.
   StorageSet found_;
   std::shared_ptr<const StorageSet> sources_;
 };

@@ -16,7 +16,7 @@ size_t hash_of_shapes(const CallArguments& arguments) {
   return hash;
 }
 
-/// A recording has its constants on the CPU, whatever its device.
+/// Moves the constants, which are recorded on the CPU, to the graph's device.
 void upload_constants(Graph& graph) {
   for (Buffer& buffer : graph.buffers) {
     if (buffer.kind != Buffer::Kind::constant || buffer.storage->device == graph.device) continue;
@@ -69,8 +69,7 @@ Variant& ProgramCache::add(Recording recording, const CallArguments& arguments,
     drop(std::prev(variants_.end()));
     warn_once(
         "a compiled function has met more shapes than it has memory to keep programs for, so it compiles "
-        "some "
-        "again, which is slow; pad its arguments to fewer shapes");
+        "some again, which is slow; pad its arguments to fewer shapes");
   }
   programs_.used += variant.bytes;
   if (const size_t bytes = variant.program.reused_bytes(); reused_results_.admits(bytes)) {

@@ -20,39 +20,40 @@ struct CallArguments {
 
 /// A function's program for one signature.
 struct Variant {
+  /// Whether a call with these arguments, under the current settings, has this signature.
   bool serves(const CallArguments& arguments) const;
 
-  /// As it was before the passes, to compare with later ones.
+  /// The recording before optimisation, which rechecks compare against.
   Recording recording;
   Program program;
   std::vector<size_t> lengths;
   Precision precision = current_precision();
   bool deterministic = is_deterministic();
   Rows shard = current_shard();
-  /// Its calls so far, and the number of the last on which the function was recorded.
+  /// The number of calls so far, and the latest call on which the function was recorded.
   int64_t calls = 1;
   int64_t last_recorded_call = 1;
-  /// For the cache: the hash of its arguments' shapes, and what it counts for in each of the two limits.
+  /// The hash of the arguments' shapes, and the bytes charged to each of the cache's two budgets.
   size_t hash = 0;
   size_t bytes = 0;
   size_t reused_bytes = 0;
 };
 
-/// The programs of one function. They share an arena, and the rest of their memory is limited.
+/// An LRU cache of one function's programs. They share an arena, and their other memory has a budget.
 class ProgramCache {
  public:
   /// The variant for these arguments, or null.
   Variant* find(const CallArguments& arguments);
-  /// Optimises a recording that was made with these arguments. To make room, it drops the variants that have
-  /// waited longest.
+  /// Optimises a recording that was made with these arguments. It evicts the least recently used variants to
+  /// make room.
   Variant& add(Recording recording, const CallArguments& arguments, const CompileOptions& options);
   void drop_latest() { drop(variants_.begin()); }
 
-  /// The latest that was found or added comes first.
+  /// The variants, most recently used first.
   const std::list<Variant>& variants() const { return variants_; }
 
  private:
-  /// A number of bytes that may reach `floor`, or a few times its largest part if that is more.
+  /// A memory limit of `floor` bytes, or four times the largest entry if that is more.
   struct Budget {
     bool admits(size_t bytes);
 
@@ -62,7 +63,7 @@ class ProgramCache {
   };
 
   void drop(std::list<Variant>::iterator variant);
-  /// Drops those that captured a tensor which has moved since.
+  /// Evicts the variants that captured a tensor whose memory has since been replaced, as by Module::to().
   void drop_outdated();
 
   Arena arena_;

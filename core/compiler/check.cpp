@@ -9,7 +9,7 @@
 namespace tachy::detail {
 namespace {
 
-/// The constants of a recording are on the CPU.
+/// Constants are compared by content; in a recording they are on the CPU.
 bool same_buffer(const Buffer& a, const Buffer& b) {
   if (a.kind != b.kind) return false;
   if (a.kind != Buffer::Kind::constant) return a.storage == b.storage;
@@ -44,8 +44,7 @@ std::optional<std::string> first_difference(const Graph& first, const Graph& aga
                              kNumberRemedy);
         return fmt::format(
             "op {}, {}, now uses another tensor. A replay cannot see a captured handle move, so pass the "
-            "tensor as "
-            "an argument, or change it with assign()",
+            "tensor as an argument, or change it with assign()",
             i + 1, shown(again));
       }
     }

@@ -7,7 +7,8 @@
 
 namespace tachy::detail {
 
-/// Where two recordings of one function first differ, and what to do about it; nothing if they do the same.
+/// Describes the first difference between two recordings of one function, with a remedy; nothing if they
+/// match.
 std::optional<std::string> first_difference(const Graph& first, const Graph& again);
 
 }  // namespace tachy::detail

@@ -42,8 +42,8 @@ Mode mode_from_environment() {
   return static_cast<Mode>(index_of_name("TACHY_COMPILE mode", name, {"on", "off", "check", "profile"}));
 }
 
-/// Whether a program's call of this number records the function again, to see if it has changed. A recording
-/// costs as much as about five replays of a small network's training step.
+/// Whether the nth call of a program is a recheck, which records the function again to detect changes. A
+/// recording costs as much as about five replays of a small network's training step.
 bool is_checked(int64_t call) {
   constexpr int64_t kLongestGap = 4096;
   return std::has_single_bit(static_cast<uint64_t>(call)) || call % kLongestGap == 0;
@@ -65,8 +65,8 @@ struct CompiledCore::State {
     return recorder.finish(std::move(outputs));
   }
 
-  // A program is replaced only if none of its calls can have been stale. So a result never depends on when
-  // the checks fall, which a resumed run would not repeat.
+  // A program is replaced only if none of its calls can have used a stale value. Results therefore do not
+  // depend on which calls are rechecked, and those differ in a resumed run.
   Variant& variant_for(const CallArguments& given) {
     Variant* variant = cache.find(given);
     if (variant == nullptr) return cache.add(record(given), given, options);
@@ -112,7 +112,7 @@ struct CompiledCore::State {
   CompileOptions options;
   Mode mode = mode_from_environment();
   ProgramCache cache;
-  /// What has changed once is likely to change again, so from then on every call is checked.
+  /// Set when a recheck finds a difference. From then on every call is rechecked.
   bool has_changed = false;
   int64_t calls_since_change = 0;
   std::vector<Tensor> results;

@@ -23,6 +23,7 @@ constexpr float kLeastWork = 25;
 constexpr float kWorthwhile = 0.87F;
 /// These bound the time that the search takes, and the memory that the lanes cannot share.
 constexpr size_t kMostTasks = 600;
+constexpr size_t kMostOperands = 8 * kMostTasks;
 constexpr size_t kMostCombined = 8;
 constexpr size_t kMostTasksPlayed = 250'000;
 constexpr size_t kMostBytes = size_t{64} << 20;
@@ -254,11 +255,13 @@ bool may_share(const Graph& graph) {
     return is_conv(*op.op) || op.is("host_kernel") || op.is("sum_over_ranks");
   };
   size_t bytes = 0;
+  size_t operands = 0;
   for (const Instruction& op : graph.code) {
+    operands += op.inputs.size() + op.outputs.size();
     for (const Value& output : op.outputs) bytes += output.layout.extent_bytes();
   }
   return !is_gpu(graph.device) && bytes <= kMostBytes && graph.code.size() <= kMostTasks &&
-         std::ranges::none_of(graph.code, stays);
+         operands <= kMostOperands && std::ranges::none_of(graph.code, stays);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include <tachy/core/compiler/arena.h>
@@ -79,6 +80,8 @@ void Program::lay_out() {
   }
   std::ranges::sort(captured_);
   std::ranges::sort(written_);
+  if (std::ranges::any_of(arguments_, &Slot::written)) by_address_.resize(arguments_.size());
+  std::iota(by_address_.begin(), by_address_.end(), 0);
 
   std::vector<size_t> firsts;
   for (const Instruction& instruction : graph_.code) {
@@ -147,24 +150,37 @@ bool Program::accepts(std::span<const Tensor> arguments) const {
          std::ranges::equal(arguments, graph_.arguments, fits);
 }
 
-// The passes took different buffers to be different memory.
-void Program::check_aliasing(std::span<const Tensor> arguments) const {
+// The passes assumed that different buffers are different memory.
+void Program::check_aliasing(std::span<const Tensor> arguments) {
+  const auto refuse_argument = [](size_t i) {
+    refuse(
+        "compile: tensor {} of the arguments shares memory with another tensor that the function uses, and "
+        "it writes to one of them; pass a clone()",
+        i + 1);
+  };
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const TensorImpl& impl = impl_of(arguments[i]);
-    const bool written = arguments_[i].written;
-    bool clash = written ? std::ranges::binary_search(captured_, impl.storage.get())
-                         : std::ranges::binary_search(written_, impl.storage.get());
-    for (size_t j = 0; written && j < arguments.size(); ++j) {
-      const TensorImpl& other = impl_of(arguments[j]);
-      clash |= j != i && other.storage == impl.storage && overlap({0, impl.layout}, {0, other.layout});
+    const Storage* storage = impl_of(arguments[i]).storage.get();
+    if (arguments_[i].written ? std::ranges::binary_search(captured_, storage)
+                              : std::ranges::binary_search(written_, storage)) {
+      refuse_argument(i);
     }
-    if (clash) {
-      refuse(
-          "compile: tensor {} of the arguments shares memory with another tensor that the function uses, and "
-          "it "
-          "writes to one of them; pass a clone()",
-          i + 1);
-    }
+  }
+  if (by_address_.empty()) return;
+  // One sweep in order of address, keeping the end of all arguments so far and of the last written one.
+  const auto begin_of = [&](size_t i) {
+    return std::pair(impl_of(arguments[i]).storage.get(), layout_of(arguments[i]).offset_bytes());
+  };
+  std::ranges::sort(by_address_, {}, begin_of);
+  std::pair<Storage*, size_t> end{};
+  std::pair<Storage*, size_t> written_end{};
+  size_t written = 0;
+  for (const size_t i : by_address_) {
+    if (arguments[i].numel() == 0) continue;
+    const auto begin = begin_of(i);
+    if (begin < written_end) refuse_argument(written);
+    if (arguments_[i].written && begin < end) refuse_argument(i);
+    end = std::max(end, {begin.first, begin.second + layout_of(arguments[i]).extent_bytes()});
+    if (arguments_[i].written) std::tie(written, written_end) = std::pair(i, end);
   }
 }
 

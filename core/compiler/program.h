@@ -16,20 +16,20 @@ namespace tachy::detail {
 /// A graph with its kernels bound and its memory laid out.
 class Program {
  public:
-  /// `arena` must outlive it.
+  /// `arena` must outlive the program.
   Program(Graph graph, const CompileOptions& options, Arena& arena);
 
-  /// Whether the arguments have the layouts that it was recorded with.
+  /// Whether the arguments have the layouts and devices that the program was recorded with.
   bool accepts(std::span<const Tensor> arguments) const;
   /// Appends the results to `results`.
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
   const StorageSet& captured() const { return captured_; }
-  /// About the memory that it holds for good, without the arena and its results.
+  /// Approximate size of the program, without the arena and its results.
   size_t own_bytes() const;
-  /// The most memory that reuse_results() makes it hold.
+  /// Upper bound on the memory that reuse_results() keeps alive.
   size_t reused_bytes() const;
-  /// From now on it holds on to its results, and uses their memory again once the caller has let go of them.
+  /// Pools the results of later calls, and reuses their memory once the caller has dropped them.
   void reuse_results() { reuses_results_ = true; }
   std::string listing() const;
   std::vector<OpProfile> profile() const;
@@ -47,16 +47,18 @@ class Program {
   };
   using Pooled = std::unique_ptr<Tensor, Unpool>;
 
+  /// An argument or a result, whose address differs on each call.
   struct Slot {
     std::vector<Patch> patches;
-    /// In their place on a GPU, whose graph freezes addresses: memory that each call copies to or from.
+    /// Staging memory on a GPU, where a CUDA graph fixes addresses. Each call copies to or from it.
     std::shared_ptr<Storage> own;
     bool written = false;
-    /// For a result. With two, `x = f()` in a loop always finds one that the caller has let go of.
+    /// Earlier results, for reuse. With two, `x = f()` in a loop always finds one that the caller has
+    /// dropped.
     std::array<Pooled, 2> pool;
   };
 
-  /// A GPU's copy of captured memory of the CPU's, as of one of its versions.
+  /// A GPU copy of captured CPU memory, and the version of that memory when it was last copied.
   struct Mirror {
     std::shared_ptr<Storage> host;
     std::shared_ptr<Storage> own;
@@ -65,9 +67,9 @@ class Program {
   };
 
   void lay_out();
-  /// Points the steps into the arena, unless they point there already.
+  /// Resolves arena offsets to addresses and builds the executable, unless the arena has not moved.
   void link();
-  void check_aliasing(std::span<const Tensor> arguments) const;
+  void check_aliasing(std::span<const Tensor> arguments);
   Tensor unused_result(size_t index);
   void point(const Slot& slot, const Tensor& tensor);
   void add_mirror(Buffer& buffer, bool written);
@@ -86,15 +88,17 @@ class Program {
   /// Where the arena was when `executable_` was made.
   std::byte* arena_start_ = nullptr;
   std::vector<Patch> arena_patches_;
-  /// In the arena, one for each step.
+  /// The arena offset of each step's workspace.
   std::vector<size_t> workspace_offsets_;
   std::vector<Slot> arguments_;
   std::vector<Slot> results_;
   std::vector<Mirror> mirrors_;
   StorageSet captured_;
-  /// Sorted.
+  /// The captured memory that the program writes, sorted by address.
   std::vector<Storage*> written_;
-  /// Totals per step; empty unless timed.
+  /// Scratch space of check_aliasing(): the positions of the arguments. Empty if the program writes to none.
+  std::vector<size_t> by_address_;
+  /// Total time of each step; empty unless profiling.
   std::vector<double> seconds_;
   int64_t runs_ = 0;
   bool reuses_results_ = false;

@@ -14,7 +14,7 @@ thread_local Recorder* current_recorder = nullptr;
 
 Recorder* Recorder::current() { return current_recorder; }
 
-// One program serves every later call, so a NoGrad around the first must not shape it.
+// The program serves every later call, so a NoGrad around the first call must not affect the recording.
 Recorder::Recorder() : history_was_enabled_(std::exchange(history_enabled(), true)) {
   current_recorder = this;
 }
@@ -76,25 +76,21 @@ Value Recorder::value_of(const Tensor& tensor) {
 
 void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                       const std::vector<Tensor>& outputs, bool in_place) {
-  Graph& graph = recording_.graph;
-
   Instruction instruction{&op, attrs, {}, {}, in_place};
   for (const Tensor& input : inputs) instruction.inputs.push_back(value_of(input));
   for (const Tensor& output : outputs) instruction.outputs.push_back(value_of(output));
-  graph.code.push_back(std::move(instruction));
+  recording_.graph.code.push_back(std::move(instruction));
 }
 
 void Recorder::note_switch(const std::shared_ptr<bool>& value) {
-  std::vector<SwitchUse>& uses = recording_.switches;
-  if (std::ranges::find(uses, value, &SwitchUse::value) == uses.end())
-    uses.push_back({value, *value, *value});
+  if (seen_switches_.insert(value.get()).second) recording_.switches.push_back({value, *value, *value});
 }
 
 void Recorder::note_differentiated(const Tensor& tensor) {
   const uint64_t sequence_number = impl_of(tensor).sequence_number;
   if (sequence_number < id_) recording_.boundary.add_captured(tensor);
-  if (const auto found = std::ranges::find(argument_sequence_numbers_, sequence_number);
-      found != argument_sequence_numbers_.end()) {
+  if (const auto found = std::ranges::lower_bound(argument_sequence_numbers_, sequence_number);
+      found != argument_sequence_numbers_.end() && *found == sequence_number) {
     recording_.boundary.add_argument(found - argument_sequence_numbers_.begin());
   }
 }
@@ -104,8 +100,7 @@ void Recorder::check_backward_through(const Node& node) const {
   if (node.sequence_number > id_ || is_view) return;
   refuse(
       "compile: grad reaches back to {}, which ran outside the function, so a replay would use its old "
-      "values; "
-      "move it inside, or detach() its result",
+      "values; move it inside, or detach() its result",
       node.op->name);
 }
 
@@ -124,8 +119,7 @@ Recording Recorder::finish(std::vector<Tensor> results) {
 void refuse_escaped_tracer() {
   refuse(
       "compile: a tensor made inside the function was kept outside it, and a replay would not update it; "
-      "return "
-      "it, or write it into an existing tensor with assign()");
+      "return it, or write it into an existing tensor with assign()");
 }
 
 }  // namespace tachy::detail

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <tachy/core/compiler/boundary.h>
@@ -23,8 +24,8 @@ struct Recording {
   GradientBoundary boundary;
 };
 
-/// While one lives, the ops of this thread go into a graph and none runs. Their results are stand-ins, which
-/// have a layout and no memory.
+/// While a Recorder exists, this thread's ops are appended to a graph instead of running. Their results are
+/// tracers: tensors with a layout and no memory.
 class Recorder {
  public:
   /// Null unless this thread is recording.
@@ -35,21 +36,22 @@ class Recorder {
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
-  /// The stand-in for the function's next argument.
+  /// The tracer for the function's next argument.
   Tensor argument(const Tensor& given);
   Tensor temporary(const Shape& shape, DType dtype, Device device);
-  /// `tensor` has real memory that nothing else will use.
+  /// Makes `tensor` a constant of the program. Nothing else may use its memory.
   void add_constant(const Tensor& tensor);
   void record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
               const std::vector<Tensor>& outputs, bool in_place);
-  /// Call it before the value changes.
+  /// Adds a Switch to the signature. Call it before the Switch's value changes.
   void note_switch(const std::shared_ptr<bool>& value);
+  /// Notes that the function takes a gradient with respect to `tensor`.
   void note_differentiated(const Tensor& tensor);
   /// Throws if a gradient is about to pass through an op that ran before the recording.
   void check_backward_through(const Node& node) const;
 
-  /// `results` must be the last handles to any stand-in. It sets the Switches back, since nothing has run
-  /// yet.
+  /// Ends the recording and restores the Switches, since no op has run yet. `results` must be the last
+  /// handles to any tracer.
   Recording finish(std::vector<Tensor> results);
 
  private:
@@ -62,10 +64,12 @@ class Recorder {
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> tracers_;
+  std::unordered_set<const bool*> seen_switches_;
+  /// The sequence number of each argument's tracer, which is ascending.
   std::vector<uint64_t> argument_sequence_numbers_;
 };
 
-/// Throws: a stand-in was used outside its recording.
+/// Throws the error for a tracer that is used outside its recording.
 [[noreturn]] void refuse_escaped_tracer();
 
 }  // namespace tachy::detail

@@ -4,6 +4,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/op.h>
+#include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 
@@ -35,12 +36,15 @@ Gradients scatter_add_gradient(const GradContext& c) {
 }
 const OpDef kScatterAdd{"scatter_add", scatter_add_gradient};
 
-/// The index is a vector.
-Gradients take_gradient(const GradContext& c) {
-  const Tensor g = c.grad();
+/// The index vector of a take, repeated along the other axes of its output.
+Tensor broadcast_index(const GradContext& c) {
   Tensor index = c.input(1);
-  for (int axis = axis_of(c) + 1; axis < g.rank(); ++axis) index = unsqueeze(index, -1);
-  return {scatter_add(zeros_like_input(c), axis_of(c), broadcast_to(index, g.shape()), g)};
+  for (int axis = axis_of(c) + 1; axis < c.grad().rank(); ++axis) index = unsqueeze(index, -1);
+  return broadcast_to(index, c.grad().shape());
+}
+
+Gradients take_gradient(const GradContext& c) {
+  return {scatter_add(zeros_like_input(c), axis_of(c), broadcast_index(c), c.grad())};
 }
 const OpDef kTake{"take", take_gradient};
 
@@ -65,6 +69,12 @@ int check_element_index(std::string_view op, const Tensor& x, int axis, const Te
 }
 
 }  // namespace
+
+bool detail::is_lookup(const OpDef& op) { return &op == &kTake || &op == &kGather; }
+
+Tensor detail::scatter_index(const OpDef& op, const GradContext& c) {
+  return &op == &kTake ? broadcast_index(c) : c.input(1);
+}
 
 void detail::check_index_type(std::string_view op, const Tensor& index) {
   if (index.dtype() != DType::int64) {

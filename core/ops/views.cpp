@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 
@@ -65,6 +66,32 @@ Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t ste
 }
 
 }  // namespace
+
+bool detail::is_slicing(const OpDef& op) { return &op == &kSlice || &op == &kSplit; }
+
+std::vector<Layout> detail::view_layouts(const Node& node, const Layout& input) {
+  const std::vector<int64_t>& at = node.attrs.ints;
+  const Shape& shape = node.outputs.front().layout.shape;
+  std::vector<Layout> views;
+  if (node.op == &kReshape) {
+    if (const std::optional<Layout> view = reshaped(input, shape)) views.push_back(*view);
+  } else if (node.op == &kPermute) {
+    views.push_back({input.dtype, shape, shape, input.offset});
+    for (int axis = 0; axis < input.rank(); ++axis)
+      views.back().strides[static_cast<int>(at[axis])] = input.strides[axis];
+  } else if (node.op == &kSlice) {
+    const int axis = static_cast<int>(at[0]);
+    views.push_back(sliced(input, axis, at[1], shape[axis], at[3]));
+  } else if (node.op == &kSplit) {
+    const int axis = static_cast<int>(at[0]);
+    int64_t start = 0;
+    for (const Node::Output& output : node.outputs) {
+      views.push_back(sliced(input, axis, start, output.layout.shape[axis], 1));
+      start += output.layout.shape[axis];
+    }
+  }
+  return views;
+}
 
 Tensor reshape(Tensor x, const Shape& shape) {
   Shape sizes = shape;

@@ -2,6 +2,7 @@
 
 #include <tachy/core/custom_op.h>
 
+#include "core/sliced_loops.h"
 #include "support/tensors.h"
 
 namespace tachy::testing {
@@ -37,6 +38,50 @@ TEST_CASE("a chain of a million additions is differentiated and destroyed") {
   Tensor y = x;
   for (int i = 0; i < 1'000'000; ++i) y = y + x;
   CHECK(grad(y, x).item<float>() == 1'000'001);
+}
+
+TEST_CASE("the gradient of a loop over slices or lookups matches finite differences, to third order") {
+  const Rng rng(0);
+  const Tensor x = rng.normal({11, 4, 6}).to(DType::float64);
+  for (const auto& entry : kReadParts) {
+    CAPTURE(entry.first);
+    std::function<Tensor(const Tensor&)> f = [&](const Tensor& y) { return loop_loss(entry.second, y); };
+    for (int order = 1; order <= 3; ++order) {
+      const Tensor direction = rng.normal(x.shape()).to(DType::float64);
+      const auto slope = [f, direction](const Tensor& y) { return sum(grad(f(y), y) * direction); };
+      check_close(slope(x), (f(x + 1e-6 * direction) - f(x - 1e-6 * direction)) / 2e-6, 1e-6);
+      f = slope;
+    }
+  }
+}
+
+TEST_CASE(
+    "the gradients of many slices reach a strided, broadcast or computed tensor, and a requested view") {
+  const Tensor x = Rng(0).normal({6, 6});
+  const auto squares = [](const Tensor& rows) {
+    Tensor total = zeros({});
+    for (int64_t t = 0; t < rows.size(0); ++t) total += sum(square(rows[t]));
+    return total;
+  };
+  const Tensor strided = detach(transpose(slice(x, 0, 0, 6, 2)));
+  check_close(grad(squares(strided), strided), 2 * strided);
+  check_close(grad(squares(flatten(transpose(detach(x)))) + squares(flatten(transpose(x))), x), 2 * x);
+  const Tensor transposed = detach(transpose(x));
+  check_close(grad(squares(flatten(transpose(transposed))), transposed), 2 * transposed);
+  check_close(grad(squares(broadcast_to(x, {5, 6, 6})), x), 10 * x);
+  check_close(grad(squares(3 * x), x), 18 * x);
+
+  const Tensor view = transpose(x);
+  const Tensor row = x[1];
+  const Tensors gradients = grad(squares(view) + squares(x) + sum(row), {x, view, row});
+  check_close(gradients[0], 4 * x + unsqueeze(arange(6) == 1, 1));
+  check_close(gradients[1], 2 * view);
+  check_close(gradients[2], ones({6}));
+
+  const Tensor gradient = grad(squares(x), x);
+  const Tensor total = sum(gradient);
+  gradient.assign(0);
+  CHECK_ERROR(grad(total, x), "overwritten");
 }
 
 TEST_CASE("backward over an overwritten value throws") {

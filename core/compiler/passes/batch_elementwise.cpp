@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <tachy/core/compiler/hazards.h>
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/detail/op_attrs.h>
 
@@ -18,33 +19,22 @@ struct OpGroup {
   bool is_batch;
 };
 
-bool writes_what_it_uses(const Instruction& writer, const Instruction& other) {
-  return std::ranges::any_of(writer.outputs, [&](const Value& output) {
-    const auto clashes = [&](const Value& value) { return overlap(output, value); };
-    return std::ranges::any_of(other.inputs, clashes) || std::ranges::any_of(other.outputs, clashes);
-  });
-}
-
-bool must_keep_order(const OpGroup& a, const OpGroup& b) {
-  return std::ranges::any_of(a.ops, [&](const Instruction& x) {
-    return std::ranges::any_of(
-        b.ops, [&](const Instruction& y) { return writes_what_it_uses(x, y) || writes_what_it_uses(y, x); });
-  });
-}
-
 /// Each batch joins the first one before it that it can reach.
-std::vector<OpGroup> joined(std::vector<OpGroup> groups) {
+std::vector<OpGroup> joined(const Graph& graph, std::vector<OpGroup> groups) {
   std::vector<OpGroup> result;
+  std::vector<size_t> batches;
+  Hazards hazards(graph);
   for (OpGroup& group : groups) {
-    OpGroup* home = nullptr;
-    for (auto other = result.rbegin();
-         group.is_batch && other != result.rend() && !must_keep_order(*other, group); ++other) {
-      if (other->is_batch) home = &*other;
-    }
-    if (home == nullptr) {
+    size_t earliest = group.is_batch ? 0 : result.size();
+    for (const Instruction& op : group.ops) earliest = std::max(earliest, hazards.earliest_position(op));
+    const auto batch = std::ranges::lower_bound(batches, earliest);
+    const size_t home = batch == batches.end() ? result.size() : *batch;
+    for (const Instruction& op : group.ops) hazards.add(op, home);
+    if (home == result.size()) {
+      if (group.is_batch) batches.push_back(home);
       result.push_back(std::move(group));
     } else {
-      home->ops.insert(home->ops.end(), group.ops.begin(), group.ops.end());
+      result[home].ops.insert(result[home].ops.end(), group.ops.begin(), group.ops.end());
     }
   }
   return result;
@@ -73,7 +63,7 @@ void batch_elementwise(Graph& graph) {
     groups.push_back({{op}, op.op->elementwise && op.outputs.front().layout.numel() <= kLargest});
   for (int direction = 0; direction < 2; ++direction) {
     std::ranges::reverse(groups);
-    groups = joined(std::move(groups));
+    groups = joined(graph, std::move(groups));
   }
   for (const OpGroup& group : groups) graph.code.push_back(as_one(group.ops));
 }

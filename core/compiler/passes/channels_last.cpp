@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
@@ -37,20 +38,22 @@ bool wants_channels_last(const Instruction& conv, Device device) {
                               });
 }
 
-/// Whether the buffer's writer can write any strides, and all its readers see it whole.
-bool is_free(const Graph& graph, const Usage& usage, int buffer) {
-  if (!usage.is_fixed(buffer)) return false;
-  const Instruction& writer = graph.code[usage.writers(buffer).front()];
-  const Value& whole = *std::ranges::find(writer.outputs, buffer, &Value::buffer);
-  bool can_write = writer.op->elementwise && whole.layout.rank() == 4;
-  for_each_image(graph, writer, [&](const Value& image) { can_write |= &image == &whole; });
-  return can_write && std::ranges::all_of(usage.readers(buffer), [&](size_t reader) {
-           const Instruction& op = graph.code[reader];
-           // These two read their operands as dense, and the others follow any strides.
-           return !is_update(*op.op) && !op.is("matmul") &&
-                  std::ranges::all_of(op.inputs,
-                                      [&](const Value& x) { return x.buffer != buffer || x == whole; });
-         });
+/// For each buffer, whether its writer can write any strides, and all its readers see it whole.
+std::vector<bool> free_buffers(const Graph& graph, const Usage& usage) {
+  std::vector<const Value*> wholes(graph.buffers.size());
+  for (const Instruction& op : graph.code) {
+    // These two read their operands as dense, and the others follow any strides.
+    const bool reads_dense = is_update(*op.op) || op.is("matmul");
+    for (const Value& x : op.inputs) {
+      if (wholes[x.buffer] != nullptr && (reads_dense || x != *wholes[x.buffer])) wholes[x.buffer] = nullptr;
+    }
+    for (const Value& whole : op.outputs) {
+      bool can_write = op.op->elementwise && whole.layout.rank() == 4;
+      for_each_image(graph, op, [&](const Value& image) { can_write |= &image == &whole; });
+      if (can_write && usage.is_fixed(whole.buffer)) wholes[whole.buffer] = &whole;
+    }
+  }
+  return {wholes.begin(), wholes.end()};
 }
 
 /// Puts a copy between a convolution and a weight, or a weight's gradient, whose layout is not free. The
@@ -59,13 +62,14 @@ void copy_fixed_weights(Graph& graph) {
   static const OpDef kCopy{"copy", nullptr, true};
   const Usage usage(graph);
   std::vector<Instruction> code;
-  std::vector<std::pair<size_t, Instruction>> copies;
+  const std::vector<bool> is_free = free_buffers(graph, usage);
+  // By the buffer and offset of the weight, its latest copy and the position of that.
+  std::map<std::pair<int, int64_t>, std::pair<size_t, Instruction>> copies;
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction op = graph.code[i];
     const bool writes = op.is("conv2d_weight_grad");
     Value* weight = !is_conv(*op.op) ? nullptr : writes ? &op.outputs[0] : &op.inputs[1];
-    if (weight == nullptr || !wants_channels_last(op, graph.device) ||
-        is_free(graph, usage, weight->buffer) ||
+    if (weight == nullptr || !wants_channels_last(op, graph.device) || is_free[weight->buffer] ||
         channels_last(weight->layout.shape, weight->layout.dtype).is_dense()) {
       code.push_back(op);
       continue;
@@ -80,12 +84,13 @@ void copy_fixed_weights(Graph& graph) {
       code.insert(code.end(), {op, {&kCopy, attrs, {*weight}, {target}}});
       continue;
     }
-    auto copy = std::ranges::find_if(copies, [&](const auto& made) {
-      return made.second.inputs[0] == *weight && !usage.is_written_between(weight->buffer, made.first, i);
-    });
-    if (copy == copies.end())
-      copy = copies.emplace(copy, i, code.emplace_back(Instruction{&kCopy, attrs, {*weight}, {new_value()}}));
-    *weight = copy->second.outputs[0];
+    auto& [made_at, copy] = copies[{weight->buffer, weight->layout.offset}];
+    if (copy.op == nullptr || copy.inputs[0] != *weight ||
+        usage.is_written_between(weight->buffer, made_at, i)) {
+      made_at = i;
+      copy = code.emplace_back(Instruction{&kCopy, attrs, {*weight}, {new_value()}});
+    }
+    *weight = copy.outputs[0];
     code.push_back(op);
   }
   graph.code = std::move(code);
@@ -104,6 +109,7 @@ void move_channels_to_end(Layout& layout) {
 void store_channels_last(Graph& graph) {
   if (is_gpu(graph.device)) copy_fixed_weights(graph);
   const Usage usage(graph);
+  const std::vector<bool> is_free = free_buffers(graph, usage);
   std::vector<bool> chosen(graph.buffers.size());
   std::vector<bool> pinned(graph.buffers.size());
   for (const Instruction& op : graph.code) {
@@ -112,7 +118,7 @@ void store_channels_last(Graph& graph) {
   }
   std::vector<int> pending;
   const auto consider = [&](const Value& value) {
-    if (chosen[value.buffer] || pinned[value.buffer] || !is_free(graph, usage, value.buffer)) return;
+    if (chosen[value.buffer] || pinned[value.buffer] || !is_free[value.buffer]) return;
     chosen[value.buffer] = true;
     pending.push_back(value.buffer);
   };

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
 #include <tachy/core/compiler/passes.h>
 
 namespace tachy::detail {
@@ -11,7 +15,15 @@ bool is_plain_copy(const Instruction& instruction) {
 
 void read_sources(Graph& graph) {
   const Usage usage(graph);
+  // For each removed copy, the buffer and offset of its source.
+  std::vector<std::optional<std::pair<int, int64_t>>> sources(graph.buffers.size());
   for (size_t i = 0; i < graph.code.size(); ++i) {
+    for (Value& input : graph.code[i].inputs) {
+      const auto& forwarded = sources[input.buffer];
+      if (!forwarded) continue;
+      input.buffer = forwarded->first;
+      input.layout.offset += forwarded->second;
+    }
     if (!is_plain_copy(graph.code[i])) continue;
     const Value source = graph.code[i].inputs.front();
     const int copy = graph.code[i].outputs.front().buffer;
@@ -21,32 +33,58 @@ void read_sources(Graph& graph) {
         usage.is_written_between(source.buffer, i, readers.back() + 1)) {
       continue;
     }
-    for (const size_t reader : readers) {
-      for (Value& input : graph.code[reader].inputs) {
-        if (input.buffer != copy) continue;
-        input.buffer = source.buffer;
-        input.layout.offset += source.layout.offset;
-      }
-    }
+    sources[copy] = {source.buffer, source.layout.offset};
     graph.code[i] = {};
   }
 }
 
 void write_results(Graph& graph) {
-  const Usage usage(graph);
+  std::vector<int> renamed(graph.buffers.size());
+  std::iota(renamed.begin(), renamed.end(), 0);
   for (Instruction& instruction : graph.code) {
     if (!is_plain_copy(instruction)) continue;
     const int source = instruction.inputs.front().buffer;
     const int result = instruction.outputs.front().buffer;
-    if (graph.buffers[result].kind != Buffer::Kind::result || !usage.is_fixed(source) ||
+    // Results are copied last, so nothing writes to the source afterwards.
+    if (graph.buffers[result].kind != Buffer::Kind::result ||
+        graph.buffers[source].kind != Buffer::Kind::temporary ||
         graph.buffers[source].bytes != graph.buffers[result].bytes) {
       continue;
     }
     std::swap(graph.buffers[source].kind, graph.buffers[result].kind);
-    for (Value& value : graph.results) {
-      if (value.buffer == result) value.buffer = source;
-    }
+    renamed[result] = source;
     instruction = {};
+  }
+  for (Value& value : graph.results) value.buffer = renamed[value.buffer];
+}
+
+/// Has a concatenation read the parts of the concatenations that only it reads, so that a tensor grown one
+/// part at a time is copied once.
+void read_parts(Graph& graph) {
+  const Usage usage(graph);
+  std::vector<int> reads(graph.buffers.size());
+  for (const Instruction& instruction : graph.code) {
+    for (const Value& input : instruction.inputs) ++reads[input.buffer];
+  }
+  for (size_t i = graph.code.size(); i-- > 0;) {
+    Instruction& outer = graph.code[i];
+    if (!outer.is("concatenate")) continue;
+    for (std::vector<Value> pending = std::exchange(outer.inputs, {}); !pending.empty();) {
+      const Value part = pending.back();
+      pending.pop_back();
+      if (usage.is_fixed(part.buffer) && reads[part.buffer] == 1) {
+        const size_t at = usage.writers(part.buffer).front();
+        Instruction& inner = graph.code[at];
+        if (inner.op == outer.op && inner.attrs.ints == outer.attrs.ints && inner.outputs.front() == part &&
+            usage.can_sink(at, i)) {
+          pending.insert(pending.end(), inner.inputs.begin(), inner.inputs.end());
+          inner = {};
+          continue;
+        }
+      }
+      outer.inputs.push_back(part);
+    }
+    std::ranges::reverse(outer.inputs);
   }
 }
 
@@ -54,6 +92,7 @@ void write_results(Graph& graph) {
 
 void forward_copies(Graph& graph) {
   read_sources(graph);
+  read_parts(graph);
   write_results(graph);
 }
 

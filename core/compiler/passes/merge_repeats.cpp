@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <numeric>
+#include <unordered_map>
 
 #include <tachy/core/compiler/passes.h>
 
@@ -9,6 +9,13 @@ namespace tachy::detail {
 namespace {
 
 using Key = std::vector<int64_t>;
+
+struct KeyHash {
+  size_t operator()(const Key& key) const {
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
+  }
+};
 
 void append(Key& key, const Layout& layout) {
   key.insert(key.end(), {static_cast<int64_t>(layout.dtype), layout.offset, layout.rank()});
@@ -38,7 +45,7 @@ void merge_repeats(Graph& graph) {
   std::vector<int> renamed(graph.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   std::vector<int64_t> writes(graph.buffers.size());
-  std::map<Key, const Instruction*> seen;
+  std::unordered_map<Key, const Instruction*, KeyHash> seen(graph.code.size());
   for (Instruction& instruction : graph.code) {
     for (Value& input : instruction.inputs) input.buffer = renamed[input.buffer];
     for (const Value& output : instruction.outputs) ++writes[output.buffer];

@@ -1,0 +1,107 @@
+#include <tachy/core/autodiff.h>
+#include <tachy/core/detail/sparse_gradients.h>
+#include <tachy/core/ops.h>
+
+namespace tachy::detail {
+namespace {
+
+// view_regions and sum_regions are each other's gradient. They exist only in histories and have no kernel.
+// The payload of both is the list of regions.
+
+const std::vector<Layout>& regions_of(const GradContext& c) {
+  return *static_cast<const std::vector<Layout>*>(c.attrs().payload.get());
+}
+
+Gradients view_regions_gradient(const GradContext& c) {
+  GradientBuffer buffer(c.input_layout().shape, c.input_layout().dtype);
+  for (size_t i = 0; i < c.output_count(); ++i) buffer.add(regions_of(c)[i], c.grad(i));
+  return {std::move(buffer).finish()};
+}
+const OpDef kViewRegions{"view_regions", view_regions_gradient};
+
+Gradients sum_regions_gradient(const GradContext& c) {
+  const Tensor whole = c.grad().is_contiguous() ? c.grad() : clone(c.grad());
+  std::vector<Layout> views = regions_of(c);
+  for (Layout& view : views) {
+    view.dtype = whole.dtype();
+    view.offset += layout_of(whole).offset;
+  }
+  return apply_views(kViewRegions, whole, c.attrs(), views);
+}
+const OpDef kSumRegions{"sum_regions", sum_regions_gradient};
+
+}  // namespace
+
+void GradientBuffer::add(const Layout& region, const Tensor& gradient) {
+  if (!sum_.defined()) sum_ = zeros(shape_, dtype_, gradient.device());
+  regions_.push_back(region);
+  gradients_.push_back(gradient.to(dtype_));
+  const NoGrad no_history;
+  const Tensor part = make_tensor(impl_of(sum_).storage, region);
+  part.assign(part + gradient);
+}
+
+void GradientBuffer::add_lookup(const Layout& region, int axis, const Tensor& index, const Tensor& gradient) {
+  std::vector<int64_t> key{axis, region.offset};
+  for (const Shape* list : {&region.shape, &region.strides})
+    key.insert(key.end(), list->begin(), list->end());
+  Lookups& lookups = lookups_.try_emplace(std::move(key), Lookups{region, axis}).first->second;
+  lookups.indices.push_back(index);
+  lookups.gradients.push_back(gradient);
+}
+
+Tensor GradientBuffer::finish() && {
+  for (const auto& entry : lookups_) {
+    const auto& [region, axis, indices, gradients] = entry.second;
+    Tensor scattered = scatter_add(zeros(region.shape, dtype_, gradients.front().device()), axis,
+                                   concatenate(indices, axis), concatenate(gradients, axis));
+    if (!sum_.defined() && lookups_.size() == 1 && region == Layout::dense(shape_, dtype_)) return scattered;
+    add(region, scattered);
+  }
+  if (!sum_.defined()) return {};
+  // The writes above made its first value, so only later ones may invalidate its history.
+  impl_of(sum_).storage->version = 0;
+  note_history(kSumRegions, gradients_,
+               {.payload = std::make_shared<std::vector<Layout>>(std::move(regions_))}, {sum_}, false);
+  return std::move(sum_);
+}
+
+void SparseGradients::plan(const Node& node, bool input_is_requested) {
+  const TensorImpl& input = impl_of(node.inputs.front());
+  const bool looks_up = is_lookup(*node.op);
+  if (!looks_up && node.outputs.front().storage != input.storage) return;
+
+  const auto parent = uses_.find(input.node.get());
+  const bool is_base = input_is_requested || parent == uses_.end() || is_lookup(*input.node->op);
+  const Layout region = is_base ? Layout::dense(input.layout.shape, input.layout.dtype)
+                                : parent->second.regions[input.output_index];
+  std::vector<Layout> regions = looks_up ? std::vector{region} : view_layouts(node, region);
+  if (regions.empty()) return;
+
+  const void* key = input.node ? static_cast<const void*>(&input.node->outputs[input.output_index]) : &input;
+  Base* base = is_base ? &bases_.try_emplace(key, Base{{region.shape, region.dtype}}).first->second
+                       : parent->second.base;
+  if (looks_up || is_slicing(*node.op)) ++base->parts;
+  uses_.emplace(&node, Use{base, std::move(regions)});
+}
+
+bool SparseGradients::handles(const Node& node) const {
+  const auto use = uses_.find(&node);
+  return use != uses_.end() && use->second.base->parts > kMaxDenseParts;
+}
+
+void SparseGradients::accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads) {
+  const auto& [base, regions] = uses_.at(&node);
+  if (is_lookup(*node.op))
+    return base->buffer.add_lookup(regions.front(), axis_of(c), scatter_index(*node.op, c), c.grad());
+  for (size_t i = 0; i < grads.size(); ++i) {
+    if (grads[i].defined()) base->buffer.add(regions[i], grads[i]);
+  }
+}
+
+Tensor SparseGradients::finish(const void* key) {
+  auto base = bases_.extract(key);
+  return base ? std::move(base.mapped().buffer).finish() : Tensor();
+}
+
+}  // namespace tachy::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include <tachy/core/detail/tensor_impl.h>
+
+// The gradient of a slice or of a lookup (take, gather) is as large as the tensor that it reads, and mostly
+// zeros. Summing one per step would make the gradient of a loop over x[t] quadratic. So when a tensor is read
+// in many parts, the gradient of each part is added straight into one buffer, bypassing the views in between.
+namespace tachy::detail {
+
+/// Whether it is slice or split.
+bool is_slicing(const OpDef& op);
+/// The layouts that the outputs of `node` would have if its input had the layout `input`. Empty unless it is
+/// a slice, split, permute or reshape that can be a view of that layout.
+std::vector<Layout> view_layouts(const Node& node, const Layout& input);
+
+/// Whether it is take or gather.
+bool is_lookup(const OpDef& op);
+/// The index of a lookup, with one entry per element of its output, as scatter_add() takes it.
+Tensor scatter_index(const OpDef& op, const GradContext& c);
+
+/// The gradient of one tensor, accumulated from the gradients of its parts. A `region` is the layout of a
+/// part within a contiguous tensor of the full shape.
+class GradientBuffer {
+ public:
+  GradientBuffer(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {}
+
+  void add(const Layout& region, const Tensor& gradient);
+  /// Adds the gradient of a lookup in `region`. Lookups along one axis of one region share a scatter_add().
+  void add_lookup(const Layout& region, int axis, const Tensor& index, const Tensor& gradient);
+  /// The sum, which can be differentiated again; undefined if nothing was added.
+  Tensor finish() &&;
+
+ private:
+  struct Lookups {
+    Layout region;
+    int axis;
+    std::vector<Tensor> indices = {};
+    std::vector<Tensor> gradients = {};
+  };
+
+  Shape shape_;
+  DType dtype_;
+  Tensor sum_;
+  std::vector<Layout> regions_;
+  std::vector<Tensor> gradients_;
+  /// Keyed by the axis and the region's offset, shape and strides.
+  std::map<std::vector<int64_t>, Lookups> lookups_;
+};
+
+/// The part of a backward pass that finds the tensors read in many parts, and keeps their GradientBuffers.
+class SparseGradients {
+ public:
+  /// With this many slices and lookups of a tensor or fewer, full-size gradients take fewer ops.
+  static constexpr int kMaxDenseParts = 4;
+
+  /// Call it for each node that a gradient will pass through, oldest first. An input whose own gradient is
+  /// requested cannot be bypassed.
+  void plan(const Node& node, bool input_is_requested);
+  /// Whether accumulate() replaces the gradient function of `node`.
+  bool handles(const Node& node) const;
+  /// `grads` are those of the node's outputs, undefined where none arrived.
+  void accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads);
+  /// Removes and returns what was accumulated for a tensor, if anything. `key` is the address of its
+  /// Node::Output or, without a history, of its TensorImpl.
+  Tensor finish(const void* key);
+
+ private:
+  /// A tensor at the start of a chain of views, and the number of slices and lookups below it.
+  struct Base {
+    GradientBuffer buffer;
+    int parts = 0;
+  };
+  /// The regions of a base that a view's outputs cover, or the one region that a lookup reads.
+  struct Use {
+    Base* base;
+    std::vector<Layout> regions;
+  };
+
+  std::unordered_map<const void*, Base> bases_;
+  std::unordered_map<const Node*, Use> uses_;
+};
+
+}  // namespace tachy::detail
