@@ -10,6 +10,7 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/nesting.h>
+#include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/sweep/sweep_file.h>
 
@@ -30,7 +31,7 @@ std::string toml_value(const OptionSet::Option& option) {
   return quoted.str();
 }
 
-/// As it would be typed after a flag.
+/// A TOML value as the text that would follow its flag; nothing for a table, a date or a nested list.
 std::optional<std::string> text_of(const toml::node& node) {
   if (const auto* value = node.as_string()) return value->get();
   if (const auto* value = node.as_integer()) return fmt::format("{}", value->get());
@@ -56,7 +57,7 @@ toml::table parse_table(std::string_view text, const std::string& source) {
   }
 }
 
-/// Calls `take` on each line's name and value, and puts the place before its errors.
+/// Calls `take` on each line's name and value, and prefixes its errors with the file and line.
 void for_each_line(const toml::table& table, const std::string& source, std::set<std::string>& seen,
                    const std::function<void(const std::string&, const toml::node&)>& take) {
   for (const auto& [key, node] : table) {
@@ -79,7 +80,7 @@ std::string value_of(const std::string& name, const toml::node& node) {
   return *value;
 }
 
-/// Whether it lists values to try, and is not one value that is a list.
+/// Whether a value is an axis of the grid (a list of values to try), and not one list such as net_arch.
 bool is_axis(const toml::node& node, const OptionHelp& option) {
   const toml::array* list = node.as_array();
   if (list == nullptr || option.form != "N,N,...") return list != nullptr;
@@ -88,17 +89,7 @@ bool is_axis(const toml::node& node, const OptionHelp& option) {
   });
 }
 
-void migrate_config(const toml::table& table, Settings& settings) {
-  if (table[detail::kVersionKey].value_or(0) == 1) detail::add_options_that_format_1_lacked(settings);
-}
-
 }  // namespace
-
-void detail::add_options_that_format_1_lacked(Settings& settings) {
-  if (settings.contains("algo") && settings["algo"] == "trpo") settings.emplace("kl_reduction", "sum");
-  if (settings.contains("data"))
-    settings.insert({{"background", "none"}, {"orientation", "exif"}, {"flip", "horizontal"}});
-}
 
 std::string OptionSet::toml() const {
   std::string text = fmt::format("{} = {}\n", detail::kVersionKey, detail::kFormatVersion);
@@ -113,7 +104,7 @@ Settings parse_config(std::string_view text, const std::string& source) {
   for_each_line(table, source, seen, [&](const std::string& name, const toml::node& node) {
     settings[name] = value_of(name, node);
   });
-  migrate_config(table, settings);
+  detail::migrate(settings, table[detail::kVersionKey].value_or(0));
   return settings;
 }
 
@@ -153,7 +144,7 @@ Sweep read_sweep(const std::filesystem::path& path, const std::vector<OptionHelp
   for_each_line(table, path.string(), seen, take);
   is_in_grid = true;
   if (const toml::table* grid = table["grid"].as_table()) for_each_line(*grid, path.string(), seen, take);
-  migrate_config(table, sweep.settings);
+  detail::migrate(sweep.settings, table[detail::kVersionKey].value_or(0));
   return sweep;
 }
 

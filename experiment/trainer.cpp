@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -18,6 +20,16 @@ namespace tachy::experiment {
 using tachy::detail::refuse;
 
 namespace {
+
+const std::map<Role, std::string> kRoleNames{
+    {Role::weights, "weights"},     {Role::statistics, "statistics"}, {Role::auxiliary, "auxiliary"},
+    {Role::optimizer, "optimizer"}, {Role::experience, "experience"}, {Role::loop, "loop"}};
+
+std::set<Role> all_roles() {
+  std::set<Role> roles;
+  for (const auto& [role, name] : kRoleNames) roles.insert(role);
+  return roles;
+}
 
 TensorFile if_finite(TensorFile file, int64_t step) {
   if (const std::string name = detail::first_not_finite(file.tensors); !name.empty()) {
@@ -121,6 +133,97 @@ void Metrics::discard() {
   uses_.clear();
 }
 
+Trainer::Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {
+  add_value(
+      "metrics", Role::loop, [this] { return metrics_.state(); },
+      [this](const Tensor& state) { metrics_.load_state(state); });
+}
+
+Tensor Trainer::add_tensor(const std::string& name, Role role, const Tensor& tensor) {
+  if (!tensors_.try_emplace(name, role, tensor).second ||
+      std::ranges::count(hooked_, name, &Hooked::prefix) > 0)
+    refuse("the trainer's state already has the name '{}'", name);
+  return tensor;
+}
+
+void Trainer::add_tensors(const std::string& prefix, Role role, const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) add_tensor(prefix + name, role, tensor);
+}
+
+void Trainer::add_value(const std::string& name, Role role, const std::function<Tensor()>& save,
+                        const std::function<void(const Tensor&)>& load) {
+  add_hooks(name, role,
+            {[save] {
+               return NamedTensors{{"", save()}};
+             },
+             [load](const NamedTensors& one) { load(one.at("")); }});
+}
+
+void Trainer::add_hooks(const std::string& prefix, Role role, StateHooks hooks) {
+  if (tensors_.contains(prefix) || std::ranges::count(hooked_, prefix, &Hooked::prefix) > 0)
+    refuse("the trainer's state already has the name '{}'", prefix);
+  hooked_.push_back({prefix, role, std::move(hooks)});
+}
+
+const Trainer::Hooked* Trainer::hooks_for(const std::string& name) const {
+  const Hooked* found = nullptr;
+  for (const Hooked& each : hooked_) {
+    if (name.starts_with(each.prefix) && (found == nullptr || each.prefix.size() > found->prefix.size()))
+      found = &each;
+  }
+  return tensors_.contains(name) ? nullptr : found;
+}
+
+std::optional<Role> Trainer::role_of(const std::string& name) const {
+  if (const Hooked* hooked = hooks_for(name)) return hooked->role;
+  return tensors_.contains(name) ? std::optional(tensors_.at(name).first) : std::nullopt;
+}
+
+NamedTensors Trainer::state() const { return state_of(all_roles()); }
+
+void Trainer::load_state(const NamedTensors& state) { load_state_of(all_roles(), state); }
+
+TensorFile Trainer::model() const { return {state_of({Role::weights, Role::statistics}), model_metadata()}; }
+
+NamedTensors Trainer::state_of(const std::set<Role>& roles) const {
+  NamedTensors chosen;
+  for (const auto& [name, entry] : tensors_) {
+    if (roles.contains(entry.first)) chosen[name] = entry.second;
+  }
+  for (const auto& [prefix, role, hooks] : hooked_) {
+    if (roles.contains(role)) chosen.merge(with_prefix(prefix, hooks.save()));
+  }
+  return chosen;
+}
+
+void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& state) {
+  metrics_.discard();
+  if (const auto saved = state.find("metrics"); roles.contains(Role::loop) && saved != state.end() &&
+                                                saved->second.numel() != 2 * std::ssize(metrics_.names())) {
+    refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
+           saved->second.numel() / 2, metrics_.names().size());
+  }
+  // Under null are the registered tensors, and unknown names, which check_assignable() refuses.
+  std::map<const Hooked*, NamedTensors> given;
+  for (const auto& [name, tensor] : state) {
+    if (const std::optional<Role> role = role_of(name); !role || roles.contains(*role))
+      given[hooks_for(name)][name] = tensor;
+  }
+  for (const Hooked& each : hooked_) {
+    if (!roles.contains(each.role)) continue;
+    each.hooks.check ? each.hooks.check(under_prefix(each.prefix, given[&each]))
+                     : check_assignable(with_prefix(each.prefix, each.hooks.save()), given[&each]);
+  }
+  NamedTensors targets;
+  for (const auto& [name, entry] : tensors_) {
+    if (roles.contains(entry.first)) targets[name] = entry.second;
+  }
+  assign_all(targets, given[nullptr]);
+  for (const Hooked& each : hooked_) {
+    if (roles.contains(each.role)) each.hooks.load(under_prefix(each.prefix, given[&each]));
+  }
+}
+
 void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   if (count < 0) refuse("learn: the number of steps must be at least 0, not {}", count);
   for (const int64_t first = steps(); steps() - first < count;) {
@@ -131,8 +234,14 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, Settings metadata) const {
-  metadata["options"] = options_toml_;
-  detail::write_checkpoint(path, if_finite({state(), std::move(metadata)}, steps()));
+  TensorFile file = if_finite({state(), std::move(metadata)}, steps());
+  nlohmann::json roles;
+  for (const auto& [name, tensor] : file.tensors)
+    roles[kRoleNames.at(role_of(name).value_or(Role::loop))].push_back(name);
+  file.metadata["roles"] = roles.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  file.metadata["options"] = options_toml_;
+  file.metadata.merge(model_metadata());
+  detail::write_checkpoint(path, std::move(file));
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
@@ -150,8 +259,9 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 }
 
 void Trainer::restore(const TensorFile& checkpoint) {
-  // The checksum of format 1 does not see one type in the place of another of the same size.
-  for (const auto& [name, own] : detail::is_format_1(checkpoint) ? state() : NamedTensors()) {
+  metrics_.discard();
+  // A wrong type of the right size would be converted to nonsense, and not refused.
+  for (const auto& [name, own] : state()) {
     const auto stored = checkpoint.tensors.find(name);
     if (stored == checkpoint.tensors.end()) continue;
     if (const DType type = stored->second.dtype();

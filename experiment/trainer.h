@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,27 +13,27 @@
 
 namespace tachy::experiment {
 
-/// The means of some named figures since they were last taken.
+/// Running means of named metrics, such as a loss, since the last take().
 class Metrics {
  public:
   explicit Metrics(std::vector<std::string> names);
 
   const std::vector<std::string>& names() const { return names_; }
-  /// Adds a name of your own: one line of text that is no other column of metrics.csv. Do so before a run
-  /// starts or a checkpoint is loaded.
+  /// Adds a metric. Its name is one line of text that is not yet a column of metrics.csv. Declare it before a
+  /// run starts or a checkpoint is loaded.
   void declare(std::string name);
   void add(std::string_view name, double value);
-  /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. To
-  /// read from a GPU would leave it idle, so there the call comes with settle(), at the latest 64 tensors on.
+  /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. A read
+  /// would stall a GPU, so there the call is deferred until settle(), or until 64 tensors are waiting.
   void when_ready(const Tensor& values, std::function<void(std::span<const float>)> use);
-  /// take() and state() begin with this.
+  /// Runs the calls that when_ready() deferred. take(), latest() and state() begin with this.
   void settle() const;
-  /// Forgets what waits for settle().
+  /// Drops the calls that when_ready() deferred.
   void discard();
-  /// In the order of the names, with nothing for a figure that had no value. It starts all afresh.
+  /// Returns the means in the order of names(), with nothing for a metric that had no value, and resets them.
   std::vector<std::optional<double>> take();
 
-  /// The means so far; or for a figure with no value since take(), the last that it gave.
+  /// The means so far. A metric with no value since take() keeps the mean that take() returned.
   std::map<std::string, double> latest() const;
 
   /// A copy of the sums and counts. All its numbers are finite, even where a sum is not.
@@ -49,7 +50,32 @@ class Metrics {
   std::map<std::string, double> taken_;
 };
 
-/// Something that learns a step at a time. The caller may own the loop: `while (t.steps() < n) t.step();`.
+/// What a tensor of a trainer's state is for. A checkpoint holds all roles, and a model file the first two.
+enum class Role : uint8_t {
+  /// Parameters and buffers of the network that inference runs.
+  weights,
+  /// Other values that inference needs, such as a normaliser's mean.
+  statistics,
+  /// Weights that only training needs: critics, target networks, a temperature.
+  auxiliary,
+  optimizer,
+  /// A replay buffer, or an unfinished rollout.
+  experience,
+  /// The training loop's position: counters, generators, environments, metrics.
+  loop
+};
+
+/// Saves and loads state that is not a fixed set of tensors, such as a host value or a buffer that grows.
+struct StateHooks {
+  std::function<NamedTensors()> save;
+  std::function<void(const NamedTensors&)> load;
+  /// Throws if load() could not take these tensors. By default they need the names and shapes of save()'s.
+  std::function<void(const NamedTensors&)> check = {};
+};
+
+/// The base of everything that trains a step at a time. The caller may own the loop:
+/// `while (t.steps() < n) t.step();`. A derived class registers its state in its constructor, with
+/// add_module(), add_optimizer() and the like. Checkpoints and model files follow from that.
 class Trainer {
  public:
   virtual ~Trainer() = default;
@@ -69,39 +95,46 @@ class Trainer {
   /// Takes `count` more steps, or fewer if `callback`, which runs after each, returns false.
   void learn(int64_t count, const std::function<bool()>& callback = {});
 
-  /// All that it needs to go on to the bit. The tensors may change with the next step; snapshot() keeps them.
-  virtual NamedTensors state() const = 0;
-  /// From a trainer with the same options. Nothing changes unless the names and shapes fit.
-  virtual void load_state(const NamedTensors& state) = 0;
-  /// All ranks call this before one of them calls state(), which then has what only the others know.
+  /// All registered state: enough to resume bit for bit. The next step may change these tensors in place;
+  /// snapshot() copies them.
+  virtual NamedTensors state() const;
+  /// Loads the state() of a trainer with the same options. Nothing changes unless all names and shapes fit.
+  virtual void load_state(const NamedTensors& state);
+  /// The part of the registered state that has one of these roles.
+  NamedTensors state_of(const std::set<Role>& roles) const;
+  /// Loads only the state that has one of these roles, and ignores tensors of the other roles.
+  void load_state_of(const std::set<Role>& roles, const NamedTensors& state);
+  /// Collects the state that only other ranks hold. All ranks call this before one of them calls state().
   virtual void gather_state() {}
   /// The steps at which load_state() could not restore an environment, and started a new episode.
   virtual std::vector<int64_t> episode_restarts() const { return {}; }
-  /// All that inference needs.
-  virtual TensorFile model() const = 0;
+  /// The contents of a model file: the weights and statistics, with model_metadata().
+  virtual TensorFile model() const;
+  /// Describes the model, its architecture above all. Checkpoints carry it too.
+  virtual Settings model_metadata() const { return {}; }
 
-  /// state() in a file. Each leaves the old file alone if it fails, or if a weight is not finite. All
-  /// ranks hold the same, so one of them should call these, and all load.
+  /// Writes state() to a file. The old file stays if that fails, or if a value is not finite. All ranks hold
+  /// the same state, so one of them should save, and all should load.
   void save_checkpoint(const std::filesystem::path& path, Settings metadata = {}) const;
-  /// Throws, and changes nothing, if it was saved with other options.
+  /// Throws, and changes nothing, if the checkpoint was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);
-  /// load_state() from the contents of a checkpoint, which also sets run_position().
+  /// load_state() from a checkpoint that has been read. It also sets run_position().
   void restore(const TensorFile& checkpoint);
-  /// model() in a file.
+  /// Writes model() to a file, as safely as save_checkpoint() does.
   void save_model(const std::filesystem::path& path, Settings metadata = {}) const;
 
-  /// A checkpoint in a run's folder.
+  /// Identifies a checkpoint in a run's folder.
   struct RunPosition {
     std::string run_id;
     int64_t step = 0;
 
     bool operator==(const RunPosition&) const = default;
   };
-  /// The last one that it wrote or was restored from. A run goes on only if its folder still holds that.
+  /// The checkpoint that was last written or restored. A run continues only if its folder still holds that.
   std::optional<RunPosition>& run_position() { return run_position_; }
 
  protected:
-  explicit Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {}
+  explicit Trainer(std::vector<std::string> metric_names);
 
   /// Makes checkpoints carry these options.
   template <class Options>
@@ -111,9 +144,45 @@ class Trainer {
     options_toml_ = set.toml();
   }
 
+  /// Registers a module's parameters and buffers as "name.*", and returns the module to keep.
+  template <std::derived_from<nn::Module> Module>
+  Module add_module(const std::string& name, Role role, Module module) {
+    add_tensors(name + ".", role, module.state());
+    return module;
+  }
+  /// Likewise for an optimiser, as in `adam_(add_optimizer("adam", nn::Adam(parameters)))`.
+  template <class Optimizer>
+  Optimizer add_optimizer(const std::string& name, Optimizer optimizer) {
+    add_tensors(name + ".", Role::optimizer, optimizer.state());
+    return optimizer;
+  }
+  /// Registers a tensor that is updated in place, and returns it. Each name may be registered once.
+  Tensor add_tensor(const std::string& name, Role role, const Tensor& tensor);
+  /// add_tensor() for each, with `prefix` before its name.
+  void add_tensors(const std::string& prefix, Role role, const NamedTensors& tensors);
+  /// Registers a host value, which `save` copies into a tensor of fixed shape and `load` reads from one.
+  void add_value(const std::string& name, Role role, const std::function<Tensor()>& save,
+                 const std::function<void(const Tensor&)>& load);
+  /// Registers the state whose names start with `prefix`. The hooks see the names without it. They load in
+  /// the order of registration, after all checks have passed and the registered tensors are written.
+  void add_hooks(const std::string& prefix, Role role, StateHooks hooks);
+
   Metrics metrics_;
 
  private:
+  struct Hooked {
+    std::string prefix;
+    Role role;
+    StateHooks hooks;
+  };
+
+  /// The hooks with the longest prefix of this name; null if there are none, or it is a registered tensor's.
+  const Hooked* hooks_for(const std::string& name) const;
+  /// Nothing for a name that is not registered.
+  std::optional<Role> role_of(const std::string& name) const;
+
+  std::map<std::string, std::pair<Role, Tensor>> tensors_;
+  std::vector<Hooked> hooked_;
   std::string options_toml_;
   std::optional<RunPosition> run_position_;
 };

@@ -1,6 +1,7 @@
-#include <bit>
+#include <xxhash.h>
+
 #include <cstdio>
-#include <cstring>
+#include <memory>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
@@ -8,6 +9,7 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ranks.h>
+#include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
 
 namespace tachy::experiment::detail {
@@ -17,40 +19,28 @@ using tachy::detail::refuse;
 namespace {
 
 constexpr const char* kKindKey = "tachy";
-constexpr const char* kChecksumKey = "checksum";
 
-/// Against accidents only. Each step is one-to-one, so no change within one word goes unseen.
-class Checksum {
- public:
-  void add(std::string_view bytes) {
-    mix(bytes.size());
-    add_words(bytes);
+void write_as(const char* kind, const std::filesystem::path& path, TensorFile file) {
+  file.metadata[kKindKey] = kind;
+  file.metadata[kVersionKey] = std::to_string(kFormatVersion);
+  file.metadata[kChecksumKey] = checksum_of(file);
+  save_safetensors(path, file);
+}
+
+TensorFile verified_as(std::string_view kind, const std::filesystem::path& path, TensorFile file) {
+  const std::string& found = file.metadata[kKindKey];
+  if (found != kind) {
+    refuse("{} is not a tachy {}: {}", path.string(), kind,
+           found.empty() ? "another program wrote it" : "it is a " + found);
   }
-
-  void add(const Tensor& dense) {
-    const size_t width = size_of(dense.dtype());
-    const auto* data = static_cast<const char*>(tachy::detail::address_of(dense));
-    mix(dense.numel() * width);
-    tachy::detail::for_each_chunk(dense, [&](int64_t begin, int64_t end) {
-      add_words({data + begin * width, (end - begin) * width});
-    });
+  check_version(file.metadata[kVersionKey], path.string());
+  if (file.metadata[kVersionKey] == std::to_string(kFormatVersion)) {
+    verify_checksum(file, path, checksum_of(file));
+  } else {
+    migrate(file, path);
   }
-
-  std::string text() const { return fmt::format("{:016x}", value_); }
-
- private:
-  void add_words(std::string_view bytes) {
-    for (size_t i = 0; i < bytes.size(); i += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      std::memcpy(&word, bytes.data() + i, std::min(sizeof word, bytes.size() - i));
-      mix(word);
-    }
-  }
-
-  void mix(uint64_t word) { value_ = std::rotl((value_ ^ word) * 0x9E3779B97F4A7C15, 29); }
-
-  uint64_t value_ = 1;
-};
+  return file;
+}
 
 }  // namespace
 
@@ -60,50 +50,37 @@ bool is_checkpoint(const TensorFile& file) {
   return file.metadata.contains(kKindKey) && file.metadata.at(kKindKey) == "checkpoint";
 }
 
-bool is_format_1(const TensorFile& file) {
-  return file.metadata.contains(kVersionKey) && file.metadata.at(kVersionKey) == "1";
+void read_bytes(const Tensor& tensor, const std::function<void(std::string_view)>& use) {
+  const Tensor dense = (tensor.is_contiguous() ? tensor : clone(tensor)).to(Device());
+  const size_t width = size_of(dense.dtype());
+  const auto* data = static_cast<const char*>(tachy::detail::address_of(dense));
+  tachy::detail::for_each_chunk(dense, [&](int64_t begin, int64_t end) {
+    use({data + begin * width, (end - begin) * width});
+  });
 }
 
 std::string checksum_of(const TensorFile& file) {
-  Checksum checksum;
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
+  if (XXH3_64bits_reset(hash.get()) != XXH_OK) throw std::bad_alloc();
+  const auto add = [&](std::string_view bytes) {
+    XXH3_64bits_update(hash.get(), bytes.data(), bytes.size());
+  };
   for (const auto& [key, value] : file.metadata) {
-    if (key != kChecksumKey) checksum.add(fmt::format("{}={}", key, value));
+    if (key != kChecksumKey) add(fmt::format("{}={}\n", key, value));
   }
   for (const auto& [name, tensor] : file.tensors) {
-    checksum.add(name);
-    if (!is_format_1(file))
-      checksum.add(fmt::format("{} {}", to_string(tensor.dtype()), to_string(tensor.shape())));
-    checksum.add((tensor.is_contiguous() ? tensor : clone(tensor)).to(Device()));
+    add(fmt::format("{} {} {}\n", name, to_string(tensor.dtype()), to_string(tensor.shape())));
+    read_bytes(tensor, add);
   }
-  return checksum.text();
+  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
 }
 
-namespace {
-
-void write_marked(const std::filesystem::path& path, TensorFile file, const char* kind) {
-  file.metadata[kKindKey] = kind;
-  file.metadata[kVersionKey] = std::to_string(kFormatVersion);
-  const std::string checksum = checksum_of(file);
-  file.metadata[kChecksumKey] = checksum;
-  save_safetensors(path, file);
-}
-
-TensorFile if_marked(TensorFile file, const std::filesystem::path& path, std::string_view kind) {
-  const std::string& found = file.metadata[kKindKey];
-  if (found != kind) {
-    refuse("{} is not a tachy {}: {}", path.string(), kind,
-           found.empty() ? "another program wrote it" : "it is a " + found);
-  }
-  check_version(file.metadata[kVersionKey], path.string());
+void verify_checksum(const TensorFile& file, const std::filesystem::path& path, const std::string& checksum) {
   const auto stored = file.metadata.find(kChecksumKey);
-  if (stored == file.metadata.end() ? kind == "checkpoint" : stored->second != checksum_of(file)) {
-    refuse("cannot load {}: it is damaged (its checksum is wrong){}", path.string(),
-           kind == "model" ? "; if you changed it on purpose, remove 'checksum' from its metadata" : "");
-  }
-  return file;
+  if (stored == file.metadata.end() ? !is_checkpoint(file) : stored->second == checksum) return;
+  refuse("cannot load {}: it is damaged (its checksum is wrong){}", path.string(),
+         is_checkpoint(file) ? "" : "; if you changed it on purpose, remove 'checksum' from its metadata");
 }
-
-}  // namespace
 
 void check_version(const std::string& version, const std::string& source) {
   for (int known = 1; known <= kFormatVersion; ++known) {
@@ -114,17 +91,17 @@ void check_version(const std::string& version, const std::string& source) {
 }
 
 void write_model(const std::filesystem::path& path, TensorFile file) {
-  write_marked(path, std::move(file), "model");
+  write_as("model", path, std::move(file));
 }
 
 TensorFile read_model(const std::filesystem::path& path) {
-  return if_marked(load_safetensors(path), path, "model");
+  return verified_as("model", path, load_safetensors(path));
 }
 
 TensorFile read_weights(const std::filesystem::path& path) {
   TensorFile file = load_safetensors(path);
   if (!file.metadata.contains(kKindKey)) return file;
-  return if_marked(std::move(file), path, "model");
+  return verified_as("model", path, std::move(file));
 }
 
 void warn_if_unfinished(std::map<std::string, std::string> metadata) {
@@ -136,11 +113,11 @@ void warn_if_unfinished(std::map<std::string, std::string> metadata) {
 }
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
-  write_marked(path, std::move(file), "checkpoint");
+  write_as("checkpoint", path, std::move(file));
 }
 
 TensorFile read_checkpoint(const std::filesystem::path& path) {
-  return if_marked(tachy::detail::map_safetensors(path), path, "checkpoint");
+  return verified_as("checkpoint", path, tachy::detail::map_safetensors(path));
 }
 
 const std::string& metadata_of(const TensorFile& file, const std::string& key) {
@@ -152,7 +129,7 @@ const std::string& metadata_of(const TensorFile& file, const std::string& key) {
 std::string first_not_finite(const NamedTensors& tensors) {
   const NoGrad no_history;
   for (const auto& [name, tensor] : tensors) {
-    // The extremes pass on any NaN, and need no memory the size of a replay buffer.
+    // max and min propagate NaN, and unlike isfinite() of the whole tensor need no copy of a replay buffer.
     if (!is_floating(tensor.dtype()) || tensor.numel() == 0) continue;
     if (!(isfinite(max(tensor)) && isfinite(min(tensor))).item<bool>()) return name;
   }

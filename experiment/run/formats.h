@@ -1,39 +1,45 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include <tachy/core/safetensors.h>
 
-// What marks a file as tachy's. A change to any stored layout raises the version and adds a migration.
+// Checkpoints and model files: safetensors whose metadata gives their kind, format version and checksum.
+// A change to any stored layout raises the version and adds a step to experiment/migration/.
 namespace tachy::experiment::detail {
 
 inline constexpr int kFormatVersion = 2;
 inline constexpr const char* kVersionKey = "format_version";
+inline constexpr const char* kChecksumKey = "checksum";
 
 /// Throws unless this build can read that version.
 void check_version(const std::string& version, const std::string& source);
 
-/// Whether a key of the metadata is about the file, and not about what it holds.
+/// Whether a metadata key is the file's kind, version or checksum, and so says nothing about the model.
 bool is_mark(const std::string& key);
-/// Of the metadata and of each tensor's name, type, shape and values. Format 1 left out the type and shape.
-std::string checksum_of(const TensorFile& file);
 bool is_checkpoint(const TensorFile& file);
-/// Whether tachy wrote it in format 1.
-bool is_format_1(const TensorFile& file);
 
-/// Both kinds carry a checksum. A model may lack it, so that other tools can change its weights.
+/// XXH3 of the metadata and of each tensor's name, type, shape and values.
+std::string checksum_of(const TensorFile& file);
+/// Throws unless the file stores this checksum. A model may store none, so that other tools can edit it.
+void verify_checksum(const TensorFile& file, const std::filesystem::path& path, const std::string& checksum);
+/// Passes a tensor's bytes to `use` a few megabytes at a time, so that a mapped one is never all in memory.
+void read_bytes(const Tensor& tensor, const std::function<void(std::string_view)>& use);
+
+// The readers verify the checksum, and return the current format whatever the file's.
 void write_model(const std::filesystem::path& path, TensorFile file);
 TensorFile read_model(const std::filesystem::path& path);
-/// A model, or a file that another program wrote.
+/// read_model(), but it also takes a safetensors file that another program wrote.
 TensorFile read_weights(const std::filesystem::path& path);
-/// From a model's metadata, on standard error.
-void warn_if_unfinished(std::map<std::string, std::string> metadata);
-
 void write_checkpoint(const std::filesystem::path& path, TensorFile file);
-/// Its large tensors are mapped; see map_safetensors().
+/// Large tensors are mapped; see map_safetensors().
 TensorFile read_checkpoint(const std::filesystem::path& path);
 
+/// Warns on standard error if a model's metadata says that its run has not reached its budget.
+void warn_if_unfinished(std::map<std::string, std::string> metadata);
 /// Throws if the file has no such entry.
 const std::string& metadata_of(const TensorFile& file, const std::string& key);
 /// The name of the first tensor that holds a NaN or an infinity; empty if none does.

@@ -43,14 +43,6 @@ experiment::Job job_with(Training& training, const Callback& callback) {
   return job;
 }
 
-void migrate_from_format_1(Settings& settings) {
-  const Plan plan(settings, true);
-  if (plan.task.algo == "trpo") settings.emplace("kl_reduction", "sum");
-  // Each of their presets names its noise.
-  if ((plan.task.algo == "td3" || plan.task.algo == "ddpg") && !plan.has_preset)
-    settings.emplace("noise_std", "0");
-}
-
 std::unique_ptr<Env> filmed_env(const ModelEvalOptions& options) {
   if (!detail::env_host().make_filmed)
     refuse("a video needs Gymnasium's renderer; use the tachy command of the Python package");
@@ -84,16 +76,14 @@ experiment::Runner runner(const Callback& callback) {
     return experiment::detail::wants_gpu(
         plan.run, plan.flops_per_step(make_env(plan.task.env)->observation_space().size()));
   };
-  return {"rl",
-          check,
+  return {"rl", check,
           [callback](const Settings& settings, const experiment::Launch& launch) {
             return train(settings, launch, callback);
           },
           [callback](const experiment::Launch& launch, const Settings& changes) {
             return resume(launch, changes, callback);
           },
-          memory_needed,
-          migrate_from_format_1};
+          memory_needed};
 }
 
 experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {

@@ -63,7 +63,6 @@ Plan::Plan(const Settings& settings, bool presets_apply)
   for (const Preset& preset : presets()) {
     const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
     if (!presets_apply || !task.preset || preset.algo != task.algo || !is_its_task) continue;
-    has_preset = true;
     set.set(preset.settings);
     set.set(settings);
   }

@@ -39,8 +39,6 @@ struct Plan {
   experiment::RunOptions run;
   AgentMaker make_agent;
   experiment::OptionSet set;
-  /// Whether a preset was applied.
-  bool has_preset = false;
 };
 
 /// The settings of a stored run, with those changes that a resumed one may make.
