@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -79,10 +80,8 @@ class Backward {
 
   /// Undefined if no gradient reached `tensor`.
   Tensor gradient_of(const Tensor& tensor) {
-    const TensorImpl& impl = impl_of(tensor);
-    Tensor& total = entry_of(tensor).grads[impl.output_index];
-    add_to(total, sparse_.finish(impl.node ? static_cast<const void*>(&impl.node->outputs[impl.output_index])
-                                           : &impl));
+    Tensor& total = entry_of(tensor).grads[impl_of(tensor).output_index];
+    add_to(total, sparse_.finish(impl_of(tensor)));
     return total;
   }
 
@@ -156,7 +155,7 @@ class Backward {
   void pass_through(const std::shared_ptr<Node>& node) {
     Entry& entry = entries_[node.get()];
     if (!entry.leads_to_wrt) return;
-    for (size_t i = 0; i < entry.grads.size(); ++i) add_to(entry.grads[i], sparse_.finish(&node->outputs[i]));
+    for (size_t i = 0; i < entry.grads.size(); ++i) add_to(entry.grads[i], sparse_.finish(node->outputs[i]));
     const bool is_sparse = sparse_.handles(*node);
     if (is_sparse && trains_) node->is_spent = true;  // a bypassed view gets no gradient of its own
     if (std::ranges::none_of(entry.grads, &Tensor::defined)) return;
@@ -185,7 +184,8 @@ class Backward {
     }
   }
 
-  std::unordered_map<const void*, Entry> entries_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const void*, Entry> entries_{&memory_};
   HeldNodes nodes_;
   SparseGradients sparse_;
   /// Whether `wrt` includes a parameter.

@@ -1,6 +1,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include <tachy/core/compiler/graph.h>
 #include <tachy/core/detail/op_attrs.h>
@@ -48,14 +50,23 @@ size_t Graph::bytes() const {
 }
 
 Usage::Usage(const Graph& graph)
-    : graph_(graph), readers_(graph.buffers.size()), writers_(graph.buffers.size()) {
-  for (size_t i = 0; i < graph.code.size(); ++i) {
-    const auto note = [i](std::vector<size_t>& positions) {
-      if (positions.empty() || positions.back() != i) positions.push_back(i);
-    };
-    for (const Value& input : graph.code[i].inputs) note(readers_[input.buffer]);
-    for (const Value& output : graph.code[i].outputs) note(writers_[output.buffer]);
+    : graph_(graph), readers_(graph, &Instruction::inputs), writers_(graph, &Instruction::outputs) {}
+
+// A counting sort of the uses by buffer.
+Usage::Positions::Positions(const Graph& graph, std::vector<Value> Instruction::*operands)
+    : starts_(graph.buffers.size() + 1) {
+  std::vector<std::pair<int, int>> uses;
+  std::vector<int> last_use(graph.buffers.size(), -1);
+  for (int i = 0; i < std::ssize(graph.code); ++i) {
+    for (const Value& value : graph.code[i].*operands) {
+      if (std::exchange(last_use[value.buffer], i) == i) continue;
+      uses.emplace_back(value.buffer, i);
+      ++starts_[value.buffer];
+    }
   }
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  positions_.resize(uses.size());
+  for (size_t i = uses.size(); i-- > 0;) positions_[--starts_[uses[i].first]] = uses[i].second;
 }
 
 bool Usage::is_fixed(int buffer) const {
@@ -63,8 +74,9 @@ bool Usage::is_fixed(int buffer) const {
 }
 
 bool Usage::is_written_between(int buffer, size_t after, size_t before) const {
-  const auto next = std::ranges::upper_bound(writers_[buffer], after);
-  return next != writers_[buffer].end() && *next < before;
+  const std::span<const size_t> positions = writers_[buffer];
+  const auto next = std::ranges::upper_bound(positions, after);
+  return next != positions.end() && *next < before;
 }
 
 bool Usage::can_sink(size_t from, size_t to) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -70,8 +71,8 @@ class Usage {
   explicit Usage(const Graph& graph);
 
   /// Ascending, without repeats.
-  const std::vector<size_t>& readers(int buffer) const { return readers_[buffer]; }
-  const std::vector<size_t>& writers(int buffer) const { return writers_[buffer]; }
+  std::span<const size_t> readers(int buffer) const { return readers_[buffer]; }
+  std::span<const size_t> writers(int buffer) const { return writers_[buffer]; }
   /// Whether it is a temporary that keeps its first value.
   bool is_fixed(int buffer) const;
   /// Whether an instruction strictly between the two positions writes to it.
@@ -80,9 +81,23 @@ class Usage {
   bool can_sink(size_t from, size_t to) const;
 
  private:
+  /// For each buffer, the positions of the instructions that have it among their `operands`. One flat array
+  /// holds them all, since every pass builds this anew.
+  class Positions {
+   public:
+    Positions(const Graph& graph, std::vector<Value> Instruction::*operands);
+    std::span<const size_t> operator[](int buffer) const {
+      return {positions_.data() + starts_[buffer], positions_.data() + starts_[buffer + 1]};
+    }
+
+   private:
+    std::vector<size_t> starts_;
+    std::vector<size_t> positions_;
+  };
+
   const Graph& graph_;
-  std::vector<std::vector<size_t>> readers_;
-  std::vector<std::vector<size_t>> writers_;
+  Positions readers_;
+  Positions writers_;
 };
 
 /// Whether two values may have a byte in common.

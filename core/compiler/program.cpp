@@ -18,13 +18,13 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
                                    const std::vector<Lane>& lanes) {
   std::vector<Lifetime> lifetimes(graph.buffers.size());
   for (int buffer = 0; buffer < std::ssize(graph.buffers); ++buffer) {
-    const std::vector<size_t>& writers = usage.writers(buffer);
-    const std::vector<size_t>& readers = usage.readers(buffer);
+    const std::span<const size_t> writers = usage.writers(buffer);
+    const std::span<const size_t> readers = usage.readers(buffer);
     if (graph.buffers[buffer].kind != Buffer::Kind::temporary || writers.empty()) continue;
     lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
                          std::max(writers.back(), readers.empty() ? 0 : readers.back()), 0};
-    for (const auto* users : {&writers, &readers}) {
-      for (const size_t i : *users) lifetimes[buffer].lanes |= 1U << lanes[i].side;
+    for (const auto users : {writers, readers}) {
+      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << lanes[i].side;
     }
   }
   for (size_t i = 0; i < kernels.size(); ++i)

@@ -77,6 +77,7 @@ Value Recorder::value_of(const Tensor& tensor) {
 void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                       const std::vector<Tensor>& outputs, bool in_place) {
   Instruction instruction{&op, attrs, {}, {}, in_place};
+  instruction.inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) instruction.inputs.push_back(value_of(input));
   for (const Tensor& output : outputs) instruction.outputs.push_back(value_of(output));
   recording_.graph.code.push_back(std::move(instruction));

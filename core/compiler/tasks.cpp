@@ -51,7 +51,7 @@ std::vector<Task> tasks_of(const Graph& graph) {
     for (const Value& input : op.inputs) {
       note(input, false);
       const Buffer& buffer = graph.buffers[input.buffer];
-      const std::vector<size_t>& writers = usage.writers(input.buffer);
+      const std::span<const size_t> writers = usage.writers(input.buffer);
       if (writers.empty() && buffer.kind != Buffer::Kind::argument) continue;
       const auto next = std::ranges::lower_bound(writers, static_cast<size_t>(i));
       const int writer = writers.empty()

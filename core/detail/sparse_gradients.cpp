@@ -78,8 +78,7 @@ void SparseGradients::plan(const Node& node, bool input_is_requested) {
   std::vector<Layout> regions = looks_up ? std::vector{region} : view_layouts(node, region);
   if (regions.empty()) return;
 
-  const void* key = input.node ? static_cast<const void*>(&input.node->outputs[input.output_index]) : &input;
-  Base* base = is_base ? &bases_.try_emplace(key, Base{{region.shape, region.dtype}}).first->second
+  Base* base = is_base ? &bases_.try_emplace(key_of(input), Base{{region.shape, region.dtype}}).first->second
                        : parent->second.base;
   if (looks_up || is_slicing(*node.op)) ++base->parts;
   uses_.emplace(&node, Use{base, std::move(regions)});
@@ -99,7 +98,11 @@ void SparseGradients::accumulate(const Node& node, const GradContext& c, const s
   }
 }
 
-Tensor SparseGradients::finish(const void* key) {
+const void* SparseGradients::key_of(const TensorImpl& impl) {
+  return impl.node ? static_cast<const void*>(&impl.node->outputs[impl.output_index]) : &impl;
+}
+
+Tensor SparseGradients::finish_at(const void* key) {
   auto base = bases_.extract(key);
   return base ? std::move(base.mapped().buffer).finish() : Tensor();
 }

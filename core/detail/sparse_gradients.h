@@ -64,9 +64,9 @@ class SparseGradients {
   bool handles(const Node& node) const;
   /// `grads` are those of the node's outputs, undefined where none arrived.
   void accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads);
-  /// Removes and returns what was accumulated for a tensor, if anything. `key` is the address of its
-  /// Node::Output or, without a history, of its TensorImpl.
-  Tensor finish(const void* key);
+  /// Removes and returns what was accumulated for a node's output or for a tensor; undefined if nothing was.
+  Tensor finish(const Node::Output& output) { return finish_at(&output); }
+  Tensor finish(const TensorImpl& impl) { return finish_at(key_of(impl)); }
 
  private:
   /// A tensor at the start of a chain of views, and the number of slices and lookups below it.
@@ -79,6 +79,10 @@ class SparseGradients {
     Base* base;
     std::vector<Layout> regions;
   };
+
+  /// The address of the tensor's Node::Output or, for a leaf, of its TensorImpl.
+  static const void* key_of(const TensorImpl& impl);
+  Tensor finish_at(const void* key);
 
   std::unordered_map<const void*, Base> bases_;
   std::unordered_map<const Node*, Use> uses_;

@@ -129,8 +129,8 @@ void store_channels_last(Graph& graph) {
   while (!pending.empty()) {
     const int buffer = pending.back();
     pending.pop_back();
-    for (const auto* users : {&usage.writers(buffer), &usage.readers(buffer)}) {
-      for (const size_t user : *users) {
+    for (const auto users : {usage.writers(buffer), usage.readers(buffer)}) {
+      for (const size_t user : users) {
         if (!is_conv(*graph.code[user].op)) for_each_image(graph, graph.code[user], consider);
         if (!graph.code[user].op->elementwise) continue;
         std::ranges::for_each(graph.code[user].inputs, consider);

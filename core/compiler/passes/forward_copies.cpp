@@ -27,7 +27,7 @@ void read_sources(Graph& graph) {
     if (!is_plain_copy(graph.code[i])) continue;
     const Value source = graph.code[i].inputs.front();
     const int copy = graph.code[i].outputs.front().buffer;
-    const std::vector<size_t>& readers = usage.readers(copy);
+    const std::span<const size_t> readers = usage.readers(copy);
     // The last reader counts too: it may be an assignment to the source, which the copy is there to protect.
     if (!usage.is_fixed(copy) || readers.empty() ||
         usage.is_written_between(source.buffer, i, readers.back() + 1)) {

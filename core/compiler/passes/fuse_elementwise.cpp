@@ -83,7 +83,7 @@ void fuse_elementwise(Graph& graph) {
     now_at[i] = i;
     Instruction& producer = graph.code[i];
     const int buffer = producer.outputs.front().buffer;
-    const std::vector<size_t>& readers = usage.readers(buffer);
+    const std::span<const size_t> readers = usage.readers(buffer);
     if (!producer.op->elementwise || !usage.is_fixed(buffer) || readers.empty()) continue;
     const size_t at = now_at[readers.front()];
     if (!graph.code[at].op->elementwise || !usage.can_sink(i, at) ||

@@ -65,7 +65,7 @@ void fuse_followers(Graph& graph) {
     if (!can_fuse || !usage.is_fixed(buffer) || usage.readers(buffer).size() != 1) continue;
     const size_t reader = usage.readers(buffer).front();
     const auto can_wait = [&](const Value& x) {
-      const std::vector<size_t>& readers = usage.readers(x.buffer);
+      const std::span<const size_t> readers = usage.readers(x.buffer);
       return !usage.is_written_between(x.buffer, i, reader + 1) &&
              (x.buffer == buffer || readers.empty() || readers.front() > reader);
     };

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <memory_resource>
 #include <numeric>
 #include <unordered_map>
 
@@ -8,7 +9,7 @@
 namespace tachy::detail {
 namespace {
 
-using Key = std::vector<int64_t>;
+using Key = std::pmr::vector<int64_t>;
 
 struct KeyHash {
   size_t operator()(const Key& key) const {
@@ -24,10 +25,10 @@ void append(Key& key, const Layout& layout) {
 }
 
 /// Equal for instructions that must give equal outputs. `writes` counts those to each buffer so far.
-Key key_of(const Instruction& instruction, const std::vector<int64_t>& writes) {
+void set_key(Key& key, const Instruction& instruction, const std::vector<int64_t>& writes) {
   const Attrs& attrs = instruction.attrs;
-  Key key{reinterpret_cast<intptr_t>(instruction.op), reinterpret_cast<intptr_t>(attrs.payload.get()),
-          std::ssize(attrs.ints), std::ssize(attrs.reals), std::ssize(instruction.inputs)};
+  key = {reinterpret_cast<intptr_t>(instruction.op), reinterpret_cast<intptr_t>(attrs.payload.get()),
+         std::ssize(attrs.ints), std::ssize(attrs.reals), std::ssize(instruction.inputs)};
   key.insert(key.end(), attrs.ints.begin(), attrs.ints.end());
   for (const double real : attrs.reals) key.push_back(std::bit_cast<int64_t>(real));
   for (const Value& input : instruction.inputs) {
@@ -35,7 +36,6 @@ Key key_of(const Instruction& instruction, const std::vector<int64_t>& writes) {
     append(key, input.layout);
   }
   for (const Value& output : instruction.outputs) append(key, output.layout);
-  return key;
 }
 
 }  // namespace
@@ -45,13 +45,16 @@ void merge_repeats(Graph& graph) {
   std::vector<int> renamed(graph.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   std::vector<int64_t> writes(graph.buffers.size());
-  std::unordered_map<Key, const Instruction*, KeyHash> seen(graph.code.size());
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<Key, const Instruction*, KeyHash> seen(graph.code.size(), &memory);
+  Key key;
   for (Instruction& instruction : graph.code) {
     for (Value& input : instruction.inputs) input.buffer = renamed[input.buffer];
     for (const Value& output : instruction.outputs) ++writes[output.buffer];
     if (!std::ranges::all_of(instruction.outputs, [&](const Value& x) { return usage.is_fixed(x.buffer); }))
       continue;
-    const auto [first, added] = seen.try_emplace(key_of(instruction, writes), &instruction);
+    set_key(key, instruction, writes);
+    const auto [first, added] = seen.try_emplace(key, &instruction);
     if (added) continue;
     for (size_t i = 0; i < instruction.outputs.size(); ++i) {
       renamed[instruction.outputs[i].buffer] = first->second->outputs[i].buffer;
