@@ -11,6 +11,11 @@ target_include_directories(tachy_dense SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(tachy_dense PRIVATE tachy::core fmt::fmt ${OpenBLAS_LIBRARIES})
 set_target_properties(tachy_dense PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+add_executable(tachy_growth growth.cpp)
+tachy_configure(tachy_growth)
+target_link_libraries(tachy_growth PRIVATE tachy::nn fmt::fmt)
+set_target_properties(tachy_growth PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 if(TACHY_HAS_CUDA AND NOT TACHY_SANITIZE)
   add_subdirectory(gpu)
 endif()
