@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/envs/classic_control.h>
-#include <tachy/rl/envs/native/episode_guard.h>
+#include <tachy/rl/envs/native/native_env.h>
 
 namespace tachy::rl {
 namespace {
@@ -23,7 +23,7 @@ constexpr double kFirstInertia = 2.25;
 constexpr double kSecondMoment = 0.5;
 constexpr double kSecondInertia = 1.25;
 
-/// How fast each member of `state` changes, by Lagrange's equations for a two-link arm.
+/// The time derivative of `state`, by Lagrange's equations for a two-link arm.
 AcrobotState rates(const AcrobotState& state, double motor) {
   const auto& [shoulder, elbow, shoulder_spin, elbow_spin] = state;
   // The mass matrix is [whole, coupling; coupling, kSecondInertia].
@@ -59,29 +59,25 @@ AcrobotState integrate(const AcrobotState& state, double motor) {
   return add_scaled(state, kSecondsPerStep / 6, add_scaled(add_scaled(add_scaled(k1, 2, k2), 2, k3), 1, k4));
 }
 
-class Acrobot final : public Env {
+class Acrobot final : public detail::NativeEnv {
  public:
-  explicit Acrobot(std::optional<AcrobotState> start) : start_(start) {}
+  explicit Acrobot(std::optional<AcrobotState> start)
+      : NativeEnv("Acrobot-v1", kTimeLimit,
+                  Space::box({-1, -1, -1, -1, -kTopShoulderSpin, -kTopElbowSpin},
+                             {1, 1, 1, 1, kTopShoulderSpin, kTopElbowSpin}),
+                  Space::discrete(3)),
+        start_(start) {}
 
-  Space observation_space() const override {
-    return Space::box({-1, -1, -1, -1, -kTopShoulderSpin, -kTopElbowSpin},
-                      {1, 1, 1, 1, kTopShoulderSpin, kTopElbowSpin});
-  }
-  Space action_space() const override { return Space::discrete(3); }
-
-  bool replays_on_resume() const override { return true; }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    guard_.start(observation);
+ private:
+  void reset_task(uint64_t seed, std::span<float> observation) override {
     RandomStream random(seed);
-    // Gymnasium rounds this task's start to float, and then goes on in double.
+    // Gymnasium rounds this task's start to float, and then continues in double.
     const auto draw = [&] { return static_cast<float>(random.uniform(-0.1, 0.1)); };
     state_ = start_.value_or(AcrobotState{draw(), draw(), draw(), draw()});
     observe(observation);
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    guard_.check_step(action, observation);
+  Outcome step_task(std::span<const float> action, std::span<float> observation) override {
     const AcrobotState next = integrate(state_, action[0] - 1);
     state_ = {std::remainder(next.shoulder, 2 * kPi), std::remainder(next.elbow, 2 * kPi),
               std::clamp(next.shoulder_spin, -kTopShoulderSpin, kTopShoulderSpin),
@@ -90,10 +86,9 @@ class Acrobot final : public Env {
     const double tip_height = -std::cos(state_.shoulder) - std::cos(state_.shoulder + state_.elbow);
     const bool arrived = tip_height > 1;
     observe(observation);
-    return guard_.finish_step(arrived ? 0 : -1, arrived);
+    return {arrived ? 0.0 : -1.0, arrived};
   }
 
- private:
   void observe(std::span<float> observation) const {
     observation[0] = static_cast<float>(std::cos(state_.shoulder));
     observation[1] = static_cast<float>(std::sin(state_.shoulder));
@@ -103,7 +98,6 @@ class Acrobot final : public Env {
     observation[5] = static_cast<float>(state_.elbow_spin);
   }
 
-  detail::EpisodeGuard guard_{"Acrobot-v1", observation_space(), action_space(), kTimeLimit};
   std::optional<AcrobotState> start_;
   AcrobotState state_;
 };

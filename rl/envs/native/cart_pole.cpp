@@ -5,16 +5,17 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/envs/classic_control.h>
-#include <tachy/rl/envs/native/episode_guard.h>
+#include <tachy/rl/envs/native/native_env.h>
 
 namespace tachy::rl {
 namespace {
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kTimeLimit = 500;
 constexpr double kSecondsPerStep = 0.02;
 constexpr double kTrackEnd = 2.4;
 constexpr double kSteepestLean = std::numbers::pi / 15;
-/// Far beyond what an episode reaches, and far below what overflows an observation.
+/// Limit on a given start's speed and spin: far above what an episode reaches, and too low to overflow.
 constexpr double kFastestStart = 100;
 constexpr double kPush = 10;
 constexpr double kGravity = 9.8;
@@ -27,29 +28,24 @@ bool has_failed(const CartPoleState& state) {
   return !(std::abs(state.position) <= kTrackEnd && std::abs(state.angle) <= kSteepestLean);
 }
 
-class CartPole final : public Env {
+class CartPole final : public detail::NativeEnv {
  public:
-  explicit CartPole(std::optional<CartPoleState> start) : start_(start) {}
+  explicit CartPole(std::optional<CartPoleState> start)
+      : NativeEnv("CartPole-v1", kTimeLimit,
+                  Space::box({-2 * kTrackEnd, -kInfinity, -2 * kSteepestLean, -kInfinity},
+                             {2 * kTrackEnd, kInfinity, 2 * kSteepestLean, kInfinity}),
+                  Space::discrete(2)),
+        start_(start) {}
 
-  Space observation_space() const override {
-    constexpr float kAny = std::numeric_limits<float>::infinity();
-    return Space::box({-2 * kTrackEnd, -kAny, -2 * kSteepestLean, -kAny},
-                      {2 * kTrackEnd, kAny, 2 * kSteepestLean, kAny});
-  }
-  Space action_space() const override { return Space::discrete(2); }
-
-  bool replays_on_resume() const override { return true; }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    guard_.start(observation);
+ private:
+  void reset_task(uint64_t seed, std::span<float> observation) override {
     RandomStream random(seed);
     const auto draw = [&] { return random.uniform(-0.05, 0.05); };
     state_ = start_.value_or(CartPoleState{draw(), draw(), draw(), draw()});
     observe(observation);
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    guard_.check_step(action, observation);
+  Outcome step_task(std::span<const float> action, std::span<float> observation) override {
     auto& [position, speed, angle, spin] = state_;
 
     // Lagrange's equations without friction: the accelerations times the mass matrix
@@ -67,10 +63,9 @@ class CartPole final : public Env {
     spin += kSecondsPerStep * (kTotalMass * torque - coupling * force) / determinant;
 
     observe(observation);
-    return guard_.finish_step(1, has_failed(state_));
+    return {1, has_failed(state_)};
   }
 
- private:
   void observe(std::span<float> observation) const {
     observation[0] = static_cast<float>(state_.position);
     observation[1] = static_cast<float>(state_.speed);
@@ -78,7 +73,6 @@ class CartPole final : public Env {
     observation[3] = static_cast<float>(state_.spin);
   }
 
-  detail::EpisodeGuard guard_{"CartPole-v1", observation_space(), action_space(), kTimeLimit};
   std::optional<CartPoleState> start_;
   CartPoleState state_;
 };
@@ -88,8 +82,8 @@ class CartPole final : public Env {
 std::unique_ptr<Env> make_cart_pole(std::optional<CartPoleState> start) {
   if (start && has_failed(*start)) {
     tachy::detail::refuse(
-        "CartPole-v1: the start needs a position in [-2.4, 2.4] and an angle in [-pi/15, pi/15], not {} and "
-        "{}",
+        "CartPole-v1: the start needs a position in [-2.4, 2.4] and an angle in [-pi/15, pi/15], "
+        "not {} and {}",
         start->position, start->angle);
   }
   if (start && !(std::abs(start->speed) <= kFastestStart && std::abs(start->spin) <= kFastestStart)) {

@@ -16,7 +16,7 @@ constexpr double kLegSpread = metres(20);
 constexpr double kLegDrop = metres(18);
 
 constexpr float kGravity = -10;
-constexpr double kLargestShove = 1000;
+constexpr double kMaxInitialForce = 1000;
 constexpr double kMainStrength = 13;
 constexpr double kSideStrength = 0.6;
 
@@ -65,9 +65,9 @@ void LanderWorld::add_hull() {
   shape.Set(outline.data(), outline.size());
   hull_ = add_part(vec(kWidth / 2, kHeight), 0, shape, 5, 0.1F);
 
-  const double shove_x = random_.uniform(-kLargestShove, kLargestShove);
-  const double shove_y = random_.uniform(-kLargestShove, kLargestShove);
-  hull_->ApplyForceToCenter(vec(shove_x, shove_y), true);
+  const double force_x = random_.uniform(-kMaxInitialForce, kMaxInitialForce);
+  const double force_y = random_.uniform(-kMaxInitialForce, kMaxInitialForce);
+  hull_->ApplyForceToCenter(vec(force_x, force_y), true);
 }
 
 LanderWorld::Leg LanderWorld::make_leg(int side) {
@@ -80,7 +80,7 @@ LanderWorld::Leg LanderWorld::make_leg(int side) {
   hinge.bodyA = hull_;
   hinge.bodyB = body;
   hinge.localAnchorB = vec(side * kLegSpread, kLegDrop);
-  // Gymnasium never sets this, but Box2D's Python binding does so for it.
+  // Gymnasium does not set the reference angle, but Box2D's Python binding sets it implicitly.
   hinge.referenceAngle = body->GetAngle();
   hinge.enableMotor = true;
   hinge.motorSpeed = side * 0.3F;
@@ -113,7 +113,7 @@ void LanderWorld::advance(Throttle throttle) {
 }
 
 // An engine pushes against the offset of its nozzle, so the jitter changes its force as well as its aim. The
-// side nozzles' mount, 17 pixels in x against 14 in y, is no true rotation, but it is the task as published.
+// side nozzles' mount, 17 pixels in x against 14 in y, is not a true rotation, but matches Gymnasium.
 void LanderWorld::fire(Throttle throttle) {
   const double jitter_along = metres(random_.uniform(-1, 1));
   const double jitter_across = metres(random_.uniform(-1, 1));
@@ -149,7 +149,7 @@ LanderWorld::Readings LanderWorld::readings() const {
 }
 
 // As in Gymnasium, the latest event wins: a leg that leaves one of two segments reads as off the ground.
-void LanderWorld::note(const b2Contact& contact, bool touching) {
+void LanderWorld::on_contact(const b2Contact& contact, bool touching) {
   for (const b2Fixture* fixture : {contact.GetFixtureA(), contact.GetFixtureB()}) {
     if (touching && fixture->GetBody() == hull_) crashed_ = true;
     for (Leg& leg : legs_) {

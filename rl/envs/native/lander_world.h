@@ -11,7 +11,7 @@
 
 namespace tachy::rl::detail {
 
-/// Engine power as a share of the most there is. A negative `side` fires the left engine.
+/// Engine power as a fraction of the maximum. A negative `side` fires the left engine.
 struct Throttle {
   double main = 0;
   double side = 0;
@@ -29,7 +29,7 @@ class LanderWorld final : private b2ContactListener {
   LanderWorld(const LanderWorld&) = delete;
   LanderWorld& operator=(const LanderWorld&) = delete;
 
-  /// Fires the engines and moves on by a fiftieth of a second.
+  /// Fires the engines and advances the simulation by 1/50 s.
   void advance(Throttle throttle);
 
   Readings readings() const;
@@ -51,9 +51,9 @@ class LanderWorld final : private b2ContactListener {
   b2Body* add_part(const b2Vec2& position, float angle, const b2Shape& shape, float density, float friction);
   void fire(Throttle throttle);
 
-  void BeginContact(b2Contact* contact) override { note(*contact, true); }
-  void EndContact(b2Contact* contact) override { note(*contact, false); }
-  void note(const b2Contact& contact, bool touching);
+  void BeginContact(b2Contact* contact) override { on_contact(*contact, true); }
+  void EndContact(b2Contact* contact) override { on_contact(*contact, false); }
+  void on_contact(const b2Contact& contact, bool touching);
 
   RandomStream random_;
   b2World world_;

@@ -4,7 +4,7 @@
 #include <tachy/rl/envs/native/leg_hinge.h>
 
 // The base class's body A is the hull and B is the leg. Its m_lowerImpulse holds the signed impulse of
-// whichever stop is in force, so that the base class's warm start applies it.
+// the active stop, so that the base class's warm start applies it.
 namespace tachy::rl::detail {
 namespace {
 
@@ -15,8 +15,8 @@ bool same(const b2Velocity& a, const b2Velocity& b) { return a.w == b.w && a.v =
 
 }  // namespace
 
-// A world makes only its own kinds of joint, but its solver finds them through each body's list. So the world
-// gets a stock joint, and the lists are pointed at this one.
+// b2World creates only built-in joints, but its solver finds them through each body's joint list. So a
+// built-in joint is created, and the lists are redirected to this one.
 LegHinge::LegHinge(b2World& world, const b2RevoluteJointDef& definition) : b2RevoluteJoint(&definition) {
   const b2Joint* stock = world.CreateJoint(&definition);
   for (b2Body* body : {m_bodyA, m_bodyB}) {

@@ -9,7 +9,7 @@ namespace tachy::rl::detail {
 /// A motorised hinge between two stops that behaves like the revolute joint of Box2D 2.3, which Gymnasium
 /// uses.
 ///
-/// There a stop acts only in a step that begins at or past it, and is solved together with the pivot.
+/// In 2.3 a stop (a joint limit) acts only in a step that begins at or past it, and is solved with the pivot.
 /// Box2D 2.4 brakes ahead of a stop and solves it apart from the pivot, which changes how the lander touches
 /// down.
 class LegHinge final : public b2RevoluteJoint {
@@ -25,10 +25,11 @@ class LegHinge final : public b2RevoluteJoint {
   bool SolvePositionConstraints(const b2SolverData& data) override;
 
   void correct_velocities(b2Velocity& hull, b2Velocity& leg, float seconds);
-  /// How the two anchors' relative motion answers to an impulse at the pivot.
+  /// The inverse effective mass: the change in the anchors' relative velocity per unit impulse at the pivot.
   b2Mat22 pivot_response(const b2Vec2& hull_arm, const b2Vec2& leg_arm) const;
 
-  /// The way that the stop in force can push: 1 for the lower, -1 for the upper, 0 if neither is.
+  /// The direction in which the active stop pushes: 1 for the lower, -1 for the upper, 0 if neither is
+  /// active.
   float stop_ = 0;
   b2Mat22 pivot_mass_;
   /// The pivot's impulse that offsets a unit impulse at the stop, and the stop's mass with the pivot held.

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include <tachy/rl/envs/lunar_lander.h>
-#include <tachy/rl/envs/native/episode_guard.h>
 #include <tachy/rl/envs/native/lander_world.h>
+#include <tachy/rl/envs/native/native_env.h>
 
 namespace tachy::rl {
 namespace {
@@ -14,6 +14,7 @@ namespace {
 using detail::LanderWorld;
 using detail::Throttle;
 
+constexpr float kTwoPi = 2 * std::numbers::pi_v<float>;
 constexpr int kTimeLimit = 1000;
 constexpr double kMainFuelCost = 0.3;
 constexpr double kSideFuelCost = 0.03;
@@ -32,7 +33,7 @@ Throttle throttle_of(Controls controls, std::span<const float> action) {
   return {.main = main > 0 ? (1 + main) / 2 : 0, .side = std::abs(side) > 0.5 ? side : 0};
 }
 
-/// Highest when the craft stands still and upright on the pad. A step earns the rise in this.
+/// The potential for reward shaping: highest at rest and upright on the pad. A step earns its increase.
 double potential(const LanderWorld::Readings& readings) {
   const auto [x, y, speed_x, speed_y, angle, spin, first_leg, second_leg] = readings;
   const double distance = std::sqrt(x * x + y * y);
@@ -40,24 +41,17 @@ double potential(const LanderWorld::Readings& readings) {
   return 10 * (first_leg + second_leg) - 100 * (distance + speed + std::abs(angle));
 }
 
-class LunarLander final : public Env {
+class LunarLander final : public detail::NativeEnv {
  public:
   LunarLander(std::string_view id, Controls controls)
-      : controls_(controls), guard_(id, observation_space(), action_space(), kTimeLimit) {}
+      : NativeEnv(
+            id, kTimeLimit,
+            Space::box({-2.5, -2.5, -10, -10, -kTwoPi, -10, 0, 0}, {2.5, 2.5, 10, 10, kTwoPi, 10, 1, 1}),
+            controls == Controls::discrete ? Space::discrete(4) : Space::box({-1, -1}, {1, 1})),
+        controls_(controls) {}
 
-  Space observation_space() const override {
-    constexpr float kTurn = 2 * std::numbers::pi_v<float>;
-    return Space::box({-2.5, -2.5, -10, -10, -kTurn, -10, 0, 0}, {2.5, 2.5, 10, 10, kTurn, 10, 1, 1});
-  }
-
-  Space action_space() const override {
-    return controls_ == Controls::discrete ? Space::discrete(4) : Space::box({-1, -1}, {1, 1});
-  }
-
-  bool replays_on_resume() const override { return true; }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    guard_.start(observation);
+ private:
+  void reset_task(uint64_t seed, std::span<float> observation) override {
     // Box2D's order of contacts depends on a world's history, so only a new world replays exactly.
     world_ = std::make_unique<LanderWorld>(seed);
     world_->advance({});
@@ -66,23 +60,20 @@ class LunarLander final : public Env {
     std::ranges::copy(readings, observation.begin());
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    guard_.check_step(action, observation);
+  Outcome step_task(std::span<const float> action, std::span<float> observation) override {
     const Throttle throttle = throttle_of(controls_, action);
     world_->advance(throttle);
     const LanderWorld::Readings readings = world_->readings();
     std::ranges::copy(readings, observation.begin());
 
-    if (world_->at_rest()) return guard_.finish_step(kEndReward, true);
-    if (world_->crashed() || std::abs(readings[0]) >= 1) return guard_.finish_step(-kEndReward, true);
+    if (world_->at_rest()) return {kEndReward, true};
+    if (world_->crashed() || std::abs(readings[0]) >= 1) return {-kEndReward, true};
     const double before = std::exchange(potential_, potential(readings));
     const double fuel = kMainFuelCost * throttle.main + kSideFuelCost * std::abs(throttle.side);
-    return guard_.finish_step(potential_ - before - fuel, false);
+    return {potential_ - before - fuel, false};
   }
 
- private:
   Controls controls_;
-  detail::EpisodeGuard guard_;
   std::unique_ptr<LanderWorld> world_;
   double potential_ = 0;
 };

@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/envs/classic_control.h>
-#include <tachy/rl/envs/native/episode_guard.h>
+#include <tachy/rl/envs/native/native_env.h>
 
 namespace tachy::rl {
 namespace {
@@ -15,7 +15,7 @@ constexpr double kRightEnd = 0.6;
 constexpr double kTopSpeed = 0.07;
 constexpr double kGravity = 0.0025;
 
-// What sets the two tasks apart. `Real` is the type in which Gymnasium keeps the task's state.
+// The differences between the two tasks. `Real` is the type in which Gymnasium keeps the task's state.
 
 struct Discrete {
   using Real = double;
@@ -44,9 +44,12 @@ struct Continuous {
 };
 
 template <class Task>
-class MountainCar final : public Env {
+class MountainCar final : public detail::NativeEnv {
  public:
-  explicit MountainCar(std::optional<MountainCarState> start) : start_(start) {
+  explicit MountainCar(std::optional<MountainCarState> start)
+      : NativeEnv(Task::kId, Task::kTimeLimit, Space::box({kLeftWall, -kTopSpeed}, {kRightEnd, kTopSpeed}),
+                  Task::actions()),
+        start_(start) {
     if (start && !(kLeftWall <= start->position && start->position <= kRightEnd &&
                    std::abs(start->speed) <= kTopSpeed)) {
       tachy::detail::refuse(
@@ -55,15 +58,10 @@ class MountainCar final : public Env {
     }
   }
 
-  Space observation_space() const override {
-    return Space::box({kLeftWall, -kTopSpeed}, {kRightEnd, kTopSpeed});
-  }
-  Space action_space() const override { return Task::actions(); }
+ private:
+  using Real = typename Task::Real;
 
-  bool replays_on_resume() const override { return true; }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    guard_.start(observation);
+  void reset_task(uint64_t seed, std::span<float> observation) override {
     const MountainCarState start =
         start_.value_or(MountainCarState{RandomStream(seed).uniform(-0.6, -0.4), 0});
     position_ = static_cast<Real>(start.position);
@@ -71,8 +69,7 @@ class MountainCar final : public Env {
     observe(observation);
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    guard_.check_step(action, observation);
+  Outcome step_task(std::span<const float> action, std::span<float> observation) override {
     const Real throttle = Task::throttle(action[0]);
 
     // The hills have the shape of sin(3 * position). Both tasks take the slope's cosine in double.
@@ -83,18 +80,14 @@ class MountainCar final : public Env {
 
     const bool arrived = position_ >= Task::kGoal && speed_ >= 0;
     observe(observation);
-    return guard_.finish_step(Task::reward(throttle, arrived), arrived);
+    return {Task::reward(throttle, arrived), arrived};
   }
-
- private:
-  using Real = typename Task::Real;
 
   void observe(std::span<float> observation) const {
     observation[0] = static_cast<float>(position_);
     observation[1] = static_cast<float>(speed_);
   }
 
-  detail::EpisodeGuard guard_{Task::kId, observation_space(), action_space(), Task::kTimeLimit};
   std::optional<MountainCarState> start_;
   Real position_ = 0;
   Real speed_ = 0;

@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/envs/classic_control.h>
-#include <tachy/rl/envs/native/episode_guard.h>
+#include <tachy/rl/envs/native/native_env.h>
 
 namespace tachy::rl {
 namespace {
@@ -15,28 +15,25 @@ constexpr int kTimeLimit = 200;
 constexpr double kSecondsPerStep = 0.05;
 constexpr double kTopSpeed = 8;
 constexpr float kTopTorque = 2;
-// For a uniform rod of 1 kg and 1 m, hinged at one end, under a gravity of 10.
+// The pendulum is a uniform rod of 1 kg and 1 m, hinged at one end, under a gravity of 10.
 constexpr float kInverseInertia = 3;
 constexpr double kGravityAcceleration = 15;
 
-class Pendulum final : public Env {
+class Pendulum final : public detail::NativeEnv {
  public:
-  explicit Pendulum(std::optional<PendulumState> start) : start_(start) {}
+  explicit Pendulum(std::optional<PendulumState> start)
+      : NativeEnv("Pendulum-v1", kTimeLimit, Space::box({-1, -1, -kTopSpeed}, {1, 1, kTopSpeed}),
+                  Space::box({-kTopTorque}, {kTopTorque})),
+        start_(start) {}
 
-  Space observation_space() const override { return Space::box({-1, -1, -kTopSpeed}, {1, 1, kTopSpeed}); }
-  Space action_space() const override { return Space::box({-kTopTorque}, {kTopTorque}); }
-
-  bool replays_on_resume() const override { return true; }
-
-  void reset(uint64_t seed, std::span<float> observation) override {
-    guard_.start(observation);
+ private:
+  void reset_task(uint64_t seed, std::span<float> observation) override {
     RandomStream random(seed);
     state_ = start_.value_or(PendulumState{random.uniform(-kPi, kPi), random.uniform(-1, 1)});
     observe(observation);
   }
 
-  Outcome step(std::span<const float> action, std::span<float> observation) override {
-    guard_.check_step(action, observation);
+  Outcome step_task(std::span<const float> action, std::span<float> observation) override {
     const float torque = std::clamp(action[0], -kTopTorque, kTopTorque);
     auto& [angle, speed] = state_;
 
@@ -50,10 +47,9 @@ class Pendulum final : public Env {
     angle += speed * kSecondsPerStep;
 
     observe(observation);
-    return guard_.finish_step(-cost, false);
+    return {-cost, false};
   }
 
- private:
   void observe(std::span<float> observation) {
     sine_ = std::sin(state_.angle);
     observation[0] = static_cast<float>(std::cos(state_.angle));
@@ -61,10 +57,9 @@ class Pendulum final : public Env {
     observation[2] = static_cast<float>(state_.speed);
   }
 
-  detail::EpisodeGuard guard_{"Pendulum-v1", observation_space(), action_space(), kTimeLimit};
   std::optional<PendulumState> start_;
   PendulumState state_;
-  /// Of the angle; the observation and the next step both need it.
+  /// sin(angle), cached because the observation and the next step both need it.
   double sine_ = 0;
 };
 
