@@ -2,7 +2,7 @@
 """Times tachy beside Stable-Baselines3 and PyTorch, and prints Markdown tables.
 
 Each round measures the FMA peak, then both trainers on each thread count, so that a machine whose speed
-drifts affects all alike. The peers are installed into a virtual environment on first use.
+drifts affects all alike. Those libraries are installed into a virtual environment on first use.
 """
 
 import argparse
@@ -20,7 +20,7 @@ DEFAULT_THREADS = 0
 
 @dataclass
 class Round:
-    """Times are seconds per step, environment included, by thread count."""
+    """One round's results. `ours` and `peer` map a thread count to seconds per step, environment included."""
 
     peak: float
     ours: dict[int, float]
@@ -71,12 +71,16 @@ def column(workload: Workload, rounds: list[Round], cpus: int) -> dict[str, str]
 
     return {
         "one core's FMA peak, GFLOP/s": spread([r.peak / 1e9 for r in rounds], 0),
-        "tachy on one thread, µs a step": spread([r.ours[1] * 1e6 for r in rounds], 1),
+        "tachy on one thread, µs per step": spread([r.ours[1] * 1e6 for r in rounds], 1),
         "its share of that peak, %": share(1, 1),
-        "tachy on its default threads, µs a step": spread([r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1),
+        "tachy on its default threads, µs per step": spread(
+            [r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1
+        ),
         "its share of all cores' peak, %": share(DEFAULT_THREADS, cpus),
-        "one thread's time over that": spread([r.ours[1] / r.ours[DEFAULT_THREADS] for r in rounds], 2),
-        "Stable-Baselines3 on its best, µs a step": spread([min(r.peer.values()) * 1e6 for r in compared], 0),
+        "speed-up over one thread": spread([r.ours[1] / r.ours[DEFAULT_THREADS] for r in rounds], 2),
+        "Stable-Baselines3 at its best thread count, µs per step": spread(
+            [min(r.peer.values()) * 1e6 for r in compared], 0
+        ),
         "times as fast": spread([min(r.peer.values()) / r.ours[DEFAULT_THREADS] for r in compared], 1),
         "tachy's peak memory, MB": f"{max(r.megabytes for r in rounds):.0f}",
     }

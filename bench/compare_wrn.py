@@ -7,13 +7,13 @@ from pathlib import Path
 
 from timing import BENCH, measure_peak, measured, run_tachy, spread
 
-# The steps to time: tachy's, and the peer's. With -bf16, the peer has autocast.
+# The number of steps to time in tachy and in PyTorch. With -bf16, PyTorch uses autocast.
 NETWORKS = {"wrn-16-4": (15, 4), "wrn-16-4-bf16": (15, 4), "wrn-28-10": (3, 2)}
 LAYOUTS = ("nchw", "nhwc")
 
 
 def write_cifar(folder: Path) -> None:
-    """50,000 random images, as CIFAR-10's binary batches."""
+    """Writes 50,000 random images as CIFAR-10's binary batches."""
     rng = random.Random(0)
     for batch in range(1, 6):
         with (folder / f"data_batch_{batch}.bin").open("wb") as file:
@@ -47,10 +47,10 @@ def compare_network(name: str, rounds: int, build: Path, python: Path | None) ->
             print(name, ours, peer, file=sys.stderr)
     return {
         "one core's FMA peak, GFLOP/s": spread(peaks, 0),
-        "tachy, ms a step": spread(ours, 0),
-        "PyTorch in NCHW, ms a step": spread(peer["nchw"], 0),
-        "PyTorch with channels last, ms a step": spread(peer["nhwc"], 0),
-        "times as fast as the better": spread(ratios, 2),
+        "tachy, ms per step": spread(ours, 0),
+        "PyTorch in NCHW, ms per step": spread(peer["nchw"], 0),
+        "PyTorch with channels last, ms per step": spread(peer["nhwc"], 0),
+        "times as fast as the faster layout": spread(ratios, 2),
         "tachy's peak memory, with 154 MB of images, MB": f"{max(memory):,.0f}",
-        "PyTorch's, with one batch, MB": f"{min(peer_memory):,.0f}" if peer_memory else "",
+        "PyTorch's peak memory, with one batch, MB": f"{min(peer_memory):,.0f}" if peer_memory else "",
     }

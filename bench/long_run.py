@@ -16,7 +16,7 @@ PARTS = 10
 
 
 def resident_megabytes(process: subprocess.Popen[bytes]) -> float:
-    """0 once it has ended."""
+    """The process's resident memory, or 0 once it has exited."""
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmRSS"))
 
@@ -42,7 +42,7 @@ def main() -> None:
             sys.exit(process.returncode)
         rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
 
-    print("| steps | µs a step | most resident MB | episode return |\n| --- | --- | --- | --- |")
+    print("| steps | µs per step | peak resident MB | episode return |\n| --- | --- | --- | --- |")
     first, began = 0, 0.0
     for row in rows:
         step, seconds = int(row["step"]), float(row["train_seconds"])

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""SAC on Gymnasium's own lander: its speed beside Stable-Baselines3, and how a native policy does there.
+"""SAC on Gymnasium's own lander: its speed beside Stable-Baselines3, and a native policy's return on it.
 
 Run it with a Python that has tachy and requirements.txt installed.
 """
@@ -36,8 +36,8 @@ def time_peer() -> float:
 def compare_speed(rounds: int, steps: int) -> None:
     times = [(time_tachy(steps), time_peer()) for _ in range(rounds)]
     cells = {
-        "tachy, µs a step": spread([ours * 1e6 for ours, _ in times], 0),
-        "Stable-Baselines3, µs a step": spread([peer * 1e6 for _, peer in times], 0),
+        "tachy, µs per step": spread([ours * 1e6 for ours, _ in times], 0),
+        "Stable-Baselines3, µs per step": spread([peer * 1e6 for _, peer in times], 0),
         "times as fast": spread([peer / ours for ours, peer in times], 1),
     }
     print_table({NAME: cells})
@@ -53,9 +53,9 @@ def compare_returns(episodes: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="of timing; 0 for none")
-    parser.add_argument("--steps", type=int, default=100_000, help="for tachy to take in each")
-    parser.add_argument("--episodes", type=int, default=200, help="to score the native policy on; 0 for none")
+    parser.add_argument("--rounds", type=int, default=3, help="timing rounds; 0 skips the timing")
+    parser.add_argument("--steps", type=int, default=100_000, help="steps that tachy trains in each round")
+    parser.add_argument("--episodes", type=int, default=200, help="evaluation episodes; 0 skips them")
     args = parser.parse_args()
     if args.rounds > 0:
         compare_speed(args.rounds, args.steps)

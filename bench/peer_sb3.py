@@ -1,4 +1,4 @@
-"""Prints the seconds that a step takes Stable-Baselines3. Usage: peer_sb3.py WORKLOAD STEPS THREADS"""
+"""Prints Stable-Baselines3's seconds per step. Usage: peer_sb3.py WORKLOAD STEPS THREADS"""
 
 import sys
 import time
@@ -25,7 +25,7 @@ def main() -> None:
     if options.pop("activation", None) == "relu":
         policy["activation_fn"] = torch.nn.ReLU
     agent = ALGORITHMS[workload.algo]("MlpPolicy", env, policy_kwargs=policy, device="cpu", seed=0, **options)
-    # Its first updates are slow, which a short run must not be charged for.
+    # Warm-up: the first updates are slow, and would distort a short run.
     agent.learn(workload.idle_steps + 20)
     start, first = time.perf_counter(), agent.num_timesteps
     agent.learn(steps - workload.idle_steps, reset_num_timesteps=False)

@@ -13,15 +13,15 @@ from timing import BENCH, output_of, run_tachy
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algo", help="by default all")
-    parser.add_argument("--env", help="by default all")
-    parser.add_argument("--seeds", type=int, default=5, help="how many, from 0")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one thread")
+    parser.add_argument("--algo", help="only this algorithm (default: all)")
+    parser.add_argument("--env", help="only this environment (default: all)")
+    parser.add_argument("--seeds", type=int, default=5, help="number of seeds, counted from 0")
+    parser.add_argument("--jobs", type=int, default=1, help="number of parallel runs, each on one thread")
     parser.add_argument(
         "--build",
         type=Path,
         default=BENCH.parent / "build" / "release",
-        help="the command's folder; for MuJoCo, the bin of an environment with the Python package",
+        help="folder of the tachy command; for MuJoCo, the bin/ of a venv that has the Python package",
     )
     args = parser.parse_args()
     info = json.loads(output_of(args.build / "tachy", "info", "--json"))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times WRN-16-4 on one rank and on several, and one seed of SAC against several side by side."""
+"""Times WRN-16-4 on one rank and on several, and one seed of SAC against several in parallel."""
 
 import argparse
 import json
@@ -29,7 +29,7 @@ def wall_seconds(tachy: Path, *flags: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=2, help="ranks, and seeds")
+    parser.add_argument("--count", type=int, default=2, help="number of ranks, and of parallel seeds")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
     args = parser.parse_args()
@@ -51,7 +51,7 @@ def main() -> None:
         return spread([a / b for a, b in zip(above, below, strict=True)], 2)
 
     rows = {
-        "WRN-16-4 on one rank, ms a step": spread(alone, 0),
+        "WRN-16-4 on one rank, ms per step": spread(alone, 0),
         f"on {count} ranks": spread(spread_out, 0),
         "times as fast": ratios(alone, spread_out),
         f"on {count} ranks with --sync-batch-norm": spread(synced, 0),

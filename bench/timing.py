@@ -1,4 +1,4 @@
-"""What the comparisons share: running programs, the peers' environment and the tables."""
+"""Helpers of the benchmarks: running programs, installing the libraries to compare with, and tables."""
 
 import json
 import os
@@ -15,7 +15,7 @@ BENCH = Path(__file__).resolve().parent
 
 def measured(*command: object) -> tuple[str, float]:
     """A program's output, and its peak resident memory in MB."""
-    # Each side gets OpenBLAS's own choice of kernel.
+    # Lets OpenBLAS choose its own kernels, in tachy and in the other libraries alike.
     env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen([str(word) for word in command], env=env, stdout=out, stderr=errors)
@@ -43,7 +43,7 @@ def run_tachy(build: Path, field: str, options: dict[str, object], *flags: str) 
 def peer_python(folder: Path) -> Path:
     python = folder / "bin" / "python"
     if not python.exists():
-        print(f"installing the peers into {folder}", file=sys.stderr)
+        print(f"installing Stable-Baselines3 and PyTorch into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True)
     output_of(python, "-m", "pip", "install", "--requirement", BENCH / "requirements.txt")
     return python

@@ -1,4 +1,4 @@
-"""Wide ResNet in PyTorch, with tachy's tensor names: a peer for speed and an oracle for results."""
+"""Wide ResNet in PyTorch, with tachy's tensor names: a baseline for speed and a reference for results."""
 
 from collections import OrderedDict
 

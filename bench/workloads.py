@@ -1,25 +1,25 @@
-"""The workloads of reinforcement learning."""
+"""The reinforcement-learning workloads that the benchmarks time."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Workload:
-    """What `options` does not name is the default of Stable-Baselines3, or for TRPO of sb3-contrib."""
+    """A training run to time. Options not in `options` have Stable-Baselines3's defaults."""
 
     algo: str
     env: str
     steps: int
-    # Steps to time unless --full is given: tachy's, and the peer's.
+    # Steps to time unless --full is given: in tachy, and in Stable-Baselines3.
     timed_steps: int
     peer_steps: int
-    # 0 where it is not counted.
+    # 0 if the FLOPs of this workload have not been counted.
     flops_per_step: float = 0
     options: dict[str, object] = field(default_factory=dict)
 
     @property
     def idle_steps(self) -> int:
-        """Those before the first update, which cost next to nothing and are not counted."""
+        """The steps before the first update. They cost almost nothing, so timings exclude them."""
         return 0 if self.algo in ("ppo", "trpo") else 100
 
 
