@@ -4,8 +4,8 @@
 
 namespace tachy::rl {
 
-/// Plays a few episodes with random actions and throws an InputError at the first broken rule, saying where
-/// it broke and what to do. docs/environments.md lists the rules. Whatever `env` throws passes through.
+/// Runs a few episodes with random actions and throws an InputError at the first broken rule, saying where
+/// it broke and what to do. docs/environments.md lists the rules. Exceptions from `env` propagate.
 /// Reset `env` before using it again.
 void check_env(Env& env);
 

@@ -7,7 +7,7 @@
 
 namespace tachy::rl {
 
-/// The observations or actions that an environment allows. A value is a run of size() floats.
+/// The observations or actions that an environment allows. A value is size() consecutive floats.
 class Space {
  public:
   /// Real vectors between `low` and `high`, which may be infinite. `shape` is for images and the like; by
@@ -21,7 +21,7 @@ class Space {
   int64_t count() const { return count_; }
   /// The number of floats in one value.
   int64_t size() const { return static_cast<int64_t>(low_.size()); }
-  /// Empty for a discrete space.
+  /// The shape of a box; empty for a discrete space.
   const std::vector<int64_t>& shape() const { return shape_; }
   const std::vector<float>& low() const { return low_; }
   const std::vector<float>& high() const { return high_; }
@@ -37,20 +37,20 @@ class Space {
   int64_t count_ = 0;
 };
 
-/// Such as "Box(8)" or "Discrete(4)".
+/// A short description, such as "Box(8)" or "Discrete(4)".
 std::string to_string(const Space& space);
 
-/// What a step led to.
+/// The reward and the end-of-episode flags of one step.
 struct Outcome {
   double reward = 0;
-  /// The task itself ended: nothing more can be earned from here.
+  /// The task reached a terminal state, whose value is 0.
   bool terminated = false;
-  /// The episode was cut short, by a time limit say: the last observation still has a value.
+  /// The episode was cut short, as by a time limit, so agents bootstrap from its last observation.
   bool truncated = false;
 };
 
-/// An environment. An episode must depend only on the seed given to reset() and the actions since: that is
-/// how a run repeats. check_env() tests this and the rest of the contract.
+/// An environment. An episode must depend only on the seed given to reset() and the actions since, so that
+/// runs are reproducible. check_env() tests this and the rest of the contract.
 ///
 /// To resume in mid-episode, override save_state() and load_state(), or else replays_on_resume(). With
 /// neither, a resumed run starts a new episode and records that it did.
@@ -65,11 +65,11 @@ class Env {
   /// Applies `action` and writes all of the next observation. It never resets by itself.
   virtual Outcome step(std::span<const float> action, std::span<float> observation) = 0;
 
-  /// All that its next steps depend on, as bytes for a checkpoint. Empty if it offers no state.
+  /// Everything that the next steps depend on, as bytes for a checkpoint. Empty if saving is not supported.
   virtual std::string save_state() const { return {}; }
-  /// Goes back to a state from save_state(), perhaps before any reset(). Returns whether it could.
+  /// Restores a state from save_state(), and returns whether it could. It may be called before any reset().
   virtual bool load_state(const std::string& /*state*/) { return false; }
-  /// Whether a resume may send it the episode's seed and actions again. Only a simulator should say yes.
+  /// Whether a resume may replay the episode's seed and actions. Only a simulator should return true.
   virtual bool replays_on_resume() const { return false; }
 };
 

@@ -16,7 +16,7 @@
 #include <tachy/experiment/run.h>
 #include <tachy/rl/env.h>
 
-// The module tachy._core, which only the package uses. The engine works without the GIL.
+// Shared by the bindings of tachy._core, the package's private module. C++ work runs without the GIL.
 namespace tachy::python {
 
 namespace nb = nanobind;
@@ -29,10 +29,10 @@ void bind_agents(nb::module_& module);
 void bind_classifiers(nb::module_& module);
 void bind_exit(nb::module_& module);
 
-/// Releases the GIL for its lifetime. Python does not end while one exists; see exit.cpp.
+/// Releases the GIL for its lifetime. Interpreter shutdown waits while one exists; see exit.cpp.
 class EngineCall {
  public:
-  /// It begins with raise_if_must_exit().
+  /// Raises SystemExit if must_exit().
   EngineCall();
   ~EngineCall();
   EngineCall(const EngineCall&) = delete;
@@ -42,12 +42,12 @@ class EngineCall {
   std::optional<nb::gil_scoped_release> unlock_;
 };
 
-/// Whether another thread has begun to end Python.
+/// Whether another thread has begun to shut the interpreter down.
 bool must_exit();
-/// Raises SystemExit if so, which ends a thread without a message. It needs the GIL.
+/// Raises SystemExit, which ends a thread silently, if must_exit(). Needs the GIL.
 void raise_if_must_exit();
 
-/// A copy. It needs the GIL.
+/// Copies a tensor into a float32 NumPy array. Needs the GIL.
 Floats to_numpy(const Tensor& values);
 
 template <class T>
@@ -56,16 +56,15 @@ Tensor to_tensor(const Given<T>& array) {
                       Shape(std::vector<int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim())));
 }
 
-/// Throws the C++ InputError for a Python one, so that the command line knows it; and else `error` again.
+/// In a catch block, rethrows `error`. A Python InputError becomes the C++ one, which callers can catch.
 [[noreturn]] void rethrow(nb::python_error& error);
 
-/// On an adapter from tachy/_adapters.py. Both need the GIL.
+/// Wraps an Adapter of tachy/_adapters.py as an rl::Env. Needs the GIL.
 std::unique_ptr<rl::Env> hosted_env(nb::object adapter);
-/// Has make_env() ask Gymnasium for the ids that it lacks.
-void host_gymnasium();
+/// Makes rl::make_env() fall back to gymnasium.make() for ids that are not registered in C++.
+void register_gymnasium();
 
-/// Keeps a second thread out of an object, and says so. The thread inside may come in again, as from a
-/// callback.
+/// A reentrant lock on an object, which throws instead of waiting if another thread holds it.
 class ExclusiveUse {
  public:
   using Holder = std::atomic<std::thread::id>;
@@ -75,7 +74,7 @@ class ExclusiveUse {
   ExclusiveUse(const ExclusiveUse&) = delete;
   ExclusiveUse& operator=(const ExclusiveUse&) = delete;
 
-  /// Throws unless this is the thread's outermost.
+  /// Throws if this is a nested use, as from a callback during training.
   void require_outermost(std::string_view call) const;
 
  private:
@@ -83,22 +82,22 @@ class ExclusiveUse {
   bool is_outermost_;
 };
 
-/// How one call trains.
+/// The callbacks and the run folder of one call of learn() or fit().
 struct Session {
-  /// Called some times a second with the steps so far; it gives whether to go on.
+  /// Called with the step count at most every 50 ms. Returns whether to continue.
   nb::callable tick;
-  /// After each step; it gives whether to go on.
+  /// Called after each step. Returns whether to continue.
   std::optional<nb::callable> callback;
   /// Called with the scores of each evaluation.
   nb::callable on_evaluation;
   std::optional<Path> folder;
   bool overwrite = false;
-  /// The folder holds this trainer's run.
+  /// Whether the folder already holds this trainer's run, which is then continued.
   bool goes_on = false;
 };
 
-/// Trains to the job's budget. It gives the run's latest evaluation, or without a folder the one at the end.
-/// Call it with the GIL.
+/// Trains up to the job's `steps`. Returns the scores of the run's latest evaluation, or without a folder
+/// those of the final one. Needs the GIL.
 experiment::Scores drive(experiment::Job job, const Session& session);
 
 }  // namespace tachy::python

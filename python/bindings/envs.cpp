@@ -1,5 +1,5 @@
-// Gymnasium's environments, through the adapters of tachy/_adapters.py. Values cross in two arrays of the
-// adapter's.
+// Wraps the adapters of tachy/_adapters.py as rl::Env. Observations and actions pass through two arrays that
+// the adapter owns.
 
 #include <cmath>
 
@@ -13,6 +13,7 @@ namespace {
 
 using Row = nb::ndarray<float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
+/// Runs `call` with the GIL held.
 template <class Call>
 auto in_python(const Call& call) {
   const nb::gil_scoped_acquire lock;
@@ -44,8 +45,8 @@ class PythonEnv final : public rl::detail::HostedEnv {
         actions_(space_of(adapter.attr("actions"))),
         observation_(memory_of(adapter.attr("observation"))),
         action_(memory_of(adapter.attr("action"))),
-        is_member_(nb::cast<bool>(adapter.attr("is_member"))),
-        replays_(nb::cast<bool>(adapter.attr("replays"))),
+        is_sub_env_(nb::cast<bool>(adapter.attr("is_member"))),
+        replays_(nb::cast<bool>(adapter.attr("needs_replay"))),
         step_(adapter.type().attr("step")),
         adapter_(std::move(adapter)) {}
   ~PythonEnv() override {
@@ -58,63 +59,65 @@ class PythonEnv final : public rl::detail::HostedEnv {
 
   rl::Space observation_space() const override { return observations_; }
   rl::Space action_space() const override { return actions_; }
-  experiment::Settings labels() const override { return ask<experiment::Settings>("labels"); }
-  bool is_member() const override { return is_member_; }
-  void announce(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
-  bool was_idle() const override { return was_idle_; }
+  experiment::Settings labels() const override { return call<experiment::Settings>("labels"); }
+  bool is_sub_env() const override { return is_sub_env_; }
+  void set_action(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
+  bool was_idle() const override { return was_autoreset_; }
   std::optional<rl::detail::EpisodeTotals> finished_episode() const override { return finished_; }
   bool replays_on_resume() const override { return replays_; }
 
-  std::string changed_name() const override { return ask<std::string>("changed_name"); }
-  std::string save_state() const override { return ask<std::string>("save_state"); }
-  bool load_state(const std::string& state) override { return ask<bool>("load_state", state); }
-  bool rewind(const std::string& state) override { return ask<bool>("rewind", state); }
-  void start_evaluation() override {
-    in_python([&] { adapter_.attr("start_evaluation")(); });
-  }
+  std::string changed_name() const override { return call<std::string>("changed_name"); }
+  std::string save_state() const override { return call<std::string>("save_state"); }
+  bool load_state(const std::string& state) override { return call<bool>("load_state", state); }
+  bool prepare_replay(const std::string& state) override { return call<bool>("prepare_replay", state); }
+  void start_evaluation() override { call("start_evaluation"); }
 
   void reset(uint64_t seed, std::span<float> observation) override {
-    // NumPy's older generators take 32 bits, and many a simulator a signed int.
-    in_python([&] { adapter_.attr("reset")(seed >> 33); });
-    take(observation, "reset");
+    // The seed is cut to 31 bits: NumPy's RandomState takes 32, and many simulators take a signed int.
+    call("reset", seed >> 33);
+    copy_observation(observation, "reset");
   }
 
   rl::Outcome step(std::span<const float> action, std::span<float> observation) override {
-    announce(action);
+    set_action(action);
     using Result = std::tuple<double, bool, bool, bool, std::optional<std::pair<double, double>>>;
-    const auto [reward, terminated, truncated, idle, episode] =
+    const auto [reward, terminated, truncated, autoreset, episode] =
         in_python([&] { return nb::cast<Result>(step_(adapter_)); });
-    was_idle_ = idle;
+    was_autoreset_ = autoreset;
     finished_.reset();
     if (episode) finished_ = {episode->first, episode->second};
-    take(observation, "step");
+    copy_observation(observation, "step");
     return {reward, terminated, truncated};
   }
 
  private:
-  template <class Result, class... Arguments>
-  Result ask(const char* method, const Arguments&... arguments) const {
-    return in_python([&] { return nb::cast<Result>(adapter_.attr(method)(arguments...)); });
+  template <class Result = void, class... Arguments>
+  Result call(const char* method, const Arguments&... arguments) const {
+    return in_python([&] {
+      [[maybe_unused]] const nb::object result = adapter_.attr(method)(arguments...);
+      if constexpr (!std::is_void_v<Result>) return nb::cast<Result>(result);
+    });
   }
 
-  void take(std::span<float> observation, const char* call) const {
+  void copy_observation(std::span<float> observation, const char* method) const {
     const auto bad = std::ranges::find_if(observation_, [](float x) { return !std::isfinite(x); });
     if (bad != observation_.end()) {
-      detail::refuse("env.{}() returned an observation with {} at position {}", call,
+      detail::refuse("env.{}() returned an observation with {} at position {}", method,
                      std::isnan(*bad) ? "NaN" : "infinity", bad - observation_.begin());
     }
     std::ranges::copy(observation_, observation.begin());
   }
+
   rl::Space observations_;
   rl::Space actions_;
   std::span<float> observation_;
   std::span<float> action_;
-  bool is_member_;
+  bool is_sub_env_;
   bool replays_;
-  bool was_idle_ = false;
+  bool was_autoreset_ = false;
   std::optional<rl::detail::EpisodeTotals> finished_;
-  /// The function of the adapter's class. A bound method would be a second reference to the adapter, which
-  /// Python's garbage collector would not see.
+  /// The unbound step() of the adapter's class. A bound method would be a second reference to the adapter,
+  /// which Python's garbage collector would not see.
   nb::object step_;
   nb::object adapter_;
 };
@@ -125,15 +128,16 @@ std::unique_ptr<rl::Env> hosted_env(nb::object adapter) {
   return std::make_unique<PythonEnv>(std::move(adapter));
 }
 
-void host_gymnasium() {
+void register_gymnasium() {
   rl::detail::env_host() = {
       [](const std::string& id) {
         return in_python(
             [&] { return hosted_env(nb::module_::import_("tachy._envs").attr("adapter_for_id")(id)); });
       },
       [](const std::string& id, const Path& video) {
-        return in_python(
-            [&] { return hosted_env(nb::module_::import_("tachy._video").attr("filmed")(id, video)); });
+        return in_python([&] {
+          return hosted_env(nb::module_::import_("tachy._video").attr("recorder_for_id")(id, video));
+        });
       }};
 }
 

@@ -1,5 +1,5 @@
-// Python ends its daemon threads wherever they next ask for the GIL, which C++ frames do not survive. So at
-// exit, tachy/_exit.py first has those threads leave the engine, and they may not come back.
+// At shutdown, Python kills a daemon thread when it next asks for the GIL, which aborts the process if C++
+// frames are on its stack. So tachy/_exit.py first makes those threads return from C++, and bars re-entry.
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ using ThreadId = unsigned long;  // NOLINT(google-runtime-int): Python's type
 /// The thread that runs Python's exit handlers, or 0 until it does.
 std::atomic<ThreadId> exiting_thread = 0;
 
-/// An entry for each EngineCall that is under way. The GIL guards it.
+/// The thread of each EngineCall in progress. Protected by the GIL.
 std::vector<ThreadId>& threads_in_engine() {
   static std::vector<ThreadId> threads;
   return threads;

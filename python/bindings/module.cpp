@@ -38,7 +38,7 @@ ExclusiveUse::~ExclusiveUse() {
 }
 
 void ExclusiveUse::require_outermost(std::string_view call) const {
-  if (!is_outermost_) detail::refuse("{} cannot be called while the same object trains", call);
+  if (!is_outermost_) detail::refuse("{} cannot be called while the same object is training", call);
 }
 
 namespace {
@@ -49,7 +49,7 @@ experiment::Scores named_scores(const experiment::Job& job, const std::vector<do
   return scores;
 }
 
-/// A run without its files. It gives the evaluation at the end, if it gets there.
+/// Trains without writing files. Returns the scores of the final evaluation, or none if it stops early.
 experiment::Scores run_without_folder(const experiment::Job& job) {
   experiment::Trainer& trainer = job.trainer;
   const experiment::RunOptions& options = job.options;
@@ -58,12 +58,12 @@ experiment::Scores run_without_folder(const experiment::Job& job) {
     return every > 0 && trainer.steps() / every > since / every;
   };
   experiment::Scores scores;
-  bool goes_on = true;
-  for (int64_t before = trainer.steps(); goes_on && trainer.steps() < options.steps;) {
+  bool keep_going = true;
+  for (int64_t before = trainer.steps(); keep_going && trainer.steps() < options.steps;) {
     if (has_passed(options.log_every, before)) trainer.metrics().take();
     before = trainer.steps();
     trainer.step();
-    goes_on = job.after_step();
+    keep_going = job.after_step();
     if (!job.evaluate) continue;
     if (trainer.steps() >= options.steps) {
       scores = named_scores(job, job.evaluate({}));
@@ -117,18 +117,20 @@ experiment::Scores drive(experiment::Job job, const Session& session) {
 
 namespace {
 
-int run_command_line(std::vector<std::string> words) {
-  std::vector<char*> pointers(words.size());
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+int run_command_line(const std::vector<nb::bytes>& words) {
+  std::vector<std::string> texts(words.size());
+  std::vector<char*> argv(words.size());
+  for (size_t i = 0; i < words.size(); ++i)
+    argv[i] = texts[i].assign(words[i].c_str(), words[i].size()).data();
   const nb::gil_scoped_release unlock;
-  return command_line(static_cast<int>(pointers.size()), pointers.data());
+  return command_line(static_cast<int>(argv.size()), argv.data());
 }
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter
 NB_MODULE(_core, module) {
-  nb::set_leak_warnings(false);  // a daemon thread may hold an agent to the end
+  nb::set_leak_warnings(false);  // A daemon thread may still hold an agent at exit.
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<InputError> input_error(module, "InputError",
                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
@@ -143,15 +145,7 @@ NB_MODULE(_core, module) {
       .def(nb::init<nb::callable, std::optional<nb::callable>, nb::callable, std::optional<Path>, bool,
                     bool>(),
            "tick"_a, "callback"_a.none(), "on_evaluation"_a, "folder"_a.none(), "overwrite"_a, "goes_on"_a);
-  module.def(
-      "command_line",
-      [](const std::vector<nb::bytes>& words) {
-        std::vector<std::string> texts(words.size());
-        std::ranges::transform(words, texts.begin(),
-                               [](const nb::bytes& word) { return std::string(word.c_str(), word.size()); });
-        return run_command_line(std::move(texts));
-      },
-      "words"_a);
+  module.def("command_line", run_command_line, "words"_a);
   module.def(
       "model_metadata",
       [](const Path& path) { return detail::map_safetensors(experiment::detail::model_path(path)).metadata; },
@@ -159,7 +153,7 @@ NB_MODULE(_core, module) {
   bind_agents(module);
   bind_classifiers(module);
   bind_exit(module);
-  host_gymnasium();
+  register_gymnasium();
 }
 
 }  // namespace tachy::python

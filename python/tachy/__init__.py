@@ -1,4 +1,4 @@
-"""Reinforcement learning and Wide ResNets near the hardware's limit, repeatable to the bit."""
+"""Reinforcement learning and Wide ResNets near the hardware's limit, reproducible bit for bit."""
 
 from tachy._agent import Agent, resume
 from tachy._algorithms import DDPG, DQN, PPO, SAC, TD3, TRPO, VPG

@@ -8,10 +8,10 @@ from tachy import _core
 
 
 def main() -> None:
-    # Python would only note the signal. A run sets a handler of its own.
+    # Python's SIGINT handler cannot run while C++ does. A training run installs its own handler.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # For an id such as my_module:MyEnv-v0.
+    # Lets an id such as my_module:MyEnv-v0 import a module from the working directory.
     sys.path.append(os.getcwd())
     sys.exit(_core.command_line([os.fsencode(word) for word in ["tachy", *sys.argv[1:]]]))
 

@@ -1,28 +1,28 @@
-"""Adapters between Gymnasium's environments and the engine, which reads and writes their two arrays."""
+"""Adapters that present a Gymnasium environment to the C++ training loop."""
 
 from __future__ import annotations
 
 import atexit
+import inspect
 import json
 import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import NormalizeReward
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from tachy import _env_state
 from tachy._core import InputError
+from tachy._env_state import Statistics
 from tachy._episodes import Episode, EpisodeTracker
 from tachy._plain_data import dump
-from tachy._spaces import Codec, Floats, Misfit, action_codec, observation_codec
+from tachy._spaces import Codec, Floats, action_codec, observation_codec
 
-# The reward, terminated, truncated, whether the step only started an episode, and the episode to report.
+# The reward, terminated, truncated, whether the step was an autoreset, and the finished episode to log.
 Outcome = tuple[float, bool, bool, bool, Episode | None]
 
 
@@ -30,18 +30,26 @@ def _describe(value: object) -> str:
     return f"{len(value)} values" if isinstance(value, tuple | list) else f"one {type(value).__name__}"
 
 
-def start_episode(env: Any, **arguments: Any) -> Any:
-    """The observation from env.reset()."""
+def _require_reset_signature(env: Any, arguments: Mapping[str, Any]) -> None:
+    """Raises InputError if reset() of `env`, or of an environment inside it, does not take its keywords."""
+    try:
+        inspect.signature(env.reset).bind(**arguments)
+    except TypeError as error:
+        wanted = "reset(self, *, seed=None, options=None)"
+        raise InputError(f"{type(env).__name__}.reset() must be declared as {wanted}: {error}") from error
+    except ValueError:  # a method from an extension module may have no signature
+        return
+    for inner in _env_state.inner_envs(env):
+        _require_reset_signature(inner, {"seed": None, "options": None})
+
+
+def checked_reset(env: Any, **arguments: Any) -> Any:
+    """Calls env.reset(), checks that it follows Gymnasium's API, and returns the observation."""
     try:
         result = env.reset(**arguments)
-    except TypeError as error:
-        if "unexpected keyword argument" not in str(error) or not any(
-            f"'{n}'" in str(error) for n in ("seed", "options")
-        ):
-            raise
-        raise InputError(
-            f"env.reset() must be declared as reset(self, *, seed=None, options=None): {error}"
-        ) from error
+    except TypeError:
+        _require_reset_signature(env, arguments)
+        raise
     infos = list | tuple | Mapping | None if isinstance(env, VectorEnv) else Mapping | None
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], infos)):
         raise InputError(
@@ -50,10 +58,10 @@ def start_episode(env: Any, **arguments: Any) -> Any:
     return result[0]
 
 
-def take_step(env: Any, action: Any) -> Any:
+def checked_step(env: Any, action: Any) -> Any:
     result = env.step(action)
     if not isinstance(result, tuple | list) or len(result) != 5:
-        old = ", as the old Gym did" if _describe(result) == "4 values" else ""
+        old = ", as the old Gym did" if isinstance(result, tuple | list) and len(result) == 4 else ""
         raise InputError(
             f"env.step() returned {_describe(result)}{old}; it must return "
             "(observation, reward, terminated, truncated, info)"
@@ -61,8 +69,8 @@ def take_step(env: Any, action: Any) -> Any:
     return result
 
 
-def one_number(value: Any, name: str) -> float:
-    """A number, however it is wrapped."""
+def finite_scalar(value: Any, name: str) -> float:
+    """Converts a number or a one-element array from env.step() to a float. `name` is for errors."""
     try:
         number = float(value if isinstance(value, float | int) else np.asarray(value).item())
     except (TypeError, ValueError):
@@ -72,42 +80,27 @@ def one_number(value: Any, name: str) -> float:
     return number
 
 
-def unknown_task(name: str) -> InputError:
-    return InputError(
-        f"this was trained on {name}, an environment that no id is known to make; give one as env"
-    )
+def no_id_error(name: str) -> InputError:
+    return InputError(f"the agent was trained on {name}, which no id recreates; give the environment as env")
 
 
 class Adapter(ABC):
-    """The methods are those of HostedEnv in rl/envs/hosted_env.h. A state is the text of a JSON object."""
+    """The Python side of HostedEnv in rl/envs/hosted_env.h, which documents the methods. States are JSON.
+
+    C++ reads `observation` after reset() and step(), and writes `action` before step().
+    """
 
     is_member = False
-    # Whether the engine must keep each episode's actions.
-    replays = False
+    # Whether a resume replays the episode, so that C++ must keep its actions.
+    needs_replay = False
+    # Whether every reset gets a seed, and not only the first.
+    seeds_each_reset = False
+    # For an evaluation environment: the adapter of the training environment.
+    trainer: Adapter | None = None
 
     def __init__(self, observations: Codec, actions: Codec, observation: Floats, action: Floats) -> None:
         self.observations, self.actions = observations, actions
         self.observation, self.action = observation, action
-        # The adapter that trains, for one that evaluates.
-        self.trainer: Adapter | None = None
-
-    def labels(self) -> dict[str, str]:
-        return {
-            "observation_parts": self.observations.to_json(),
-            "action_parts": self.actions.to_json(),
-            "seeded_resets": "first",
-        }
-
-    def changed_name(self) -> str:
-        return ""
-
-    def rewind(self, text: str) -> bool:
-        return False
-
-    def statistics_text(self) -> str:
-        """For a model file. It is empty if there are none."""
-        statistics = self.statistics()
-        return json.dumps(dump(statistics)) if statistics else ""
 
     @abstractmethod
     def reset(self, seed: int) -> None: ...
@@ -116,68 +109,72 @@ class Adapter(ABC):
     def step(self) -> Outcome: ...
 
     @abstractmethod
-    def save_state(self) -> str: ...
-
-    @abstractmethod
     def load_state(self, text: str) -> bool: ...
 
-    @abstractmethod
-    def statistics(self) -> dict[str, RunningMeanStd]:
-        """Those of its normalizing wrappers."""
+    def save_state(self) -> str:
+        return ""
 
-    @abstractmethod
-    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
-        """Its wrappers take those that have seen more samples than their own."""
+    def prepare_replay(self, text: str) -> bool:
+        return False
+
+    def labels(self) -> dict[str, str]:
+        spaces = {"observation_parts": self.observations.to_json(), "action_parts": self.actions.to_json()}
+        return spaces if self.seeds_each_reset else spaces | {"seeded_resets": "first"}
+
+    def changed_name(self) -> str:
+        return ""
+
+    def statistics(self) -> Statistics:
+        """The running statistics of the environment's normalizing wrappers."""
+        return {}
+
+    def statistics_text(self) -> str:
+        """statistics() as JSON for a model file, or an empty string if there are none."""
+        statistics = self.statistics()
+        return json.dumps(dump(statistics)) if statistics else ""
+
+    def load_statistics(self, statistics: Statistics) -> None:
+        """Copies `statistics` into each wrapper whose own have seen fewer samples."""
+        return
 
 
-# The adapters that have yet to close their environments.
-_OPEN: weakref.WeakSet[Single] = weakref.WeakSet()
+# The adapters that own an environment, which they close at exit at the latest.
+_OWNERS: weakref.WeakSet[EnvAdapter] = weakref.WeakSet()
 
 
 @atexit.register
 def _close_all() -> None:
-    for adapter in list(_OPEN):
+    for adapter in list(_OWNERS):
         adapter.close()
 
 
-class Single(Adapter):
-    owns_env = False
+class EnvAdapter(Adapter):
+    """Adapts one gymnasium.Env. With `owns_env`, it closes the environment when it is deleted."""
 
-    def __init__(self, env: Any) -> None:
+    owns_env = is_from_id = is_seeded = in_episode = False
+
+    def __init__(self, env: Any, owns_env: bool = False) -> None:
         for name in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, name, None) is None:
                 raise InputError(f"the environment, a {type(env).__name__}, has no {name}")
         if hasattr(env, "step_wait") or isinstance(env, VectorEnv):
             raise InputError(
-                f"a {type(env).__name__} cannot serve here; give a gymnasium.Env, or as `env` a Gymnasium "
-                "VectorEnv"
+                f"a {type(env).__name__} is not supported here; give a gymnasium.Env, or for training a "
+                "gymnasium.vector.VectorEnv"
             )
         observations, actions = observation_codec(env.observation_space), action_codec(env.action_space)
         super().__init__(
             observations, actions, np.zeros(observations.size, np.float32), np.zeros(actions.size, np.float32)
         )
-        self.env, self.inmost = env, getattr(env, "unwrapped", env)
-        self.replays = _env_state.needs_replay(env)
+        self.env, self.inmost, self.owns_env = env, getattr(env, "unwrapped", env), owns_env
+        self.needs_replay = _env_state.needs_replay(env)
         self.episodes = EpisodeTracker.of(env)
-        # Gives a name that is no id, once the environment differs from what its id makes.
+        # Set if the environment began as its id makes it. Returns a placeholder name once it differs.
         self.name_if_changed: Callable[[Any], str] | None = None
-        self.is_from_id = self.is_seeded = self.is_midway = False
-        # A run of format 1 gave each reset a seed, and keeps doing so.
-        self.seeds_each_reset = False
-        # The state before the latest reset, which is kept only for a replay.
+        # The state before the latest reset, from which a replay starts.
         self.start: dict[str, Any] = {}
-
-    def labels(self) -> dict[str, str]:
-        labels = super().labels()
-        if self.seeds_each_reset:
-            del labels["seeded_resets"]
-        return labels
-
-    def closing(self) -> Single:
-        """For an environment that is the adapter's own."""
-        self.owns_env = True
-        _OPEN.add(self)
-        return self
+        if owns_env:
+            _OWNERS.add(self)
 
     def close(self) -> None:
         if self.owns_env:
@@ -189,34 +186,35 @@ class Single(Adapter):
         self.close()
 
     def reset(self, seed: int) -> None:
-        if self.is_midway:  # the episode was given up
+        if self.in_episode:  # the episode was abandoned
             self.episodes.clear()
-        if self.replays:
+        if self.needs_replay:
             self.start = self._state(with_settings=False)
             _env_state.renew_box2d_world(self.env)
-        wants_seed = self.seeds_each_reset or not self.is_seeded
-        self._take(start_episode(self.env, seed=seed if wants_seed else None), "reset")
-        self.is_seeded = self.is_midway = True
+        observation = checked_reset(
+            self.env, seed=seed if self.seeds_each_reset or not self.is_seeded else None
+        )
+        self.observations.write(observation, self.observation, "reset")
+        self.is_seeded = self.in_episode = True
 
     def step(self) -> Outcome:
-        observation, reward, terminated, truncated, info = take_step(
-            self.env, self.actions.decode(self.action)
-        )
-        self._take(observation, "step")
-        reward = one_number(reward, "the reward")
-        terminated = bool(one_number(terminated, "terminated"))
-        truncated = bool(one_number(truncated, "truncated"))
-        self.is_midway = not (terminated or truncated)
+        action = self.actions.decode(self.action)
+        observation, reward, terminated, truncated, info = checked_step(self.env, action)
+        self.observations.write(observation, self.observation, "step")
+        reward = finite_scalar(reward, "the reward")
+        terminated = bool(finite_scalar(terminated, "terminated"))
+        truncated = bool(finite_scalar(truncated, "truncated"))
+        self.in_episode = not (terminated or truncated)
         return reward, terminated, truncated, False, self.episodes.step(reward, terminated, truncated, info)
 
     def changed_name(self) -> str:
         return "" if self.name_if_changed is None else self.name_if_changed(self.env)
 
-    def statistics(self) -> dict[str, RunningMeanStd]:
+    def statistics(self) -> Statistics:
         return _env_state.statistics_of(self.env)
 
-    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
-        _env_state.adopt_statistics(self.env, statistics)
+    def load_statistics(self, statistics: Statistics) -> None:
+        _env_state.load_statistics(self.env, statistics)
 
     def start_evaluation(self) -> None:
         self.is_seeded = False
@@ -226,32 +224,32 @@ class Single(Adapter):
                 layer.discounted_reward = np.zeros_like(layer.discounted_reward)
         trained = {} if self.trainer is None else self.trainer.statistics()
         for name, own in self.statistics().items():
-            if name in trained and np.size(trained[name].mean) == np.size(own.mean):
-                vars(own).update(deepcopy(vars(trained[name])))
+            _env_state.copy_statistic(own, trained.get(name), only_if_more_samples=False)
 
     def save_state(self) -> str:
-        state = self._state() | {"seeds_each_reset": self.seeds_each_reset, "is_midway": self.is_midway}
+        state = self._state() | {"seeds_each_reset": self.seeds_each_reset, "in_episode": self.in_episode}
         state["changed_name"] = self.changed_name()
-        return json.dumps(state | ({"start": self.start} if self.replays and self.is_midway else {}))
+        return json.dumps(state | ({"start": self.start} if self.needs_replay and self.in_episode else {}))
 
     def load_state(self, text: str) -> bool:
-        state = json.loads(text or "{}")
+        # Without a saved state there is no random generator to continue, so every reset gets a seed.
+        state: dict[str, Any] = json.loads(text) if text else {"seeds_each_reset": True}
         if self.is_from_id and state.get("changed_name"):
-            raise unknown_task(state["changed_name"])
-        self.seeds_each_reset = state.get("seeds_each_reset", not state)
-        is_whole = "is_midway" in state and self._restore(state)  # that of a Batch lacks it
-        self.is_midway = is_whole and state["is_midway"]
-        if not is_whole:
+            raise no_id_error(state["changed_name"])
+        self.seeds_each_reset = state.get("seeds_each_reset", False)
+        is_exact = "in_episode" in state and self._restore(state)  # a VectorAdapter's state lacks this key
+        self.in_episode = is_exact and state["in_episode"]
+        if not is_exact:
             self.is_seeded = False
             self.episodes.clear()
-        return is_whole
+        return is_exact
 
-    def rewind(self, text: str) -> bool:
-        if not text:
+    def prepare_replay(self, text: str) -> bool:
+        if not text:  # the seed repeats the episode, unless wrappers have statistics from earlier ones
             return _env_state.may_replay(self.env) and not self.statistics()
         state = json.loads(text)
-        start = state.get("start") if state.get("is_midway", True) else state
-        if not self.replays or start is None or not _env_state.has_same_layers(self.env, state["layers"]):
+        start = state.get("start") if state.get("in_episode", True) else state
+        if not self.needs_replay or start is None or not _env_state.has_layers(self.env, state["layers"]):
             return False
         self._restore(start)
         return True
@@ -264,9 +262,3 @@ class Single(Adapter):
         self.is_seeded = state["is_seeded"]
         self.episodes.load_state(state["episodes"])
         return _env_state.restore(self.env, state["layers"]) or not self.is_seeded
-
-    def _take(self, observation: Any, call: str) -> None:
-        try:
-            self.observations.write(observation, self.observation)
-        except Misfit as misfit:
-            raise InputError(f"env.{call}() returned {misfit}") from None

@@ -1,4 +1,4 @@
-"""The engine, as python/bindings gives it. Only the package uses it."""
+"""Types of the C++ module that python/bindings defines. It is private to the package."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 _Settings: TypeAlias = Mapping[str, str]
 _Labelled: TypeAlias = tuple[NDArray[Any], NDArray[np.int64]]
 _Scores: TypeAlias = list[tuple[str, float]]
-# The name, form, default and help of each.
+# The name, form, default and help text of each option.
 _Options: TypeAlias = list[tuple[str, str, str, str]]
 
 version: str

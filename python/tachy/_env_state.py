@@ -1,8 +1,8 @@
-"""The state of an environment and its wrappers, which are called its layers here.
+"""Saves and restores the state of an environment and its wrappers. A "layer" here is any one of them.
 
-A layer of Gymnasium's own has its state in attributes that this module knows by name. Its other attributes
-are its settings, and it counts as restored only if they are as they were. So an attribute that a later
-Gymnasium adds can cost a resume its episode, but does not go unnoticed.
+The state of Gymnasium's own layers is in attributes that this module lists by name. Their other attributes
+are settings, and a layer counts as restored only if a checksum of those is unchanged. So state that a later
+Gymnasium adds makes a resume start a new episode, and never diverge silently.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import inspect
 import json
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -21,12 +21,14 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from tachy._plain_data import NotData, dump, load
+from tachy._plain_data import UnstorableError, dump, load
 
 # A JSON object for each layer, from the outermost in.
 Saved = list[dict[str, Any]]
+# The running means and variances of normalizing wrappers, by attribute name.
+Statistics = dict[str, RunningMeanStd]
 
-# The attributes of NormalizeObservation and NormalizeReward that outlast an episode.
+# The attributes of NormalizeObservation and NormalizeReward that carry over between episodes.
 STATISTICS = ("obs_rms", "return_rms", "discounted_reward")
 RANDOM_STATE = {"_np_random", "_np_random_seed"}
 WRAPPER_STATE = RANDOM_STATE.union(
@@ -43,13 +45,21 @@ SIMULATOR_STATE = RANDOM_STATE.union(
     ["dealer", "player", "dealer_top_card_suit", "dealer_top_card_value_str"],
     ["goal", "goal_pos", "cylinder_pos"],
 )
-# These attributes have no effect on any step: descriptions, clocks, output buffers and what serves rendering.
+# These attributes have no effect on any step: metadata, timers, output buffers and rendering.
 IGNORED = {"env", "spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}.union(
     ["metadata", "_metadata", "fullpath", "render_mode", "isopen", "cell_size", "window_size"],
     ["episode_start_time", "episode_start_times", "time_queue", "stacked_obs", "out", "_observations"],
 )
 # MuJoCo's tasks read these before they step, and mj_getState() leaves them out.
 MUJOCO_POSITIONS = ("xpos", "xipos")
+
+
+def _attributes(layer: object) -> dict[str, Any]:
+    return getattr(layer, "__dict__", {})
+
+
+def _is_wrapper(layer: object) -> bool:
+    return isinstance(layer, gymnasium.Wrapper | VectorWrapper)
 
 
 def _is_from(layer: object, *packages: str) -> bool:
@@ -75,19 +85,24 @@ def _is_atari(layer: object) -> bool:
 
 
 def is_known_simulator(layer: object) -> bool:
-    """Whether it is one of Gymnasium's own tasks or an Atari game, and no subclass of one."""
+    """Whether it is one of Gymnasium's own tasks or an Atari game, and not a subclass of one."""
     return _has_plain_state(layer) or _is_atari(layer) or _is_from(layer, "gymnasium.envs.box2d.")
 
 
+def inner_envs(env: Any) -> list[Any]:
+    """The environment that a wrapper wraps, or the sub-environments of a SyncVectorEnv."""
+    return [env.env] if _is_wrapper(env) else list(env.envs) if isinstance(env, SyncVectorEnv) else []
+
+
 def _all_layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+    while _is_wrapper(env):
         yield env
         env = env.env
     yield env
 
 
 def layers_of(env: Any) -> list[Any]:
-    """From the outermost in, without the wrappers that only check or film."""
+    """The layers of `env` from the outermost in, except wrappers that only validate or render."""
     return [
         layer
         for layer in _all_layers(env)
@@ -96,12 +111,12 @@ def layers_of(env: Any) -> list[Any]:
     ]
 
 
-def _offers_state(layer: object) -> bool:
+def _has_state_dict(layer: object) -> bool:
     return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 
 def may_replay(env: Any) -> bool:
-    """Whether old actions would reach only Gymnasium's own code, or code that asks for them."""
+    """Whether replayed actions would reach only Gymnasium's own code, or code that sets replays_on_resume."""
     for layer in layers_of(env):
         if getattr(layer, "replays_on_resume", False) is True or is_known_simulator(layer):
             return True
@@ -111,35 +126,35 @@ def may_replay(env: Any) -> bool:
 
 
 def needs_replay(env: Any) -> bool:
-    """Whether it may be replayed, and has a layer whose state cannot be read."""
+    """Whether `env` may be replayed, and has a layer whose state cannot be read."""
     return may_replay(env) and not all(
-        _is_gymnasium_wrapper(layer) or _has_plain_state(layer) or _offers_state(layer)
+        _is_gymnasium_wrapper(layer) or _has_plain_state(layer) or _has_state_dict(layer)
         for layer in layers_of(env)
     )
 
 
 def renew_box2d_world(env: Any) -> None:
-    """Call it before a reset, so that the episode can be replayed.
+    """Replaces a Box2D task's world before a reset, so that the episode can be replayed.
 
     Box2D's order of contacts depends on a world's history, and only Gymnasium's lander makes a new one.
     """
-    *wrappers, inmost = layers_of(env)
-    if _is_from(inmost, "gymnasium.envs.box2d.") and all(map(_is_gymnasium_wrapper, wrappers)):
-        inmost._destroy()
-        inmost.world = type(inmost.world)(gravity=tuple(inmost.world.gravity))
+    *wrappers, unwrapped = layers_of(env)
+    if _is_from(unwrapped, "gymnasium.envs.box2d.") and all(map(_is_gymnasium_wrapper, wrappers)):
+        unwrapped._destroy()
+        unwrapped.world = type(unwrapped.world)(gravity=tuple(unwrapped.world.gravity))
 
 
 def _state_names(layer: Any) -> set[str]:
     if _has_plain_state(layer):
         # Pusher's reset() writes into the positions that it starts from.
         return SIMULATOR_STATE | ({"init_qpos"} if type(layer).__name__ == "PusherEnv" else set())
-    names = {name for name, value in getattr(layer, "__dict__", {}).items() if type(value) is RunningMeanStd}
-    derives_from_one = any(kind.__module__.startswith("gymnasium.wrappers.") for kind in type(layer).__mro__)
-    return names | (WRAPPER_STATE if derives_from_one or _is_gymnasium_wrapper(layer) else RANDOM_STATE)
+    names = set(statistics_among(_attributes(layer)))
+    is_subclass = any(kind.__module__.startswith("gymnasium.wrappers.") for kind in type(layer).__mro__)
+    return names | (WRAPPER_STATE if is_subclass or _is_gymnasium_wrapper(layer) else RANDOM_STATE)
 
 
 def settings_of(layer: Any) -> dict[str, Any]:
-    """Its attributes that are not state. It raises NotData for a user's layer that holds other objects."""
+    """The attributes of `layer` that are not state. For a user's layer, it may raise UnstorableError."""
     is_known = is_known_simulator(layer) or _is_gymnasium_wrapper(layer)
     names = vars(layer).keys() - _state_names(layer) - IGNORED
     if is_known_simulator(layer) and not _has_plain_state(layer):
@@ -155,7 +170,7 @@ def settings_of(layer: Any) -> dict[str, Any]:
         elif value is not None:
             try:
                 settings[name] = dump(value)
-            except NotData:
+            except UnstorableError:
                 if not is_known:
                     raise
     if _is_mujoco(layer):
@@ -170,28 +185,28 @@ def settings_of(layer: Any) -> dict[str, Any]:
 
 
 def _checksum_of_settings(layer: Any) -> int | None:
-    """None if the layer may have state that is neither saved nor seen by the checksum."""
-    if not (_has_plain_state(layer) or isinstance(layer, gymnasium.Wrapper | VectorWrapper | SyncVectorEnv)):
+    """A checksum of settings_of(), or None if the layer may have state that is neither saved nor in it."""
+    if not (_has_plain_state(layer) or _is_wrapper(layer) or isinstance(layer, SyncVectorEnv)):
         return None
     try:
         return zlib.crc32(json.dumps(settings_of(layer)).encode())
-    except (NotData, RecursionError):
+    except (UnstorableError, RecursionError):
         return None
 
 
 def _save_layer(layer: Any) -> dict[str, Any]:
-    attributes = getattr(layer, "__dict__", {})
+    attributes = _attributes(layer)
     saved: dict[str, Any] = {"type": type(layer).__name__}
     try:
         names = sorted(_state_names(layer) & attributes.keys())
         saved["attributes"] = {name: dump(attributes[name]) for name in names}
-    except NotData:
+    except UnstorableError:
         return saved
-    if _offers_state(layer):
+    if _has_state_dict(layer):
         try:
-            saved["offered"] = dump(layer.state_dict())
-        except Exception as error:  # the weights matter more than the episode
-            cause = f"holds a {error}" if isinstance(error, NotData) else f"raised {error!r}"
+            saved["state_dict"] = dump(layer.state_dict())
+        except Exception as error:  # losing the episode is better than losing the checkpoint
+            cause = f"holds a {error}" if isinstance(error, UnstorableError) else f"raised {error!r}"
             warnings.warn(
                 f"{saved['type']}.state_dict() {cause}, so a resume will start a new episode", stacklevel=1
             )
@@ -210,8 +225,8 @@ def _save_layer(layer: Any) -> dict[str, Any]:
 def _restore_layer(layer: Any, saved: dict[str, Any]) -> None:
     for name in _state_names(layer) & saved.get("attributes", {}).keys():
         setattr(layer, name, load(saved["attributes"][name]))
-    if "offered" in saved and _offers_state(layer):
-        layer.load_state_dict(load(saved["offered"]))
+    if "state_dict" in saved and _has_state_dict(layer):
+        layer.load_state_dict(load(saved["state_dict"]))
     if "mujoco" in saved and _is_mujoco(layer) and saved.get("settings") == _checksum_of_settings(layer):
         import mujoco
 
@@ -228,17 +243,16 @@ def _restore_layer(layer: Any, saved: dict[str, Any]) -> None:
 
 
 def save(env: Any, has_started: bool, with_settings: bool = True) -> Saved:
-    """Before the first reset, only wrappers have a state.
+    """The state of each layer. Before the first reset (`has_started`), only wrappers have one.
 
-    Without the settings it is quick, but restore() then cannot vouch for the result.
+    Leaving out the settings is faster, but restore() then cannot verify that it was exact.
     """
     result = []
     for layer in layers_of(env):
-        is_wrapper = isinstance(layer, gymnasium.Wrapper | VectorWrapper)
-        saved: dict[str, Any] = (
-            _save_layer(layer) if has_started or is_wrapper else {"type": type(layer).__name__}
-        )
-        if has_started and with_settings and "attributes" in saved and not _offers_state(layer):
+        saved: dict[str, Any] = {"type": type(layer).__name__}
+        if has_started or _is_wrapper(layer):
+            saved |= _save_layer(layer)
+        if has_started and with_settings and "attributes" in saved and not _has_state_dict(layer):
             saved["settings"] = _checksum_of_settings(layer)
         if type(layer) is SyncVectorEnv:
             saved["envs"] = [save(each, has_started) for each in layer.envs]
@@ -246,66 +260,67 @@ def save(env: Any, has_started: bool, with_settings: bool = True) -> Saved:
     return result
 
 
-def has_same_layers(env: Any, saved: Saved) -> bool:
+def has_layers(env: Any, saved: Saved) -> bool:
     return [type(layer).__name__ for layer in layers_of(env)] == [each["type"] for each in saved]
 
 
 def restore(env: Any, saved: Saved) -> bool:
-    """Restores what it can, and gives whether that was everything. It neither resets nor steps."""
-    is_whole = has_same_layers(env, saved)
-    left = list(saved)
+    """Restores as much as it can without a reset or a step, and returns whether that was exact."""
+    is_exact = has_layers(env, saved)
+    unmatched = list(saved)
     for layer in layers_of(env):
-        own = next((each for each in left if each["type"] == type(layer).__name__), None)
+        own = next((each for each in unmatched if each["type"] == type(layer).__name__), None)
         if own is None:
             continue
-        left.remove(own)
-        is_whole &= ("offered" in own and _offers_state(layer)) or (
+        unmatched.remove(own)
+        is_exact &= ("state_dict" in own and _has_state_dict(layer)) or (
             own.get("settings") is not None and own["settings"] == _checksum_of_settings(layer)
         )
         _restore_layer(layer, own)
         if type(layer) is SyncVectorEnv:
-            is_whole &= all([restore(*pair) for pair in zip(layer.envs, own["envs"], strict=True)])
+            is_exact &= all([restore(*pair) for pair in zip(layer.envs, own["envs"], strict=True)])
     for layer in _all_layers(env):
-        if is_whole and isinstance(layer, OrderEnforcing):
+        if is_exact and isinstance(layer, OrderEnforcing):
             layer._has_reset = True
-    return is_whole
+    return is_exact
 
 
-def _own_statistics(layer: Any) -> dict[str, RunningMeanStd]:
-    attributes = getattr(layer, "__dict__", {})
+def statistics_among(attributes: Mapping[str, Any]) -> Statistics:
     return {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
 
 
-def statistics_of(env: Any) -> dict[str, RunningMeanStd]:
-    """Its wrappers' running means and variances, by attribute. A batch gives its first environment's."""
-    found: dict[str, RunningMeanStd] = {}
-    for layer in layers_of(env):
-        found |= _own_statistics(layer)
-        if isinstance(layer, SyncVectorEnv):
-            found |= statistics_of(layer.envs[0])
-    return found
+def _all_statistics(env: Any) -> Iterator[tuple[str, RunningMeanStd]]:
+    """Every wrapper's running statistics, with those of a SyncVectorEnv's first sub-environment last."""
+    yield from statistics_among(_attributes(env)).items()
+    for inner in reversed(inner_envs(env)):
+        yield from _all_statistics(inner)
 
 
-def statistics_in(saved: Saved) -> dict[str, RunningMeanStd]:
-    """What statistics_of() gave when the environment was saved."""
-    found: dict[str, RunningMeanStd] = {}
+def statistics_of(env: Any) -> Statistics:
+    """The running statistics of the wrappers of `env`. Of sub-environments, it takes the first one's."""
+    return dict(_all_statistics(env))
+
+
+def statistics_in(saved: Saved) -> Statistics:
+    """What statistics_of() returned when the environment was saved."""
+    found: Statistics = {}
     for layer in saved:
-        attributes = {name: load(value) for name, value in layer.get("attributes", {}).items()}
-        found |= {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
+        found |= statistics_among({name: load(value) for name, value in layer.get("attributes", {}).items()})
         if "envs" in layer:
             found |= statistics_in(layer["envs"][0])
     return found
 
 
-def catch_up(own: RunningMeanStd, other: RunningMeanStd | None) -> None:
-    """`own` becomes a copy of `other`, if that has seen more samples of the same shape."""
-    if other is not None and np.size(other.mean) == np.size(own.mean) and other.count > own.count:
-        vars(own).update(deepcopy(vars(other)))
+def copy_statistic(
+    to: RunningMeanStd, source: RunningMeanStd | None, only_if_more_samples: bool = True
+) -> None:
+    """Overwrites `to` with `source`, if that exists and has the same size."""
+    if source is None or np.size(source.mean) != np.size(to.mean):
+        return
+    if source.count > to.count or not only_if_more_samples:
+        vars(to).update(deepcopy(vars(source)))
 
 
-def adopt_statistics(env: Any, statistics: dict[str, RunningMeanStd]) -> None:
-    for layer in layers_of(env):
-        for name, own in _own_statistics(layer).items():
-            catch_up(own, statistics.get(name))
-        for each in layer.envs if isinstance(layer, SyncVectorEnv) else ():
-            adopt_statistics(each, statistics)
+def load_statistics(env: Any, statistics: Statistics) -> None:
+    for name, own in _all_statistics(env):
+        copy_statistic(own, statistics.get(name))

@@ -1,4 +1,4 @@
-"""From what a user gives as an environment, to its name and its adapters."""
+"""Turns an `env` argument (an id, an Env, a VectorEnv or a factory) into a name and adapters."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tachy import _core
-from tachy._adapters import Adapter, Single, unknown_task
+from tachy._adapters import Adapter, EnvAdapter, no_id_error
 from tachy._core import InputError
 from tachy._env_state import is_known_simulator, layers_of, settings_of, statistics_in
 from tachy._plain_data import load
-from tachy._vector_envs import Batch, Member, first_statistics
+from tachy._vector_envs import SubEnvAdapter, VectorAdapter, first_worker_statistics
 
 
-def _advice_for_unknown(name: str, error: Exception) -> str:
+def _hint_for_unknown_id(name: str, error: Exception) -> str:
     wanted = name.rpartition(":")[2]
     known = {each.lower(): each for each in [*gymnasium.registry, *_core.native_ids()]}
     stems = {each.rpartition("-v")[0]: known[each] for each in known if "-v" in each}
@@ -40,74 +40,76 @@ def _advice_for_unknown(name: str, error: Exception) -> str:
 
 def make_by_id(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
     if name.startswith("<"):
-        raise unknown_task(name)
+        raise no_id_error(name)
     try:
         return gymnasium.make(name, disable_env_checker=True, **arguments)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-        raise InputError(f"unknown environment '{name}'; {_advice_for_unknown(name, error)}") from None
+        raise InputError(f"unknown environment '{name}'; {_hint_for_unknown_id(name, error)}") from None
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"cannot make the environment '{name}': {error}") from error
 
 
 def adapter_for_id(name: str) -> Adapter:
-    adapter = Single(make_by_id(name)).closing()
+    adapter = EnvAdapter(make_by_id(name), owns_env=True)
     adapter.is_from_id = True
     return adapter
 
 
-class Task:
-    """What the id of an environment makes, if that is a known simulator.
+class Reference:
+    """The layers and settings that gymnasium.make() gives for an environment's id, to detect modifications.
 
-    To find out for any other, a second one would have to be made, which may take hold of a device.
+    This takes a second instance, so it is done only for known simulators: others may open real hardware.
     """
 
     def __init__(self, env: Any) -> None:
-        spec, inmost = getattr(env, "spec", None), getattr(env, "unwrapped", env)
+        spec, unwrapped = getattr(env, "spec", None), getattr(env, "unwrapped", env)
         self.id: str | None = None
-        self.other_name = f"<{getattr(spec, 'id', type(inmost).__name__)}>"
-        if spec is None or not isinstance(env, gymnasium.Env) or not is_known_simulator(inmost):
+        # The name for an environment that no id recreates.
+        self.other_name = f"<{getattr(spec, 'id', type(unwrapped).__name__)}>"
+        if spec is None or not isinstance(env, gymnasium.Env) or not is_known_simulator(unwrapped):
             return
         plain = gymnasium.registry.get(spec.id)
         arguments = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
         if plain is None or repr(arguments) != repr(plain.kwargs) or spec.additional_wrappers:
             return
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the user has seen them
-            stock = make_by_id(spec.id)
-        self.layers = [(type(layer), settings_of(layer)) for layer in layers_of(stock)]
-        stock.close()
+            warnings.simplefilter("ignore")  # they were shown when the user made the first instance
+            fresh = make_by_id(spec.id)
+        self.layers = [(type(layer), settings_of(layer)) for layer in layers_of(fresh)]
+        fresh.close()
         module = (
-            "gymnasium:" if spec.id in _core.native_ids() else "ale_py:" if hasattr(inmost, "ale") else ""
+            "gymnasium:" if spec.id in _core.native_ids() else "ale_py:" if hasattr(unwrapped, "ale") else ""
         )
         self.id = module + spec.id
 
-    def is_that_of(self, env: Any) -> bool:
+    def matches(self, env: Any) -> bool:
         layers = layers_of(env)
         if self.id is None or [type(layer) for layer in layers] != [kind for kind, _ in self.layers]:
             return False
-        for layer, (_, stock) in zip(layers, self.layers, strict=True):
+        for layer, (_, fresh) in zip(layers, self.layers, strict=True):
             own = settings_of(layer)
-            # An attribute that the stock one lacks changes nothing, unless it hides one of the class's.
-            names = stock.keys() | {name for name in own if hasattr(type(layer), name)}
-            if any(repr(own.get(name)) != repr(stock.get(name)) for name in names):
+            # An added attribute changes nothing, unless it shadows one of the class's, such as a method.
+            names = fresh.keys() | {name for name in own if hasattr(type(layer), name)}
+            if any(repr(own.get(name)) != repr(fresh.get(name)) for name in names):
                 return False
         return True
 
     def name_if_changed(self, env: Any) -> str:
-        return "" if self.is_that_of(env) else self.other_name
+        return "" if self.matches(env) else self.other_name
 
 
 @dataclass
 class Source:
     """Where an agent gets its environments from."""
 
+    # The id, or `other_name` if no id recreates the environment.
     name: str
-    # The name that no id makes.
+    # A placeholder such as "<Pendulum-v1>".
     other_name: str
     first: Adapter
-    # Gives the next, from the first on.
+    # Returns the next adapter on each call, starting with `first`.
     make: Callable[[], Adapter]
-    # None if there can be any number.
+    # The number of environments, or None for a factory, which makes any number.
     count: int | None
 
 
@@ -117,33 +119,33 @@ def source_of(env: Any) -> Source:
         env = factory()
     made: list[Adapter]
     if type(env) is SyncVectorEnv:
-        # Stepped apart, no step is spent on a reset.
-        made, env = [Single(each) for each in env.envs], env.envs[0]
+        # Stepping the sub-environments separately avoids the steps that an autoreset wastes.
+        made, env = [EnvAdapter(each) for each in env.envs], env.envs[0]
     elif isinstance(env, VectorEnv):
-        batch = Batch(env)
-        made = [Member(batch, index) for index in range(batch.count)]
+        vector = VectorAdapter(env)
+        made = [vector, *(SubEnvAdapter(vector, index) for index in range(1, vector.count))]
     else:
-        made = [Single(env).closing() if factory else Single(env)]
-    waiting = iter(made)
-    task = Task(env)
-    is_stock = all(isinstance(each, Single) and task.is_that_of(each.env) for each in made)
-    # By id(). It holds them, so that no id is used again.
-    inmost: dict[int, object] = {}
+        made = [EnvAdapter(env, owns_env=factory is not None)]
+    unused = iter(made)
+    reference = Reference(env)
+    is_unmodified = all(isinstance(each, EnvAdapter) and reference.matches(each.env) for each in made)
+    # The unwrapped environments so far, by id(). Holding them keeps their ids from being reused.
+    seen: dict[int, object] = {}
 
     def make() -> Adapter:
-        adapter = next(waiting, None) or Single(factory() if factory else None).closing()
-        if isinstance(adapter, Single):
-            if id(adapter.inmost) in inmost:
+        adapter = next(unused, None) or EnvAdapter(factory() if factory else None, owns_env=True)
+        if isinstance(adapter, EnvAdapter):
+            if id(adapter.inmost) in seen:
                 raise InputError(
                     "the same environment was given twice; the function must make a new one on each call"
                 )
-            inmost[id(adapter.inmost)] = adapter.inmost
-            adapter.name_if_changed = task.name_if_changed if is_stock else None
+            seen[id(adapter.inmost)] = adapter.inmost
+            adapter.name_if_changed = reference.name_if_changed if is_unmodified else None
         return adapter
 
     return Source(
-        task.id if is_stock and task.id else task.other_name,
-        task.other_name,
+        reference.id if is_unmodified and reference.id else reference.other_name,
+        reference.other_name,
         made[0],
         make,
         None if factory and len(made) == 1 and not made[0].is_member else len(made),
@@ -151,16 +153,16 @@ def source_of(env: Any) -> Source:
 
 
 def carry_statistics(saved: _core.SavedAgent, adapters: list[Adapter]) -> list[str]:
-    """Gives the wrappers the saved statistics, and returns the names of those that have no wrapper."""
+    """Loads the saved statistics into the wrappers, and returns the names of those that no wrapper took."""
     if text := saved.labels().get("wrapper_statistics"):
         statistics = load(json.loads(text))
     else:
         try:
             state = json.loads(saved.env_state())
-        except ValueError:  # there is none, or it is a native environment's
+        except ValueError:  # there is no state, or a C++ environment saved it
             return []
-        statistics = first_statistics(load(state.get("workers")) or {})
+        statistics = first_worker_statistics(load(state.get("workers")) or {})
         statistics |= statistics_in(state.get("layers", []))
     for adapter in adapters:
-        adapter.adopt_statistics(statistics)
+        adapter.load_statistics(statistics)
     return sorted(statistics.keys() - adapters[0].statistics().keys())

@@ -1,10 +1,9 @@
-"""Finds a task's own episodes, beneath wrappers that scale rewards or end an episode at each life."""
+"""Tracks the underlying task's episodes, even under wrappers that scale rewards or end one at each life."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 from tachy._env_state import layers_of
 
-# The return and the length.
+# An episode's return and length.
 Episode = tuple[float, float]
 
 
@@ -24,42 +23,38 @@ def _episode_of(reward: Any, length: Any) -> Episode | None:
     return episode if all(map(math.isfinite, episode)) else None
 
 
-def _sums_of_recorder(recorder: Any) -> Episode | None:
-    return _episode_of(recorder.episode_returns, recorder.episode_lengths)
-
-
-def _sums_of_monitor(monitor: Any) -> Episode | None:
-    return _episode_of(sum(monitor.rewards), len(monitor.rewards))
+def _is_recorder(layer: Any) -> bool:
+    is_monitor = type(layer).__name__ == "Monitor" and hasattr(layer, "rewards")
+    return is_monitor or isinstance(layer, RecordEpisodeStatistics)
 
 
 class EpisodeTracker:
-    """Reports info["episode"] where an environment gives it, and else its own sums.
+    """Reports info["episode"] where an environment provides it, and otherwise sums the rewards itself.
 
-    When an episode ends without that entry, a wrapper above the recorder has ended it. The next step shows
-    whether the recorder has started again, as after a time limit, or goes on, as after a lost life.
+    The "recorder" is the wrapper that adds that entry. If an episode ends without the entry, a wrapper
+    outside the recorder ended it. The next step then shows whether the recorder has restarted, as after a
+    time limit, or continues, as after a lost life.
     """
 
     def __init__(self, recorded: Callable[[], Episode | None] | None = None, key: str = "episode") -> None:
-        # Gives the recorder's sums for the episode under way.
+        # `recorded` returns the recorder's totals for the current episode, and `key` names its info entry.
         self.recorded, self.key = recorded, key
         self.has_seen_entry = False
         self.clear()
 
     @classmethod
     def of(cls, env: Any) -> EpisodeTracker:
-        """It reads the innermost RecordEpisodeStatistics, or Stable-Baselines3's Monitor."""
-        for layer in reversed(layers_of(env)):
-            if isinstance(layer, RecordEpisodeStatistics):
-                return cls(partial(_sums_of_recorder, layer), layer._stats_key)
-            if type(layer).__name__ == "Monitor" and hasattr(layer, "rewards"):
-                return cls(partial(_sums_of_monitor, layer))
-        return cls()
+        """A tracker for `env`, whose recorder is the innermost RecordEpisodeStatistics or SB3 Monitor."""
+        inner: Any = next(filter(_is_recorder, reversed(layers_of(env))), None)
+        if isinstance(inner, RecordEpisodeStatistics):
+            return cls(lambda: _episode_of(inner.episode_returns, inner.episode_lengths), inner._stats_key)
+        return cls() if inner is None else cls(lambda: _episode_of(sum(inner.rewards), len(inner.rewards)))
 
     def clear(self) -> None:
         self.reward, self.length = 0.0, 0
-        # The sums at an end that may have been the task's.
+        # The totals at an episode end that may or may not be the task's; the next step decides.
         self.undecided: Episode | None = None
-        # An episode that is reported one step late, because two became known in one step.
+        # An episode that is reported one step late, because two were confirmed in the same step.
         self.waiting: Episode | None = None
 
     def state(self) -> list[Any]:
@@ -70,7 +65,7 @@ class EpisodeTracker:
         self.undecided, self.waiting = undecided and tuple(undecided), waiting and tuple(waiting)
 
     def step(self, reward: float, terminated: bool, truncated: bool, info: Any) -> Episode | None:
-        """`info` is read only at an episode's end."""
+        """Counts a step, and returns a finished episode if there is one. `info` is read only at an end."""
         self.reward += reward
         self.length += 1
         if not (terminated or truncated or self.undecided or self.waiting):
@@ -96,7 +91,7 @@ class EpisodeTracker:
     def _end(self, entry: Episode | None, truncated: bool) -> Episode | None:
         own = (self.reward, float(self.length))
         if entry is None and self.recorded is not None:
-            # A VectorEnv that resets in the same step may have started the recorder again already.
+            # A VectorEnv that resets in the same step may have restarted the recorder already.
             recorded = self.recorded()
             self.undecided = recorded if recorded is not None and recorded[1] >= self.length else own
             return None

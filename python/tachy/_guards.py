@@ -1,4 +1,4 @@
-"""Refusals of what Python would let pass without any effect."""
+"""Errors for mistakes that would otherwise do nothing silently, such as assigning to an option."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ class FixedOptionError(InputError, AttributeError):
 
 
 class FixedOptions:
-    """It refuses assignment to an attribute that is named like an option. Others are the user's to add."""
+    """Mixin that rejects assignment to an attribute named like an option. Other attributes are allowed."""
 
     _option_names: ClassVar[Collection[str]]
-    # How to have another value instead.
+    # The error's advice on how to change an option.
     _to_change_option: ClassVar[str]
 
     def _refuse_assignment(self, name: str) -> NoReturn:
@@ -33,7 +33,7 @@ class FixedOptions:
 
 
 class OptionValues(dict[str, Any]):
-    """A dict that refuses new values, since they would not reach its owner. Its copies are plain dicts."""
+    """A dict of options that rejects writes, which would not reach the model. Copies are plain dicts."""
 
     def __init__(self, values: dict[str, Any], refuse: Callable[[str], NoReturn]) -> None:
         super().__init__(values)
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 else:
 
     class constructor(classmethod):
-        """A class method that makes a new object. It raises on an instance, which it would not change."""
+        """A classmethod that makes a new object. It raises on an instance, which it would not change."""
 
         def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
             if instance is None:

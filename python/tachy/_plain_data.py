@@ -1,4 +1,4 @@
-"""Numbers, arrays and containers of them, to and from JSON's values. Loading runs no stored code."""
+"""Converts numbers, arrays, random generators and containers to and from JSON. Loading never runs code."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 
-class NotData(Exception):
+class UnstorableError(Exception):
     """A value is of a type that cannot be stored. The message is the type's name."""
 
 
 def dump(value: Any) -> Any:
-    """Every type that JSON lacks becomes a list that starts with the type's name."""
+    """`value` as JSON data. A type that JSON lacks becomes a list that starts with the type's name."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcUS":
@@ -40,11 +40,11 @@ def dump(value: Any) -> Any:
         return ["RandomState", dump(value.get_state())]
     if type(value) is random.Random:
         return ["Random", dump(value.getstate())]
-    raise NotData(type(value).__name__)
+    raise UnstorableError(type(value).__name__)
 
 
 def load(stored: Any) -> Any:
-    """The value that dump() was given."""
+    """The inverse of dump()."""
     value: Any
     match stored:
         case ["array" | "scalar" as kind, dtype, shape, text]:

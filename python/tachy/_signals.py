@@ -1,4 +1,4 @@
-"""Holds back Ctrl-C and its kin, so that training can stop between two steps."""
+"""Defers SIGINT, SIGTERM and SIGHUP, so that training can stop between two steps."""
 
 from __future__ import annotations
 
@@ -7,44 +7,42 @@ import threading
 from types import FrameType
 from typing import Any
 
-# How long a step may take to end before Ctrl-C breaks into it.
-PATIENCE_SECONDS = 1
+# How long Ctrl-C waits for the current step to finish before it interrupts the step.
+GRACE_SECONDS = 1
 
 
 class HeldSignals:
-    """It leaves alone any handler of the user's. Only the main thread has signals."""
+    """Records signals until release(). It replaces only default handlers, and only on the main thread."""
 
     def __init__(self, has_folder: bool) -> None:
         self.received = 0
-        self._before: dict[int, Any] = {}
+        self._previous: dict[int, Any] = {}
         self._timer: threading.Timer | None = None
         self._has_raised = False
-        usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+        defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
         if has_folder:
-            usual |= {signal.SIGTERM: signal.SIG_DFL, signal.SIGHUP: signal.SIG_DFL}
-        for number, handler in usual.items():
+            defaults |= {signal.SIGTERM: signal.SIG_DFL, signal.SIGHUP: signal.SIG_DFL}
+        for number, handler in defaults.items():
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is handler:
-                self._before[number] = signal.signal(number, self._note)
+                self._previous[number] = signal.signal(number, self._record)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _record(self, number: int, frame: FrameType | None) -> None:
         if self.received == number == signal.SIGINT:
             self._has_raised = True
             raise KeyboardInterrupt
         self.received = self.received or number
         if self.received == signal.SIGINT and self._timer is None:
-            self._timer = threading.Timer(
-                PATIENCE_SECONDS, signal.pthread_kill, (threading.get_ident(), number)
-            )
+            self._timer = threading.Timer(GRACE_SECONDS, signal.pthread_kill, (threading.get_ident(), number))
             self._timer.start()
 
     def release(self) -> None:
-        """Lets one that has come take its usual course."""
+        """Restores the previous handlers, and raises the signal that was received, if any."""
         try:
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer.join()
         finally:
-            for number, handler in self._before.items():
+            for number, handler in self._previous.items():
                 signal.signal(number, handler)
         if self.received != 0 and not self._has_raised:
             signal.raise_signal(self.received)

@@ -1,4 +1,4 @@
-"""Values of Gymnasium's spaces, to and from the engine's rows of float32."""
+"""Converts values of Gymnasium's spaces to and from the flat float32 rows that the C++ side uses."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ Floats = NDArray[np.float32]
 
 
 class Misfit(Exception):
-    """A value is not of its space. The message follows the name of what gave it."""
+    """A value does not fit its space. The message completes a sentence such as "env.step() returned ..."."""
 
 
 def _stored(key: Any) -> Any:
-    """A Dict's key as a file holds it: JSON, with tuples for lists. An enum or the like becomes text."""
+    """A Dict's key as a model file stores it: JSON, with tuples for lists. Other types become strings."""
     if isinstance(key, tuple | list):
         return tuple(map(_stored, key))
     if isinstance(key, frozenset):
-        return str(sorted(map(str, key)))  # its own order differs between processes
+        return str(sorted(map(str, key)))  # a set's order differs between processes
     return json.loads(json.dumps(key, default=str))
 
 
@@ -42,23 +42,24 @@ def _entry(value: Any, key: Any) -> Any:
 
 @dataclass(frozen=True)
 class Part:
-    """An array of numbers or of choices, within an observation or an action."""
+    """A leaf of a nested space: one array of numbers, or of discrete choices."""
 
-    # The keys and positions that lead to it.
+    # The Dict keys and Tuple indices that lead to the leaf.
     path: tuple[Any, ...]
     shape: tuple[int, ...]
     dtype: str
-    # Of each choice; empty for numbers.
+    # The `n` and `start` of each discrete element. Empty for a Box or a MultiBinary.
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
-    # The bounds of an action, if the engine's float32 ones reach outside them; else empty.
+    # The exact bounds of an action. Set only if their float32 roundings lie outside them.
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
 
     def stored(self) -> Part:
         return replace(self, path=_stored(self.path))
 
-    def of(self, value: Any) -> NDArray[Any]:
+    def select(self, value: Any) -> NDArray[Any]:
+        """This leaf's array in an observation."""
         try:
             for key in self.path:
                 value = _entry(value, key)
@@ -67,7 +68,7 @@ class Part:
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise Misfit(f"an observation{self.where} that is no array: {error}") from None
+            raise Misfit(f"an observation{self.where} that is not an array: {error}") from None
         if array.dtype.kind not in "biuf":
             raise Misfit(f"an observation{self.where} that is {type(value).__name__}, and not numbers")
         return array
@@ -77,8 +78,8 @@ class Part:
         return "".join(f"[{key!r}]" for key in self.path)
 
     def rows(self, value: Any, count: int | None) -> NDArray[Any]:
-        """As [count, elements]. Axes of size 1 may come and go."""
-        array = self.of(value)
+        """This leaf as [count, elements], with choices counted from 0. Axes of size 1 are ignored."""
+        array = self.select(value)
         wanted = self.shape if count is None else (count, *self.shape)
         if array.shape != wanted and [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
             raise Misfit(f"an observation{self.where} of shape {array.shape}, and its space has {wanted}")
@@ -88,16 +89,17 @@ class Part:
         choices = array - np.array(self.starts)
         if not ((choices >= 0) & (choices < self.counts) & (choices == np.floor(choices))).all():
             raise Misfit(
-                f"the observation{self.where} {array.squeeze().tolist()}, which is none of its space's "
-                "choices"
+                f"the observation{self.where} {array.squeeze().tolist()}, which is outside its space"
             )
         return np.asarray(choices, np.int64)
 
 
 @dataclass
 class Codec:
-    """Parts lie in a row in the order of gymnasium.spaces.flatten, with choices one-hot; but a space that is
-    one choice is one number."""
+    """Flattens values as gymnasium.spaces.flatten does, but a lone Discrete is an index, not one-hot.
+
+    Unlike that function, it handles batches, validates, and is stored in a model file without its space.
+    """
 
     parts: list[Part]
     low: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
@@ -105,14 +107,14 @@ class Codec:
 
     def __post_init__(self) -> None:
         first = self.parts[0]
-        is_whole = not first.path
-        self.choices = first.counts[0] if is_whole and first.counts and not first.shape else 0
+        is_leaf = not first.path
+        self.choices = first.counts[0] if is_leaf and first.counts and not first.shape else 0
         self.size = 1 if self.choices else sum(sum(p.counts) or math.prod(p.shape) for p in self.parts)
-        self._plain_shape = first.shape if is_whole and not first.counts else None
+        self._plain_shape = first.shape if is_leaf and not first.counts else None
         self._dtype = np.dtype(first.dtype)
 
     def outline(self) -> str:
-        """All that a network depends on."""
+        """Describes the keys, shapes and counts: all that a network's shape depends on."""
         return ", ".join(
             f"{p.where}{list(p.shape)}{f' of {list(p.counts)}' if p.counts else ''}"
             for p in map(Part.stored, self.parts)
@@ -131,15 +133,22 @@ class Codec:
 
         return cls([part(**fields) for fields in json.loads(text)])
 
-    def write(self, value: Any, row: Floats) -> None:
-        """One observation."""
+    def write(self, value: Any, row: Floats, method: str) -> None:
+        """Flattens one observation from env.`method`() into `row`."""
         if type(value) is np.ndarray and value.shape == self._plain_shape and value.dtype.kind in "biuf":
             row[:] = value.ravel()
         else:
-            row[:] = self.encode(value, None)[0]
+            row[:] = self.from_env(value, None, method)[0]
+
+    def from_env(self, value: Any, count: int | None, method: str) -> Floats:
+        """Like encode(), with errors that name env.`method`()."""
+        try:
+            return self.encode(value, count)
+        except Misfit as mismatch:
+            raise InputError(f"env.{method}() returned {mismatch}") from None
 
     def encode(self, value: Any, count: int | None) -> Floats:
-        """A batch of `count` observations, or with None one without an axis for that."""
+        """Flattens a batch of `count` observations into rows, or one observation if `count` is None."""
         columns = []
         for part in self.parts:
             rows = part.rows(value, count)
@@ -153,7 +162,7 @@ class Codec:
     def count_in(self, value: Any) -> int | None:
         """The size of the batch that `value` is, or None if it is one observation."""
         first = self.parts[0]
-        array = first.of(value)
+        array = first.select(value)
         is_one = (
             array.ndim <= len(first.shape)
             or array.shape[1:] != first.shape
@@ -162,7 +171,7 @@ class Codec:
         return None if is_one else len(array)
 
     def decode(self, rows: Floats) -> Any:
-        """New actions, from a row or from a row for each."""
+        """Converts a row to a new action of the space, or rows to a batch of actions."""
         part = self.parts[0]
         values = rows.reshape(rows.shape[:-1] + part.shape)
         if self.choices:
@@ -176,7 +185,7 @@ class Codec:
 
 
 def plain_codec(size: int, choices: int = 0) -> Codec:
-    """For a native environment."""
+    """The codec of a native environment's Box of `size` floats, or its Discrete of `choices`."""
     return Codec([Part((), (), "int64", (choices,), (0,)) if choices else Part((), (size,), "float32")])
 
 
@@ -200,7 +209,7 @@ def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             if keys.setdefault(_stored(key), key) is not key:
                 raise InputError(
-                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space read the same "
+                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space would be the same "
                     "in a model file; rename one"
                 )
             yield from _parts(inner, (*path, key))
@@ -208,15 +217,14 @@ def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
         place = "".join(f"[{key!r}]" for key in path)
         raise InputError(
             f"cannot train on observation_space{place}, which is a {_name(space)}; tachy takes Gymnasium's "
-            "Box, "
-            "Discrete, MultiDiscrete and MultiBinary, and a Dict or Tuple of those"
+            "Box, Discrete, MultiDiscrete and MultiBinary, and a Dict or Tuple of those"
         )
 
 
 def observation_codec(space: Any) -> Codec:
     parts = [part for part in _parts(space, ()) if math.prod(part.shape) > 0]
     if not parts:
-        raise InputError(f"cannot train on the observation_space {space}, which holds nothing")
+        raise InputError(f"cannot train on the observation_space {space}, which is empty")
     codec = Codec(parts)
     codec.high = np.full(codec.size, np.inf, np.float32)
     codec.low = -codec.high
@@ -244,9 +252,9 @@ def action_codec(space: Any) -> Codec:
             np.isfinite(codec.high) & (codec.high > high), np.nextafter(codec.high, inner_low), codec.high
         )
         codec.low = inner_low
-        # Bounds may have no float32 between them. Python compares its integers with floats exactly.
+        # There may be no float32 between the bounds. Python compares its integers with floats exactly.
         ends = (bound.ravel().tolist() for bound in (space.low, codec.low, codec.high, space.high))
         if any(a > b > -math.inf or d < c < math.inf for a, b, c, d in zip(*ends, strict=True)):
-            least, most = (tuple(np.nan_to_num(bound).ravel().tolist()) for bound in (space.low, space.high))
-            codec.parts = [replace(codec.parts[0], low=least, high=most)]
+            lows, highs = (tuple(np.nan_to_num(bound).ravel().tolist()) for bound in (space.low, space.high))
+            codec.parts = [replace(codec.parts[0], low=lows, high=highs)]
     return codec

@@ -1,4 +1,4 @@
-"""Adapters for a VectorEnv whose environments can only step together."""
+"""Adapters for a Gymnasium VectorEnv, which steps all of its sub-environments in one call."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from tachy import _env_state
-from tachy._adapters import Adapter, Outcome, one_number, start_episode, take_step
+from tachy._adapters import Adapter, Outcome, checked_reset, checked_step, finite_scalar
 from tachy._core import InputError
+from tachy._env_state import Statistics
 from tachy._episodes import Episode, EpisodeTracker
 from tachy._plain_data import dump, load
-from tachy._spaces import Floats, Misfit, action_codec, observation_codec
+from tachy._spaces import Floats, action_codec, observation_codec
 
-# Ctrl-C ends the workers before a checkpoint can ask them, so their statistics are also read this often.
-STEPS_BETWEEN_READINGS = 256
+# Ctrl-C kills the workers before a checkpoint can query them, so their statistics are also cached this often.
+STEPS_BETWEEN_READS = 256
+AUTORESET_STEP: Outcome = (0.0, False, False, True, None)
 
 
 def _info_of(infos: Any, index: int) -> Any:
-    """One environment's info, from a list of them or from a dict of arrays with their masks."""
+    """One sub-environment's info, from a list of infos or from a dict of arrays with their masks."""
     if not isinstance(infos, Mapping):
         try:
             return infos[index]
@@ -39,12 +39,12 @@ def _info_of(infos: Any, index: int) -> Any:
     }
 
 
-def first_statistics(of_workers: dict[str, list[Any]]) -> dict[str, RunningMeanStd]:
-    return {name: each[0] for name, each in of_workers.items() if isinstance(each[0], RunningMeanStd)}
+def first_worker_statistics(of_workers: dict[str, list[Any]]) -> Statistics:
+    return _env_state.statistics_among({name: values[0] for name, values in of_workers.items()})
 
 
 class Workers:
-    """The processes of an AsyncVectorEnv. Of their environments, only attributes can be reached, by name."""
+    """The worker processes of an AsyncVectorEnv, whose environments are reached only by attribute name."""
 
     def __init__(self, env: AsyncVectorEnv) -> None:
         self.env = env
@@ -71,8 +71,9 @@ class Workers:
         return self.statistics
 
     def latest_statistics(self) -> dict[str, list[Any]]:
-        """Those of the last reading, if the workers have ended. One that Ctrl-C has ended raises that."""
+        """The workers' statistics, or the cached ones if a worker has died."""
         if self.are_alive():
+            # A worker that Ctrl-C has killed sends its KeyboardInterrupt here.
             with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
                 self.read_statistics()
         return self.statistics
@@ -83,34 +84,34 @@ class Workers:
             self.env.set_attr(name, values)
 
     def trackers(self) -> list[EpisodeTracker]:
-        records = self.all_have("_stats_key") and self.all_have("episode_returns")
-        keys = self.env.get_attr("_stats_key") if records else ["episode"] * self.env.num_envs
-        return [
-            EpisodeTracker(partial(self._recorded, i) if records else None, key) for i, key in enumerate(keys)
-        ]
+        if not (self.all_have("_stats_key") and self.all_have("episode_returns")):
+            return [EpisodeTracker() for _ in range(self.env.num_envs)]
+        keys = self.env.get_attr("_stats_key")
+        return [EpisodeTracker(partial(self._recorded, i), key) for i, key in enumerate(keys)]
 
     def _recorded(self, index: int) -> Episode:
         reward, length = (self.env.get_attr(name)[index] for name in ("episode_returns", "episode_lengths"))
-        return one_number(reward, "a reward"), float(length)
+        return finite_scalar(reward, "a reward"), float(length)
 
 
-class Batch:
-    """A VectorEnv, which resets its environments as its mode says. It steps when its first member does."""
+class VectorAdapter(Adapter):
+    """Adapts a VectorEnv in any autoreset mode. To C++ it is sub-environment 0, which steps and saves all."""
+
+    is_member = True
+    is_seeded = is_restored = False
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self.env, self.count = env, env.num_envs
-        mode = env.metadata.get("autoreset_mode", gymnasium.vector.AutoresetMode.NEXT_STEP)
-        self.mode = getattr(env, "autoreset_mode", None) or getattr(env.unwrapped, "autoreset_mode", mode)
-        self.mode = gymnasium.vector.AutoresetMode(self.mode).name
-        self.observations = observation_codec(env.single_observation_space)
-        self.actions = action_codec(env.single_action_space)
-        self.observation = np.zeros((self.count, self.observations.size), np.float32)
-        self.action = np.zeros((self.count, self.actions.size), np.float32)
-        # What each member's next episode starts with, if that is known.
-        self.first: list[Floats | None] = [None] * self.count
-        self.ended = [False] * self.count
+        self.env, self.count, inner = env, env.num_envs, env.unwrapped
+        mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = getattr(env, "autoreset_mode", None) or getattr(inner, "autoreset_mode", mode)
+        self.mode = AutoresetMode(mode).name
+        observations = observation_codec(env.single_observation_space)
+        actions = action_codec(env.single_action_space)
+        self.observation_rows = np.zeros((self.count, observations.size), np.float32)
+        self.action_rows = np.zeros((self.count, actions.size), np.float32)
+        super().__init__(observations, actions, self.observation_rows[0], self.action_rows[0])
         self.outcomes: list[Outcome] = []
-        inner = env.unwrapped
+        self.steps = 0
         self.workers = Workers(inner) if isinstance(inner, AsyncVectorEnv) else None
         if self.workers is not None:
             self.episodes = self.workers.trackers()
@@ -118,78 +119,67 @@ class Batch:
             self.episodes = [EpisodeTracker.of(each) for each in inner.envs]
         else:
             self.episodes = [EpisodeTracker() for _ in range(self.count)]
-        self.is_seeded = self.is_restored = False
-        self.steps = 0
+        self._clear_episodes()
 
-    def reset(self, index: int, seed: int) -> None:
-        if self.workers is not None:
-            self.workers.require_alive()
-        first = self.first[index]
-        if first is None and self.ended[index] and self.mode == "DISABLED":
-            mask = np.arange(self.count) == index
-            first = self._rows(start_episode(self.env, options={"reset_mask": mask}), "reset")[index]
-            self.ended[index] = False
-        elif first is None:
-            observations = start_episode(self.env, seed=None if self.is_seeded else seed)
-            self._forget_episodes()
-            self.first, self.is_seeded = list(self._rows(observations, "reset")), True
-            first = self.first[index]
-        self.observation[index] = first
-        self.first[index] = None
-
-    def _forget_episodes(self) -> None:
-        self.first, self.ended = [None] * self.count, [False] * self.count
+    def _clear_episodes(self) -> None:
+        # The first observation of each sub-environment's next episode, where it is already known.
+        self.first: list[Floats | None] = [None] * self.count
+        self.ended = [False] * self.count
         for tracker in self.episodes:
             tracker.clear()
 
-    def step(self) -> None:
+    def reset(self, seed: int, index: int = 0) -> None:
+        if self.workers is not None:
+            self.workers.require_alive()
+        if self.first[index] is None and self.ended[index] and self.mode == "DISABLED":
+            observations = checked_reset(self.env, options={"reset_mask": np.arange(self.count) == index})
+            self.first[index] = self.observations.from_env(observations, self.count, "reset")[index]
+            self.ended[index] = False
+        elif self.first[index] is None:
+            observations = checked_reset(self.env, seed=None if self.is_seeded else seed)
+            self._clear_episodes()
+            self.first = list(self.observations.from_env(observations, self.count, "reset"))
+            self.is_seeded = True
+        self.observation_rows[index], self.first[index] = self.first[index], None
+
+    def step(self) -> Outcome:
         self.steps += 1
         if self.workers is not None:
             self.workers.require_alive()
-            if self.steps % STEPS_BETWEEN_READINGS == 0:
+            if self.steps % STEPS_BETWEEN_READS == 0:
                 self.workers.read_statistics()
         was_ended, self.ended = self.ended, [False] * self.count
-        observations, *figures, infos = take_step(self.env, self.actions.decode(self.action))
-        rows = self._rows(observations, "step")
-        if any(np.size(values) != self.count for values in figures):
+        observations, *columns, infos = checked_step(self.env, self.actions.decode(self.action_rows))
+        self.observation_rows[:] = rows = self.observations.from_env(observations, self.count, "step")
+        if any(np.size(column) != self.count for column in columns):
             raise InputError(
                 f"env.step() must return a reward, terminated and truncated for each of {self.count} "
                 "environments"
             )
-        self.observation[:] = rows
+        results = zip(*(np.ravel(column).tolist() for column in columns), strict=True)
         self.outcomes = [
-            self._outcome(i, one_number(reward, "a reward"), bool(terminated), bool(truncated), infos)
-            if not (was_ended[i] and self.mode == "NEXT_STEP")
-            else (0.0, False, False, True, None)
-            for i, (reward, terminated, truncated) in enumerate(
-                zip(*(np.ravel(f).tolist() for f in figures), strict=True)
-            )
+            AUTORESET_STEP
+            if was_ended[i] and self.mode == "NEXT_STEP"
+            else self._outcome(i, finite_scalar(reward, "a reward"), bool(terminated), bool(truncated), infos)
+            for i, (reward, terminated, truncated) in enumerate(results)
         ]
-        ended = [outcome[1] or outcome[2] for outcome in self.outcomes]
-        # For NEXT_STEP, the last observation stands in until the next step brings the first.
+        self.ended = [outcome[1] or outcome[2] for outcome in self.outcomes]
+        # In NEXT_STEP mode, the final observation is a placeholder until the next step returns the first.
         self.first = [
-            row if end and self.mode != "DISABLED" else None for row, end in zip(rows, ended, strict=True)
+            row if end and self.mode != "DISABLED" else None
+            for row, end in zip(rows, self.ended, strict=True)
         ]
-        self.ended = ended
+        return self.outcomes[0]
 
     def _outcome(self, index: int, reward: float, terminated: bool, truncated: bool, infos: Any) -> Outcome:
-        info: Any = None
-        if terminated or truncated:
-            info = _info_of(infos, index) or {}
-            if self.mode == "SAME_STEP":
-                if "final_obs" not in info:
-                    raise InputError(
-                        "env.step() must return info['final_obs'] when it resets in the same step"
-                    )
-                self.observation[index] = self._rows(info["final_obs"], "step", alone=True)[0]
-                info = {**info, **(info.get("final_info") or {})}
-        return (
-            reward,
-            terminated,
-            truncated,
-            False,
-            self.episodes[index].step(reward, terminated, truncated, info),
-        )
+        info: Any = (_info_of(infos, index) or {}) if terminated or truncated else None
+        if info is not None and self.mode == "SAME_STEP":
+            if "final_obs" not in info:
+                raise InputError("env.step() must return info['final_obs'] when it resets in the same step")
+            self.observations.write(info["final_obs"], self.observation_rows[index], "step")
+            info = {**info, **(info.get("final_info") or {})}
+        episode = self.episodes[index].step(reward, terminated, truncated, info)
+        return reward, terminated, truncated, False, episode
 
     def save_state(self) -> str:
         state = {
@@ -202,70 +192,50 @@ class Batch:
         }
         return json.dumps(state)
 
-    def load_state(self, text: str) -> None:
+    def load_state(self, text: str) -> bool:
         state = json.loads(text or "{}")
-        if "workers" not in state:  # the environments were stepped apart
-            state = {}
-        if state and self.workers is not None:
+        self.is_restored = self.is_seeded = False
+        self._clear_episodes()
+        if "workers" not in state:  # there is no state, or an EnvAdapter saved it
+            return False
+        if self.workers is not None:
             self.workers.write_statistics(load(state["workers"]))
-        self.is_restored = bool(state) and (
-            _env_state.restore(self.env, state["layers"]) or not state["is_seeded"]
-        )
-        self.is_seeded = self.is_restored and state["is_seeded"]
-        self._forget_episodes()
-        if self.is_seeded:
-            self.first, self.ended = load(state["first"]), state["ended"]
+        self.is_restored = _env_state.restore(self.env, state["layers"]) or not state["is_seeded"]
+        if self.is_restored and state["is_seeded"]:
+            self.first, self.ended, self.is_seeded = load(state["first"]), state["ended"], True
             for tracker, saved in zip(self.episodes, state["episodes"], strict=True):
                 tracker.load_state(saved)
+        return self.is_restored
 
-    def statistics(self) -> dict[str, RunningMeanStd]:
-        theirs = {} if self.workers is None else self.workers.latest_statistics()
-        return first_statistics(theirs) | _env_state.statistics_of(self.env)
+    def statistics(self) -> Statistics:
+        of_workers = {} if self.workers is None else self.workers.latest_statistics()
+        return first_worker_statistics(of_workers) | _env_state.statistics_of(self.env)
 
-    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
-        _env_state.adopt_statistics(self.env, statistics)
+    def load_statistics(self, statistics: Statistics) -> None:
+        _env_state.load_statistics(self.env, statistics)
         if self.workers is not None:
-            theirs = self.workers.read_statistics()
-            for name in theirs.keys() & statistics.keys():
-                for own in theirs[name]:
-                    _env_state.catch_up(own, statistics[name])
-            self.workers.write_statistics(theirs)
-
-    def _rows(self, observations: Any, call: str, alone: bool = False) -> Floats:
-        try:
-            return self.observations.encode(observations, None if alone else self.count)
-        except Misfit as misfit:
-            raise InputError(f"env.{call}() returned {misfit}") from None
+            of_workers = self.workers.read_statistics()
+            for name, values in of_workers.items():
+                for own in values:
+                    _env_state.copy_statistic(own, statistics.get(name))
+            self.workers.write_statistics(of_workers)
 
 
-class Member(Adapter):
-    """One environment of a Batch. The first member saves and loads the state of all."""
+class SubEnvAdapter(Adapter):
+    """A sub-environment after the first. It reads the results of the VectorAdapter, which C++ calls first."""
 
     is_member = True
 
-    def __init__(self, batch: Batch, index: int) -> None:
-        super().__init__(batch.observations, batch.actions, batch.observation[index], batch.action[index])
-        self.batch, self.index = batch, index
+    def __init__(self, vector: VectorAdapter, index: int) -> None:
+        rows = vector.observation_rows[index], vector.action_rows[index]
+        super().__init__(vector.observations, vector.actions, *rows)
+        self.vector, self.index = vector, index
 
     def reset(self, seed: int) -> None:
-        self.batch.reset(self.index, seed)
+        self.vector.reset(seed, self.index)
 
     def step(self) -> Outcome:
-        if self.index == 0:
-            self.batch.step()
-        return self.batch.outcomes[self.index]
-
-    def save_state(self) -> str:
-        return self.batch.save_state() if self.index == 0 else ""
+        return self.vector.outcomes[self.index]
 
     def load_state(self, text: str) -> bool:
-        if self.index == 0:
-            self.batch.load_state(text)
-        return self.batch.is_restored
-
-    def statistics(self) -> dict[str, RunningMeanStd]:
-        return self.batch.statistics()
-
-    def adopt_statistics(self, statistics: dict[str, RunningMeanStd]) -> None:
-        if self.index == 0:
-            self.batch.adopt_statistics(statistics)
+        return self.vector.is_restored

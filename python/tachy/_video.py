@@ -1,7 +1,8 @@
-"""Films an episode through Gymnasium's renderer, for `tachy rl eval --video`."""
+"""Records an episode with Gymnasium's renderer, for `tachy rl eval --video`."""
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -9,39 +10,41 @@ from typing import Any
 
 import numpy as np
 
-from tachy._adapters import Adapter, Outcome, Single
+from tachy._adapters import Adapter, EnvAdapter, Outcome
 from tachy._core import InputError
 from tachy._envs import make_by_id
 
 # Viewers slow down a GIF whose frames are shorter than this.
-LEAST_GIF_MILLISECONDS = 20
+MIN_GIF_MILLISECONDS = 20
 
 
-class Filmed(Single):
+class VideoRecorder(EnvAdapter):
+    """Renders each step, and writes the video when the first episode ends."""
+
     def __init__(self, env: Any, path: Path) -> None:
         super().__init__(env)
-        self.path = path
+        self.path, self.is_gif = path, path.suffix.lower() == ".gif"
         rate = env.metadata.get("render_fps") or 30
-        self.stride = -(-LEAST_GIF_MILLISECONDS * int(rate) // 1000) if path.suffix.lower() == ".gif" else 1
-        self.rate = rate / max(self.stride, 1)
+        self.stride = max(math.ceil(MIN_GIF_MILLISECONDS * int(rate) / 1000), 1) if self.is_gif else 1
+        self.rate = rate / self.stride
         self.frames: list[Any] = []
         self.steps = 0
 
     def reset(self, seed: int) -> None:
         super().reset(seed)
-        self._shoot()
+        self._capture_frame()
 
     def step(self) -> Outcome:
         outcome = super().step()
         self.steps += 1
-        if self.steps % max(self.stride, 1) == 0:
-            self._shoot()
+        if self.steps % self.stride == 0:
+            self._capture_frame()
         if outcome[4] is not None:
             self._write()
             self.env.close()
         return outcome
 
-    def _shoot(self) -> None:
+    def _capture_frame(self) -> None:
         try:
             frame = self.env.render()
         except Exception as error:
@@ -58,11 +61,8 @@ class Filmed(Single):
     def _write(self) -> None:
         import imageio.v2 as imageio
 
-        timing: dict[str, Any] = (
-            {"duration": 1000 / self.rate, "loop": 0}
-            if self.path.suffix.lower() == ".gif"
-            else {"fps": self.rate, "macro_block_size": 2}
-        )
+        gif: dict[str, Any] = {"duration": 1000 / self.rate, "loop": 0}
+        timing = gif if self.is_gif else {"fps": self.rate, "macro_block_size": 2}
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".tachy-", dir=self.path.parent) as folder:
@@ -73,7 +73,7 @@ class Filmed(Single):
             raise InputError(f"cannot write {self.path}: {error}") from error
 
 
-def filmed(name: str, path: Path) -> Adapter:
+def recorder_for_id(name: str, path: Path) -> Adapter:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"a video's name must end in .gif or .mp4, and '{path}' does not")
     try:
@@ -87,5 +87,5 @@ def filmed(name: str, path: Path) -> Adapter:
     try:
         env = make_by_id(name, render_mode="rgb_array")
     except TypeError as error:
-        raise InputError(f"the environment '{name}' cannot be filmed: {error}") from error
-    return Filmed(env, path)
+        raise InputError(f"the environment '{name}' cannot render a video: {error}") from error
+    return VideoRecorder(env, path)

@@ -7,26 +7,25 @@
 
 namespace tachy::rl::detail {
 
-/// A batch of environments with the same spaces. Each has its own seeds, so threads and ranks change
-/// nothing. A rank steps its own, and hears of the steps of the others.
+/// Steps a batch of environments with the same spaces. Each has its own seeds, so results do not depend on
+/// the number of threads or ranks. A rank steps its local environments and all-gathers the results.
 class BatchRunner {
  public:
-  /// `step_name` is what errors call a step. `envs` are this rank's share of `total`, or if that is none, one
-  /// for its spaces.
+  /// `envs` are this rank's shard of `total`. A rank with an empty shard passes one environment, for its
+  /// spaces. `step_name` is what errors call a step.
   BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name);
 
-  int64_t count() const { return std::ssize(runner_); }
-  EnvRunner& operator[](int64_t i) { return runner_[i]; }
-  const EnvRunner& operator[](int64_t i) const { return runner_[i]; }
-  /// Of all together.
+  int64_t count() const { return std::ssize(runners_); }
+  EnvRunner& operator[](int64_t i) { return runners_[i]; }
+  const EnvRunner& operator[](int64_t i) const { return runners_[i]; }
+  /// Steps summed over all environments.
   int64_t steps() const;
-
-  /// In observations() and step().
+  /// Time spent resetting and stepping the environments.
   double seconds() const { return seconds_; }
 
-  /// A row for each. It starts the episodes that are due.
+  /// The current observations, one row per environment. Resets those whose episodes have ended.
   std::span<const float> observations();
-  /// With a row of `actions` for each, on the workers if a step takes long enough to gain from them.
+  /// Steps each environment with its row of `actions`, on the thread pool if steps are slow enough to gain.
   std::span<const Outcome> step(std::span<const float> actions);
   std::span<const Outcome> outcomes() const { return outcomes_; }
 
@@ -35,27 +34,28 @@ class BatchRunner {
   /// The steps at which load_state() could not restore every environment.
   const std::vector<int64_t>& restarts() const { return restarts_; }
 
-  /// Tells each rank the states of the others' environments.
+  /// All-gathers the environments' saved states, so that state() is complete on every rank.
   void gather_state();
-  /// Under "envs.", with each environment's under "envs.0.", "envs.1." and so on.
+  /// Checkpoint tensors, named "envs.*". Those of environment i are named "envs.i.*".
   NamedTensors state() const;
+  /// Whether `name` is that of a tensor of state().
   static bool owns(const std::string& name);
-  /// Throws if it is of other environments.
+  /// Throws if `state` is from a batch with another number or size of environments.
   void check_state(const NamedTensors& state) const;
   void load_state(const NamedTensors& state);
 
  private:
-  bool is_own(int64_t i) const { return i >= own_.first && i < own_.first + own_.count; }
+  bool is_local(int64_t i) const { return i >= local_.first && i < local_.first + local_.count; }
   void start_episodes();
-  void step_members(std::span<const float> actions);
-  void step_own(std::span<const float> actions);
-  void share_steps(std::span<const float> actions);
-  void note_restart(int64_t lost);
+  void step_vector_env(std::span<const float> actions);
+  void step_local(std::span<const float> actions);
+  void all_gather_steps(std::span<const float> actions);
+  void record_restart(int64_t lost);
 
-  tachy::detail::Rows own_;
-  std::vector<EnvRunner> runner_;
-  /// For each, an action and an observation, and then what the step led to.
-  std::vector<float> news_;
+  tachy::detail::Rows local_;
+  std::vector<EnvRunner> runners_;
+  /// Buffer for the all-gather. Each environment's row is its action, its observation and a StepResult.
+  std::vector<float> step_rows_;
   double seconds_ = 0;
   std::vector<float> observations_;
   std::vector<Outcome> outcomes_;

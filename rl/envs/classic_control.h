@@ -9,7 +9,7 @@
 
 namespace tachy::rl {
 
-/// Where a pendulum is: radians from upright, and radians per second.
+/// A pendulum's angle from upright in radians, and its angular velocity in radians per second.
 struct PendulumState {
   double angle = 0;
   double speed = 0;
@@ -19,8 +19,8 @@ struct PendulumState {
 /// the angle, and the speed; the action is a torque, clipped to [-2, 2]. Episodes are truncated at 200 steps.
 std::unique_ptr<Env> make_pendulum(std::optional<PendulumState> start = std::nullopt);
 
-/// Metres to the right of the track's middle, and the pole's lean to the right in radians; each has its rate
-/// per second.
+/// The cart's position in metres right of the track's middle, and the pole's angle to the right in radians.
+/// `speed` and `spin` are their velocities, per second.
 struct CartPoleState {
   double position = 0;
   double speed = 0;
@@ -34,7 +34,7 @@ struct CartPoleState {
 std::unique_ptr<Env> make_cart_pole(std::optional<CartPoleState> start = std::nullopt);
 
 /// The first link's angle from hanging down and the second's from the line of the first, in radians; then
-/// their rates per second.
+/// their angular velocities, per second.
 struct AcrobotState {
   double shoulder = 0;
   double elbow = 0;
@@ -43,9 +43,9 @@ struct AcrobotState {
 };
 
 /// Gymnasium's Acrobot-v1: swing up two links with a torque of -1, 0 or 1 (actions 0 to 2) at the elbow.
-/// Observations are the cosine and sine of each angle, then the spins. Episodes terminate when the tip is
-/// more than a link's length above the shoulder, and are truncated at 500 steps. Each step costs 1 unless it
-/// terminates.
+/// Observations are the cosine and sine of each angle, then the angular velocities. Episodes terminate when
+/// the tip is more than a link's length above the shoulder, and are truncated at 500 steps. Each step costs 1
+/// unless it terminates.
 std::unique_ptr<Env> make_acrobot(std::optional<AcrobotState> start = std::nullopt);
 
 /// A position in [-1.2, 0.6], with the valley's floor near -0.52, and its change per step in [-0.07, 0.07].

@@ -9,11 +9,11 @@
 namespace tachy::rl {
 namespace {
 
-/// A float holds every whole number up to this one.
-constexpr int64_t kMostChoices = int64_t{1} << 24;
+/// The limit on a discrete space's size: a float represents every integer up to 2^24 exactly.
+constexpr int64_t kMaxChoices = int64_t{1} << 24;
 
-/// Divides rather than multiplies, so that no shape can overflow.
-bool holds_exactly(const std::vector<int64_t>& shape, int64_t size) {
+/// Whether `shape` has `size` elements. It divides rather than multiplies, so that nothing can overflow.
+bool has_numel(const std::vector<int64_t>& shape, int64_t size) {
   for (const int64_t extent : shape) {
     if (extent < 1 || size % extent != 0) return false;
     size /= extent;
@@ -38,7 +38,7 @@ Space Space::box(std::vector<float> low, std::vector<float> high, std::vector<in
   const auto size = static_cast<int64_t>(low.size());
   if (shape.empty()) {
     shape = {size};
-  } else if (!holds_exactly(shape, size)) {
+  } else if (!has_numel(shape, size)) {
     tachy::detail::refuse("Space::box: shape [{}] does not fit {} bounds", fmt::join(shape, ", "), size);
   }
   Space space;
@@ -49,8 +49,8 @@ Space Space::box(std::vector<float> low, std::vector<float> high, std::vector<in
 }
 
 Space Space::discrete(int64_t count) {
-  if (count < 1 || count > kMostChoices) {
-    tachy::detail::refuse("Space::discrete: the count must be from 1 to {}, not {}", kMostChoices, count);
+  if (count < 1 || count > kMaxChoices) {
+    tachy::detail::refuse("Space::discrete: the count must be from 1 to {}, not {}", kMaxChoices, count);
   }
   Space space;
   space.low_ = {0};

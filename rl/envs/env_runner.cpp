@@ -15,111 +15,108 @@ using tachy::detail::fail;
 
 namespace {
 
-/// Room for the actions of an episode of the usual length, so that a step need not allocate.
-constexpr size_t kUsualLength = 1000;
+/// Steps of an episode whose actions are stored without allocating.
+constexpr size_t kReservedSteps = 1000;
 
-std::string_view name_of(double value) { return std::isnan(value) ? "NaN" : "infinite"; }
+std::string_view non_finite_name(double value) { return std::isnan(value) ? "NaN" : "infinite"; }
 
 }  // namespace
 
-EnvRunner::EnvRunner(Env* env, const Env& like, uint64_t seed, std::string step_name)
+EnvRunner::EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name)
     : env_(env),
-      hosted_(dynamic_cast<HostedEnv*>(env)),
+      external_(dynamic_cast<HostedEnv*>(env)),
       seed_(seed),
       step_name_(std::move(step_name)),
-      action_size_(like.action_space().size()),
-      before_(like.observation_space().size()),
+      action_size_(prototype.action_space().size()),
+      before_(prototype.observation_space().size()),
       now_(before_),
-      keeps_actions_((env != nullptr ? *env : like).replays_on_resume()) {
-  if (keeps_actions_) actions_.reserve(kUsualLength * action_size_);
+      keeps_actions_((env != nullptr ? *env : prototype).replays_on_resume()) {
+  if (keeps_actions_) actions_.reserve(kReservedSteps * action_size_);
 }
 
-void EnvRunner::begin_episode() {
+void EnvRunner::clear_episode() {
   actions_.clear();
-  followed_state_.clear();
+  mirrored_state_.clear();
   return_ = 0;
   length_ = 0;
 }
 
 std::span<const float> EnvRunner::observation() {
-  if (under_way_) return now_;
-  begin_episode();
+  if (in_episode_) return now_;
+  clear_episode();
   env_->reset(split_seed(seed_, episodes_++), now_);
   check_finite(now_, "the environment's observation at reset");
-  under_way_ = true;
+  in_episode_ = true;
   return now_;
 }
 
 Outcome EnvRunner::step(std::span<const float> action) {
   observation();
   check_finite(action, "the policy's action");
-  under_way_ = false;
+  in_episode_ = false;
   before_ = now_;
   const Outcome outcome = env_->step(action, now_);
   check_finite(now_, "the environment's observation");
-  if (!std::isfinite(static_cast<float>(outcome.reward))) {
-    fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, name_of(outcome.reward));
-  }
-  was_idle_ = hosted_ != nullptr && hosted_->was_idle();
-  note_step(action, outcome);
-  if (hosted_ != nullptr) finished_ = hosted_->finished_episode();
+  if (!std::isfinite(static_cast<float>(outcome.reward)))
+    fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, non_finite_name(outcome.reward));
+  was_autoreset_ = external_ != nullptr && external_->was_idle();
+  record_step(action, outcome);
+  if (external_ != nullptr) finished_ = external_->finished_episode();
   return outcome;
 }
 
-void EnvRunner::follow_start(std::span<const float> observation) {
-  begin_episode();
+void EnvRunner::mirror_reset(std::span<const float> observation) {
+  clear_episode();
   ++episodes_;
   std::ranges::copy(observation, now_.begin());
-  under_way_ = true;
+  in_episode_ = true;
 }
 
-void EnvRunner::follow_step(std::span<const float> action, std::span<const float> observation,
+void EnvRunner::mirror_step(std::span<const float> action, std::span<const float> observation,
                             const Outcome& outcome, const std::optional<EpisodeTotals>& finished) {
   before_.swap(now_);
   std::ranges::copy(observation, now_.begin());
-  note_step(action, outcome);
+  record_step(action, outcome);
   finished_ = finished;
-  followed_state_.clear();
+  mirrored_state_.clear();
 }
 
-void EnvRunner::follow_env_state(std::string state) { followed_state_ = std::move(state); }
-
-void EnvRunner::follow_load(double episode_return, bool is_under_way) {
+void EnvRunner::mirror_load(double episode_return, bool in_episode) {
   return_ = episode_return;
-  under_way_ = is_under_way;
+  in_episode_ = in_episode;
 }
 
-void EnvRunner::note_step(std::span<const float> action, const Outcome& outcome) {
+void EnvRunner::record_step(std::span<const float> action, const Outcome& outcome) {
   ++steps_;
-  if (!was_idle_) ++length_;
+  if (!was_autoreset_) ++length_;
   if (keeps_actions_) actions_.insert(actions_.end(), action.begin(), action.end());
   return_ += outcome.reward;
-  under_way_ = !outcome.terminated && !outcome.truncated;
+  in_episode_ = !outcome.terminated && !outcome.truncated;
   finished_.reset();
-  if (!under_way_) finished_ = {return_, static_cast<double>(length_)};
+  if (!in_episode_) finished_ = {return_, static_cast<double>(length_)};
 }
 
 void EnvRunner::check_finite(std::span<const float> values, std::string_view source) const {
   for (size_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i]))
-      fail("{} {}: {} is {} in dimension {}", step_name_, steps_ + 1, source, name_of(values[i]), i);
+      fail("{} {}: {} is {} in dimension {}", step_name_, steps_ + 1, source, non_finite_name(values[i]), i);
   }
 }
 
 std::string EnvRunner::env_state() const {
-  if (env_ == nullptr) return followed_state_;
-  return episodes_ > 0 || hosted_ != nullptr ? env_->save_state() : std::string();
+  if (env_ == nullptr) return mirrored_state_;
+  return episodes_ > 0 || external_ != nullptr ? env_->save_state() : std::string();
 }
 
 NamedTensors EnvRunner::state() const {
-  const std::span<const float> actions(actions_.data(), under_way_ ? actions_.size() : 0);
+  const std::span<const float> actions(actions_.data(), in_episode_ ? actions_.size() : 0);
   NamedTensors state{
       {"seed", integer_tensor(static_cast<int64_t>(seed_))},
       {"steps", integer_tensor(steps_)},
-      {"episode", integer_tensor(episodes_ - (under_way_ ? 1 : 0))},
+      {"episode", integer_tensor(episodes_ - (in_episode_ ? 1 : 0))},
       {"actions", Tensor::from(actions, Shape(std::ssize(actions) / action_size_, action_size_))},
-      {"observation", Tensor::from(under_way_ ? now_ : std::vector<float>(now_.size()))}};
-  if (under_way_) state["totals"] = Tensor::from(std::vector{return_, static_cast<double>(length_)});
+      {"observation", Tensor::from(in_episode_ ? now_ : std::vector<float>(now_.size()))}};
+  if (in_episode_) state["totals"] = Tensor::from(std::vector{return_, static_cast<double>(length_)});
   if (const std::string bytes = env_state(); !bytes.empty())
     state["state"] = Tensor::from(std::vector<uint8_t>(bytes.begin(), bytes.end()));
   return state;
@@ -144,38 +141,38 @@ bool EnvRunner::load_state(const NamedTensors& state) {
   steps_ = count_in(state, "steps");
   now_ = tensor_in(state, "observation").to_vector<float>();
   const std::vector<float> actions = tensor_in(state, "actions").to_vector<float>();
-  begin_episode();
-  actions_.insert(actions_.end(), actions.begin(), actions.end());
-  // Format 1 has no totals, and there the actions tell how far the episode has come.
+  clear_episode();
+  actions_.assign(actions.begin(), actions.end());
+  // The totals are optional in an episode that has its actions, since a replay recomputes them.
   length_ = std::ssize(actions) / action_size_;
-  under_way_ = length_ > 0 || state.contains("totals");
+  in_episode_ = length_ > 0 || state.contains("totals");
   if (state.contains("totals")) {
     const std::vector<double> totals = state.at("totals").to_vector<double>();
     return_ = totals[0];
     length_ = static_cast<int64_t>(totals[1]);
   }
-  episodes_ = count_in(state, "episode") + (under_way_ ? 1 : 0);
-  const std::vector<uint8_t> stored =
+  episodes_ = count_in(state, "episode") + (in_episode_ ? 1 : 0);
+  const auto bytes =
       state.contains("state") ? state.at("state").to_vector<uint8_t>() : std::vector<uint8_t>();
-  const std::string bytes(stored.begin(), stored.end());
-  if (env_ == nullptr) {
-    followed_state_ = bytes;
-    return true;
-  }
+  if (env_ != nullptr) return restore_env({bytes.begin(), bytes.end()});
+  mirrored_state_.assign(bytes.begin(), bytes.end());
+  return true;
+}
 
-  const bool was_under_way = std::exchange(under_way_, false);
-  if ((hosted_ != nullptr || !bytes.empty()) && env_->load_state(bytes)) {
-    under_way_ = was_under_way;
+bool EnvRunner::restore_env(const std::string& saved) {
+  const bool was_in_episode = std::exchange(in_episode_, false);
+  if ((external_ != nullptr || !saved.empty()) && env_->load_state(saved)) {
+    in_episode_ = was_in_episode;
     return true;
   }
-  // Between episodes, a native environment has nothing to restore: the next seed decides everything.
-  if (!was_under_way) return hosted_ == nullptr || steps_ == 0 || hosted_->rewind(bytes);
-  const bool has_actions = std::ssize(actions_) == length_ * action_size_;
-  if (!has_actions || !(hosted_ != nullptr ? hosted_->rewind(bytes) : env_->replays_on_resume()))
-    return false;
+  // Between episodes, a C++ environment has nothing to restore: the next seed decides everything.
+  if (!was_in_episode) return external_ == nullptr || steps_ == 0 || external_->prepare_replay(saved);
+  if (std::ssize(actions_) != length_ * action_size_) return false;
+  if (!(external_ != nullptr ? external_->prepare_replay(saved) : env_->replays_on_resume())) return false;
   if (replay()) return true;
-  under_way_ = false;
-  if (hosted_ != nullptr) hosted_->load_state(bytes);  // takes the replay out of the wrappers' statistics
+  in_episode_ = false;
+  if (external_ != nullptr)
+    external_->load_state(saved);  // Undoes the replay's effect on wrapper statistics.
   return false;
 }
 
@@ -185,10 +182,10 @@ bool EnvRunner::replay() {
   const int64_t steps = steps_;
   --episodes_;
   observation();
-  for (size_t i = 0; i < actions.size() && under_way_; i += action_size_)
+  for (size_t i = 0; i < actions.size() && in_episode_; i += action_size_)
     step(std::span(actions).subspan(i, action_size_));
   steps_ = steps;
-  return under_way_ && now_ == expected;
+  return in_episode_ && now_ == expected;
 }
 
 }  // namespace tachy::rl::detail

@@ -10,80 +10,85 @@
 
 namespace tachy::rl::detail {
 
-/// Plays episode after episode of one environment, and lets no NaN through. Episode i starts from child i of
-/// the seed. It resumes from the environment's own state, or replays the episode where that is allowed.
+/// Steps one environment, resets it after each episode, and throws on a NaN or an infinity. Episode i is
+/// seeded with split_seed(seed, i). A resume loads the environment's state, or else replays the episode's
+/// actions if the environment allows that.
 class EnvRunner {
  public:
-  /// `step_name` is what errors call a step, such as "evaluation step". Without an environment it stands for
-  /// a player on another rank, and only follows.
-  EnvRunner(Env* env, const Env& like, uint64_t seed, std::string step_name);
+  /// `step_name` is what errors call a step, such as "evaluation step". If `env` is null, the runner mirrors
+  /// one on another rank, and takes its spaces from `prototype`.
+  EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name);
 
-  /// Starts an episode first, if the last one has ended.
+  /// The current observation. Resets the environment first if no episode is in progress.
   std::span<const float> observation();
-  /// From observation(). If the environment throws, the episode is given up.
+  /// Applies an action to the state of observation(). If the environment throws, the episode is abandoned.
   Outcome step(std::span<const float> action);
-  /// For one that follows: what the calls above gave.
-  void follow_start(std::span<const float> observation);
-  void follow_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome,
-                   const std::optional<EpisodeTotals>& finished);
-  void follow_env_state(std::string state);
-  /// Between episodes, makes this one the next.
+  /// Sets the index, and so the seed, of the next episode. Call it between episodes.
   void skip_to(int64_t episode) { episodes_ = episode; }
-  void give_up() { under_way_ = false; }
-  bool is_under_way() const { return under_way_; }
-  /// Its environment, if that is of this kind.
-  HostedEnv* hosted() const { return hosted_; }
-  /// As of a HostedEnv. Such a step is counted, but is no transition.
-  bool was_idle() const { return was_idle_; }
-  /// Before and after the latest step; the second is the episode's last if that has ended.
+  /// Abandons the current episode, so that the next observation() resets.
+  void give_up() { in_episode_ = false; }
+  bool in_episode() const { return in_episode_; }
+  /// The environment as a HostedEnv, or null if it is not one.
+  HostedEnv* hosted() const { return external_; }
+  /// Whether the latest step was a vector environment's autoreset. It counts as a step, but not a transition.
+  bool was_idle() const { return was_autoreset_; }
+  /// The observations before and after the latest step. When an episode ends, after() is its final one.
   std::span<const float> before() const { return before_; }
   std::span<const float> after() const { return now_; }
 
-  /// Whether observation() has given, or will give, the first of an episode.
-  bool is_at_start() const { return !under_way_ || length_ == 0; }
+  /// Whether observation() is the first of an episode.
+  bool is_at_start() const { return !in_episode_ || length_ == 0; }
   int64_t steps() const { return steps_; }
-  /// Of the episode that the latest step was in.
+  /// The return and length so far of the episode that the latest step belonged to.
   double episode_return() const { return return_; }
   int64_t episode_length() const { return length_; }
-  /// The episode to report for the latest step, if one has ended.
+  /// The episode to log for the latest step, if one has ended.
   const std::optional<EpisodeTotals>& finished() const { return finished_; }
 
-  /// From Env::save_state(). One that follows has it only if it was told since the latest step.
+  /// The result of Env::save_state(). A mirror has it only if it was set since the latest step.
   std::string env_state() const;
   NamedTensors state() const;
-  /// Throws if `state` is from an environment with other sizes.
+  /// Throws if `state` is malformed, or is from an environment with other sizes.
   void check_state(const NamedTensors& state) const;
-  /// Returns whether the environment is as it was. If not, the next episode starts.
+  /// Returns whether the environment was restored exactly. If not, a new episode starts.
   bool load_state(const NamedTensors& state);
-  /// For one that follows: how the other's load_state() ended.
-  void follow_load(double episode_return, bool is_under_way);
+
+  /// These update a mirror with the results of a reset, step(), env_state() and load_state() on the rank that
+  /// owns the environment.
+  void mirror_reset(std::span<const float> observation);
+  void mirror_step(std::span<const float> action, std::span<const float> observation, const Outcome& outcome,
+                   const std::optional<EpisodeTotals>& finished);
+  void mirror_env_state(std::string state) { mirrored_state_ = std::move(state); }
+  void mirror_load(double episode_return, bool in_episode);
 
  private:
-  void begin_episode();
-  void note_step(std::span<const float> action, const Outcome& outcome);
-  /// Plays the loaded episode again from its start. Returns whether that led to the loaded observation.
+  void clear_episode();
+  void record_step(std::span<const float> action, const Outcome& outcome);
+  /// Restores the environment to the loaded position, from `saved` or by a replay. Returns whether it could.
+  bool restore_env(const std::string& saved);
+  /// Replays the loaded episode from its reset. Returns whether that reaches the loaded observation.
   bool replay();
   void check_finite(std::span<const float> values, std::string_view source) const;
 
   Env* env_;
-  HostedEnv* hosted_;
+  HostedEnv* external_;
   uint64_t seed_;
   std::string step_name_;
   int64_t action_size_;
   std::vector<float> before_;
   std::vector<float> now_;
-  /// The episode's actions, if the environment allows a replay.
+  /// The current episode's actions. Kept only if the environment allows a replay.
   std::vector<float> actions_;
   bool keeps_actions_;
-  std::string followed_state_;
+  std::string mirrored_state_;
   std::optional<EpisodeTotals> finished_;
   double return_ = 0;
   int64_t length_ = 0;
   int64_t steps_ = 0;
-  /// Those begun, the one under way included.
+  /// Episodes started, including the current one.
   int64_t episodes_ = 0;
-  bool under_way_ = false;
-  bool was_idle_ = false;
+  bool in_episode_ = false;
+  bool was_autoreset_ = false;
 };
 
 }  // namespace tachy::rl::detail

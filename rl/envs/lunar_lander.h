@@ -6,7 +6,7 @@
 
 namespace tachy::rl {
 
-/// Gymnasium's LunarLander-v3, with default gravity and no wind: set a craft down on a pad. The choices are
+/// Gymnasium's LunarLander-v3, with default gravity and no wind: land a craft on a pad. The actions are
 /// 0 coast, 1 left engine, 2 main engine and 3 right engine. An episode terminates when the craft crashes,
 /// leaves by a side or comes to rest, and is truncated at 1,000 steps.
 std::unique_ptr<Env> make_lunar_lander();

@@ -32,7 +32,7 @@ Registry& registry() {
   return instance;
 }
 
-/// Entries never change or go, so the result is good after the lock is released.
+/// Entries are never changed or removed, so the pointer stays valid after the lock is released.
 const EnvFactory* find_factory(std::string_view id) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().factories.find(id);

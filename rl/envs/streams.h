@@ -4,7 +4,7 @@
 
 namespace tachy::rl::detail {
 
-/// What a run's seed is split into. Stored runs depend on the numbers.
+/// The independent random streams that a run's seed is split into. Stored runs depend on these values.
 enum class Stream : uint8_t {
   networks = 0,
   training_episodes = 1,
@@ -19,7 +19,7 @@ inline uint64_t seed_for(Stream stream, uint64_t seed) {
   return split_seed(seed, static_cast<uint64_t>(stream));
 }
 
-/// For one of a batch of environments. The first has what it would have alone.
+/// The seed of environment `index` of a batch. Environment 0 gets the same seed as a single environment.
 inline uint64_t seed_of_environment(uint64_t episodes_seed, int64_t index) {
   return index == 0 ? episodes_seed : split_seed(seed_for(Stream::more_environments, ~episodes_seed), index);
 }

@@ -13,7 +13,7 @@ using namespace tachy::rl;
 
 namespace {
 
-/// A sound environment of ten steps, with a hook through which each test breaks it.
+/// A valid environment of ten steps, with a hook through which each test breaks it.
 struct Walk : Env {
   using Fault = std::function<void(Walk&)>;
 
@@ -68,7 +68,7 @@ void check_with_at(int step, const Walk::Fault& fault) {
 
 }  // namespace
 
-TEST_CASE("the checker passes a sound environment and gives it only valid actions") {
+TEST_CASE("check_env passes a valid environment and gives it only valid actions") {
   for (const Space& space :
        {Space::box({2}, {3}), Space::box({-INFINITY}, {INFINITY}), Space::box({5}, {INFINITY}),
         Space::box({-INFINITY}, {-5}), Space::discrete(3), Space::discrete(1)}) {
@@ -84,7 +84,7 @@ TEST_CASE("the checker passes a sound environment and gives it only valid action
   }
 }
 
-TEST_CASE("the checker finds spaces that are empty or that change") {
+TEST_CASE("check_env finds spaces that are empty or that change") {
   Walk blind;
   blind.observations = Space::box({}, {});
   CHECK_ERROR(check_env(blind), "observation space is empty");
@@ -101,7 +101,7 @@ TEST_CASE("the checker finds spaces that are empty or that change") {
               "observation space changed its bounds");
 }
 
-TEST_CASE("the checker finds observations that are written short or long") {
+TEST_CASE("check_env finds observations with too few or too many values written") {
   const auto shorten = [](Walk& w) { w.values.pop_back(); };
   CHECK_ERROR(check_with_at(0, shorten), "check_env: reset(0) did not write dimension 1");
   CHECK_ERROR(check_with_at(10, shorten), "step 10 after reset(0) did not write dimension 1");
@@ -109,18 +109,18 @@ TEST_CASE("the checker finds observations that are written short or long") {
               "step 3 after reset(0) wrote past the end");
 }
 
-TEST_CASE("the checker finds values that are not finite") {
+TEST_CASE("check_env finds values that are not finite") {
   CHECK_ERROR(check_with_at(4, [](Walk& w) { w.values[1] = NAN; }),
               "dimension 1 of the observation at step 4 after reset(0) is nan");
   CHECK_ERROR(check_with_at(4, [](Walk& w) { w.values[0] = INFINITY; }), "is inf; it must be finite");
   CHECK_ERROR(check_with_at(2, [](Walk& w) { w.outcome.reward = NAN; }),
               "reward at step 2 after reset(0) is nan");
   CHECK_ERROR(check_with_at(2, [](Walk& w) { w.outcome.reward = -1e300; }), "finite as a float");
-  // Only an action exactly on its bound shows this one.
+  // This fault appears only for an action exactly on its bound.
   CHECK_ERROR(check_with([](Walk& w) { w.outcome.reward = std::log(1 - w.push); }), "is -inf");
 }
 
-TEST_CASE("the checker allows an observation outside its box only on termination") {
+TEST_CASE("check_env allows an observation outside its box only on termination") {
   const auto stray = [](Walk& w) { w.values[1] = 1.5; };
   CHECK_ERROR(check_with_at(5, stray),
               "dimension 1 of the observation at step 5 after reset(0) is 1.5, outside [-1, 1]");
@@ -131,7 +131,7 @@ TEST_CASE("the checker allows an observation outside its box only on termination
   }));
 }
 
-TEST_CASE("the checker wants a discrete observation to be one of the choices") {
+TEST_CASE("check_env requires a discrete observation to be one of the choices") {
   for (const float value : {0.5F, 3.0F}) {
     Walk walk;
     walk.observations = Space::discrete(3);
@@ -143,7 +143,7 @@ TEST_CASE("the checker wants a discrete observation to be one of the choices") {
   }
 }
 
-TEST_CASE("the checker finds randomness that is not from the seed") {
+TEST_CASE("check_env finds randomness that is not from the seed") {
   tachy::RandomStream other;
   CHECK_ERROR(check_with_at(6, [&](Walk& w) { w.values[1] = other.uniform(); }),
               "do not repeat: at step 6 after reset(0), dimension 1");
@@ -159,7 +159,7 @@ TEST_CASE("the checker finds randomness that is not from the seed") {
               "do not repeat: at reset(0)");
 }
 
-TEST_CASE("the checker finds state that survives a reset") {
+TEST_CASE("check_env finds state that survives a reset") {
   float last_push = 0;
   CHECK_ERROR(check_with([&](Walk& w) {
                 if (w.steps == 0) return;
@@ -168,7 +168,7 @@ TEST_CASE("the checker finds state that survives a reset") {
               }),
               "state leaks from an earlier episode: at step 1");
 
-  // This one is cleared when an episode ends, so only a reset in mid-episode shows it.
+  // This state is cleared when an episode ends, so it leaks only through a reset in mid-episode.
   int clock = 0;
   CHECK_ERROR(check_with([&](Walk& w) {
                 w.outcome.reward = clock;
@@ -177,15 +177,15 @@ TEST_CASE("the checker finds state that survives a reset") {
               "state leaks from an earlier episode");
 }
 
-TEST_CASE("the checker finds an episode that never ends") {
+TEST_CASE("check_env finds an episode that never ends") {
   CHECK_ERROR(check_with([](Walk& w) { w.outcome.truncated = false; }), "has not ended by step 100000");
 }
 
-TEST_CASE("the checker finds actions that do nothing") {
+TEST_CASE("check_env finds actions that do nothing") {
   CHECK_ERROR(check_with([](Walk& w) { w.values[1] = 0; }), "actions changed no observation or reward");
 }
 
-TEST_CASE("a state that is offered must bring the episode back") {
+TEST_CASE("check_env finds a saved state that does not restore the episode") {
   struct Saving : Walk {
     std::string save_state() const override {
       kept = {random, steps};

@@ -18,7 +18,7 @@ namespace {
 
 using Row = std::vector<double>;
 
-// Twins of those in tests/golden/make_classic_control.py.
+// The same controllers as in tests/golden/make_classic_control.py.
 enum class Driver { script, feedback, lowest, highest };
 
 float choose(const Space& actions, Driver driver, int step, double lean) {
@@ -28,7 +28,7 @@ float choose(const Space& actions, Driver driver, int step, double lean) {
   return static_cast<float>(actions.is_discrete() ? std::round(level * actions.high()[0]) : 2 * level - 1);
 }
 
-/// What the recorded episodes of a task came to.
+/// The endings and the bounds that a task's recorded episodes reached.
 struct Coverage {
   bool terminated = false;
   bool truncated = false;
@@ -36,7 +36,7 @@ struct Coverage {
   std::set<std::pair<size_t, int>> bounds;
 };
 
-/// Plays up to each recorded step and compares. `make` takes a row, whose first `state_size` numbers are the
+/// Steps to each recorded step and compares it. `make` takes a row, whose first `state_size` numbers are the
 /// start; `weights` are those of Driver::feedback.
 Coverage follow(const std::string& id, size_t state_size, const Row& weights,
                 std::unique_ptr<Env> (*make)(const Row&)) {
@@ -75,7 +75,7 @@ Coverage follow(const std::string& id, size_t state_size, const Row& weights,
   return coverage;
 }
 
-/// Both endings were met, and both bounds of each of `dimensions`.
+/// Both endings were reached, and both bounds of each of `dimensions`.
 void check_covers(const Coverage& coverage, std::initializer_list<size_t> dimensions) {
   CHECK(coverage.terminated);
   CHECK(coverage.truncated);
@@ -84,7 +84,7 @@ void check_covers(const Coverage& coverage, std::initializer_list<size_t> dimens
   }
 }
 
-/// One dimension of the first observations of 1,000 seeds, in order of size.
+/// One dimension of the first observations of 1,000 seeds, sorted.
 Row starts(const char* id, size_t dimension) {
   const auto env = make_env(id);
   std::vector<float> observation(env->observation_space().size());
@@ -100,7 +100,7 @@ Row starts(const char* id, size_t dimension) {
 void check_uniform(const Row& sorted, double low, double high) {
   CHECK(std::abs(sorted.front() - low) < 0.01 * (high - low));
   CHECK(std::abs(sorted.back() - high) < 0.01 * (high - low));
-  // Kolmogorov and Smirnov's test at a level of 0.001.
+  // A Kolmogorov-Smirnov test at a level of 0.001.
   const auto count = static_cast<double>(sorted.size());
   double gap = 0;
   for (size_t i = 0; i < sorted.size(); ++i) {

@@ -13,7 +13,7 @@ namespace {
 
 const std::array<std::string, 2> kIds{"LunarLander-v3", "LunarLanderContinuous-v3"};
 
-/// Either form of the lander, with its episode so far.
+/// The discrete or the continuous lander, with its episode so far.
 class Flight {
  public:
   Flight(const std::string& id, uint64_t seed)
@@ -42,7 +42,7 @@ class Flight {
   bool discrete_;
 };
 
-/// The twin of pilot() in tests/golden/make_envs.py. It makes for `height` above the pad.
+/// The same controller as pilot() in tests/golden/make_envs.py. It aims for `height` above the pad.
 Flight piloted(const std::string& id, uint64_t seed, double height = 0) {
   Flight flight(id, seed);
   while (!flight.ended()) {
@@ -87,7 +87,7 @@ TEST_CASE("the lander follows Gymnasium's in flight, given the same noise") {
                     ((step / 3 + seed) % 9 - 4) * 0.3);
       }
       INFO(id, ", seed ", seed, ", step ", row[1]);
-      // Room for 50 steps of float rounding. Rewards are 100 times observations.
+      // The tolerance allows for 50 steps of float rounding. Rewards are 100 times observations.
       for (size_t i = 0; i < 8; ++i) CHECK(std::abs(flight.observation[i] - row[3 + i]) < 2e-5);
       CHECK(std::abs(flight.total - row[2]) < 2e-3);
     }
@@ -103,7 +103,7 @@ TEST_CASE("the lander touches down and comes to rest as Gymnasium's does, given 
                flight.came_to_rest() == (row[3] != 0);
     }
     // Rounding sends a few landings another way, even between two runs of Gymnasium (docs/environments.md).
-    // With Box2D 2.4's own joints, about one in twenty is alike, or fewer.
+    // With Box2D 2.4's own joints, at most one landing in twenty matches.
     INFO(id);
     CHECK(alike >= 80);
   }

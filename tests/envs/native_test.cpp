@@ -1,4 +1,4 @@
-// What holds for every native environment.
+// Tests that apply to every native environment.
 #include <array>
 #include <bit>
 #include <cmath>
@@ -42,7 +42,7 @@ std::vector<uint64_t> record_random(Env& env, uint64_t seed) {
 
 }  // namespace
 
-TEST_CASE("native environments pass the checker") {
+TEST_CASE("native environments pass check_env") {
   for (const std::string& id : kIds) CHECK_NOTHROW(check_env(*make_env(id)));
 }
 
@@ -70,7 +70,7 @@ TEST_CASE("actions beyond the bounds are clipped") {
   }
 }
 
-TEST_CASE("calls that make no sense are refused") {
+TEST_CASE("invalid calls are rejected") {
   for (const std::string& id : kIds) {
     const auto env = make_env(id);
     std::vector<float> observation(env->observation_space().size());

@@ -25,7 +25,7 @@ TEST_CASE("Pendulum follows Gymnasium's trajectories") {
   }
 }
 
-TEST_CASE("Pendulum wraps a negative angle before it charges for it") {
+TEST_CASE("Pendulum wraps a negative angle before computing its cost") {
   const auto env = make_pendulum(PendulumState{.angle = -4});
   std::array<float, 3> observation{};
   env->reset(0, observation);

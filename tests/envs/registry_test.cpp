@@ -28,7 +28,7 @@ TEST_CASE("a registered factory is listed, and may itself call make_env") {
   CHECK(std::ranges::is_sorted(ids));
 }
 
-TEST_CASE("the registry refuses unknown ids, taken ids and useless factories") {
+TEST_CASE("the registry refuses unknown ids, taken ids and empty or null factories") {
   CHECK_ERROR(make_env("LunarLander-v2"), "did you mean 'LunarLander-v3'");
   CHECK_ERROR(make_env("pendulum"), "did you mean 'Pendulum-v1'");
   CHECK_ERROR(register_env("Pendulum-v1", make_wrapped), "'Pendulum-v1' is already registered");

@@ -1,4 +1,4 @@
-"""The command, the presets of Gymnasium's tasks, and the package among others."""
+"""The `tachy` command, the presets of Gymnasium's tasks, and importing the package beside PyTorch."""
 
 import json
 import runpy
@@ -18,7 +18,7 @@ def succeed(words):
     return finished.stdout
 
 
-def test_it_trains_sweeps_and_resumes_on_an_id_of_the_users():
+def test_the_command_trains_sweeps_and_resumes_on_a_custom_id():
     Path("mine.py").write_text(
         "import gymnasium\n"
         "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv', max_episode_steps=50)"
@@ -36,7 +36,7 @@ def test_it_trains_sweeps_and_resumes_on_an_id_of_the_users():
 
 
 @pytest.mark.parametrize("video", ["a.gif", "a.mp4"])
-def test_it_films_an_episode(video):
+def test_the_command_records_a_video(video):
     tachy.PPO("CartPole-v1").save("m.safetensors")
     succeed(f"rl eval m.safetensors --episodes 1 --video {video}")
     with imageio.get_reader(video) as reader:
@@ -70,6 +70,6 @@ def test_the_order_of_imports_changes_nothing():
     assert outputs[0] == outputs[1]
 
 
-def test_the_typed_keywords_are_the_engines():
+def test_the_generated_keyword_types_are_up_to_date():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/write_options.py"))
     assert Path(tachy.__file__).with_name("_options.py").read_text() == script["text"]()

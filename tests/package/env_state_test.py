@@ -1,4 +1,4 @@
-"""What a run keeps of its environments, what it sends to them, and which episodes and task it reports."""
+"""Saving and restoring environments, seeding them, and the episodes and the id that a run reports."""
 
 import json
 import os
@@ -27,10 +27,10 @@ def restarts():
     return json.loads(Path("run/summary.json").read_text()).get("episode_restarts", [])
 
 
-def resumed_and_unbroken(make, stop=46, steps=96):
-    unbroken = tachy.PPO(make(), steps=steps, **TINY).learn()
+def resumed_and_uninterrupted(make, stop=46, steps=96):
+    uninterrupted = tachy.PPO(make(), steps=steps, **TINY).learn()
     tachy.PPO(make(), steps=steps, out="run", **TINY).learn(callback=lambda agent: agent.steps < stop)
-    return tachy.resume("run", make()).learn(), unbroken
+    return tachy.resume("run", make()).learn(), uninterrupted
 
 
 def pendulum():
@@ -51,7 +51,7 @@ class Halved(gymnasium.RewardWrapper):
 
 
 class Robot(Counter):
-    """It notes the seeds and the actions that reach it."""
+    """Records the seeds and the actions that it receives."""
 
     def __init__(self):
         super().__init__(20)
@@ -67,7 +67,7 @@ class Robot(Counter):
         return shown, self.np_random.normal() + action[0], *rest
 
 
-class Offering(Robot):
+class WithStateDict(Robot):
     def state_dict(self):
         return {"now": self.now}
 
@@ -89,22 +89,22 @@ RESTORED = {
     "mujoco": lambda: normalized(gymnasium.make("Ant-v5", max_episode_steps=20)),
     "vector": lambda: vector_normalized(SyncVectorEnv([pendulum] * 2)),
     "vector simulator": lambda: vector_normalized(gymnasium.make_vec("CartPole-v1", 2)),
-    "offered": lambda: normalized(Offering()),
+    "state_dict": lambda: normalized(WithStateDict()),
     "replayed": lambda: normalized(Replayed()),
 }
 
 
 @pytest.mark.parametrize("stop", [40, 46])
 @pytest.mark.parametrize("kind", RESTORED)
-def test_a_resume_restores_simulators_and_wrappers_to_the_bit(kind, stop):
-    resumed, unbroken = resumed_and_unbroken(RESTORED[kind], stop)
-    assert_same(weights_of(resumed), weights_of(unbroken))
-    assert resumed.metrics["ep_rew_mean"] == unbroken.metrics["ep_rew_mean"]
+def test_a_resume_restores_simulators_and_wrappers_bit_for_bit(kind, stop):
+    resumed, uninterrupted = resumed_and_uninterrupted(RESTORED[kind], stop)
+    assert_same(weights_of(resumed), weights_of(uninterrupted))
+    assert resumed.metrics["ep_rew_mean"] == uninterrupted.metrics["ep_rew_mean"]
     assert restarts() == []
 
 
-@pytest.mark.parametrize(("kind", "sent"), [(Robot, 0), (Offering, 0), (Replayed, 6)])
-def test_a_resume_sends_old_actions_only_where_asked(kind, sent):
+@pytest.mark.parametrize(("kind", "sent"), [(Robot, 0), (WithStateDict, 0), (Replayed, 6)])
+def test_a_resume_replays_actions_only_where_allowed(kind, sent):
     first, second = (wrappers.NormalizeReward(kind()) for _ in range(2))
     tachy.PPO(first, out="run", **TINY).learn(46)
     agent = tachy.resume("run", second)
@@ -117,7 +117,7 @@ def test_a_resume_sends_old_actions_only_where_asked(kind, sent):
     assert restarts() == ([46, 47] if kind is Robot else [])
 
 
-def test_a_wrapper_with_a_state_that_it_does_not_offer_starts_a_new_episode():
+def test_a_wrapper_with_unsaved_state_starts_a_new_episode():
     class Tiring(gymnasium.RewardWrapper):
         calls = 0
 
@@ -131,7 +131,7 @@ def test_a_wrapper_with_a_state_that_it_does_not_offer_starts_a_new_episode():
     assert (env.calls, restarts()) == (1, [46])
 
 
-def test_offered_state_comes_back_with_its_types():
+def test_a_state_dict_is_restored_with_its_types():
     def state():
         arrays = [np.float32(0.1), np.arange(6, dtype=np.uint8).reshape(2, 3).T, np.array(np.inf)]
         containers = {(1, "a"): deque([None, b"\xff", {2}], 5), 2**70: (float("nan"), True, ["dict"])}
@@ -151,8 +151,8 @@ def test_offered_state_comes_back_with_its_types():
     assert [each.random() for each in env.given[2:]] == [each.random() for each in state()[2:]]
 
 
-def test_a_state_that_cannot_be_stored_costs_no_checkpoint():
-    class Locked(Offering):
+def test_a_state_that_cannot_be_stored_does_not_prevent_the_checkpoint():
+    class Locked(WithStateDict):
         def state_dict(self):
             return {"lock": threading.Lock()}
 
@@ -174,7 +174,7 @@ def test_the_statistics_in_other_processes_are_restored():
     assert restarts() == [20]
 
 
-def test_workers_that_ctrl_c_has_ended_leave_their_last_statistics():
+def test_workers_killed_by_ctrl_c_leave_their_cached_statistics():
     first, second = (AsyncVectorEnv([lambda: normalized(Counter())]) for _ in range(2))
     agent = tachy.PPO(first, **TINY).learn(260)
     os.kill(first.processes[0].pid, signal.SIGINT)
@@ -186,14 +186,14 @@ def test_workers_that_ctrl_c_has_ended_leave_their_last_statistics():
     second.close()
 
 
-def test_a_resumed_run_has_the_evaluations_of_an_unbroken_one():
+def test_a_resumed_run_has_the_evaluations_of_an_uninterrupted_one():
     def make():
         return normalized(pendulum())
 
     options = TINY | {"steps": 96, "eval_every": 32, "eval_episodes": 2}
-    unbroken = tachy.PPO(make, out="unbroken", **options).learn()
+    uninterrupted = tachy.PPO(make, out="uninterrupted", **options).learn()
     tachy.PPO(make, out="run", **options).learn(callback=lambda agent: agent.steps < 46)
-    assert tachy.resume("run", make).learn().evaluation == unbroken.evaluation
+    assert tachy.resume("run", make).learn().evaluation == uninterrupted.evaluation
 
 
 def test_evaluation_normalizes_as_training_does():
@@ -210,10 +210,10 @@ def test_evaluation_normalizes_as_training_does():
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_only_the_first_reset_is_seeded(mode):
     def train(out):
-        robot, judge = Robot(), Robot()
+        robot, evaluated = Robot(), Robot()
         env = robot if mode is None else VectorWrapper(SyncVectorEnv([lambda: robot], autoreset_mode=mode))
-        agent = tachy.PPO(env, out=out, eval_env=judge, eval_episodes=3, **TINY).learn(50)
-        for each in (robot, judge):
+        agent = tachy.PPO(env, out=out, eval_env=evaluated, eval_episodes=3, **TINY).learn(50)
+        for each in (robot, evaluated):
             assert [seed is None for seed in each.seeds] == [False, True, True]
         return agent
 
@@ -223,7 +223,7 @@ def test_only_the_first_reset_is_seeded(mode):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_normalizers_count_no_reset(mode):
+def test_normalizers_ignore_autoreset_steps(mode):
     env = VectorWrapper(SyncVectorEnv([Counter] * 2, autoreset_mode=mode))
     agent = tachy.PPO(env, normalize_obs=True, normalize_reward=True, gamma=0.5, **TINY)
     state = state_of(agent.learn(32 if mode == AutoresetMode.NEXT_STEP else 24))
@@ -316,7 +316,7 @@ def stored_task(agent):
         ("Hopper-v5", lambda env: env.unwrapped.model.opt.gravity.fill(0)),
     ],
 )
-def test_a_changed_task_does_not_bear_the_id(name, change):
+def test_a_changed_task_is_not_saved_under_the_id(name, change):
     env = changed(name, lambda env: env.reset())
     agent = tachy.PPO(env, **TINY).learn(3)
     assert stored_task(agent).removeprefix("gymnasium:") == name
@@ -349,7 +349,7 @@ def test_the_command_does_not_evaluate_on_another_task():
         ("BreakoutNoFrameskip-v9", "MODULE:BreakoutNoFrameskip-v9"),
     ],
 )
-def test_an_id_like_no_other_gets_its_cause_and_no_suggestion(name, cause):
+def test_an_id_with_no_near_match_gets_its_cause_and_no_suggestion(name, cause):
     with pytest.raises(tachy.InputError, match=cause) as caught:
         tachy.PPO(name)
     assert "did you mean" not in str(caught.value)
@@ -373,7 +373,7 @@ def observation_statistics(env):
 
 @pytest.mark.parametrize("source", ["run", "m.safetensors"])
 @pytest.mark.parametrize("kind", NORMALIZED)
-def test_a_loaded_agent_brings_the_statistics_of_its_wrappers(kind, source):
+def test_a_loaded_agent_loads_the_statistics_of_its_wrappers(kind, source):
     trained, fresh, single = NORMALIZED[kind](), NORMALIZED[kind](), NORMALIZED["single"]()
     tachy.PPO(trained, out="run", **TINY).learn(32).save("m.safetensors")
     for env in (fresh, single):
@@ -383,7 +383,7 @@ def test_a_loaded_agent_brings_the_statistics_of_its_wrappers(kind, source):
     fresh.close()
 
 
-def test_a_load_leaves_statistics_that_have_seen_more():
+def test_a_load_keeps_statistics_with_more_samples():
     env = normalized(pendulum())
     agent = tachy.PPO(env, **TINY).learn(16)
     agent.save("m.safetensors")
@@ -393,7 +393,7 @@ def test_a_load_leaves_statistics_that_have_seen_more():
     assert observation_statistics(env) == before
 
 
-def test_an_environment_that_lacks_the_normalizing_wrapper_is_noticed():
+def test_an_environment_that_lacks_the_normalizing_wrapper_is_reported():
     tachy.PPO(wrappers.NormalizeObservation(pendulum()), out="run", **TINY).learn(16)
     with pytest.raises(tachy.InputError, match="obs_rms"):
         tachy.resume("run", pendulum())
@@ -401,7 +401,7 @@ def test_an_environment_that_lacks_the_normalizing_wrapper_is_noticed():
         tachy.load("run", pendulum())
 
 
-def test_a_run_that_is_evaluated_on_another_task_does_not_bear_the_id():
+def test_a_run_that_is_evaluated_on_another_task_is_not_saved_under_the_id():
     moon = gymnasium.make("Pendulum-v1", g=1.6)
     tachy.PPO(gymnasium.make("Pendulum-v1"), eval_env=moon, eval_episodes=1, out="run", **TINY).learn(16)
     with pytest.raises(tachy.InputError, match="<Pendulum-v1>"):

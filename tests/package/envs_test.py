@@ -1,4 +1,4 @@
-"""Spaces, vector environments, and environments as people write them."""
+"""Spaces, vector environments, and environments that bend or break Gymnasium's API."""
 
 import traceback
 
@@ -69,7 +69,7 @@ def test_actions_lie_in_their_space(kind, space):
         (spaces.Discrete(2), spaces.Box(-1, 1), "DQN needs discrete actions"),
     ],
 )
-def test_other_spaces_are_refused_by_name(observations, actions, name):
+def test_other_spaces_are_recountdownd_by_name(observations, actions, name):
     with pytest.raises(tachy.InputError, match=name):
         tachy.DQN(Spaced(observations, actions))
 
@@ -110,7 +110,7 @@ class Changed(Counter):
         lambda o, r, a, b, i: [o.astype(np.int64)[None], np.float32(r), np.bool_(a), np.bool_(b), i],
     ],
 )
-def test_loose_types_are_taken(change):
+def test_loose_types_are_accepted(change):
     rows = [state_of(tachy.SAC(env, **SMALL).learn(9))["buffer.rows"] for env in (Changed(change), Counter())]
     np.testing.assert_array_equal(*rows)
 
@@ -126,12 +126,12 @@ def test_loose_types_are_taken(change):
         (lambda o, r, *rest: (o, None, *rest), r"None as the reward"),
     ],
 )
-def test_a_bad_step_is_named(change, cause):
+def test_an_invalid_step_result_gets_a_clear_error(change, cause):
     with pytest.raises(tachy.InputError, match=cause):
         tachy.SAC(Changed(change), **SMALL).learn(5)
 
 
-def test_an_old_reset_is_named():
+def test_an_old_style_reset_gets_a_clear_error():
     class Bare(Counter):
         def reset(self, *, seed=None, options=None):
             return super().reset()[0]
@@ -140,18 +140,32 @@ def test_an_old_reset_is_named():
         def reset(self):
             return super().reset()
 
-    for env, cause in ((Bare(), r"must return \(observation, info\)"), (Seedless(), "must be declared as")):
+    for env, cause in (
+        (Bare(), r"must return \(observation, info\)"),
+        (Seedless(), r"Seedless.reset\(\) must be declared as"),
+        (gymnasium.wrappers.TimeLimit(Seedless(), 5), r"Seedless.reset\(\) must be declared as"),
+        (VectorWrapper(SyncVectorEnv([Seedless])), r"Seedless.reset\(\) must be declared as"),
+    ):
         with pytest.raises(tachy.InputError, match=cause):
             tachy.SAC(env, **SMALL).learn(5)
+
+
+def test_a_type_error_inside_reset_reaches_the_caller_unchanged():
+    class Faulty(Counter):
+        def reset(self, *, seed=None, options=None):
+            return self.close(seed=seed)
+
+    with pytest.raises(TypeError, match=r"close\(\) got an unexpected keyword argument 'seed'"):
+        tachy.SAC(Faulty(), **SMALL).learn(5)
 
 
 @pytest.mark.parametrize("out", [None, "run"])
 @pytest.mark.parametrize("kind", [tachy.SAC, tachy.PPO])
 def test_an_exception_reaches_the_caller_and_leaves_the_agent_usable(kind, out):
-    fuse = iter(range(130, -999, -1))
+    countdown = iter(range(130, -999, -1))
 
     def simulator(*result):
-        if next(fuse) == 0:
+        if next(countdown) == 0:
             raise KeyError("lost")
         return result
 

@@ -55,7 +55,7 @@ def inputs_of(value, name):
     ids=str,
 )
 def test_every_action_is_in_its_space(actions):
-    agent = trained(FLAT, actions)  # the environment insists on it too
+    agent = trained(FLAT, actions)  # the environment checks each action too
     agent.save("m.safetensors")
     agent.export_onnx("m.onnx")
     (exported,) = onnxruntime.InferenceSession("m.onnx").run(None, {"observation": samples(FLAT)})
@@ -102,14 +102,14 @@ def test_keys_that_would_be_stored_alike_are_refused():
     ],
     ids=lambda space: type(space).__name__,
 )
-def test_onnx_takes_and_gives_what_predict_does(observations, actions):
+def test_onnx_has_the_inputs_and_outputs_of_predict(observations, actions):
     agent = trained(observations, actions, out="run", normalize_obs=not isinstance(observations, Discrete))
     agent.export_onnx("live.onnx")
     tachy.load("run").export_onnx("loaded.onnx")
     assert _core.command_line([b"tachy", b"export", b"run"]) == 0
     batch = samples(observations)
     expected = agent.predict(batch, deterministic=True)[0]
-    assert len(np.unique(expected, axis=0)) > 1, "a constant result shows nothing"
+    assert len(np.unique(expected, axis=0)) > 1, "constant actions would make the comparison meaningless"
     for file in ("live.onnx", "loaded.onnx", "run/model.onnx"):
         onnx.checker.check_model(file, full_check=True)
         (found,) = onnxruntime.InferenceSession(file).run(None, inputs_of(batch, "observation"))

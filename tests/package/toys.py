@@ -1,4 +1,4 @@
-"""Small environments, and ways to look into an agent's files."""
+"""Small environments, and helpers that read an agent's files."""
 
 import json
 import struct
@@ -14,7 +14,7 @@ SMALL = {"net_arch": [16], "batch_size": 16}
 
 
 class Counter(gymnasium.Env):
-    """It shows its step, pays ten times that, and ends after `length` of them."""
+    """Its observation is the step number and its reward ten times that. An episode has `length` steps."""
 
     observation_space = spaces.Box(0, 99, (1,))
     action_space = spaces.Box(-1, 1, (1,))
@@ -37,7 +37,7 @@ class Counter(gymnasium.Env):
 
 
 class Spaced(gymnasium.Env):
-    """It shows samples of one space, keeps them, and insists on actions from another."""
+    """Returns random observations, which it keeps in `shown`, and asserts that actions lie in their space."""
 
     def __init__(self, observation_space, action_space):
         self.observation_space, self.action_space, self.shown = observation_space, action_space, []
@@ -53,7 +53,7 @@ class Spaced(gymnasium.Env):
 
 
 def tensors_in(path):
-    """A reader of safetensors that owes nothing to tachy's."""
+    """Reads a safetensors file without using tachy's reader."""
     data = Path(path).read_bytes()
     (size,) = struct.unpack("<Q", data[:8])
     header = json.loads(data[8 : 8 + size])
