@@ -48,6 +48,20 @@ Work slices_replay(int64_t steps) {
   return work;
 }
 
+/// Eager training steps whose losses are summed, so that their histories have to be released.
+Work running_loss(int64_t count) {
+  const Tensors weights = constants(count, {4});
+  return [weights, adam = std::make_shared<nn::Adam>(weights)] {
+    Tensor total = zeros({});
+    for (int step = 0; step < 4; ++step) {
+      Tensor x = ones({4});
+      for (const Tensor& weight : weights) x = tanh(x * weight);
+      adam->minimize(sum(x));
+      total = total + sum(x);
+    }
+  };
+}
+
 // Each of the rest compiles a function, calls it once and destroys it.
 
 Work slices_record(int64_t steps) {
@@ -130,7 +144,7 @@ constexpr Case kCases[] = {
     {"slices_record", slices_record, {128, 512}},    {"lookups", lookups, {128, 512}},
     {"layers_forward", layers_forward, {400, 1000}}, {"layers_train", layers_train, {400, 1000}},
     {"conv_train", conv_train, {100, 400}},          {"assigns", assigns, {400, 1000}},
-    {"arguments", arguments, {400, 1000}},
+    {"arguments", arguments, {400, 1000}},           {"running_loss", running_loss, {400, 1000}},
 };
 
 double thread_milliseconds() {

@@ -85,10 +85,12 @@ const std::shared_ptr<const StorageSet>& GradientBoundary::sources(std::span<con
       found_.insert(found_.end(), impl.sources->begin(), impl.sources->end());
     const std::shared_ptr<const Ancestry> ancestry = impl.node ? ancestry_of(*impl.node) : nullptr;
     if (!ancestry) continue;
-    found_.insert(found_.end(), ancestry->sources.begin(), ancestry->sources.end());
-    for (const std::weak_ptr<TensorImpl>& each : ancestry->weights) {
-      if (const auto weight = each.lock(); weight && weight->is_parameter)
-        found_.push_back(weight->storage.get());
+    if (ancestry->sources) found_.insert(found_.end(), ancestry->sources->begin(), ancestry->sources->end());
+    for (const Ancestry* level = ancestry.get(); level != nullptr; level = level->rest.get()) {
+      for (const Ancestry::Weight& each : level->weights) {
+        if (const auto weight = each.lock(); weight && weight->is_parameter)
+          found_.push_back(weight->storage.get());
+      }
     }
   }
   if (found_.size() > captured.size()) {

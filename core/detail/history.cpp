@@ -9,33 +9,56 @@
 namespace tachy::detail {
 namespace {
 
-/// Threads may share weights and histories. This guards what the functions here keep in them, and the marks.
+/// Threads may share weights and histories. This guards the bookkeeping in nodes and storages, and the two
+/// variables below.
 std::mutex history_mutex;
 uint64_t marked_weights = 0;
-/// The sequence numbers of the latest weights, each at its number modulo the size.
+/// A ring buffer of the sequence numbers of the latest weights, indexed by weight number.
 std::array<uint64_t, 256> weight_sequence_numbers;
 
-thread_local int history_keepers = 0;
+/// The number of backward passes that are running on this thread.
+thread_local int backward_passes = 0;
 
-bool contains(const Ancestry& whole, const Ancestry& part) {
-  return std::ranges::includes(whole.weights, part.weights, std::owner_less()) &&
-         std::ranges::includes(whole.sources, part.sources);
-}
+using SharedAncestry = std::shared_ptr<const Ancestry>;
 
-/// One of the two wherever possible, so that a chain of nodes shares one.
-std::shared_ptr<const Ancestry> united(const std::shared_ptr<const Ancestry>& a,
-                                       const std::shared_ptr<const Ancestry>& b) {
-  if (!b || a == b || (a && contains(*a, *b))) return a;
-  if (!a || contains(*b, *a)) return b;
-  auto both = std::make_shared<Ancestry>();
-  both->weights.reserve(std::max(a->weights.size(), b->weights.size()) + 1);
-  std::ranges::set_union(a->weights, b->weights, std::back_inserter(both->weights), std::owner_less());
-  std::erase_if(both->weights, [](const auto& weight) { return weight.expired(); });
-  std::ranges::set_union(a->sources, b->sources, std::back_inserter(both->sources));
+/// The union of two sets, either of which may be null. It is one of the two wherever possible.
+std::shared_ptr<const StorageSet> united(const std::shared_ptr<const StorageSet>& a,
+                                         const std::shared_ptr<const StorageSet>& b) {
+  if (!b || a == b || (a && std::ranges::includes(*a, *b))) return a;
+  if (!a || std::ranges::includes(*b, *a)) return b;
+  auto both = std::make_shared<StorageSet>();
+  std::ranges::set_union(*a, *b, std::back_inserter(*both));
   return both;
 }
 
-/// An ancestry goes out of date when a tensor that is older than its node becomes a weight.
+bool has_level(const Ancestry* ancestry, const Ancestry* level) {
+  while (ancestry != nullptr && ancestry != level) ancestry = ancestry->rest.get();
+  return ancestry != nullptr;
+}
+
+/// The union of two ancestries: the larger one, with a new level for whatever it lacks.
+SharedAncestry united(const SharedAncestry& a, const SharedAncestry& b) {
+  if (!a || !b) return a ? a : b;
+  if (b->size > a->size) return united(b, a);
+  Ancestry both{.rest = a, .sources = united(a->sources, b->sources)};
+  for (const Ancestry* level = b.get(); level != nullptr && !has_level(a.get(), level);
+       level = level->rest.get()) {
+    std::ranges::copy_if(level->weights, std::back_inserter(both.weights),
+                         [&](const auto& weight) { return !weight.expired() && !a->has(weight); });
+  }
+  if (both.weights.empty() && both.sources == a->sources) return a;
+  constexpr size_t kSmallestLevel = 8;
+  while (both.rest && both.rest->weights.size() < std::max(2 * both.weights.size(), kSmallestLevel)) {
+    std::ranges::remove_copy_if(both.rest->weights, std::back_inserter(both.weights),
+                                &Ancestry::Weight::expired);
+    both.rest = both.rest->rest;
+  }
+  std::ranges::sort(both.weights, std::owner_less());
+  both.size = both.weights.size() + (both.rest ? both.rest->size : 0);
+  return std::make_shared<Ancestry>(std::move(both));
+}
+
+/// An ancestry goes out of date when a tensor that is older than its node is marked as a weight.
 bool is_up_to_date(Node& node) {
   if (node.released) return true;
   if (!node.ancestry_as_of || marked_weights - *node.ancestry_as_of > weight_sequence_numbers.size())
@@ -47,7 +70,7 @@ bool is_up_to_date(Node& node) {
   return true;
 }
 
-/// The ancestries of its inputs' nodes must be up to date.
+/// Computes a node's ancestry from those of its inputs, which must be up to date.
 void inherit_ancestry(Node& node) {
   std::shared_ptr<const Ancestry> ancestry;
   for (const Tensor& input : node.inputs) {
@@ -56,7 +79,8 @@ void inherit_ancestry(Node& node) {
     if (impl->weight_number > 0 || impl->sources) {
       auto own = std::make_shared<Ancestry>();
       if (impl->weight_number > 0) own->weights.emplace_back(impl);
-      if (impl->sources) own->sources = *impl->sources;
+      own->size = own->weights.size();
+      own->sources = impl->sources;
       ancestry = united(ancestry, own);
     }
     if (!impl->node) continue;
@@ -67,8 +91,8 @@ void inherit_ancestry(Node& node) {
   node.ancestry_as_of = marked_weights;
 }
 
-/// Calls `update` on `root` and the nodes behind it that are not current, each after its inputs' nodes.
-void update_behind(Node& root, bool (*is_current)(Node&), void (*update)(Node&)) {
+/// Calls `update` on `root` and its ancestors that are not current, inputs first.
+void update_ancestors(Node& root, bool (*is_current)(Node&), void (*update)(Node&)) {
   static std::vector<Node*> pending;
   pending.assign(1, &root);
   while (!pending.empty()) {
@@ -87,10 +111,10 @@ void update_behind(Node& root, bool (*is_current)(Node&), void (*update)(Node&))
   }
 }
 
-void update_ancestry(Node& root) { update_behind(root, is_up_to_date, inherit_ancestry); }
+void update_ancestry(Node& root) { update_ancestors(root, is_up_to_date, inherit_ancestry); }
 
-/// Whether its gradient may still be asked for. A tensor that is not trainable counts while someone besides
-/// one node holds it.
+/// Whether the tensor's gradient may still be requested: it has not been overwritten, and it is trainable or
+/// has a handle besides the node's.
 bool is_pending(const Node::Awaited& awaited) {
   const std::shared_ptr<TensorImpl> impl = awaited.tensor.lock();
   return impl && impl->storage->version == awaited.version && (impl->is_trainable || impl.use_count() > 2);
@@ -98,8 +122,9 @@ bool is_pending(const Node::Awaited& awaited) {
 
 bool knows_awaited(Node& node) { return node.is_spent || (node.awaited && is_pending(*node.awaited)); }
 
-// No weight behind a history of detached values has been overwritten, so there any tensor that the caller
-// brought in counts. Elsewhere that would be the data of every step.
+/// Finds an ancestor whose gradient is pending, or else marks the node as spent. In a history without
+/// weights, such as a sum of detached losses, any leaf tensor counts. In other histories only trainable
+/// tensors do, or each step's batch would keep its history alive.
 void inherit_awaited(Node& node) {
   const bool has_weights = !node.watched[0].expired();
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -115,7 +140,7 @@ void inherit_awaited(Node& node) {
 }
 
 void release(Node& node) {
-  // Destroyed once the lock is open: the attributes may hold a user's function.
+  // These are destroyed after the lock is released, because the attributes may hold a user's function.
   std::vector<Tensor> inputs;
   Attrs attrs;
   const std::lock_guard lock(history_mutex);
@@ -127,33 +152,33 @@ void release(Node& node) {
   std::swap(attrs, node.attrs);
 }
 
-/// Adds `node` to the dependents of `weight`, and returns the outdated ones. The spent among them are to be
-/// released, and the others have been spared.
+/// Adds `node` to the dependents of `weight`, and returns the dependents from earlier training steps. The
+/// caller releases those that are spent; the others are kept in `Dependents::spared`.
 std::vector<std::shared_ptr<Node>> add_dependent(Storage& weight, const std::shared_ptr<Node>& node) {
   std::vector<std::shared_ptr<Node>> outdated;
   const std::lock_guard lock(history_mutex);
   if (!weight.dependents) weight.dependents = std::make_unique<Dependents>();
   auto& [recent, older, version, spared, spared_before] = *weight.dependents;
-  const bool is_new_step = history_keepers == 0 && std::exchange(version, weight.version) != weight.version;
+  const bool is_new_step = backward_passes == 0 && std::exchange(version, weight.version) != weight.version;
   if (is_new_step || recent.size() == recent.capacity()) {
     std::erase_if(recent, [](const auto& dependent) { return dependent.expired(); });
     if (!is_new_step) recent.reserve(2 * recent.size());
   }
-  const auto look_over = [&](const std::vector<std::weak_ptr<Node>>& dependents) {
+  const auto examine = [&](const std::vector<std::weak_ptr<Node>>& dependents) {
     for (const std::weak_ptr<Node>& dependent : dependents) {
       const std::shared_ptr<Node> held = dependent.lock();
       if (!held) continue;
       outdated.push_back(held);
-      update_behind(*held, knows_awaited, inherit_awaited);
+      update_ancestors(*held, knows_awaited, inherit_awaited);
       if (!held->is_spent) weight.dependents->spared.push_back(held);
     }
   };
   if (is_new_step && !recent.empty()) {
     if (spared.size() > 2 * spared_before) {  // so that the cost stays linear
-      look_over(std::exchange(spared, {}));
+      examine(std::exchange(spared, {}));
       spared_before = spared.size();
     }
-    look_over(std::exchange(older, std::exchange(recent, {})));
+    examine(std::exchange(older, std::exchange(recent, {})));
   }
   recent.push_back(node);
   return outdated;
@@ -170,12 +195,12 @@ void mark_weight(const Tensor& tensor) {
   weight_sequence_numbers[marked_weights % weight_sequence_numbers.size()] = impl.sequence_number;
 }
 
-bool Ancestry::has(const Tensor& weight) const {
-  return std::binary_search(weights.begin(), weights.end(), TensorAccess::pointer(weight), std::owner_less());
+bool Ancestry::has(const Weight& weight) const {
+  return std::ranges::binary_search(weights, weight, std::owner_less()) || (rest && rest->has(weight));
 }
 
 bool Ancestry::has_result_of(const Tensor& weight) const {
-  return std::ranges::binary_search(sources, impl_of(weight).storage.get());
+  return sources && std::ranges::binary_search(*sources, impl_of(weight).storage.get());
 }
 
 std::shared_ptr<const Ancestry> ancestry_of(Node& node) {
@@ -191,15 +216,16 @@ bool may_have_come_from(const Node& released, const Tensor& weight) {
          (released.ancestry && (released.ancestry->has(weight) || released.ancestry->has_result_of(weight)));
 }
 
-// To watch every weight would cost each op time in proportion to the network. Those that are being trained
-// are among the two kinds here, whichever others have been frozen or serve for one step only.
+// Registering with every weight would make each op cost time in proportion to the network. A node registers
+// with two: the most recently written and the most often written. One of them is being trained, even if other
+// weights are frozen or last for one step.
 void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views) {
   std::shared_ptr<Storage> latest;
-  std::shared_ptr<Storage> busiest;
+  std::shared_ptr<Storage> most_written;
   const auto consider = [&](const std::shared_ptr<Storage>& weight) {
     if (!weight) return;
     if (!latest || weight->written_at > latest->written_at) latest = weight;
-    if (!busiest || weight->version > busiest->version) busiest = weight;
+    if (!most_written || weight->version > most_written->version) most_written = weight;
   };
   for (const Tensor& input : node->inputs) {
     const TensorImpl& impl = impl_of(input);
@@ -208,15 +234,15 @@ void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>&
     for (const std::weak_ptr<Storage>& weight : impl.node->watched) consider(weight.lock());
   }
   if (latest) {
-    node->watched = {latest, busiest};
+    node->watched = {latest, most_written};
   } else {
     for (const Tensor& input : node->inputs) consider(impl_of(input).trained.lock());
-    for (const Tensor& output : outputs) impl_of(output).trained = busiest;
+    for (const Tensor& output : outputs) impl_of(output).trained = most_written;
   }
-  if (busiest == latest) busiest = nullptr;
-  // A view of a weight follows the writes to it, so its history stays right.
+  if (most_written == latest) most_written = nullptr;
+  // A view of a weight sees the writes to the weight, so its history stays valid.
   if (are_views) return;
-  for (Storage* weight : {latest.get(), busiest.get()}) {
+  for (Storage* weight : {latest.get(), most_written.get()}) {
     if (weight == nullptr || weight->version == 0) continue;
     for (const std::shared_ptr<Node>& outdated : add_dependent(*weight, node)) {
       if (outdated->is_spent) release(*outdated);
@@ -238,14 +264,15 @@ std::weak_ptr<Storage> weight_behind(const TensorImpl& impl) {
   return impl.node && !impl.node->watched[1].expired() ? impl.node->watched[1] : impl.trained;
 }
 
-HeldNodes::HeldNodes() { ++history_keepers; }
+HeldNodes::HeldNodes() { ++backward_passes; }
 
 HeldNodes::~HeldNodes() {
-  --history_keepers;
+  --backward_passes;
   for (const std::shared_ptr<Node>& node : nodes_) --node->readers;
 }
 
-// release() sets `released` and then reads `readers`. So it sees this reader, or the reader sees it.
+// release() sets `released` and then reads `readers`, so either it sees this reader or this reader sees
+// `released`.
 void HeldNodes::add(const std::shared_ptr<Node>& node) { ++nodes_.emplace_back(node)->readers; }
 
 void HeldNodes::sort_by_sequence_number() {

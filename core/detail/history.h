@@ -5,48 +5,54 @@
 
 #include <tachy/core/detail/tensor_impl.h>
 
-// Which weights a tensor came from, and when its history can go.
+// Tracks which weights a tensor was computed from, and frees the autodiff graphs of earlier training steps.
 //
-// A running total of losses would hold the history of every training step, although a gradient can no longer
-// pass through weights that have been overwritten. So a node is released, which drops its inputs, once a
-// weight behind it has been overwritten and so has a later history of that weight that is still held. The one
-// step of grace lets a loss serve several optimisers in turn. A node is spared while it leads to another
-// weight that waits for its gradient, as a loss does that is summed over several updates of a teacher.
+// A running total of losses would keep the graph of every step, although no gradient can pass through weights
+// that have been overwritten. So a node is released, which drops its inputs, once one of its weights has been
+// updated and used twice since. The one step of delay lets a loss serve several optimisers in turn. A node is
+// kept while it leads to another weight whose gradient is still pending, as in a loss that is summed over
+// several updates of a teacher.
 namespace tachy::detail {
 
-/// Makes it a weight: a tensor that is trained, or that a gradient has been taken against.
+/// Marks `tensor` as a weight: a tensor that is trained, or that a gradient has been taken against.
 void mark_weight(const Tensor& tensor);
 
-/// What lies behind a node, at any distance.
+/// The weights and compiled results among a node's ancestors. The weights are a list of levels, each at least
+/// twice the size of the one before, so that the nodes of a deep network share all but their first few
+/// levels.
 struct Ancestry {
-  /// Whether `weight` is behind the node.
-  bool has(const Tensor& weight) const;
-  /// Whether the result of a compiled function is, that may have come from `weight`.
+  using Weight = std::weak_ptr<TensorImpl>;
+
+  bool has(const Weight& weight) const;
+  bool has(const Tensor& weight) const { return has(TensorAccess::pointer(weight)); }
+  /// Whether an ancestor is a compiled function's result that may have been computed from `weight`.
   bool has_result_of(const Tensor& weight) const;
 
-  /// Sorted by owner.
-  std::vector<std::weak_ptr<TensorImpl>> weights;
-  /// The `sources` of the results of compiled functions.
-  StorageSet sources;
+  /// The weights of this level, sorted by owner; the other levels; and the number of weights in all.
+  std::vector<Weight> weights = {};
+  std::shared_ptr<const Ancestry> rest = {};
+  size_t size = 0;
+  /// The union of TensorImpl::sources over the ancestors, or null.
+  std::shared_ptr<const StorageSet> sources = {};
 };
 
-/// Null if there is nothing in it. Nodes remember theirs, so a history that grows costs only its new part.
+/// Null if the ancestry is empty. Nodes cache theirs, so a growing history costs only its new nodes.
 std::shared_ptr<const Ancestry> ancestry_of(Node& node);
 
-/// Whether `weight` may be behind a node that has been released.
+/// Whether `weight` may be an ancestor of a node that has been released.
 bool may_have_come_from(const Node& released, const Tensor& weight);
 
-/// Call it for each new node. It may release older ones.
+/// Registers a new node with the weights that it depends on, which may release nodes of earlier steps.
 void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views);
 
-/// Call it for an op without a gradient. It sets TensorImpl::trained of the outputs.
+/// Sets TensorImpl::trained of the outputs of an op that has no gradient.
 void pass_on_weight(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
-/// What TensorImpl::trained is for a copy of this tensor without its history.
+/// The value of TensorImpl::trained for a detached copy of this tensor.
 std::weak_ptr<Storage> weight_behind(const TensorImpl& impl);
 
-/// The nodes of a backward pass. While it lives this thread releases no node, and other threads leave these
-/// nodes their inputs.
+/// The nodes of a backward pass. While it exists, this thread releases no node, and other threads do not drop
+/// the inputs of these nodes.
 class HeldNodes {
  public:
   HeldNodes();

@@ -1,6 +1,9 @@
 // Work and memory grow in proportion to the program.
 
+#include <bitset>
+
 #include <tachy/core/compiler/hazards.h>
+#include <tachy/core/detail/history.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/nn/optimizers.h>
 
@@ -95,6 +98,39 @@ TEST_CASE("the allocations of a first call grow in proportion to the layers") {
     return count;
   };
   CHECK(allocations(1000) < 4.2 * allocations(250));
+}
+
+TEST_CASE("a node's ancestry has exactly the weights that it was computed from") {
+  RandomStream random(0);
+  Tensors weights;
+  Tensors values{ones({})};
+  std::vector<std::bitset<300>> expected(1);
+  for (size_t i = 0; i < expected[0].size(); ++i) {
+    detail::mark_weight(weights.emplace_back(ones({})));
+    const size_t a = i - random.integer(std::min<int64_t>(std::ssize(values), 4));
+    const size_t b = random.integer(std::ssize(values));
+    values.push_back(values[a] * weights[i] + values[b]);
+    expected.push_back((expected[a] | expected[b]).set(i));
+  }
+  for (size_t i = 1; i < values.size(); ++i) {
+    const auto ancestry = detail::ancestry_of(*detail::impl_of(values[i]).node);
+    std::bitset<300> found;
+    for (size_t j = 0; j < weights.size(); ++j) found[j] = ancestry->has(weights[j]);
+    CHECK(found == expected[i]);
+  }
+}
+
+TEST_CASE("the ancestries in a deep network take little memory per layer") {
+  constexpr int kLayers = 2000;
+  Tensor x = ones({});
+  for (int i = 0; i < kLayers; ++i) {
+    const Tensor weight = ones({});
+    detail::mark_weight(weight);
+    x = x + x * weight;
+  }
+  const int64_t before = heap_bytes();
+  detail::ancestry_of(*detail::impl_of(x).node);
+  CHECK(heap_bytes() - before < 1000 * kLayers);  // a full list in each layer would take 16,000
 }
 
 TEST_CASE("written arguments are rejected exactly when they overlap another argument") {

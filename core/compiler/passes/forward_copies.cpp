@@ -39,15 +39,14 @@ void read_sources(Graph& graph) {
 }
 
 void write_results(Graph& graph) {
+  const Usage usage(graph);
   std::vector<int> renamed(graph.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   for (Instruction& instruction : graph.code) {
     if (!is_plain_copy(instruction)) continue;
     const int source = instruction.inputs.front().buffer;
     const int result = instruction.outputs.front().buffer;
-    // Results are copied last, so nothing writes to the source afterwards.
-    if (graph.buffers[result].kind != Buffer::Kind::result ||
-        graph.buffers[source].kind != Buffer::Kind::temporary ||
+    if (graph.buffers[result].kind != Buffer::Kind::result || !usage.is_fixed(source) ||
         graph.buffers[source].bytes != graph.buffers[result].bytes) {
       continue;
     }
