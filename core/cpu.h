@@ -11,17 +11,18 @@ namespace tachy {
 /// runs of a sweep, have a share each.
 int available_cpus();
 
-/// Limits the threads that share the ops of the calling thread; 0 restores the default, available_cpus().
-/// All calling threads draw on one pool, and each gets the workers that are free. Results do not depend on
-/// the count.
+/// Sets the most threads, itself included, that run an op of the calling thread; 0 restores the default,
+/// available_cpus(). All calling threads draw on one pool, and each gets the workers that are free. Results
+/// do not depend on the count.
 void set_num_threads(int count);
 int num_threads();
 
 /// The instruction sets that both this build and this machine have, best first.
 std::vector<std::string> instruction_sets();
-/// The one in use: the best, unless TACHY_SIMD in the environment or set_instruction_set() names another.
+/// The instruction set in use: the best, unless TACHY_SIMD in the environment or set_instruction_set() names
+/// another.
 std::string instruction_set();
-/// For the whole process. Programs already compiled keep their kernels.
+/// Selects an instruction set for the whole process. Programs already compiled keep their kernels.
 void set_instruction_set(std::string_view name);
 
 }  // namespace tachy

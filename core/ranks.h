@@ -4,30 +4,31 @@
 
 #include <tachy/core/tensor.h>
 
-// Data parallelism over the processes that mpirun starts. A function that reaches across ranks must be called
-// on all of them, in the same order, from one thread. In a lone process each leaves its arguments as they
-// are.
+// Data parallelism over the processes that mpirun starts. All ranks must call the collective functions, in
+// the same order, from one thread. In a single process they leave their arguments unchanged.
 namespace tachy {
 
-/// Joins the other ranks if a launcher started several, and takes a share of the host's CPUs. From then on
-/// agents, trainers and runs are data-parallel. Call it first in main(); further calls do nothing. It throws
-/// if a launcher's variables promise ranks that MPI does not give.
+/// Starts MPI if a launcher started several ranks, and gives this rank its share of the host's CPUs. From
+/// then on agents, trainers and runs are data-parallel. Call it first in main(); further calls do nothing. It
+/// throws if the launcher's environment variables announce ranks that MPI does not provide.
 void join_ranks();
 
-/// From 0.
+/// This process's rank, from 0.
 int this_rank();
-/// 1 until join_ranks().
+/// The number of ranks (the world size). It is 1 until join_ranks().
 int rank_count();
 
-/// This rank's rows of a batch that all ranks hold. Each has a run of them, the first ranks one more if they
-/// do not divide; if there are fewer rows than ranks, each has all.
+/// This rank's samples of a batch that all ranks hold. Each rank has a contiguous range, the lower ranks one
+/// more sample if they do not divide. With fewer samples than ranks, each rank has the whole batch.
 ///
-/// While it lives, this thread works as on the whole batch: mean_over_ranks() weighs each rank by its rows,
-/// and a random tensor whose first axis has count() rows is those rows of the whole. Compiled functions
-/// follow.
+/// While a Shard lives, this thread computes as if on the whole batch: mean_over_ranks() weighs each rank by
+/// its samples, and a random draw is this rank's part of the whole batch's draw (see Rng::with_batch_axis).
+/// A compiled function records a program for each Shard that it meets.
 class Shard {
  public:
-  explicit Shard(int64_t total);
+  /// `axis` is the batch axis of the tensors to cut and of random draws, unless they name another. It is 1
+  /// for [length, batch, ...].
+  explicit Shard(int64_t total, int axis = 0);
   ~Shard();
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
@@ -35,25 +36,33 @@ class Shard {
   int64_t total() const { return total_; }
   int64_t first() const { return first_; }
   int64_t count() const { return count_; }
-  /// A view of its rows of `whole`.
-  Tensor operator()(const Tensor& whole) const;
+  int axis() const { return axis_; }
+  /// Whether this Shard has cut a tensor along an axis other than axis(). A draw in which two axes could be
+  /// the batch axis must then name it.
+  bool has_mixed_axes() const { return has_mixed_axes_; }
+
+  /// A view of this rank's samples of `whole`.
+  Tensor operator()(const Tensor& whole) const { return (*this)(whole, axis_); }
+  Tensor operator()(const Tensor& whole, int axis) const;
 
  private:
   int64_t total_;
-  int64_t first_ = 0;
+  int64_t first_;
   int64_t count_;
+  int axis_;
+  mutable bool has_mixed_axes_ = false;
   const Shard* outer_;
 };
 
-/// Every rank gets the same bits. It can be compiled, and differentiated: the gradient is such that
-/// mean_over_ranks() of the ranks' gradients is that of the mean of their losses.
+/// An all-reduce that gives every rank the same bits. It can be compiled and differentiated: averaging the
+/// ranks' gradients with mean_over_ranks() gives the gradient of the mean of their losses.
 Tensor mean_over_ranks(const Tensor& x);
-/// The same for each, in a few flat buckets.
+/// The mean of each tensor, all-reduced in a few flat buckets.
 std::vector<Tensor> mean_over_ranks(const std::vector<Tensor>& tensors);
-/// For counts and totals. It has no history.
+/// An all-reduce for counts and totals. It is not differentiable.
 Tensor sum_over_ranks(const Tensor& x);
 
-/// Overwrites each with the first rank's tensor of that name.
+/// A broadcast: overwrites each tensor with rank 0's tensor of the same name.
 void copy_from_first_rank(const NamedTensors& tensors);
 
 }  // namespace tachy

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/philox.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
@@ -16,27 +18,41 @@ using namespace detail;
 
 namespace {
 
-// Each is a pure function of the generator's state, its first input. Its attribute is the first block.
+// Each op is a pure function of the generator's state, its first input. Its attributes are a DrawPart.
 const OpDef kUniform{"uniform"};
 const OpDef kNormal{"normal"};
 const OpDef kIntegers{"integers"};
 const OpDef kNewState{"split_state"};
 
-/// What a longer draw has after `skipped` elements.
-Tensor later_part(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype,
-                  int64_t skipped) {
-  const auto per_block = static_cast<int64_t>(16 / size_of(dtype));
-  const int64_t spare = skipped % per_block;
-  const Tensor row = apply(op, inputs, {{skipped / per_block}}, {spare + shape.numel()}, dtype);
-  return reshape(slice(row, 0, spare, row.numel()), shape);
+/// The part of the whole batch's draw that this rank makes. `stated_axis` is that of with_batch_axis().
+DrawPart part_of_batch(const OpDef& op, const Shape& shape, std::optional<int> stated_axis) {
+  const Rows rows = current_shard();
+  if (rows.count == rows.total || (!stated_axis && shape.rank() == 0)) return {0, shape.numel(), 0};
+  const int given = stated_axis.value_or(rows.axis);
+  const int axis = given < 0 ? given + shape.rank() : given;
+  const bool fits = axis >= 0 && axis < shape.rank() && shape[axis] == rows.count;
+  const bool is_ambiguous = !stated_axis && rows.has_mixed_axes && std::ranges::count(shape, rows.count) > 1;
+  if (fits && !is_ambiguous) {
+    const int64_t sample = std::reduce(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
+    if (axis == 0) return {rows.first * sample, shape.numel(), 0};
+    return {rows.first * sample, rows.count * sample, rows.total * sample};
+  }
+  // A leading 1 broadcasts over the batch, provided that no rank has a single sample and takes it for that.
+  const bool is_batch_first = !stated_axis && rows.axis == 0 && !rows.has_mixed_axes;
+  if (is_batch_first && shape[0] == 1 && rows.total >= int64_t{2} * rank_count())
+    return {0, shape.numel(), 0};
+  refuse(
+      "Rng::{}: inside a Shard, axis {} of {} {} this rank's {} of {} samples; name the batch axis with "
+      "rng.with_batch_axis(axis), or use rng.replicated() for numbers that all ranks share",
+      op.name, given, to_string(shape), fits ? "is not the only axis that could be" : "must have the size of",
+      rows.count, rows.total);
 }
 
-/// Counting the draw is an op of its own, which stays even if compile() finds the numbers unused.
-Tensor draw(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype) {
-  const Rows rows = current_shard();
-  const bool is_part = rows.first > 0 && &op != &kNewState && shape.rank() > 0 && shape[0] == rows.count;
-  Tensor result = is_part ? later_part(op, inputs, shape, dtype, shape.numel() / rows.count * rows.first)
-                          : apply(op, inputs, {{0}}, shape, dtype);
+/// Incrementing the count of draws is a separate op, which stays even if compile() finds the numbers unused.
+Tensor draw(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype,
+            std::optional<int> batch_axis, bool is_replicated) {
+  const DrawPart part = is_replicated ? DrawPart{0, shape.numel(), 0} : part_of_batch(op, shape, batch_axis);
+  Tensor result = apply(op, inputs, {{part.first, part.length, part.stride}}, shape, dtype);
   const Tensor count = inputs.front()[1];
   count.assign(count + 1);
   return result;
@@ -46,7 +62,7 @@ void check_floating(const OpDef& op, DType dtype) {
   if (!is_floating(dtype)) refuse("Rng::{}: needs a floating-point type, not {}", op.name, to_string(dtype));
 }
 
-/// The numbers that a floating-point type holds. Subnormal ones are left out, since kernels take them as 0.
+/// The values of a floating-point type, without the subnormal ones, which kernels flush to zero.
 struct FloatGrid {
   template <class T>
   static FloatGrid of(int digits = std::numeric_limits<T>::digits) {
@@ -54,20 +70,20 @@ struct FloatGrid {
   }
 
   double spacing(double x) const {
-    return std::ldexp(1.0, std::ilogb(std::max(std::abs(x), least)) + 1 - digits);
+    return std::ldexp(1.0, std::ilogb(std::max(std::abs(x), smallest)) + 1 - digits);
   }
   double nearest(double x) const { return std::nearbyint(x / spacing(x)) * spacing(x); }
   double at_or_above(double x) const {
-    if (std::abs(x) < least) return x > 0 ? least : 0;
+    if (std::abs(x) < smallest) return x > 0 ? smallest : 0;
     return std::ceil(x / spacing(x)) * spacing(x);
   }
-  double under(double x) const {
+  double below(double x) const {
     return -at_or_above(std::nextafter(-x, std::numeric_limits<double>::infinity()));
   }
 
   int digits;
-  double least;
-  double most;
+  double smallest;
+  double largest;
 };
 
 }  // namespace
@@ -77,7 +93,7 @@ Rng::Rng(uint64_t seed, Device device)
 
 Tensor Rng::uniform(const Shape& shape, DType dtype) const {
   check_floating(kUniform, dtype);
-  if (dtype != DType::bfloat16) return draw(kUniform, {state_}, shape, dtype);
+  if (dtype != DType::bfloat16) return draw(kUniform, {state_}, shape, dtype, batch_axis_, is_replicated_);
   return detach((floor(uniform(shape) * 256) / 256).to(dtype));  // rounding to nearest could give 1
 }
 
@@ -87,21 +103,22 @@ Tensor Rng::uniform(const Shape& shape, double low, double high, DType dtype) co
   const FloatGrid grid = dtype == DType::float64   ? FloatGrid::of<double>()
                          : dtype == DType::float32 ? FloatGrid::of<float>()
                                                    : FloatGrid::of<float>(8);
-  if (std::max(-low, high) > grid.most)
+  if (std::max(-low, high) > grid.largest)
     refuse("Rng::uniform: the bounds must be in the range of {}, not {} and {}", to_string(dtype), low, high);
   const double first = low == high ? grid.nearest(low) : grid.at_or_above(low);
   if (low < high && first >= high)
     refuse("Rng::uniform: no {} lies from {} up to {}", to_string(dtype), low, high);
   // A comparison with `high` rounds it, so the draws stay under that value too.
-  const double last = std::max(first, grid.under(std::min(high, grid.nearest(high))));
-  const Tensor share = uniform(shape, std::max(dtype, DType::float32));
-  const Tensor value = high - low <= grid.most ? low + (high - low) * share : lerp(low, high, share);
+  const double last = std::max(first, grid.below(std::min(high, grid.nearest(high))));
+  const Tensor unit = uniform(shape, std::max(dtype, DType::float32));
+  const Tensor value = high - low <= grid.largest ? low + (high - low) * unit : lerp(low, high, unit);
   return detach(clamp(value, first, last).to(dtype));
 }
 
 Tensor Rng::normal(const Shape& shape, DType dtype) const {
   check_floating(kNormal, dtype);
-  return detach(draw(kNormal, {state_}, shape, std::max(dtype, DType::float32)).to(dtype));
+  return detach(
+      draw(kNormal, {state_}, shape, std::max(dtype, DType::float32), batch_axis_, is_replicated_).to(dtype));
 }
 
 Tensor Rng::integers(const Shape& shape, const Operand& count) const {
@@ -109,7 +126,8 @@ Tensor Rng::integers(const Shape& shape, const Operand& count) const {
   if (given != nullptr ? given->numel() != 1 || is_floating(given->dtype()) : !TensorAccess::integer(count)) {
     refuse("Rng::integers: the count must be one integer");
   }
-  return draw(kIntegers, {state_, as_tensor(count, DType::int64, state_.device())}, shape, DType::int64);
+  return draw(kIntegers, {state_, as_tensor(count, DType::int64, state_.device())}, shape, DType::int64,
+              batch_axis_, is_replicated_);
 }
 
 Tensor Rng::bernoulli(const Shape& shape, const Operand& probability) const {
@@ -119,6 +137,23 @@ Tensor Rng::bernoulli(const Shape& shape, const Operand& probability) const {
   return uniform(shape) < probability;
 }
 
-Rng Rng::split() const { return Rng(draw(kNewState, {state_}, {2}, DType::int64)); }
+Rng Rng::split() const {
+  Rng child = *this;
+  child.state_ = draw(kNewState, {state_}, {2}, DType::int64, std::nullopt, true);
+  return child;
+}
+
+Rng Rng::with_batch_axis(int axis) const {
+  Rng same = *this;
+  same.batch_axis_ = axis;
+  same.is_replicated_ = false;
+  return same;
+}
+
+Rng Rng::replicated() const {
+  Rng same = *this;
+  same.is_replicated_ = true;
+  return same;
+}
 
 }  // namespace tachy

@@ -15,13 +15,13 @@ namespace {
 constexpr double kLogRootTwoPi = 0.91893853320467274178;
 
 /// log(1 - tanh(x)^2), in a form that does not round to log(0).
-Tensor log_tanh_slope(const Tensor& x) { return 2 * (std::numbers::ln2 - x - softplus(-2 * x)); }
+Tensor log_tanh_derivative(const Tensor& x) { return 2 * (std::numbers::ln2 - x - softplus(-2 * x)); }
 
 /// offset / stddev, which is 0 for an offset of 0 even where the stddev is 0 or has underflowed.
 Tensor z_score(const Tensor& offset, const Tensor& stddev) { return detail::mul_or_zero(offset, 1 / stddev); }
 
-/// squares + logarithms. The squares grow faster, so if they are infinite then so is the sum.
-Tensor led_by(const Tensor& squares, const Tensor& logarithms) {
+/// squares + logarithms, but infinite and not NaN where the squares, which grow faster, are infinite.
+Tensor add_dominant_squares(const Tensor& squares, const Tensor& logarithms) {
   const Tensor is_finite = (squares < std::numeric_limits<double>::infinity()).to(squares.dtype());
   return squares + detail::mul_or_zero(logarithms, is_finite);
 }
@@ -30,8 +30,7 @@ Tensor noise_for(const Normal& normal, const Rng& rng) {
   return rng.normal(normal.mean().shape(), normal.mean().dtype());
 }
 
-/// The mean of `values` over the choices of `p`. Those that cannot happen count for nothing, even if
-/// infinite.
+/// The expectation of `values` under `p`. A category of probability 0 adds 0, even if its value is infinite.
 Tensor expectation(const Categorical& p, const Tensor& values) {
   const Tensor probs = p.probs();
   return sum(probs * where(probs == 0, 0, values), -1);
@@ -59,13 +58,13 @@ Normal Normal::with_log_stddev(const Tensor& mean, const Tensor& log_stddev) {
 Tensor Normal::sample(const Rng& rng) const { return mean_ + stddev_ * noise_for(*this, rng); }
 
 Tensor Normal::log_prob(const Tensor& value) const {
-  // One may repeat to fit the other, but [n, 1] against [n] is a slip.
+  // One shape may broadcast to the other, but [n, 1] against [n] is almost surely a mistake.
   if (const auto both = detail::common_shape(value.shape(), mean_.shape());
       both != value.shape() && both != mean_.shape()) {
     detail::refuse("Normal::log_prob: value and mean do not fit: {} and {}", to_string(value.shape()),
                    to_string(mean_.shape()));
   }
-  return -kLogRootTwoPi - led_by(0.5 * square(z_score(value - mean_, stddev_)), log_stddev_);
+  return -kLogRootTwoPi - add_dominant_squares(0.5 * square(z_score(value - mean_, stddev_)), log_stddev_);
 }
 
 Tensor Normal::entropy() const { return log_stddev_ + (0.5 + kLogRootTwoPi); }
@@ -78,19 +77,19 @@ SquashedNormal::Sample SquashedNormal::sample(const Rng& rng) const {
 
 SquashedNormal::Sample SquashedNormal::from_noise(const Tensor& noise) const {
   const Tensor x = normal_.mean() + normal_.stddev() * noise;
-  return {tanh(x), -0.5 * square(noise) - kLogRootTwoPi - normal_.log_stddev() - log_tanh_slope(x)};
+  return {tanh(x), -0.5 * square(noise) - kLogRootTwoPi - normal_.log_stddev() - log_tanh_derivative(x)};
 }
 
 Tensor SquashedNormal::log_prob(const Tensor& value) const {
   const Tensor real = value.to(std::max(value.dtype(), DType::float32));
   const double edge = real.dtype() == DType::float64 ? std::nextafter(1.0, 0.0) : std::nextafter(1.0F, 0.0F);
   const Tensor x = atanh(where(abs(real) == 1, edge * sign(real), real));
-  return normal_.log_prob(x) - log_tanh_slope(x);
+  return normal_.log_prob(x) - log_tanh_derivative(x);
 }
 
 Categorical::Categorical(const Tensor& logits) {
   if (logits.rank() == 0 || logits.size(-1) == 0) {
-    detail::refuse("Categorical: the logits need a last axis of choices, not shape {}",
+    detail::refuse("Categorical: the logits need a last axis of categories, not shape {}",
                    to_string(logits.shape()));
   }
   log_probs_ = log_softmax(logits);
@@ -106,8 +105,8 @@ Tensor Categorical::sample(const Rng& rng) const {
   return quantile(rng.uniform(shape));
 }
 
-// Against the total as it was rounded, and in float64, where the product stays below it: so the last choices
-// are reached only if they add to it.
+// The uniform number is scaled by the rounded sum of the probabilities. In float64 the product stays below
+// that sum, so a last category of probability 0 is never chosen.
 Tensor Categorical::quantile(const Tensor& uniform) const {
   const Tensor totals = cumsum(detach(probs()).to(DType::float64));
   return sum(totals <= unsqueeze(uniform, -1) * slice(totals, -1, -1), -1);
@@ -121,7 +120,7 @@ Tensor Categorical::entropy() const { return -expectation(*this, log_probs_); }
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
   const Tensor spread = square(p.stddev() / q.stddev()) + square(z_score(p.mean() - q.mean(), q.stddev()));
-  return led_by(0.5 * (spread - 1), q.log_stddev() - p.log_stddev());
+  return add_dominant_squares(0.5 * (spread - 1), q.log_stddev() - p.log_stddev());
 }
 
 Tensor kl_divergence(const Categorical& p, const Categorical& q) {

@@ -6,7 +6,7 @@
 
 namespace tachy::nn {
 
-/// How weights start. All but `pytorch` start biases at zero.
+/// Weight initialisation schemes. All but `pytorch` initialise biases to zero.
 enum class Init : uint8_t {
   /// Weights and biases uniform within 1 / sqrt(fan_in), as in PyTorch.
   pytorch,
@@ -23,7 +23,7 @@ std::string_view to_string(Init init);
 
 /// Weights of shape [outputs, inputs, kernel sizes...], times `gain`.
 Tensor initial_weights(const Shape& shape, Init init, const Rng& rng, double gain = 1);
-/// The bias that goes with weights of that shape.
+/// The initial bias of a layer whose weights have that shape.
 Tensor initial_bias(const Shape& weight_shape, Init init, const Rng& rng);
 
 }  // namespace tachy::nn

@@ -97,7 +97,7 @@ Tensor LayerNorm::operator()(const Tensor& x) const {
 Dropout::Dropout(double probability, const Rng& rng) : probability_(probability), rng_(rng.split()) {
   if (!(probability >= 0 && probability < 1))
     refuse("Dropout: the probability must be at least 0 and below 1, not {}", probability);
-  detail::impl_of(rng_.state()).is_parameter = true;  // so that the buffer is this very tensor
+  detail::impl_of(rng_.state()).is_parameter = true;  // so that add_buffer() does not copy it
   add_buffer("rng", rng_.state());
 }
 

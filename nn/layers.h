@@ -71,7 +71,8 @@ class LayerNorm : public Module {
 };
 
 /// In training mode, zeroes each element with the given probability and scales the rest up to keep the mean.
-/// Its stream is split from `rng` and is part of its state().
+/// Its generator is split from `rng` and is part of its state(). Inside a Shard, an input whose batch axis is
+/// not the Shard's needs `rng.with_batch_axis(axis)`.
 class Dropout : public Module {
  public:
   Dropout(double probability, const Rng& rng);

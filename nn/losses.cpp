@@ -15,7 +15,7 @@ void check_same_shape(std::string_view loss, const Tensor& prediction, const Ten
                  to_string(target.shape()));
 }
 
-Tensor error_of(std::string_view loss, const Tensor& prediction, const Tensor& target) {
+Tensor difference_of(std::string_view loss, const Tensor& prediction, const Tensor& target) {
   check_same_shape(loss, prediction, target);
   if (prediction.dtype() != DType::int64 && target.dtype() != DType::int64)
     return detail::as_floating(prediction) - target;
@@ -30,28 +30,28 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
 }  // namespace
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
-  const Tensor error = error_of("mse_loss", prediction, target);
+  const Tensor error = difference_of("mse_loss", prediction, target);
   if (reduction != Reduction::mean) return reduce(square(error), reduction);
   return detail::mean_square(error, {}, false, static_cast<double>(error.numel()),
                              detail::floating_type(error));
 }
 
 Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
-  return reduce(abs(error_of("l1_loss", prediction, target)), reduction);
+  return reduce(abs(difference_of("l1_loss", prediction, target)), reduction);
 }
 
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, Reduction reduction) {
   if (!(delta > 0)) detail::refuse("huber_loss: delta must be above 0, not {}", delta);
-  const Tensor error = error_of("huber_loss", prediction, target);
+  const Tensor error = difference_of("huber_loss", prediction, target);
   if (std::isinf(delta)) return reduce(0.5 * square(error), reduction);
-  const Tensor near = clamp(error, -delta, delta);
-  return reduce(near * (error - 0.5 * near), reduction);
+  const Tensor clipped = clamp(error, -delta, delta);
+  return reduce(clipped * (error - 0.5 * clipped), reduction);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction) {
-  Shape rest = logits.shape();
-  if (rest.rank() > 0) rest.erase(rest.rank() - 1);
-  if (logits.rank() == 0 || labels.shape() != rest || labels.dtype() != DType::int64) {
+  Shape label_shape = logits.shape();
+  if (label_shape.rank() > 0) label_shape.erase(label_shape.rank() - 1);
+  if (logits.rank() == 0 || labels.shape() != label_shape || labels.dtype() != DType::int64) {
     detail::refuse("cross_entropy: needs one int64 label for each row of logits, not {} {} for {}",
                    to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape()));
   }
@@ -63,10 +63,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_sm
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
     detail::refuse("cross_entropy: label_smoothing must be from 0 to 1, not {}", label_smoothing);
   }
-  const Tensor sharp = cross_entropy(logits, labels, Reduction::none);
-  if (label_smoothing == 0) return reduce(sharp, reduction);
+  const Tensor unsmoothed = cross_entropy(logits, labels, Reduction::none);
+  if (label_smoothing == 0) return reduce(unsmoothed, reduction);
   return reduce(
-      detail::mul_or_zero(1 - label_smoothing, sharp) - label_smoothing * mean(log_softmax(logits), -1),
+      detail::mul_or_zero(1 - label_smoothing, unsmoothed) - label_smoothing * mean(log_softmax(logits), -1),
       reduction);
 }
 

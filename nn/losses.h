@@ -14,7 +14,8 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta =
                   Reduction reduction = Reduction::mean);
 /// The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the others.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction = Reduction::mean);
-/// Against labels that give the share `label_smoothing` of their weight to all classes alike.
+/// With label smoothing: the fraction `label_smoothing` of each label's weight is spread evenly over all
+/// classes.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_smoothing,
                      Reduction reduction = Reduction::mean);
 /// `target` holds probabilities.

@@ -16,7 +16,7 @@ namespace tachy::nn {
 using detail::impl_of;
 using detail::refuse;
 
-/// Apart from the Module, so that a parent keeps hold of a child that is moved.
+/// What a module has registered. It is shared, so that a parent still reaches a child that has been moved.
 struct Module::Parts {
   struct Entry {
     std::string name;
@@ -26,16 +26,17 @@ struct Module::Parts {
   };
 
   void add(Entry entry) {
-    if (entry.name.empty() || named(entry.name) ||
+    if (entry.name.empty() || has_path(entry.name) ||
         std::ranges::count(entries, entry.name, &Entry::name) > 0) {
       refuse("a module's parts need names of their own, but '{}' is empty or taken", entry.name);
     }
     entries.push_back(std::move(entry));
-    follow_to_gpu();
+    move_all_to_gpu_if_any_is();
   }
 
-  /// Layers that draw nothing, such as batch norm, are made on the CPU whatever the device of the others.
-  void follow_to_gpu() const {
+  /// Layers without random weights, such as batch norm, are made on the CPU whatever the device of the
+  /// others.
+  void move_all_to_gpu_if_any_is() const {
     Device gpu;
     visit([&](const std::string&, const Entry& entry) {
       if (!detail::is_gpu(gpu)) gpu = entry.tensor.device();
@@ -56,7 +57,7 @@ struct Module::Parts {
     return tensor;
   }
 
-  /// Calls `action` on each tensor here and below, with its path.
+  /// Calls `action` on each tensor of this module and its sub-modules, with its dotted path.
   void visit(const std::function<void(const std::string&, const Entry&)>& action,
              const std::string& prefix = "") const {
     for (const Entry& entry : entries) {
@@ -65,7 +66,7 @@ struct Module::Parts {
     }
   }
 
-  bool named(const std::string& name) const {
+  bool has_path(const std::string& name) const {
     bool found = false;
     if (name.find('.') != std::string::npos)
       visit([&](const std::string& path, const Entry&) { found |= path == name; });

@@ -11,7 +11,7 @@ namespace tachy::nn {
 /// A part of a network: named parameters, buffers and sub-modules. Derive from it, register each in the
 /// constructor and write the forward pass as any member function.
 ///
-/// Once any of its parts is on a GPU, as are those drawn from an Rng there, the others join it.
+/// Once any of its tensors is on a GPU, such as weights drawn from an Rng there, the others are moved to it.
 ///
 /// A module can be moved but not copied. For a target network, make a second one and load_state() it.
 class Module {
@@ -21,38 +21,42 @@ class Module {
   Module(Module&&) noexcept = default;
   Module& operator=(Module&&) noexcept = default;
 
-  /// Its own and those of its sub-modules, in the order of registration. A shared one appears once.
+  /// The parameters of this module and its sub-modules, in the order of registration. A shared one appears
+  /// once.
   std::vector<Tensor> parameters() const;
-  /// By dotted path, such as "layers.0.weight".
+  /// The parameters by dotted path, such as "layers.0.weight".
   NamedTensors named_parameters() const;
-  /// Parameters and buffers: the tensors themselves. snapshot() makes copies.
+  /// Parameters and buffers, like PyTorch's state_dict(). They are not copies; snapshot() makes those.
   NamedTensors state() const;
-  /// Copies in place, so optimisers and compiled functions carry on with the new values. Nothing is written
-  /// unless all names and shapes match.
+  /// Copies `values` into state() in place, so optimisers and compiled functions carry on with the new
+  /// values. Nothing is written unless all names and shapes match.
   void load_state(const NamedTensors& values) const;
   /// The number of elements in parameters().
   int64_t parameter_count() const;
 
-  /// Sets the mode here and in every sub-module. A module starts in training mode. Compiled functions follow.
+  /// Sets the mode here and in every sub-module. A module starts in training mode. A compiled function
+  /// records a program for each mode.
   void train(bool on = true) const;
   void eval() const { train(false); }
   bool training() const;
-  /// Has every batch norm here and below take its statistics over all ranks, or again over its own.
+  /// Makes every batch norm in this module take its statistics over all ranks, like PyTorch's SyncBatchNorm.
   void synchronize_batch_norm(bool on = true) const;
 
-  /// Converts the floating-point tensors, or moves all. Compiled functions follow; an older optimiser throws.
+  /// Converts the floating-point tensors to `dtype`, or moves all tensors to `device`. Compiled functions
+  /// record again; an optimiser made before the call throws.
   void to(DType dtype) const;
   void to(Device device) const;
 
  protected:
   bool synchronizes_batch_norm() const;
 
-  /// Returns the tensor to keep: a copy of `value`, or `value` itself if it is already some module's
-  /// parameter.
+  /// Registers a parameter, and returns the tensor to keep: a copy of `value`, or `value` itself if it is
+  /// already some module's parameter.
   Tensor add_parameter(const std::string& name, const Tensor& value);
-  /// Likewise for what is saved but not trained, such as a running mean.
+  /// Like add_parameter(), for a tensor that is saved but not trained, such as a running mean.
   Tensor add_buffer(const std::string& name, const Tensor& value);
-  /// Returns the module to keep, as in `hidden_(add_module("hidden", Linear(8, 64, rng)))`.
+  /// Registers a sub-module, and returns the module to keep, as in `hidden_(add_module("hidden", Linear(8,
+  /// 64, rng)))`.
   template <std::derived_from<Module> Child>
   Child add_module(const std::string& name, Child child) {
     adopt(name, child);
@@ -69,7 +73,7 @@ class Module {
   std::shared_ptr<Parts> parts_;
 };
 
-/// Calls `module.train(training)`, and when it ends gives each sub-module back the mode that it had.
+/// Calls `module.train(training)`, and restores each sub-module's earlier mode when it goes out of scope.
 class InMode {
  public:
   InMode(const Module& module, bool training);

@@ -31,8 +31,8 @@ Schedule step_schedule(double first, std::vector<int64_t> milestones, double fac
 Schedule with_warmup(Schedule schedule, int64_t steps) {
   if (!schedule) detail::refuse("with_warmup: the schedule is empty");
   if (steps == 0) return schedule;
-  return [schedule = std::move(schedule), share = linear_schedule(0, 1, steps)](int64_t step) {
-    return share(step + 1) * schedule(step);
+  return [schedule = std::move(schedule), ramp = linear_schedule(0, 1, steps)](int64_t step) {
+    return ramp(step + 1) * schedule(step);
   };
 }
 

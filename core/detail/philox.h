@@ -29,6 +29,14 @@ constexpr std::array<uint32_t, 4> philox(uint64_t key, uint64_t draw, uint64_t b
   return x;
 }
 
+/// The elements of a larger draw that a random op makes: ranges of `length` elements, which start at `first`
+/// and lie `stride` apart, until its result is full.
+struct DrawPart {
+  int64_t first;
+  int64_t length;
+  int64_t stride;
+};
+
 /// The 64-bit word at `index` of a draw: two to a block.
 constexpr uint64_t philox_word(uint64_t key, uint64_t draw, uint64_t index) {
   const auto block = philox(key, draw, index / 2);

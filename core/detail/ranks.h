@@ -1,6 +1,5 @@
 #pragma once
 
-#include <exception>
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,56 +9,61 @@
 #include <tachy/core/ranks.h>
 #include <tachy/core/safetensors.h>
 
-// What the library's own loops need of ranks. All of it works in a lone process too.
+// Collectives and sharding for the library's own loops. All of it works in a single process too.
 namespace tachy::detail {
 
-/// Null in a lone process.
+/// The transport between ranks. Null in a single process.
 Transport* transport();
-/// The path of the module that holds it; empty if that was not built.
+/// The path of the MPI module; empty if that was not built.
 std::string mpi_module();
 
-/// Among the processes of one launch or sweep on this host.
+/// This process's index among the ranks, or the parallel runs of a sweep, on its host, and their number.
 struct Seat {
   int index = 0;
   int count = 1;
 };
 Seat& seat();
 
-/// A run of rows.
+/// A rank's contiguous range of `total` rows.
 struct Rows {
   int64_t total = 0;
   int64_t first = 0;
   int64_t count = 0;
+  /// Shard::axis() and Shard::has_mixed_axes(). Only current_shard() sets them.
+  int axis = 0;
+  bool has_mixed_axes = false;
 
   bool operator==(const Rows&) const = default;
 };
 
-/// Each of `total` belongs to one rank, so a rank may have none.
+/// Gives each of `total` rows to exactly one rank, so a rank may have none.
 Rows share_of(int64_t total, int rank = this_rank());
-/// Those of a Shard of `total`.
+/// The rows that a Shard of `total` has on this rank.
 Rows shard_of(int64_t total);
-/// Of this thread's innermost Shard; all 0 without one, or in a lone process.
+/// The rows of this thread's innermost Shard; all 0 without one, or in a single process.
 Rows current_shard();
-/// What mean_over_ranks() now multiplies by.
+/// This rank's weight in mean_over_ranks(): its fraction of the current batch.
 double weight_of_rank();
-/// How many elements all ranks have together of something of which this one has `own`.
+/// The number of elements in the whole batch, given the number in this rank's shard.
 double count_over_ranks(int64_t own);
 
-/// Each rank has filled its share_of() the rows, and gets the rest.
+/// An all-gather in place: each rank has filled the rows that share_of() gives it, and receives the rest.
 void gather_rows(void* data, int64_t total, size_t row_bytes);
-/// By rank.
+/// Every rank's text, in the order of the ranks.
 std::vector<std::string> gather_texts(const std::string& own);
-/// Those of all ranks, one after another.
+/// Every rank's values, concatenated in the order of the ranks.
 std::vector<double> gather_values(const std::vector<double>& own);
+/// Broadcasts rank 0's text.
 std::string text_of_first_rank(std::string text);
+/// Broadcasts rank 0's tensors and metadata.
 TensorFile file_of_first_rank(TensorFile file);
 
-/// Runs `action` on the first rank. What it throws, all throw.
+/// Runs `action` on rank 0 only. If it throws, all ranks throw.
 void on_first_rank(const std::function<void()>& action);
 /// Throws an InputError on all ranks, unless they have the same `text`.
 void require_same_on_ranks(std::string_view what, const std::string& text);
-/// For a rank that has caught an error. If all ranks have within some seconds, it gives each different
-/// message once, and they can go on together.
+/// For a rank that has caught an error. If all ranks call it within a few seconds, it returns their distinct
+/// messages, and they can continue together. Otherwise it returns nothing, and the job must be aborted.
 std::optional<std::string> shared_failure(const std::string& message);
 
 }  // namespace tachy::detail

@@ -2,34 +2,34 @@
 
 #include <cstddef>
 #include <span>
-#include <string>
 
 #include <tachy/core/dtype.h>
 
 namespace tachy::detail {
 
-/// Moves the host's memory between ranks. kernels/mpi gives one to the core, through a function
-/// `tachy_mpi_transport()` with C linkage, which starts MPI.
+/// Collectives on host memory. The core gets its Transport from the MPI module's C function
+/// `tachy_mpi_transport()`, which starts MPI.
 class Transport {
  public:
   virtual ~Transport() = default;
 
   virtual int rank() const = 0;
   virtual int count() const = 0;
-  /// The least rank on this host.
+  /// An identifier of this host: the lowest rank on it.
   virtual int host() const = 0;
 
-  /// In place, for float32, float64 or int64. It adds in the order of the ranks, whatever the network.
+  /// Sums float32, float64 or int64 in place, always in the order of the ranks.
   virtual void sum(void* data, int64_t size, DType dtype) = 0;
-  /// From the first rank.
+  /// Sends rank 0's data to all ranks.
   virtual void broadcast(void* data, size_t bytes) = 0;
-  /// In place: each rank has filled its own of these consecutive parts, which are counted in units.
-  virtual void gather(void* data, std::span<const int64_t> parts, size_t unit_bytes) = 0;
+  /// `data` has one part for each rank, of `counts[rank]` items. Each rank has filled its own, and receives
+  /// the rest.
+  virtual void all_gather(void* data, std::span<const int64_t> counts, size_t item_bytes) = 0;
 
-  /// For a rank that has failed: whether all others call this too within some seconds. If not, nothing is
-  /// left but abort().
-  virtual bool meet_after_failure() = 0;
-  /// Ends all ranks.
+  /// A barrier for ranks that have failed. Returns whether all ranks reached it within a few seconds. If not,
+  /// only abort() may follow.
+  virtual bool failure_barrier() = 0;
+  /// Ends all ranks with this exit status.
   virtual void abort(int status) = 0;
 };
 

@@ -1,4 +1,4 @@
-// Texts, files and errors between ranks.
+// Broadcasts and all-gathers of texts, files and errors.
 
 #include <fmt/ranges.h>
 
@@ -20,55 +20,57 @@ using namespace detail;
 namespace {
 
 template <class T>
-T of_first_rank(T value) {
+T broadcast_value(T value) {
   transport()->broadcast(&value, sizeof value);
   return value;
 }
 
-/// A copy on the CPU of the first rank's, which has the shape and type of `own`.
-Tensor tensor_of_first_rank(const Tensor& own) {
+/// A CPU copy of rank 0's tensor, which must have the shape and type of `own`.
+Tensor broadcast_tensor(const Tensor& own) {
   Tensor host = detach(clone(own)).to(Device());
   if (host.numel() > 0) transport()->broadcast(address_of(host), host.numel() * size_of(host.dtype()));
   return host;
+}
+
+/// Concatenates the ranks' strings or vectors, and sets `sizes` to the length of each.
+template <class List>
+List all_gather_lists(const List& own, std::vector<int64_t>& sizes) {
+  sizes.assign(rank_count(), std::ssize(own));
+  if (rank_count() == 1) return own;
+  gather_rows(sizes.data(), rank_count(), sizeof(int64_t));
+  List all(std::reduce(sizes.begin(), sizes.end()), 0);
+  std::ranges::copy(own, all.begin() + std::reduce(sizes.begin(), sizes.begin() + this_rank()));
+  transport()->all_gather(all.data(), sizes, sizeof all[0]);
+  return all;
 }
 
 }  // namespace
 
 void detail::gather_rows(void* data, int64_t total, size_t row_bytes) {
   if (rank_count() == 1) return;
-  thread_local std::vector<int64_t> parts;
-  parts.resize(rank_count());
-  for (int rank = 0; rank < rank_count(); ++rank) parts[rank] = share_of(total, rank).count;
-  transport()->gather(data, parts, row_bytes);
+  thread_local std::vector<int64_t> counts;
+  counts.resize(rank_count());
+  for (int rank = 0; rank < rank_count(); ++rank) counts[rank] = share_of(total, rank).count;
+  transport()->all_gather(data, counts, row_bytes);
 }
 
 std::vector<std::string> detail::gather_texts(const std::string& own) {
-  if (rank_count() == 1) return {own};
-  std::vector<int64_t> sizes(rank_count(), std::ssize(own));
-  gather_rows(sizes.data(), rank_count(), sizeof(int64_t));
-  const auto start_of = [&](int rank) {
-    return static_cast<size_t>(std::accumulate(sizes.begin(), sizes.begin() + rank, int64_t{0}));
-  };
-  std::string all(start_of(rank_count()), 0);
-  all.replace(start_of(this_rank()), own.size(), own);
-  transport()->gather(all.data(), sizes, 1);
+  std::vector<int64_t> sizes;
+  const std::string all = all_gather_lists(own, sizes);
   std::vector<std::string> texts(rank_count());
-  for (int rank = 0; rank < rank_count(); ++rank) texts[rank] = all.substr(start_of(rank), sizes[rank]);
+  for (size_t rank = 0, start = 0; rank < texts.size(); start += sizes[rank++])
+    texts[rank] = all.substr(start, sizes[rank]);
   return texts;
 }
 
 std::vector<double> detail::gather_values(const std::vector<double>& own) {
-  std::string bytes(own.size() * sizeof(double), 0);
-  std::ranges::copy(std::as_bytes(std::span(own)), reinterpret_cast<std::byte*>(bytes.data()));
-  bytes = fmt::format("{}", fmt::join(gather_texts(bytes), ""));
-  std::vector<double> all(bytes.size() / sizeof(double));
-  std::ranges::copy(bytes, reinterpret_cast<char*>(all.data()));
-  return all;
+  std::vector<int64_t> sizes;
+  return all_gather_lists(own, sizes);
 }
 
 std::string detail::text_of_first_rank(std::string text) {
   if (rank_count() == 1) return text;
-  text.resize(of_first_rank(text.size()));
+  text.resize(broadcast_value(text.size()));
   transport()->broadcast(text.data(), text.size());
   return text;
 }
@@ -77,18 +79,18 @@ TensorFile detail::file_of_first_rank(TensorFile file) {
   if (rank_count() == 1) return file;
   TensorFile copy;
   auto entry = file.metadata.begin();
-  for (size_t left = of_first_rank(file.metadata.size()); left > 0; --left) {
+  for (size_t left = broadcast_value(file.metadata.size()); left > 0; --left) {
     const auto [key, value] = this_rank() == 0 ? *entry++ : decltype(file.metadata)::value_type();
     std::string& place = copy.metadata[text_of_first_rank(key)];
     place = text_of_first_rank(value);
   }
   auto named = file.tensors.begin();
-  for (size_t left = of_first_rank(file.tensors.size()); left > 0; --left) {
+  for (size_t left = broadcast_value(file.tensors.size()); left > 0; --left) {
     auto [name, tensor] = this_rank() == 0 ? *named++ : NamedTensors::value_type("", zeros({}));
     Tensor& place = copy.tensors[text_of_first_rank(name)];
-    const Shape shape = of_first_rank(tensor.shape());
-    const DType dtype = of_first_rank(tensor.dtype());
-    place = tensor_of_first_rank(this_rank() == 0 ? tensor : allocate_tensor(shape, dtype, {}, true));
+    const Shape shape = broadcast_value(tensor.shape());
+    const DType dtype = broadcast_value(tensor.dtype());
+    place = broadcast_tensor(this_rank() == 0 ? tensor : allocate_tensor(shape, dtype, {}, true));
   }
   return copy;
 }
@@ -100,35 +102,36 @@ void copy_from_first_rank(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors)
     layouts += fmt::format("{} is {} of {}\n", name, to_string(tensor.shape()), to_string(tensor.dtype()));
   require_same_on_ranks("the tensors", layouts);
-  for (const auto& [name, tensor] : tensors) tensor.assign(tensor_of_first_rank(tensor).to(tensor.device()));
+  for (const auto& [name, tensor] : tensors) tensor.assign(broadcast_tensor(tensor).to(tensor.device()));
 }
 
 void detail::on_first_rank(const std::function<void()>& action) {
   if (rank_count() == 1) return action();
-  // A letter for the kind of error, and then its message.
-  std::string problem;
+  std::optional<std::string> message;
+  bool is_input_error = false;
   try {
     if (this_rank() == 0) action();
   } catch (const std::exception& error) {
-    problem =
-        fmt::format("{}{}", dynamic_cast<const InputError*>(&error) != nullptr ? 'i' : 'e', error.what());
+    message = error.what();
+    is_input_error = dynamic_cast<const InputError*>(&error) != nullptr;
   }
-  problem = text_of_first_rank(problem);
-  if (problem.starts_with('i')) throw InputError(problem.substr(1));
-  if (!problem.empty()) throw Error(problem.substr(1));
+  if (!broadcast_value(message.has_value())) return;
+  const std::string text = text_of_first_rank(message.value_or(""));
+  if (broadcast_value(is_input_error)) throw InputError(text);
+  throw Error(text);
 }
 
 void detail::require_same_on_ranks(std::string_view what, const std::string& text) {
-  std::istringstream firsts(text_of_first_rank(text));
-  std::istringstream owns(text);
+  std::istringstream expected_lines(text_of_first_rank(text));
+  std::istringstream own_lines(text);
   std::string difference;
-  while (difference.empty() && (firsts || owns)) {
-    std::string first;
+  while (difference.empty() && (expected_lines || own_lines)) {
+    std::string expected;
     std::string own;
-    std::getline(firsts, first);
-    std::getline(owns, own);
-    if (first != own)
-      difference = fmt::format("rank 0 has '{}', and rank {} has '{}'", first, this_rank(), own);
+    std::getline(expected_lines, expected);
+    std::getline(own_lines, own);
+    if (expected != own)
+      difference = fmt::format("rank 0 has '{}', and rank {} has '{}'", expected, this_rank(), own);
   }
   for (const std::string& each : gather_texts(difference)) {
     if (!each.empty()) refuse("{} must be the same on all ranks, but {}", what, each);
@@ -136,12 +139,12 @@ void detail::require_same_on_ranks(std::string_view what, const std::string& tex
 }
 
 std::optional<std::string> detail::shared_failure(const std::string& message) {
-  if (rank_count() > 1 && !transport()->meet_after_failure()) return std::nullopt;
-  constexpr size_t kMostShown = 4;
+  if (rank_count() > 1 && !transport()->failure_barrier()) return std::nullopt;
+  constexpr size_t kMaxShown = 4;
   const std::vector<std::string> all = gather_texts(message);
   if (std::ranges::count(all, message) == rank_count()) return message;
   std::vector<std::string> lines;
-  for (auto each = all.begin(); each != all.end() && lines.size() < kMostShown; ++each) {
+  for (auto each = all.begin(); each != all.end() && lines.size() < kMaxShown; ++each) {
     if (std::find(all.begin(), each, *each) == each)
       lines.push_back(fmt::format("rank {}: {}", each - all.begin(), *each));
   }

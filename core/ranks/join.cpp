@@ -1,4 +1,4 @@
-// Reads what a launcher has left in the environment, and loads the MPI module if that asks for it.
+// Reads the launcher's environment variables, and loads the MPI module if they announce several ranks.
 
 #include <sched.h>
 #include <unistd.h>
@@ -25,7 +25,7 @@ Transport* joined = nullptr;
 int own_rank = 0;
 int ranks = 1;
 
-/// The first of these variables that is set.
+/// The first of several environment variables that is set: its NAME=VALUE text, and its value as an integer.
 struct Variable {
   explicit Variable(std::initializer_list<const char*> names) {
     for (const char* each : names) {
@@ -47,17 +47,18 @@ void refuse_other_launchers() {
   // A rank of -1 is how PyTorch's launchers say that there is none.
   if (rank && rank.value >= 0 && (rank.value != 0 || Variable({"WORLD_SIZE"}).value != 1)) {
     refuse(
-        "{} is set, but there is no MPI world, so each process would make a run of its own; start it with "
+        "{} is set, but there is no MPI world, so each process would train separately; start it with "
         "mpirun -np N, or unset RANK and LOCAL_RANK",
         rank.setting);
   }
   if (Variable({"SLURM_STEP_NUM_TASKS"}).value > 1 && Variable({"SLURM_PROCID"}).value == 0)
-    warn_once("srun has started no MPI world, so each task is on its own; to share a run, add --mpi=pmix");
+    warn_once(
+        "srun has started no MPI world, so each task trains separately; to share a run, add --mpi=pmix");
 }
 
-/// Whether the user has told Open MPI where to put the ranks. Version 4 passes that on in variables, and 5
-/// has it only in the launcher's arguments.
-bool is_placed_by_user() {
+/// Whether the user has told Open MPI how to bind the ranks. Version 4 passes that on in environment
+/// variables, and version 5 has it only in the launcher's arguments.
+bool is_bound_by_user() {
   if (Variable({"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
                 "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile",
                 "PRTE_MCA_hwloc_default_binding_policy", "PRTE_MCA_hwloc_default_cpu_list"})) {
@@ -75,12 +76,12 @@ bool is_placed_by_user() {
   return false;
 }
 
-/// Unless it is told otherwise, Open MPI ties each rank to one core, and leaves the rest idle. Version 4 does
-/// so for one or two ranks.
+/// Unless it is told otherwise, Open MPI binds each rank to one core, and leaves the rest idle. Version 4
+/// does so for one or two ranks.
 void undo_default_binding(int64_t count) {
   cpu_set_t own;
   cpu_set_t all;
-  if (!Variable({"OMPI_MCA_orte_bound_at_launch", "PRTE_LAUNCHED"}) || is_placed_by_user() ||
+  if (!Variable({"OMPI_MCA_orte_bound_at_launch", "PRTE_LAUNCHED"}) || is_bound_by_user() ||
       sched_getaffinity(0, sizeof own, &own) != 0 || sched_getaffinity(getppid(), sizeof all, &all) != 0) {
     return;
   }
@@ -89,22 +90,23 @@ void undo_default_binding(int64_t count) {
     sched_setaffinity(0, sizeof all, &all);
 }
 
-void share_host() {
-  struct Place {
+/// Finds this rank's local rank, and divides the host's CPUs among the ranks whose affinity masks overlap.
+void divide_host_cpus() {
+  struct Binding {
     int host;
     cpu_set_t cpus;
   };
-  std::vector<Place> places(ranks);
-  Place& own = places[own_rank];
+  std::vector<Binding> bindings(ranks);
+  Binding& own = bindings[own_rank];
   own.host = joined->host();
   if (sched_getaffinity(0, sizeof own.cpus, &own.cpus) != 0) std::memset(&own.cpus, 0xFF, sizeof own.cpus);
-  gather_rows(places.data(), ranks, sizeof(Place));
+  gather_rows(bindings.data(), ranks, sizeof(Binding));
   int on_same_cpus = 0;
   seat() = {0, 0};
   for (int rank = 0; rank < ranks; ++rank) {
-    if (places[rank].host != own.host) continue;
+    if (bindings[rank].host != own.host) continue;
     cpu_set_t both;
-    CPU_AND(&both, &places[rank].cpus, &own.cpus);
+    CPU_AND(&both, &bindings[rank].cpus, &own.cpus);
     on_same_cpus += CPU_COUNT(&both) > 0 ? 1 : 0;
     seat().index += rank < own_rank ? 1 : 0;
     ++seat().count;
@@ -112,13 +114,13 @@ void share_host() {
   share_cpus(on_same_cpus, seat().count);
 }
 
-/// Every rank applies the same update, which must round the same way.
-void agree_on_instruction_set() {
+/// Every rank applies the same update, which must round the same way, so all use one instruction set.
+void select_common_instruction_set() {
   const std::vector<std::string> used = gather_texts(instruction_set());
   const std::vector<std::string> own = instruction_sets();
-  // Another host's best is missing here only if it is better than all of ours.
-  const auto least = std::find_first_of(own.rbegin(), own.rend(), used.begin(), used.end());
-  set_instruction_set(*least);
+  // Another host's instruction set is missing from `own` only if it is better than all of this host's.
+  const auto weakest = std::find_first_of(own.rbegin(), own.rend(), used.begin(), used.end());
+  set_instruction_set(*weakest);
   require_same_on_ranks("the kind of CPU", instruction_set());
 }
 
@@ -140,15 +142,15 @@ void join() {
 
   Transport* started = start_mpi(size ? size.setting : pmix.setting);
   if (size && started->count() != size.value) {
-    refuse("{} is set, but MPI gives a world of {}; use the mpirun of the MPI that tachy was built with",
+    refuse("{} is set, but MPI gives a world size of {}; use the mpirun of the MPI that tachy was built with",
            size.setting, started->count());
   }
   if (started->count() == 1) return refuse_other_launchers();
   joined = started;
   own_rank = joined->rank();
   ranks = joined->count();
-  share_host();
-  agree_on_instruction_set();
+  divide_host_cpus();
+  select_common_instruction_set();
 }
 
 }  // namespace

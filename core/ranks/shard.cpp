@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
@@ -16,9 +15,9 @@ thread_local const Shard* innermost = nullptr;
 }  // namespace
 
 Rows detail::share_of(int64_t total, int rank) {
-  const int64_t least = total / rank_count();
+  const int64_t smallest = total / rank_count();
   const int64_t rest = total % rank_count();
-  return {total, rank * least + std::min<int64_t>(rank, rest), least + (rank < rest ? 1 : 0)};
+  return {total, rank * smallest + std::min<int64_t>(rank, rest), smallest + (rank < rest ? 1 : 0)};
 }
 
 Rows detail::shard_of(int64_t total) {
@@ -26,7 +25,9 @@ Rows detail::shard_of(int64_t total) {
 }
 
 Rows detail::current_shard() {
-  return rank_count() == 1 || innermost == nullptr ? Rows() : shard_of(innermost->total());
+  if (rank_count() == 1 || innermost == nullptr) return {};
+  return {innermost->total(), innermost->first(), innermost->count(), innermost->axis(),
+          innermost->has_mixed_axes()};
 }
 
 double detail::weight_of_rank() {
@@ -41,21 +42,23 @@ double detail::count_over_ranks(int64_t own) {
   return static_cast<double>(own) * static_cast<double>(rows.total) / static_cast<double>(rows.count);
 }
 
-Shard::Shard(int64_t total) : total_(total), count_(total), outer_(innermost) {
-  if (total < 1) refuse("Shard: a batch needs at least 1 row, not {}", total);
-  if (rank_count() > 1) {
-    first_ = shard_of(total).first;
-    count_ = shard_of(total).count;
-  }
+Shard::Shard(int64_t total, int axis)
+    : total_(total),
+      first_(shard_of(total).first),
+      count_(shard_of(total).count),
+      axis_(axis),
+      outer_(innermost) {
+  if (total < 1) refuse("Shard: a batch needs at least 1 sample, not {}", total);
   innermost = this;
 }
 
 Shard::~Shard() { innermost = outer_; }
 
-Tensor Shard::operator()(const Tensor& whole) const {
-  if (whole.rank() == 0 || whole.size(0) != total_)
-    refuse("Shard: it is of {} rows, and this tensor is {}", total_, to_string(whole.shape()));
-  return count_ == total_ ? whole : slice(whole, 0, first_, first_ + count_);
+Tensor Shard::operator()(const Tensor& whole, int axis) const {
+  if (axis < -whole.rank() || axis >= whole.rank() || whole.size(axis) != total_)
+    refuse("Shard: axis {} of {} is not the batch of {} samples", axis, to_string(whole.shape()), total_);
+  if (axis != axis_ && axis + (axis < 0 ? whole.rank() : -whole.rank()) != axis_) has_mixed_axes_ = true;
+  return count_ == total_ ? whole : slice(whole, axis, first_, first_ + count_);
 }
 
 }  // namespace tachy

@@ -1,11 +1,12 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
-#include <future>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/gpu_cache.h>
+#include <tachy/core/detail/parallel.h>
+#include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/experiment/device/self_test.h>
 
 namespace tachy::experiment::detail {
@@ -16,24 +17,27 @@ using tachy::detail::remember_verdict;
 
 constexpr const char* kCheckSubject = "tachy check";
 
-/// On a thread of its own, where the caller's precision, picks, NoGrad and Shard neither apply nor change.
-CheckResult self_test_apart(Device gpu, Precision precision) {
-  const auto run = [&] {
+/// Runs on a worker, where the caller's precision, selected algorithms, NoGrad and Shard neither apply nor
+/// change.
+CheckResult self_test_on_worker(Device gpu, Precision precision) {
+  DeviceComparison comparison(gpu, "self-test");
+  tachy::detail::BackgroundTask([&] {
     set_num_threads(1);
-    DeviceComparison comparison(gpu, "self-test");
     run_self_test(comparison, precision);
-    return comparison.result();
-  };
-  return std::async(std::launch::async, run).get();
+    // The worker outlives the test.
+    set_precision(Precision::fp32);
+    tachy::detail::selected_algorithms().clear();
+  }).wait();
+  return comparison.result();
 }
 
 std::string verdict_of_self_test(Device gpu, Precision precision) {
-  // With TACHY_COMPILE=off or profile, no graph is tested.
+  // With TACHY_COMPILE=off or profile, no CUDA graph is tested, so the result is cached under another key.
   const char* mode = std::getenv("TACHY_COMPILE");
   const std::string subject = fmt::format("self-test in {}{}", to_string(precision),
                                           mode == nullptr ? "" : std::string(", TACHY_COMPILE=") + mode);
   if (const auto known = recall_verdict(gpu, subject)) return *known;
-  const CheckResult result = self_test_apart(gpu, precision);
+  const CheckResult result = self_test_on_worker(gpu, precision);
   std::string verdict = result.failures.empty() ? "" : result.failures.front();
   verdict = verdict.substr(0, verdict.find('\n'));
   if (verdict.empty() || result.disagrees) remember_verdict(gpu, subject, verdict);

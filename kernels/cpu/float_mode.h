@@ -8,8 +8,8 @@
 
 namespace tachy::cpu {
 
-/// While one lives, this thread takes subnormal numbers as zero. They can be a hundred times as slow, and
-/// Adam's moments decay through them.
+/// While it lives, this thread flushes subnormal numbers to zero. Arithmetic on them can be a hundred times
+/// as slow, and Adam's moments decay through them.
 class FlushSubnormals {
  public:
   FlushSubnormals() : previous_(get()) { set(previous_ | kFlushBits); }
@@ -19,7 +19,7 @@ class FlushSubnormals {
 
  private:
 #if defined(__x86_64__)
-  static constexpr uint64_t kFlushBits = 0x8040;  // results, and operands
+  static constexpr uint64_t kFlushBits = 0x8040;  // flush-to-zero and denormals-are-zero
   static uint64_t get() { return _mm_getcsr(); }
   static void set(uint64_t mode) { _mm_setcsr(static_cast<uint32_t>(mode)); }
 #elif defined(__aarch64__)

@@ -9,10 +9,11 @@
 
 namespace tachy::cpu {
 
-/// Long enough to bridge the small ops between two large ones, and short against a time slice.
+/// How long a thread spins before it sleeps: longer than the small ops between two large ones, and much
+/// shorter than a time slice.
 inline constexpr std::chrono::microseconds kSpinTime{200};
 
-inline void relax() {
+inline void cpu_pause() {
 #if defined(__x86_64__)
   _mm_pause();
 #elif defined(__aarch64__)
@@ -20,7 +21,7 @@ inline void relax() {
 #endif
 }
 
-/// Whether `ready` came true within kSpinTime. It gives way to any other thread that wants this CPU.
+/// Spins for up to kSpinTime, yielding now and then, and returns whether `ready` became true.
 template <class Condition>
 bool spin_until(const Condition& ready) {
   if (ready()) return true;
@@ -28,14 +29,14 @@ bool spin_until(const Condition& ready) {
   do {
     for (int i = 0; i < 256; ++i) {
       if (ready()) return true;
-      relax();
+      cpu_pause();
     }
     std::this_thread::yield();
   } while (std::chrono::steady_clock::now() - start < kSpinTime);
   return false;
 }
 
-/// For another thread that is at work.
+/// Waits for a condition that a running thread will soon make true, by spinning and short sleeps.
 template <class Condition>
 void wait_until(const Condition& ready) {
   while (!spin_until(ready)) std::this_thread::sleep_for(kSpinTime / 4);

@@ -17,7 +17,7 @@ namespace {
 
 using std::filesystem::path;
 
-/// The number after the word `key`, or the first in the file. "max" is no number.
+/// The number after the word `key`, or the first in the file. Empty if there is none, as for "max".
 std::optional<double> number_in(const path& file, std::string_view key = {}) {
   std::ifstream stream(file);
   for (std::string word; !key.empty() && word != key && stream >> word;) {
@@ -69,7 +69,7 @@ size_t free_memory(const path& root) {
                           const std::string& prefix) {
     const std::optional<double> most = number_in(folder / limit);
     if (!most) return;
-    // Cached files count as used, but give way.
+    // The page cache counts as used, but the kernel reclaims it on demand.
     const double cached = number_in(folder / "memory.stat", prefix + "inactive_file").value_or(0) +
                           number_in(folder / "memory.stat", prefix + "active_file").value_or(0);
     bytes = std::min(bytes, *most - number_in(folder / usage).value_or(0) + cached);

@@ -14,10 +14,11 @@ int affinity_cpus(pid_t thread);
 /// `visible`, or fewer if a cgroup's quota, divided among `sharers`, allows fewer; but at least 1.
 int cpus_within_quota(int visible, const std::filesystem::path& root = "/", int sharers = 1);
 
-/// The least of what the machine has free, what a cgroup has left and what the address-space limit leaves.
+/// The bytes that can still be allocated: the minimum under the machine's memory, cgroup limits and the
+/// address-space limit.
 size_t free_memory(const std::filesystem::path& root = "/");
 
-/// For a large block, which then takes fewer page faults and misses of the TLB. It is only a hint.
+/// Asks for transparent huge pages for a large block, which then has fewer page faults and TLB misses.
 void prefer_huge_pages(void* data, size_t bytes);
 
 }  // namespace tachy::cpu

@@ -297,12 +297,15 @@ class Pool {
       if (!is_member()) continue;
       if (std::exchange(affinity_of, &team) != &team) team.set_affinity(pthread_self(), false);
       if (self.serves_queue) serve_queue(self);
+      bool has_worked = false;
       if (team.is_open) {
         ++team.joined;
-        if (team.is_open && position < team.threads && is_member()) team.take_tasks(position);
+        has_worked = team.is_open && position < team.threads && is_member();
+        if (has_worked) team.take_tasks(position);
         --team.joined;
       }
-      if (spin_until([&] { return event.count != seen; })) continue;
+      // The time to spin starts again when the job ends.
+      if (spin_until([&] { return event.count != seen || (has_worked && !team.is_open); })) continue;
       team.set_affinity(pthread_self(), true);
       affinity_of = nullptr;
       ++event.sleepers;

@@ -4,8 +4,8 @@
 
 namespace tachy::cpu {
 
-/// Runs steps that were dealt to lanes on two threads, or one after another while that proves faster. Both
-/// give the same bits.
+/// Runs a program whose steps are scheduled in two lanes: on two threads, or serially while that proves
+/// faster. Both give the same bits.
 std::unique_ptr<detail::Executable> link_lanes(std::vector<detail::Step> steps);
 
 }  // namespace tachy::cpu

@@ -20,11 +20,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// MPI counts in int.
-constexpr size_t kMostBytes = size_t{1} << 26;
-/// Up to this much from all ranks together, one exchange of everything beats two of a part.
-constexpr size_t kMostGathered = size_t{32} << 10;
-constexpr auto kPatience = 2s;
+/// The largest message. MPI's counts are of type int.
+constexpr size_t kMaxMessageBytes = size_t{1} << 26;
+/// Up to this many bytes from all ranks together, one all-gather is faster than a reduce-scatter and an
+/// all-gather.
+constexpr size_t kSmallAllReduceBytes = size_t{32} << 10;
+constexpr auto kBarrierTimeout = 2s;
 
 void check(int status, const char* call) {
   if (status == MPI_SUCCESS) return;
@@ -37,7 +38,7 @@ void check(int status, const char* call) {
 
 #define TACHY_CHECKED(function, ...) check(function(__VA_ARGS__), #function)
 
-/// `out` becomes the sum of `parts` consecutive runs of `size`.
+/// Sets `out` to the elementwise sum of `parts` consecutive arrays of `size` elements.
 template <class T>
 void add_in_order(const std::byte* all, int parts, size_t size, void* out) {
   const auto* __restrict in = reinterpret_cast<const T*>(all);
@@ -66,56 +67,58 @@ class Mpi final : public detail::Transport {
     TACHY_CHECKED(MPI_Allreduce, &rank_, &host_, 1, MPI_INT, MPI_MIN, host);
     MPI_Comm_free(&host);
     for (std::vector<int>* list : {&sizes_, &starts_, &own_sizes_, &own_starts_}) list->resize(count_);
-    if (level == MPI_THREAD_MULTIPLE && count_ > 1) look_out();
-    if (is_started == 0) on_exit(finish, this);
+    if (level == MPI_THREAD_MULTIPLE && count_ > 1) start_watchdog();
+    if (is_started == 0) on_exit(finalize, this);
   }
 
   int rank() const override { return rank_; }
   int count() const override { return count_; }
   int host() const override { return host_; }
 
-  // MPI_Allreduce promises neither the same bits on all ranks nor one order of sums on all networks.
+  // Not MPI_Allreduce, which promises neither the same bits on all ranks nor one order of sums on all
+  // networks.
   void sum(void* data, int64_t size, DType dtype) override {
-    note_exchange();
+    count_collective();
     const size_t total = size * size_of(dtype);
-    for (size_t done = 0; done < total; done += kMostBytes) {
-      const size_t bytes = std::min(kMostBytes, total - done);
+    for (size_t done = 0; done < total; done += kMaxMessageBytes) {
+      const size_t bytes = std::min(kMaxMessageBytes, total - done);
       std::byte* piece = static_cast<std::byte*>(data) + done;
-      bytes* count_ <= kMostGathered ? sum_whole(piece, bytes, dtype) : sum_in_shares(piece, bytes, dtype);
+      const bool is_small = bytes * count_ <= kSmallAllReduceBytes;
+      is_small ? gather_and_sum(piece, bytes, dtype) : reduce_scatter_and_gather(piece, bytes, dtype);
     }
   }
 
   void broadcast(void* data, size_t bytes) override {
-    note_exchange();
-    for (size_t done = 0; done < bytes; done += kMostBytes) {
+    count_collective();
+    for (size_t done = 0; done < bytes; done += kMaxMessageBytes) {
       TACHY_CHECKED(MPI_Bcast, static_cast<std::byte*>(data) + done,
-                    static_cast<int>(std::min(kMostBytes, bytes - done)), MPI_BYTE, 0, world_);
+                    static_cast<int>(std::min(kMaxMessageBytes, bytes - done)), MPI_BYTE, 0, world_);
     }
   }
 
-  void gather(void* data, std::span<const int64_t> parts, size_t unit_bytes) override {
-    note_exchange();
+  void all_gather(void* data, std::span<const int64_t> counts, size_t item_bytes) override {
+    count_collective();
     size_t start = 0;
     for (int rank = 0; rank < count_; ++rank) {
       starts_[rank] = static_cast<int>(start);
-      sizes_[rank] = static_cast<int>(parts[rank] * unit_bytes);
-      start += parts[rank] * unit_bytes;
+      sizes_[rank] = static_cast<int>(counts[rank] * item_bytes);
+      start += counts[rank] * item_bytes;
     }
-    if (start > INT_MAX) detail::refuse("ranks cannot gather more than 2 GB at once");
-    if (start > 0) gather_parts(data);
+    if (start > INT_MAX) detail::refuse("an all-gather between ranks cannot exceed 2 GB");
+    if (start > 0) all_gather_in_place(data);
   }
 
-  bool meet_after_failure() override {
+  bool failure_barrier() override {
     MPI_Request request = MPI_REQUEST_NULL;
-    if (is_alone_ || MPI_Ibarrier(failures_, &request) != MPI_SUCCESS) return false;
-    int has_met = 0;
-    for (const auto end = std::chrono::steady_clock::now() + kPatience;
+    if (has_timed_out_ || MPI_Ibarrier(failures_, &request) != MPI_SUCCESS) return false;
+    int is_complete = 0;
+    for (const auto end = std::chrono::steady_clock::now() + kBarrierTimeout;
          std::chrono::steady_clock::now() < end;) {
-      MPI_Test(&request, &has_met, MPI_STATUS_IGNORE);
-      if (has_met != 0) return true;
+      MPI_Test(&request, &is_complete, MPI_STATUS_IGNORE);
+      if (is_complete != 0) return true;
       std::this_thread::sleep_for(100us);
     }
-    is_alone_ = true;
+    has_timed_out_ = true;
     return false;
   }
 
@@ -125,38 +128,40 @@ class Mpi final : public detail::Transport {
   }
 
  private:
-  /// A rank that fails alone must not wait for the others, who wait for it.
-  static void finish(int status, void* self) {
+  /// The exit handler. A rank that fails alone aborts the job: MPI_Finalize() would wait for ranks that wait
+  /// for it.
+  static void finalize(int status, void* self) {
     int is_finished = 0;
     MPI_Finalized(&is_finished);
     if (is_finished != 0) return;
-    if (status != 0 && !static_cast<Mpi*>(self)->meet_after_failure()) static_cast<Mpi*>(self)->abort(status);
+    if (status != 0 && !static_cast<Mpi*>(self)->failure_barrier()) static_cast<Mpi*>(self)->abort(status);
     std::fflush(nullptr);
     MPI_Finalize();
   }
 
-  /// MPI_Finalize() calls it first of all, whoever calls that.
-  static int leave(MPI_Comm /*self*/, int /*key*/, void* watchdog, void* /*state*/) {
-    static_cast<Watchdog*>(watchdog)->leave();
+  /// The destructor of an attribute of MPI_COMM_SELF, which MPI_Finalize() runs first, even if the user calls
+  /// that.
+  static int stop_watchdog(MPI_Comm /*self*/, int /*key*/, void* watchdog, void* /*state*/) {
+    static_cast<Watchdog*>(watchdog)->announce_exit();
     return MPI_SUCCESS;
   }
 
-  void look_out() {
+  void start_watchdog() {
     int key = 0;
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key, nullptr);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop_watchdog, &key, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, &watchdog_.emplace(rank_, count_));
   }
 
-  void note_exchange() {
-    if (watchdog_) watchdog_->note_exchange();
+  void count_collective() {
+    if (watchdog_) watchdog_->count_collective();
   }
 
-  void gather_parts(void* data) {
+  void all_gather_in_place(void* data) {
     TACHY_CHECKED(MPI_Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, sizes_.data(), starts_.data(),
                   MPI_BYTE, world_);
   }
 
-  std::byte* room_for(size_t bytes) {
+  std::byte* receive_buffer(size_t bytes) {
     if (received_.size() < bytes) received_.resize(bytes);
     return received_.data();
   }
@@ -168,14 +173,15 @@ class Mpi final : public detail::Transport {
     add(received_.data(), count_, bytes / size_of(dtype), out);
   }
 
-  void sum_whole(std::byte* data, size_t bytes, DType dtype) {
+  void gather_and_sum(std::byte* data, size_t bytes, DType dtype) {
     const auto size = static_cast<int>(bytes);
-    TACHY_CHECKED(MPI_Allgather, data, size, MPI_BYTE, room_for(bytes * count_), size, MPI_BYTE, world_);
+    TACHY_CHECKED(MPI_Allgather, data, size, MPI_BYTE, receive_buffer(bytes * count_), size, MPI_BYTE,
+                  world_);
     add_received(bytes, dtype, data);
   }
 
-  /// Each rank adds up one share, so each sends just under twice the data, as in a ring.
-  void sum_in_shares(std::byte* data, size_t bytes, DType dtype) {
+  /// Each rank sums one part of the data, so each sends just under twice the data, as in a ring all-reduce.
+  void reduce_scatter_and_gather(std::byte* data, size_t bytes, DType dtype) {
     const auto start_of = [&](int rank) {
       return static_cast<int>(bytes / size_of(dtype) * rank / count_ * size_of(dtype));
     };
@@ -187,10 +193,10 @@ class Mpi final : public detail::Transport {
       own_sizes_[rank] = own;
     }
     TACHY_CHECKED(MPI_Alltoallv, data, sizes_.data(), starts_.data(), MPI_BYTE,
-                  room_for(static_cast<size_t>(own) * count_), own_sizes_.data(), own_starts_.data(),
+                  receive_buffer(static_cast<size_t>(own) * count_), own_sizes_.data(), own_starts_.data(),
                   MPI_BYTE, world_);
     add_received(own, dtype, data + starts_[rank_]);
-    gather_parts(data);
+    all_gather_in_place(data);
   }
 
   MPI_Comm world_ = MPI_COMM_NULL;
@@ -198,7 +204,7 @@ class Mpi final : public detail::Transport {
   int rank_ = 0;
   int count_ = 1;
   int host_ = 0;
-  bool is_alone_ = false;
+  bool has_timed_out_ = false;
   std::optional<Watchdog> watchdog_;
   std::vector<int> sizes_;
   std::vector<int> starts_;

@@ -65,13 +65,13 @@ TEST_CASE("a squashed sample carries the log-probability of its value") {
   check_close(log_prob, distribution.log_prob(value), 1e-10);
 }
 
-TEST_CASE("equal rows get noise of their own") {
+TEST_CASE("equal rows get independent noise") {
   const Tensor samples = nn::Normal(full({20'000, 2}, 3), full({2}, 2)).sample(Rng(0));
   check_close(concatenate({mean(samples, 0), stddev(samples, 0)}), {3, 3, 2, 2}, 0.01);
   check_close(mean((transpose(samples)[0] - 3) * (transpose(samples)[1] - 3)), {0}, 0.1);
 }
 
-TEST_CASE("a choice that is ruled out adds no entropy and is never drawn") {
+TEST_CASE("a masked category adds no entropy and is never drawn") {
   const Tensor logits = Tensor::from({0, 0, -INFINITY});
   const Tensor entropy = nn::Categorical(logits).entropy();
   check_close(entropy, {0.693147});
@@ -81,7 +81,7 @@ TEST_CASE("a choice that is ruled out adds no entropy and is never drawn") {
   check_close(certain.quantile(Tensor::from({0, 1 - 0x1p-24})), {1, 1}, 0);
 }
 
-TEST_CASE("choices come with their probabilities") {
+TEST_CASE("categories are sampled with their probabilities") {
   const nn::Categorical choices(broadcast_to(log(Tensor::from({0.2, 0.5, 0.3})), {50'000, 3}));
   check_close(mean(one_hot(choices.sample(Rng(0)), 3), 0), {0.2, 0.5, 0.3}, 0.005);
   CHECK(choices.mode()[0].item<int>() == 1);

@@ -6,7 +6,7 @@
 namespace tachy::testing {
 namespace {
 
-// 40 images in batches of 13 end each epoch with one, which is fewer than the ranks.
+// 40 images in batches of 13 end each epoch with a batch of one, which is smaller than the number of ranks.
 const std::string kVision =
     "vision train --data data --batch-size 13 --max-steps 5 --log-every 2 --learning-rate 0.01 ";
 const std::string kRl = "rl train --no-preset --net-arch 8,8 --n-envs 4 --eval-episodes 0 --log-every 20 ";
@@ -129,7 +129,7 @@ TEST_CASE_FIXTURE(Ranks, "an error on one rank alone ends the others, and names 
   check_mentions(finished.err, "data1");
 }
 
-TEST_CASE_FIXTURE(Ranks, "ranks take a sweep's runs in turn, and go on after one that diverges") {
+TEST_CASE_FIXTURE(Ranks, "ranks run a sweep's runs one after another, and continue after one that diverges") {
   write_file(folder / "grid.toml", "learning_rate = [1e30, 1e-3]");
   const Finished finished =
       on(2, kRl + "--env Pendulum-v1 --steps 200 --batch-size 4 --config grid.toml --out s");

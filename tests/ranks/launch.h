@@ -4,7 +4,7 @@
 
 namespace tachy::testing {
 
-/// The command under mpirun.
+/// Runs the tachy command under mpirun.
 struct Ranks : Vision {
   Process start(int ranks, const std::string& arguments, const std::string& before = "") const {
     return {folder, arguments, before, TACHY_LAUNCHER " " + std::to_string(ranks)};
@@ -20,7 +20,7 @@ struct Ranks : Vision {
     return finished.out;
   }
 
-  /// All that a checkpoint holds: weights, moments, statistics, buffers and environments.
+  /// Compares all that two checkpoints hold: weights, moments, statistics, buffers and environments.
   void check_close_runs(const std::string& a, const std::string& b, double tolerance) const {
     const NamedTensors first = load_safetensors(folder / a / "checkpoint.safetensors").tensors;
     const NamedTensors second = load_safetensors(folder / b / "checkpoint.safetensors").tensors;

@@ -1,4 +1,4 @@
-// Every rank runs these, and compares what the ranks get together with what it gets from the whole by itself.
+// Every rank runs these, and compares the result on shards with its own result on the whole batch.
 
 #include <cmath>
 
@@ -44,21 +44,93 @@ TEST_CASE_FIXTURE(Joined, "sums are taken in the order of the ranks, at any size
   check_close(stack({min(means[3]), max(means[3])}), {middle, middle});
 }
 
-TEST_CASE_FIXTURE(Joined, "a shard's random numbers are its rows of the whole batch's, compiled too") {
-  const Rng rng(3);
-  const auto draw = [](const Rng& from, int64_t rows) {
-    return std::vector{from.uniform({rows}), from.normal({rows, 3}), from.normal({rows}, DType::float64),
-                       from.integers({rows, 1}, 1000)};
-  };
-  const auto compiled = compile([&](const Tensor& like) { return draw(rng, like.size(0)); });
-  const Rng twin(3);
-  for (const int64_t total : {1, 14, 15, 16}) {
-    std::vector<Tensor> whole = draw(twin, total);
-    const Shard shard(total);
-    for (Tensor& part : whole) part = shard(part);
-    CHECK(identical(compiled(zeros({shard.count()})), whole));
+/// The simulated GPU if there is one.
+Device test_device() { return parse_device(cuda_status().devices.empty() ? "cpu" : "cuda:0"); }
+
+/// One tensor from each source of random numbers.
+std::vector<Tensor> all_draws(const Rng& rng, const nn::Dropout& dropout, const Shape& shape) {
+  const Tensor x = ones(shape, DType::float32, rng.state().device());
+  return {rng.uniform(shape),
+          rng.normal(shape),
+          rng.normal(shape, DType::float64),
+          rng.integers(shape, 1000),
+          nn::Normal(x, x).sample(rng),
+          nn::Categorical(stack({x, x, x}, -1)).sample(rng),
+          dropout(x)};
+}
+
+TEST_CASE_FIXTURE(Joined, "a shard's random numbers are its part of the whole batch's, on any axis") {
+  const Rng rng(3, test_device());
+  const Rng twin(3, test_device());
+  const nn::Dropout dropout(0.5, rng);
+  const nn::Dropout twins_dropout(0.5, twin);
+  const auto compiled = compile([&](const Tensor& like) { return all_draws(rng, dropout, like.shape()); });
+  // Every rank has 3 samples of the last batch, so that only the Shard's axis tells its programs apart.
+  for (const int64_t total : {1, rank_count() + 1, 3 * rank_count() + 1, 3 * rank_count()}) {
+    for (const int axis : {0, 1, -1}) {
+      for (const bool is_compiled : {false, true}) {
+        Shape shape(3, 3, 3);
+        shape[axis] = total;
+        std::vector<Tensor> whole = all_draws(twin, twins_dropout, shape);
+        const Shard shard(total, axis);
+        for (Tensor& part : whole) part = shard(part);
+        CHECK(identical(is_compiled ? compiled(clone(whole[0])) : all_draws(rng, dropout, whole[0].shape()),
+                        whole));
+      }
+    }
   }
-  CHECK_ERROR(Shard(4)(zeros({5})), "it is of 4 rows");
+  // Ranges that are empty, and longer than a task of the thread pool.
+  for (const int64_t width : {0, 11'001}) {
+    const Tensor whole = twin.normal({2, 3 * rank_count() + 1, width});
+    const Shard shard(whole.size(1), 1);
+    CHECK(identical(rng.normal({2, shard.count(), width}), shard(whole)));
+  }
+}
+
+TEST_CASE_FIXTURE(Joined, "a random draw can name its own batch axis, or have none") {
+  const Rng rng(3, test_device());
+  const Rng twin(3, test_device());
+  const nn::Dropout dropout(0.5, rng.with_batch_axis(1));
+  const int64_t total = 2 * rank_count() + 1;
+  const std::vector<Tensor> whole = all_draws(twin, nn::Dropout(0.5, twin), {2, total});
+  const std::vector<Tensor> shared{twin.normal({2, 2}), twin.normal({1, 2}), twin.normal({}),
+                                   nn::initial_weights({2, 2}, nn::Init::he, twin), twin.split().normal({})};
+  const Shard shard(total);
+  const std::vector<Tensor> own = all_draws(rng.with_batch_axis(1), dropout, {2, shard.count()});
+  CHECK(identical(std::vector{rng.replicated().normal({2, 2}), rng.normal({1, 2}), rng.normal({}),
+                              nn::initial_weights({2, 2}, nn::Init::he, rng), rng.split().normal({})},
+                  shared));
+  for (size_t i = 0; i < own.size(); ++i) CHECK(identical(own[i], shard(whole[i], 1)));
+}
+
+TEST_CASE_FIXTURE(Joined, "a draw whose batch axis is in doubt is refused") {
+  const Rng rng(0);
+  const Shard shard(int64_t{2} * rank_count());
+  const auto square_noise = compile([&] { return rng.normal({2, 2}); });
+  square_noise();
+  CHECK_ERROR(rng.normal({5, 2}), "axis 0 of [5, 2] must have the size of this rank's 2 of");
+  CHECK_ERROR(rng.with_batch_axis(2).normal({2, 2}), "axis 2 of [2, 2]");
+  CHECK_ERROR(rng.with_batch_axis(0).normal({1, 2}), "axis 0 of [1, 2]");
+  CHECK_ERROR(shard(zeros({2, shard.total()})), "Shard: axis 0 of [2, ");
+  CHECK_ERROR(shard(zeros({shard.total()}), 1), "Shard: axis 1 of [");
+
+  shard(zeros({shard.total(), 2}), -2);
+  CHECK(!shard.has_mixed_axes());
+  shard(zeros({2, shard.total()}), 1);
+  CHECK_ERROR(square_noise(), "is not the only axis");
+  CHECK_ERROR(rng.normal({1, 2}), "axis 0 of [1, 2]");
+  CHECK(rng.normal({2, 5}).size(0) == 2);
+
+  // The other ranks have one sample, and take a leading 1 for it.
+  const Shard uneven(rank_count() + 1);
+  if (this_rank() == 0) CHECK_ERROR(rng.normal({1, 4}), "rng.replicated()");
+}
+
+TEST_CASE_FIXTURE(Joined, "an error on rank 0 is thrown on all ranks, with its type") {
+  using tachy::detail::on_first_rank;
+  CHECK_THROWS_WITH_AS(on_first_rank([] { throw InputError("bad input"); }), "bad input", InputError);
+  CHECK_THROWS_WITH_AS(on_first_rank([] { throw std::runtime_error(""); }), "", Error);
+  CHECK_NOTHROW(on_first_rank([] {}));
 }
 
 TEST_CASE_FIXTURE(Joined, "a wrapped optimiser on uneven shards takes the steps of one on the whole batch") {
@@ -66,11 +138,11 @@ TEST_CASE_FIXTURE(Joined, "a wrapped optimiser on uneven shards takes the steps 
   const Tensor x = rng.normal({rank_count() + 1, 3});
   const Tensor y = rng.normal({rank_count() + 1, 1});
   const nn::Mlp alone({3, 8, 1}, nn::Activation::tanh, Rng(100));
-  const nn::Mlp spread({3, 8, 1}, nn::Activation::tanh, Rng(100 + this_rank()));
+  const nn::Mlp sharded({3, 8, 1}, nn::Activation::tanh, Rng(100 + this_rank()));
   nn::Sgd plain(alone.parameters(), {.learning_rate = 0.1, .momentum = 0.9});
-  auto wrapped = nn::data_parallel(nn::Sgd(spread.parameters(), {.learning_rate = 0.1, .momentum = 0.9}));
+  auto wrapped = nn::data_parallel(nn::Sgd(sharded.parameters(), {.learning_rate = 0.1, .momentum = 0.9}));
   const auto step =
-      compile([&](const Tensor& in, const Tensor& out) { wrapped.minimize(nn::mse_loss(spread(in), out)); });
+      compile([&](const Tensor& in, const Tensor& out) { wrapped.minimize(nn::mse_loss(sharded(in), out)); });
   for (int i = 0; i < 5; ++i) {
     plain.minimize(nn::mse_loss(alone(x), y));
     const Shard shard(x.size(0));
@@ -79,7 +151,7 @@ TEST_CASE_FIXTURE(Joined, "a wrapped optimiser on uneven shards takes the steps 
     const int64_t allocations = allocations_in([&] { step(in, out); });
     if (i == 2 || i == 4) CHECK(allocations == 0);  // the others record
   }
-  for (const auto& [name, weights] : spread.state()) {
+  for (const auto& [name, weights] : sharded.state()) {
     check_close(weights, alone.state().at(name));
     check_same_on_ranks(weights);
   }
@@ -92,11 +164,11 @@ TEST_CASE_FIXTURE(Joined,
     const Rng rng(0);
     const Tensor x = rng.normal(shape, DType::float64);
     const Tensor scale = rng.normal(shape[-1], DType::float64);
-    const auto found = [&](const Tensor& rows, bool is_spread) {
+    const auto found = [&](const Tensor& rows, bool is_sharded) {
       const nn::BatchNorm norm(3);
       norm.to(DType::float64);
-      norm.synchronize_batch_norm(is_spread);
-      const auto pooled = [&](const Tensor& own) { return is_spread ? mean_over_ranks(own) : own; };
+      norm.synchronize_batch_norm(is_sharded);
+      const auto pooled = [&](const Tensor& own) { return is_sharded ? mean_over_ranks(own) : own; };
       const Tensor y = sin(norm(tanh(rows * scale)) + 0.3);
       std::vector<Tensor> wanted = norm.parameters();
       wanted.push_back(scale);
@@ -107,8 +179,8 @@ TEST_CASE_FIXTURE(Joined,
     };
     const std::vector<Tensor> whole = found(x, false);
     const Shard shard(shape[0]);
-    const std::vector<Tensor> spread = found(shard(x), true);
-    for (size_t i = 0; i < whole.size(); ++i) check_close(spread[i], whole[i], 1e-10);
+    const std::vector<Tensor> sharded = found(shard(x), true);
+    for (size_t i = 0; i < whole.size(); ++i) check_close(sharded[i], whole[i], 1e-10);
   }
   const nn::BatchNorm norm(1);
   norm.synchronize_batch_norm();
@@ -119,9 +191,9 @@ TEST_CASE_FIXTURE(Joined,
   CHECK_ERROR(grad(sum(square(grad(sum(sin(norm(own))), own))), own), "no second derivative");
 }
 
-/// Rank r sees 10 r and then 10 r + 2, and only the first ever ends an episode.
-struct OwnView : ScriptedEnv {
-  OwnView() { length = this_rank() == 0 ? 3 : 1000; }
+/// Rank r sees 10 r and then 10 r + 2, and only rank 0 ever ends an episode.
+struct RankEnv : ScriptedEnv {
+  RankEnv() { length = this_rank() == 0 ? 3 : 1000; }
   void reset(uint64_t seed, std::span<float> observation) override {
     ScriptedEnv::reset(seed, observation);
     observation[0] = static_cast<float>(10 * this_rank());
@@ -135,11 +207,11 @@ struct OwnView : ScriptedEnv {
 
 TEST_CASE_FIXTURE(Joined,
                   "normalisers count each rank's observations once, and episodes are those of all ranks") {
-  rl::Ppo agent([] { return std::make_unique<OwnView>(); }, {.n_envs = rank_count(), .normalize_obs = true});
+  rl::Ppo agent([] { return std::make_unique<RankEnv>(); }, {.n_envs = rank_count(), .normalize_obs = true});
   agent.step();
   agent.step();
   const double count = rank_count();
-  for (int turn = 0; turn < 2; ++turn) {  // on two ranks: 6, 26 and 4
+  for (int pass = 0; pass < 2; ++pass) {  // on two ranks: 6, 26 and 4
     const NamedTensors state = under_prefix("obs_normalizer.", agent.state());
     check_close(state.at("mean"), {5 * (count - 1) + 1}, 1e-4);
     check_close(state.at("var"), {100 * (count * count - 1) / 12 + 1}, 1e-4);
@@ -152,32 +224,32 @@ TEST_CASE_FIXTURE(Joined,
   CHECK(agent.metrics().take().front() == 3);
 
   CHECK(agent.own_envs() == 1);
-  const auto first_seed = static_cast<int64_t>(dynamic_cast<OwnView&>(agent.env()).seeds.front() >> 12);
+  const auto first_seed = static_cast<int64_t>(dynamic_cast<RankEnv&>(agent.env()).seeds.front() >> 12);
   const std::vector<double> seeds = tachy::detail::gather_values({static_cast<double>(first_seed)});
   CHECK(std::ranges::count(seeds, seeds[this_rank()]) == 1);
   CHECK_ERROR(rl::Ppo("CartPole-v1", {}, this_rank()), "rank 0 has 'seed 0', and rank 1 has 'seed 1'");
 }
 
-TEST_CASE_FIXTURE(Joined, "the first rank's checkpoint restores the environments of all ranks") {
-  struct Offering : OwnView {
+TEST_CASE_FIXTURE(Joined, "rank 0's checkpoint restores the environments of all ranks") {
+  struct CheckpointedEnv : RankEnv {
     std::string save_state() const override { return std::string(count + this_rank(), '\0'); }
     bool load_state(const std::string& state) override {
       count = static_cast<int>(state.size()) - this_rank();
       return true;
     }
   };
-  const auto make = [] { return std::make_unique<Offering>(); };
+  const auto make = [] { return std::make_unique<CheckpointedEnv>(); };
   rl::Ppo first(make, {.n_envs = rank_count()});
   rl::Ppo second(make, {.n_envs = rank_count()});
   first.learn(int64_t{2} * rank_count());
   first.gather_state();
   second.load_state(tachy::detail::file_of_first_rank({first.state(), {}}).tensors);
-  CHECK(dynamic_cast<Offering&>(second.env()).count == 2);
-  CHECK(dynamic_cast<Offering&>(second.env()).received.empty());
+  CHECK(dynamic_cast<CheckpointedEnv&>(second.env()).count == 2);
+  CHECK(dynamic_cast<CheckpointedEnv&>(second.env()).received.empty());
   CHECK(second.episode_restarts().empty());
 }
 
-TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a figure") {
+TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a metric") {
   const Tensor divergences = where(arange(rank_count()) == 0, 0.001, 0.05).to(DType::float32);
   const rl::RolloutFunction<Tensor> own([](const rl::Rollout& batch) { return mean(batch.value); });
   const Tensor found = own(std::vector<Tensor>(6, divergences));
@@ -185,25 +257,25 @@ TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a figure") {
   CHECK(found.item<double>() > 0.015);
 }
 
-/// It always says class 0.
-struct Stubborn : nn::Module {
+/// Always predicts class 0.
+struct ConstantClassifier : nn::Module {
   Tensor operator()(const Tensor& images) const { return zeros({images.size(0), 2}) + Tensor::from({1, 0}); }
 };
 
-TEST_CASE_FIXTURE(Joined, "five samples with one right score a fifth, however many ranks there are") {
+TEST_CASE_FIXTURE(Joined, "one right of five samples is an accuracy of 0.2 on any number of ranks") {
   const auto data =
       vision::tensor_dataset(Rng(0).uniform({5, 1, 2, 2}), Tensor::from({1, 1, 1, 1, 0}).to(DType::int64), 2);
   for (const int64_t batch_size : {1, 2, 128}) {
     const vision::Evaluation result =
-        vision::evaluate(vision::Classifier(data, Stubborn()), data, {batch_size, {}, true});
+        vision::evaluate(vision::Classifier(data, ConstantClassifier()), data, {batch_size, {}, true});
     CHECK(result.samples == 5);
     CHECK(result.accuracy == 0.2);
   }
 }
 
-/// Its weights move by each rank's own gradient.
-struct Drifter : experiment::Trainer {
-  Drifter() : Trainer({}) {}
+/// A faulty trainer, whose weights change differently on each rank.
+struct DivergingTrainer : experiment::Trainer {
+  DivergingTrainer() : Trainer({}) {}
   void step() override {
     weight.assign(weight + this_rank());
     ++count;
@@ -221,8 +293,8 @@ struct Drifter : experiment::Trainer {
 TEST_CASE_FIXTURE(Joined, "a run whose ranks drift apart says so, and one rank's callback stops all") {
   const Scratch scratch;
   const std::filesystem::path folder = tachy::detail::text_of_first_rank(scratch.path());
-  Drifter drifter;
-  CHECK_ERROR(experiment::start_run({drifter, {.steps = 3}, ""}, {folder / "a", 0, true}),
+  DivergingTrainer trainer;
+  CHECK_ERROR(experiment::start_run({trainer, {.steps = 3}, ""}, {folder / "a", 0, true}),
               "the ranks' weights differ");
 
   const rl::Callback halt{{}, [](rl::Agent& agent) { return this_rank() != 1 || agent.steps() < 70; }};

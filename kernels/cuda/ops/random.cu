@@ -1,6 +1,6 @@
 // A thread turns one Philox block into 16 bytes of samples: the same integers and uniforms as the CPU's, and
-// the same normals but for rounding. The key and the count of draws are read from the device, so a graph
-// draws anew.
+// the same normals but for rounding. The key and the count of draws are read from the device, so each
+// replay of a CUDA graph draws new numbers.
 
 #include <numbers>
 
@@ -14,11 +14,13 @@ using Bits = std::array<uint32_t, 4>;
 
 struct Draw {
   const uint64_t* state;
-  /// For integers.
+  /// The exclusive upper bound of integers().
   const int64_t* choices;
   void* output;
-  int64_t first_block;
-  int64_t count;
+  detail::DrawPart part;
+  /// The most Philox blocks that one range of `part` touches, and the number of its ranges.
+  int64_t blocks;
+  int64_t ranges;
   Fault* fault;
 };
 
@@ -44,7 +46,7 @@ struct Uniform {
   }
 };
 
-/// Box and Muller's pairs.
+/// The Box-Muller transform.
 template <class T>
 struct Normal {
   using Type = T;
@@ -72,7 +74,7 @@ struct Integers {
   }
 };
 
-/// A key, and no draws yet.
+/// The state of a split generator: a new key, and a count of 0 draws.
 struct NewState {
   using Type = uint64_t;
 
@@ -84,20 +86,34 @@ struct NewState {
 template <class Kind>
 __global__ void __launch_bounds__(kThreads) draw(const __grid_constant__ Draw p) {
   using T = typename Kind::Type;
-  const int64_t first = thread_in_grid() * kWidest<T>;
-  if (first >= p.count) return;
-  const Bits bits = detail::philox(p.state[0], p.state[1], p.first_block + thread_in_grid());
-  const int count = static_cast<int>(p.count - first < kWidest<T> ? p.count - first : kWidest<T>);
-  store_lanes(static_cast<T*>(p.output) + first, 1, count, Kind::samples(bits, p));
+  const int64_t range = p.ranges == 1 ? 0 : thread_in_grid() / p.blocks;
+  const int64_t start = p.part.first + range * p.part.stride;
+  const int64_t block = start / kWidest<T> + thread_in_grid() - range * p.blocks;
+  // Negative if the range starts inside the block.
+  const int64_t offset = block * kWidest<T> - start;
+  const int64_t left = p.part.length - offset;
+  if (range >= p.ranges || left <= 0) return;
+  const auto samples = Kind::samples(detail::philox(p.state[0], p.state[1], block), p);
+  T* out = static_cast<T*>(p.output) + range * p.part.length;
+  const int count = static_cast<int>(left < kWidest<T> ? left : kWidest<T>);
+  if (offset >= 0) return store_lanes(out + offset, 1, count, samples);
+#pragma unroll
+  for (int lane = 0; lane < kWidest<T>; ++lane) {
+    if (offset + lane >= 0 && lane < count) out[offset + lane] = samples[lane];
+  }
 }
 
 template <class Kind>
 KernelPtr bind_draw(Gpu& gpu, const OpCall& call) {
-  return make_kernel([&gpu, inputs = call.inputs.size(), block = call.attrs.ints[0],
-                      count = call.outputs[0].numel()](void* const* operands, std::byte*) {
-    launch(gpu, draw<Kind>, Grid::over(divided_up(count, kWidest<typename Kind::Type>)),
+  constexpr int64_t kPerBlock = kWidest<typename Kind::Type>;
+  const detail::DrawPart part{call.attrs.ints[0], call.attrs.ints[1], call.attrs.ints[2]};
+  const int64_t ranges = part.length == 0 ? 0 : call.outputs[0].numel() / part.length;
+  const int64_t most_skipped = part.stride % kPerBlock == 0 ? part.first % kPerBlock : kPerBlock - 1;
+  const int64_t blocks = divided_up(most_skipped + part.length, kPerBlock);
+  return make_kernel([=, &gpu, inputs = call.inputs.size()](void* const* operands, std::byte*) {
+    launch(gpu, draw<Kind>, Grid::over(ranges * blocks),
            {static_cast<uint64_t*>(operands[0]), static_cast<int64_t*>(operands[inputs - 1]),
-            operands[inputs], block, count, gpu.fault()});
+            operands[inputs], part, blocks, ranges, gpu.fault()});
   });
 }
 

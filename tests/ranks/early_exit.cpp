@@ -1,4 +1,4 @@
-// The last rank has fewer batches than the others, and leaves as if all were well.
+// The last rank has fewer batches than the others, and exits with status 0.
 
 #include <tachy/core/ops.h>
 #include <tachy/core/ranks.h>
