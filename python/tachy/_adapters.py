@@ -90,6 +90,8 @@ class Adapter(ABC):
     C++ reads `observation` after reset() and step(), and writes `action` before step().
     """
 
+    # The Gymnasium environment. None for a SubEnvAdapter.
+    env: Any = None
     is_member = False
     # Whether a resume replays the episode, so that C++ must keep its actions.
     needs_replay = False
@@ -126,7 +128,7 @@ class Adapter(ABC):
 
     def statistics(self) -> Statistics:
         """The running statistics of the environment's normalizing wrappers."""
-        return {}
+        return dict(_env_state.all_statistics(self.env))
 
     def statistics_text(self) -> str:
         """statistics() as JSON for a model file, or an empty string if there are none."""
@@ -135,7 +137,8 @@ class Adapter(ABC):
 
     def load_statistics(self, statistics: Statistics) -> None:
         """Copies `statistics` into each wrapper whose own have seen fewer samples."""
-        return
+        for name, own in _env_state.all_statistics(self.env):
+            _env_state.copy_statistic(own, statistics.get(name))
 
 
 # The adapters that own an environment, which they close at exit at the latest.
@@ -209,12 +212,6 @@ class EnvAdapter(Adapter):
 
     def changed_name(self) -> str:
         return "" if self.name_if_changed is None else self.name_if_changed(self.env)
-
-    def statistics(self) -> Statistics:
-        return _env_state.statistics_of(self.env)
-
-    def load_statistics(self, statistics: Statistics) -> None:
-        _env_state.load_statistics(self.env, statistics)
 
     def start_evaluation(self) -> None:
         self.is_seeded = False

@@ -85,7 +85,7 @@ def _is_atari(layer: object) -> bool:
 
 
 def is_known_simulator(layer: object) -> bool:
-    """Whether it is one of Gymnasium's own tasks or an Atari game, and not a subclass of one."""
+    """Whether `layer` is one of Gymnasium's own tasks or an Atari game, and not a subclass of one."""
     return _has_plain_state(layer) or _is_atari(layer) or _is_from(layer, "gymnasium.envs.box2d.")
 
 
@@ -289,20 +289,15 @@ def statistics_among(attributes: Mapping[str, Any]) -> Statistics:
     return {name: value for name, value in attributes.items() if type(value) is RunningMeanStd}
 
 
-def _all_statistics(env: Any) -> Iterator[tuple[str, RunningMeanStd]]:
-    """Every wrapper's running statistics, with those of a SyncVectorEnv's first sub-environment last."""
+def all_statistics(env: Any) -> Iterator[tuple[str, RunningMeanStd]]:
+    """Every wrapper's running statistics. Sub-environment 0 comes last, so that a dict keeps its values."""
     yield from statistics_among(_attributes(env)).items()
     for inner in reversed(inner_envs(env)):
-        yield from _all_statistics(inner)
-
-
-def statistics_of(env: Any) -> Statistics:
-    """The running statistics of the wrappers of `env`. Of sub-environments, it takes the first one's."""
-    return dict(_all_statistics(env))
+        yield from all_statistics(inner)
 
 
 def statistics_in(saved: Saved) -> Statistics:
-    """What statistics_of() returned when the environment was saved."""
+    """The wrappers' running statistics in a result of save(). Of sub-environments, it takes the first."""
     found: Statistics = {}
     for layer in saved:
         found |= statistics_among({name: load(value) for name, value in layer.get("attributes", {}).items()})
@@ -319,8 +314,3 @@ def copy_statistic(
         return
     if source.count > to.count or not only_if_more_samples:
         vars(to).update(deepcopy(vars(source)))
-
-
-def load_statistics(env: Any, statistics: Statistics) -> None:
-    for name, own in _all_statistics(env):
-        copy_statistic(own, statistics.get(name))

@@ -209,10 +209,10 @@ class VectorAdapter(Adapter):
 
     def statistics(self) -> Statistics:
         of_workers = {} if self.workers is None else self.workers.latest_statistics()
-        return first_worker_statistics(of_workers) | _env_state.statistics_of(self.env)
+        return first_worker_statistics(of_workers) | super().statistics()
 
     def load_statistics(self, statistics: Statistics) -> None:
-        _env_state.load_statistics(self.env, statistics)
+        super().load_statistics(statistics)
         if self.workers is not None:
             of_workers = self.workers.read_statistics()
             for name, values in of_workers.items():

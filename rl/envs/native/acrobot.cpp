@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -90,12 +91,9 @@ class Acrobot final : public detail::NativeEnv {
   }
 
   void observe(std::span<float> observation) const {
-    observation[0] = static_cast<float>(std::cos(state_.shoulder));
-    observation[1] = static_cast<float>(std::sin(state_.shoulder));
-    observation[2] = static_cast<float>(std::cos(state_.elbow));
-    observation[3] = static_cast<float>(std::sin(state_.elbow));
-    observation[4] = static_cast<float>(state_.shoulder_spin);
-    observation[5] = static_cast<float>(state_.elbow_spin);
+    std::ranges::copy(std::array{std::cos(state_.shoulder), std::sin(state_.shoulder), std::cos(state_.elbow),
+                                 std::sin(state_.elbow), state_.shoulder_spin, state_.elbow_spin},
+                      observation.begin());
   }
 
   std::optional<AcrobotState> start_;

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -67,10 +69,8 @@ class CartPole final : public detail::NativeEnv {
   }
 
   void observe(std::span<float> observation) const {
-    observation[0] = static_cast<float>(state_.position);
-    observation[1] = static_cast<float>(state_.speed);
-    observation[2] = static_cast<float>(state_.angle);
-    observation[3] = static_cast<float>(state_.spin);
+    std::ranges::copy(std::array{state_.position, state_.speed, state_.angle, state_.spin},
+                      observation.begin());
   }
 
   std::optional<CartPoleState> start_;

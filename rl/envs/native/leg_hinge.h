@@ -28,8 +28,7 @@ class LegHinge final : public b2RevoluteJoint {
   /// The inverse effective mass: the change in the anchors' relative velocity per unit impulse at the pivot.
   b2Mat22 pivot_response(const b2Vec2& hull_arm, const b2Vec2& leg_arm) const;
 
-  /// The direction in which the active stop pushes: 1 for the lower, -1 for the upper, 0 if neither is
-  /// active.
+  /// The direction of the active stop's push: 1 for the lower, -1 for the upper, 0 if none is active.
   float stop_ = 0;
   b2Mat22 pivot_mass_;
   /// The pivot's impulse that offsets a unit impulse at the stop, and the stop's mass with the pivot held.

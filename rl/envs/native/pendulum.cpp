@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -52,9 +53,7 @@ class Pendulum final : public detail::NativeEnv {
 
   void observe(std::span<float> observation) {
     sine_ = std::sin(state_.angle);
-    observation[0] = static_cast<float>(std::cos(state_.angle));
-    observation[1] = static_cast<float>(sine_);
-    observation[2] = static_cast<float>(state_.speed);
+    std::ranges::copy(std::array{std::cos(state_.angle), sine_, state_.speed}, observation.begin());
   }
 
   std::optional<PendulumState> start_;
