@@ -1,6 +1,6 @@
 #pragma once
 
-// All of the library.
+// Includes the whole public API.
 #include <tachy/cli/command_line.h>
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>

@@ -26,12 +26,12 @@ class RmsProp : public nn::Optimizer {
 
 // clang-format off
 #define A2C_OPTIONS(X) \
-  X(double, learning_rate, 7e-4, above(0), "RMSProp's rate") \
+  X(double, learning_rate, 7e-4, above(0), "Learning rate of RMSProp") \
   X(int64_t, n_steps, 5, at_least(1), "Steps of each environment in a rollout") \
-  X(double, gae_lambda, 1, from(0, 1), "From 0 for the critic's advantages to 1 for the rewards'") \
-  X(double, ent_coef, 0.01, at_least(0), "The weight of the entropy") \
-  X(double, vf_coef, 0.5, at_least(0), "The weight of the critic's loss") \
-  X(double, max_grad_norm, 0.5, at_least(0), "The limit of the gradient's norm; 0 for none") \
+  X(double, gae_lambda, 1, from(0, 1), "Lambda of generalised advantage estimation: 0 for one-step TD, 1 for Monte Carlo") \
+  X(double, ent_coef, 0.01, at_least(0), "Coefficient of the entropy bonus in the loss") \
+  X(double, vf_coef, 0.5, at_least(0), "Coefficient of the value loss") \
+  X(double, max_grad_norm, 0.5, at_least(0), "Norm to which gradients are clipped; 0 for no clipping") \
   TACHY_ON_POLICY_OPTIONS(X)
 // clang-format on
 
@@ -46,7 +46,7 @@ class A2c : public rl::OnPolicyAgent {
   A2c(rl::EnvSource env, const A2cOptions& options, uint64_t seed, Device device)
       : OnPolicyAgent(std::move(env), options, {"policy_loss", "value_loss", "entropy"}, seed, device),
         options_(options),
-        optimizer_(parameters(), options.learning_rate),
+        optimizer_(add_optimizer("optimizer", RmsProp(parameters(), options.learning_rate))),
         improve_([this](const rl::Rollout& rollout) { return improve(rollout); }) {}
 
   void update(const rl::Rollout& rollout) override { note_update(improve_(rollout)); }
@@ -63,8 +63,6 @@ class A2c : public rl::OnPolicyAgent {
     optimizer_step(optimizer_, loss, options_.learning_rate, options_.max_grad_norm);
     return stack({policy_loss, value_loss, entropy});
   }
-
-  NamedTensors learned() const override { return with_prefix("optimizer.", optimizer_.state()); }
 
   A2cOptions options_;
   RmsProp optimizer_;

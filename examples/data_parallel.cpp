@@ -1,4 +1,4 @@
-// A loop of one's own on any number of ranks:
+// A custom training loop, data-parallel on any number of ranks:
 //
 //   mpirun -np 3 data_parallel
 

@@ -1,5 +1,4 @@
-// A variant of SAC, with layer norm and five critics, on the library's loop; and the whole command line for
-// it.
+// A variant of SAC with layer norm and five critics, and the whole command line for it.
 //
 //   own_algorithm rl train --algo ensemble --env Pendulum-v1 --steps 20000 --net-arch 64,64
 
@@ -7,7 +6,7 @@
 
 using namespace tachy;
 
-/// A network may take the observation and the action apart, as a conv net would want.
+/// A critic may take the observation and the action as separate arguments, as a conv net would need.
 class NormedCritic : public nn::Module {
  public:
   NormedCritic(const rl::NetworkSpec& spec, const std::vector<int64_t>& widths, const Rng& rng) {
@@ -37,7 +36,8 @@ struct EnsembleOptions : rl::SacOptions {
 
   void declare(experiment::OptionSet& set) {
     SacOptions::declare(set);
-    set.add("pessimism", pessimism, experiment::Range::at_least(0), "Deviations below the critics' mean");
+    set.add("pessimism", pessimism, experiment::Range::at_least(0),
+            "Standard deviations subtracted from the critics' mean Q-value");
   }
 
   double pessimism = 1;
@@ -56,7 +56,7 @@ class Ensemble : public rl::Sac {
     return options;
   }
 
-  // The least of five would be too gloomy.
+  // The minimum of five critics would underestimate the value.
   Tensor combine(const std::vector<Tensor>& values) const override {
     const Tensor all = stack(values);
     return mean(all, 0) - pessimism_ * stddev(all, 0, false, 0);

@@ -1,4 +1,4 @@
-// SAC on an environment of one's own: push a puck to the middle of a table and stop it there.
+// SAC on a custom environment: push a puck to the middle of a table and stop it there.
 
 #include <algorithm>
 #include <array>
@@ -14,10 +14,10 @@ class Puck final : public rl::Env {
   rl::Space observation_space() const override { return rl::Space::box({-2, -2, -2, -2}, {2, 2, 2, 2}); }
   rl::Space action_space() const override { return rl::Space::box({-1, -1}, {1, 1}); }
 
-  // It is only a simulation, so a resumed run may send it the actions of its episode again.
+  // It is only a simulation, so a resumed run may restore it by replaying the episode's actions.
   bool replays_on_resume() const override { return true; }
 
-  // All chance must come from the seed: that is how a run repeats.
+  // All randomness must come from the seed, so that a run is reproducible.
   void reset(uint64_t seed, std::span<float> observation) override {
     RandomStream random(seed);
     state_ = {random.uniform(-1, 1), random.uniform(-1, 1), 0, 0};

@@ -1,4 +1,4 @@
-// Trains a small network of one's own on images held in tensors.
+// Trains a small custom network on images held in tensors.
 
 #include <iostream>
 

@@ -12,6 +12,7 @@
 #include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/csv.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/state.h>
 #include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/trainer.h>
 
@@ -140,9 +141,9 @@ Trainer::Trainer(std::vector<std::string> metric_names) : metrics_(std::move(met
 }
 
 Tensor Trainer::add_tensor(const std::string& name, Role role, const Tensor& tensor) {
-  if (!tensors_.try_emplace(name, role, tensor).second ||
-      std::ranges::count(hooked_, name, &Hooked::prefix) > 0)
+  if (!tensors_.try_emplace(name, tensor).second || std::ranges::count(hooked_, name, &Hooked::prefix) > 0)
     refuse("the trainer's state already has the name '{}'", name);
+  roles_[name] = role;
   return tensor;
 }
 
@@ -157,6 +158,15 @@ void Trainer::add_value(const std::string& name, Role role, const std::function<
                return NamedTensors{{"", save()}};
              },
              [load](const NamedTensors& one) { load(one.at("")); }});
+}
+
+void Trainer::add_counter(const std::string& name, int64_t& count) {
+  add_hooks(name, Role::loop,
+            {[&count] {
+               return NamedTensors{{"", detail::integer_tensor(count)}};
+             },
+             [&count](const NamedTensors& one) { count = one.at("").item<int64_t>(); },
+             [name](const NamedTensors& one) { detail::count_in(with_prefix(name, one), name); }});
 }
 
 void Trainer::add_hooks(const std::string& prefix, Role role, StateHooks hooks) {
@@ -176,7 +186,13 @@ const Trainer::Hooked* Trainer::hooks_for(const std::string& name) const {
 
 std::optional<Role> Trainer::role_of(const std::string& name) const {
   if (const Hooked* hooked = hooks_for(name)) return hooked->role;
-  return tensors_.contains(name) ? std::optional(tensors_.at(name).first) : std::nullopt;
+  return tensors_.contains(name) ? std::optional(roles_.at(name)) : std::nullopt;
+}
+
+NamedTensors Trainer::tensors_of(const std::set<Role>& roles) const {
+  NamedTensors chosen = tensors_;
+  std::erase_if(chosen, [&](const auto& entry) { return !roles.contains(roles_.at(entry.first)); });
+  return chosen;
 }
 
 NamedTensors Trainer::state() const { return state_of(all_roles()); }
@@ -186,10 +202,7 @@ void Trainer::load_state(const NamedTensors& state) { load_state_of(all_roles(),
 TensorFile Trainer::model() const { return {state_of({Role::weights, Role::statistics}), model_metadata()}; }
 
 NamedTensors Trainer::state_of(const std::set<Role>& roles) const {
-  NamedTensors chosen;
-  for (const auto& [name, entry] : tensors_) {
-    if (roles.contains(entry.first)) chosen[name] = entry.second;
-  }
+  NamedTensors chosen = tensors_of(roles);
   for (const auto& [prefix, role, hooks] : hooked_) {
     if (roles.contains(role)) chosen.merge(with_prefix(prefix, hooks.save()));
   }
@@ -214,11 +227,7 @@ void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& sta
     each.hooks.check ? each.hooks.check(under_prefix(each.prefix, given[&each]))
                      : check_assignable(with_prefix(each.prefix, each.hooks.save()), given[&each]);
   }
-  NamedTensors targets;
-  for (const auto& [name, entry] : tensors_) {
-    if (roles.contains(entry.first)) targets[name] = entry.second;
-  }
-  assign_all(targets, given[nullptr]);
+  assign_all(tensors_of(roles), given[nullptr]);
   for (const Hooked& each : hooked_) {
     if (roles.contains(each.role)) each.hooks.load(under_prefix(each.prefix, given[&each]));
   }

@@ -163,9 +163,14 @@ class Trainer {
   /// Registers a host value, which `save` copies into a tensor of fixed shape and `load` reads from one.
   void add_value(const std::string& name, Role role, const std::function<Tensor()>& save,
                  const std::function<void(const Tensor&)>& load);
+  /// add_value() for a member that counts from 0, with the role `loop`.
+  void add_counter(const std::string& name, int64_t& count);
   /// Registers the state whose names start with `prefix`. The hooks see the names without it. They load in
   /// the order of registration, after all checks have passed and the registered tensors are written.
   void add_hooks(const std::string& prefix, Role role, StateHooks hooks);
+
+  /// The state that was registered as tensors, and not through hooks. It may be called inside compile().
+  const NamedTensors& registered_tensors() const { return tensors_; }
 
   Metrics metrics_;
 
@@ -180,8 +185,11 @@ class Trainer {
   const Hooked* hooks_for(const std::string& name) const;
   /// Nothing for a name that is not registered.
   std::optional<Role> role_of(const std::string& name) const;
+  NamedTensors tensors_of(const std::set<Role>& roles) const;
 
-  std::map<std::string, std::pair<Role, Tensor>> tensors_;
+  NamedTensors tensors_;
+  /// The role of each of tensors_.
+  std::map<std::string, Role> roles_;
   std::vector<Hooked> hooked_;
   std::string options_toml_;
   std::optional<RunPosition> run_position_;

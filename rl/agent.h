@@ -17,82 +17,99 @@ namespace detail {
 class BatchRunner;
 }  // namespace detail
 
-// Rows for the options of every algorithm. It must also have gamma, net_arch, activation and init.
 // clang-format off
+// The options of an algorithm's default networks, given their defaults: an activation, an init and the widths.
+#define TACHY_MLP_OPTIONS(X, ACTIVATION, INIT, ...) \
+  X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{__VA_ARGS__}), at_least(1), "Widths of the networks' hidden layers") \
+  X(nn::Activation, activation, nn::Activation::ACTIVATION, any(), "Activation function: relu, tanh, elu, gelu, leaky_relu, sigmoid or silu") \
+  X(nn::Init, init, nn::Init::INIT, any(), "Weight initialisation: pytorch, glorot, he or orthogonal")
+
+// The options that every algorithm has. It must also have gamma and those of TACHY_MLP_OPTIONS.
 #define TACHY_AGENT_OPTIONS(X) \
-  X(int64_t, n_envs, 1, from(1, 65536), "Environments that step as a batch, on all ranks together; each counts toward the steps") \
-  X(bool, normalize_obs, false, any(), "Scale observations by their running mean and deviation") \
-  X(bool, normalize_reward, false, any(), "Scale rewards by the running deviation of the discounted return") \
-  X(std::string, learning_rate_schedule, "constant", any(), "constant; or linear or cosine, down to 0") \
-  X(int64_t, schedule_steps, 0, at_least(0), "The steps that schedules span; 0 for the budget")
+  X(int64_t, n_envs, 1, from(1, 65536), "Environments stepped as a batch, over all ranks; each one's steps count toward the budget") \
+  X(bool, normalize_obs, false, any(), "Normalise observations by their running mean and standard deviation") \
+  X(bool, normalize_reward, false, any(), "Scale rewards by the running standard deviation of the discounted return") \
+  X(std::string, learning_rate_schedule, "constant", any(), "Schedule of the learning rate: constant, or linear or cosine decay to 0") \
+  X(int64_t, schedule_steps, 0, at_least(0), "Steps over which schedules run; 0 for the whole training budget")
 // clang-format on
 
-/// An algorithm at work on its environments; derive from OffPolicyAgent or OnPolicyAgent. Its metrics begin
-/// with episode_return and episode_length.
+/// An algorithm with its environments; derive from OffPolicyAgent or OnPolicyAgent. Its metrics begin with
+/// episode_return and episode_length.
 ///
-/// After join_ranks(), all ranks make it with the same options and seed. Each steps a share of the
-/// environments, keeps the experience of all, and works on a Shard of each batch.
+/// The new_*() functions register the networks that they make, so checkpoints hold them. An algorithm
+/// registers the rest of its state with add_optimizer() and add_tensor().
+///
+/// After join_ranks(), all ranks construct it with the same options and seed. Each steps a share of the
+/// environments, stores the experience of all, and trains on a Shard of each batch.
 class Agent : public experiment::Trainer {
  public:
   ~Agent() override;
 
-  /// As it stands; it changes as the agent learns.
+  /// The live policy, which changes as the agent learns.
   virtual const Policy& policy() const = 0;
-  /// Of all its environments together.
+  /// Environment steps, summed over all its environments.
   int64_t steps() const override;
+  int64_t updates() const override;
   TensorFile model() const override;
+  /// The policy's architecture, and labels().
+  experiment::Settings model_metadata() const override;
   double input_seconds() const override;
   void gather_state() override;
   std::vector<int64_t> episode_restarts() const override;
   /// metrics().latest(), and once an episode has ended, the mean return and length of the last 100 episodes
   /// under Stable-Baselines3's names, ep_rew_mean and ep_len_mean.
   std::map<std::string, double> latest_metrics() const;
-  /// The step at which schedules end, unless the option schedule_steps says.
+  /// Sets the step at which schedules end, unless the option schedule_steps is given.
   void set_budget(int64_t total);
-  /// Stored with the model, such as {"env", "Pendulum-v1"}.
+  /// Metadata to store with the model, such as {"env", "Pendulum-v1"}.
   std::map<std::string, std::string>& labels() { return labels_; }
 
   const Space& observation_space() const { return observation_space_; }
   const Space& action_space() const { return action_space_; }
   int64_t n_envs() const { return setup_.n_envs; }
-  /// For a callback: one of the environments that this rank steps, and what the latest step led to in those
-  /// of all ranks, with raw rewards.
+  /// One of the own_envs() environments that this rank steps.
   Env& env(int64_t index = 0) const;
   int64_t own_envs() const;
+  /// The results of the latest step in the environments of all ranks, with rewards not normalised.
   std::span<const Outcome> outcomes() const;
 
  protected:
-  /// For checkpoints, every tensor that the algorithm changes: its optimisers' state, and its networks, but
-  /// for the two that OnPolicyAgent holds.
-  virtual NamedTensors learned() const = 0;
+  using Role = experiment::Role;
 
-  /// For weights, samples and noise. It is saved with the rest.
+  /// The generator for initial weights, samples and noise. Checkpoints hold its state.
   const Rng& rng() const { return rng_; }
   Device device() const { return rng_.state().device(); }
   const Normalizer& obs_normalizer() const { return obs_normalizer_; }
-  /// For these observations, and `actions` more inputs.
+  /// The spec of a network that takes an observation, and `actions` more inputs if it is a Q-function.
   NetworkSpec spec_for(int64_t outputs, int64_t actions = 0) const;
-  /// By `own`; or if that is empty, an Mlp as the options say.
-  Network new_network(const NetworkMaker& own, const NetworkSpec& spec, double output_gain = 1) const;
-  /// In eval mode, with the weights of `source`.
-  Network new_target(const NetworkMaker& own, const Network& source) const;
+  /// The policy's network, registered as "actor". An empty `maker` gives the Mlp that the options describe.
+  Network new_actor(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain = 1);
+  /// Likewise a network that only training needs, registered as `name`.
+  Network new_network(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec);
+  /// A target network: a copy of `source` in eval mode.
+  Network new_target(const std::string& name, const NetworkMaker& maker, const Network& source);
+  /// An ensemble of Q-functions, registered as "name.q1", "name.q2" and so on.
+  Critics new_critics(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec,
+                      int64_t count);
+  /// A target network for each of `source`.
+  Critics new_targets(const std::string& name, const NetworkMaker& maker, const Critics& source);
 
-  /// The share of schedule_steps that has passed, up to 1, as a scalar that compiled functions follow.
+  /// The fraction of schedule_steps that has passed, up to 1. Compiled functions see its current value.
   const Tensor& progress() const { return progress_; }
-  /// `first` under the schedule of that name.
+  /// The current value of a quantity that starts at `first` and follows the named schedule.
   Tensor scheduled(double first, const std::string& schedule) const;
-  /// A step of `optimizer` on `loss`, at `rate` under the learning rate's schedule, with the gradients
-  /// averaged over the ranks, and clipped to `max_norm` unless that is 0. It throws if learned() lacks the
-  /// optimiser.
+  /// Steps `optimizer` on `loss`, with `rate` as the start of the learning-rate schedule. The gradients are
+  /// averaged over the ranks, and clipped to `max_norm` unless that is 0. It throws if the optimiser or one
+  /// of its parameters is not registered.
   void optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm = 0) const;
-  /// Throws unless scheduled() knows it.
+  /// Returns `name`, or throws if it is not the name of a schedule.
   static const std::string& checked_schedule(const std::string& name);
 
  private:
   friend class OffPolicyAgent;
   friend class OnPolicyAgent;
 
-  /// As the options of the same names.
+  /// The options that this class reads.
   struct Setup {
     template <class Options>
     static Setup of(const Options& o, int64_t batch_size) {
@@ -110,29 +127,26 @@ class Agent : public experiment::Trainer {
     std::vector<int64_t> net_arch;
     nn::Activation activation;
     nn::Init init;
-    /// The most rows that a network is given at once.
+    /// The largest batch that a network is given.
     int64_t batch_size;
   };
 
   Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
         Device device);
 
-  /// Steps the environments, with a row of `action` for each, and notes the episodes' metrics and the
-  /// normalisers' statistics.
-  void play(std::span<const float> action);
+  void register_state();
+  Network unregistered_network(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain) const;
+  /// Steps the environments, with a row of `action` for each, and updates the episode metrics and the
+  /// normalisers.
+  void step_envs(std::span<const float> action);
   void update_normalizers();
-  /// What the next actions answer to, a row for each environment. It starts the episodes that are due.
+  /// The current observations, a row for each environment. It resets those whose episodes have ended.
   std::span<const float> observation();
-  /// Counts an update. Its figures are those of the metrics' names from number `first` on.
-  void count_update(const Tensor& figures, size_t first);
-  /// Adds what every agent keeps to `state`.
-  NamedTensors with_common_state(NamedTensors state) const;
-  /// Checks all, calls `load_rest` with what is under `rest`, and then writes `own` and the common state.
-  void load_parts(const NamedTensors& state, const NamedTensors& own, const std::string& rest,
-                  const std::function<void(const NamedTensors&)>& load_rest);
+  /// Counts an update. `values` are the algorithm's metrics, from number `first` on.
+  void count_update(const Tensor& values, size_t first);
   /// Runs `act` with the policy's network in eval mode.
   Tensor in_eval_mode(const std::function<Tensor()>& act) const;
-  void note_progress();
+  void update_progress();
 
   Setup setup_;
   std::vector<std::unique_ptr<Env>> envs_;
@@ -144,14 +158,14 @@ class Agent : public experiment::Trainer {
   Normalizer reward_normalizer_;
   /// Each environment's discounted return so far.
   std::vector<float> returns_;
-  /// The rows that update_normalizers() counts.
-  std::vector<float> counted_;
+  /// Scratch space for update_normalizers().
+  std::vector<float> normalizer_rows_;
   Tensor progress_;
-  /// Steps by which it trails: a rollout is learned at the rate of its start.
+  /// Steps by which progress_ trails steps(), so that a rollout trains at the learning rate of its start.
   int64_t progress_lag_ = 0;
   bool warns_at_end_;
-  bool has_own_span_;
-  size_t figure_count_;
+  bool has_schedule_steps_;
+  size_t metric_count_;
   int64_t updates_ = 0;
   std::map<std::string, std::string> labels_;
 };

@@ -13,11 +13,11 @@ struct EvalOptions {
   /// The same seed gives the same episodes, and none that a run with that seed trains on.
   uint64_t seed = 0;
   bool greedy = true;
-  /// Asked before each step. If it says so, only the episodes that have ended count.
+  /// Called before each step. If it returns true, evaluation stops, with the episodes that have ended.
   std::function<bool()> interrupted = {};
-  /// All ranks call it, play a share of the episodes and get the returns of all.
+  /// Splits the episodes among the ranks. All must call evaluate(), and all get every return.
   bool across_ranks = false;
-  /// An episode is cut here, with a warning: a greedy policy may circle for ever.
+  /// An episode is truncated here, with a warning: a greedy policy may loop for ever.
   int64_t max_episode_steps = 100'000;
   /// Whether a Gymnasium environment gets a seed at each reset, and not only at the first.
   bool seeds_each_episode = false;
@@ -28,13 +28,14 @@ struct Evaluation {
   std::vector<double> returns;
 
   double mean() const;
-  /// Divided by the count, as Stable-Baselines3 does.
+  /// The population standard deviation, as in Stable-Baselines3.
   double stddev() const;
 };
 
-/// Plays whole episodes. Give it an environment of its own, not the one in training.
+/// Runs whole episodes. Give it a separate environment, not the one that is used in training.
 Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options = {});
-/// On several in turn. Each plays its own share of the episodes, so that short ones are not favoured.
+/// Steps several environments in turn. Each runs a fixed share of the episodes, so that short ones are not
+/// favoured.
 Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options = {});
 
 }  // namespace tachy::rl

@@ -8,22 +8,22 @@
 
 namespace tachy::rl {
 
-/// What an algorithm needs of a network.
+/// The inputs and outputs that an algorithm needs a network to have.
 struct NetworkSpec {
   /// The size of an observation and an action together.
   int64_t inputs() const { return observation.numel() + actions; }
 
-  /// Of one observation, as the environment gives it. A discrete one comes as a one-hot vector.
+  /// The shape of one observation. A discrete observation arrives as a one-hot vector.
   Shape observation;
-  /// The size of an action for a critic of actions; else 0.
+  /// The size of an action for a Q-function; else 0.
   int64_t actions = 0;
   int64_t outputs = 0;
   bool is_one_hot = false;
 };
 
-/// An actor or a critic: any module, as a handle. Its `operator()` takes a batch of observations in their own
-/// shape and gives [batch, outputs]. A critic of actions takes those as a second argument, or if it has none,
-/// joined to the flattened observations.
+/// A handle to any module that serves as an actor or a critic. The module's `operator()` takes a batch of
+/// observations in their own shape and returns [batch, outputs]. A Q-function gets the actions as a second
+/// argument, or if it has none, concatenated to the flattened observations.
 class Network {
  public:
   template <std::derived_from<nn::Module> Own>
@@ -37,7 +37,7 @@ class Network {
     }
   }
 
-  /// These take flat observations with any leading axes, and check what the module gives.
+  /// These take flat observations with any leading axes, and check the shape of the module's result.
   Tensor operator()(const Tensor& obs) const;
   Tensor operator()(const Tensor& obs, const Tensor& action) const;
 
@@ -45,8 +45,8 @@ class Network {
   const nn::Module& module() const { return *module_; }
   std::vector<Tensor> parameters() const { return module_->parameters(); }
   NamedTensors state() const { return module_->state(); }
-  /// For a target network: moves the parameters the share `tau` of the way to those of `source`, and copies
-  /// its running statistics.
+  /// For a target network: moves the parameters the fraction `tau` of the way to those of `source`, and
+  /// copies its running statistics.
   void polyak_update(const Network& source, double tau) const;
 
  private:
@@ -62,38 +62,37 @@ class Network {
   NetworkSpec spec_;
 };
 
-/// Makes a new network on each call, from the generator's numbers and on its device.
+/// Makes a new network on each call, initialised from `rng` and on its device.
 using NetworkMaker = std::function<Network(const NetworkSpec& spec, const Rng& rng)>;
 
-/// The maker's network, which then knows its spec. It is tried once in eval mode, and refused unless it takes
-/// and gives what the spec says.
+/// Calls `maker` and attaches the spec to its network. The network is run once in eval mode, and refused
+/// unless its inputs and outputs match the spec.
 Network make_network(const NetworkMaker& maker, const NetworkSpec& spec, const Rng& rng);
 
-/// An nn::Mlp with these hidden layers. `output_gain` multiplies the first weights of its last layer.
+/// An nn::Mlp with these hidden layers. `output_gain` scales the initial weights of its last layer.
 NetworkMaker mlp_maker(std::vector<int64_t> widths, nn::Activation activation,
                        nn::Init init = nn::Init::pytorch, double output_gain = 1);
 
-/// Several estimates of the value of an action.
+/// An ensemble of Q-functions.
 class Critics {
  public:
   explicit Critics(std::vector<Network> networks) : networks_(std::move(networks)) {}
 
-  /// One value for each row, from each.
+  /// Each critic's Q-values, one for each row.
   std::vector<Tensor> operator()(const Tensor& obs, const Tensor& action) const;
-  /// From one alone.
+  /// The first critic's Q-values.
   Tensor first(const Tensor& obs, const Tensor& action) const;
   std::vector<Tensor> parameters() const;
-  /// Under "q1.", "q2." and so on.
-  NamedTensors state() const;
+  const std::vector<Network>& networks() const { return networks_; }
   void polyak_update(const Critics& source, double tau) const;
 
  private:
   std::vector<Network> networks_;
 };
 
-/// The least of them at each element.
+/// The elementwise minimum.
 Tensor minimum_of(const std::vector<Tensor>& values);
-/// The sum of their mean squared errors.
+/// The sum, over `values`, of the mean squared error from `target`.
 Tensor squared_errors(const std::vector<Tensor>& values, const Tensor& target);
 
 }  // namespace tachy::rl

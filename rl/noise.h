@@ -6,11 +6,11 @@
 
 namespace tachy::rl {
 
-// Rows for the options of an algorithm that explores by adding noise.
+// The options of an algorithm that explores by adding noise.
 // clang-format off
 #define TACHY_NOISE_OPTIONS(X) \
-  X(std::string, noise_type, "normal", any(), "The noise on actions in training: normal or ornstein-uhlenbeck") \
-  X(double, noise_std, 0.1, at_least(0), "The deviation of that noise, where the actions' bounds are -1 and 1; 0 for no exploration")
+  X(std::string, noise_type, "normal", any(), "Exploration noise added to actions: normal or ornstein-uhlenbeck") \
+  X(double, noise_std, 0.1, at_least(0), "Standard deviation of the exploration noise, for actions scaled to [-1, 1]; 0 for none")
 // clang-format on
 
 /// Noise for actions, independent for each row and dimension. "ornstein-uhlenbeck" (or "ou") drifts back
@@ -19,9 +19,9 @@ class ActionNoise {
  public:
   ActionNoise(const std::string& type, double stddev, const Shape& shape, Device device = {});
 
-  /// The next draw. `episode_starts` is 1 for a row that starts afresh, and else 0.
+  /// The next sample. `episode_starts` is 1 for a row whose episode has just begun, and else 0.
   Tensor operator()(const Rng& rng, const Tensor& episode_starts) const;
-  /// To be saved with the agent.
+  /// The process's current value. Register it with the agent's add_tensor().
   const Tensor& state() const { return state_; }
 
  private:

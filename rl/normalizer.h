@@ -7,19 +7,20 @@
 
 namespace tachy::rl {
 
-/// The running mean and variance of vectors, by which it scales them and then clips them to [-10, 10]. Like a
-/// Tensor it is a handle, and compiled functions follow it.
+/// Normalises vectors by their running mean and variance, and clips them to [-10, 10]. Like a Tensor it is a
+/// handle, and compiled functions see its current statistics.
 class Normalizer {
  public:
-  /// One that is off: it leaves values as they are, and has no state.
+  /// A disabled normaliser: it leaves values as they are, and has no state.
   Normalizer() = default;
-  /// Unless it `centres`, it only divides by the deviation, as for rewards.
+  /// Unless it `centres`, it only divides by the standard deviation, as for rewards.
   explicit Normalizer(int64_t size, bool centres = true);
 
   bool is_on() const { return parts_ != nullptr; }
-  /// Counts some whole vectors.
+  /// Adds one or more vectors to the statistics.
   void update(std::span<const float> rows) const;
-  /// Neither changes the statistics. The tensor's last axis has the vectors' size, unless that is 1.
+  /// These normalise, and leave the statistics alone. The tensor's last axis has the vectors' size, unless
+  /// that is 1.
   Tensor operator()(const Tensor& x) const;
   void operator()(std::span<const float> rows, float* out) const;
 

@@ -6,10 +6,10 @@
 
 namespace tachy::rl {
 
-/// Steps that the present policy took, a row for each. Observations and rewards are normalised if the options
-/// say so. An action is as it was drawn, before it was clipped for the environment.
+/// Steps that the current policy took, a row for each. Observations and rewards are normalised if the options
+/// say so. An action is as it was sampled, before it was clipped for the environment.
 struct Rollout {
-  /// To and from the form that compile() takes.
+  /// Converts from and to the list of tensors that compile() takes.
   Rollout(const std::vector<Tensor>& tensors);
   operator std::vector<Tensor>() const { return {obs, action, log_prob, value, advantage, returns}; }
 
@@ -17,15 +17,15 @@ struct Rollout {
 
   Tensor obs;
   Tensor action;
-  /// The others are vectors.
+  /// This and the rest are vectors.
   Tensor log_prob;
   Tensor value;
   Tensor advantage;
   Tensor returns;
 };
 
-/// A compiled function of a Rollout, of which each rank gives it a Shard. A result that is one Tensor is for
-/// figures: it is averaged over the ranks, so all branch alike on it.
+/// A compiled function of a Rollout, which each rank runs on its own Shard. A result that is one Tensor is
+/// taken to be metrics, and is averaged over the ranks, so that all ranks branch alike on it.
 template <class Result, class... More>
 class RolloutFunction {
  public:
@@ -49,32 +49,34 @@ class RolloutFunction {
   Compiled<Result(std::vector<Tensor>, More...)> compiled_;
 };
 
-/// With mean 0 and deviation 1, inside a Shard over all ranks; but a single value stays as it is.
+/// Normalises to mean 0 and standard deviation 1; inside a Shard, over all ranks. A single value is
+/// unchanged.
 Tensor standardized(const Tensor& advantage);
 
-// Rows for the options of every algorithm that learns from rollouts. It must also have n_steps and
-// gae_lambda, and itself call standardized() if normalize_advantage says so.
 // clang-format off
+// The options that the built-in on-policy algorithms begin with, given their defaults.
+#define TACHY_ROLLOUT_OPTIONS(X, LEARNING_RATE, N_STEPS, GAE_LAMBDA) \
+  X(double, learning_rate, LEARNING_RATE, above(0), "Learning rate of Adam") \
+  X(int64_t, n_steps, N_STEPS, at_least(1), "Steps of each environment in a rollout") \
+  X(double, gae_lambda, GAE_LAMBDA, from(0, 1), "Lambda of generalised advantage estimation: 0 for one-step TD, 1 for Monte Carlo")
+
+// The options that every algorithm that learns from rollouts has. It must also have n_steps and gae_lambda,
+// and itself call standardized() if normalize_advantage is set.
 #define TACHY_ON_POLICY_OPTIONS(X) \
-  X(double, gamma, 0.99, from(0, 1), "The discount") \
-  X(bool, normalize_advantage, true, any(), "Bring the advantages of each batch to mean 0 and deviation 1") \
-  X(double, log_std_init, 0, from(-20, 20), "The log of the first deviation of continuous actions") \
-  X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{64, 64}), at_least(1), "The hidden layers' widths") \
-  X(nn::Activation, activation, nn::Activation::tanh, any(), "relu, tanh, elu, gelu, leaky_relu, sigmoid or silu") \
-  X(nn::Init, init, nn::Init::orthogonal, any(), "How weights start: pytorch, glorot, he or orthogonal") \
+  X(double, gamma, 0.99, from(0, 1), "Discount factor") \
+  X(bool, normalize_advantage, true, any(), "Normalise the advantages of each batch to mean 0 and standard deviation 1") \
+  X(double, log_std_init, 0, from(-20, 20), "Initial log standard deviation of continuous actions") \
+  TACHY_MLP_OPTIONS(X, tanh, orthogonal, 64, 64) \
   TACHY_AGENT_OPTIONS(X)
 // clang-format on
 
-/// The loop that policy-gradient algorithms share: play `n_steps` in each environment, value them, and hand
-/// them to update(). It holds the actor and the critic of states. They are in eval mode while they play and
-/// value, and in training mode in update().
+/// The loop that policy-gradient algorithms share: collect `n_steps` in each environment, compute values and
+/// advantages, and call update(). It holds the actor and the value network, which are in training mode only
+/// during update().
 class OnPolicyAgent : public Agent {
  public:
   /// One step of each environment, and the update if that fills the rollout.
   void step() override;
-  int64_t updates() const override;
-  NamedTensors state() const override;
-  void load_state(const NamedTensors& state) override;
   const StochasticPolicy& policy() const override { return actor_; }
 
   /// Learns from one rollout. It is plain C++, around compiled functions of the algorithm's own.
@@ -84,30 +86,30 @@ class OnPolicyAgent : public Agent {
   /// `options` has the rows of TACHY_ON_POLICY_OPTIONS, and may have the makers `actor` and `critic`. They
   /// are checked, and checkpoints carry them.
   template <class Options>
-  OnPolicyAgent(EnvSource env, const Options& o, const std::vector<std::string>& figures, uint64_t seed,
+  OnPolicyAgent(EnvSource env, const Options& o, const std::vector<std::string>& metric_names, uint64_t seed,
                 Device device)
-      : OnPolicyAgent(std::move(env), Setup::of(experiment::checked(o), 1), loop_of(o), figures, seed,
+      : OnPolicyAgent(std::move(env), Setup::of(experiment::checked(o), 1), loop_of(o), metric_names, seed,
                       device) {
     record_options(o);
   }
 
-  /// Those of the policy, then those of the critic.
+  /// The policy's parameters, then the critic's.
   std::vector<Tensor> parameters() const;
   const Network& critic() const { return critic_; }
-  /// The critic's, one for each row.
+  /// The critic's value of each row.
   Tensor value(const Tensor& obs) const;
-  /// All its rows in a new random order, in batches of `size`; the last may be short. A single row that is
-  /// left over, which has no deviation, joins the batch before it.
+  /// Shuffles a rollout into batches of `size`; the last may be short. A single row that is
+  /// left over, which has no standard deviation, joins the batch before it.
   std::vector<Rollout> minibatches(const Rollout& rollout, int64_t size);
-  /// Counts an optimiser's step, and notes its figures under the constructor's names from number `first` on.
-  void note_update(const Tensor& figures, size_t first = 0) { count_update(figures, first); }
+  /// Counts an optimiser step, and logs `values` as the constructor's metrics from number `first` on.
+  void note_update(const Tensor& values, size_t first = 0) { count_update(values, first); }
 
  private:
   struct Loop {
     int64_t n_steps;
     double gae_lambda;
     double log_std_init;
-    /// The most rows that update() gives to a network at once.
+    /// The largest batch that update() gives to a network.
     int64_t batch_size;
     NetworkMaker actor;
     NetworkMaker critic;
@@ -122,23 +124,22 @@ class OnPolicyAgent : public Agent {
     return loop;
   }
 
-  /// Where each part of a step lies in its row.
+  /// The offset of each field of a step in its row of rows_.
   struct Columns {
     Columns(int64_t obs_size, int64_t action_size);
 
     int64_t obs = 0, action, log_prob, next_obs, reward, terminated, ends, width;
   };
 
-  OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop, const std::vector<std::string>& figures,
-                uint64_t seed, Device device);
+  OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop,
+                const std::vector<std::string>& metric_names, uint64_t seed, Device device);
 
-  /// The loop's n_steps, once there is found to be memory for it and for the networks.
-  int64_t fitting_steps(const Loop& loop) const;
-  void draw_actions();
+  /// Returns n_steps, or throws if the rollout and the networks would not fit in memory.
+  int64_t checked_n_steps(const Loop& loop) const;
+  void sample_actions();
   float* row(int64_t index) { return &rows_[index * columns_.width]; }
-  NamedTensors own_state() const;
-  /// The critic's values of the observations at these places.
-  std::vector<float> values_at(const std::vector<const float*>& places) const;
+  /// The critic's values of the observations at these addresses.
+  std::vector<float> values_at(const std::vector<const float*>& addresses) const;
   Rollout finish_rollout();
   std::optional<Rollout> without_idle_steps(const Rollout& rollout);
 
@@ -146,17 +147,17 @@ class OnPolicyAgent : public Agent {
   double gae_lambda_;
   StochasticPolicy actor_;
   Network critic_;
-  /// The seed of the minibatches' orders, and how many have been drawn.
+  /// The seed for shuffling minibatches, and the count of shuffles so far.
   Tensor shuffles_;
   Columns columns_;
   std::vector<float> rows_;
   int64_t filled_ = 0;
   Tensor obs_;
-  /// For each environment, an action and its log-probability.
+  /// Samples, for each environment, an action and its log-probability.
   Compiled<Tensor()> act_;
   Compiled<Tensor(Tensor)> value_;
   std::vector<float> normalised_;
-  std::vector<float> drawn_;
+  std::vector<float> sampled_;
   std::vector<float> clipped_;
 };
 

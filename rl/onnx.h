@@ -9,8 +9,8 @@
 // Policies for use without tachy; docs/onnx.md describes the file.
 namespace tachy::rl {
 
-/// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A network
-/// or a policy of your own is refused. `metadata` is that of its model file, which for a Gymnasium
+/// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A custom
+/// network or policy is refused. `metadata` is that of its model file, which for a Gymnasium
 /// environment describes the spaces.
 void export_onnx(const Policy& policy, const std::filesystem::path& path,
                  const std::map<std::string, std::string>& metadata = {});

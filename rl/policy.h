@@ -27,13 +27,13 @@ class Policy {
 
   /// One action in the environment's units: the greedy one, or a sample. Samples come from a stream of the
   /// policy's own, so they change nothing in training. It throws for an observation that is not finite, or is
-  /// none of a discrete space's choices. With an nn::Mlp, only the first call of each kind allocates. With
-  /// code of your own, so do the rare calls on which compile() checks that it has not changed.
+  /// outside a discrete space. With an nn::Mlp, only the first call of each kind allocates. With a
+  /// custom network, so do the rare calls on which compile() checks that it has not changed.
   void predict(std::span<const float> observation, std::span<float> action, bool greedy = true) const;
   /// Actions, in the environment's units, for observations with any leading axes. Like any function of
   /// tensors it can be compiled, and does not check their values.
   virtual Tensor act(const Tensor& observations, bool greedy) const = 0;
-  /// What load_policy() needs.
+  /// The contents of its model file, which load_policy() reads.
   virtual TensorFile model() const = 0;
 
  protected:
@@ -49,7 +49,7 @@ class Policy {
   Compiled<Tensor()> sampled_;
 };
 
-/// Networks act between -1 and 1. This is the straight line from there to the bounds of a box.
+/// Networks act between -1 and 1. This maps that range linearly to the bounds of a box.
 class ActionScale {
  public:
   /// Throws, naming `user` and the dimension, unless the space is a box with finite bounds.
@@ -71,11 +71,11 @@ class NetworkPolicy : public Policy {
  public:
   const Network& body() const { return body_; }
   virtual std::vector<Tensor> parameters() const { return body_.parameters(); }
-  /// The tensors themselves.
+  /// The policy's parameters and buffers; not copies.
   virtual NamedTensors state() const { return body_.state(); }
   Tensor act(const Tensor& observations, bool greedy) const final;
   TensorFile model() const final;
-  /// The stream that its samples come from.
+  /// The generator that it samples actions from.
   const Rng& rng() const { return rng_; }
 
  protected:
@@ -94,14 +94,14 @@ class NetworkPolicy : public Policy {
   Rng rng_;
 };
 
-/// SAC's actor. One network gives the mean and the log of the deviation, clamped to [-20, 2], of a normal
+/// SAC's actor. One network gives the mean and the log standard deviation, clamped to [-20, 2], of a normal
 /// whose tanh is scaled to the bounds.
 class SquashedGaussianPolicy final : public NetworkPolicy {
  public:
   /// `network` has two outputs for each action: first the means.
   SquashedGaussianPolicy(Network network, const Space& actions, uint64_t seed = 0,
                          Normalizer normalizer = {});
-  /// Over actions between -1 and 1.
+  /// The distribution of actions between -1 and 1.
   nn::SquashedNormal distribution(const Tensor& observations) const;
 
  private:
@@ -115,7 +115,7 @@ class DeterministicPolicy final : public NetworkPolicy {
  public:
   DeterministicPolicy(Network network, const Space& actions, Normalizer normalizer = {});
 
-  /// Between -1 and 1.
+  /// Actions between -1 and 1.
   Tensor operator()(const Tensor& obs) const;
 
  private:
@@ -124,20 +124,20 @@ class DeterministicPolicy final : public NetworkPolicy {
   ActionScale scale_;
 };
 
-/// DQN's: the choice of the greatest value. One sample in twenty is a random choice.
+/// DQN's policy: the action with the highest Q-value. Its samples are epsilon-greedy, with epsilon 0.05.
 class GreedyPolicy final : public NetworkPolicy {
  public:
   GreedyPolicy(Network network, const Space& actions, uint64_t seed = 0, Normalizer normalizer = {});
 
-  /// As actions: the best choices, each replaced by a random one with the probability `epsilon`.
+  /// Epsilon-greedy actions.
   Tensor explore(const Tensor& obs, const Operand& epsilon, const Rng& rng) const;
 
  private:
   Tensor choose(const Tensor& obs, bool greedy) const override;
 };
 
-/// A Categorical over choices, or independent Normals. Actions are float32 rows, as the environment takes
-/// them, and each other result has one value for each row.
+/// A Categorical over discrete actions, or independent Normals. Actions are float32 rows, as the environment
+/// takes them, and each other result has one value for each row.
 class ActionDistribution {
  public:
   /// `outputs` are the logits if `log_stddev` has no elements, and else the means.
@@ -147,7 +147,7 @@ class ActionDistribution {
   const Tensor& outputs() const { return outputs_; }
   const Tensor& log_stddev() const { return log_stddev_; }
   Tensor mode() const;
-  /// Without history.
+  /// The sample is detached from the gradient.
   Tensor sample(const Rng& rng) const;
   Tensor log_prob(const Tensor& action) const;
   Tensor entropy() const;
@@ -162,8 +162,8 @@ class ActionDistribution {
   Tensor log_stddev_;
 };
 
-/// The actor of PPO, TRPO and VPG. For a box, the deviations are parameters of their own, and act() clips to
-/// the bounds.
+/// The actor of PPO, TRPO and VPG. For a box, the log standard deviations are separate parameters, and act()
+/// clips to the bounds.
 class StochasticPolicy final : public NetworkPolicy {
  public:
   StochasticPolicy(Network network, const Space& actions, double log_stddev = 0, uint64_t seed = 0,
@@ -182,8 +182,8 @@ class StochasticPolicy final : public NetworkPolicy {
   Tensor high_;
 };
 
-/// Reads a model file, or that of a run's folder. `seed` is for its samples. One that was trained with an
-/// actor of your own needs its maker.
+/// Reads a model file, or that of a run's folder. `seed` is for its samples. A policy with a custom
+/// network needs that network's maker as `actor`.
 std::unique_ptr<Policy> load_policy(const std::filesystem::path& path, uint64_t seed = 0, Device device = {},
                                     const NetworkMaker& actor = {});
 

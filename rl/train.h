@@ -8,11 +8,11 @@
 #include <tachy/experiment/sweep.h>
 #include <tachy/rl/agent.h>
 
-// What the commands `tachy rl train`, `tachy resume` and `tachy rl eval` do. They take any registered
+// The functions behind `tachy rl train`, `tachy resume` and `tachy rl eval`. They take any registered
 // environment.
 namespace tachy::rl {
 
-/// Code of your own in a run. Every rank calls it, and the metrics of the first are kept.
+/// User code to run during training. Every rank calls it, and rank 0's metrics are logged.
 struct Callback {
   /// More columns of metrics.csv, for `agent.metrics().add(name, value)`. A resumed run needs the same.
   std::vector<std::string> metrics = {};
@@ -24,7 +24,7 @@ struct Callback {
 experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch,
                           const Callback& callback = {});
 
-/// Takes up the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
+/// Resumes the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
                            const Callback& callback = {});
 
@@ -36,7 +36,7 @@ double memory_needed(const experiment::Settings& settings);
 experiment::Runner runner(const Callback& callback = {});
 
 /// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are
-/// those of eval_options(). With none but the same number of episodes, it repeats the run's own evaluation.
+/// those of eval_options(). Given only the same number of episodes, it repeats the run's own evaluation.
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 
@@ -48,7 +48,7 @@ namespace detail {
 
 struct AgentMaker {
   std::function<std::unique_ptr<Agent>(EnvSource, uint64_t seed, Device)> make;
-  /// The options' own maker of actors, if they start with one.
+  /// The default of the options' `actor`, if they have one.
   NetworkMaker actor;
 };
 /// Adds an algorithm's options to the set, and returns what makes an agent from their values.
@@ -71,7 +71,7 @@ Declarer declarer_of(const std::string& algo);
 
 }  // namespace detail
 
-/// Makes an algorithm of one's own known to train() and resume(). Its constructor has the form of Sac's.
+/// Makes a custom algorithm known to train() and resume(). Its constructor has the form of Sac's.
 template <class Algorithm, class Options>
 void register_algorithm(const std::string& name) {
   detail::add_algorithm(name, detail::declare<Algorithm, Options>);
@@ -79,7 +79,7 @@ void register_algorithm(const std::string& name) {
 
 std::vector<std::string> algorithm_names();
 
-/// Tuned options for an algorithm on a task.
+/// Tuned hyperparameters for an algorithm on a task.
 struct Preset {
   std::string algo;
   std::string env;

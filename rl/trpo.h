@@ -6,30 +6,28 @@ namespace tachy::rl {
 
 // clang-format off
 #define TACHY_TRPO_OPTIONS(X) \
-  X(double, learning_rate, 1e-3, above(0), "Adam's rate") \
-  X(int64_t, n_steps, 2048, at_least(1), "Steps of each environment in a rollout") \
-  X(double, gae_lambda, 0.95, from(0, 1), "From 0 for the critic's advantages to 1 for the rewards'") \
-  X(int64_t, batch_size, 128, at_least(1), "Steps in each update") \
-  X(int64_t, n_critic_updates, 10, at_least(1), "Passes of the critic over each rollout") \
-  X(double, target_kl, 0.01, above(0), "The limit of a step's KL divergence") \
-  X(std::string, kl_reduction, "mean", any(), "mean or sum of the KL divergences of a continuous action's dimensions") \
-  X(int64_t, cg_max_steps, 15, from(1, 1000), "Steps of conjugate gradients") \
-  X(double, cg_damping, 0.1, at_least(0), "Added to the diagonal of the Fisher matrix") \
-  X(int64_t, line_search_max_iter, 10, at_least(1), "Lengths of step to try") \
-  X(double, line_search_shrinking_factor, 0.8, above(0, 1), "From each length to the next") \
+  TACHY_ROLLOUT_OPTIONS(X, /*learning_rate=*/1e-3, /*n_steps=*/2048, /*gae_lambda=*/0.95) \
+  X(int64_t, batch_size, 128, at_least(1), "Transitions in each minibatch") \
+  X(int64_t, n_critic_updates, 10, at_least(1), "Epochs of critic updates on each rollout") \
+  X(double, target_kl, 0.01, above(0), "Largest KL divergence of a policy update (the size of the trust region)") \
+  X(std::string, kl_reduction, "mean", any(), "Reduction of the KL divergence over a continuous action's dimensions: mean or sum") \
+  X(int64_t, cg_max_steps, 15, from(1, 1000), "Iterations of the conjugate gradient method") \
+  X(double, cg_damping, 0.1, at_least(0), "Damping added to the diagonal of the Fisher matrix") \
+  X(int64_t, line_search_max_iter, 10, at_least(1), "Most step sizes that the backtracking line search tries") \
+  X(double, line_search_shrinking_factor, 0.8, above(0, 1), "Factor by which the line search shrinks the step after each failure") \
   TACHY_ON_POLICY_OPTIONS(X)
 // clang-format on
 
 /// The names and defaults are sb3-contrib's. learning_rate and batch_size are the critic's.
 struct TrpoOptions {
   TACHY_OPTIONS(TACHY_TRPO_OPTIONS)
-  /// Networks of your own, in place of the Mlps.
+  /// Makers of custom networks, in place of the default Mlps.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
 };
 
-/// `direction`, where product(direction) is about `gradient`, at the length at which half of direction times
-/// product(direction) is `max_kl`; or zeros if there is no such direction. It can be compiled.
+/// The natural gradient step x: it solves F x = gradient by conjugate gradients, where product(v) is F v, and
+/// scales x so that x F x / 2 is `max_kl`. It is zeros if there is no such step. It can be compiled.
 Tensor natural_step(const Tensor& gradient, const std::function<Tensor(const Tensor&)>& product,
                     int64_t iterations, double max_kl);
 
@@ -39,12 +37,9 @@ class Trpo : public OnPolicyAgent {
   explicit Trpo(EnvSource env, const TrpoOptions& options = {}, uint64_t seed = 0, Device device = {});
 
   void update(const Rollout& rollout) override;
-  /// The actor's Fisher matrix over these observations and those of any other ranks, undamped, times a vector
-  /// of all its parameters in a row.
+  /// The undamped Fisher-vector product of the actor, over these observations and those of any other ranks.
+  /// `vector` is laid out as the actor's parameters, flattened and concatenated.
   Tensor fisher_product(const Tensor& obs, const Tensor& vector) const;
-
- protected:
-  NamedTensors learned() const override;
 
  private:
   /// Returns gain, kl and step_share.
@@ -52,13 +47,13 @@ class Trpo : public OnPolicyAgent {
   Tensor objective(const Rollout& rollout) const;
   /// Returns the parameters, the full step, the objective, and the distribution's outputs and log_stddev.
   std::vector<Tensor> propose(const Rollout& rollout) const;
-  /// Moves the actor by a share of the proposal's step, and returns the gain in the objective and the KL
-  /// divergence.
+  /// Moves the actor by the fraction `share` of the proposal's step, and returns the gain in the objective
+  /// and the KL divergence.
   Tensor attempt(const Rollout& rollout, const std::vector<Tensor>& proposal, const Tensor& share) const;
   Tensor improve_critic(const Rollout& batch);
 
   TrpoOptions options_;
-  /// What the KL divergence of a whole action is divided by.
+  /// The action size if kl_reduction is mean, and else 1.
   double kl_divisor_;
   nn::Adam critic_adam_;
   RolloutFunction<std::vector<Tensor>> propose_;

@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/tensor.h>
 
-// Plain numbers in and out of a checkpoint.
+// Scalars and checked look-ups, for saving and loading a trainer's state.
 namespace tachy::experiment::detail {
 
 inline Tensor integer_tensor(int64_t value) { return Tensor::from(std::span(&value, 1), Shape()); }

@@ -6,7 +6,6 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/off_policy.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/policies/model_file.h>
@@ -19,20 +18,12 @@ namespace {
 
 using namespace nb::literals;
 using detail::refuse;
+using experiment::Role;
 using experiment::Settings;
 using rl::detail::Training;
 
-/// Before the names of what a saved agent holds beyond its model.
-constexpr const char* kTrainingPrefix = "training.";
-
-/// Whether a part of an agent's state tells where it was in its environments, and not what it has learned.
-bool is_position(const std::string& name) {
-  return rl::detail::BatchRunner::owns(name) || name.starts_with("buffer.") || name.starts_with("rollout.") ||
-         name.ends_with("rng") || name == "pending" || name == "metrics" || name == "updates" ||
-         name == "returns" || name == "noise" || name == "shuffles" || name == "skips_random_actions";
-}
-
-bool is_action_bound(const std::string& name) { return name == "action_low" || name == "action_high"; }
+/// The state in a file of Agent::save(): all that was learned, without the experience or the loop's position.
+const std::set<Role> kLearnedRoles{Role::weights, Role::statistics, Role::auxiliary, Role::optimizer};
 
 bool is_checkpoint_of_run(const Path& path) {
   try {
@@ -43,37 +34,21 @@ bool is_checkpoint_of_run(const Path& path) {
   }
 }
 
-/// What an agent needs to learn on: from a run's folder, a checkpoint, or a file of Agent::save(). The file
-/// is read once, here.
+/// The state to continue training from, read once from a run's folder, a checkpoint or a file of
+/// Agent::save().
 struct SavedAgent {
-  /// If it `resumes` a folder in which a replacement was interrupted, it is that one.
+  /// If it `resumes` a folder whose overwrite was interrupted, it reads the new run and not the old one.
   SavedAgent(const Path& given, bool resumes) : path(detail::expand_home(given)) {
     const bool is_folder = std::filesystem::is_directory(path);
     if (is_folder && resumes) path = experiment::detail::folder_to_resume(path);
     const Path source = is_folder ? path / experiment::detail::kCheckpointFile : path;
-    if (experiment::detail::is_checkpoint(detail::map_safetensors(source))) {
-      file = experiment::detail::read_checkpoint(source);
-      const Path model = source.parent_path() / experiment::detail::kModelFile;
-      if (is_folder && std::filesystem::exists(model)) take_spaces_from(detail::map_safetensors(model));
-    } else {
-      const TensorFile model = experiment::detail::read_model(source);
-      file = {under_prefix(kTrainingPrefix, model.tensors), model.metadata};
-      if (file.tensors.empty())
-        refuse("{} holds only a policy; to learn on, give the folder of its run, or a file from save()",
-               source.string());
-      take_spaces_from(model);
-    }
-    if (!file.metadata.contains("config"))
-      refuse("{} does not say what options it was trained with", path.string());
-  }
-
-  void take_spaces_from(const TensorFile& model) {
-    for (const auto& entry : model.tensors) {
-      if (is_action_bound(entry.first)) file.tensors.insert(entry);
-    }
-    for (const auto& entry : model.metadata) {
-      if (entry.first.ends_with("_parts")) file.metadata.insert(entry);
-    }
+    const bool is_checkpoint = experiment::detail::is_checkpoint(detail::map_safetensors(source));
+    file =
+        is_checkpoint ? experiment::detail::read_checkpoint(source) : experiment::detail::read_model(source);
+    if (file.metadata.contains("config")) return;
+    if (is_checkpoint) refuse("{} does not say what options it was trained with", path.string());
+    refuse("{} holds only a policy; to learn on, give the folder of its run, or a file from save()",
+           source.string());
   }
 
   Settings settings() const { return experiment::parse_config(file.metadata.at("config"), path.string()); }
@@ -96,7 +71,7 @@ struct SavedAgent {
   TensorFile file;
 };
 
-/// A policy that was loaded, or a Training with its own.
+/// The C++ side of a Python agent: either a Training, or a loaded policy that only predicts.
 class Agent {
  public:
   Agent(const Path& path, uint64_t seed, const std::string& device) {
@@ -170,17 +145,15 @@ class Agent {
     drive(job, session);
   }
 
-  /// Writes the model, and unless `only_policy` what it takes to learn on.
+  /// Writes the model, and unless `only_policy` the critics, optimisers and options that more training needs.
   void save(const Path& path, bool only_policy) {
     const ExclusiveUse use(holder_);
     TensorFile file = training_ ? agent().model() : file_;
     if (only_policy) {
-      std::erase_if(file.tensors, [](const auto& entry) { return entry.first.starts_with(kTrainingPrefix); });
+      file.tensors = policy().model().tensors;
+      file.metadata.erase("config");
     } else if (training_) {
-      NamedTensors state = agent().state();
-      std::erase_if(
-          state, [](const auto& entry) { return is_position(entry.first) || is_action_bound(entry.first); });
-      file.tensors.merge(with_prefix(kTrainingPrefix, state));
+      file.tensors.merge(agent().state_of(kLearnedRoles));
       file.metadata["config"] = training().plan().set.toml();
       if (const std::string text = wrapper_statistics(); !text.empty())
         file.metadata["wrapper_statistics"] = text;
@@ -190,7 +163,7 @@ class Agent {
     experiment::detail::write_model(path, std::move(file));
   }
 
-  /// The state of the stream that predict() draws its samples from.
+  /// The state of the generator that predict() samples actions from.
   std::vector<int64_t> sampler_state() {
     const ExclusiveUse use(holder_);
     return dynamic_cast<const rl::NetworkPolicy&>(policy()).rng().state().to_vector<int64_t>();
@@ -204,33 +177,24 @@ class Agent {
       refuse("{} is a run's own checkpoint, which learn() keeps up to date; give another name",
              path.string());
     }
-    Settings metadata{{"config", training().plan().set.toml()}};
-    for (const auto& [name, value] : labels()) {
-      if (name.ends_with("_parts")) metadata[name] = value;
-    }
-    agent().save_checkpoint(path, metadata);
+    agent().save_checkpoint(path, {{"config", training().plan().set.toml()}});
   }
 
-  /// Goes on exactly where it was.
+  /// Restores the whole state of a checkpoint.
   void restore(const SavedAgent& saved) {
     if (!experiment::detail::is_checkpoint(saved.file))
       refuse("{} is a model and not a checkpoint; to learn on from its weights, use load(path, env)",
              saved.path.string());
-    naming(saved, [&] { agent().restore(saved.file); });
+    with_path_in_errors(saved, [&] { agent().restore(saved.file); });
   }
 
-  /// Takes what it has learned, and stays at step 0.
+  /// Loads the weights, statistics and optimisers, and stays at step 0.
   void start_from(const SavedAgent& saved) {
-    NamedTensors state = saved.file.tensors;
-    std::erase_if(state, [](const auto& entry) { return is_position(entry.first); });
-    for (const auto& [name, tensor] : agent().state()) {
-      if (is_position(name)) state[name] = clone(tensor);
-    }
-    naming(saved, [&] { agent().load_state(state); });
+    with_path_in_errors(saved, [&] { agent().load_state_of(kLearnedRoles, saved.file.tensors); });
     if (auto* off_policy = dynamic_cast<rl::OffPolicyAgent*>(&agent())) off_policy->skip_random_actions();
   }
 
-  /// Runs `use` on the agent, unless another thread has it.
+  /// Runs `use` on the agent, or throws if another thread is using it.
   template <class Use>
   auto with(const Use& use) {
     const ExclusiveUse use(holder_);
@@ -242,13 +206,13 @@ class Agent {
     rl::export_onnx(policy(), path, labels());
   }
 
-  /// Those of the environments that it trains on, unless it was given an id.
+  /// The adapters of the training environments; none if the agent was given an id.
   std::span<const nb::handle> training_adapters() const {
     return std::span(adapters_).subspan(has_evaluation_adapter_ ? 1 : 0);
   }
 
   const rl::Policy& policy() { return training_ ? agent().policy() : *loaded_; }
-  Settings labels() { return training_ ? agent().model().metadata : file_.metadata; }
+  Settings labels() { return training_ ? agent().model_metadata() : file_.metadata; }
 
   Training& training() {
     if (!training_)
@@ -271,7 +235,7 @@ class Agent {
     }
   }
 
-  static void naming(const SavedAgent& saved, const std::function<void()>& load) {
+  static void with_path_in_errors(const SavedAgent& saved, const std::function<void()>& load) {
     try {
       load();
     } catch (const InputError& error) {
@@ -279,9 +243,9 @@ class Agent {
     }
   }
 
-  /// Each is kept alive by the one reference that its environment in `training_` holds.
+  /// Borrowed references: each adapter is kept alive by its environment in `training_`.
   std::vector<nb::handle> adapters_;
-  /// If so, it is the first.
+  /// Whether the first of `adapters_` is the evaluation environment's.
   bool has_evaluation_adapter_ = false;
   std::unique_ptr<Training> training_;
   std::unique_ptr<rl::NetworkPolicy> loaded_;
@@ -302,7 +266,7 @@ std::vector<std::tuple<std::string, std::string, std::string, std::string>> opti
 void bind_agents(nb::module_& module) {
   using Unlocked = nb::call_guard<EngineCall>;
   module.def("native_ids", rl::env_ids);
-  module.def("agent_options", options_of, "algo"_a, "The name, form, default and help of each.");
+  module.def("agent_options", options_of, "algo"_a, "The name, type, default and help of each option.");
   nb::class_<SavedAgent>(module, "SavedAgent")
       .def(nb::init<const Path&, bool>(), "path"_a, "resumes"_a, Unlocked())
       .def("settings", &SavedAgent::settings)

@@ -1,4 +1,4 @@
-"""What all algorithms share."""
+"""The base class of the algorithms, and resume()."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ if TYPE_CHECKING:
     AnyEnv = str | Env | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[[], Env]
 
 CLASSES: dict[str, type[Agent]] = {}
-# The options that a loaded agent cannot change, since its weights have settled them.
-OF_THE_WEIGHTS = ("activation", "init", "log_std_init")
+# The options that a loaded agent cannot change, since its weights depend on them.
+FIXED_BY_WEIGHTS = ("activation", "init", "log_std_init")
 
 
 class Agent(FixedOptions):
-    """An algorithm on its environments, or a policy that was loaded. One thread at a time may use it."""
+    """An algorithm with its environments, or a loaded policy. One thread at a time may use it."""
 
     algo: ClassVar[str]
     #: The scores of its latest evaluation.
     evaluation: dict[str, float]
 
-    # Each algorithm adds its own to these keywords, and to these attributes of Stable-Baselines3's.
+    # Attributes that may not be assigned: keywords and Stable-Baselines3's names. Subclasses add more.
     _option_names: ClassVar[set[str]] = {"out", "overwrite", "eval_env", *RENAMED}
     _option_names |= {"lr", "lr_schedule", "exploration_rate", "policy", "replay_buffer"}
     _to_change_option = "give options to the constructor, or to load(path, env) after save(path)"
@@ -70,7 +70,7 @@ class Agent(FixedOptions):
             preset, if it has one, and runs natively if it can.
         out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
             holds.
-        eval_env: What it is evaluated on, if `env` is not an id or a function.
+        eval_env: The environment to evaluate on, if `env` is not an id or a function.
         metrics: The names of more metrics, for record().
         """
         options = dict(options)
@@ -90,7 +90,7 @@ class Agent(FixedOptions):
             engine = self._on_own_envs(env, eval_env, settings, given, stored is None)
         self._adopt(engine)
         resolved = engine.settings()
-        self._refuse_idle_keywords(given, resolved, out is not None, overwrite, eval_env is not None)
+        self._refuse_ineffective_keywords(given, resolved, out is not None, overwrite, eval_env is not None)
         self._budget = int(resolved["steps"])
         self._span = self._budget if "steps" in given else 0
         self._was_asked_to_evaluate = (
@@ -100,7 +100,7 @@ class Agent(FixedOptions):
             engine.declare(name)
         self._folder, self._overwrite = None if out is None else full_path(out), overwrite
 
-    def _refuse_idle_keywords(
+    def _refuse_ineffective_keywords(
         self,
         given: Mapping[str, str],
         resolved: Mapping[str, str],
@@ -108,7 +108,7 @@ class Agent(FixedOptions):
         overwrite: bool,
         has_eval_env: bool,
     ) -> None:
-        """Refuses a keyword that the others leave without effect."""
+        """Refuses a keyword that would have no effect, given the other options."""
         defaults = {name: value for name, _, value, _ in _core.agent_options(self.algo)}
         asked = {name for name in given if resolved[name] != defaults[name]}
         if not has_folder and overwrite:
@@ -148,7 +148,7 @@ class Agent(FixedOptions):
         if eval_env is not None:
             evaluated = _envs.source_of(_envs.make_by_id(eval_env) if isinstance(eval_env, str) else eval_env)
             evaluation = evaluated.first
-            if evaluated.name != source.name:  # no one id makes both again
+            if evaluated.name != source.name:  # no single id can recreate both
                 settings["env"] = source.other_name
         if evaluation is not None and (evaluation.is_member or evaluation.labels() != source.first.labels()):
             raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
@@ -176,16 +176,16 @@ class Agent(FixedOptions):
             )
         # The option `steps`, and the step at which schedules end unless a call goes further.
         self._budget = self._span = 0
-        # How far its calls have gone past their ends, since several environments step together.
+        # The steps by which learn() calls have overshot their ends, since several environments step together.
         self._excess = 0
         self._folder = None
         self._overwrite = self._has_run = self._was_asked_to_evaluate = False
-        # Of an agent that only predicts.
+        # The seed and device of an agent that only predicts.
         self._policy_options: dict[str, Any] = {}
         self.evaluation = {}
 
     def _require_spaces_of(self, saved: _core.SavedAgent, path: AnyPath) -> None:
-        """The engine compares the bounds of actions."""
+        """Refuses a saved agent with other spaces. The engine itself compares the action bounds."""
 
         def outline(codec: Codec) -> str:
             starts = [start for part in codec.parts for start in part.starts]
@@ -198,7 +198,7 @@ class Agent(FixedOptions):
                 raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
 
     def _carry_statistics(self, saved: _core.SavedAgent, path: AnyPath) -> str:
-        """Hands the statistics of normalizing wrappers to its own, and says which have no wrapper, if any."""
+        """Loads saved statistics into the normalizing wrappers. Returns a message if one is missing."""
         if not (adapters := self._engine.training_adapters()):
             return ""
         from tachy import _envs
@@ -219,9 +219,9 @@ class Agent(FixedOptions):
     def load(cls, path: AnyPath, env: AnyEnv | None = None, **options: Any) -> Self:
         """A new agent from a model file, or from that of a run's folder.
 
-        Without `env` it only predicts, and takes the options `seed` and `device`. With one it can learn on
-        from the weights, optimisers and normalisers, from step 0 and an empty buffer, with any options that
-        keep their shapes. It acts by its policy from the first step.
+        Without `env` it only predicts, and takes the options `seed` and `device`. With one it continues
+        training from the weights, optimisers and normalisers, at step 0 with an empty buffer, and takes any
+        options that keep their shapes. It takes no random warm-up actions.
         """
         if env is not None:
             return cls._load_to_learn(path, env, options)
@@ -245,14 +245,14 @@ class Agent(FixedOptions):
         if options.get("preset"):
             raise InputError("a loaded agent starts from its own options, and not from a preset")
         saved = _core.SavedAgent(path, resumes=False)
-        # How it was evaluated belongs to the old run.
+        # The old run's evaluation options do not carry over.
         stored = {name: value for name, value in saved.settings().items() if not name.startswith("eval_")}
         if "exploration_final_eps" in stored:
             stored["exploration_initial_eps"] = (stored | settings_of(options))["exploration_final_eps"]
         agent = cls._blank(cls._class_for(stored.get("algo"), path), path)
         agent._make(env, options, stored | {"device": "auto"})
         for name, value in agent._engine.settings().items():
-            if name in OF_THE_WEIGHTS and value != stored.get(name, value):
+            if name in FIXED_BY_WEIGHTS and value != stored.get(name, value):
                 raise InputError(f"the weights in {path} have {name}={stored[name]}, which cannot be changed")
         agent._require_spaces_of(saved, path)
         agent._engine.start_from(saved)
@@ -261,7 +261,7 @@ class Agent(FixedOptions):
         return agent
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle holds the policy as it stands. It predicts alike, and has no environment."""
+        """A copy or a pickle holds the current policy. It predicts the same, and has no environment."""
         with tempfile.TemporaryDirectory() as folder:
             self._engine.save(Path(folder, "model"), only_policy=True)
             model = Path(folder, "model").read_bytes()
@@ -288,11 +288,11 @@ class Agent(FixedOptions):
         callback: Callable[[Self], object] | Sequence[Callable[[Self], object]] | None = None,
         progress_bar: bool = False,
     ) -> Self:
-        """Takes so many more steps; by default, up to the option `steps`.
+        """Trains for `total_timesteps` more steps; by default, up to the option `steps`.
 
         Schedules span `steps` if that was given, over any number of calls; otherwise they end with this call.
         A callback runs after each step, and stops the call by returning False. After that, an exception or
-        Ctrl-C, the agent can predict, be saved and learn on.
+        Ctrl-C, the agent can predict, be saved and continue training.
         """
         steps = self.steps
         if total_timesteps is None:
@@ -313,7 +313,7 @@ class Agent(FixedOptions):
             and self._folder is not None
             and end <= self._span <= steps
         ):
-            end = self._span  # a run that was stopped in its last evaluation has that left to do
+            end = self._span  # a run that was stopped in its last evaluation must still evaluate
         elif end <= steps:
             return self
         if 0 < self._span < end and steps > 0 and self._anneals():
@@ -367,11 +367,11 @@ class Agent(FixedOptions):
         return self._actions.decode(actions[0] if count is None else actions), state
 
     def save(self, path: AnyPath) -> None:
-        """Writes a model file, with what load(path, env) needs to learn on; but no replay buffer."""
+        """Writes a model file, with what load(path, env) needs to train further, but no replay buffer."""
         self._engine.save(path, only_policy=False)
 
     def save_checkpoint(self, path: AnyPath) -> None:
-        """Writes all that tachy.resume() needs to go on to the bit."""
+        """Writes all that tachy.resume() needs to continue bit for bit."""
         self._engine.save_checkpoint(path)
 
     def export_onnx(self, path: AnyPath) -> None:
@@ -384,12 +384,12 @@ class Agent(FixedOptions):
 
     @property
     def steps(self) -> int:
-        """Of all its environments together."""
+        """Environment steps, summed over all its environments."""
         return self._engine.steps()
 
     @property
     def num_timesteps(self) -> int:
-        """The same, by Stable-Baselines3's name."""
+        """`steps`, under Stable-Baselines3's name."""
         return self.steps
 
     @property
@@ -398,7 +398,7 @@ class Agent(FixedOptions):
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The latest of each, such as episode_return, as a mean over up to `log_every` steps.
+        """The latest value of each metric, such as episode_return: a mean over up to `log_every` steps.
 
         ep_rew_mean and ep_len_mean are the mean return and length of the last 100 episodes.
         """
@@ -406,7 +406,7 @@ class Agent(FixedOptions):
 
     @property
     def options(self) -> dict[str, Any]:
-        """All of them, resolved, to read. An agent that only predicts has `seed` and `device`."""
+        """Every option's resolved value, read-only. An agent that only predicts has `seed` and `device`."""
         values = self._policy_options
         if not values:
             settings = self._engine.settings() | {"steps": str(self._budget)}
@@ -417,7 +417,7 @@ class Agent(FixedOptions):
 
 
 def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
-    """The agent of a run's folder or of a checkpoint, exactly as it was; its learn() goes on to the budget.
+    """The agent of a run's folder or of a checkpoint, exactly as it was; its learn() continues to the budget.
 
     Give `env`, `eval_env` and `metrics` as they were, unless it was an id. `steps`, `threads`, `device` and
     `precision` may be changed.

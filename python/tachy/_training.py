@@ -17,7 +17,7 @@ from tachy._signals import HeldSignals
 
 AnyPath = str | os.PathLike[str]
 
-# The names of Stable-Baselines3 that are others here.
+# Stable-Baselines3's keywords that tachy lacks, and what to use instead.
 RENAMED = {
     "policy_kwargs": "net_arch, activation and init",
     "verbose": "learn(progress_bar=True)",
@@ -33,7 +33,7 @@ RENAMED = {
 
 
 def full_path(path: AnyPath) -> Path:
-    """With `~` expanded, and unaffected by a later change of the working directory."""
+    """The absolute path, with `~` expanded: unaffected by a later change of the working directory."""
     return Path(os.path.expanduser(path)).absolute()
 
 
@@ -46,12 +46,12 @@ def as_text(value: object) -> str:
 
 
 def fresh_seed() -> int:
-    """From the operating system, and small enough for any file or library to keep exactly."""
+    """A random seed from the operating system, small enough for any file or library to store exactly."""
     return secrets.randbits(31)
 
 
 def settings_of(options: Mapping[str, object]) -> dict[str, str]:
-    """None leaves an option at its default; but a seed of None is a fresh one."""
+    """The options as text. None leaves an option at its default, but seed=None draws a random seed."""
     if options.get("seed", 0) is None:
         options = {**options, "seed": fresh_seed()}
     for name, value in options.items():
@@ -83,7 +83,7 @@ def describe_options(rows: Iterable[tuple[str, str, str, str]]) -> str:
 
 
 class Session:
-    """One call that trains. Use it as a context."""
+    """A context manager for one training call: its callbacks, progress bar and signal handling."""
 
     def __init__(
         self,

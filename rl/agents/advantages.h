@@ -10,13 +10,13 @@ namespace tachy::rl::detail {
 struct ValuedStep {
   float reward;
   float value;
-  /// Of the observation that it led to, before any reset; 0 if the episode terminated.
+  /// The value of the next observation, before any reset; 0 if the episode terminated.
   float next_value;
   /// Whether its episode ends here, for whatever reason.
   bool ends;
 };
 
-/// GAE (Schulman et al. 2015, arXiv:1506.02438). `steps` has a step of each of `n_envs` in turn.
+/// GAE (Schulman et al. 2015, arXiv:1506.02438). `steps` is laid out as [time, n_envs].
 std::vector<float> generalized_advantages(std::span<const ValuedStep> steps, int64_t n_envs, double gamma,
                                           double lambda);
 

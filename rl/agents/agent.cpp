@@ -1,15 +1,16 @@
 #include <cmath>
 #include <numbers>
+#include <set>
 #include <utility>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/run/state.h>
 #include <tachy/rl/agent.h>
 #include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/envs/streams.h>
+#include <tachy/rl/policies/action_bounds.h>
 
 namespace tachy::rl {
 
@@ -20,7 +21,7 @@ using tachy::detail::refuse;
 namespace {
 
 constexpr size_t kEpisodeMetrics = 2;
-constexpr int64_t kUsualBudget = 100'000;
+constexpr int64_t kDefaultBudget = 100'000;
 
 std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
   names.insert(names.begin(), {"episode_return", "episode_length"});
@@ -51,9 +52,9 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
       returns_(setup.n_envs),
       progress_(zeros({})),
       warns_at_end_(setup.learning_rate_schedule != "constant"),
-      has_own_span_(setup.schedule_steps > 0),
-      figure_count_(metric_names.size()) {
-  if (setup_.schedule_steps == 0) setup_.schedule_steps = kUsualBudget;
+      has_schedule_steps_(setup.schedule_steps > 0),
+      metric_count_(metric_names.size()) {
+  if (setup_.schedule_steps == 0) setup_.schedule_steps = kDefaultBudget;
   checked_schedule(setup.learning_rate_schedule);
   if (setup.normalize_obs && observation_space_.is_discrete())
     refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
@@ -65,6 +66,36 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
         fmt::format("n_envs is {} in all, so only {} of the {} ranks step an environment", setup.n_envs,
                     setup.n_envs, rank_count()));
   }
+  register_state();
+}
+
+void Agent::register_state() {
+  add_tensor("rng", Role::loop, rng_.state());
+  add_counter("updates", updates_);
+  add_hooks("action_", Role::statistics,
+            {[this] { return under_prefix("action_", detail::action_bounds(action_space_)); },
+             [](const NamedTensors&) {},
+             [this](const NamedTensors& bounds) {
+               detail::check_action_bounds(with_prefix("action_", bounds), action_space_);
+             }});
+  for (const auto& [prefix, normalizer] :
+       {std::pair("obs_normalizer.", obs_normalizer_), std::pair("reward_normalizer.", reward_normalizer_)}) {
+    add_hooks(prefix, Role::statistics,
+              {std::bind_front(&Normalizer::state, normalizer),
+               std::bind_front(&Normalizer::load_state, normalizer)});
+  }
+  if (reward_normalizer_.is_on()) {
+    add_value(
+        "returns", Role::loop, [this] { return Tensor::from(returns_); },
+        [this](const Tensor& returns) { returns.copy_to(returns_); });
+  }
+  add_hooks("envs.", Role::loop,
+            {[this] { return under_prefix("envs.", runner_->state()); },
+             [this](const NamedTensors& envs) {
+               runner_->load_state(with_prefix("envs.", envs));
+               update_progress();
+             },
+             [this](const NamedTensors& envs) { runner_->check_state(with_prefix("envs.", envs)); }});
 }
 
 Agent::~Agent() = default;
@@ -72,6 +103,12 @@ Agent::~Agent() = default;
 int64_t Agent::steps() const {
   forbid_in_compile("steps() would be frozen; use progress(), or keep a count in a tensor");
   return runner_->steps();
+}
+
+int64_t Agent::updates() const {
+  forbid_in_compile(
+      "updates() would be frozen; use every() in an off-policy agent, or keep a count in a tensor");
+  return updates_;
 }
 
 double Agent::input_seconds() const { return runner_->seconds(); }
@@ -104,20 +141,25 @@ std::span<const Outcome> Agent::outcomes() const { return runner_->outcomes(); }
 std::span<const float> Agent::observation() { return runner_->observations(); }
 
 TensorFile Agent::model() const {
-  TensorFile file = policy().model();
-  file.tensors.merge(with_prefix("reward_normalizer.", reward_normalizer_.state()));
-  file.metadata.insert(labels_.begin(), labels_.end());
-  if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
-    file.metadata.merge(hosted->labels());
-  for (const auto& env : envs_) {
-    const auto* hosted = dynamic_cast<const detail::HostedEnv*>(env.get());
-    const std::string name = hosted != nullptr ? hosted->changed_name() : "";
-    if (!name.empty()) file.metadata["env"] = name;
-  }
+  TensorFile file = Trainer::model();
+  file.tensors.merge(policy().model().tensors);  // a policy may hold more than new_actor() has registered
   return file;
 }
 
-void Agent::play(std::span<const float> action) {
+experiment::Settings Agent::model_metadata() const {
+  experiment::Settings metadata = policy().model().metadata;
+  metadata.insert(labels_.begin(), labels_.end());
+  if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
+    metadata.merge(hosted->labels());
+  for (const auto& env : envs_) {
+    const auto* hosted = dynamic_cast<const detail::HostedEnv*>(env.get());
+    const std::string name = hosted != nullptr ? hosted->changed_name() : "";
+    if (!name.empty()) metadata["env"] = name;
+  }
+  return metadata;
+}
+
+void Agent::step_envs(std::span<const float> action) {
   runner_->step(action);
   for (int64_t i = 0; i < n_envs(); ++i) {
     const std::optional<detail::EpisodeTotals>& episode = (*runner_)[i].finished();
@@ -126,39 +168,39 @@ void Agent::play(std::span<const float> action) {
     metrics_.add("episode_length", episode->length);
   }
   update_normalizers();
-  note_progress();
+  update_progress();
 }
 
-// A step that only resets its environment has no reward, and its action answers to no observation.
+// An idle step only resets its environment, so neither its observation nor its reward is counted.
 void Agent::update_normalizers() {
-  const detail::BatchRunner& players = *runner_;
+  const detail::BatchRunner& runner = *runner_;
   if (obs_normalizer_.is_on()) {
-    counted_.clear();
+    normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
-      const std::span<const float> row = players[i].before();
-      if (!players[i].was_idle()) counted_.insert(counted_.end(), row.begin(), row.end());
+      const std::span<const float> row = runner[i].before();
+      if (!runner[i].was_idle()) normalizer_rows_.insert(normalizer_rows_.end(), row.begin(), row.end());
     }
-    obs_normalizer_.update(counted_);
+    obs_normalizer_.update(normalizer_rows_);
   }
   if (reward_normalizer_.is_on()) {
-    counted_.clear();
+    normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
-      if (players[i].was_idle()) continue;
-      const double earlier = players[i].episode_length() > 1 ? setup_.gamma * returns_[i] : 0;
-      returns_[i] = static_cast<float>(earlier + players.outcomes()[i].reward);
-      counted_.push_back(returns_[i]);
+      if (runner[i].was_idle()) continue;
+      const double earlier = runner[i].episode_length() > 1 ? setup_.gamma * returns_[i] : 0;
+      returns_[i] = static_cast<float>(earlier + runner.outcomes()[i].reward);
+      normalizer_rows_.push_back(returns_[i]);
     }
-    reward_normalizer_.update(counted_);
+    reward_normalizer_.update(normalizer_rows_);
   }
 }
 
 void Agent::set_budget(int64_t total) {
   if (total < 1) refuse("set_budget: the steps must be at least 1, not {}", total);
-  if (!has_own_span_) setup_.schedule_steps = total;
-  note_progress();
+  if (!has_schedule_steps_) setup_.schedule_steps = total;
+  update_progress();
 }
 
-void Agent::note_progress() {
+void Agent::update_progress() {
   const int64_t passed = steps() - progress_lag_;
   const auto share = static_cast<float>(
       std::clamp(static_cast<double>(passed) / static_cast<double>(setup_.schedule_steps), 0.0, 1.0));
@@ -175,21 +217,53 @@ NetworkSpec Agent::spec_for(int64_t outputs, int64_t actions) const {
   return {obs.is_discrete() ? Shape(obs.count()) : Shape(obs.shape()), actions, outputs, obs.is_discrete()};
 }
 
-Network Agent::new_network(const NetworkMaker& own, const NetworkSpec& spec, double output_gain) const {
+Network Agent::unregistered_network(const NetworkMaker& maker, const NetworkSpec& spec,
+                                    double output_gain) const {
   Network network = make_network(
-      own ? own : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain), spec, rng_);
+      maker ? maker : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain), spec, rng_);
   network.module().synchronize_batch_norm();
   copy_from_first_rank(network.state());
   return network;
 }
 
-Network Agent::new_target(const NetworkMaker& own, const Network& source) const {
-  Network target = new_network(own, source.spec());
+Network Agent::new_actor(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain) {
+  Network actor = unregistered_network(maker, spec, output_gain);
+  add_tensors("actor.", Role::weights, actor.state());
+  return actor;
+}
+
+Network Agent::new_network(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec) {
+  Network network = unregistered_network(maker, spec, 1);
+  add_tensors(name + ".", Role::auxiliary, network.state());
+  return network;
+}
+
+Network Agent::new_target(const std::string& name, const NetworkMaker& maker, const Network& source) {
+  Network target = new_network(name, maker, source.spec());
   if (target.parameters().empty() || &target.module() == &source.module())
     refuse("a network's maker must give a new module with parameters on each call");
   target.polyak_update(source, 1);
   target.module().eval();
   return target;
+}
+
+Critics Agent::new_critics(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec,
+                           int64_t count) {
+  std::vector<Network> critics{new_network(name + ".q1", maker, spec)};
+  // The size of a custom network is known only now. Each critic has a target, gradients and two moments.
+  require_memory(sizeof(float) * (5 * static_cast<double>(count) - 1) *
+                     static_cast<double>(critics.front().module().parameter_count()),
+                 fmt::format("{} such critics with their targets and optimiser", count), device());
+  while (std::ssize(critics) < count)
+    critics.push_back(new_network(fmt::format("{}.q{}", name, critics.size() + 1), maker, spec));
+  return Critics(critics);
+}
+
+Critics Agent::new_targets(const std::string& name, const NetworkMaker& maker, const Critics& source) {
+  std::vector<Network> targets;
+  for (const Network& critic : source.networks())
+    targets.push_back(new_target(fmt::format("{}.q{}", name, targets.size() + 1), maker, critic));
+  return Critics(targets);
 }
 
 const std::string& Agent::checked_schedule(const std::string& name) {
@@ -203,12 +277,16 @@ Tensor Agent::scheduled(double first, const std::string& schedule) const {
 }
 
 void Agent::optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm) const {
-  const auto is_its_state = [&](const auto& entry) {
-    return tachy::detail::impl_of(entry.second).storage ==
-           tachy::detail::impl_of(optimizer.state().begin()->second).storage;
-  };
-  if (!std::ranges::any_of(learned(), is_its_state))
-    refuse("descend: learned() lacks this optimiser's state(), without which a resumed run would differ");
+  std::set<const void*> registered;
+  const auto storage_of = [](const Tensor& tensor) { return tachy::detail::impl_of(tensor).storage.get(); };
+  for (const auto& [name, tensor] : registered_tensors()) registered.insert(storage_of(tensor));
+  const auto is_registered = [&](const Tensor& tensor) { return registered.contains(storage_of(tensor)); };
+  if (!is_registered(optimizer.state().begin()->second))
+    refuse("optimizer_step: a checkpoint would lack this optimiser; register it with add_optimizer()");
+  if (!std::ranges::all_of(optimizer.parameters(), is_registered))
+    refuse(
+        "optimizer_step: a checkpoint would lack one of this optimiser's parameters; register it with "
+        "add_tensor() or add_module()");
   const std::string& schedule = setup_.learning_rate_schedule;
   optimizer.set_learning_rate(schedule == "constant" ? full({}, rate, DType::float64)
                                                      : scheduled(rate, schedule));
@@ -223,64 +301,26 @@ Tensor Agent::in_eval_mode(const std::function<Tensor()>& act) const {
   return act();
 }
 
-void Agent::count_update(const Tensor& figures, size_t first) {
-  if (first + figures.numel() > figure_count_)
-    refuse("an update gave {} figures for {} names", figures.numel(),
-           figure_count_ - std::min(first, figure_count_));
+void Agent::count_update(const Tensor& values, size_t first) {
+  if (first + values.numel() > metric_count_)
+    refuse("an update gave {} metrics for {} names", values.numel(),
+           metric_count_ - std::min(first, metric_count_));
   ++updates_;
   // Small enough that std::function allocates nothing.
   struct {
     uint64_t step : 52, first : 12;
   } const tag{static_cast<uint64_t>(steps()), kEpisodeMetrics + first};
-  metrics_.when_ready(figures, [this, tag](std::span<const float> values) {
-    for (size_t i = 0; i < values.size(); ++i) {
+  metrics_.when_ready(values, [this, tag](std::span<const float> ready) {
+    for (size_t i = 0; i < ready.size(); ++i) {
       const std::string& name = metrics_.names()[tag.first + i];
-      if (!std::isfinite(values[i])) {
+      if (!std::isfinite(ready[i])) {
         tachy::detail::fail(
             "step {}: {} is {}; try a lower learning rate, or smaller rewards and observations",
-            uint64_t{tag.step}, name, std::isnan(values[i]) ? "NaN" : "infinite");
+            uint64_t{tag.step}, name, std::isnan(ready[i]) ? "NaN" : "infinite");
       }
-      metrics_.add(name, values[i]);
+      metrics_.add(name, ready[i]);
     }
   });
-}
-
-NamedTensors Agent::with_common_state(NamedTensors state) const {
-  state.insert({{"rng", rng_.state()},
-                {"updates", experiment::detail::integer_tensor(updates_)},
-                {"metrics", metrics_.state()}});
-  state.merge(with_prefix("obs_normalizer.", obs_normalizer_.state()));
-  state.merge(with_prefix("reward_normalizer.", reward_normalizer_.state()));
-  if (reward_normalizer_.is_on()) state["returns"] = Tensor::from(returns_);
-  state.merge(runner_->state());
-  return state;
-}
-
-void Agent::load_parts(const NamedTensors& state, const NamedTensors& own, const std::string& rest,
-                       const std::function<void(const NamedTensors&)>& load_rest) {
-  metrics_.discard();
-  NamedTensors targets = with_common_state(own);
-  NamedTensors given = state;
-  for (NamedTensors* tensors : {&targets, &given})
-    std::erase_if(*tensors, [&](const auto& entry) {
-      return entry.first.starts_with(rest) || detail::BatchRunner::owns(entry.first);
-    });
-  if (given.contains("metrics") && given["metrics"].shape() != targets["metrics"].shape())
-    refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
-           given["metrics"].numel() / 2, metrics_.names().size());
-  // All is checked before the rest, which checks itself, is written.
-  check_assignable(targets, given);
-  runner_->check_state(state);
-  const int64_t updates = experiment::detail::count_in(state, "updates");
-  load_rest(under_prefix(rest, state));
-  assign_all(targets, given);
-  updates_ = updates;
-  metrics_.load_state(targets.at("metrics"));
-  obs_normalizer_.load_state(under_prefix("obs_normalizer.", state));
-  reward_normalizer_.load_state(under_prefix("reward_normalizer.", state));
-  if (reward_normalizer_.is_on()) targets.at("returns").copy_to(returns_);
-  runner_->load_state(state);
-  note_progress();
 }
 
 }  // namespace tachy::rl

@@ -3,7 +3,7 @@
 namespace tachy::rl::detail {
 namespace {
 
-/// The weights of one network, and the values that it computes for a batch.
+/// Counts one network's weights, and its activations for a batch.
 struct NetworkFloats {
   explicit NetworkFloats(const AgentSizes& sizes) {
     const auto width_of = [](const Space& space) {
@@ -32,7 +32,7 @@ double floats_per_step(const AgentSizes& sizes) {
 
 double off_policy_bytes(const AgentSizes& sizes, int64_t n_critics) {
   const NetworkFloats network(sizes);
-  // The weights are there five times, and the activations have gradients.
+  // Each weight has a target, a gradient and two moments, and each activation has a gradient.
   return sizeof(float) * static_cast<double>(n_critics + 1) * (5 * network.weights + 2 * network.activations);
 }
 

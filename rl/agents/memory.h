@@ -12,14 +12,14 @@ struct AgentSizes {
   const Space& observations;
   const Space& actions;
   const std::vector<int64_t>& widths;
-  /// The most rows that an update gives to a network at once.
+  /// The largest batch that an update gives to a network.
   double batch_size;
 };
 
 /// An actor and `n_critics` critics, each with a target network, gradients, Adam's moments and activations.
 double off_policy_bytes(const AgentSizes& sizes, int64_t n_critics);
 double replay_buffer_bytes(const AgentSizes& sizes, int64_t rows);
-/// An actor and a critic likewise, without targets, and a rollout of so many rows.
+/// An actor and a critic likewise, without targets, and a rollout of `rollout_rows` steps.
 double on_policy_bytes(const AgentSizes& sizes, double rollout_rows);
 
 }  // namespace tachy::rl::detail

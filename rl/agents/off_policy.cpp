@@ -8,7 +8,6 @@
 #include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/off_policy.h>
-#include <tachy/rl/policies/action_bounds.h>
 #include <tachy/rl/replay/n_step_queue.h>
 
 namespace tachy::rl {
@@ -16,9 +15,6 @@ namespace tachy::rl {
 using tachy::detail::refuse;
 
 namespace {
-
-/// An entry of the state, which is there only after skip_random_actions().
-constexpr const char* kSkipsRandomActions = "skips_random_actions";
 
 std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions wanted,
                                      std::string_view algorithm, Device device) {
@@ -29,15 +25,15 @@ std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions
       algorithm, to_string(space));
 }
 
-/// One environment's has no axis for the batch.
+/// The shape of a row for each environment. A single environment gets no batch axis.
 Shape rows_of(int64_t count, int64_t size) { return count == 1 ? Shape(size) : Shape(count, size); }
 
 }  // namespace
 
 OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup,
-                               const Loop& loop, const std::vector<std::string>& figures, uint64_t seed,
+                               const Loop& loop, const std::vector<std::string>& metric_names, uint64_t seed,
                                Device device, Actions actions)
-    : Agent(std::move(env), setup, seed, figures, device),
+    : Agent(std::move(env), setup, seed, metric_names, device),
       loop_(loop),
       scale_(scale_for(action_space(), actions, algorithm, device)),
       buffer_(loop.buffer_size, observation_space().size(), action_space().size(), device),
@@ -59,7 +55,7 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
     loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
   if (std::min({loop.batch_size, loop.train_freq, loop_.gradient_steps}) < 1)
     refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
-  // The CPU's buffer takes its memory only as it fills, so that still counts as available.
+  // On the CPU the buffer takes memory only as it fills, so its size must be added to the estimate.
   const detail::AgentSizes sizes{observation_space(), action_space(), setup.net_arch,
                                  static_cast<double>(loop.batch_size)};
   require_memory(
@@ -69,6 +65,16 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
                   "and this buffer_size",
                   loop.n_critics + 1),
       device);
+
+  add_tensor("warm_up_rng", Role::loop, warm_up_rng_.state());
+  add_counter("skips_random_actions", skips_random_actions_);
+  add_hooks(
+      "buffer.", Role::experience,
+      {std::bind_front(&ReplayBuffer::state, &buffer_), std::bind_front(&ReplayBuffer::load_state, &buffer_),
+       std::bind_front(&ReplayBuffer::check_state, &buffer_)});
+  add_hooks("pending", Role::experience,
+            {std::bind_front(&detail::NStepQueue::state, pending_.get()),
+             std::bind_front(&detail::NStepQueue::load_state, pending_.get())});
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
@@ -86,26 +92,27 @@ Transitions OffPolicyAgent::sample() const {
 }
 
 void OffPolicyAgent::step() {
-  detail::BatchRunner& players = *runner_;
+  detail::BatchRunner& runner = *runner_;
   obs_.copy_from(observation());
   for (int64_t i = 0; i < n_envs(); ++i) {
-    const float is_first = players[i].is_at_start() ? 1 : 0;
+    const float is_first = runner[i].is_at_start() ? 1 : 0;
     starts_.copy_from(std::span(&is_first, 1), i);
-    if (is_first != 0) pending_->flush(i);  // of an episode that was given up
+    if (is_first != 0) pending_->flush(i);  // what is left of an abandoned episode
   }
-  (steps() < loop_.learning_starts && acts_at_random_ ? random_action_ : chosen_action_)().copy_to(action_);
-  // A loss that is not yet read may say why.
+  (steps() < loop_.learning_starts && skips_random_actions_ == 0 ? random_action_ : chosen_action_)().copy_to(
+      action_);
+  // A NaN action usually follows from a NaN loss that a GPU has not reported yet: report that first.
   if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
   try {
-    play(std::span(action_).last(action_.size() / 2));
-  } catch (...) {  // the step is lost in every environment, so no return may reach across it
+    step_envs(std::span(action_).last(action_.size() / 2));
+  } catch (...) {  // the step is lost in every environment, so no n-step return may span it
     for (int64_t i = 0; i < n_envs(); ++i) pending_->flush(i);
     throw;
   }
   const size_t size = action_space().size();
   for (int64_t i = 0; i < n_envs(); ++i) {
-    if (players[i].was_idle()) continue;
-    pending_->add(i, players[i].before(), std::span(action_).subspan(i * size, size), players[i].after(),
+    if (runner[i].was_idle()) continue;
+    pending_->add(i, runner[i].before(), std::span(action_).subspan(i * size, size), runner[i].after(),
                   outcomes()[i]);
   }
   after_step();
@@ -119,11 +126,6 @@ void OffPolicyAgent::step() {
   }
 }
 
-int64_t OffPolicyAgent::updates() const {
-  forbid_in_compile("updates() would be frozen; use every(), or keep a count in a tensor");
-  return updates_;
-}
-
 bool OffPolicyAgent::every(int64_t period) {
   if (period < 1) refuse("every: the period must be at least 1, not {}", period);
   return due_.try_emplace(period, is_due(period)).first->second.on();
@@ -132,43 +134,6 @@ bool OffPolicyAgent::every(int64_t period) {
 bool OffPolicyAgent::has_reached(int64_t interval) const {
   if (interval < 1) refuse("has_reached: the interval must be at least 1, not {}", interval);
   return steps() / interval > (steps() - n_envs()) / interval;
-}
-
-std::pair<Critics, Critics> OffPolicyAgent::new_critics(const NetworkMaker& own, const NetworkSpec& spec,
-                                                        int64_t count) const {
-  std::vector<Network> critics{new_network(own, spec)};
-  // Each has a target, gradients and two moments. Of a network of one's own, only the first tells the size.
-  require_memory(sizeof(float) * (5 * static_cast<double>(count) - 1) *
-                     static_cast<double>(critics.front().module().parameter_count()),
-                 fmt::format("{} such critics with their targets and optimiser", count), device());
-  std::vector<Network> targets;
-  while (std::ssize(critics) < count) critics.push_back(new_network(own, spec));
-  while (std::ssize(targets) < count) targets.push_back(new_target(own, critics[targets.size()]));
-  return {Critics(critics), Critics(targets)};
-}
-
-NamedTensors OffPolicyAgent::own_state() const {
-  NamedTensors state = learned();
-  state["warm_up_rng"] = warm_up_rng_.state();
-  if (loop_.n_steps > 1) state["pending"] = pending_->state();
-  return state;
-}
-
-NamedTensors OffPolicyAgent::state() const {
-  NamedTensors state = with_common_state(own_state());
-  state.merge(with_prefix("buffer.", buffer_.state()));
-  state.merge(detail::action_bounds(action_space()));
-  if (!acts_at_random_) state[kSkipsRandomActions] = full({}, 1, DType::int64);
-  return state;
-}
-
-void OffPolicyAgent::load_state(const NamedTensors& state) {
-  const NamedTensors own = own_state();
-  NamedTensors rest = detail::without_action_bounds(state, action_space());
-  const bool skips_random_actions = rest.erase(kSkipsRandomActions) > 0;
-  load_parts(rest, own, "buffer.", [&](const NamedTensors& rows) { buffer_.load_state(rows); });
-  acts_at_random_ = !skips_random_actions;
-  if (loop_.n_steps > 1) pending_->load_state(own.at("pending"));
 }
 
 }  // namespace tachy::rl

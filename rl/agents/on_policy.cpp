@@ -11,7 +11,6 @@
 #include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/on_policy.h>
-#include <tachy/rl/policies/action_bounds.h>
 
 namespace tachy::rl {
 
@@ -19,9 +18,9 @@ using tachy::detail::refuse;
 
 namespace {
 
-/// The critic values so many rows at a time, which keeps its activations in the cache.
-constexpr int64_t kValuedRows = 256;
-/// In place of a step's `terminated`, if it is no transition.
+/// The critic's batch size when it evaluates a rollout: small enough to keep its activations in the cache.
+constexpr int64_t kValueBatch = 256;
+/// The `terminated` of an idle step, which only reset its environment and is not a transition.
 constexpr float kIdle = 2;
 
 auto with_batch(auto setup, int64_t n_steps) {
@@ -69,17 +68,17 @@ OnPolicyAgent::Columns::Columns(int64_t obs_size, int64_t action_size)
       width(ends + 1) {}
 
 OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop,
-                             const std::vector<std::string>& figures, uint64_t seed, Device device)
-    : Agent(std::move(env), with_batch(setup, loop.n_steps), seed, figures, device),
-      n_steps_(fitting_steps(loop)),
+                             const std::vector<std::string>& metric_names, uint64_t seed, Device device)
+    : Agent(std::move(env), with_batch(setup, loop.n_steps), seed, metric_names, device),
+      n_steps_(checked_n_steps(loop)),
       gae_lambda_(loop.gae_lambda),
       // A small last layer starts the policy near uniform, as in Stable-Baselines3.
       actor_(
-          new_network(loop.actor,
-                      spec_for(action_space().is_discrete() ? action_space().count() : action_space().size()),
-                      setup.init == nn::Init::orthogonal ? 0.01 : 1),
+          new_actor(loop.actor,
+                    spec_for(action_space().is_discrete() ? action_space().count() : action_space().size()),
+                    setup.init == nn::Init::orthogonal ? 0.01 : 1),
           action_space(), loop.log_std_init, seed, obs_normalizer()),
-      critic_(new_network(loop.critic, spec_for(1))),
+      critic_(new_network("critic", loop.critic, spec_for(1))),
       shuffles_(Tensor::from(std::vector<int64_t>{
           static_cast<int64_t>(detail::seed_for(detail::Stream::minibatches, seed)), 0})),
       columns_(observation_space().size(), action_space().size()),
@@ -97,14 +96,33 @@ OnPolicyAgent::OnPolicyAgent(EnvSource env, const Setup& setup, const Loop& loop
         return value(obs);
       }),
       normalised_(n_envs() * observation_space().size()),
-      drawn_(n_envs() * (action_space().size() + 1)),
+      sampled_(n_envs() * (action_space().size() + 1)),
       clipped_(n_envs() * action_space().size()) {
   progress_lag_ = n_steps_ * n_envs();
   if (action_space().is_discrete() && loop.log_std_init != 0)
     refuse("log_std_init is for continuous actions, and these are {}", to_string(action_space()));
+
+  if (!action_space().is_discrete()) add_tensor("actor.log_std", Role::weights, actor_.state().at("log_std"));
+  add_tensor("shuffles", Role::loop, shuffles_);
+  const auto save = [this] {
+    return NamedTensors{
+        {"rows", Tensor::from(std::span(rows_).first(filled_ * columns_.width), {filled_, columns_.width})}};
+  };
+  const auto load = [this](const NamedTensors& rollout) {
+    const Tensor& rows = rollout.at("rows");
+    rows.copy_to(std::span(rows_).first(rows.numel()));
+    filled_ = rows.size(0);
+  };
+  const auto check = [this](const NamedTensors& rollout) {
+    const Shape& shape = experiment::detail::tensor_in(rollout, "rows").shape();
+    if (shape.rank() != 2 || shape[1] != columns_.width || shape[0] % n_envs() != 0 ||
+        shape[0] >= n_steps_ * n_envs())
+      refuse("its unfinished rollout of shape {} does not fit this n_steps and n_envs", to_string(shape));
+  };
+  add_hooks("rollout.", Role::experience, {save, load, check});
 }
 
-int64_t OnPolicyAgent::fitting_steps(const Loop& loop) const {
+int64_t OnPolicyAgent::checked_n_steps(const Loop& loop) const {
   const auto rows = static_cast<double>(setup_.batch_size);
   const detail::AgentSizes sizes{observation_space(), action_space(), setup_.net_arch,
                                  std::min(rows, static_cast<double>(loop.batch_size))};
@@ -121,7 +139,7 @@ std::vector<Tensor> OnPolicyAgent::parameters() const {
 
 Tensor OnPolicyAgent::value(const Tensor& obs) const { return squeeze(critic_(obs), -1); }
 
-void OnPolicyAgent::draw_actions() {
+void OnPolicyAgent::sample_actions() {
   obs_normalizer_(observation(), normalised_.data());
   const Shard shard(n_envs());
   const auto own_rows = [&](std::vector<float>& all) {
@@ -129,52 +147,54 @@ void OnPolicyAgent::draw_actions() {
     return std::span(all).subspan(shard.first() * width, shard.count() * width);
   };
   obs_.copy_from(own_rows(normalised_));
-  act_().copy_to(own_rows(drawn_));
-  tachy::detail::gather_rows(drawn_.data(), n_envs(), drawn_.size() / n_envs() * sizeof(float));
+  act_().copy_to(own_rows(sampled_));
+  tachy::detail::gather_rows(sampled_.data(), n_envs(), sampled_.size() / n_envs() * sizeof(float));
 }
 
 void OnPolicyAgent::step() {
-  const detail::BatchRunner& players = *runner_;
+  const detail::BatchRunner& runner = *runner_;
   const int64_t obs_size = observation_space().size();
   const int64_t action_size = action_space().size();
-  draw_actions();
+  sample_actions();
   for (int64_t i = 0; i < n_envs(); ++i) {
-    // The step before ended its episode, or that was given up.
-    if (filled_ > 0 && players[i].is_at_start()) row(filled_ - n_envs() + i)[columns_.ends] = 1;
-    const float* drawn = &drawn_[i * (action_size + 1)];
-    if (std::isnan(drawn[action_size])) metrics_.settle();  // a loss that is not yet read may say why
-    std::copy_n(drawn, action_size + 1, std::copy_n(&normalised_[i * obs_size], obs_size, row(filled_ + i)));
+    // The previous step's episode has ended or was abandoned.
+    if (filled_ > 0 && runner[i].is_at_start()) row(filled_ - n_envs() + i)[columns_.ends] = 1;
+    const float* sampled = &sampled_[i * (action_size + 1)];
+    if (std::isnan(sampled[action_size])) metrics_.settle();  // reports a NaN loss first, if there was one
+    std::copy_n(sampled, action_size + 1,
+                std::copy_n(&normalised_[i * obs_size], obs_size, row(filled_ + i)));
     for (int64_t k = 0; k < action_size; ++k)
-      clipped_[i * action_size + k] = std::clamp(drawn[k], action_space().low()[k], action_space().high()[k]);
+      clipped_[i * action_size + k] =
+          std::clamp(sampled[k], action_space().low()[k], action_space().high()[k]);
   }
   try {
-    play(clipped_);
-  } catch (...) {  // the step is lost in every environment, so no advantage may reach across it
+    step_envs(clipped_);
+  } catch (...) {  // the step is lost in every environment, so no advantage may span it
     for (int64_t i = 0; filled_ > 0 && i < n_envs(); ++i) row(filled_ - n_envs() + i)[columns_.ends] = 1;
     throw;
   }
   for (int64_t i = 0; i < n_envs(); ++i) {
     float* own = row(filled_++);
-    const Outcome& outcome = players.outcomes()[i];
+    const Outcome& outcome = runner.outcomes()[i];
     const auto reward = static_cast<float>(outcome.reward);
-    obs_normalizer_(players[i].after(), own + columns_.next_obs);
+    obs_normalizer_(runner[i].after(), own + columns_.next_obs);
     reward_normalizer_({&reward, 1}, own + columns_.reward);
-    own[columns_.terminated] = players[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
+    own[columns_.terminated] = runner[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
     own[columns_.ends] = 0;
   }
   if (filled_ < n_steps_ * n_envs()) return;
   if (const std::optional<Rollout> rollout = without_idle_steps(finish_rollout())) update(*rollout);
 }
 
-std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& places) const {
+std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& addresses) const {
   const int64_t size = observation_space().size();
-  const int64_t count = std::min(kValuedRows, (n_steps_ + 1) * n_envs());
+  const int64_t count = std::min(kValueBatch, (n_steps_ + 1) * n_envs());
   std::vector<float> batch(count * size);
   std::vector<Tensor> values;
-  const tachy::detail::Rows own = tachy::detail::share_of((std::ssize(places) + count - 1) / count);
+  const tachy::detail::Rows own = tachy::detail::share_of((std::ssize(addresses) + count - 1) / count);
   for (int64_t first = own.first * count; std::ssize(values) < own.count; first += count) {
-    for (int64_t i = 0; i < std::min(count, std::ssize(places) - first); ++i)
-      std::copy_n(places[first + i], size, &batch[i * size]);
+    for (int64_t i = 0; i < std::min(count, std::ssize(addresses) - first); ++i)
+      std::copy_n(addresses[first + i], size, &batch[i * size]);
     values.push_back(value_(Tensor::from(batch, {count, size}).to(device())));
   }
   std::vector<float> all(own.total * count);
@@ -187,15 +207,15 @@ std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& pla
 Rollout OnPolicyAgent::finish_rollout() {
   const NoGrad no_history;
   const int64_t count = std::exchange(filled_, 0);
-  // A step's next value is the next step's own, unless that is of another episode or yet to come.
+  // A step's next value is that of the following step, except at the end of an episode or of the rollout.
   const auto is_cut = [&](int64_t i) { return row(i)[columns_.ends] != 0 || i + n_envs() >= count; };
   const auto is_terminal = [&](int64_t i) { return row(i)[columns_.terminated] != 0; };
-  std::vector<const float*> places(count);
+  std::vector<const float*> addresses(count);
   for (int64_t i = 0; i < count; ++i) {
-    places[i] = row(i);
-    if (is_cut(i) && !is_terminal(i)) places.push_back(row(i) + columns_.next_obs);
+    addresses[i] = row(i);
+    if (is_cut(i) && !is_terminal(i)) addresses.push_back(row(i) + columns_.next_obs);
   }
-  const std::vector<float> values = values_at(places);
+  const std::vector<float> values = values_at(addresses);
   std::vector<detail::ValuedStep> steps(count);
   for (int64_t i = 0, extra = count; i < count; ++i)
     steps[i] = {row(i)[columns_.reward], values[i],
@@ -216,7 +236,7 @@ Rollout OnPolicyAgent::finish_rollout() {
   return tensors;
 }
 
-// Real steps, evenly spaced, stand in for them, since another size would need another compilation.
+// Evenly spaced real steps replace the idle ones, since a rollout of another size would be compiled again.
 std::optional<Rollout> OnPolicyAgent::without_idle_steps(const Rollout& rollout) {
   std::vector<int64_t> real;
   for (int64_t i = 0; i < rollout.size(); ++i) {
@@ -253,40 +273,6 @@ std::vector<Rollout> OnPolicyAgent::minibatches(const Rollout& rollout, int64_t 
     for (size_t i = 0; i < pieces.size(); ++i) batches[i].push_back(detach(pieces[i]));
   }
   return {batches.begin(), batches.end()};
-}
-
-int64_t OnPolicyAgent::updates() const {
-  forbid_in_compile("updates() would be frozen; keep a count in a tensor");
-  return updates_;
-}
-
-NamedTensors OnPolicyAgent::own_state() const {
-  NamedTensors state = learned();
-  state.merge(with_prefix("actor.", actor_.state()));
-  state.merge(with_prefix("critic.", critic_.state()));
-  state["shuffles"] = shuffles_;
-  return state;
-}
-
-NamedTensors OnPolicyAgent::state() const {
-  NamedTensors state = with_common_state(own_state());
-  state["rollout.rows"] =
-      Tensor::from(std::span(rows_).first(filled_ * columns_.width), {filled_, columns_.width});
-  state.merge(detail::action_bounds(action_space()));
-  return state;
-}
-
-void OnPolicyAgent::load_state(const NamedTensors& state) {
-  const NamedTensors rest = detail::without_action_bounds(state, action_space());
-  load_parts(rest, own_state(), "rollout.", [&](const NamedTensors& rollout) {
-    const Tensor& rows = experiment::detail::tensor_in(rollout, "rows");
-    if (rows.rank() != 2 || rows.size(1) != columns_.width || rows.size(0) % n_envs() != 0 ||
-        rows.size(0) >= n_steps_ * n_envs())
-      refuse("its unfinished rollout of shape {} does not fit this n_steps and n_envs",
-             to_string(rows.shape()));
-    rows.copy_to(std::span(rows_).first(rows.numel()));
-    filled_ = rows.size(0);
-  });
 }
 
 }  // namespace tachy::rl

@@ -8,41 +8,34 @@ namespace tachy::rl {
 Ddpg::Ddpg(EnvSource env, const DdpgOptions& options, uint64_t seed, Device device)
     : OffPolicyAgent("DDPG", std::move(env), options, {"critic_loss", "actor_loss"}, seed, device),
       options_(options),
-      actor_(new_network(options.actor, spec_for(action_space().size())), action_space(), obs_normalizer()),
-      actor_target_(new_target(options.actor, actor_.body())),
-      critics_(new_critics(options.critic, spec_for(1, action_space().size()), 1)),
+      actor_(new_actor(options.actor, spec_for(action_space().size())), action_space(), obs_normalizer()),
+      actor_target_(new_target("actor_target", options.actor, actor_.body())),
+      critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), 1)),
+      targets_(new_targets("targets", options.critic, critics_)),
       noise_(options.noise_type, options.noise_std, actions_shape(), device),
-      actor_adam_(actor_.parameters(), {.learning_rate = options.learning_rate}),
-      critic_adam_(critics_.first.parameters(), {.learning_rate = options.learning_rate}) {}
+      actor_adam_(add_optimizer("actor_adam",
+                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
+      critic_adam_(add_optimizer("critic_adam",
+                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))) {
+  add_tensor("noise", Role::loop, noise_.state());
+}
 
 Tensor Ddpg::explore(const Tensor& obs) {
   return clamp(actor_(obs) + noise_(rng(), episode_starts()), -1, 1);
 }
 
 Tensor Ddpg::update(const Transitions& batch) {
-  const auto& [critic, critic_target] = critics_;
-  const Tensor next_value = critic_target.first(batch.next_obs, tanh(actor_target_(batch.next_obs)));
+  const Tensor next_value = targets_.first(batch.next_obs, tanh(actor_target_(batch.next_obs)));
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = nn::mse_loss(critic.first(batch.obs, batch.action), target);
+  const Tensor critic_loss = nn::mse_loss(critics_.first(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
 
-  const Tensor actor_loss = -mean(critic.first(batch.obs, actor_(batch.obs)));
+  const Tensor actor_loss = -mean(critics_.first(batch.obs, actor_(batch.obs)));
   optimizer_step(actor_adam_, actor_loss, options_.learning_rate);
 
-  critic_target.polyak_update(critic, options_.tau);
+  targets_.polyak_update(critics_, options_.tau);
   actor_target_.polyak_update(actor_.body(), options_.tau);
   return stack({critic_loss, actor_loss});
-}
-
-NamedTensors Ddpg::learned() const {
-  NamedTensors tensors{{"noise", noise_.state()}};
-  tensors.merge(with_prefix("actor.", actor_.state()));
-  tensors.merge(with_prefix("actor_target.", actor_target_.state()));
-  tensors.merge(with_prefix("critics.", critics_.first.state()));
-  tensors.merge(with_prefix("targets.", critics_.second.state()));
-  tensors.merge(with_prefix("actor_adam.", actor_adam_.state()));
-  tensors.merge(with_prefix("critic_adam.", critic_adam_.state()));
-  return tensors;
 }
 
 }  // namespace tachy::rl

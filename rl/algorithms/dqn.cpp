@@ -9,11 +9,10 @@ Dqn::Dqn(EnvSource env, const DqnOptions& options, uint64_t seed, Device device)
     : OffPolicyAgent("DQN", std::move(env), options, {"loss", "value", "epsilon"}, seed, device,
                      Actions::discrete),
       options_(options),
-      q_(new_network(options.actor, spec_for(action_space().count())), action_space(), seed,
-         obs_normalizer()),
-      target_(new_target(options.actor, q_.body())),
-      adam_(q_.parameters(), {.learning_rate = options.learning_rate}),
-      move_target_([this] { target_.polyak_update(q_.body(), options_.tau); }) {}
+      q_(new_actor(options.actor, spec_for(action_space().count())), action_space(), seed, obs_normalizer()),
+      target_(new_target("target", options.actor, q_.body())),
+      adam_(add_optimizer("adam", nn::Adam(q_.parameters(), {.learning_rate = options.learning_rate}))),
+      update_target_([this] { target_.polyak_update(q_.body(), options_.tau); }) {}
 
 Tensor Dqn::epsilon() const {
   return lerp(options_.exploration_initial_eps, options_.exploration_final_eps,
@@ -23,7 +22,7 @@ Tensor Dqn::epsilon() const {
 Tensor Dqn::explore(const Tensor& obs) { return q_.explore(obs, epsilon(), rng()); }
 
 void Dqn::after_step() {
-  if (has_reached(options_.target_update_interval)) move_target_();
+  if (has_reached(options_.target_update_interval)) update_target_();
 }
 
 Tensor Dqn::update(const Transitions& batch) {
@@ -37,13 +36,6 @@ Tensor Dqn::update(const Transitions& batch) {
   const Tensor loss = nn::huber_loss(value, target);
   optimizer_step(adam_, loss, options_.learning_rate, options_.max_grad_norm);
   return stack({loss, mean(value), epsilon()});
-}
-
-NamedTensors Dqn::learned() const {
-  NamedTensors tensors = with_prefix("actor.", q_.state());
-  tensors.merge(with_prefix("target.", target_.state()));
-  tensors.merge(with_prefix("adam.", adam_.state()));
-  return tensors;
 }
 
 }  // namespace tachy::rl

@@ -15,7 +15,8 @@ Ppo::Ppo(EnvSource env, const PpoOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options,
                     {"policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"}, seed, device),
       options_(options),
-      adam_(parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
+      adam_(add_optimizer("adam",
+                          nn::Adam(parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}))),
       improve_([this](const Rollout& batch) { return improve(batch); }),
       divergence_([this](const Rollout& batch) {
         const nn::InMode mode(policy().body().module(), false);
@@ -48,12 +49,10 @@ Tensor Ppo::improve(const Rollout& batch) {
 
   const Tensor entropy = mean(actions.entropy());
   const Tensor loss = policy_loss + options_.vf_coef * value_loss - options_.ent_coef * entropy;
-  Tensor figures =
+  Tensor logged =
       stack({policy_loss, value_loss, entropy, approximate_kl(log_ratio), mean(abs(ratio - 1) > clip)});
   optimizer_step(adam_, loss, options_.learning_rate, options_.max_grad_norm);
-  return figures;
+  return logged;
 }
-
-NamedTensors Ppo::learned() const { return with_prefix("adam.", adam_.state()); }
 
 }  // namespace tachy::rl

@@ -7,13 +7,17 @@ namespace tachy::rl {
 Sac::Sac(EnvSource env, const SacOptions& options, uint64_t seed, Device device)
     : OffPolicyAgent("SAC", std::move(env), options, {"critic_loss", "actor_loss", "ent_coef"}, seed, device),
       options_(options),
-      actor_(new_network(options.actor, spec_for(2 * action_space().size())), action_space(), seed,
+      actor_(new_actor(options.actor, spec_for(2 * action_space().size())), action_space(), seed,
              obs_normalizer()),
-      critics_(new_critics(options.critic, spec_for(1, action_space().size()), options.n_critics)),
-      log_alpha_(zeros({}, DType::float32, device)),
-      actor_adam_(actor_.parameters(), {.learning_rate = options.learning_rate}),
-      critic_adam_(critics_.first.parameters(), {.learning_rate = options.learning_rate}),
-      alpha_adam_({log_alpha_}, {.learning_rate = options.learning_rate}) {}
+      critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), options.n_critics)),
+      targets_(new_targets("targets", options.critic, critics_)),
+      log_alpha_(add_tensor("log_ent_coef", Role::auxiliary, zeros({}, DType::float32, device))),
+      actor_adam_(add_optimizer("actor_adam",
+                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
+      critic_adam_(add_optimizer("critic_adam",
+                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))),
+      alpha_adam_(
+          add_optimizer("ent_coef_adam", nn::Adam({log_alpha_}, {.learning_rate = options.learning_rate}))) {}
 
 std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
   const auto [action, log_prob] = actor_.distribution(obs).sample(rng());
@@ -23,19 +27,18 @@ std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
 Tensor Sac::explore(const Tensor& obs) { return sample(obs).first; }
 
 Tensor Sac::update(const Transitions& batch) {
-  const auto& [critics, targets] = critics_;
   const Tensor alpha =
       options_.ent_coef ? *options_.ent_coef * ones_like(log_alpha_) : detach(exp(log_alpha_));
 
   const auto [next_action, next_log_prob] = sample(batch.next_obs);
-  const Tensor next_value = combine(targets(batch.next_obs, next_action)) - alpha * next_log_prob;
+  const Tensor next_value = combine(targets_(batch.next_obs, next_action)) - alpha * next_log_prob;
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = 0.5 * squared_errors(critics(batch.obs, batch.action), target);
+  const Tensor critic_loss = 0.5 * squared_errors(critics_(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
-  targets.polyak_update(critics, options_.tau);
+  targets_.polyak_update(critics_, options_.tau);
 
   const auto [action, log_prob] = sample(batch.obs);
-  const Tensor actor_loss = mean(alpha * log_prob - combine(critics(batch.obs, action)));
+  const Tensor actor_loss = mean(alpha * log_prob - combine(critics_(batch.obs, action)));
   optimizer_step(actor_adam_, actor_loss, options_.learning_rate);
 
   if (!options_.ent_coef) {
@@ -44,17 +47,6 @@ Tensor Sac::update(const Transitions& batch) {
                    options_.learning_rate);
   }
   return stack({critic_loss, actor_loss, alpha});
-}
-
-NamedTensors Sac::learned() const {
-  NamedTensors tensors{{"log_ent_coef", log_alpha_}};
-  tensors.merge(with_prefix("actor.", actor_.state()));
-  tensors.merge(with_prefix("critics.", critics_.first.state()));
-  tensors.merge(with_prefix("targets.", critics_.second.state()));
-  tensors.merge(with_prefix("actor_adam.", actor_adam_.state()));
-  tensors.merge(with_prefix("critic_adam.", critic_adam_.state()));
-  tensors.merge(with_prefix("ent_coef_adam.", alpha_adam_.state()));
-  return tensors;
 }
 
 }  // namespace tachy::rl

@@ -7,13 +7,18 @@ namespace tachy::rl {
 Td3::Td3(EnvSource env, const Td3Options& options, uint64_t seed, Device device)
     : OffPolicyAgent("TD3", std::move(env), options, {"critic_loss", "actor_loss"}, seed, device),
       options_(options),
-      actor_(new_network(options.actor, spec_for(action_space().size())), action_space(), obs_normalizer()),
-      actor_target_(new_target(options.actor, actor_.body())),
-      critics_(new_critics(options.critic, spec_for(1, action_space().size()), options.n_critics)),
+      actor_(new_actor(options.actor, spec_for(action_space().size())), action_space(), obs_normalizer()),
+      actor_target_(new_target("actor_target", options.actor, actor_.body())),
+      critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), options.n_critics)),
+      targets_(new_targets("targets", options.critic, critics_)),
       noise_(options.noise_type, options.noise_std, actions_shape(), device),
-      actor_adam_(actor_.parameters(), {.learning_rate = options.learning_rate}),
-      critic_adam_(critics_.first.parameters(), {.learning_rate = options.learning_rate}),
-      actor_loss_(zeros({}, DType::float32, device)) {}
+      actor_adam_(add_optimizer("actor_adam",
+                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
+      critic_adam_(add_optimizer("critic_adam",
+                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))),
+      actor_loss_(add_tensor("actor_loss", Role::auxiliary, zeros({}, DType::float32, device))) {
+  add_tensor("noise", Role::loop, noise_.state());
+}
 
 Tensor Td3::explore(const Tensor& obs) { return clamp(actor_(obs) + noise_(rng(), episode_starts()), -1, 1); }
 
@@ -24,31 +29,19 @@ Tensor Td3::smoothed_action(const Tensor& obs) const {
 }
 
 Tensor Td3::update(const Transitions& batch) {
-  const auto& [critics, targets] = critics_;
-  const Tensor next_value = minimum_of(targets(batch.next_obs, smoothed_action(batch.next_obs)));
+  const Tensor next_value = minimum_of(targets_(batch.next_obs, smoothed_action(batch.next_obs)));
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = squared_errors(critics(batch.obs, batch.action), target);
+  const Tensor critic_loss = squared_errors(critics_(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
 
   if (every(options_.policy_delay)) {
-    const Tensor actor_loss = -mean(critics.first(batch.obs, actor_(batch.obs)));
+    const Tensor actor_loss = -mean(critics_.first(batch.obs, actor_(batch.obs)));
     optimizer_step(actor_adam_, actor_loss, options_.learning_rate);
     actor_loss_.assign(mean_over_ranks(actor_loss));
-    targets.polyak_update(critics, options_.tau);
+    targets_.polyak_update(critics_, options_.tau);
     actor_target_.polyak_update(actor_.body(), options_.tau);
   }
   return stack({critic_loss, actor_loss_});
-}
-
-NamedTensors Td3::learned() const {
-  NamedTensors tensors{{"noise", noise_.state()}, {"actor_loss", actor_loss_}};
-  tensors.merge(with_prefix("actor.", actor_.state()));
-  tensors.merge(with_prefix("actor_target.", actor_target_.state()));
-  tensors.merge(with_prefix("critics.", critics_.first.state()));
-  tensors.merge(with_prefix("targets.", critics_.second.state()));
-  tensors.merge(with_prefix("actor_adam.", actor_adam_.state()));
-  tensors.merge(with_prefix("critic_adam.", critic_adam_.state()));
-  return tensors;
 }
 
 }  // namespace tachy::rl

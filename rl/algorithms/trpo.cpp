@@ -10,13 +10,13 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Tensor in_a_row(Tensors tensors) {
+Tensor to_flat_vector(Tensors tensors) {
   for (Tensor& tensor : tensors) tensor = flatten(tensor);
   return concatenate(tensors);
 }
 
-/// The pieces of `row`, in the shapes of `like`.
-Tensors cut_like(const Tensor& row, Tensors like) {
+/// Splits a flat vector into tensors with the shapes of `like`.
+Tensors unflatten_like(const Tensor& row, Tensors like) {
   int64_t first = 0;
   for (Tensor& piece : like) {
     first += piece.numel();
@@ -25,12 +25,12 @@ Tensors cut_like(const Tensor& row, Tensors like) {
   return like;
 }
 
-void assign_row(const Tensors& parameters, const Tensor& row) {
-  const Tensors pieces = cut_like(row, parameters);
+void assign_flat(const Tensors& parameters, const Tensor& row) {
+  const Tensors pieces = unflatten_like(row, parameters);
   for (size_t i = 0; i < pieces.size(); ++i) parameters[i].assign(pieces[i]);
 }
 
-/// a / b, or 0 where b has shrunk to nothing.
+/// a / b, or 0 where b is about 0.
 Tensor quotient(const Tensor& a, const Tensor& b) { return where(b > 1e-30, a / b, 0); }
 
 double kl_divisor(const std::string& reduction, const Space& actions) {
@@ -48,11 +48,11 @@ Tensor natural_step(const Tensor& gradient, const std::function<Tensor(const Ten
   Tensor residual = gradient;
   Tensor direction = gradient;
   for (int64_t i = 0; i < iterations; ++i) {
-    const Tensor image = product(direction);
+    const Tensor projected = product(direction);
     const Tensor before = sum(square(residual));
-    const Tensor length = where(before > 1e-10, quotient(before, sum(direction * image)), 0);
+    const Tensor length = where(before > 1e-10, quotient(before, sum(direction * projected)), 0);
     x = x + length * direction;
-    residual = residual - length * image;
+    residual = residual - length * projected;
     direction = detach(residual + quotient(sum(square(residual)), before) * direction);
   }
   x = detach(x);
@@ -63,7 +63,9 @@ Trpo::Trpo(EnvSource env, const TrpoOptions& options, uint64_t seed, Device devi
     : OnPolicyAgent(std::move(env), options, {"gain", "kl", "step_share", "value_loss"}, seed, device),
       options_(options),
       kl_divisor_(kl_divisor(options.kl_reduction, action_space())),
-      critic_adam_(critic().parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}),
+      critic_adam_(add_optimizer(
+          "critic_adam",
+          nn::Adam(critic().parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}))),
       propose_([this](const Rollout& rollout) { return propose(rollout); }),
       attempt_([this](const Rollout& rollout, const Tensors& proposal, const Tensor& share) {
         return attempt(rollout, proposal, share);
@@ -81,19 +83,19 @@ void Trpo::update(const Rollout& rollout) {
 }
 
 Tensor Trpo::improve_actor(const Rollout& rollout) {
-  // The trust region is around the policy that acted. Dropout would make each trial another policy.
+  // Eval mode: the trust region is around the policy that acted, and dropout would change it in each trial.
   const nn::InMode mode(policy().body().module(), false);
   const Tensors proposal = propose_(rollout);
-  std::vector<float> figures;
+  std::vector<float> accepted;
   double share = 1;
-  for (int64_t i = 0; i < options_.line_search_max_iter && figures.empty(); ++i) {
+  for (int64_t i = 0; i < options_.line_search_max_iter && accepted.empty(); ++i) {
     const std::vector<float> found = attempt_(rollout, proposal, full({}, share)).to_vector<float>();
     if (found[0] > 0 && found[1] < options_.target_kl)
-      figures = {found[0], found[1], static_cast<float>(share)};
+      accepted = {found[0], found[1], static_cast<float>(share)};
     share *= options_.line_search_shrinking_factor;
   }
-  if (figures.empty()) assign_row(policy().parameters(), proposal[0]);
-  return figures.empty() ? zeros({3}) : Tensor::from(figures);
+  if (accepted.empty()) assign_flat(policy().parameters(), proposal[0]);
+  return accepted.empty() ? zeros({3}) : Tensor::from(accepted);
 }
 
 Tensor Trpo::objective(const Rollout& rollout) const {
@@ -107,7 +109,8 @@ Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
   const Tensors parameters = policy().parameters();
   const ActionDistribution now = policy().distribution(obs);
   const Tensor kl = mean(now.kl_divergence({detach(now.outputs()), detach(now.log_stddev())}));
-  return mean_over_ranks(in_a_row(vjp(grad(kl, parameters), cut_like(vector, parameters), parameters)));
+  return mean_over_ranks(
+      to_flat_vector(vjp(grad(kl, parameters), unflatten_like(vector, parameters), parameters)));
 }
 
 // One program, in which compile() shares the forward pass and the first gradient among all the products.
@@ -116,15 +119,15 @@ Tensors Trpo::propose(const Rollout& rollout) const {
   const auto damped = [&](const Tensor& vector) {
     return fisher_product(rollout.obs, vector) / kl_divisor_ + options_.cg_damping * vector;
   };
-  const Tensor gradient = detach(mean_over_ranks(in_a_row(grad(before, policy().parameters()))));
+  const Tensor gradient = detach(mean_over_ranks(to_flat_vector(grad(before, policy().parameters()))));
   const ActionDistribution old = policy().distribution(rollout.obs);
-  return {in_a_row(policy().parameters()),
+  return {to_flat_vector(policy().parameters()),
           natural_step(gradient, damped, options_.cg_max_steps, options_.target_kl), before, old.outputs(),
           old.log_stddev()};
 }
 
 Tensor Trpo::attempt(const Rollout& rollout, const Tensors& proposal, const Tensor& share) const {
-  assign_row(policy().parameters(), proposal[0] + share * proposal[1]);
+  assign_flat(policy().parameters(), proposal[0] + share * proposal[1]);
   const Tensor kl = mean(policy().distribution(rollout.obs).kl_divergence({proposal[3], proposal[4]}));
   return stack({objective(rollout) - proposal[2], kl / kl_divisor_});
 }
@@ -134,7 +137,5 @@ Tensor Trpo::improve_critic(const Rollout& batch) {
   optimizer_step(critic_adam_, value_loss, options_.learning_rate);
   return value_loss;
 }
-
-NamedTensors Trpo::learned() const { return with_prefix("critic_adam.", critic_adam_.state()); }
 
 }  // namespace tachy::rl

@@ -7,8 +7,10 @@ namespace tachy::rl {
 Vpg::Vpg(EnvSource env, const VpgOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options, {"policy_loss", "entropy", "value_loss"}, seed, device),
       options_(options),
-      actor_adam_(policy().parameters(), {.learning_rate = options.learning_rate}),
-      critic_adam_(critic().parameters(), {.learning_rate = options.critic_learning_rate}),
+      actor_adam_(add_optimizer("actor_adam",
+                                nn::Adam(policy().parameters(), {.learning_rate = options.learning_rate}))),
+      critic_adam_(add_optimizer(
+          "critic_adam", nn::Adam(critic().parameters(), {.learning_rate = options.critic_learning_rate}))),
       improve_actor_([this](const Rollout& rollout) { return improve_actor(rollout); }),
       improve_critic_([this](const Rollout& rollout) { return improve_critic(rollout); }) {}
 
@@ -30,12 +32,6 @@ Tensor Vpg::improve_critic(const Rollout& rollout) {
   Tensor value_loss = nn::mse_loss(value(rollout.obs), rollout.returns);
   optimizer_step(critic_adam_, value_loss, options_.critic_learning_rate);
   return value_loss;
-}
-
-NamedTensors Vpg::learned() const {
-  NamedTensors tensors = with_prefix("actor_adam.", actor_adam_.state());
-  tensors.merge(with_prefix("critic_adam.", critic_adam_.state()));
-  return tensors;
 }
 
 }  // namespace tachy::rl

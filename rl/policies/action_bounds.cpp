@@ -53,15 +53,11 @@ void require_same_actions(const Space& of_policy, const Space& of_env) {
                         with_bounds(of_env));
 }
 
-NamedTensors without_action_bounds(NamedTensors state, const Space& of_env) {
-  if (!state.contains("action_low")) return state;
-  // The bounds do not say whether they are of choices. If they are not, the weights will not fit.
-  const Space box = actions_in(state, false);
-  const bool is_discrete = of_env.is_discrete() && box.low() == of_env.low();
-  require_same_actions(is_discrete ? actions_in(state, true) : box, of_env);
-  state.erase("action_low");
-  state.erase("action_high");
-  return state;
+void check_action_bounds(const NamedTensors& bounds, const Space& of_env) {
+  if (bounds.empty()) return;
+  // The bounds do not say whether the space is discrete. If that differs, the weights will not fit.
+  const bool is_discrete = of_env.is_discrete() && actions_in(bounds, false).low() == of_env.low();
+  require_same_actions(actions_in(bounds, is_discrete), of_env);
 }
 
 }  // namespace tachy::rl::detail

@@ -6,15 +6,14 @@
 // The bounds of the actions that a policy was trained for, as models and checkpoints store them.
 namespace tachy::rl::detail {
 
-/// "action_low" and "action_high". A file holds no infinity, so the greatest float stands for it.
+/// "action_low" and "action_high". A file holds no infinity, so the largest float represents it.
 NamedTensors action_bounds(const Space& actions);
-/// The space that action_bounds() gave these tensors for.
+/// The inverse of action_bounds().
 Space actions_in(const NamedTensors& tensors, bool is_discrete);
 
 /// Throws, naming both spaces, unless the policy's actions are the environment's.
 void require_same_actions(const Space& of_policy, const Space& of_env);
-/// A checkpoint's state without its bounds, once they are found to be the environment's. Checkpoints of
-/// format 1 have none.
-NamedTensors without_action_bounds(NamedTensors state, const Space& of_env);
+/// Likewise for the action_bounds() in a checkpoint. If it records none, any environment is accepted.
+void check_action_bounds(const NamedTensors& bounds, const Space& of_env);
 
 }  // namespace tachy::rl::detail

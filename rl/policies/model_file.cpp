@@ -1,3 +1,6 @@
+#include <fmt/ranges.h>
+
+#include <tachy/experiment/options.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/state.h>
@@ -11,23 +14,33 @@ using experiment::detail::metadata_of;
 using experiment::detail::tensor_in;
 using tachy::detail::refuse;
 
-NetworkSpec spec_in(const TensorFile& file, int64_t outputs) {
-  if (const auto shape = file.tensors.find("observation_shape"); shape != file.tensors.end())
-    return {Shape(shape->second.to_vector<int64_t>()), 0, outputs, file.metadata.contains("one_hot")};
-  return {{tensor_in(file.tensors, "actor.layers.0.weight").size(1)}, 0, outputs};
+/// A list of sizes in the metadata, such as "256,256".
+std::vector<int64_t> sizes_in(const TensorFile& file, const std::string& key) {
+  std::vector<int64_t> sizes;
+  experiment::OptionSet set;
+  set.add(key, sizes, experiment::Range::at_least(1), "");
+  set.set({{key, metadata_of(file, key)}});
+  return sizes;
 }
 
-NetworkMaker mlp_in(const TensorFile& file) {
-  if (!file.metadata.contains("activation"))
-    refuse("its actor is a network of your own; give load_policy() its maker");
-  std::vector<int64_t> widths;
-  for (int layer = 1; file.tensors.contains(fmt::format("actor.layers.{}.weight", layer)); ++layer)
-    widths.push_back(tensor_in(file.tensors, fmt::format("actor.layers.{}.weight", layer - 1)).size(0));
-  return mlp_maker(widths, nn::parse_activation(file.metadata.at("activation")));
+NetworkMaker maker_in(const TensorFile& file, const NetworkSpec& spec, const NetworkMaker& custom) {
+  const std::string& type = metadata_of(file, "network");
+  if (type == "custom" && !custom) refuse("its actor is a network of your own; give load_policy() its maker");
+  if (type == "custom") return custom;
+  if (type != "mlp") refuse("its network is of the unknown type '{}'", type);
+  const std::vector<int64_t> widths = sizes_in(file, "net_arch");
+  // Checked before any layer is allocated, since edited metadata may ask for any size.
+  for (size_t i = 0; i <= widths.size(); ++i) {
+    const std::string name = fmt::format("actor.layers.{}.weight", i);
+    const Shape wanted(i < widths.size() ? widths[i] : spec.outputs, i > 0 ? widths[i - 1] : spec.inputs());
+    if (const Shape& found = tensor_in(file.tensors, name).shape(); found != wanted)
+      refuse("'{}' has shape {}, and the metadata describes {}", name, to_string(found), to_string(wanted));
+  }
+  return mlp_maker(widths, nn::parse_activation(metadata_of(file, "activation")));
 }
 
 std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed, Device device,
-                                           const NetworkMaker& own) {
+                                           const NetworkMaker& custom) {
   using namespace detail;
   const std::string& kind = metadata_of(file, "policy");
   if (kind != kSquashedGaussian && kind != kDeterministic && kind != kGreedy && kind != kGaussian &&
@@ -36,9 +49,9 @@ std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed
   if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
     refuse("'{}' holds NaN or infinity", name);
   const Space actions = actions_in(file.tensors, kind == kGreedy || kind == kCategorical);
-  const NetworkSpec spec = spec_in(file, outputs_for(kind, actions));
-  const Network body =
-      make_network(own && !file.metadata.contains("activation") ? own : mlp_in(file), spec, Rng(0, device));
+  const NetworkSpec spec{sizes_in(file, "observation_shape"), 0, outputs_for(kind, actions),
+                         file.metadata.contains("one_hot")};
+  const Network body = make_network(maker_in(file, spec, custom), spec, Rng(0, device));
   const NamedTensors statistics = under_prefix("obs_normalizer.", file.tensors);
   const Normalizer normalizer = statistics.empty() ? Normalizer() : Normalizer(spec.observation.numel());
   normalizer.load_state(statistics);
@@ -61,19 +74,22 @@ TensorFile detail::model_file(const std::string& kind, const NetworkPolicy& poli
   file.tensors.merge(with_prefix("obs_normalizer.", normalizer.state()));
   file.tensors.merge(action_bounds(policy.action_space()));
   const NetworkSpec& spec = policy.body().spec();
-  const auto* mlp = dynamic_cast<const nn::Mlp*>(&policy.body().module());
-  if (mlp != nullptr) file.metadata["activation"] = to_string(mlp->activation());
-  if (mlp == nullptr || spec.is_one_hot)
-    file.tensors["observation_shape"] =
-        Tensor::from(std::vector(spec.observation.begin(), spec.observation.end()));
+  file.metadata["observation_shape"] = fmt::format("{}", fmt::join(spec.observation, ","));
   if (spec.is_one_hot) file.metadata["one_hot"] = "true";
+  const auto* mlp = dynamic_cast<const nn::Mlp*>(&policy.body().module());
+  file.metadata["network"] = mlp != nullptr ? "mlp" : "custom";
+  if (mlp == nullptr) return file;
+  std::vector<int64_t> widths;
+  for (size_t i = 1; i < mlp->layers().size(); ++i) widths.push_back(mlp->layers()[i].weight().size(1));
+  file.metadata["net_arch"] = fmt::format("{}", fmt::join(widths, ","));
+  file.metadata["activation"] = to_string(mlp->activation());
   return file;
 }
 
 std::unique_ptr<NetworkPolicy> detail::policy_of_model(const TensorFile& model,
                                                        const std::filesystem::path& source, uint64_t seed,
                                                        Device device, const NetworkMaker& actor) {
-  synchronize(device);  // throws if there is none
+  synchronize(device);  // throws if the device is missing
   try {
     return policy_from(model, seed, device, actor);
   } catch (const InputError& error) {

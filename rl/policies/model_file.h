@@ -5,24 +5,25 @@
 // An agent's model.safetensors; docs/command-line.md describes it.
 namespace tachy::rl::detail {
 
-// The kinds of policy.
+// The values of the metadata "policy".
 inline constexpr const char* kSquashedGaussian = "squashed_gaussian";
 inline constexpr const char* kDeterministic = "deterministic";
 inline constexpr const char* kGreedy = "greedy";
 inline constexpr const char* kGaussian = "gaussian";
 inline constexpr const char* kCategorical = "categorical";
 
-// How a normaliser's statistics are applied. Both are Stable-Baselines3's.
+// A normaliser's clipping range and epsilon. Both are Stable-Baselines3's.
 inline constexpr float kNormalizerLimit = 10;
 inline constexpr double kNormalizerEpsilon = 1e-8;
 
-/// Of its network.
+/// The number of outputs of a policy's network.
 inline int64_t outputs_for(const std::string& kind, const Space& actions) {
   return kind == kSquashedGaussian                 ? 2 * actions.size()
          : kind == kGreedy || kind == kCategorical ? actions.count()
                                                    : actions.size();
 }
 
+/// A policy's tensors, with its architecture in the metadata.
 TensorFile model_file(const std::string& kind, const NetworkPolicy& policy, const Normalizer& normalizer);
 /// load_policy() of a file that has been read. `source` names it in errors.
 std::unique_ptr<NetworkPolicy> policy_of_model(const TensorFile& model, const std::filesystem::path& source,

@@ -1,7 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/safetensors.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
 #include <tachy/rl/network.h>
@@ -102,13 +101,6 @@ Tensor Critics::first(const Tensor& obs, const Tensor& action) const {
 std::vector<Tensor> Critics::parameters() const {
   std::vector<Tensor> all;
   for (const Network& network : networks_) std::ranges::copy(network.parameters(), std::back_inserter(all));
-  return all;
-}
-
-NamedTensors Critics::state() const {
-  NamedTensors all;
-  for (size_t i = 0; i < networks_.size(); ++i)
-    all.merge(with_prefix(fmt::format("q{}.", i + 1), networks_[i].state()));
   return all;
 }
 

@@ -17,16 +17,16 @@ constexpr double kEpsilon = detail::kNormalizerEpsilon;
 
 struct Normalizer::Parts {
   Parts(int64_t size, bool centring)
-      : centres(centring), mean(size), variance(size, 1), line(2 * size), tensor(zeros({2, size})) {
+      : centres(centring), mean(size), variance(size, 1), affine(2 * size), tensor(zeros({2, size})) {
     publish();
   }
 
   void publish() {
     for (size_t i = 0; i < mean.size(); ++i) {
-      line[i] = centres ? static_cast<float>(mean[i]) : 0;
-      line[mean.size() + i] = static_cast<float>(1 / std::sqrt(variance[i] + kEpsilon));
+      affine[i] = centres ? static_cast<float>(mean[i]) : 0;
+      affine[mean.size() + i] = static_cast<float>(1 / std::sqrt(variance[i] + kEpsilon));
     }
-    tensor.copy_from(line);
+    tensor.copy_from(affine);
   }
 
   bool centres;
@@ -34,8 +34,8 @@ struct Normalizer::Parts {
   std::vector<double> variance;
   /// The first vector replaces the mean of 0 and the variance of 1, which have no weight.
   double count = 0;
-  /// What is subtracted, and then what multiplies: on the host, and for compiled functions.
-  std::vector<float> line;
+  /// The offsets to subtract, then the scales to multiply by: on the host, and as a tensor.
+  std::vector<float> affine;
   Tensor tensor;
 };
 
@@ -49,7 +49,7 @@ void Normalizer::update(std::span<const float> rows) const {
   Parts& p = *parts_;
   const size_t size = p.mean.size();
   if (rows.size() % size != 0)
-    tachy::detail::refuse("Normalizer: {} values are no whole vectors of {}", rows.size(), size);
+    tachy::detail::refuse("Normalizer: {} values are not a whole number of vectors of {}", rows.size(), size);
   for (size_t first = 0; first < rows.size(); first += size) {  // Welford's update
     const double share = 1 / ++p.count;
     for (size_t i = 0; i < size; ++i) {
@@ -68,10 +68,10 @@ Tensor Normalizer::operator()(const Tensor& x) const {
 void Normalizer::operator()(std::span<const float> rows, float* out) const {
   if (!is_on()) return void(std::ranges::copy(rows, out));
   const size_t size = parts_->mean.size();
-  const float* line = parts_->line.data();
+  const float* affine = parts_->affine.data();
   for (size_t first = 0; first + size <= rows.size(); first += size) {
     for (size_t i = 0; i < size; ++i)
-      *out++ = std::min(std::max((rows[first + i] - line[i]) * line[size + i], -kLimit), kLimit);
+      *out++ = std::min(std::max((rows[first + i] - affine[i]) * affine[size + i], -kLimit), kLimit);
   }
 }
 

@@ -1,4 +1,4 @@
-// Each policy's greedy act(), op for op, so that the two round alike.
+// Writes each policy's greedy act() as ONNX, op for op, so that the two round alike.
 
 #include <numbers>
 
@@ -19,7 +19,7 @@ using experiment::detail::refuse_to_export;
 using tachy::detail::refuse;
 using Value = OnnxGraph::Value;
 
-/// The types must be exact, since a derived one may compute anything.
+/// The types must be exact, since a derived class may compute anything.
 const Network& network_of(const Policy& policy) {
   const std::type_info& type = typeid(policy);
   if (type != typeid(SquashedGaussianPolicy) && type != typeid(DeterministicPolicy) &&
@@ -64,7 +64,7 @@ Value outputs_of(OnnxGraph& g, const Network& network, Value x) {
   return x;
 }
 
-/// For a box.
+/// Maps the network's outputs `y` to a continuous action within its bounds.
 Value action_of(OnnxGraph& g, const std::string& kind, Value y, int64_t size) {
   const Value low = g.weight("action_low");
   const Value high = g.weight("action_high");
@@ -108,7 +108,7 @@ void export_onnx(const Policy& policy, const std::filesystem::path& path,
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const OnnxGraph::Metadata stored = experiment::detail::read_model(file).metadata;
-  if (stored.contains("policy") && !stored.contains("activation"))
+  if (stored.contains("network") && stored.at("network") == "custom")
     refuse("cannot export {} to ONNX: its actor is a network of your own, and only an nn::Mlp can be",
            file.string());
   graph_of(*load_policy(file), stored).save(path, file);

@@ -25,12 +25,12 @@ struct SpacePart {
   std::string dtype = "float32";
   std::vector<int64_t> counts = {};
   std::vector<int64_t> starts = {};
-  /// Defined only for bounds that float32 cannot keep to.
+  /// The bounds, given only where float32 cannot represent them exactly.
   Tensor low = {};
   Tensor high = {};
 };
 
-/// The keys and positions with dots between, as in "arm.angle" and "observation.0".
+/// The name of an input: its path of keys and indices, joined by dots, as in "arm.angle" and "observation.0".
 std::string input_name(const nlohmann::json& path) {
   std::string name;
   for (const nlohmann::json& key : path) {

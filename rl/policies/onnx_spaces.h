@@ -13,7 +13,7 @@ using experiment::detail::OnnxGraph;
 OnnxGraph::Value add_observation_inputs(OnnxGraph& g, const Policy& policy,
                                         const OnnxGraph::Metadata& metadata);
 
-/// Declares the output. `action` is int64 [batch] for choices, and else float32 [batch, size].
+/// Declares the output. `action` is int64 [batch] for discrete actions, and else float32 [batch, size].
 void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Metadata& metadata,
                        OnnxGraph::Value action);
 

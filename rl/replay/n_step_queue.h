@@ -5,7 +5,8 @@
 
 namespace tachy::rl::detail {
 
-/// Holds each step back until it has gathered `n_steps` rewards or its episode ends, and then stores it.
+/// Builds n-step transitions: each waits for `n_steps` rewards or its episode's end, and then joins the
+/// buffer.
 class NStepQueue {
  public:
   NStepQueue(ReplayBuffer& buffer, int64_t n_envs, int64_t n_steps, int64_t obs_size, int64_t action_size,
@@ -13,12 +14,16 @@ class NStepQueue {
 
   void add(int64_t env, std::span<const float> obs, std::span<const float> action,
            std::span<const float> next_obs, const Outcome& outcome);
-  /// Stores all that waits, as if the episode were truncated here.
+  /// Stores an environment's waiting transitions, as if its episode were truncated here.
   void flush(int64_t env);
 
-  /// A copy.
-  Tensor state() const { return Tensor::from(slots_); }
-  void load_state(const Tensor& state) { state.copy_to(slots_); }
+  /// A copy of the waiting transitions, as one unnamed tensor; nothing if n_steps is 1.
+  NamedTensors state() const {
+    return n_steps_ == 1 ? NamedTensors() : NamedTensors{{"", Tensor::from(slots_)}};
+  }
+  void load_state(const NamedTensors& state) {
+    if (n_steps_ > 1) state.at("").copy_to(slots_);
+  }
 
  private:
   std::span<float> slot(int64_t env, int64_t index) {

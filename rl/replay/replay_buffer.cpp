@@ -16,7 +16,7 @@ using tachy::detail::refuse;
 
 namespace {
 
-/// Rows of a CPU tensor, for the GPU that `index` is on.
+/// take() of rows from a CPU tensor, with the index and the result on a GPU.
 Tensor take_from_host(const Tensor& rows, const Tensor& index) {
   const int64_t width = rows.size(1);
   const auto copy_rows = [rows, width](std::span<const HostArray> in, std::span<HostArray> out) {
@@ -29,7 +29,7 @@ Tensor take_from_host(const Tensor& rows, const Tensor& index) {
 
 }  // namespace
 
-// One row holds a whole step, so that a sample costs one or two cache misses.
+// One row holds a whole transition, so that a sample costs one or two cache misses.
 ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_size, Device device)
     : widths_{obs_size, action_size, 1, obs_size, 1}, size_(zeros({}, DType::int64, device)) {
   if (std::min({capacity, obs_size, action_size}) < 1) {
@@ -78,13 +78,19 @@ Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
   return {parts[0], parts[1], squeeze(parts[2], 1), parts[3], squeeze(parts[4], 1)};
 }
 
-NamedTensors ReplayBuffer::state() const {
-  return {{"rows", slice(rows_, 0, 0, size())}, {"added", experiment::detail::integer_tensor(added_)}};
+NamedTensors ReplayBuffer::state_after(int64_t added) const {
+  return {{"rows", slice(rows_, 0, 0, added)}, {"added", experiment::detail::integer_tensor(added)}};
+}
+
+NamedTensors ReplayBuffer::state() const { return state_after(added_); }
+
+void ReplayBuffer::check_state(const NamedTensors& state) const {
+  check_assignable(state_after(experiment::detail::count_in(state, "added")), state);
 }
 
 void ReplayBuffer::load_state(const NamedTensors& state) {
   const int64_t added = experiment::detail::count_in(state, "added");
-  assign_all({{"rows", slice(rows_, 0, 0, added)}, {"added", experiment::detail::integer_tensor(0)}}, state);
+  assign_all(state_after(added), state);
   set_added(added);
 }
 

@@ -1,4 +1,4 @@
-// The algorithms that have names.
+// The registry of algorithms by name.
 
 #include <mutex>
 

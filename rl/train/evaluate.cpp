@@ -31,25 +31,25 @@ namespace {
 /// One environment's share of an evaluation.
 class EvalShare {
  public:
-  EvalShare(detail::EnvRunner player, int64_t episodes, const EvalOptions& options)
-      : player_(std::move(player)), left_(episodes), options_(options) {
-    start_afresh();
+  EvalShare(detail::EnvRunner runner, int64_t episodes, const EvalOptions& options)
+      : runner_(std::move(runner)), left_(episodes), options_(options) {
+    restart();
   }
 
   bool is_done() const { return left_ == 0; }
 
   /// Takes a step, and gives the return of the episode if that has ended.
   std::optional<double> step(const Policy& policy, std::span<float> action) {
-    policy.predict(player_.observation(), action, options_.greedy);
-    reward_ += player_.step(action).reward;
-    const std::optional<detail::EpisodeTotals> finished = player_.finished();
+    policy.predict(runner_.observation(), action, options_.greedy);
+    reward_ += runner_.step(action).reward;
+    const std::optional<detail::EpisodeTotals> finished = runner_.finished();
     if (!finished && ++steps_ < options_.max_episode_steps) return std::nullopt;
     if (!finished) {
       tachy::detail::warn_once(
           fmt::format("evaluation cuts an episode at {} steps; give the environment a time limit",
                       options_.max_episode_steps));
     }
-    if (!finished || options_.seeds_each_episode) start_afresh();
+    if (!finished || options_.seeds_each_episode) restart();
     const double total = finished ? finished->reward : reward_;
     --left_;
     steps_ = 0;
@@ -58,15 +58,15 @@ class EvalShare {
   }
 
  private:
-  void start_afresh() {
-    player_.give_up();
-    if (player_.hosted() != nullptr) player_.hosted()->start_evaluation();
+  void restart() {
+    runner_.give_up();
+    if (runner_.hosted() != nullptr) runner_.hosted()->start_evaluation();
   }
 
-  detail::EnvRunner player_;
+  detail::EnvRunner runner_;
   int64_t left_;
   const EvalOptions& options_;
-  /// Since the last episode that counted.
+  /// The current episode's length and return so far.
   int64_t steps_ = 0;
   double reward_ = 0;
 };
@@ -90,8 +90,8 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
   detail::require_same_actions(own, actions);
-  // Samples come from one stream, so each rank would need those of the episodes before its own. So do the
-  // random numbers of an environment that is seeded once.
+  // Ranks can split the episodes only if those are independent. They are not if actions are sampled, or the
+  // environment is seeded only once: then all episodes draw from one stream of random numbers.
   const bool is_seeded_once =
       dynamic_cast<const detail::HostedEnv*>(&env) != nullptr && !options.seeds_each_episode;
   const bool is_shared = options.across_ranks && options.greedy && !is_seeded_once;
@@ -104,11 +104,11 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
     const tachy::detail::Rows share =
         is_shared ? tachy::detail::share_of(all) : tachy::detail::Rows{all, 0, all};
     const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
-    detail::EnvRunner player(
+    detail::EnvRunner runner(
         envs[i], env, detail::seed_of_environment(seed, i),
         count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i));
-    player.skip_to(share.first);
-    shares.emplace_back(std::move(player), share.count, options);
+    runner.skip_to(share.first);
+    shares.emplace_back(std::move(runner), share.count, options);
   }
   std::vector<float> action(actions.size());
   Evaluation result;

@@ -23,13 +23,13 @@ namespace {
 
 // clang-format off
 #define TACHY_MODEL_EVAL_OPTIONS(X) \
-  X(int64_t, episodes, 100, at_least(1), "Episodes to play") \
-  X(std::string, env, "", any(), "The environment, if not the one that it was trained on") \
-  X(int64_t, seed, 0, at_least(0), "Decides the episodes") \
-  X(std::string, device, "cpu", any(), "cpu or cuda[:N]") \
-  X(bool, greedy, true, any(), "Take the policy's best action, and not a sample") \
-  X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs") \
-  X(std::string, video, "", any(), "Film one more episode into this .gif or .mp4; it needs the Python package")
+  X(int64_t, episodes, 100, at_least(1), "Episodes to evaluate on") \
+  X(std::string, env, "", any(), "Environment id, if not the one that the model was trained on") \
+  X(int64_t, seed, 0, at_least(0), "Seed of the evaluation episodes") \
+  X(std::string, device, "cpu", any(), "Device to run the policy on: cpu or cuda[:N]") \
+  X(bool, greedy, true, any(), "Take the policy's deterministic action, and not a sample") \
+  X(int64_t, threads, 0, from(0, 1024), "Most threads to use; 0 for all CPUs") \
+  X(std::string, video, "", any(), "Record one more episode to this .gif or .mp4 file; needs the Python package")
 // clang-format on
 
 struct ModelEvalOptions {
@@ -43,7 +43,7 @@ experiment::Job job_with(Training& training, const Callback& callback) {
   return job;
 }
 
-std::unique_ptr<Env> filmed_env(const ModelEvalOptions& options) {
+std::unique_ptr<Env> recorded_env(const ModelEvalOptions& options) {
   if (!detail::env_host().make_filmed)
     refuse("a video needs Gymnasium's renderer; use the tachy command of the Python package");
   return detail::env_host().make_filmed(options.env, options.video);
@@ -105,19 +105,19 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
   const auto seed = static_cast<uint64_t>(options.seed);
   const std::unique_ptr<Policy> policy = load_policy(
       path, seed, experiment::prepare({.threads = options.threads, .device = options.device}), actor);
-  const std::unique_ptr<Env> filmed =
-      options.video.empty() || this_rank() > 0 ? nullptr : filmed_env(options);
+  const std::unique_ptr<Env> recorded =
+      options.video.empty() || this_rank() > 0 ? nullptr : recorded_env(options);
   const Evaluation result = evaluate(*policy, *make_env(options.env),
                                      {.episodes = options.episodes,
                                       .seed = seed,
                                       .greedy = options.greedy,
                                       .across_ranks = true,
                                       .seeds_each_episode = seeds_each_episode});
-  if (filmed) evaluate(*policy, *filmed, {1, seed, options.greedy});
+  if (recorded) evaluate(*policy, *recorded, {1, seed, options.greedy});
   return detail::scores_of(result);
 }
 
-// Where the algorithms differ in an option's meaning or default, or some lack it, its text names them.
+// An option's help and default name the algorithms where those differ, or where some lack the option.
 std::vector<OptionHelp> train_options(const std::string& algo) {
   using Users = std::map<std::string, std::vector<std::string>>;
   const std::vector<std::string> algos = algo.empty() ? algorithm_names() : std::vector{algo};

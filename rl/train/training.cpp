@@ -68,7 +68,7 @@ Plan::Plan(const Settings& settings, bool presets_apply)
   }
 }
 
-// SAC does 32 for each weight and sample.
+// SAC's update takes about 32 operations for each weight and sample.
 double Plan::flops_per_step(int64_t observation_size) const {
   const auto batch_size = option_or<int64_t>(set, "batch_size", 0);
   const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
@@ -158,7 +158,7 @@ experiment::Job Training::job() {
   for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
   job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
     EvalOptions options{episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true};
-    options.seeds_each_episode = seeds_each_episode(agent_->model().metadata);
+    options.seeds_each_episode = seeds_each_episode(agent_->model_metadata());
     const Evaluation result = evaluate(agent_->policy(), *evaluation_, options);
     std::vector<double> values;
     for (const auto& [name, value] : scores_of(result)) values.push_back(value);

@@ -3,15 +3,15 @@
 #include <tachy/rl/evaluate.h>
 #include <tachy/rl/train.h>
 
-// From options as text to an agent, for the command line and for Python.
+// Builds an agent from options given as text, for the command line and for Python.
 namespace tachy::rl::detail {
 
 // clang-format off
 #define TACHY_TASK_OPTIONS(X) \
-  X(std::string, algo, "sac", any(), "The algorithm") \
-  X(std::string, env, "", any(), "The environment's id; `tachy info` lists them") \
-  X(bool, preset, true, any(), "Start from the task's tuned options, if it has any") \
-  X(int64_t, eval_episodes, 10, at_least(0), "Greedy episodes in each evaluation; 0 for no evaluation")
+  X(std::string, algo, "sac", any(), "Algorithm") \
+  X(std::string, env, "", any(), "Environment id; `tachy info` lists them") \
+  X(bool, preset, true, any(), "Start from the tuned hyperparameters for this algorithm and environment, if there are any") \
+  X(int64_t, eval_episodes, 10, at_least(0), "Episodes in each evaluation, with greedy actions; 0 for no evaluation")
 // clang-format on
 
 struct TaskOptions {
@@ -20,17 +20,17 @@ struct TaskOptions {
 
 /// Every option of a run of one algorithm.
 struct Plan {
-  /// The defaults.
+  /// With every option at its default.
   explicit Plan(const std::string& algo);
   /// `settings` override the task's preset, if that applies.
   Plan(const experiment::Settings& settings, bool presets_apply);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  /// What gives each rank an environment, at about the same updates a step; of the options that were not
-  /// `given`.
+  /// Changes, to options that were not `given`, that give each rank an environment and keep about the same
+  /// number of updates per step.
   experiment::Settings raised_for_ranks(const experiment::Settings& given) const;
-  /// Of an update, roughly.
+  /// A rough count of the floating-point operations in one update.
   double flops_per_step(int64_t observation_size) const;
   /// As memory_needed(), on this environment.
   double bytes(const Env& env) const;
@@ -44,16 +44,16 @@ struct Plan {
 /// The settings of a stored run, with those changes that a resumed one may make.
 experiment::Settings changed(experiment::Settings settings, const experiment::Settings& changes);
 
-/// From a model's metadata: whether Gymnasium's environments began to train it in format 1, which gave each
-/// episode a seed.
+/// From a model's metadata: whether it trains on a Gymnasium environment that gets a seed at every reset.
+/// One that is seeded only at its first reset has the label "seeded_resets".
 bool seeds_each_episode(const experiment::Settings& metadata);
 
 experiment::Scores scores_of(const Evaluation& evaluation);
 
-/// An agent as some settings describe it. All is checked, and no file is touched.
+/// An agent built from checked settings. It touches no file.
 class Training {
  public:
-  /// In place of those that the settings name.
+  /// Environments to use in place of the id in the settings.
   struct OwnEnvs {
     EnvFactory make;
     int64_t observation_size;
@@ -66,7 +66,7 @@ class Training {
   Agent& agent() { return *agent_; }
   const Plan& plan() const { return plan_; }
   void set_budget(int64_t steps);
-  /// It refers to this.
+  /// The job refers to this object, which must outlive it.
   experiment::Job job();
 
  private:

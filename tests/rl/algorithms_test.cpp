@@ -160,12 +160,39 @@ TEST_CASE("evaluation cuts an episode that is too long") {
             .returns == std::vector<double>{-7, -7});
 }
 
-TEST_CASE("an algorithm that would not save its optimiser is refused") {
-  struct Forgetful : Sac {
-    using Sac::Sac;
-    NamedTensors learned() const override { return {}; }
-  };
-  CHECK_ERROR(Forgetful("Pendulum-v1", {.learning_starts = 1, .batch_size = 2}).learn(3), "learned() lacks");
+/// SAC with a further parameter and its optimiser, each of which it may leave unregistered.
+class Extended : public Sac {
+ public:
+  Extended(const std::string& parameter_name, const std::string& optimizer_name)
+      : Sac("Pendulum-v1", {.learning_starts = 1, .batch_size = 2, .net_arch = {4}}),
+        scale_(ones({})),
+        adam_({scale_}) {
+    if (!parameter_name.empty()) add_tensor(parameter_name, Role::auxiliary, scale_);
+    if (!optimizer_name.empty()) adam_ = add_optimizer(optimizer_name, std::move(adam_));
+  }
+
+  Tensor update(const Transitions& batch) override {
+    optimizer_step(adam_, square(scale_), 0.25);
+    return Sac::update(batch);
+  }
+
+ private:
+  Tensor scale_;
+  nn::Adam adam_;
+};
+
+TEST_CASE("an algorithm must register its optimisers and parameters, each name once") {
+  CHECK_ERROR(Extended("scale", "").learn(2), "add_optimizer()");
+  CHECK_ERROR(Extended("", "scale_adam").learn(2), "add_tensor()");
+  CHECK_ERROR(Extended("log_ent_coef", "scale_adam"), "already has the name 'log_ent_coef'");
+
+  Extended agent("scale", "scale_adam");
+  agent.learn(2);
+  Extended resumed("scale", "scale_adam");
+  resumed.load_state(agent.state());
+  check_close(resumed.state().at("scale"), {0.75});  // Adam's first step is its learning rate
+  CHECK(resumed.state().at("scale_adam.steps").item<int>() == 1);
+  CHECK(!agent.model().tensors.contains("scale"));
 }
 
 /// One step to an episode: it shows one of two cues, and pays for the action that goes with it.
