@@ -64,14 +64,6 @@ void copy_spaces(TensorFile& checkpoint, const std::filesystem::path& model_file
     checkpoint.metadata.insert(model.metadata.extract(key));
 }
 
-/// An episode under way was known only by its actions. Replaying them restores its return.
-void add_episode_totals(NamedTensors& state) {
-  for (int64_t i = 0; state.contains(fmt::format("envs.{}.actions", i)); ++i) {
-    const auto length = static_cast<double>(state.at(fmt::format("envs.{}.actions", i)).size(0));
-    if (length > 0) state[fmt::format("envs.{}.totals", i)] = Tensor::from(std::vector{0.0, length});
-  }
-}
-
 }  // namespace
 
 // It adds neither "envs.N.state" nor the label "seeded_resets". Without them, a Gymnasium environment gets a
@@ -82,7 +74,6 @@ void migrate_agent(TensorFile& file, const std::filesystem::path& path) {
     describe_architecture(file);
   }
   if (!is_checkpoint(file) || !file.tensors.contains("envs.0.actions")) return;
-  add_episode_totals(file.tensors);
   if (file.tensors.contains("buffer.rows")) file.tensors["skips_random_actions"] = integer_tensor(0);
   if (path.filename() == kCheckpointFile && file.metadata.contains("summary"))
     copy_spaces(file, path.parent_path() / kModelFile);

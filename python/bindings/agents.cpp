@@ -194,11 +194,11 @@ class Agent {
     if (auto* off_policy = dynamic_cast<rl::OffPolicyAgent*>(&agent())) off_policy->skip_random_actions();
   }
 
-  /// Runs `use` on the agent, or throws if another thread is using it.
-  template <class Use>
-  auto with(const Use& use) {
+  /// Runs `action` on the agent, or throws if another thread is using it.
+  template <class Action>
+  auto with(const Action& action) {
     const ExclusiveUse use(holder_);
-    return use(agent());
+    return action(agent());
   }
 
   void export_onnx(const Path& path) {

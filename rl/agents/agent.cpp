@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>

@@ -1,4 +1,4 @@
-// Runs that the release of format 1 wrote; golden/make_runs.py says how.
+// Stored runs keep opening. golden/make_runs.py wrote those of format 1, with the release of that format.
 
 #include <tachy/experiment/run/csv.h>
 
@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The cells of a metrics.csv that are not empty, by step and column, without the clock.
+/// The cells of a metrics.csv that are not empty, by step and column, without train_seconds.
 std::map<std::pair<double, std::string>, double> cells_of(const fs::path& path) {
   std::map<std::pair<double, std::string>, double> cells;
   std::istringstream lines(contents_of(path));
@@ -27,7 +27,7 @@ std::map<std::pair<double, std::string>, double> cells_of(const fs::path& path) 
 
 TEST_CASE_FIXTURE(Fixture, "runs of format 1 evaluate, resume and report as their release did") {
   fs::copy(golden("runs-v1"), folder.path(), fs::copy_options::recursive);
-  // Another instruction set rounds differently, so the figures need only be close.
+  // Another instruction set rounds differently, so the metrics need only be close.
   const auto near = [](double value) { return doctest::Approx(value).epsilon(1e-3); };
   for (const std::string name : {"off-policy", "on-policy", "image"}) {
     CAPTURE(name);
@@ -48,6 +48,23 @@ TEST_CASE_FIXTURE(Fixture, "runs of format 1 evaluate, resume and report as thei
     const Finished report = run("report " + name);
     CHECK_MESSAGE((report.status == 0 && report.err.empty()), report.err);
   }
+}
+
+// golden/run-v2 has the checkpoint and the model of `tachy rl train` with the options of runs-v1/off-policy.
+TEST_CASE_FIXTURE(Fixture, "a run of format 2 evaluates and resumes as the same run of format 1 did") {
+  fs::copy(golden("run-v2"), folder / "a");
+  const auto near = [](const json& value) { return doctest::Approx(value.get<double>()).epsilon(1e-3); };
+  CHECK(json::parse(succeed("rl eval a --episodes 2 --json")).at("return_mean").get<double>() ==
+        near(json::parse(contents_of(golden("runs-v1/off-policy.json"))).at("return_mean")));
+  succeed("resume a");
+  CHECK(cells_of(golden("runs-v1/off-policy.csv")).at({120, "eval_return_mean"}) ==
+        near(summary("a")["eval"]["return_mean"]));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a run of format 1 resumes without its model") {
+  fs::copy(golden("runs-v1/off-policy"), folder / "a");
+  write_file(folder / "a/model.safetensors", "damaged");
+  succeed("resume a");
 }
 
 TEST_CASE_FIXTURE(Fixture, "a checkpoint of format 1 with one type in the place of another is refused") {

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import signal
+import struct
 import threading
 import time
 from pathlib import Path
@@ -200,3 +201,32 @@ def test_a_stored_agent_of_format_1_predicts_and_learns_on():
         action, _ = agent.predict({"goal": [0.5, -0.25], "mode": 2}, deterministic=True)
         np.testing.assert_allclose(action, [[1.6171234, 1.8693334]], atol=1e-5)
     assert agent.learn(110).updates == 10
+
+
+def edit_model(source, target, name, values):
+    """Changes one tensor and removes the checksum, as another tool would."""
+    data = Path(source).read_bytes()
+    (size,) = struct.unpack("<Q", data[:8])
+    header, body = json.loads(data[8 : 8 + size]), bytearray(data[8 + size :])
+    del header["__metadata__"]["checksum"]
+    body[slice(*header[name]["data_offsets"])] = values.tobytes()
+    Path(target).write_bytes(data[:8] + json.dumps(header, separators=(",", ":")).encode().ljust(size) + body)
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_a_model_has_one_copy_of_its_actor_and_an_edit_to_it_holds(format_version):
+    path = Path(__file__).parents[1] / "golden/agent-v1.safetensors"
+    spaces = gymnasium.spaces
+    env = Spaced(
+        spaces.Dict(goal=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(3, start=1)), spaces.Box(0, 4, (1, 2))
+    )
+    if format_version == 2:
+        tachy.load(path, env).save(path := "saved.safetensors")
+        assert [name for name in tensors_in(path) if name.endswith("actor.layers.0.bias")] == [
+            "actor.layers.0.bias"
+        ]
+    # These biases saturate the tanh, so the actions are the bounds.
+    edit_model(path, "edited.safetensors", "actor.layers.1.bias", np.float32([50, -50, 0, 0]))
+    for agent in (tachy.load("edited.safetensors"), tachy.load("edited.safetensors", env)):
+        action, _ = agent.predict({"goal": [0.5, -0.25], "mode": 2}, deterministic=True)
+        np.testing.assert_array_equal(action, [[4, 0]])

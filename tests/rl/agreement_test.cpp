@@ -42,7 +42,7 @@ void check_state(const NamedTensors& state, const NamedTensors& data) {
   }
 }
 
-/// Updates on batch `i`, compiled as in step(), and checks as many figures as the oracle has.
+/// Updates on batch `i`, compiled as in step(), and checks as many metrics as the oracle has.
 void check_update(OffPolicyAgent& agent, const NamedTensors& data, int i) {
   CAPTURE(i);
   std::vector<Tensor> batch;
@@ -61,9 +61,9 @@ void check_off_policy(OffPolicyAgent& agent, const NamedTensors& data) {
   check_state(agent.state(), data);
 }
 
-/// `figures` names the metrics that the oracle has, in its order.
+/// `metric_names` names the metrics that the oracle has, in its order.
 void check_on_policy(OnPolicyAgent& agent, const NamedTensors& data,
-                     const std::vector<std::string>& figures) {
+                     const std::vector<std::string>& metric_names) {
   overwrite(agent, under_prefix("before.", data));
   std::vector<Tensor> rollout;
   for (const char* part : {"obs", "action", "log_prob", "value", "advantage", "returns"})
@@ -74,16 +74,16 @@ void check_on_policy(OnPolicyAgent& agent, const NamedTensors& data,
   const std::vector<std::string>& names = agent.metrics().names();
   const std::vector<std::optional<double>> means = agent.metrics().take();
   const std::vector<double> expected = data.at("figures").to_vector<double>();
-  for (size_t i = 0; i < figures.size(); ++i) {
-    CAPTURE(figures[i]);
-    const double mean = means.at(std::ranges::find(names, figures[i]) - names.begin()).value_or(NAN);
+  for (size_t i = 0; i < metric_names.size(); ++i) {
+    CAPTURE(metric_names[i]);
+    const double mean = means.at(std::ranges::find(names, metric_names[i]) - names.begin()).value_or(NAN);
     check_close(full({}, mean), {expected.at(i)}, kTolerance);
   }
 }
 
 TEST_CASE("TD3 agrees with Stable-Baselines3, with the actor and the targets moving in every second update") {
   on_case("td3", false, [](const char* env, const NamedTensors& data) {
-    // Only step() counts updates and moves every() on, so each update has a new agent that is told the count.
+    // Only step() counts updates and advances every(), so each update has a new agent that is told the count.
     NamedTensors state = under_prefix("before.", data);
     for (int i = 0; i < kUpdates; ++i) {
       Td3 agent(make_env(env), {.learning_rate = kRate,

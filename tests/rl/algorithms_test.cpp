@@ -154,7 +154,7 @@ TEST_CASE("every preset is for an algorithm and a task that fit, with options th
   }
 }
 
-TEST_CASE("evaluation cuts an episode that is too long") {
+TEST_CASE("evaluation truncates an episode that is too long") {
   const Dqn agent("MountainCar-v0");
   CHECK(evaluate(agent.policy(), *make_env("MountainCar-v0"), {.episodes = 2, .max_episode_steps = 7})
             .returns == std::vector<double>{-7, -7});
@@ -195,7 +195,7 @@ TEST_CASE("an algorithm must register its optimisers and parameters, each name o
   CHECK(!agent.model().tensors.contains("scale"));
 }
 
-/// One step to an episode: it shows one of two cues, and pays for the action that goes with it.
+/// A contextual bandit: it shows one of two cues, and rewards the matching action.
 struct Cue : Env {
   explicit Cue(bool has_choices, Space shown = Space::box({-1}, {1}))
       : discrete(has_choices), observations(std::move(shown)) {}
@@ -270,7 +270,7 @@ TEST_CASE("each algorithm learns to follow a cue") {
   }
 }
 
-/// With batch norm, which must be in eval mode while it acts on one observation.
+/// A conv net with batch norm, which must be in eval mode while it acts on one observation.
 struct ConvNet : nn::Module {
   ConvNet(const NetworkSpec& spec, const Rng& rng)
       : conv(add_module("conv", nn::Conv2d(spec.observation[0], 4, 2, rng))),
@@ -292,7 +292,7 @@ struct ConvCritic : ConvNet {
   }
 };
 
-TEST_CASE("an actor or a critic may be a conv net of one's own") {
+TEST_CASE("an actor or a critic may be a custom conv net") {
   const Space images = Space::box(std::vector<float>(8, -1), std::vector<float>(8, 1), {2, 2, 2});
   const NetworkMaker conv = [](const NetworkSpec& spec, const Rng& rng) { return ConvNet(spec, rng); };
   const NetworkMaker critic = [](const NetworkSpec& spec, const Rng& rng) { return ConvCritic(spec, rng); };

@@ -1,4 +1,4 @@
-// Faults that other libraries have shipped, each against arithmetic.
+// Bugs that other libraries have shipped, each checked against a result worked out by hand.
 
 #include <cfloat>
 #include <cmath>
@@ -88,7 +88,7 @@ TEST_CASE("GAE is not off by one, and keeps environments apart") {
   check_close(advantages(0), {1.8, 0.5184, 0, 0.72, 3.6, 1});
   check_close(transpose(advantages(10))[0], {8.28, 9, 3.6});
 
-  // The loop, with a value of the observation itself: 0, 1, 2 and then 3 at the time limit.
+  // Through the agent's loop, with the observation as its own value: 0, 1, 2 and then 3 at the time limit.
   Spy spy(scripted({}), {.n_steps = 4, .gae_lambda = 0.8, .gamma = 0.9, .net_arch = {}, .n_envs = 2});
   overwrite(spy, {{"critic.layers.0.weight", ones({1, 1})}});
   spy.learn(8);
@@ -111,7 +111,7 @@ TEST_CASE("n-step returns stop at an episode's end, with the discount that is le
   }
 }
 
-TEST_CASE("PPO keeps the action that it drew, and the environment gets it clipped") {
+TEST_CASE("PPO keeps the action that it sampled, and the environment gets it clipped") {
   ScriptedEnv script;
   script.actions = Space::box({-1}, {1});
   Spy spy(scripted(script), {.n_steps = 200, .net_arch = {}});
@@ -161,7 +161,7 @@ TEST_CASE("nothing reaches across a step that another environment's error has lo
   check_close(spy.rollout->advantage, {1, 1, 1, 1});
 }
 
-TEST_CASE("PPO leaves a rollout when the KL divergence passes its target") {
+TEST_CASE("PPO stops its updates on a rollout when the KL divergence passes its target") {
   const auto updates = [](double target_kl) {
     Ppo agent("CartPole-v1", {.learning_rate = 0.05, .n_steps = 64, .target_kl = target_kl});
     agent.learn(64);
@@ -204,7 +204,7 @@ TEST_CASE("Ornstein-Uhlenbeck noise follows its recurrence, and starts each epis
               Tensor::from({0.9985, 0}, {2, 1}) * first + 0.2 * same.normal({2, 3}));
 }
 
-TEST_CASE("DQN's target moves once in each interval, whatever the rate of training, and across a load") {
+TEST_CASE("DQN's target is updated once in each interval, whatever the rate of training, and across a load") {
   const DqnOptions options{.batch_size = 2,
                            .train_freq = 10,
                            .target_update_interval = 501,
@@ -263,7 +263,7 @@ TEST_CASE("TRPO keeps no bad step") {
   };
   CHECK(moves({.net_arch = {4}}, spy.rollout->advantage));
   CHECK(!moves({.net_arch = {4}}, zeros({64})));
-  // So long a step leaves the region where the Fisher matrix holds.
+  // A step this long leaves the region where the Fisher matrix holds.
   CHECK(!moves({.target_kl = 1e6, .line_search_max_iter = 2, .net_arch = {4}}, spy.rollout->advantage));
 }
 
@@ -301,7 +301,7 @@ TEST_CASE("a normaliser's first mean and variance have no weight") {
   check_close(normalizer.state().at("var"), {1}, 1e-6);
 }
 
-/// It offers its count as its state.
+/// An environment that saves its step count as its state.
 struct OfferingEnv : ScriptedEnv {
   std::string save_state() const override { return std::to_string(count); }
   bool load_state(const std::string& state) override {

@@ -32,7 +32,7 @@ TEST_CASE("a compiled sample follows the buffer as it fills and wraps") {
   }
 }
 
-TEST_CASE("its state holds only what is filled, and must fit") {
+TEST_CASE("a buffer's state holds only what is filled, and must fit") {
   rl::ReplayBuffer buffer(1000, 2, 1);
   for (int i = 0; i < 5; ++i) add(buffer, 1);
   CHECK(buffer.state().at("rows").size(0) == 5);
