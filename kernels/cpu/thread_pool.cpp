@@ -191,6 +191,7 @@ class Pool {
     team.is_held.store(false, std::memory_order_release);
   }
 
+  /// If every worker has a background task, the first to finish takes this one.
   void enqueue(Background& task) {
     const std::lock_guard lock(mutex_);
     note_caller(spare_);
@@ -237,12 +238,16 @@ class Pool {
       if (&other != &team && other.is_held) room -= 1 + other.size;
     wanted = std::clamp(room, 0, wanted);
     while (team.size > wanted) move_worker(team, spare_);
-    while (team.size < wanted && spare_.size > 0) move_worker(spare_, team);
+    // A spare worker that is busy with a background task is taken only if no new one can start.
+    while (team.size < wanted && spare_.size > 0 && !spare_.members.back()->serves_queue)
+      move_worker(spare_, team);
     while (team.size < wanted && start_worker(team) != nullptr) continue;
+    while (team.size < wanted && spare_.size > 0) move_worker(spare_, team);
     for (Team& other : teams_)
       while (team.size < wanted && !other.is_held && other.size > 0) move_worker(other, team);
   }
 
+  /// The last member of a team that has no background task, or null.
   static Worker* available_in(const Team& team) {
     const auto found = std::find_if(team.members.rbegin(), team.members.rend(),
                                     [](const Worker* worker) { return !worker->serves_queue; });

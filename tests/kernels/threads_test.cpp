@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <future>
 #include <latch>
 #include <set>
 #include <thread>
@@ -255,12 +256,17 @@ TEST_CASE("a forked child gets workers of its own, even if the pool was busy") {
   set_num_threads(2);
   std::latch released(1);
   detail::BackgroundTask unfinished([&] { released.wait(); });
-  const std::jthread busy([](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      set_num_threads(2 + num_threads() % 2);
+  const auto must_stop = std::make_shared<std::atomic<bool>>();
+  std::promise<void> stopped;
+  const std::future<void> has_stopped = stopped.get_future();
+  // Detached, since ThreadSanitizer fails if a child's thread reuses the id of a joinable one.
+  std::thread([must_stop, done = std::move(stopped)]() mutable {
+    while (!*must_stop) {
+      set_num_threads(num_threads() == 2 ? 3 : 2);  // so that each job locks the pool
       cpu::parallel_for(4, [](int64_t) {});
     }
-  });
+    done.set_value();
+  }).detach();
   for (int i = 0; i < 5; ++i) {
     CHECK(holds_in_child([&] {
       meet_in_one_job(2);
@@ -274,6 +280,8 @@ TEST_CASE("a forked child gets workers of its own, even if the pool was busy") {
     }));
   }
   released.count_down();
+  *must_stop = true;
+  has_stopped.wait();
   set_num_threads(0);
 }
 

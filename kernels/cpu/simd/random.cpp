@@ -17,7 +17,7 @@ namespace {
 constexpr ScalableTag<uint64_t> kWords;
 constexpr RebindToUnsigned<Floats> kHalves;
 
-// Each of a block's four 32-bit words sits in the low half of a 64-bit lane. The high halves hold leftovers.
+// Each of a block's four 32-bit words sits in the low half of a 64-bit lane. The high halves are ignored.
 void philox(uint64_t key, uint64_t draw, int64_t first_block, int64_t blocks, uint64_t* words) {
   const auto multiplier0 = Set(kHalves, detail::kPhiloxMultiplier0);
   const auto multiplier1 = Set(kHalves, detail::kPhiloxMultiplier1);
@@ -44,7 +44,7 @@ void philox(uint64_t key, uint64_t draw, int64_t first_block, int64_t blocks, ui
   }
 }
 
-/// Uniform on [0, 1), from the top 24 bits of the 32-bit words from `first` on; `count` lanes of it.
+/// `count` lanes uniform on [0, 1), from the top 24 bits of each 32-bit word from `first` on.
 HWY_INLINE V unit(const uint64_t* words, int64_t first, int64_t count) {
   uint32_t halves[kLanes];
   std::memcpy(halves, reinterpret_cast<const char*>(words) + first * sizeof(uint32_t), sizeof halves);
@@ -60,7 +60,7 @@ void uniform(const uint64_t* words, float* out, int64_t count) {
   }
 }
 
-// Box and Muller's pairs: an even word gives the radius and the next one the angle.
+// Box-Muller: an even word gives the radius and the next one the angle.
 void normal(const uint64_t* words, float* out, int64_t count) {
   const int64_t whole_pairs = count + count % 2;
   for (int64_t i = 0; i < count; i += 2 * kLanes) {
