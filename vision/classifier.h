@@ -16,70 +16,93 @@ struct ClassifierOptions {
   /// A Wide ResNet as "wrn-DEPTH-WIDTH", or "mlp": hidden layers of 512 and 256, with ReLU.
   std::string model = "wrn-16-4";
   double dropout = 0;
-  /// For each layer that it fits.
+  /// Used by each convolution that supports it.
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   ImageLayout layout = ImageLayout::automatic;
   uint64_t seed = 0;
   Device device = {};
 };
 
-/// A network, with the preprocessing and the statistics by which it prepares its input. Like a Tensor it is a
-/// handle: copies share the weights.
+// clang-format off
+#define TACHY_ARCHITECTURE_FIELDS(X) \
+  X(std::string, model, "", any(), "Name of a built-in model, with its depth and width; empty for a user's network") \
+  X(int64_t, num_classes, 0, at_least(1), "Number of classes") \
+  X(int64_t, input_channels, 0, from(1, 1e6), "Channels of an input image") \
+  X(int64_t, pixels, 0, from(0, 1e12), "Height times width of an input image; 0 if any size will do")
+// clang-format on
+
+/// All that is needed to build a classifier's network again. Model files store it in their metadata.
+struct Architecture {
+  TACHY_OPTIONS(TACHY_ARCHITECTURE_FIELDS)
+};
+
+namespace detail {
+
+/// A module of any type, and its forward pass.
+struct Network {
+  Network() = default;
+  template <std::derived_from<nn::Module> Module>
+  explicit Network(Module network) {
+    const auto shared = std::make_shared<Module>(std::move(network));
+    module = shared;
+    forward = [shared](const Tensor& images) { return (*shared)(images); };
+  }
+
+  std::shared_ptr<const nn::Module> module;
+  std::function<Tensor(const Tensor&)> forward;
+};
+
+}  // namespace detail
+
+/// A network with the preprocessing and normalisation of its input. Like a Tensor it is a handle: copies
+/// share the weights.
 class Classifier {
  public:
-  /// A new network for the images and classes of `data`, from which it takes the statistics and the
-  /// preprocessing.
+  /// A new network for the images and classes of `data`, with that data's statistics and preprocessing.
   explicit Classifier(const DatasetPtr& data, const ClassifierOptions& options = {});
-  /// A network of your own, whose `operator()` takes normalised images to logits.
-  template <std::derived_from<nn::Module> Network>
-  Classifier(const DatasetPtr& data, Network network) {
-    adopt(std::move(network));
-    describe(data);
+  /// Wraps a network of your own, whose `operator()` maps normalised images to logits.
+  template <std::derived_from<nn::Module> Module>
+  Classifier(const DatasetPtr& data, Module network) : network_(std::move(network)) {
+    initialize_from(data);
   }
-  /// Reads a model file, or that of a run's folder, in eval mode. The network follows from the tensors' names
-  /// and shapes, so PyTorch may have written them. The options' `model` is not used.
+  /// Loads a model file, or that of a run's folder, in eval mode; `options.model` is ignored. If the metadata
+  /// has no architecture, as in a file from PyTorch, it is inferred from the tensors' names and shapes.
   static Classifier load(const std::filesystem::path& path, const ClassifierOptions& options = {});
 
-  /// The logits of [batch, channels, height, width]: reals from 0 to 1, or uint8 from 0 to 255. A new network
-  /// is in training mode: to predict, call `network().eval()` first.
+  /// The logits for images of [batch, channels, height, width]: floats from 0 to 1, or uint8 from 0 to 255.
+  /// A new network is in training mode: to predict, call `network().eval()` first.
   Tensor operator()(const Tensor& images) const;
-  /// The first step of operator(): float32 from 0 to 1, prepared as load_dataset() prepares pictures. For a
-  /// classifier of RGB, a fourth channel is alpha. Outside compile(), NaN and infinity are refused.
+  /// The first step of operator(): converts to float32 from 0 to 1, and preprocesses as load_dataset() does.
+  /// An RGB classifier treats a fourth channel as alpha. Outside compile(), NaN and infinity are errors.
   Tensor preprocess(const Tensor& images) const;
   const Preprocessing& preprocessing() const { return *preprocessing_; }
   void set_preprocessing(const Preprocessing& preprocessing) const;
-  /// For its parameters() and its mode.
-  const nn::Module& network() const { return *network_; }
+  const Architecture& architecture() const { return architecture_; }
+  const nn::Module& network() const { return *network_.module; }
   Device device() const { return mean_.device(); }
   int64_t channels() const { return mean_.numel(); }
-  /// By label; empty if the data gave none.
+  /// Class names, indexed by label; empty if the data had none.
   const std::vector<std::string>& class_names() const { return class_names_; }
 
-  /// The network's state(), "input_mean" and "input_std": the tensors themselves.
+  /// The network's state(), "input_mean" and "input_std". They are the live tensors, not copies.
   NamedTensors state() const;
-  /// What model.safetensors holds: state(), but for the random streams of dropout; and the class names
-  /// and the preprocessing as metadata.
+  /// The contents of model.safetensors: state() without dropout's generators, and as metadata the
+  /// architecture, the preprocessing and the class names.
   TensorFile model() const;
-  /// Takes the tensors of a model file, or of a run's folder. The statistics and the counts of batches may be
-  /// missing, and then stay. Nothing changes unless the rest fit. A classifier without an `image_size` takes
-  /// the file's.
+  /// Loads the tensors of a model file, or of a run's folder. The input statistics and num_batches_tracked
+  /// may be absent. If any other tensor does not match, it throws and changes nothing. A classifier without
+  /// an `image_size` takes the file's.
   void load_weights(const std::filesystem::path& path) const;
 
  private:
   Classifier() = default;
 
-  template <class Network>
-  void adopt(Network network) {
-    const auto kept = std::make_shared<Network>(std::move(network));
-    network_ = kept;
-    forward_ = [kept](const Tensor& images) { return (*kept)(images); };
-  }
-  void build(const ClassifierOptions& options, const Shape& image_shape, int64_t classes);
-  void describe(const DatasetPtr& data);
-  void assign(NamedTensors weights) const;
+  void build(const Architecture& architecture, const ClassifierOptions& options);
+  void initialize_from(const DatasetPtr& data);
+  void assign(TensorFile file) const;
 
-  std::shared_ptr<const nn::Module> network_;
-  std::function<Tensor(const Tensor&)> forward_;
+  Architecture architecture_;
+  detail::Network network_;
   Tensor mean_;
   Tensor std_;
   std::shared_ptr<Preprocessing> preprocessing_ = std::make_shared<Preprocessing>();

@@ -13,18 +13,18 @@ namespace tachy::vision {
 
 // clang-format off
 #define TACHY_PREPROCESSING_OPTIONS(X) \
-  X(int64_t, image_size, 0, from(0, 4096), "Scale and crop the images to squares of this side; 0 to keep them") \
-  X(std::string, background, "grey", any(), "The colour behind transparent pixels: grey, white or black; none drops the alpha channel") \
-  X(std::string, orientation, "any", any(), "The metadata that turns a picture upright: any (Exif, then XMP), exif (only a block ahead of the pixels) or none")
+  X(int64_t, image_size, 0, from(0, 4096), "Resize and centre-crop images to squares of this many pixels a side; 0 keeps their size") \
+  X(std::string, background, "grey", any(), "Background colour for transparent pixels: grey, white or black; none drops the alpha channel") \
+  X(std::string, orientation, "any", any(), "Image metadata used to rotate images upright: any (Exif, then XMP), exif (only an Exif block before the pixel data) or none")
 // clang-format on
 
-/// How pictures become a network's input. A model file carries it.
+/// How image files become a network's input. Model files store these options.
 struct Preprocessing {
   TACHY_OPTIONS(TACHY_PREPROCESSING_OPTIONS)
 };
 
 /// Labelled images of one shape. Derive from it for data of your own. The library calls read() from one
-/// thread at a time, but a Loader or a Trainer reads ahead on a thread of its own for as long as it lives.
+/// thread at a time, but a Loader or a Trainer prefetches on a background thread until it is destroyed.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -33,27 +33,27 @@ class Dataset {
   /// [channels, height, width].
   virtual Shape image_shape() const = 0;
   virtual int64_t classes() const = 0;
-  /// By label; empty if they have none.
+  /// Class names, indexed by label; empty if the classes have no names.
   virtual std::vector<std::string> class_names() const { return {}; }
-  /// Writes the image, with pixels from 0 to 1, and returns its label: the same on every call.
+  /// Writes an image, with pixels from 0 to 1, and returns its label. An index must always give the same
+  /// sample.
   virtual int64_t read(int64_t index, std::span<float> image) const = 0;
-  /// What was done to the pictures, for a classifier to repeat when it predicts.
+  /// The preprocessing that was applied to the images. A classifier repeats it when it predicts.
   virtual Preprocessing preprocessing() const { return {}; }
-  /// Whether an image keeps its label in a mirror. Unless overridden, that is judged from the data: not for
-  /// grey images, not for classes that are named by one character, and not if the images of a class face one
-  /// way.
+  /// Whether horizontal flips preserve the labels. The default says no for greyscale images, for classes with
+  /// one-character names, and if the images of some class all face the same way.
   virtual bool allows_flips() const;
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
-/// `images` is [count, channels, height, width]: uint8 from 0 to 255, or real. By default the classes run up
-/// to the greatest label.
+/// A data set of `images` of [count, channels, height, width]: uint8 from 0 to 255, or floats from 0 to 1.
+/// The default number of classes is the largest label plus one.
 DatasetPtr tensor_dataset(const Tensor& images, const Tensor& labels, int64_t classes = 0);
 
-/// Reads a split into memory, in the format that the folder turns out to hold; docs/vision.md lists them.
+/// Reads a split into memory, and detects its format; docs/vision.md lists the formats.
 /// `split` is "train", "test" or "val", with an optional range as in "train[:5000]" or "train[-10%:]".
-/// With an `image_size`, images are scaled until their shorter side has that size, and cropped to the middle.
+/// With an `image_size`, the shorter side of each image is resized to it, and the centre is cropped.
 DatasetPtr load_dataset(const std::filesystem::path& folder, const std::string& split = "train",
                         int64_t image_size = 0);
 DatasetPtr load_dataset(const std::filesystem::path& folder, const std::string& split,

@@ -7,7 +7,7 @@
 namespace tachy::vision {
 
 struct Evaluation {
-  /// From 0 to 1.
+  /// The fraction of samples classified correctly.
   double accuracy = 0;
   /// The mean cross-entropy.
   double loss = 0;
@@ -16,14 +16,14 @@ struct Evaluation {
 
 struct EvalOptions {
   int64_t batch_size = 128;
-  /// Asked before each batch. If it says yes, the result covers the samples so far.
+  /// Called before each batch. If it returns true, evaluation stops and covers the samples so far.
   std::function<bool()> interrupted = {};
-  /// All ranks call it, score a share of the batches and get the result of all.
+  /// Split the batches among the ranks. All ranks must then call evaluate(), and all get the whole result.
   bool across_ranks = false;
 };
 
-/// Scores each sample once, in eval mode, and then restores the mode. Classes that have names are matched by
-/// those. A loss that is not finite is an error.
+/// Scores each sample once, in eval mode, and then restores the mode. Named classes are matched by name.
+/// A loss that is not finite is an error.
 Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const EvalOptions& options = {});
 
 }  // namespace tachy::vision

@@ -1,10 +1,14 @@
 #pragma once
 
-#include <future>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include <tachy/vision/dataset.h>
+
+namespace tachy::detail {
+class BackgroundTask;
+}
 
 namespace tachy::vision {
 
@@ -17,23 +21,22 @@ struct Batch {
 
 struct LoaderOptions {
   int64_t batch_size = 128;
-  /// A new order in each epoch.
+  /// Shuffle the samples anew in each epoch.
   bool shuffle = true;
-  /// A crop of each image after reflecting 4 pixels at its edges, and the flip below.
+  /// Crop each image at random after reflect-padding it by 4 pixels, and flip it as `flip` says.
   bool augment = true;
   uint64_t seed = 0;
   Device device = {};
-  /// Read and give only this rank's Shard of each batch.
+  /// Read and return only this rank's Shard of each batch.
   bool sharded = false;
-  /// With `augment`, mirror half of the images left to right. By default, if the data set allows_flips().
+  /// With `augment`, flip half of the images horizontally. The default is Dataset::allows_flips().
   std::optional<bool> flip = {};
 };
 
-/// The batches of a data set, epoch after epoch. An epoch holds each sample once, so its last batch may be
-/// short. A sample's crop and flip depend on the seed, the epoch and its index, and on nothing else.
+/// Makes the batches of a data set. An epoch has each sample once, so its last batch may be smaller.
+/// A sample's crop and flip depend on the seed, the epoch and its index, and on nothing else.
 ///
-/// For a GPU, a loader that shuffles keeps all the images there, as float32, if they take at most a quarter
-/// of its free memory.
+/// A shuffling loader caches all images on its GPU, as float32, if they fit in a quarter of the free memory.
 class Loader {
  public:
   explicit Loader(DatasetPtr data, const LoaderOptions& options = {});
@@ -41,17 +44,17 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
 
   int64_t batches_per_epoch() const;
-  /// The samples of a batch, on all ranks together.
+  /// The number of samples in batch `index`, summed over all ranks.
   int64_t batch_size(int64_t index) const;
-  /// Batch number `index`, counted across epochs. Another thread then prepares the one after it.
+  /// Returns batch `index`, counted across epochs, and starts to prefetch the next one in the background.
   Batch batch(int64_t index);
 
-  /// Whether it mirrors images.
+  /// Whether random horizontal flips are on.
   bool flips() const { return options_.augment && options_.flip == true; }
   void set_flips(bool on);
 
  private:
-  void keep_on_device_if_it_fits();
+  void cache_on_device_if_it_fits();
   Batch batch_on_device(int64_t index);
   std::span<const int64_t> samples_of(int64_t index);
   void prepare(int64_t index);
@@ -65,11 +68,11 @@ class Loader {
   std::vector<float> original_;
   std::vector<float> pixels_;
   std::vector<int64_t> labels_;
-  Tensor kept_images_;
-  std::vector<int64_t> kept_labels_;
-  int64_t coming_ = -1;
-  /// Last, so that its thread ends before the rest is destroyed.
-  std::future<void> prefetch_;
+  Tensor device_images_;
+  std::vector<int64_t> cached_labels_;
+  int64_t prefetched_index_ = -1;
+  /// Declared last, so that the prefetch ends before the members that it uses are destroyed.
+  std::shared_ptr<tachy::detail::BackgroundTask> prefetch_;
 };
 
 }  // namespace tachy::vision

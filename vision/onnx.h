@@ -4,14 +4,14 @@
 
 #include <tachy/vision/classifier.h>
 
-// Classifiers for use without tachy; docs/onnx.md describes the file.
+// Exports classifiers to ONNX; docs/onnx.md describes the file.
 namespace tachy::vision {
 
-/// Writes it as in eval mode, with its scaling, its input's statistics and its class names, and replaces
-/// `path` in one step. A network of your own is refused.
+/// Exports the classifier in eval mode, with its resizing, normalisation and class names. `path` is replaced
+/// atomically. Throws for a network of your own.
 void export_onnx(const Classifier& classifier, const std::filesystem::path& path);
 
-/// The same for a model file, or that of a run's folder, with its metadata.
+/// Exports a model file, or that of a run's folder, and copies its metadata.
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path);
 
 }  // namespace tachy::vision

@@ -11,20 +11,20 @@ namespace tachy::vision {
 /// Trains a new run. `settings` must name the `data`.
 experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch);
 
-/// Takes up the run in `launch.folder`. Only `threads`, `device` and `precision` may be changed, and `data`
+/// Resumes the run in `launch.folder`. Only `threads`, `device` and `precision` may be changed, and `data`
 /// if it has moved.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {});
 
-/// The two above, for a sweep.
+/// train() and resume(), packaged for a sweep.
 experiment::Runner runner();
 
-/// An estimate of the bytes of host memory that train() takes with these settings. It reads at most one
-/// picture of each split.
+/// An estimate of the bytes of host memory that train() needs with these settings. It reads at most one
+/// image of each split.
 double memory_needed(const experiment::Settings& settings);
 
-/// Scores a model file, or that of a run's folder: accuracy, loss and samples; and training_samples, if it
-/// was trained on some of them. The settings are those of eval_options(). The data, the split, the
-/// preprocessing and the precision are the run's unless they are given.
+/// Scores a model file, or that of a run's folder: accuracy, loss, samples and, if the model was
+/// trained on some of the samples, training_samples. The settings are those of eval_options(). The data, the
+/// split, the preprocessing and the precision are the run's unless they are given.
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 /// The name of the split that evaluate_model() scores.

@@ -15,9 +15,9 @@ struct WideResNetOptions {
   int64_t width = 4;
   int64_t classes = 10;
   int64_t input_channels = 3;
-  /// The probability, between the two convolutions of a block.
+  /// The probability of the dropout between the two convolutions of a block.
   double dropout = 0;
-  /// For each layer that it fits; the others choose their own.
+  /// Used by each convolution that supports it; the others choose automatically.
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   ImageLayout layout = ImageLayout::automatic;
 };
@@ -28,7 +28,7 @@ class WideResNet : public nn::Module {
  public:
   WideResNet(const WideResNetOptions& options, const Rng& rng);
 
-  /// The logits of normalised images.
+  /// Maps normalised images to logits.
   Tensor operator()(const Tensor& images) const;
 
  private:

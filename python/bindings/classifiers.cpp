@@ -9,11 +9,10 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/evaluate.h>
-#include <tachy/vision/models/models.h>
+#include <tachy/vision/data/statistics.h>
 #include <tachy/vision/onnx.h>
-#include <tachy/vision/trainer.h>
+#include <tachy/vision/train/options.h>
+#include <tachy/vision/train/scores.h>
 
 #include "common.h"
 // Only after nanobind.h:
@@ -28,13 +27,13 @@ using experiment::Settings;
 using Images = std::variant<Given<uint8_t>, Given<float>>;
 using Labelled = std::pair<Images, Given<int64_t>>;
 
-/// How many images of that shape are predicted at once: fewer if they are large.
-int64_t images_at_once(const Shape& image_shape) {
+/// The batch size for prediction and evaluation, which is smaller for large images.
+int64_t inference_batch_size(const Shape& image_shape) {
   return std::clamp<int64_t>((1 << 25) / std::max<int64_t>(image_shape.numel(), 1), 1, 128);
 }
 
-/// Gives this thread a classifier's precision for a while, and then the one that it had. Other objects share
-/// the thread, and one of them may be in the middle of training.
+/// Sets this thread's precision, and restores it on destruction. Other classifiers and agents share the
+/// thread, and one of them may be in the middle of training.
 class ScopedPrecision {
  public:
   explicit ScopedPrecision(Precision precision) { set_precision(precision); }
@@ -50,54 +49,23 @@ class ScopedPrecision {
   bool is_deterministic_ = is_deterministic();
 };
 
-// clang-format off
-#define TACHY_ARRAY_OPTIONS(X) \
-  X(std::string, model, "wrn-16-4", any(), "wrn-DEPTH-WIDTH, or mlp") \
-  X(int64_t, classes, 0, at_least(0), "0 for one more than the greatest label") \
-  X(double, dropout, 0, from(0, 0.9999), "The probability of dropping a hidden value") \
-  X(std::string, conv_algo, "auto", any(), "auto, or wherever it fits winograd, direct or gemm") \
-  X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
-// clang-format on
-
-struct ArrayOptions {
-  TACHY_OPTIONS(TACHY_ARRAY_OPTIONS)
-};
-
-/// Every option of training on arrays.
-struct Plan {
-  explicit Plan(const Settings& settings) {
-    net.declare(set);
-    training.declare(set);
-    run.declare(set);
-    set.remove("steps");
-    set.set(settings);
-    if (training.max_steps > 0 && !settings.contains("epochs")) training.epochs = 0;
-    experiment::choose_device(run, net.model == "mlp" ? 0 : std::numeric_limits<double>::infinity());
+/// The options of training on arrays.
+struct ArrayConfig : vision::detail::TrainingConfig {
+  ArrayConfig() {
+    set.add("classes", classes, experiment::Range::at_least(0),
+            "Number of classes; 0 for the largest label plus one");
+    declare_common();
   }
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
-
-  vision::ClassifierOptions classifier() const {
-    return {net.model,
-            net.dropout,
-            parse_conv_algorithm(net.conv_algo),
-            parse_image_layout(net.layout),
-            static_cast<uint64_t>(run.seed),
-            experiment::prepare(run)};
+  explicit ArrayConfig(const Settings& settings) : ArrayConfig() {
+    apply(settings);
+    experiment::choose_device(run, flops_per_step());
   }
 
-  ArrayOptions net;
-  vision::TrainerOptions training;
-  experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
-  experiment::OptionSet set;
+  int64_t classes = 0;
 };
 
 Tensor tensor_of(const Images& images) {
   return std::visit([](const auto& array) { return to_tensor(array); }, images);
-}
-
-std::vector<double> values_of(const vision::Evaluation& result) {
-  return {result.accuracy, result.loss, static_cast<double>(result.samples)};
 }
 
 void check_signals() {
@@ -108,57 +76,53 @@ void check_signals() {
 class Classifier {
  public:
   Classifier(const Settings& settings, const std::optional<Path>& weights) {
-    const Plan plan(settings);
-    precision_ = parse_precision(plan.run.precision);
+    const ArrayConfig config(settings);
+    precision_ = parse_precision(config.run.precision);
     const ScopedPrecision scope(precision_);
-    const vision::ClassifierOptions options = plan.classifier();
+    const vision::ClassifierOptions options = config.prepare();
     if (weights) adopt(vision::Classifier::load(*weights, options));
   }
 
   experiment::Scores fit(const Settings& settings, const Labelled& given,
-                         const std::optional<Labelled>& held_out, const nb::callable& announce,
+                         const std::optional<Labelled>& eval_data, const nb::callable& on_start,
                          const Session& session) {
     const ExclusiveUse use(holder_);
     use.require_outermost("fit()");
-    // A network stays where auto first put it, though the GPUs' free memory has changed since.
+    // With device="auto", an existing network stays on its device, even if another GPU is now freer.
     Settings placed = settings;
     if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
       device = to_string(classifier_->device());
-    Plan plan(placed);
-    const ScopedPrecision scope(parse_precision(plan.run.precision));
+    ArrayConfig config(placed);
+    const ScopedPrecision scope(parse_precision(config.run.precision));
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;
     {
       const EngineCall call;
-      const vision::DatasetPtr data = dataset_of(given, classifier_ ? classes() : plan.net.classes);
-      if (held_out) test = dataset_of(*held_out, data->classes());
+      const vision::DatasetPtr data = dataset_of(given, classifier_ ? classes() : config.classes);
+      if (eval_data) test = dataset_of(*eval_data, data->classes());
       if (test && test->image_shape() != data->image_shape())
         refuse("the images to train on are {}, and those to evaluate on {}", to_string(data->image_shape()),
                to_string(test->image_shape()));
-      require_training_memory(plan, *data);
-      training_samples_ = test ? vision::detail::repeated_images(*data, *test) : 0;
-      if (!classifier_) adopt(vision::Classifier(data, plan.classifier()));
-      trainer.emplace(*classifier_, data, plan.training, plan.run.seed);
+      require_memory(config.training_bytes(image_shape_for(*data), data->classes(), data->size()),
+                     "this training (a smaller batch size or network takes less)");
+      training_samples_ = test ? vision::detail::count_duplicates(*data, *test) : 0;
+      if (!classifier_) adopt(vision::Classifier(data, config.prepare()));
+      trainer.emplace(*classifier_, data, config.training, config.run.seed);
       if (session.goes_on)
         trainer->load_checkpoint(experiment::detail::folder_to_resume(*session.folder) /
                                  experiment::detail::kCheckpointFile);
     }
-    if (plan.training.augment) plan.training.flip = trainer->flips() ? "horizontal" : "none";
-    experiment::Job job{.trainer = *trainer, .options = plan.run, .config = plan.set.toml()};
+    if (config.training.augment) config.training.flip = trainer->flips() ? "horizontal" : "none";
+    experiment::Job job{.trainer = *trainer, .options = config.run, .config = config.set.toml()};
     job.options.steps = trainer->budget();
     if (test) {
-      job.score_names = {"accuracy", "loss", "samples"};
+      vision::detail::add_evaluation(job, *classifier_, test, inference_batch_size(test->image_shape()));
       job.eval_split = training_samples_ > 0 ? "eval_data (training data)" : "eval_data";
-      job.evaluate = [&](const std::function<bool()>& interrupted) {
-        const vision::Evaluation result =
-            vision::evaluate(*classifier_, test, {images_at_once(test->image_shape()), interrupted});
-        return result.samples == test->size() ? values_of(result) : std::vector<double>();
-      };
     }
     trainer_ = &*trainer;
     const std::unique_ptr<Classifier, void (*)(Classifier*)> on_exit(
         this, [](Classifier* self) { self->steps_ = std::exchange(self->trainer_, nullptr)->steps(); });
-    announce(trainer->steps(), trainer->budget());
+    on_start(trainer->steps(), trainer->budget());
     experiment::Scores scores = drive(job, session);
     metrics_ = trainer->metrics().latest();
     return scores;
@@ -173,9 +137,9 @@ class Classifier {
       const nn::InMode mode(trained().network(), false);
       std::vector<Tensor> parts{zeros({0, classes()})};
       const ScopedPrecision scope(precision());
-      const int64_t count = images_at_once({images.size(1), images.size(2), images.size(3)});
+      const int64_t count = inference_batch_size({images.size(1), images.size(2), images.size(3)});
       for (int64_t first = 0; first < images.size(0); first += count) {
-        // Scaled beforehand, so that images of any size share one compiled program.
+        // Resized outside compile(), so that images of any size share one compiled program.
         const Tensor pixels =
             trained().preprocess(slice(images, 0, first, first + count).to(trained().device()));
         parts.push_back((*forward_)(pixels).to(Device()));
@@ -194,7 +158,9 @@ class Classifier {
     };
     const ScopedPrecision scope(precision());
     const vision::DatasetPtr data = dataset_of(given, classes());
-    return values_of(vision::evaluate(trained(), data, {images_at_once(data->image_shape()), interrupted}));
+    const auto [accuracy, loss, samples] =
+        vision::evaluate(trained(), data, {inference_batch_size(data->image_shape()), interrupted});
+    return {accuracy, loss, static_cast<double>(samples)};
   }
 
   void save(const Path& path) {
@@ -220,17 +186,17 @@ class Classifier {
     return trainer_ != nullptr ? trainer_->steps() : steps_;
   }
 
-  /// What a copy needs beyond the model file: the steps, the metrics and the random streams of dropout.
+  /// What a pickle needs beyond the model file: the step count, the metrics and dropout's generator states.
   using Progress =
       std::tuple<int64_t, std::map<std::string, double>, std::map<std::string, std::vector<int64_t>>>;
 
   Progress progress() {
     const ExclusiveUse use(holder_);
-    std::map<std::string, std::vector<int64_t>> streams;
+    std::map<std::string, std::vector<int64_t>> generators;
     for (const auto& [name, tensor] : trained().state()) {
-      if (name.ends_with(".rng")) streams[name] = tensor.to_vector<int64_t>();
+      if (name.ends_with(".rng")) generators[name] = tensor.to_vector<int64_t>();
     }
-    return {steps(), metrics(), streams};
+    return {steps(), metrics(), generators};
   }
 
   void set_progress(const Progress& progress) {
@@ -243,9 +209,9 @@ class Classifier {
   /// How many images of the latest fit()'s eval_data are among its training images.
   int64_t training_samples() const { return training_samples_; }
 
-  std::string model() const { return vision::detail::architecture_of(trained().state()).model; }
+  std::string model() const { return trained().architecture().model; }
 
-  /// 0 until it has a network.
+  /// The number of input channels; 0 before the network is built.
   int64_t channels() const { return classifier_ ? classifier_->channels() : 0; }
 
  private:
@@ -253,20 +219,12 @@ class Classifier {
     return vision::tensor_dataset(tensor_of(given.first), to_tensor(given.second), classes);
   }
 
-  void require_training_memory(const Plan& plan, const vision::Dataset& data) const {
-    const auto [weights, activations] =
-        vision::detail::training_memory(plan.net.model, image_shape_for(data), data.classes(),
-                                        std::min(plan.training.batch_size, data.size()));
-    require_memory(weights + (plan.run.device == "cpu" ? activations : 0),
-                   "this training (a smaller batch size or network takes less)");
-  }
-
   Shape image_shape_for(const vision::Dataset& data) const {
     const int64_t side = classifier_ ? classifier_->preprocessing().image_size : 0;
     return side > 0 ? Shape(channels(), side, side) : data.image_shape();
   }
 
-  /// In a callback it is that of the fit().
+  /// The precision for inference. Inside a callback, that is the precision of the running fit().
   Precision precision() const { return trainer_ != nullptr ? current_precision() : precision_; }
 
   void adopt(const vision::Classifier& classifier) {
@@ -279,11 +237,11 @@ class Classifier {
     return *classifier_;
   }
 
-  int64_t classes() const { return trained().network().parameters().back().numel(); }
+  int64_t classes() const { return trained().architecture().num_classes; }
 
   std::optional<vision::Classifier> classifier_;
   std::optional<Compiled<Tensor(Tensor)>> forward_;
-  /// While fit() runs.
+  /// Null unless fit() is running.
   vision::Trainer* trainer_ = nullptr;
   Precision precision_;
   int64_t steps_ = 0;
@@ -298,9 +256,8 @@ void bind_classifiers(nb::module_& module) {
   using Unlocked = nb::call_guard<EngineCall>;
   module.def("classifier_options", [] {
     std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
-    Plan plan(Settings{{"device", "cpu"}});
-    plan.run.device = experiment::RunOptions().device;
-    for (const auto& [name, help, form, value] : plan.set.help()) rows.emplace_back(name, form, value, help);
+    for (const auto& [name, help, form, value] : ArrayConfig().set.help())
+      rows.emplace_back(name, form, value, help);
     return rows;
   });
   module.def("run_settings", experiment::detail::stored_settings, "folder"_a, Unlocked());

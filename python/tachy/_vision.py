@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 
     from tachy import _options
 
-MOST_GUESSED_CHANNELS = 4
-# Room for pixels that were standardised, but not for bytes in a real type.
-GREATEST_REAL_PIXEL = 32
-OF_THE_WEIGHTS = ("model", "classes")
-OF_A_NEW_NETWORK = (*OF_THE_WEIGHTS, "dropout")
+# Without channels_last, an axis of at most this size is taken to be the channels.
+MAX_GUESSED_CHANNELS = 4
+# Large enough for standardised pixels, and small enough to catch floats from 0 to 255.
+MAX_FLOAT_PIXEL = 32
+# As arrays, images of these modes would be mistaken for greyscale, RGB or RGBA.
+UNSUPPORTED_PILLOW_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV", "RGBa", "RGBX")
+FIXED_BY_WEIGHTS = ("model", "classes")
+FIXED_BY_CONSTRUCTOR = (*FIXED_BY_WEIGHTS, "dropout", "conv_algo", "layout", "device")
 
 
 def _refuse_options(options: Mapping[str, object], names: Sequence[str], call: str) -> None:
@@ -37,8 +40,8 @@ class WideResNet(FixedOptions):
     """A classifier of images, which takes its channels, classes and input statistics from the first fit().
 
     Images are [count, height, width], [count, height, width, channels] or [count, channels, height, width]:
-    integers from 0 to 255, or reals from 0 to 1. `channels_last` settles which axis is which, if the sizes do
-    not. One thread at a time may use it.
+    integers from 0 to 255, or floats from 0 to 1. Give `channels_last` if the shape is ambiguous. A
+    classifier may be used by one thread at a time.
     """
 
     _option_names = frozenset(
@@ -55,7 +58,7 @@ class WideResNet(FixedOptions):
         **options: Unpack[_options.WideResNet],
     ) -> None:
         self._start({"model": f"wrn-{depth}-{width}", **settings_of(options)}, None, channels_last)
-        self._takes_any_seed = options.get("seed", 0) is None
+        self._seed_is_random = options.get("seed", 0) is None
 
     def _start(self, settings: dict[str, str], weights: AnyPath | None, channels_last: bool | None) -> None:
         self._settings = self._latest_settings = settings
@@ -86,11 +89,11 @@ class WideResNet(FixedOptions):
     def load(
         cls, path: AnyPath, *, channels_last: bool | None = None, **options: Unpack[_options.WideResNet]
     ) -> Self:
-        """Reads a model file, or that of a run's folder. fit() then trains on from its weights."""
+        """Reads a model file, or that of a run's folder. fit() then continues from its weights."""
         loaded = cls.__new__(cls)
-        _refuse_options(options, OF_THE_WEIGHTS, "load()")
+        _refuse_options(options, FIXED_BY_WEIGHTS, "load()")
         loaded._start(settings_of(options), path, channels_last)
-        loaded._takes_any_seed = options.get("seed", 0) is None
+        loaded._seed_is_random = options.get("seed", 0) is None
         loaded._settings["model"] = loaded._engine.model()
         return loaded
 
@@ -107,23 +110,23 @@ class WideResNet(FixedOptions):
         resume: bool = False,
         **options: Unpack[_options.Fit],
     ) -> Self:
-        """Trains through one whole schedule. `options` hold for this call, over those of the constructor.
+        """Trains for one whole learning-rate schedule. `options` override the constructor's for this call.
 
-        With `out` it keeps a run's folder, and `resume` takes up the run there, given the same data and
+        With `out` it writes a run's folder, and `resume` continues the run there, given the same data and
         options. A callback runs after each step, and stops the call by returning False.
         """
         if (resume or overwrite) and out is None:
             raise InputError(f"{'resume' if resume else 'overwrite'} needs the run's folder as out")
-        _refuse_options(options, (*OF_A_NEW_NETWORK, "conv_algo", "layout", "device"), "fit()")
+        _refuse_options(options, FIXED_BY_CONSTRUCTOR, "fit()")
         settings = self._settings | settings_of(options)
         if eval_data is None and settings.get("eval_every", "0") != "0":
             raise InputError("eval_every needs eval_data")
-        if resume and out is not None and options.get("seed", None if self._takes_any_seed else 0) is None:
+        if resume and out is not None and options.get("seed", None if self._seed_is_random else 0) is None:
             settings["seed"] = _core.run_settings(out)["seed"]
         data = self._labelled(images, labels)
         held_out = None if eval_data is None else self._labelled(*eval_data)
 
-        def announce(steps: int, budget: int) -> None:
+        def on_start(steps: int, budget: int) -> None:
             self._latest_settings, self.evaluation = settings, {}
             if count := self._engine.training_samples():
                 warnings.warn(
@@ -135,7 +138,7 @@ class WideResNet(FixedOptions):
 
         with Session(self, callback, progress_bar, None if out is None else full_path(out)) as session:
             scores = self._engine.fit(
-                settings, data, held_out, announce, session.for_engine(overwrite, resume)
+                settings, data, held_out, on_start, session.for_engine(overwrite, resume)
             )
         self.evaluation = dict(scores)
         if eval_data is not None and out is None and not scores:
@@ -143,35 +146,30 @@ class WideResNet(FixedOptions):
         return self
 
     def logits(self, images: ArrayLike) -> NDArray[np.float32]:
-        """[count, classes]. The images of a list may differ in size."""
+        """The logits, of shape [count, classes]. The images of a list may differ in size."""
         if isinstance(images, list | tuple) and len({np.shape(image) for image in images}) > 1:
             return np.concatenate([self.logits([image]) for image in images])
         return self._engine.logits(self._images(images))
 
     def predict(self, images: ArrayLike) -> NDArray[np.int64]:
-        """The likeliest label of each."""
+        """The most likely label of each image."""
         return np.asarray(self.logits(images).argmax(axis=1), np.int64)
 
     def evaluate(self, images: ArrayLike, labels: ArrayLike) -> dict[str, float]:
         """The accuracy, from 0 to 1, the mean loss, and the count of samples."""
-        return dict(
-            zip(
-                ("accuracy", "loss", "samples"),
-                self._engine.evaluate(self._labelled(images, labels)),
-                strict=True,
-            )
-        )
+        accuracy, loss, samples = self._engine.evaluate(self._labelled(images, labels))
+        return {"accuracy": accuracy, "loss": loss, "samples": samples}
 
     def save(self, path: AnyPath) -> None:
         self._engine.save(path)
 
     def export_onnx(self, path: AnyPath) -> None:
-        """Its input is float32 [count, channels, height, width], from 0 to 1."""
+        """Writes an ONNX file whose input is float32 [count, channels, height, width], from 0 to 1."""
         self._engine.export_onnx(path)
 
     @property
     def evaluation(self) -> dict[str, float]:
-        """The latest scores on fit()'s eval_data; with training_samples, if it trained on some of those."""
+        """The latest scores on fit()'s eval_data; training_samples counts those also trained on."""
         return self._evaluation
 
     @evaluation.setter
@@ -181,7 +179,7 @@ class WideResNet(FixedOptions):
 
     @property
     def options(self) -> dict[str, Any]:
-        """All of them, as the latest fit() or else the constructor had them."""
+        """The value of every option in the latest fit(), or before any fit() the constructor's."""
         values = {
             name: typed(form, self._latest_settings.get(name, default))
             for name, form, default, _ in _core.classifier_options()
@@ -190,7 +188,7 @@ class WideResNet(FixedOptions):
 
     @property
     def steps(self) -> int:
-        """Of the latest fit()."""
+        """The number of optimiser steps in the latest fit()."""
         return self._engine.steps()
 
     @property
@@ -200,17 +198,7 @@ class WideResNet(FixedOptions):
 
     def _images(self, images: ArrayLike) -> NDArray[Any]:
         for image in images if isinstance(images, list | tuple) else [images]:
-            # The arrays of Pillow's other modes, such as CMYK or a palette, would pass for grey or RGBA.
-            if (mode := getattr(image, "mode", None)) in (
-                "P",
-                "PA",
-                "CMYK",
-                "YCbCr",
-                "LAB",
-                "HSV",
-                "RGBa",
-                "RGBX",
-            ):
+            if (mode := getattr(image, "mode", None)) in UNSUPPORTED_PILLOW_MODES:
                 raise InputError(f"an image has the mode {mode}; give image.convert('RGB') or 'RGBA'")
         try:
             array = np.asarray(images)
@@ -225,27 +213,24 @@ class WideResNet(FixedOptions):
             )
         if array.ndim == 3 and self._engine.channels() > 1:
             raise InputError(f"the images have shape {array.shape}; for one image, give image[None]")
-        array = (
-            array[:, None]
-            if array.ndim == 3
-            else array.transpose(0, 3, 1, 2)
-            if self._has_channels_last(array.shape)
-            else array
-        )
+        if array.ndim == 3:
+            array = array[:, None]
+        elif self._has_channels_last(array.shape):
+            array = array.transpose(0, 3, 1, 2)
         if array.dtype.kind in "iu":
             if array.size > 0 and (array.min() < 0 or array.max() > 255):
                 raise InputError(
-                    f"images of integers must run from 0 to 255, not from {array.min()} to {array.max()}; "
-                    "scale them to reals from 0 to 1"
+                    f"integer images must range from 0 to 255, not from {array.min()} to {array.max()}; "
+                    "scale them to floats from 0 to 1"
                 )
             return np.ascontiguousarray(array, np.uint8)
         if not np.isfinite(array).all():
             raise InputError("the images hold NaN or infinity")
-        if array.size > 0 and array.min() < -GREATEST_REAL_PIXEL:
-            raise InputError(f"images of reals must run from 0 to 1, not from {array.min():g}")
-        if array.size > 0 and array.max() > GREATEST_REAL_PIXEL:
+        if array.size > 0 and array.min() < -MAX_FLOAT_PIXEL:
+            raise InputError(f"float images must range from 0 to 1, not from {array.min():g}")
+        if array.size > 0 and array.max() > MAX_FLOAT_PIXEL:
             raise InputError(
-                f"images of reals must run from 0 to 1, not to {array.max():g}; divide them by 255"
+                f"float images must range from 0 to 1, not to {array.max():g}; divide them by 255"
             )
         return np.ascontiguousarray(array, np.float32)
 
@@ -254,7 +239,7 @@ class WideResNet(FixedOptions):
             return self._channels_last
         known = self._engine.channels()
         first, last = (
-            size == known if known else size <= MOST_GUESSED_CHANNELS for size in (shape[1], shape[3])
+            size == known if known else size <= MAX_GUESSED_CHANNELS for size in (shape[1], shape[3])
         )
         if known == 3 and not first and not last:  # RGBA
             first, last = shape[1] == 4, shape[3] == 4
@@ -262,7 +247,7 @@ class WideResNet(FixedOptions):
             cause = (
                 f"this classifier takes {known} channels"
                 if known and not first
-                else "which axis is the channels' is unclear; give channels_last"
+                else "the channel axis is ambiguous; give channels_last"
             )
             raise InputError(f"the images have shape {shape}, and {cause}")
         return last
@@ -279,7 +264,7 @@ class WideResNet(FixedOptions):
             or not (np.isfinite(numbers) & (numbers == np.floor(numbers * 1))).all()
         ):
             raise InputError(
-                "labels must be whole numbers from 0; numpy.unique(labels, return_inverse=True) gives those"
+                "labels must be non-negative integers; numpy.unique(labels, return_inverse=True) gives those"
             )
         return pixels, np.ascontiguousarray(numbers.ravel(), np.int64)
 

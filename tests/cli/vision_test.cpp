@@ -1,3 +1,4 @@
+#include <tachy/core/ops.h>
 #include <tachy/vision/train.h>
 
 #include "cli/fixture.h"
@@ -28,7 +29,8 @@ TEST_CASE_FIXTURE(Vision,
   check_same_runs("a", "b");
 }
 
-TEST_CASE_FIXTURE(Vision, "vision: tune's picks are stored with the run, and a resumed run keeps to them") {
+TEST_CASE_FIXTURE(
+    Vision, "vision: the algorithms that tune selects are stored with the run, and a resumed run uses them") {
   succeed(kTrain + "--out a --conv-algo tune --stop-after 1");
   check_mentions(contents_of(folder / "a/config.toml"), "forward:16x8x8>16,k3x3,p1x1=");
   succeed("vision train --config a/config.toml --out b");
@@ -36,9 +38,12 @@ TEST_CASE_FIXTURE(Vision, "vision: tune's picks are stored with the run, and a r
   check_same_runs("a", "b");
 }
 
-TEST_CASE_FIXTURE(Vision, "vision: a named algorithm applies wherever it fits, and the trace shows it") {
+TEST_CASE_FIXTURE(Vision,
+                  "vision: a named algorithm is used wherever it is supported, and the trace shows it") {
   const std::string trace =
-      run(kTrain + "--out a --max-steps 1 --eval-split none --conv-algo winograd --layout nchw --trace").err;
+      run(kTrain +
+          "--out a --max-steps 1 --eval-split none --eval-every 0 --conv-algo winograd --layout nchw --trace")
+          .err;
   check_mentions(trace, "1x8x8>16,k3x3,p1x1             | winograd");
   check_mentions(trace, "16x8x8>32,k1x1,s2x2            | direct");
   check_mentions(trace, "waiting for data");
@@ -56,7 +61,7 @@ TEST_CASE_FIXTURE(Vision, "vision: --weights starts from a model, and --max-step
   succeed("vision train --config a/config.toml --max-steps 37 --out c");
   CHECK(summary("c")["steps"] == 37);
   check_refused("vision train --model wrn-10-1 --data data --weights a --out d",
-                "holds a mlp for 10 classes");
+                "the file's metadata says mlp with 10 classes");
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: the classes of a folder must be those of the model") {
@@ -76,7 +81,8 @@ TEST_CASE_FIXTURE(Vision,
   check_mentions(succeed("vision train --model mlp --data set --epochs 1 --out a"), "over 2 samples of val");
 }
 
-TEST_CASE_FIXTURE(Vision, "vision: a step that is refused is bad input, and the first leaves no run behind") {
+TEST_CASE_FIXTURE(
+    Vision, "vision: an invalid batch is an input error, and at the first step it leaves no run behind") {
   check_refused(kTrain + "--out a --image-size 4 --batch-size 1", "more than one value");
   const Finished later = run(kTrain + "--out a --image-size 4 --batch-size 13 --quiet");
   CHECK(later.status == 2);
@@ -94,6 +100,7 @@ TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made"
       {"--flip vertical", "horizontal"},
       {"--background gray", "'grey'"},
       {"--eval-split 'train[-3:]'", "3 images of the evaluation split"},
+      {"--eval-split none", "--eval-every has no effect with --eval-split none"},
       {"--epochs 0", "at least 1"},
       {"--dropout 1", "dropout"},
       {"--data nowhere", "nowhere"},
@@ -107,7 +114,7 @@ TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made"
   CHECK(!std::filesystem::exists(folder / "a"));
 }
 
-TEST_CASE_FIXTURE(Vision, "vision: the digits of IDX files are not mirrored") {
+TEST_CASE_FIXTURE(Vision, "vision: the digits of IDX files are not flipped") {
   succeed(kTrain + "--max-steps 1 --out a");
   succeed(kTrain + "--max-steps 1 --flip none --out b");
   succeed(kTrain + "--max-steps 1 --flip horizontal --out c");
@@ -132,6 +139,21 @@ TEST_CASE_FIXTURE(Vision, "vision: a config stored in format version 1 still ope
   std::filesystem::copy(golden("vision-v1/config.toml"), folder.path());
   succeed("vision train --config config.toml --data data --out a");
   CHECK(summary("a")["steps"] == 3);
+
+  // Format 1 ignored eval_every in a run without evaluation.
+  write_file(folder / "ignored.toml",
+             "format_version = 1\ndata = 'data'\neval_split = 'none'\neval_every = 1");
+  succeed("vision train --config ignored.toml --model mlp --max-steps 1 --out b");
+}
+
+TEST_CASE_FIXTURE(Vision, "vision: every command names the tensors of another network's weights") {
+  save_safetensors(folder / "resnet.safetensors", {{{"conv1.weight", ones({8, 1, 3, 3})},
+                                                    {"layer1.0.bn1.bias", ones({8})},
+                                                    {"fc.weight", ones({10, 8})}}});
+  for (const char* command :
+       {"vision train --data data --out a --weights",
+        "vision train --model wrn-10-1 --data data --out a --weights", "vision eval --data data", "export"})
+    check_refused(std::string(command) + " resnet.safetensors", "layer1.0.bn1.bias");
 }
 
 }  // namespace

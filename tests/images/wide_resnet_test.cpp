@@ -23,7 +23,7 @@ TEST_CASE("the networks have the paper's sizes") {
 /// Every 97th element. The golden file holds no more than that, to stay small.
 Tensor thinned(const Tensor& x) { return slice(flatten(x), 0, 0, x.numel(), 97); }
 
-/// As tests/golden/make_wrn.py gives them: from a formula, for the same reason.
+/// Sets the weights by the formula in tests/golden/make_wrn.py, so that the golden file need not store them.
 void set_weights(const WideResNet& net) {
   for (const auto& [name, weights] : net.named_parameters()) {
     const Tensor wave = sin(square(arange(weights.numel(), DType::float64) + name.size()));
@@ -61,7 +61,7 @@ TEST_CASE("logits, gradients, running statistics and three steps of SGD agree wi
     net.eval();
     check_close(compile([&] { return net(images); })(), file.at("eval_logits"), 1e-4);
 
-    // As PyTorch's DataParallel would save it: no metadata, and a prefix.
+    // A file as PyTorch's DataParallel would save it: no metadata, and a prefix on each name.
     const Scratch folder;
     NamedTensors foreign = with_prefix("module.", net.state());
     foreign.insert({{"input_mean", full({1, 3, 1, 1}, 0.5)}, {"input_std", full({3}, 0.25)}});
@@ -76,8 +76,7 @@ int lines_with(const std::vector<OpProfile>& ops, const std::string& part) {
       ops, [&](const OpProfile& op) { return op.description.find(part) != std::string::npos; }));
 }
 
-TEST_CASE(
-    "a step has no op on images but fused ones, allocates nothing, and repeats on any number of threads") {
+TEST_CASE("a step fuses all image ops, allocates nothing, and gives the same bits on any number of threads") {
   const Tensor images = Rng(1).normal({8, 3, 16, 16});
   const auto train = [&](int threads) {
     set_num_threads(threads);
@@ -85,7 +84,7 @@ TEST_CASE(
     nn::Sgd sgd(net.parameters(), {.learning_rate = 0.1, .momentum = 0.9});
     const auto step = compile([&] { sgd.minimize(nn::cross_entropy(net(images), arange(8))); });
     step();
-    step();  // which records again, to compare
+    step();  // the second call records again, to check for stale values
     CHECK(allocations_in(std::ref(step)) == 0);
     CHECK(lines_with(step.profile(), "= batch_norm+relu(") == 1);
     CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d+add(") == 6);

@@ -1,4 +1,4 @@
-"""Folders of pictures, through the command. Pillow says what a picture shows."""
+"""Folders of images, through the command line, with Pillow as the reference decoder."""
 
 import io
 import json
@@ -22,7 +22,7 @@ ONE_STEP = TRAIN + "--max-steps 1 "
 @pytest.fixture
 def command(capfd):
     def run(line, status=0):
-        """Gives standard output and standard error."""
+        """Returns standard output and standard error."""
         capfd.readouterr()
         found = _core.command_line([word.encode() for word in ["tachy", *line.split()]])
         out, err = capfd.readouterr()
@@ -37,12 +37,12 @@ def scores(command):
     return lambda flags: json.loads(command(f"vision eval --json --threads 1 {flags}")[0])
 
 
-def put(path, picture):
+def put(path, image):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(picture, bytes):
-        Path(path).write_bytes(picture)
+    if isinstance(image, bytes):
+        Path(path).write_bytes(image)
     else:
-        Image.fromarray(np.asarray(picture, np.uint8)).save(path)
+        Image.fromarray(np.asarray(image, np.uint8)).save(path)
 
 
 def tinted(split, names, count=4, size=(6, 6)):
@@ -55,7 +55,7 @@ def tinted(split, names, count=4, size=(6, 6)):
 
 
 def tiff(value, form="H", order="<"):
-    """An Exif directory whose orientation has that form."""
+    """An Exif directory whose orientation tag has that struct format."""
     kind = {"H": 3, "I": 4, "h": 8, "i": 9, "II": 5, "HH": 3, "b": 6, "f": 11}[form]
     data = struct.pack(order + form, *[value, 1][: len(form)])
     field = data.ljust(4, b"\0") if len(data) <= 4 else struct.pack(order + "I", 26)
@@ -91,7 +91,7 @@ def png(kind, data, is_last=False):
 
 EXIF, XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 PROFILE = b"\nexif\n      34\n" + (EXIF + tiff(7)).hex("\n", -12).encode() + b"\n"
-TURNED = {
+ROTATED = {
     **{f"XMP attribute {n}": jpeg(XMP + xmp(n)) for n in range(10)},
     "XMP element": jpeg(XMP + xmp(6, True)),
     "XMP after a bare ampersand": jpeg(XMP + xmp(6).replace(b"<rdf:RDF>", b"<rdf:RDF>R&D")),
@@ -100,14 +100,14 @@ TURNED = {
     "XMP beside Exif without one": jpeg(EXIF + tiff(3).replace(b"\x12\x01", b"\x28\x01"), XMP + xmp(8)),
     "two Exif segments": jpeg(EXIF + tiff(6), EXIF + tiff(3)),
     "Exif cut in two": jpeg(EXIF + tiff(6)[:12], EXIF + tiff(6)[12:]),
-    "Exif marked twice": jpeg(EXIF + EXIF + tiff(6)),
+    "Exif with two headers": jpeg(EXIF + EXIF + tiff(6)),
     **{
         f"Exif as {order}{form}": jpeg(EXIF + tiff(6, form, order))
         for order in "<>"
         for form in ("H", "I", "h", "i", "II", "HH", "b", "f")
     },
     "PNG eXIf after the pixels": png(b"eXIf", tiff(6), True),
-    "PNG eXIf with a mark": png(b"eXIf", EXIF + tiff(6)),
+    "PNG eXIf with a header": png(b"eXIf", EXIF + tiff(6)),
     "PNG XMP": png(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp(5)),
     "PNG XMP after the pixels": png(b"tEXt", b"XML:com.adobe.xmp\0" + xmp(8, True), True),
     "PNG raw profile": png(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(PROFILE)),
@@ -115,28 +115,28 @@ TURNED = {
 
 
 @pytest.mark.filterwarnings("ignore:Metadata Warning")
-def test_pictures_are_turned_as_pillow_turns_them(command, scores):
+def test_images_are_rotated_as_pillow_rotates_them(command, scores):
     tinted("train", ["red", "green"])
     command(ONE_STEP + "--eval-split none --out run")
     net, wrong = tachy.load("run", threads=1), []
-    for name, picture in TURNED.items():
-        put("data/test/green/a.png", picture)
-        put("data/test/red/a.png", picture)
-        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(picture))))
+    for name, image in ROTATED.items():
+        put("data/test/green/a.png", image)
+        put("data/test/red/a.png", image)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(image))))
         if scores("run")["loss"] != pytest.approx(net.evaluate([upright] * 2, [0, 1])["loss"], rel=1e-6):
             wrong.append(name)
     assert wrong == []
 
 
 @pytest.mark.parametrize(("ink", "mode"), [(0, "RGBA"), (255, "RGBA"), (0, "LA"), (0, "P")])
-def test_drawings_on_a_transparent_ground_are_learned(command, scores, ink, mode):
+def test_drawings_on_a_transparent_background_are_learned(command, scores, ink, mode):
     for split, line in np.ndindex(2, 6):
         alpha = np.zeros((6, 6), np.uint8)
         alpha[line, split:] = 255
         for name, mask in (("across", alpha), ("down", alpha.T)):
-            picture = Image.fromarray(np.dstack([np.full((6, 6, 3), ink, np.uint8), mask]))
+            image = Image.fromarray(np.dstack([np.full((6, 6, 3), ink, np.uint8), mask]))
             stream = io.BytesIO()
-            (picture.quantize() if mode == "P" else picture.convert(mode)).save(stream, "PNG")
+            (image.quantize() if mode == "P" else image.convert(mode)).save(stream, "PNG")
             put(f"data/{('train', 'test')[split]}/{name}/{line}.png", stream.getvalue())
     command(TRAIN + "--epochs 25 --out run")
     assert scores("run")["accuracy"] == 1
@@ -145,28 +145,28 @@ def test_drawings_on_a_transparent_ground_are_learned(command, scores, ink, mode
 @pytest.mark.parametrize(("flag", "level"), [("", 128), ("--background white", 255)])
 def test_transparency_is_blended_as_pillow_blends_it(command, scores, flag, level):
     tinted("train", ["red", "green"])
-    picture = np.random.default_rng(0).integers(256, size=(6, 6, 4), dtype=np.uint8)
+    image = np.random.default_rng(0).integers(256, size=(6, 6, 4), dtype=np.uint8)
     for name in ("green", "red"):
-        put(f"data/test/{name}/a.png", picture)
+        put(f"data/test/{name}/a.png", image)
     command(ONE_STEP + f"{flag} --out run")
-    ground = Image.new("RGBA", (6, 6), (level, level, level, 255))
-    blended = np.asarray(Image.alpha_composite(ground, Image.fromarray(picture)).convert("RGB"))
+    background = Image.new("RGBA", (6, 6), (level, level, level, 255))
+    blended = np.asarray(Image.alpha_composite(background, Image.fromarray(image)).convert("RGB"))
     net = tachy.load("run", threads=1)
-    np.testing.assert_array_equal(net.logits(picture[None]), net.logits(blended[None]))
+    np.testing.assert_array_equal(net.logits(image[None]), net.logits(blended[None]))
     expected = net.evaluate([blended] * 2, [0, 1])["loss"]
     assert scores("run/model.safetensors --data data")["loss"] == pytest.approx(expected, rel=1e-6)
 
 
 def test_files_that_are_not_read_are_counted_and_named(command):
     tinted("train", ["red", "green"])
-    for name in ("red/a.jp2", "red/deep/b.CR2", "green/c.jp2", "green/no ending", "green/Thumbs.db"):
+    for name in ("red/a.jp2", "red/deep/b.CR2", "green/c.jp2", "green/no extension", "green/Thumbs.db"):
         put(f"data/train/{name}", b"pixels")
     _, err = command(ONE_STEP + "--eval-split none --out run --quiet")
-    assert all(part in err for part in ("4 files", "a.jp2", "b.CR2", "c.jp2", "no ending"))
+    assert all(part in err for part in ("4 files", "a.jp2", "b.CR2", "c.jp2", "no extension"))
     for name in ("red/d.webp", "green/e.bmp"):
         put(f"data/train/{name}", b"pixels")
     _, err = command(ONE_STEP + "--eval-split none --out other", 2)
-    assert all(part in err for part in ("2 pictures", "d.webp", "e.bmp"))
+    assert all(part in err for part in ("2 images", "d.webp", "e.bmp"))
 
 
 @pytest.mark.parametrize("has_empty_folder", [False, True])
@@ -203,7 +203,7 @@ def test_training_images_are_never_reported_as_held_out(command, scores):
     assert scores("copied")["training_samples"] == 10
 
 
-def test_a_run_is_not_scored_on_what_its_first_weights_were_trained_on(command):
+def test_a_run_is_not_scored_on_what_its_initial_weights_were_trained_on(command):
     tinted("train", ["red", "green"], 5)
     command(ONE_STEP + "--train-split train[:8] --eval-split none --out first")
     tuning = ONE_STEP + "--weights first --train-split train[:5] --out second --eval-split "
@@ -211,7 +211,7 @@ def test_a_run_is_not_scored_on_what_its_first_weights_were_trained_on(command):
     command(tuning + "train[8:]")
 
 
-def test_each_figure_bears_the_name_of_its_split(command, scores):
+def test_each_score_names_its_split(command, scores):
     tinted("train", ["red", "green"])
     tinted("val", ["red", "green"], 3)
     assert "6 samples of val" in command(ONE_STEP + "--out run")[0]
@@ -223,7 +223,7 @@ def test_each_figure_bears_the_name_of_its_split(command, scores):
     assert scores("run --eval-split test")["split"] == "test"
 
 
-def test_evaluation_keeps_to_the_split_and_the_precision_of_its_run(command, scores):
+def test_evaluation_uses_the_split_and_the_precision_of_its_run(command, scores):
     tinted("train", ["red", "green"])
     tinted("test", ["red", "green"])
     command(ONE_STEP + "--model wrn-10-1 --eval-split test[:3] --precision bf16 --out run")
@@ -234,7 +234,7 @@ def test_evaluation_keeps_to_the_split_and_the_precision_of_its_run(command, sco
 
 
 @pytest.mark.parametrize(("model", "size"), [("wrn-10-1", (16, 16)), ("mlp", (21, 13)), ("mlp", (5, 7))])
-def test_every_way_to_predict_scales_as_the_run_did(command, scores, model, size):
+def test_every_way_to_predict_resizes_as_the_run_did(command, scores, model, size):
     tinted("train", ["green", "red"], size=size)
     tinted("test", ["green", "red"], 1, size)
     command(ONE_STEP + f"--model {model} --image-size 8 --out run")
@@ -248,13 +248,13 @@ def test_every_way_to_predict_scales_as_the_run_did(command, scores, model, size
     np.testing.assert_array_equal(tachy.load("saved.safetensors", threads=1).logits(images), logits)
     net.export_onnx("saved.onnx")
     command("export run")
-    reals = (images.transpose(0, 3, 1, 2) / 255).astype(np.float32)
+    floats = (images.transpose(0, 3, 1, 2) / 255).astype(np.float32)
     for file in ("saved.onnx", "run/model.onnx"):
-        (theirs,) = onnxruntime.InferenceSession(file).run(None, {"images": reals})
+        (theirs,) = onnxruntime.InferenceSession(file).run(None, {"images": floats})
         np.testing.assert_allclose(theirs, logits, atol=2e-5)
 
 
-def test_a_config_of_format_1_means_what_it_meant(command):
+def test_a_config_of_format_1_keeps_its_old_defaults(command):
     tinted("train", ["red", "green"])
     shutil.copy(Path(__file__).parents[1] / "golden/vision-v1/config.toml", ".")
     command("vision train --config config.toml --threads 1 --out run")
@@ -264,7 +264,7 @@ def test_a_config_of_format_1_means_what_it_meant(command):
 
 
 @pytest.mark.parametrize("mode", ["CMYK", "P", "YCbCr"])
-def test_a_pillow_image_whose_numbers_are_no_colours_is_refused(mode):
+def test_a_pillow_image_in_an_unsupported_mode_is_refused(mode):
     net = tachy.WideResNet(10, 1, max_steps=1, threads=1).fit(np.zeros((2, 8, 8, 3), np.uint8), [0, 1])
     with pytest.raises(tachy.InputError, match=f"has the mode {mode}"):
         net.predict([Image.new("RGB", (8, 8)), Image.new(mode, (8, 8))])

@@ -1,4 +1,5 @@
 import copy
+import json
 import pickle
 from pathlib import Path
 
@@ -19,18 +20,18 @@ def tinted(count, seed):
     return images.astype(np.uint8), labels
 
 
-def test_it_learns_and_takes_images_in_any_form():
+def test_a_wide_resnet_learns_and_takes_images_in_any_form():
     images, labels = tinted(40, 1)
     net = tachy.WideResNet(10, 1, epochs=6, **OPTIONS).fit(*tinted(96, 0), eval_data=(images, labels))
     assert net.evaluation["accuracy"] == (net.predict(images) == labels).mean() > 0.9
     logits = net.logits(images)
-    reals = images.transpose(0, 3, 1, 2) / 255
-    np.testing.assert_allclose(net.logits(reals), logits, atol=1e-4)
+    floats = images.transpose(0, 3, 1, 2) / 255
+    np.testing.assert_allclose(net.logits(floats), logits, atol=1e-4)
 
     net.save("m.safetensors")
     np.testing.assert_array_equal(tachy.load("m.safetensors").logits(images.tolist()), logits)
     net.export_onnx("m.onnx")
-    (theirs,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": reals.astype(np.float32)})
+    (theirs,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": floats.astype(np.float32)})
     np.testing.assert_allclose(theirs, logits, atol=1e-4)
 
 
@@ -51,7 +52,7 @@ def test_a_resumed_fit_has_the_bits_of_an_unbroken_one():
     [
         (lambda x, y: (x, y[1:]), "one label for each"),
         (lambda x, y: (x, y - 1), "label"),
-        (lambda x, y: (x, y.astype(str)), "whole numbers"),
+        (lambda x, y: (x, y.astype(str)), "non-negative integers"),
         (lambda x, y: (x.reshape(16, -1), y), "3 or 4 axes"),
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x.astype(int) * 9, y), "from 0 to 255"),
@@ -60,9 +61,21 @@ def test_a_resumed_fit_has_the_bits_of_an_unbroken_one():
         (lambda x, y: (x[:, :3], y), "give channels_last"),
     ],
 )
-def test_bad_data_is_named(change, cause):
+def test_the_error_for_bad_data_names_the_cause(change, cause):
     with pytest.raises(tachy.InputError, match=cause):
         tachy.WideResNet(10, 1, max_steps=1).fit(*change(*tinted(16, 0)))
+
+
+def test_the_error_for_weights_of_another_network_lists_their_names():
+    shapes = {"conv1.weight": [1, 1, 1, 1], "layer1.0.bn1.bias": [1], "fc.weight": [1, 1]}
+    entries = {
+        name: {"dtype": "F32", "shape": shape, "data_offsets": [4 * i, 4 * i + 4]}
+        for i, (name, shape) in enumerate(shapes.items())
+    }
+    header = json.dumps(entries).encode()
+    Path("resnet.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(12))
+    with pytest.raises(tachy.InputError, match=r"found: conv1\.weight, fc\.weight, layer1\.0\.bn1\.bias"):
+        tachy.load("resnet.safetensors")
 
 
 def small(**options):
@@ -83,7 +96,7 @@ def wedges(channels):
 @pytest.mark.parametrize(
     ("data", "flip"), [(wedges(1), "none"), (wedges(3), "none"), (tinted(200, 0), "horizontal")]
 )
-def test_images_are_mirrored_only_where_that_keeps_the_label(data, flip):
+def test_images_are_flipped_only_where_that_keeps_the_label(data, flip):
     small().fit(*data, out="run")
     assert f'flip = "{flip}"' in Path("run/config.toml").read_text()
     logits = {each: small(flip=each).fit(*data).logits(data[0]) for each in ("none", "horizontal")}
@@ -107,14 +120,14 @@ def test_training_that_cannot_fit_in_memory_is_refused():
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
-def test_a_copy_predicts_and_trains_alike_and_apart(clone):
+def test_a_copy_predicts_and_trains_like_the_original_and_independently(clone):
     data = tinted(16, 0)
     net = clone(small(dropout=0.3)).fit(*data, eval_data=tinted(8, 1))
-    twin, before = clone(net), net.logits(data[0])
-    assert (twin.steps, twin.metrics, twin.evaluation) == (net.steps, net.metrics, net.evaluation)
+    copied, before = clone(net), net.logits(data[0])
+    assert (copied.steps, copied.metrics, copied.evaluation) == (net.steps, net.metrics, net.evaluation)
     net.fit(*data)
-    np.testing.assert_array_equal(twin.logits(data[0]), before)
-    np.testing.assert_array_equal(twin.fit(*data).logits(data[0]), net.logits(data[0]))
+    np.testing.assert_array_equal(copied.logits(data[0]), before)
+    np.testing.assert_array_equal(copied.fit(*data).logits(data[0]), net.logits(data[0]))
 
 
 @pytest.mark.parametrize("name", ["learning_rate", "epochs", "depth", "channels_last"])
@@ -123,7 +136,7 @@ def test_assigning_to_an_option_is_refused(name):
         setattr(small(), name, 1)
 
 
-def test_no_seed_is_a_fresh_one_that_is_recorded():
+def test_seed_none_draws_a_random_seed_and_records_it():
     data = tinted(16, 0)
     first = small(seed=None).fit(*data, out="run", callback=lambda net: False)
     assert first.options["seed"] != small(seed=None).options["seed"]

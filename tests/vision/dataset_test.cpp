@@ -12,7 +12,7 @@ using namespace std::string_literals;
 using vision::DatasetPtr;
 using vision::load_dataset;
 
-/// From 0 to 255.
+/// One image, with pixels from 0 to 255.
 Tensor image_of(const DatasetPtr& data, int64_t index) {
   std::vector<float> pixels(data->image_shape().numel());
   data->read(index, pixels);
@@ -28,7 +28,7 @@ std::vector<int64_t> labels_of(const DatasetPtr& data) {
 
 using Labels = std::vector<int64_t>;
 
-std::string picture(const std::string& name) { return contents_of(golden("pictures/" + name)); }
+std::string image_file(const std::string& name) { return contents_of(golden("pictures/" + name)); }
 
 /// The bytes of the two images of the pickled batch.
 std::string cifar_pixels() {
@@ -37,7 +37,7 @@ std::string cifar_pixels() {
   return bytes;
 }
 
-/// With the opcodes that Python 2 wrote for the published batches.
+/// A batch with the opcodes that Python 2 wrote in the published files.
 std::string old_pickle() {
   return "\x80\x02}q\x01(U\x06labelsq\x02]q\x03(K\x03K\x09"
          "eU\x04"
@@ -49,16 +49,16 @@ std::string old_pickle() {
          cifar_pixels() + "tbu.";
 }
 
-TEST_CASE("both CIFARs load in both forms, from the folder above too") {
+TEST_CASE("CIFAR-10 and CIFAR-100 load in binary and pickled form, also from the parent folder") {
   const std::string first = cifar_pixels().substr(0, 3072);
   const std::string second = cifar_pixels().substr(3072);
-  const std::vector<std::tuple<std::string, std::string, Labels>> editions{
+  const std::vector<std::tuple<std::string, std::string, Labels>> variants{
       {"test_batch.bin", "\x03" + first + "\x09" + second, {3, 9}},
       {"test.bin", "\x01\x63" + first + "\x02\x00"s + second, {99, 0}},
       {"test_batch", old_pickle(), {3, 9}},
-      {"test_batch", picture("batch.pickle"), {3, 9}},
-      {"test", picture("batch.pickle"), {99, 0}}};
-  for (const auto& [name, bytes, labels] : editions) {
+      {"test_batch", image_file("batch.pickle"), {3, 9}},
+      {"test", image_file("batch.pickle"), {99, 0}}};
+  for (const auto& [name, bytes, labels] : variants) {
     const Scratch folder;
     write_file(folder / "cifar" / name, bytes);
     write_file(folder / "cifar.tar.gz", "");
@@ -67,13 +67,13 @@ TEST_CASE("both CIFARs load in both forms, from the folder above too") {
     CHECK(data->allows_flips());
     check_close(image_of(data, 1)[1][2][5], {(3072 + 1024 + 2 * 32 + 5) % 251});
     write_file(folder / "cifar" / name, bytes.substr(0, 5000));
-    check_mentions(error_of([&] { load_dataset(folder.path(), "test"); }), name + ": it is cut short");
+    check_mentions(error_of([&] { load_dataset(folder.path(), "test"); }), name + ": it is truncated");
   }
 }
 
-TEST_CASE("a bad CIFAR folder is refused by file and cause") {
+TEST_CASE("the error for a bad CIFAR folder names the file and the cause") {
   const Scratch folder;
-  CHECK_ERROR(load_dataset(folder.path()), "holds no CIFAR batches");
+  CHECK_ERROR(load_dataset(folder.path()), "holds no data set: no IDX files");
   write_file(folder / "cifar-10-python.tar.gz", "");
   CHECK_ERROR(load_dataset(folder.path()), "cifar-10-python.tar.gz is an archive; unpack it");
   write_file(folder / "data_batch_1.bin", std::string(3073, 1));
@@ -104,18 +104,18 @@ TEST_CASE("IDX files load gzipped or not, in ranges, and are checked against the
   CHECK_ERROR(load_dataset(folder.path(), "test"), "lacks t10k-images-idx3-ubyte");
 
   write_file(packed, contents_of(packed).substr(0, 25));
-  CHECK_ERROR(load_dataset(folder.path()), "ubyte.gz: it is cut short");
+  CHECK_ERROR(load_dataset(folder.path()), "ubyte.gz: it is truncated");
   write_file(packed, "\0\0\x08\x03"s + std::string(12, '\xff'));
   CHECK_ERROR(load_dataset(folder.path()), "its header says [4294967295, 4294967295, 4294967295]");
 }
 
-TEST_CASE("pictures load alike however they were saved") {
+TEST_CASE("an image decodes to the same pixels from every kind of JPEG and PNG") {
   const Tensor rows = broadcast_to(unsqueeze(arange(8), 1), {8, 12});
   const Tensor rgb = stack({30 * rows, broadcast_to(20 * arange(12), {8, 12}), 200 - 10 * rows});
   const auto load = [](const std::string& name, int64_t side) {
     const Scratch folder;
-    write_file(folder / "train/a/wrong ending.JPEG", picture(name));
-    write_file(folder / "train/b/no ending", picture(name));
+    write_file(folder / "train/a/wrong extension.JPEG", image_file(name));
+    write_file(folder / "train/b/no extension", image_file(name));
     return image_of(load_dataset(folder.path(), "train", side), 0);
   };
   for (const auto& entry : std::filesystem::directory_iterator(golden("pictures"))) {
@@ -128,11 +128,11 @@ TEST_CASE("pictures load alike however they were saved") {
   CHECK(max(abs(load("rgb.png", 4) - load("scaled.png", 0))).item<float>() < 1.01);
 }
 
-TEST_CASE("folders load as people leave them, and faults are named") {
+TEST_CASE("class folders load despite clutter, and errors name the bad file") {
   const Scratch folder;
   for (const char* name :
        {"Train/zebra/1.png", "Train/zebra/more/2.PNG", "Train/ant é/1.png", "val/zebra/1.png"})
-    write_file(folder / name, picture("rgb.png"));
+    write_file(folder / name, image_file("rgb.png"));
   for (const char* name : {"Train/.DS_Store", "Train/zebra/._1.png", "Train/zebra/Thumbs.db",
                            "Train/labels.txt", "Train/.ipynb_checkpoints/1.png", "__MACOSX/Train/x"}) {
     write_file(folder / name, "junk");
@@ -144,30 +144,30 @@ TEST_CASE("folders load as people leave them, and faults are named") {
   CHECK(labels == Labels{0, 1, 1});
 
   const std::filesystem::path extra = folder / "Train/zebra/3.jpg";
-  write_file(extra, picture("scaled.png"));
+  write_file(extra, image_file("scaled.png"));
   CHECK_ERROR(load_dataset(folder.path()), "3.jpg is 4x4");
   CHECK(load_dataset(folder.path(), "train", 6)->size() == 4);
   for (const char* name : {"rgb.png", "rgb-turned-2.jpg"}) {
-    write_file(extra, picture(name).substr(0, picture(name).size() - 25));
-    CHECK_ERROR(load_dataset(folder.path()), "is broken");
+    write_file(extra, image_file(name).substr(0, image_file(name).size() - 25));
+    CHECK_ERROR(load_dataset(folder.path()), "is corrupt");
   }
-  // Stray bytes between two segments do no harm, and must not hide what does.
-  const std::string padded = picture("rgb-turned-2.jpg").insert(20, 2, '\0');
+  // Stray bytes between two segments do no harm, and must not hide real corruption.
+  const std::string padded = image_file("rgb-turned-2.jpg").insert(20, 2, '\0');
   write_file(extra, padded);
   CHECK(load_dataset(folder.path())->size() == 4);
   write_file(extra, padded.substr(0, padded.size() - 25));
-  CHECK_ERROR(load_dataset(folder.path()), "3.jpg: the JPEG is broken");
+  CHECK_ERROR(load_dataset(folder.path()), "3.jpg: the JPEG is corrupt");
   write_file(extra, "<html>");
   CHECK_ERROR(load_dataset(folder.path()), "3.jpg: it is neither a JPEG nor a PNG");
 }
 
-TEST_CASE("val and test stay apart, and no picture goes without its class") {
+TEST_CASE("val and test are separate splits, and an image outside a class folder is an error") {
   const Scratch folder;
-  const auto add = [&](const char* name) { write_file(folder / name, picture("rgb.png")); };
+  const auto add = [&](const char* name) { write_file(folder / name, image_file("rgb.png")); };
   add("train/images/cat/1.png");
   CHECK_ERROR(load_dataset(folder.path()), "only the class 'images'");
   add("train/loose.png");
-  CHECK_ERROR(load_dataset(folder.path()), "loose.png is in no class's folder");
+  CHECK_ERROR(load_dataset(folder.path()), "loose.png is not in a class folder");
   std::filesystem::remove_all(folder / "train");
   for (const char* name : {"val/a/1.png", "val/b/1.png", "test/a/1.png", "test/b/1.png", "test/b/2.png"})
     add(name);
@@ -175,7 +175,7 @@ TEST_CASE("val and test stay apart, and no picture goes without its class") {
   CHECK(load_dataset(folder.path(), "test")->size() == 3);
 }
 
-TEST_CASE("tensors make a data set") {
+TEST_CASE("tensor_dataset wraps tensors and checks them") {
   const DatasetPtr data =
       vision::tensor_dataset(full({2, 1, 1, 2}, 51, DType::uint8), Tensor::from(std::vector{4, 0}));
   CHECK(data->classes() == 5);

@@ -17,7 +17,7 @@ vision::DatasetPtr copies(int64_t count, const Shape& shape) {
   return vision::tensor_dataset(broadcast_to(image, {count, shape[0], shape[1], shape[2]}), arange(count));
 }
 
-/// The images of an epoch, by their labels.
+/// The images of an epoch, indexed by label.
 std::vector<Pixels> epoch_of(Loader& loader, int64_t epoch, int64_t count) {
   std::vector<Pixels> images(count);
   for (int64_t i = 0; i < loader.batches_per_epoch(); ++i) {
@@ -28,7 +28,7 @@ std::vector<Pixels> epoch_of(Loader& loader, int64_t epoch, int64_t count) {
   return images;
 }
 
-TEST_CASE("each epoch holds each sample once, in an order of its own") {
+TEST_CASE("each epoch holds each sample once, in a new order") {
   Loader loader(copies(23, {1, 2, 2}), {.batch_size = 5});
   REQUIRE(loader.batches_per_epoch() == 5);
   std::set<std::vector<int64_t>> orders;
@@ -68,7 +68,7 @@ TEST_CASE("crops vary by sample, epoch and seed, and not by threads, batch size 
 }
 
 TEST_CASE("the augmented images are exactly the crops of the reflected image and their mirror images") {
-  // As NumPy's pad(mode="reflect") gives the indices.
+  // The indices that NumPy's pad(mode="reflect") gives.
   const std::vector<std::vector<int>> padded{{4, 3, 2, 1, 0, 1, 2, 3, 4, 5, 4, 3, 2, 1},
                                              {0, 1, 2, 1, 0, 1, 2, 1, 0, 1, 2}};
   for (const int tall : {0, 1}) {
@@ -92,7 +92,7 @@ TEST_CASE("the augmented images are exactly the crops of the reflected image and
   }
 }
 
-TEST_CASE("by default no grey image is mirrored") {
+TEST_CASE("greyscale images are not flipped by default") {
   const Tensor ramps = broadcast_to(arange(12, DType::float32), {40, 3, 1, 12});
   for (const int64_t channels : {1, 3}) {
     Loader loader(vision::tensor_dataset(slice(ramps, 1, 0, channels), arange(40)));
@@ -112,7 +112,7 @@ struct Faulty final : vision::Dataset {
   }
 };
 
-TEST_CASE("a fault in a data set of one's own reaches the caller with the batch that it belongs to") {
+TEST_CASE("an exception from a user's data set is thrown by the batch that it belongs to") {
   Loader loader(std::make_shared<Faulty>(), {.batch_size = 1, .shuffle = false});
   CHECK(loader.batch(1).labels.item<int>() == 1);
   CHECK_ERROR(loader.batch(2), "sample 2 has the label 2");

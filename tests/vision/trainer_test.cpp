@@ -3,10 +3,12 @@
 #include <thread>
 
 #include <tachy/core/cpu.h>
+#include <tachy/experiment/run/formats.h>
 #include <tachy/nn/image_layers.h>
 #include <tachy/nn/layers.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/trainer.h>
+#include <tachy/vision/wide_resnet.h>
 
 #include "support/files.h"
 #include "support/tensors.h"
@@ -39,12 +41,12 @@ class Tiny : public nn::Module {
   nn::Linear last_;
 };
 
-/// Its logits are the normalised pixels.
-struct Transparent : nn::Module {
+/// A network whose logits are the normalised pixels.
+struct Identity : nn::Module {
   Tensor operator()(const Tensor& x) const { return flatten(x, 1); }
 };
 
-TEST_CASE("a Wide ResNet, the mlp and a network of one's own all learn") {
+TEST_CASE("a Wide ResNet, the mlp and a user's network all learn") {
   const auto data = stripes(100);
   const auto unseen = stripes(60, 1);
   for (const Classifier& classifier : {Classifier(data, {.model = "wrn-10-1"}),
@@ -62,7 +64,7 @@ TEST_CASE("evaluation counts each sample once, whatever the batch size") {
   // The pixels have a mean of 0.5 and a deviation of 0.5, so each row of logits is [1, -1].
   const auto data = vision::tensor_dataset(broadcast_to(Tensor::from({1, 0}), {5, 1, 1, 2}),
                                            Tensor::from(std::vector{1, 1, 1, 1, 0}));
-  const Classifier classifier(data, Transparent());
+  const Classifier classifier(data, Identity());
   for (const int64_t batch_size : {1, 2, 3, 5, 7}) {
     const vision::Evaluation result = evaluate(classifier, data, {.batch_size = batch_size});
     CHECK(result.samples == 5);
@@ -73,9 +75,9 @@ TEST_CASE("evaluation counts each sample once, whatever the batch size") {
   CHECK_ERROR(evaluate(classifier, vision::tensor_dataset(ones({3, 1, 1, 2}), arange(3))), "3 classes");
 }
 
-TEST_CASE("the input's statistics are those of each channel, and bytes count from 0 to 255") {
+TEST_CASE("input statistics are per channel, and uint8 pixels are divided by 255") {
   const Tensor images = Tensor::from({0, 51, 255, 255, 102, 255, 255, 255}, {2, 2, 1, 2}, DType::uint8);
-  const Classifier classifier(vision::tensor_dataset(images, arange(2)), Transparent());
+  const Classifier classifier(vision::tensor_dataset(images, arange(2)), Identity());
   check_close(classifier.state().at("input_mean"), {0.4, 1});
   check_close(classifier.state().at("input_std"), {std::sqrt(0.14), 1});
   check_close(classifier(images)[1], {0, 0.6 / std::sqrt(0.14), 0, 0});
@@ -83,17 +85,17 @@ TEST_CASE("the input's statistics are those of each channel, and bytes count fro
 }
 
 TEST_CASE("a classifier refuses images that hold NaN or infinity") {
-  const Classifier classifier(stripes(4), Transparent());
+  const Classifier classifier(stripes(4), Identity());
   for (const double value : {NAN, INFINITY})
     CHECK_ERROR(classifier(full({1, 2, 8, 8}, value)), "NaN or infinity");
 }
 
-TEST_CASE("a network of one's own gets the scaling of its weights' file") {
+TEST_CASE("load_weights gives a user's network the file's image size") {
   const Scratch folder;
-  const Classifier first(stripes(4), Transparent());
+  const Classifier first(stripes(4), Identity());
   first.set_preprocessing({.image_size = 1});
   save_safetensors(folder / "model.safetensors", first.model());
-  const Classifier second(stripes(4), Transparent());
+  const Classifier second(stripes(4), Identity());
   second.load_weights(folder / "model.safetensors");
   // The filter gives the four columns 1/8, 3/8, 3/8 and 1/8.
   const Tensor columns = broadcast_to(Tensor::from({80, 8, 16, 0}, {4}, DType::uint8), {1, 2, 2, 4});
@@ -101,7 +103,7 @@ TEST_CASE("a network of one's own gets the scaling of its weights' file") {
   CHECK(second(columns).shape() == Shape(1, 2));
 }
 
-TEST_CASE("the schedules span the budget") {
+TEST_CASE("the learning-rate schedules span all steps") {
   const auto rates = [](const std::string& schedule) {
     Trainer trainer(Classifier(stripes(4), Tiny(Rng(0))), stripes(4),
                     {.max_steps = 10, .schedule = schedule});
@@ -144,7 +146,7 @@ TEST_CASE(
   CHECK_ERROR(load(data, 4), "seed was 3");
 }
 
-TEST_CASE("a model file gives the same logits, and holds no more than PyTorch knows") {
+TEST_CASE("a model file gives the same logits, and holds no dropout state") {
   const auto data = stripes(8);
   const Scratch folder;
   const Tensor images = Rng(0).uniform({2, 2, 8, 8});
@@ -162,9 +164,60 @@ TEST_CASE("a model file gives the same logits, and holds no more than PyTorch kn
     CHECK(identical(second.model().tensors, classifier.model().tensors));
   }
   CHECK_ERROR(Classifier(data, {.model = "wrn-10-1"}).load_weights(folder.path()),
-              "model.safetensors: the tensor");
+              "model.safetensors: the tensors do not match wrn-10-1");
   CHECK_ERROR(Classifier::load(folder.path())(zeros({1, 2, 9, 9})), "128 values");
-  CHECK_ERROR(Classifier::load(golden("run-v1")), "not those of a Wide ResNet");
+}
+
+TEST_CASE("a model file's metadata gives its architecture, and loading follows the metadata") {
+  const Scratch folder;
+  const auto path = folder / "model.safetensors";
+  TensorFile file = Classifier(stripes(8), {.model = "mlp"}).model();
+  CHECK(file.metadata["pixels"] == "64");
+  file = Classifier(stripes(8),
+                    vision::WideResNet({.depth = 10, .width = 1, .classes = 3, .input_channels = 2}, Rng(0)))
+             .model();
+  CHECK(file.metadata["model"] == "wrn-10-1");
+  CHECK(file.metadata["num_classes"] == "3");
+  CHECK(file.metadata["input_channels"] == "2");
+  file.metadata["model"] = "wrn-16-1";
+  save_safetensors(path, file);
+  CHECK_ERROR(Classifier::load(path), "missing: block1.layer.1.bn1.bias");
+  file.metadata["num_classes"] = "-1";
+  save_safetensors(path, file);
+  CHECK_ERROR(Classifier::load(path), "num_classes must be at least 1");
+  CHECK(!Classifier(stripes(8), Tiny(Rng(0))).model().metadata.contains("model"));
+}
+
+TEST_CASE("the error for weights of another network lists the tensors that do not match") {
+  const Scratch folder;
+  const auto path = folder / "model.safetensors";
+  const Classifier classifier(stripes(8), {.model = "wrn-10-1"});
+  // The names of torchvision's ResNet, whose first and last layers are named as a Wide ResNet's are.
+  save_safetensors(path, {{{"conv1.weight", ones({8, 2, 3, 3})},
+                           {"layer1.0.conv1.weight", ones({8, 8, 3, 3})},
+                           {"fc.weight", ones({3, 8})}}});
+  CHECK_ERROR(Classifier::load(path), "found: conv1.weight, fc.weight, layer1.0.conv1.weight");
+  CHECK_ERROR(Classifier::load(path), "missing for wrn-DEPTH-WIDTH: block1.layer.0.conv1.weight");
+  CHECK_ERROR(classifier.load_weights(path), "unexpected: layer1.0.conv1.weight");
+  CHECK_ERROR(classifier.load_weights(path), "wrong shape: conv1.weight ([8, 2, 3, 3], not [16, 2, 3, 3])");
+
+  // Too narrow to be any Wide ResNet.
+  NamedTensors narrow = classifier.model().tensors;
+  narrow["block1.layer.0.conv1.weight"] = ones({4, 16, 3, 3});
+  narrow["fc.weight"] = ones({3, 8});
+  save_safetensors(path, {narrow});
+  CHECK_ERROR(Classifier::load(path), "fc.weight ([3, 8], not [3, 64])");
+  CHECK_ERROR(Classifier::load(golden("run-v1")), "actor.layers.0.weight");
+}
+
+TEST_CASE("the roles of a trainer's state separate the weights from the optimiser and the generators") {
+  const Classifier classifier(stripes(8), Tiny(Rng(0)));
+  const Trainer trainer(classifier, stripes(8));
+  using experiment::Role;
+  CHECK(identical(under_prefix("model.", trainer.state_of({Role::weights, Role::statistics})),
+                  classifier.model().tensors));
+  CHECK(trainer.state_of({Role::optimizer}).contains("sgd.velocity.0"));
+  CHECK(trainer.state_of({Role::loop}).contains("model.dropout.rng"));
 }
 
 TEST_CASE("a frozen layer stays frozen through training and evaluation") {
@@ -176,7 +229,7 @@ TEST_CASE("a frozen layer stays frozen through training and evaluation") {
   CHECK(classifier.state().at("norm.num_batches_tracked").item<int>() == 0);
 }
 
-/// Like one that seeks in a file and then reads.
+/// A mock of a data set that seeks in a file and then reads, and so is not thread-safe.
 struct Seeking final : vision::Dataset {
   int64_t size() const override { return 16; }
   Shape image_shape() const override { return {2, 4, 4}; }
@@ -208,7 +261,8 @@ TEST_CASE("a loss that is not finite ends training and evaluation") {
   CHECK_ERROR(trainer.learn(20), "try a lower learning rate");
 }
 
-TEST_CASE("a model and a checkpoint stored in format version 1 still open, and go on with the same batches") {
+TEST_CASE(
+    "a model and a checkpoint stored in format version 1 still open, and resume with the same batches") {
   const auto finish = [](bool stored) {
     const auto data = stripes(20);
     Trainer trainer(Classifier(data, Tiny(Rng(stored ? 1 : 0))), data,
@@ -223,6 +277,20 @@ TEST_CASE("a model and a checkpoint stored in format version 1 still open, and g
   };
   const NamedTensors expected = finish(false);
   for (const auto& entry : finish(true)) check_close(entry.second, expected.at(entry.first), 1e-4);
+
+  Trainer on_other_data(Classifier(stripes(20), Tiny(Rng(0))), stripes(20, 1), {.epochs = 3, .batch_size = 8},
+                        7);
+  CHECK_ERROR(on_other_data.load_checkpoint(golden("vision-v1/checkpoint.safetensors")), "training data");
+}
+
+TEST_CASE("a model of format version 1 gains its architecture and its preprocessing as it is read") {
+  TensorFile file = experiment::detail::read_model(golden("runs-v1/image/model.safetensors"));
+  const experiment::Settings expected{{"model", "wrn-10-1"},
+                                      {"num_classes", "10"},
+                                      {"input_channels", "1"},
+                                      {"background", "none"},
+                                      {"orientation", "exif"}};
+  for (const auto& entry : expected) CHECK(file.metadata[entry.first] == entry.second);
 }
 
 }  // namespace

@@ -3,9 +3,8 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
-#include <tachy/vision/data/formats/formats.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/data/splits.h>
+#include <tachy/vision/data/images/image.h>
+#include <tachy/vision/data/split.h>
 #include <tachy/vision/dataset.h>
 
 namespace tachy::vision {
@@ -34,8 +33,9 @@ class InMemory : public Dataset {
 
   int64_t read(int64_t index, std::span<float> image) const override {
     if (index < 0 || index >= size() || std::ssize(image) != shape_.numel()) {
-      refuse("Dataset::read: there are {} images of shape {}, and number {} was wanted in {} floats", size(),
-             to_string(shape_), index, image.size());
+      refuse(
+          "Dataset::read: the data set has {} images of shape {}, but got index {} and a buffer of {} floats",
+          size(), to_string(shape_), index, image.size());
     }
     const Pixel* first = &pixels_[index * image.size()];
     std::transform(first, first + image.size(), image.begin(),
@@ -52,38 +52,21 @@ class InMemory : public Dataset {
 };
 
 /// A split that was read from files.
-class StoredSplit final : public InMemory<uint8_t> {
+class LoadedSplit final : public InMemory<uint8_t> {
  public:
-  StoredSplit(Samples samples, Preprocessing preprocessing, detail::DataFormat format)
+  LoadedSplit(Samples samples, Preprocessing preprocessing, bool allows_flips)
       : InMemory(samples.shape, samples.classes, std::move(samples.pixels), std::move(samples.labels),
-                 std::move(samples.names)),
+                 std::move(samples.class_names)),
         preprocessing_(std::move(preprocessing)),
-        format_(format) {}
+        always_allows_flips_(allows_flips) {}
 
   Preprocessing preprocessing() const override { return preprocessing_; }
-  bool allows_flips() const override {
-    return format_ == detail::DataFormat::cifar || Dataset::allows_flips();
-  }
+  bool allows_flips() const override { return always_allows_flips_ || Dataset::allows_flips(); }
 
  private:
   Preprocessing preprocessing_;
-  detail::DataFormat format_;
+  bool always_allows_flips_;
 };
-
-void resize(Samples& samples, int64_t side) {
-  if (samples.shape[1] == side && samples.shape[2] == side) return;
-  const int64_t size = samples.shape.numel();
-  require_memory(static_cast<double>(samples.labels.size() * samples.shape[0] * side * side),
-                 "the images at this image size");
-  std::vector<uint8_t> pixels;
-  pixels.reserve(samples.labels.size() * samples.shape[0] * side * side);
-  for (auto first = samples.pixels.begin(); first != samples.pixels.end(); first += size) {
-    const formats::Image image = formats::fit_square({samples.shape, {first, first + size}}, side);
-    pixels.insert(pixels.end(), image.pixels.begin(), image.pixels.end());
-  }
-  samples.shape = {samples.shape[0], side, side};
-  samples.pixels = std::move(pixels);
-}
 
 }  // namespace
 
@@ -91,21 +74,25 @@ DatasetPtr tensor_dataset(const Tensor& images, const Tensor& labels, int64_t cl
   if (images.rank() != 4 || images.numel() == 0 || labels.shape() != Shape(images.size(0)) ||
       is_floating(labels.dtype())) {
     refuse(
-        "tensor_dataset: needs images of [count, channels, height, width] and an integer for each, not {} "
+        "tensor_dataset: needs images of [count, channels, height, width] and an integer label for each, not "
+        "{} "
         "and {} {}",
         to_string(images.shape()), to_string(labels.dtype()), to_string(labels.shape()));
   }
   std::vector<int64_t> values = labels.to_vector<int64_t>();
-  const auto [least, most] = std::ranges::minmax(values);
-  if (classes == 0) classes = most + 1;
-  if (least < 0 || most >= classes)
-    refuse("tensor_dataset: the label {} is out of range for {} classes", least < 0 ? least : most, classes);
+  const auto [lowest, highest] = std::ranges::minmax(values);
+  if (classes == 0) classes = highest + 1;
+  if (lowest < 0 || highest >= classes)
+    refuse("tensor_dataset: the label {} is out of range for {} classes", lowest < 0 ? lowest : highest,
+           classes);
   const Shape shape = images[0].shape();
   if (is_floating(images.dtype()))
     return std::make_shared<InMemory<float>>(shape, classes, images.to_vector<float>(), std::move(values));
   if (images.dtype() != DType::uint8 &&
       (min(images).item<int64_t>() < 0 || max(images).item<int64_t>() > 255))
-    refuse("tensor_dataset: images of integers must run from 0 to 255; scale them to reals from 0 to 1");
+    refuse(
+        "tensor_dataset: integer images must range from 0 to 255; otherwise scale them to floats from 0 to "
+        "1");
   return std::make_shared<InMemory<uint8_t>>(shape, classes, images.to_vector<uint8_t>(), std::move(values));
 }
 
@@ -116,10 +103,9 @@ DatasetPtr load_dataset(const fs::path& folder, const std::string& split, int64_
 DatasetPtr load_dataset(const fs::path& folder, const std::string& split,
                         const Preprocessing& preprocessing) {
   detail::check_preprocessing(preprocessing);
-  const detail::SplitSource source(folder, split);
-  Samples samples = source.read(preprocessing);
-  if (preprocessing.image_size > 0) resize(samples, preprocessing.image_size);
-  return std::make_shared<StoredSplit>(std::move(samples), preprocessing, source.format());
+  const detail::SplitReader reader(folder, split);
+  return std::make_shared<LoadedSplit>(reader.read(preprocessing), preprocessing,
+                                       reader.format().allows_flips);
 }
 
 }  // namespace tachy::vision

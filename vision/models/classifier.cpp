@@ -8,9 +8,11 @@
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/vision/classifier.h>
-#include <tachy/vision/data/formats/formats.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/data/streams.h>
+#include <tachy/vision/data/access.h>
+#include <tachy/vision/data/images/image.h>
+#include <tachy/vision/data/seeds.h>
+#include <tachy/vision/data/statistics.h>
+#include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 
 namespace tachy::vision {
@@ -20,16 +22,16 @@ using tachy::detail::refuse;
 
 constexpr const char* kMean = "input_mean";
 constexpr const char* kStd = "input_std";
-/// Each name is ended by a slash, which no folder's name holds.
+/// The metadata key of the class names. Each is followed by a slash, which cannot occur in a folder's name.
 constexpr const char* kClassesKey = "classes";
 
-/// [size, side]: the share of each pixel along an axis in each pixel of the result, by the triangle filter of
-/// formats::fit_square(). Distances are whole numbers here, so that vision/models/onnx.cpp rounds alike.
+/// The [size, side] matrix that resizes one axis with the triangle filter of detail::resize_and_crop().
+/// Distances are scaled to integers, so that the exported ONNX graph rounds the same way.
 Tensor resampling_weights(int64_t size, int64_t shorter, int64_t side, Device device) {
-  const auto from_middle = [&](int64_t count) {
+  const auto from_centre = [&](int64_t count) {
     return 2 * arange(count, DType::float32, device) + (1 - count);
   };
-  const Tensor distances = abs(unsqueeze(from_middle(size) * side, 1) - from_middle(side) * shorter);
+  const Tensor distances = abs(unsqueeze(from_centre(size) * side, 1) - from_centre(side) * shorter);
   const Tensor weights = relu(2 * std::max(shorter, side) - distances);
   return weights / sum(weights, 0, true);
 }
@@ -40,14 +42,13 @@ Tensor over_background(const Tensor& rgba, const std::string& background) {
   Tensor colours = slice(rgba, 1, 0, 3);
   if (background == "none") return colours;
   const Tensor opacity = slice(rgba, 1, 3, 4);
-  return rounded_to_bytes(colours * opacity +
-                          (1 - opacity) * (formats::background_level(background) / 255.0));
+  return rounded_to_bytes(colours * opacity + (1 - opacity) * (detail::background_level(background) / 255.0));
 }
 
-Tensor scaled_to_square(const Tensor& pixels, int64_t side) {
+Tensor resized_and_cropped(const Tensor& pixels, int64_t side) {
   const int64_t shorter = std::min(pixels.size(2), pixels.size(3));
   Tensor x = pixels;
-  for (int turn = 0; turn < 2; ++turn) {
+  for (int axis = 0; axis < 2; ++axis) {
     const Tensor rows = reshape(x, {x.size(0) * x.size(1) * x.size(2), x.size(3)});
     x = transpose(reshape(matmul(rows, resampling_weights(x.size(3), shorter, side, x.device())),
                           {x.size(0), x.size(1), x.size(2), side}));
@@ -59,49 +60,52 @@ Tensor scaled_to_square(const Tensor& pixels, int64_t side) {
 
 Classifier::Classifier(const DatasetPtr& data, const ClassifierOptions& options) {
   const Shape shape = detail::checked_shape(data);
-  build(options, shape, data->classes());
-  describe(data);
+  build({options.model, data->classes(), shape[0], shape[1] * shape[2]}, options);
+  initialize_from(data);
 }
 
-void Classifier::build(const ClassifierOptions& options, const Shape& image_shape, int64_t classes) {
-  const Rng rng(detail::seed_for(detail::Stream::weights, options.seed), options.device);
-  std::optional<WideResNetOptions> wide = detail::parse_model(options.model);
-  if (!wide) return adopt(detail::PixelMlp(image_shape.numel(), classes, options.dropout, rng));
-  adopt(WideResNet({wide->depth, wide->width, classes, image_shape[0], options.dropout,
-                    options.conv_algorithm, options.layout},
-                   rng));
+void Classifier::build(const Architecture& architecture, const ClassifierOptions& options) {
+  const detail::ModelFamily& family = detail::family_of(architecture.model);
+  architecture_ = architecture;
+  if (family.takes_any_size) architecture_.pixels = 0;
+  network_ = family.build(architecture_, options,
+                          Rng(detail::seed_for(detail::Stream::weights, options.seed), options.device));
 }
 
-void Classifier::describe(const DatasetPtr& data) {
-  detail::checked_shape(data);
-  const std::vector<Tensor> parameters = network_->parameters();
+void Classifier::initialize_from(const DatasetPtr& data) {
+  const Shape shape = detail::checked_shape(data);
+  const nn::Module& module = network();
+  const std::vector<Tensor> parameters = module.parameters();
   const Device device = parameters.empty() ? Device() : parameters.front().device();
   const auto [means, deviations] = detail::channel_statistics(*data);
   mean_ = means.to(device);
   std_ = deviations.to(device);
   class_names_ = data->class_names();
   set_preprocessing(data->preprocessing());
+  if (!architecture_.model.empty()) return;
+  // A user's network is a built-in model only if its type is exactly that: a subclass may compute anything.
+  const auto family =
+      std::ranges::find(detail::families(), std::type_index(typeid(module)), &detail::ModelFamily::type);
+  architecture_ = family != detail::families().end() ? family->infer(state())
+                                                     : Architecture{"", data->classes(), shape[0]};
 }
 
 Classifier Classifier::load(const std::filesystem::path& path, const ClassifierOptions& options) {
   Classifier result;
   detail::with_weights(path, [&](TensorFile& file) {
-    const detail::Architecture found = detail::architecture_of(file.tensors);
-    if (!file.tensors.contains(kMean) || !file.tensors.contains(kStd))
-      refuse("it lacks {} or {}, the statistics of each channel for pixels from 0 to 1", kMean, kStd);
-    const int64_t channels = found.model == "mlp" ? file.tensors.at(kMean).numel() : found.inputs;
-    ClassifierOptions own = options;
-    own.model = found.model;
-    result.build(own, {found.inputs, 1, 1}, found.classes);
+    const Architecture found = detail::architecture_of(file);
+    result.build(found, options);
     result.set_preprocessing(detail::preprocessing_in(file.metadata));
-    result.mean_ = zeros({channels}, DType::float32, options.device);
+    result.mean_ = zeros({found.input_channels}, DType::float32, options.device);
     result.std_ = ones_like(result.mean_);
-    result.assign(file.tensors);
+    result.assign(file);
+    if (!file.tensors.contains(kMean) || !file.tensors.contains(kStd))
+      refuse("it lacks {} or {}, the per-channel statistics for pixels from 0 to 1", kMean, kStd);
     std::istringstream names(file.metadata[kClassesKey]);
     for (std::string name; std::getline(names, name, '/');) result.class_names_.push_back(name);
-    if (std::ssize(result.class_names_) != found.classes) result.class_names_.clear();
+    if (std::ssize(result.class_names_) != found.num_classes) result.class_names_.clear();
   });
-  result.network_->eval();
+  result.network().eval();
   return result;
 }
 
@@ -116,29 +120,30 @@ Tensor Classifier::preprocess(const Tensor& images) const {
       images.size(2) * images.size(3) == 0)
     refuse("this classifier takes images of [batch, {}, height, width], not {}", channels(),
            to_string(images.shape()));
-  const bool is_real = is_floating(images.dtype());
-  Tensor pixels = is_real ? images.to(DType::float32) : images / 255;
-  if (is_real && tachy::detail::Recorder::current() == nullptr && !all(isfinite(pixels)).item<bool>())
+  const bool is_float = is_floating(images.dtype());
+  Tensor pixels = is_float ? images.to(DType::float32) : images / 255;
+  if (is_float && tachy::detail::Recorder::current() == nullptr && !all(isfinite(pixels)).item<bool>())
     refuse("the images hold NaN or infinity");
   if (has_alpha) pixels = over_background(pixels, preprocessing_->background);
   const int64_t side = preprocessing_->image_size;
   return side == 0 || (images.size(2) == side && images.size(3) == side) ? pixels
-                                                                         : scaled_to_square(pixels, side);
+                                                                         : resized_and_cropped(pixels, side);
 }
 
 Tensor Classifier::operator()(const Tensor& images) const {
   return tachy::detail::as_floating(
-      forward_((preprocess(images) - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1})));
+      network_.forward((preprocess(images) - reshape(mean_, {-1, 1, 1})) / reshape(std_, {-1, 1, 1})));
 }
 
 NamedTensors Classifier::state() const {
-  NamedTensors tensors = network_->state();
+  NamedTensors tensors = network().state();
   tensors.insert({{kMean, mean_}, {kStd, std_}});
   return tensors;
 }
 
 TensorFile Classifier::model() const {
   TensorFile file{state(), detail::metadata_of(preprocessing())};
+  file.metadata.merge(detail::metadata_of(architecture_));
   std::erase_if(file.tensors, [](const auto& entry) { return entry.first.ends_with(".rng"); });
   const auto can_be_stored = [](const std::string& name) {
     return name.find('/') == std::string::npos && tachy::detail::is_utf8(name);
@@ -151,21 +156,23 @@ TensorFile Classifier::model() const {
 void Classifier::load_weights(const std::filesystem::path& path) const {
   detail::with_weights(path, [&](const TensorFile& file) {
     const int64_t image_size = detail::preprocessing_in(file.metadata).image_size;
-    assign(file.tensors);
+    assign(file);
     if (preprocessing_->image_size == 0) preprocessing_->image_size = image_size;
   });
 }
 
-void Classifier::assign(NamedTensors weights) const {
+void Classifier::assign(TensorFile file) const {
+  NamedTensors& weights = file.tensors;
   NamedTensors targets = model().tensors;
   std::erase_if(targets, [&](const auto& entry) {
     const std::string& name = entry.first;
     return !weights.contains(name) &&
            (name == kMean || name == kStd || name.ends_with("num_batches_tracked"));
   });
-  for (const char* name : {kMean, kStd}) {  // they are often kept as [1, channels, 1, 1]
+  for (const char* name : {kMean, kStd}) {  // other programs often store them as [1, channels, 1, 1]
     if (weights.contains(name)) weights[name] = flatten(weights[name]);
   }
+  detail::check_weights(file, targets, architecture_);
   if (weights.contains(kStd) && !all(weights[kStd] > 0).item<bool>()) refuse("'{}' must be above 0", kStd);
   assign_all(targets, weights);
 }

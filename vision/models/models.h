@@ -1,65 +1,56 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
+#include <typeindex>
 
-#include <tachy/core/safetensors.h>
-#include <tachy/vision/dataset.h>
-#include <tachy/vision/wide_resnet.h>
+#include <tachy/experiment/export/onnx_graph.h>
+#include <tachy/vision/classifier.h>
 
-// The networks that have names, and their files.
+// The built-in models. Each family is one source file that returns a ModelFamily, and one row in families().
 namespace tachy::vision::detail {
 
-/// "mlp", on all the pixels of an image in a row.
-class PixelMlp : public nn::Module {
- public:
-  PixelMlp(int64_t pixels, int64_t classes, double dropout, const Rng& rng);
-  Tensor operator()(const Tensor& images) const;
+using experiment::detail::OnnxGraph;
 
- private:
-  std::vector<nn::Linear> layers_;
-  nn::Dropout dropout_;
-};
-
-/// Throws unless there is such a Wide ResNet, and its weights fit in memory.
-void check_size(const WideResNetOptions& options, Device device);
-
-/// The depth and width in a Wide ResNet's name, or nothing for "mlp". Any other name is an error.
-std::optional<WideResNetOptions> parse_model(const std::string& name);
-
-/// The bytes that training such a network takes, beyond its data.
-struct TrainingMemory {
-  /// With their gradients and momenta.
-  double weights;
-  /// Of one step.
+/// Estimated numbers of floats, for the memory check.
+struct ModelSize {
+  double parameters;
+  /// The activations of one image in a training step.
   double activations;
 };
-TrainingMemory training_memory(const std::string& model, const Shape& image_shape, int64_t classes,
-                               int64_t batch_size);
 
-/// Scaled images are rounded to bytes, as those of a data set are. Exact halves are common, and this sends
-/// them up whatever the rounding errors.
-inline constexpr float kRoundingOffset = 0.501F;
-
-/// As the metadata of a model file, and back.
-experiment::Settings metadata_of(Preprocessing preprocessing);
-Preprocessing preprocessing_in(const experiment::Settings& metadata);
-
-struct Architecture {
-  std::string model;
-  /// Channels, or for "mlp" pixels.
-  int64_t inputs;
-  int64_t classes;
+struct ModelFamily {
+  /// The form of the family's names, such as "wrn-DEPTH-WIDTH", and names to suggest after a typo.
+  std::string pattern;
+  std::vector<std::string> examples;
+  /// The class of the network.
+  std::type_index type;
+  /// Whether the family has that name. It may throw for a name of its form that is invalid.
+  bool (*has_name)(const std::string& name);
+  Network (*build)(const Architecture& architecture, const ClassifierOptions& options, const Rng& rng);
+  ModelSize (*size)(const Architecture& architecture);
+  /// Adds the forward pass, in eval mode, to an ONNX graph that holds the weights.
+  OnnxGraph::Value (*to_onnx)(OnnxGraph& graph, const OnnxGraph::Value& images);
+  /// The names and ranks of the tensors by which a file without an architecture in its metadata is
+  /// recognised.
+  std::map<std::string, int> key_tensors;
+  /// Infers the architecture from weights that include the `key_tensors`.
+  Architecture (*infer)(const NamedTensors& weights);
+  /// Rough floating-point operations per image in a training step, to choose a device before data is read.
+  double flops_per_image;
+  /// Whether the same weights take images of any height and width.
+  bool takes_any_size;
+  /// The default of the option `augment`.
+  bool augment;
 };
 
-/// The network that has such weights. Throws if there is none.
-Architecture architecture_of(const NamedTensors& weights);
-Architecture architecture_in(const std::filesystem::path& path);
+const std::vector<ModelFamily>& families();
+ModelFamily mlp_family();
+ModelFamily wide_resnet_family();
 
-/// Runs `use` on a model file, or that of a run's folder, and adds its path to an error.
-void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use);
+/// The family of a model's name. Throws if the name is unknown or invalid.
+const ModelFamily& family_of(const std::string& name);
+
+/// Added before resized pixels are rounded down to bytes. Exact halves are common, and the excess over 0.5
+/// rounds them up regardless of floating-point error.
+inline constexpr float kRoundingOffset = 0.501F;
 
 }  // namespace tachy::vision::detail

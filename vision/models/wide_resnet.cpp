@@ -1,4 +1,5 @@
 #include <cmath>
+#include <regex>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
@@ -8,14 +9,29 @@
 namespace tachy::vision {
 namespace {
 
+using detail::OnnxGraph;
+using tachy::detail::refuse;
+using Value = OnnxGraph::Value;
+
 constexpr int64_t kStemChannels = 16;
 
-const WideResNetOptions& checked(const WideResNetOptions& options, const Rng& rng) {
-  detail::check_size(options, rng.state().device());
+double convolution_weights(const WideResNetOptions& options) {
+  const double convolutions = static_cast<double>(options.depth - 4) / 3;
+  const double channel_pairs = std::pow(16.0 * static_cast<double>(options.width), 2) * (1 + 4 + 16);
+  return 9 * convolutions * channel_pairs;
+}
+
+/// Throws unless the depth and the width are valid, and the weights fit in memory.
+const WideResNetOptions& checked(const WideResNetOptions& options, Device device) {
+  if (options.depth < 10 || options.depth % 6 != 4)
+    refuse("a Wide ResNet's depth must be 6n + 4, such as 16 or 28, not {}", options.depth);
+  if (options.width < 1) refuse("a Wide ResNet's width must be at least 1, not {}", options.width);
+  require_memory(convolution_weights(options) * sizeof(float), "a Wide ResNet of this depth and width",
+                 device);
   return options;
 }
 
-/// Without a bias, and with a variance of 2 over the fan-out.
+/// A convolution without a bias, with He initialisation by fan-out.
 nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t side, int64_t stride,
                        const WideResNetOptions& options, const Rng& rng) {
   ConvAlgorithms algorithms = options.conv_algorithm;
@@ -33,7 +49,88 @@ nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t side, int64_t st
            .gain = std::sqrt(static_cast<double>(inputs) / static_cast<double>(outputs))}};
 }
 
+/// The depth and the width in a name such as "wrn-16-4"; nothing for a name of another form.
+std::optional<WideResNetOptions> parse_wrn_name(const std::string& name) {
+  std::smatch parts;
+  if (name.size() > 20 ||
+      !std::regex_match(name, parts, std::regex(R"(wrn-(\d{1,6})-(\d{1,6}))", std::regex::icase)))
+    return std::nullopt;
+  return checked({.depth = std::stoll(parts[1]), .width = std::stoll(parts[2])}, Device());
+}
+
+detail::Network build_wide_resnet(const Architecture& net, const ClassifierOptions& options, const Rng& rng) {
+  const WideResNetOptions size = parse_wrn_name(net.model).value();
+  return detail::Network(WideResNet({size.depth, size.width, net.num_classes, net.input_channels,
+                                     options.dropout, options.conv_algorithm, options.layout},
+                                    rng));
+}
+
+detail::ModelSize wide_resnet_size(const Architecture& net) {
+  const WideResNetOptions options = parse_wrn_name(net.model).value();
+  const auto width = static_cast<double>(options.width);
+  // Each convolution's output is saved, and halves in size from group to group. One gradient is live with
+  // them.
+  const double convolutions = static_cast<double>(options.depth - 4) / 3;
+  return {convolution_weights(options) + 64 * width * static_cast<double>(net.num_classes),
+          16 * static_cast<double>(net.pixels) * (1 + width * (1.75 * convolutions + 1))};
+}
+
+Architecture infer_wide_resnet(const NamedTensors& weights) {
+  int64_t blocks = 1;
+  while (weights.contains(fmt::format("block1.layer.{}.conv1.weight", blocks))) ++blocks;
+  const int64_t width = std::max<int64_t>(weights.at("block1.layer.0.conv1.weight").size(0) / 16, 1);
+  return {fmt::format("wrn-{}-{}", 6 * blocks + 4, width), weights.at("fc.weight").size(0),
+          weights.at("conv1.weight").size(1)};
+}
+
+Value onnx_conv(OnnxGraph& g, const std::string& name, const Value& x, int64_t side, int64_t stride = 1) {
+  using Sizes = std::vector<int64_t>;
+  return g.node(
+      "Conv", {x, g.weight(name + ".weight")},
+      {{"kernel_shape", Sizes(2, side)}, {"pads", Sizes(4, side / 2)}, {"strides", Sizes(2, stride)}});
+}
+
+Value onnx_norm_relu(OnnxGraph& g, const std::string& name, const Value& x) {
+  const Value normalized = g.node("BatchNormalization",
+                                  {x, g.weight(name + ".weight"), g.weight(name + ".bias"),
+                                   g.weight(name + ".running_mean"), g.weight(name + ".running_var")},
+                                  {{"epsilon", static_cast<float>(BatchNormOptions().epsilon)}});
+  return g.node("Relu", {normalized});
+}
+
+Value onnx_block(OnnxGraph& g, const std::string& name, const Value& x, int64_t stride) {
+  const Value activated = onnx_norm_relu(g, name + ".bn1", x);
+  const Value hidden = onnx_norm_relu(g, name + ".bn2", onnx_conv(g, name + ".conv1", activated, 3, stride));
+  const Value residual = onnx_conv(g, name + ".conv2", hidden, 3);
+  if (!g.has_weight(name + ".convShortcut.weight")) return g.node("Add", {residual, x});
+  return g.node("Add", {residual, onnx_conv(g, name + ".convShortcut", activated, 1, stride)});
+}
+
+Value wide_resnet_to_onnx(OnnxGraph& g, const Value& images) {
+  Value x = onnx_conv(g, "conv1", images, 3);
+  for (int group = 0; group < 3; ++group) {
+    for (int64_t i = 0; g.has_weight(fmt::format("block1.layer.{}.conv1.weight", i)); ++i)
+      x = onnx_block(g, fmt::format("block{}.layer.{}", group + 1, i), x, group > 0 && i == 0 ? 2 : 1);
+  }
+  return g.linear("fc", g.node("Flatten", {g.node("GlobalAveragePool", {onnx_norm_relu(g, "bn1", x)})}));
+}
+
 }  // namespace
+
+detail::ModelFamily detail::wide_resnet_family() {
+  return {.pattern = "wrn-DEPTH-WIDTH",
+          .examples = {"wrn-16-4", "wrn-16-8", "wrn-28-10", "wrn-40-2"},
+          .type = typeid(WideResNet),
+          .has_name = [](const std::string& name) { return parse_wrn_name(name).has_value(); },
+          .build = build_wide_resnet,
+          .size = wide_resnet_size,
+          .to_onnx = wide_resnet_to_onnx,
+          .key_tensors = {{"conv1.weight", 4}, {"block1.layer.0.conv1.weight", 4}, {"fc.weight", 2}},
+          .infer = infer_wide_resnet,
+          .flops_per_image = std::numeric_limits<double>::infinity(),  // always enough for a GPU
+          .takes_any_size = true,
+          .augment = true};
+}
 
 WideResNet::Block::Block(int64_t inputs, int64_t outputs, int64_t stride, const WideResNetOptions& options,
                          const Rng& rng)
@@ -54,8 +151,8 @@ Tensor WideResNet::Block::operator()(const Tensor& x) const {
 }
 
 WideResNet::WideResNet(const WideResNetOptions& options, const Rng& rng)
-    : conv1_(add_module(
-          "conv1", convolution(checked(options, rng).input_channels, kStemChannels, 3, 1, options, rng))),
+    : conv1_(add_module("conv1", convolution(checked(options, rng.state().device()).input_channels,
+                                             kStemChannels, 3, 1, options, rng))),
       blocks_(add_blocks(options, rng)),
       bn1_(add_module("bn1", nn::BatchNorm(64 * options.width))),
       fc_(add_module("fc", nn::Linear(64 * options.width, options.classes, rng))) {

@@ -7,7 +7,8 @@
 #include <tachy/nn/losses.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/loader.h>
-#include <tachy/vision/train/fit.h>
+#include <tachy/vision/train/labels.h>
+#include <tachy/vision/train/scores.h>
 
 namespace tachy::vision {
 
@@ -25,28 +26,44 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
   const int64_t batches = loader.batches_per_epoch();
   const auto own =
       options.across_ranks ? tachy::detail::share_of(batches) : tachy::detail::Rows{batches, 0, batches};
-  // Three for each batch. They are added in one order, however many ranks there are.
-  std::vector<double> figures;
+  // Per batch: samples, correct predictions and loss. They are summed in batch order on any number of ranks.
+  std::vector<double> totals;
   for (int64_t i = own.first; i < own.first + own.count && !(options.interrupted && options.interrupted());
        ++i) {
     const auto [images, labels] = loader.batch(i);
-    const auto [right, loss] = score(images, labels);
-    figures.insert(figures.end(),
-                   {static_cast<double>(labels.numel()), right.item<double>(), loss.item<double>()});
-    if (!std::isfinite(figures.back()))
+    const auto [correct, loss] = score(images, labels);
+    totals.insert(totals.end(),
+                  {static_cast<double>(labels.numel()), correct.item<double>(), loss.item<double>()});
+    if (!std::isfinite(totals.back()))
       tachy::detail::fail(
           "evaluation: the loss of batch {} is not finite; the weights have diverged, or an image holds NaN",
           i);
   }
-  if (options.across_ranks) figures = tachy::detail::gather_values(figures);
+  if (options.across_ranks) totals = tachy::detail::gather_values(totals);
   Evaluation result;
-  for (size_t i = 0; i < figures.size(); i += 3) {
-    result.samples += static_cast<int64_t>(figures[i]);
-    result.accuracy += figures[i + 1];
-    result.loss += figures[i + 2];
+  for (size_t i = 0; i < totals.size(); i += 3) {
+    result.samples += static_cast<int64_t>(totals[i]);
+    result.accuracy += totals[i + 1];
+    result.loss += totals[i + 2];
   }
   const auto count = static_cast<double>(std::max<int64_t>(result.samples, 1));
   return {result.accuracy / count, result.loss / count, result.samples};
+}
+
+experiment::Scores detail::scores_of(const Evaluation& result) {
+  return {
+      {"accuracy", result.accuracy}, {"loss", result.loss}, {"samples", static_cast<double>(result.samples)}};
+}
+
+void detail::add_evaluation(experiment::Job& job, const Classifier& classifier, const DatasetPtr& data,
+                            int64_t batch_size) {
+  for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
+  job.evaluate = [=](const std::function<bool()>& interrupted) {
+    const Evaluation result = evaluate(classifier, data, {batch_size, interrupted, true});
+    std::vector<double> values;
+    for (const auto& [name, value] : scores_of(result)) values.push_back(value);
+    return result.samples == data->size() ? values : std::vector<double>();
+  };
 }
 
 }  // namespace tachy::vision

@@ -1,3 +1,5 @@
+// The commands `tachy vision train` and `tachy resume`.
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -10,262 +12,144 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/device/device.h>
-#include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/run_folder.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/data/splits.h>
-#include <tachy/vision/evaluate.h>
+#include <tachy/vision/data/images/image.h>
+#include <tachy/vision/data/split.h>
+#include <tachy/vision/data/statistics.h>
+#include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/train.h>
-#include <tachy/vision/train/fit.h>
-#include <tachy/vision/trainer.h>
+#include <tachy/vision/train/labels.h>
+#include <tachy/vision/train/scores.h>
+#include <tachy/vision/train/source_run.h>
 
 namespace tachy::vision {
 
-namespace fs = std::filesystem;
-using experiment::OptionSet;
 using experiment::Settings;
 using tachy::detail::index_of_name;
+using tachy::detail::option_name;
 using tachy::detail::refuse;
 
 namespace {
 
 // clang-format off
-#define TACHY_MODEL_OPTIONS(X) \
-  X(std::string, model, "wrn-16-4", any(), "wrn-DEPTH-WIDTH, or mlp") \
-  X(double, dropout, 0, from(0, 0.9999), "The probability of dropping a hidden value") \
-  X(std::string, weights, "", any(), "Start from this model file, or that of a run's folder") \
-  X(std::string, train_split, "train", any(), "What to train on, such as train[:5000]") \
-  X(std::string, conv_picks, "", any(), "What tune or a GPU has picked, as a run's config holds it") \
+#define TACHY_VISION_RUN_OPTIONS(X) \
+  X(std::string, train_split, "train", any(), "Split to train on, such as train[:5000]") \
+  X(std::string, weights, "", any(), "Model file, or run's folder, to take the initial weights from") \
+  X(std::string, conv_picks, "", any(), "Convolution algorithms that were selected by timing; a run stores them so that it can be repeated") \
   X(bool, trace, false, any(), "At the end, print each layer's shape, algorithms, time and GFLOP/s")
-
-#define TACHY_SHARED_OPTIONS(X) \
-  X(std::string, data, "", any(), "The folder of CIFAR, MNIST, or images by class") \
-  X(std::string, eval_split, "auto", any(), "What to evaluate on, such as val or train[-10%:]; auto for test, or else val; or none") \
-  X(std::string, conv_algo, "auto", any(), "auto, tune, or wherever it fits winograd, direct or gemm; on a GPU also implicit_gemm, winograd_fused, winograd_nonfused or fft") \
-  X(std::string, layout, "auto", any(), "How images lie between layers: auto, nchw or nhwc")
 // clang-format on
 
-struct ModelOptions {
-  TACHY_OPTIONS(TACHY_MODEL_OPTIONS)
-};
-
-/// Those of both training and evaluation.
-struct SharedOptions {
-  TACHY_OPTIONS(TACHY_SHARED_OPTIONS)
-
-  const std::string& folder() const {
-    if (data.empty()) refuse("name the folder of a data set with --data");
-    return data;
-  }
-};
-
 /// Every option of a run.
-struct Plan {
-  Plan() {
-    shared.declare(set);
-    pictures.declare(set);
-    net.declare(set);
-    training.declare(set);
-    run.declare(set);
-    set.remove("steps");  // it follows from the epochs
+struct RunConfig : detail::TrainingConfig {
+  RunConfig() {
+    source.declare(set);
+    declare(set);
+    preprocessing.declare(set);
+    declare_common();
   }
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
+  /// Sets the given options and the defaults that depend on them. Paths become absolute, so that the stored
+  /// config repeats the run from any folder.
+  explicit RunConfig(const Settings& given) : RunConfig() {
+    apply(given);
+    if (!weights.empty()) {
+      if (!given.contains("model")) net.model = detail::architecture_in(weights).model;
+      if (!given.contains("image_size") || !given.contains("background") || !given.contains("orientation"))
+        detail::inherit(set, detail::source_run_settings(weights),
+                        {"image_size", "background", "orientation"});
+      apply(given);
+    }
+    if (!given.contains("augment")) training.augment = detail::family_of(net.model).augment;
+    if (source.eval_split == "None") source.eval_split = "none";
+    if (source.eval_split == "none" && run.eval_every > 0)
+      refuse("{} has no effect with {}; give a split to evaluate on, or {}", option_name("eval_every"),
+             option_name("eval_split", "none"), option_name("eval_every", "0"));
+    for (std::string* path : {&source.data, &weights}) {
+      if (!path->empty()) *path = std::filesystem::absolute(tachy::detail::expand_home(*path)).string();
+    }
+    set.check();
+    detail::check_preprocessing(preprocessing);
+    index_of_name("schedule", training.schedule, {"cosine", "step"});
+    index_of_name("flip", training.flip, {"auto", "horizontal", "none"});
+  }
 
-  SharedOptions shared;
-  Preprocessing pictures;
-  ModelOptions net;
-  TrainerOptions training;
-  experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
-  OptionSet set;
+  /// An estimate of the host memory for the data and the training.
+  double bytes() const {
+    const auto size_of_split = [&](const std::string& split) {
+      return detail::SplitReader(source.folder(), split).size(preprocessing);
+    };
+    const auto bytes_of = [](const formats::SplitSize& size) {
+      return std::accumulate(size.shape.begin(), size.shape.end(), static_cast<double>(size.count),
+                             std::multiplies());
+    };
+    const formats::SplitSize data = size_of_split(train_split);
+    return bytes_of(data) + (source.eval_split == "none" ? 0 : bytes_of(size_of_split(source.eval_split))) +
+           training_bytes(data.shape, data.classes, data.count);
+  }
+
+  TACHY_OPTIONS(TACHY_VISION_RUN_OPTIONS)
+  detail::DataOptions source;
+  Preprocessing preprocessing;
 };
 
-struct EvalPlan {
-  EvalPlan() {
-    shared.declare(set);
-    pictures.declare(set);
-    set.add("batch_size", batch_size, experiment::Range::at_least(1), "Images at a time");
-    run.declare(set);
-    for (const char* name : {"steps", "seed", "eval_every", "checkpoint_every", "log_every"})
-      set.remove(name);
-  }
-  EvalPlan(const EvalPlan&) = delete;
-  EvalPlan& operator=(const EvalPlan&) = delete;
-
-  SharedOptions shared;
-  Preprocessing pictures;
-  int64_t batch_size = EvalOptions().batch_size;
-  experiment::RunOptions run;
-  OptionSet set;
-};
-
-/// A trainer whose model says how it was evaluated, and on how many `copies` of its training images.
+/// A trainer whose model files also record the splits, the precision, and the number of evaluation images
+/// that are `copies` of training images.
 class RunTrainer final : public Trainer {
  public:
-  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const Plan& plan, int64_t copies)
-      : Trainer(classifier, data, plan.training, plan.run.seed, {.profile = plan.net.trace}),
-        metadata_{{"train_split", plan.net.train_split},
-                  {"eval_split", plan.shared.eval_split},
-                  {"precision", plan.run.precision}} {
+  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const RunConfig& config, int64_t copies)
+      : Trainer(classifier, data, config.training, config.run.seed, {.profile = config.trace}),
+        metadata_{{"train_split", config.train_split},
+                  {"eval_split", config.source.eval_split},
+                  {"precision", config.run.precision}} {
+    metadata_.merge(Trainer::model_metadata());
     if (copies > 0) metadata_["eval_copies"] = std::to_string(copies);
   }
 
-  TensorFile model() const override {
-    TensorFile file = Trainer::model();
-    file.metadata.insert(metadata_.begin(), metadata_.end());
-    return file;
-  }
+  Settings model_metadata() const override { return metadata_; }
 
  private:
   Settings metadata_;
 };
 
-experiment::Scores scores_of(const Evaluation& result) {
-  return {
-      {"accuracy", result.accuracy}, {"loss", result.loss}, {"samples", static_cast<double>(result.samples)}};
-}
-
-Settings metadata_in(const fs::path& model) {
-  return experiment::detail::read_weights(experiment::detail::model_path(model)).metadata;
-}
-
-/// What a model's run was given: the model's metadata, and the run's config if it lies beside the model.
-Settings run_settings_of(const fs::path& path) {
-  Settings stored = metadata_in(path);
-  const fs::path model = experiment::detail::model_path(path);
-  const fs::path config = model.parent_path() / experiment::detail::kConfigFile;
-  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
-                             stored.contains("budget") && fs::exists(config, error))
-    stored.merge(experiment::read_config(config));
-  return stored;
-}
-
-/// Sets those of the named options that `source` has.
-void adopt(const OptionSet& set, const Settings& source, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (source.contains(name)) set.set({{name, source.at(name)}});
-  }
-}
-
-/// Sets the options, and fills in what depends on others, so that the config repeats the run from any folder.
-void resolve(Plan& plan, const Settings& given) {
-  plan.set.set(given);
-  if (!plan.net.weights.empty()) {
-    if (!given.contains("model")) plan.net.model = detail::architecture_in(plan.net.weights).model;
-    if (!given.contains("image_size") || !given.contains("background") || !given.contains("orientation"))
-      adopt(plan.set, metadata_in(plan.net.weights), {"image_size", "background", "orientation"});
-    plan.set.set(given);
-  }
-  if (plan.net.model == "mlp" && !given.contains("augment")) plan.training.augment = false;
-  if (plan.training.max_steps > 0 && !given.contains("epochs")) plan.training.epochs = 0;
-  if (plan.shared.eval_split == "None") plan.shared.eval_split = "none";
-  for (std::string* path : {&plan.shared.data, &plan.net.weights}) {
-    if (!path->empty()) *path = fs::absolute(tachy::detail::expand_home(*path)).string();
-  }
-  plan.set.check();
-  detail::check_preprocessing(plan.pictures);
-  index_of_name("schedule", plan.training.schedule, {"cosine", "step"});
-  index_of_name("flip", plan.training.flip, {"auto", "horizontal", "none"});
-}
-
-/// Replaces an evaluation split of "auto" by one that the data has.
-void choose_eval_split(SharedOptions& shared) {
-  if (shared.eval_split == "auto") shared.eval_split = detail::held_out_split(shared.folder(), "test");
-}
-
-/// On the host. A GPU holds the activations itself.
-double bytes_for(const Plan& plan) {
-  const auto extent_of = [&](const std::string& split) {
-    return detail::SplitSource(plan.shared.folder(), split).extent(plan.pictures);
-  };
-  const auto bytes_of = [](const formats::Extent& extent) {
-    return std::accumulate(extent.shape.begin(), extent.shape.end(), static_cast<double>(extent.count),
-                           std::multiplies());
-  };
-  const formats::Extent data = extent_of(plan.net.train_split);
-  const auto [weights, activations] =
-      detail::training_memory(plan.net.model, data.shape, data.classes,
-                              (std::min(plan.training.batch_size, data.count) - 1) / rank_count() + 1);
-  return bytes_of(data) +
-         (plan.shared.eval_split == "none" ? 0 : bytes_of(extent_of(plan.shared.eval_split))) + weights +
-         (plan.run.device.starts_with("cuda") ? 0 : activations);
-}
-
-/// How many samples of a split lie in the training split of the run that has the `stored` settings.
-int64_t samples_in_training(const SharedOptions& shared, const std::string& data, const Settings& stored) {
-  if (!stored.contains("train_split")) return 0;
-  const detail::SplitSource scored(shared.folder(), shared.eval_split);
-  try {
-    return scored.shared_with({data, stored.at("train_split")});
-  } catch (const InputError&) {
-    return 0;  // the training split is gone, so none of it was scored
-  }
-}
-
-void require_unseen_by_weights(const Plan& plan) {
-  if (plan.net.weights.empty() || plan.shared.eval_split == "none") return;
-  const Settings stored = run_settings_of(plan.net.weights);
+/// Throws if the initial weights were trained on samples of the evaluation split.
+void require_unseen_by_weights(const RunConfig& config) {
+  if (config.weights.empty() || config.source.eval_split == "none") return;
+  const Settings stored = detail::source_run_settings(config.weights);
   if (!stored.contains("data")) return;
-  if (const int64_t count = samples_in_training(plan.shared, stored.at("data"), stored); count > 0) {
+  if (const int64_t count = detail::samples_seen_in_training(config.source, stored.at("data"), stored);
+      count > 0) {
     refuse("{} was trained on {} images of the evaluation split {}; give another --eval-split, or none",
-           plan.net.weights, count, plan.shared.eval_split);
+           config.weights, count, config.source.eval_split);
   }
 }
 
 constexpr std::string_view kOnTrainingData = " (training data)";
 
-/// The name under which the run reports its scores. A new run may not be scored on what it trains on.
-std::string reported_split(const Plan& plan, bool is_new) {
-  const SharedOptions& shared = plan.shared;
-  if (shared.eval_split == "none") return "";
-  const int64_t count = detail::SplitSource(shared.folder(), shared.eval_split)
-                            .shared_with({shared.folder(), plan.net.train_split});
-  if (count == 0) return shared.eval_split;
+/// The split's name in the run's scores; empty without evaluation. Throws if a new run's splits overlap.
+std::string reported_split(const RunConfig& config, bool is_new) {
+  const detail::DataOptions& source = config.source;
+  if (source.eval_split == "none") return "";
+  const int64_t count =
+      detail::SplitReader(source.folder(), source.eval_split).overlap({source.folder(), config.train_split});
+  if (count == 0) return source.eval_split;
   if (is_new) {
     refuse(
-        "{} images of the evaluation split {} are in the training split {}; hold some out, as by "
-        "--train-split "
-        "'train[:90%]' --eval-split 'train[90%:]'. For training accuracy, run `tachy vision eval RUN "
-        "--eval-split train` afterwards",
-        count, shared.eval_split, plan.net.train_split);
+        "{} images of the evaluation split {} are in the training split {}; hold some out, as with "
+        "--train-split 'train[:90%]' --eval-split 'train[90%:]'. For training accuracy, run `tachy vision "
+        "eval RUN --eval-split train` afterwards",
+        count, source.eval_split, config.train_split);
   }
-  return shared.eval_split + std::string(kOnTrainingData);
+  return source.eval_split + std::string(kOnTrainingData);
 }
 
-/// Enough to choose a device by before the data is read: any Wide ResNet has plenty, and the mlp's are for
-/// 28x28 pixels.
-double flops_per_step(const std::string& model, int64_t batch_size) {
-  return detail::parse_model(model) ? std::numeric_limits<double>::infinity()
-                                    : 6 * (784.0 * 512 + 512 * 256) * static_cast<double>(batch_size);
-}
-
-void check_weights(const std::string& path, const detail::Architecture& wanted) {
-  const detail::Architecture found = detail::architecture_in(path);
-  if (found.model == wanted.model && found.classes == wanted.classes) return;
-  refuse("{} holds a {} for {} classes, and this run needs a {} for {}", path, found.model, found.classes,
-         wanted.model, wanted.classes);
-}
-
-void add_evaluation(experiment::Job& job, const Classifier& classifier, const DatasetPtr& data,
-                    int64_t batch_size) {
-  for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
-  job.evaluate = [=](const std::function<bool()>& interrupted) {
-    const Evaluation result = evaluate(classifier, data, {batch_size, interrupted, true});
-    std::vector<double> values;
-    for (const auto& [name, value] : scores_of(result)) values.push_back(value);
-    return result.samples == data->size() ? values : std::vector<double>();
-  };
-}
-
-/// Each rank times for itself. Where they differ, bars stand between the ranks' picks.
-std::string picks_of_all_ranks() {
+/// The value of `conv_picks`. Each rank selects its own algorithms; if they differ, '|' separates the ranks.
+std::string gather_conv_picks() {
   std::vector<std::string> all = tachy::detail::gather_texts(conv_picks());
   if (std::ranges::count(all, all.front()) == std::ssize(all)) all.resize(1);
   return fmt::format("{}", fmt::join(all, "|"));
 }
 
-std::string own_picks(const std::string& all) {
+/// This rank's part of the result of gather_conv_picks().
+std::string conv_picks_of_this_rank(const std::string& all) {
   std::vector<std::string> parts(1);
   for (const char letter : all) letter == '|' ? void(parts.emplace_back()) : parts.back().push_back(letter);
   return parts[this_rank() % parts.size()];
@@ -279,68 +163,59 @@ void print_trace(const Trainer& trainer, int64_t steps) {
              stderr);
 }
 
-/// Trains the run that `settings` describe, from its start or from `saved`. All is checked before any file is
-/// touched, and what is quick to check before the data is read.
-experiment::Summary run(const Settings& settings, const experiment::Launch& launch,
-                        experiment::SavedRun* saved) {
-  Plan plan;
-  resolve(plan, settings);
-  SharedOptions& shared = plan.shared;
-  choose_eval_split(shared);
-  // A run of format 1 may say test, and have been evaluated on val.
-  if (saved != nullptr && shared.eval_split.starts_with("test"))
-    shared.eval_split = detail::held_out_split(shared.folder(), shared.eval_split);
-  const std::string choice =
-      experiment::choose_device(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
-  const ClassifierOptions options{plan.net.model,
-                                  plan.net.dropout,
-                                  parse_conv_algorithm(shared.conv_algo),
-                                  parse_image_layout(shared.layout),
-                                  static_cast<uint64_t>(plan.run.seed),
-                                  experiment::prepare(plan.run)};
-  set_conv_picks(own_picks(plan.net.conv_picks));
-  require_memory(bytes_for(plan), "this run (a smaller batch size or image size takes less)");
-  std::string split = reported_split(plan, saved == nullptr);
-  if (saved == nullptr) require_unseen_by_weights(plan);
+/// Trains the run that `settings` describe, from its start or from `saved`. All checks come before any file
+/// is written, and the quick ones before the data is read.
+experiment::Summary run_training(const Settings& settings, const experiment::Launch& launch,
+                                 experiment::SavedRun* saved) {
+  RunConfig config(settings);
+  detail::DataOptions& source = config.source;
+  source.choose_eval_split(saved != nullptr);
+  const std::string device_note = experiment::choose_device(config.run, config.flops_per_step());
+  const ClassifierOptions options = config.prepare();
+  set_conv_picks(conv_picks_of_this_rank(config.conv_picks));
+  require_memory(config.bytes(), "this run (a smaller batch size or image size takes less)");
+  std::string split = reported_split(config, saved == nullptr);
+  if (saved == nullptr) require_unseen_by_weights(config);
 
   const DatasetPtr test =
-      split.empty() ? nullptr : load_dataset(shared.folder(), shared.eval_split, plan.pictures);
-  const DatasetPtr data = load_dataset(shared.folder(), plan.net.train_split, plan.pictures);
+      split.empty() ? nullptr : load_dataset(source.folder(), source.eval_split, config.preprocessing);
+  const DatasetPtr data = load_dataset(source.folder(), config.train_split, config.preprocessing);
   if (test && test->image_shape() != data->image_shape()) {
-    refuse("the images of {} are {}, and those of {} are {}; give an --image-size", plan.net.train_split,
-           to_string(data->image_shape()), shared.eval_split, to_string(test->image_shape()));
+    refuse("the images of {} are {}, and those of {} are {}; give an --image-size", config.train_split,
+           to_string(data->image_shape()), source.eval_split, to_string(test->image_shape()));
   }
   const Classifier classifier(data, options);
-  if (saved == nullptr && !plan.net.weights.empty()) {
-    check_weights(plan.net.weights, detail::architecture_of(classifier.state()));
-    classifier.load_weights(plan.net.weights);
-    classifier.set_preprocessing(plan.pictures);
+  if (saved == nullptr && !config.weights.empty()) {
+    classifier.load_weights(config.weights);
+    classifier.set_preprocessing(config.preprocessing);
   }
   int64_t copies = 0;
   if (test) {
-    detail::label_map(classifier, *test);  // to refuse a class that training lacks now, and not at the end
-    if (const int64_t count = detail::repeated_images(*data, *test); count > 0) {
+    detail::label_map(classifier, *test);  // reports an unknown class now, not after training
+    if (const int64_t count = detail::count_duplicates(*data, *test); count > 0) {
       tachy::detail::warn_once(fmt::format(
           "{} of the {} images of {} are also training images, and for those the score is training accuracy",
-          count, test->size(), shared.eval_split));
-      // Public data sets have a few such copies, and their usual scores include them.
+          count, test->size(), source.eval_split));
+      // Public data sets have a few duplicates, and their published scores include them.
       if (100 * count > test->size()) copies = count;
     }
-    if (copies > 0 && split == shared.eval_split) split += kOnTrainingData;
+    if (copies > 0 && split == source.eval_split) split += kOnTrainingData;
   }
-  if (plan.training.augment && plan.training.flip == "auto")
-    plan.training.flip = data->allows_flips() ? "horizontal" : "none";
+  if (config.training.augment && config.training.flip == "auto")
+    config.training.flip = data->allows_flips() ? "horizontal" : "none";
 
-  RunTrainer trainer(classifier, data, plan, copies);
-  plan.run.steps = trainer.budget();
-  experiment::Job job{.trainer = trainer, .options = plan.run, .config = plan.set.toml(), .note = choice};
+  RunTrainer trainer(classifier, data, config, copies);
+  config.run.steps = trainer.budget();
+  experiment::Job job{
+      .trainer = trainer, .options = config.run, .config = config.set.toml(), .note = device_note};
   job.eval_split = split;
   job.latest_config = [&] {
-    plan.net.conv_picks = picks_of_all_ranks();
-    return plan.set.toml();
+    config.conv_picks = gather_conv_picks();
+    return config.set.toml();
   };
   if (test)
-    add_evaluation(job, classifier, test, std::min(plan.training.batch_size, EvalOptions().batch_size));
+    detail::add_evaluation(job, classifier, test,
+                           std::min(config.training.batch_size, EvalOptions().batch_size));
   const int64_t first_step = saved != nullptr ? saved->step() : 0;
   experiment::Summary summary =
       saved != nullptr ? std::move(*saved).resume(job, launch) : experiment::start_run(job, launch);
@@ -348,34 +223,10 @@ experiment::Summary run(const Settings& settings, const experiment::Launch& laun
   return summary;
 }
 
-/// The options of the run, under those given.
-void resolve(EvalPlan& plan, const Settings& stored, const Settings& given) {
-  plan.pictures = detail::preprocessing_in(stored);
-  adopt(plan.set, stored, {"data", "eval_split", "precision"});
-  std::string& split = plan.shared.eval_split;
-  if (split == "none") split = "auto";
-  plan.set.set(given);
-  choose_eval_split(plan.shared);
-  if (!given.contains("eval_split")) split = detail::held_out_split(plan.shared.folder(), split);
-}
-
-/// How many samples of the split the model was trained on. If the run's data has moved, the given data is
-/// taken to be it.
-int64_t training_samples(const EvalPlan& plan, const Settings& stored) {
-  std::error_code error;
-  const bool is_in_place = stored.contains("data") && fs::is_directory(stored.at("data"), error);
-  const std::string& data = is_in_place ? stored.at("data") : plan.shared.data;
-  if (stored.contains("eval_copies") && stored.contains("data") &&
-      stored.at("eval_split") == plan.shared.eval_split &&
-      fs::equivalent(tachy::detail::expand_home(data), tachy::detail::expand_home(plan.shared.data), error))
-    return std::stoll(stored.at("eval_copies"));
-  return samples_in_training(plan.shared, data, stored);
-}
-
 }  // namespace
 
 experiment::Summary train(const Settings& settings, const experiment::Launch& launch) {
-  return run(settings, launch, nullptr);
+  return run_training(settings, launch, nullptr);
 }
 
 experiment::Summary resume(const experiment::Launch& launch, const Settings& changes) {
@@ -384,80 +235,40 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
   for (const auto& [name, value] : changes) {
     if (name != "threads" && name != "data" && name != "device" && name != "precision") {
       refuse(
-          "a resumed vision run can change its threads, device and precision and where its data lies, but "
-          "not '{}'; to train on, "
-          "start a new run with --weights",
+          "a resumed vision run can change its threads, device, precision and data folder, but not '{}'; to "
+          "train further, start a new run with --weights",
           name);
     }
     settings[name] = value;
   }
-  return run(settings, launch, &saved);
+  return run_training(settings, launch, &saved);
 }
 
 double memory_needed(const Settings& settings) {
-  Plan plan;
-  resolve(plan, settings);
-  choose_eval_split(plan.shared);
-  return bytes_for(plan);
+  RunConfig config(settings);
+  config.source.choose_eval_split();
+  return config.bytes();
 }
 
 experiment::Runner runner() {
   const auto check = [](Settings& settings) {
     if (settings.contains("steps"))
       refuse("a vision run's budget is its epochs or max_steps, and cannot change");
-    Plan plan;
-    resolve(plan, settings);
-    settings["data"] = plan.shared.folder();
-    if (!plan.net.weights.empty()) settings["weights"] = plan.net.weights;
-    return experiment::detail::wants_gpu(plan.run, flops_per_step(plan.net.model, plan.training.batch_size));
+    const RunConfig config(settings);
+    settings["data"] = config.source.folder();
+    if (!config.weights.empty()) settings["weights"] = config.weights;
+    return experiment::detail::wants_gpu(config.run, config.flops_per_step());
   };
   const auto bytes = [](const Settings& settings) {
     try {
       return memory_needed(settings);
     } catch (const InputError&) {
-      return 0.0;  // the run will say what is wrong with its data, and the others go on
+      return 0.0;  // the run itself will report the fault in its data, and the sweep continues
     }
   };
   return {"vision", check, train, resume, bytes};
 }
 
-experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
-  EvalPlan plan;
-  SharedOptions& shared = plan.shared;
-  const Settings stored = run_settings_of(path);
-  resolve(plan, stored, settings);
-  const bool is_free = plan.run.device == "auto";
-  experiment::choose_device(plan.run, flops_per_step(detail::architecture_in(path).model, plan.batch_size));
-  if (is_free && plan.run.device != "cpu" && this_rank() == 0)
-    std::fputs(fmt::format("device: {}\n", plan.run.device).c_str(), stderr);
-  if (plan.run.precision == "tf32" && plan.run.device == "cpu" && !settings.contains("precision")) {
-    tachy::detail::warn_once("the run's precision, tf32, needs a GPU, so it is evaluated in fp32");
-    plan.run.precision = "fp32";
-  }
-  const Classifier classifier =
-      Classifier::load(path, {.conv_algorithm = parse_conv_algorithm(shared.conv_algo),
-                              .layout = parse_image_layout(shared.layout),
-                              .device = experiment::prepare(plan.run)});
-  classifier.set_preprocessing(plan.pictures);
-  const DatasetPtr data = load_dataset(shared.folder(), shared.eval_split, plan.pictures);
-  const int64_t classes = detail::architecture_of(classifier.state()).classes;
-  if (classes != data->classes() && (classifier.class_names().empty() || data->class_names().empty()))
-    refuse("the model has {} classes, and {} has {}", classes, shared.data, data->classes());
-  const int64_t trained = training_samples(plan, stored);
-  experiment::detail::warn_if_unfinished(stored);
-  experiment::Scores scores = scores_of(evaluate(classifier, data, {plan.batch_size, {}, true}));
-  if (trained > 0) scores.emplace_back("training_samples", trained);
-  return scores;
-}
-
-std::string evaluated_split(const fs::path& path, const Settings& settings) {
-  EvalPlan plan;
-  resolve(plan, run_settings_of(path), settings);
-  return plan.shared.eval_split;
-}
-
-std::vector<experiment::OptionHelp> train_options() { return Plan().set.help(); }
-
-std::vector<experiment::OptionHelp> eval_options() { return EvalPlan().set.help(); }
+std::vector<experiment::OptionHelp> train_options() { return RunConfig().set.help(); }
 
 }  // namespace tachy::vision

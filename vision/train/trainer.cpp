@@ -4,12 +4,14 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/run/state.h>
+#include <tachy/experiment/migration/vision.h>
 #include <tachy/nn/losses.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/train/fit.h>
+#include <tachy/vision/data/access.h>
+#include <tachy/vision/data/statistics.h>
+#include <tachy/vision/train/labels.h>
 #include <tachy/vision/trainer.h>
 
 namespace tachy::vision {
@@ -27,7 +29,7 @@ int64_t budget_of(const TrainerOptions& options, const Loader& loader) {
 nn::Schedule schedule_of(const TrainerOptions& options, int64_t steps) {
   if (tachy::detail::index_of_name("schedule", options.schedule, {"cosine", "step"}) == 0)
     return nn::cosine_schedule(options.learning_rate, 0, steps);
-  // The paper's, which has them at epochs 60, 120 and 160 of 200.
+  // The Wide ResNet paper lowers the rate at epochs 60, 120 and 160 of 200.
   const auto at = [&](int64_t tenths) { return (steps * tenths + 9) / 10; };
   return nn::step_schedule(options.learning_rate, {at(3), at(6), at(8)}, 0.2);
 }
@@ -38,8 +40,8 @@ std::optional<bool> flip_of(const TrainerOptions& options) {
   return options.flip == "horizontal";
 }
 
-/// What a checkpoint must have been made with.
-struct Recipe {
+/// The options that a checkpoint records, and that must be the same when it is loaded.
+struct RecordedOptions {
   void declare(experiment::OptionSet& set) {
     options.declare(set);
     set.add("seed", seed, {}, "");
@@ -62,20 +64,55 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
       fingerprint_(detail::fingerprint(*data)),
       budget_(budget_of(options, loader_)),
       schedule_(schedule_of(options, budget_)),
-      sgd_(classifier_.network().parameters(),
-           {options.learning_rate, options.momentum, options.momentum > 0, options.weight_decay}),
+      sgd_(add_optimizer(
+          "sgd", nn::Sgd(classifier_.network().parameters(), {options.learning_rate, options.momentum,
+                                                              options.momentum > 0, options.weight_decay}))),
       update_([this](const Tensor& images, const Tensor& labels) { return update(images, labels); },
               compile_options),
-      timed_(compile_options.profile) {
+      profiling_(compile_options.profile) {
   label_map_ = detail::label_map(classifier_, *data);
-  record_options(Recipe{options, std::to_string(seed)});
+  register_state();
+  record_options(RecordedOptions{options, std::to_string(seed)});
   if (options.sync_batch_norm) classifier_.network().synchronize_batch_norm();
   tachy::detail::require_same_on_ranks(
       "the training", fmt::format("seed {}\nbatch size {}\ndata with the fingerprint {}", seed,
                                   options.batch_size, fingerprint_));
   copy_from_first_rank(classifier_.state());
   if (options.batch_size < rank_count())
-    tachy::detail::warn_once("a batch has fewer images than there are ranks, so each works on all of it");
+    tachy::detail::warn_once(
+        "a batch has fewer images than there are ranks, so every rank computes the whole batch");
+}
+
+void Trainer::register_state() {
+  using experiment::Role;
+  for (const auto& [name, tensor] : classifier_.state()) {
+    const bool is_input_statistic = name == "input_mean" || name == "input_std";
+    add_tensor("model." + name,
+               name.ends_with(".rng") ? Role::loop
+               : is_input_statistic   ? Role::statistics
+                                      : Role::weights,
+               tensor);
+  }
+  const auto scalar = [](int64_t value) { return Tensor::from(std::span(&value, 1), Shape()); };
+  add_value(
+      "steps", Role::loop, [=, this] { return scalar(steps_); },
+      [this](const Tensor& saved) { steps_ = saved.item<int64_t>(); });
+  const auto load_flip = [this](const Tensor& saved) {
+    if (options_.flip == "auto") loader_.set_flips(saved.item<int64_t>() != 0);
+  };
+  add_value(
+      "flip", Role::loop, [=, this] { return scalar(flips() ? 1 : 0); }, load_flip);
+  const auto check_data = [this](const NamedTensors& saved) {
+    const auto read = std::bind_front(detail::read_sample, std::cref(*data_));
+    if (!experiment::detail::is_same_data(saved, fingerprint_, data_->size(), data_->image_shape().numel(),
+                                          read))
+      refuse("the training data has changed since the checkpoint was saved; give the original");
+  };
+  add_hooks("data", Role::loop,
+            {[=, this] {
+               return NamedTensors{{"", scalar(fingerprint_)}};
+             },
+             [](const NamedTensors&) {}, check_data});
 }
 
 Tensor Trainer::update(const Tensor& images, const Tensor& data_labels) {
@@ -83,12 +120,12 @@ Tensor Trainer::update(const Tensor& images, const Tensor& data_labels) {
       detail::logits_and_labels(classifier_, {images, data_labels}, *data_, label_map_);
   const Tensor loss = nn::cross_entropy(logits, labels, options_.label_smoothing);
   sgd_.step(mean_over_ranks(grad(loss, sgd_.parameters())));
-  return agreed(stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))}));
+  return all_reduce(stack({loss, mean((argmax(logits) == labels).to(loss.dtype()))}));
 }
 
-// In float64, so that what all ranks hold already stays to the bit.
-Tensor Trainer::agreed(const Tensor& figures) const {
-  if (rank_count() == 1) return figures;
+// The mean is taken in float64, so that a value that is equal on all ranks stays exactly the same.
+Tensor Trainer::all_reduce(const Tensor& step_metrics) const {
+  if (rank_count() == 1) return step_metrics;
   const NamedTensors parameters = classifier_.network().named_parameters();
   std::vector<Tensor> buffers;
   std::vector<Tensor> values;
@@ -97,10 +134,10 @@ Tensor Trainer::agreed(const Tensor& figures) const {
     buffers.push_back(tensor);
     values.push_back(tensor.to(DType::float64));
   }
-  values.push_back(figures.to(DType::float64));
+  values.push_back(step_metrics.to(DType::float64));
   const std::vector<Tensor> means = mean_over_ranks(values);
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i].assign(means[i].to(buffers[i].dtype()));
-  return means.back().to(figures.dtype());
+  return means.back().to(step_metrics.dtype());
 }
 
 void Trainer::step() {
@@ -108,26 +145,28 @@ void Trainer::step() {
   const auto [images, labels] = loader_.batch(steps_);
   data_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
-  // A network that is in training mode already may have layers that were frozen on purpose.
+  // Do not set training mode again if it is on: that would unfreeze layers that the user put in eval mode.
   std::optional<nn::InMode> mode;
   if (!classifier_.network().training()) mode.emplace(classifier_.network(), true);
   sgd_.set_learning_rate(schedule_(steps_));
   const Shard shard(loader_.batch_size(steps_));
-  Tensor figures;
+  Tensor step_metrics;
   try {
-    figures = update_(images, labels);
+    step_metrics = update_(images, labels);
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(fmt::format("{}; try a smaller batch size", error.what()));
   } catch (const InputError& error) {
-    if (std::string_view(error.what()).starts_with("not enough memory"))
-      refuse("{}; try a smaller batch size", error.what());
+    // Batch norm cannot train on one image whose feature maps have shrunk to 1x1.
     if (labels.numel() > 1 || options_.batch_size == 1) throw;
     if (shard.total() > 1)
-      refuse("{}; a rank's share is one image, so try {}", error.what(),
+      refuse("{}; a rank's shard is one image, so try {}", error.what(),
              tachy::detail::option_name("sync_batch_norm", "true"));
     refuse("{}; the epoch's last batch holds one image, so choose another batch size", error.what());
   }
   ++steps_;
-  if (timed_ && shard.total() == std::min(options_.batch_size, data_->size())) profile_ = update_.profile();
-  metrics_.when_ready(figures, [this, step = steps_](std::span<const float> values) {
+  if (profiling_ && shard.total() == std::min(options_.batch_size, data_->size()))
+    profile_ = update_.profile();
+  metrics_.when_ready(step_metrics, [this, step = steps_](std::span<const float> values) {
     const float loss = values[0];
     if (!std::isfinite(loss))
       tachy::detail::fail("step {}: the loss is {}; try a lower learning rate", step,
@@ -136,30 +175,6 @@ void Trainer::step() {
     metrics_.add("accuracy", values[1]);
     metrics_.add("learning_rate", schedule_(step - 1));
   });
-}
-
-NamedTensors Trainer::state() const {
-  NamedTensors state = with_prefix("model.", classifier_.state());
-  state.merge(with_prefix("sgd.", sgd_.state()));
-  state.insert({{"data", experiment::detail::integer_tensor(fingerprint_)},
-                {"flip", experiment::detail::integer_tensor(flips() ? 1 : 0)},
-                {"metrics", metrics_.state()}});
-  return state;
-}
-
-void Trainer::load_state(const NamedTensors& state) {
-  if (state.contains("data") && state.at("data").item<int64_t>() != fingerprint_)
-    refuse("the training data is not what it was when the checkpoint was saved; give the original");
-  metrics_.discard();
-  const NamedTensors own = this->state();
-  NamedTensors stored = state;
-  stored.insert({"flip", experiment::detail::integer_tensor(1)});  // a checkpoint of format 1 always flipped
-  check_assignable(own, stored);
-  const int64_t steps = experiment::detail::count_in(stored, "sgd.steps");
-  assign_all(own, stored);
-  if (options_.flip == "auto") loader_.set_flips(stored.at("flip").item<int64_t>() != 0);
-  metrics_.load_state(own.at("metrics"));
-  steps_ = steps;
 }
 
 }  // namespace tachy::vision

@@ -6,13 +6,12 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/device.h>
 #include <tachy/vision/data/formats/files.h>
-#include <tachy/vision/data/formats/formats.h>
 
 namespace tachy::vision::formats {
 
 namespace fs = std::filesystem;
 
-std::string read_unpacked(const fs::path& path, size_t enough) {
+std::string read_decompressed(const fs::path& path, size_t enough) {
   tachy::detail::require_readable(path);
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) refuse("cannot read {}", path.string());
@@ -26,21 +25,22 @@ std::string read_unpacked(const fs::path& path, size_t enough) {
     int status = Z_OK;
     gzerror(file.get(), &status);
     if (count < 0 || status != Z_OK)
-      refuse("cannot load {}: it is {}", path.string(), status == Z_BUF_ERROR ? "cut short" : "damaged");
+      refuse("cannot load {}: it is {}", path.string(), status == Z_BUF_ERROR ? "truncated" : "corrupt");
     bytes.resize(size + count);
   }
   return bytes;
 }
 
 std::vector<fs::path> visible_entries(const fs::path& folder) {
-  constexpr std::string_view kClutter[] = {"__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN",
-                                           "System Volume Information"};
+  constexpr std::string_view kSystemFolders[] = {"__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN",
+                                                 "System Volume Information"};
   std::vector<fs::path> entries;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (!name.starts_with('.') && std::ranges::count(kClutter, name) == 0) entries.push_back(entry->path());
+    if (!name.starts_with('.') && std::ranges::count(kSystemFolders, name) == 0)
+      entries.push_back(entry->path());
   }
   if (error) refuse("cannot read {}: {}", folder.string(), error.message());
   std::ranges::sort(entries);

@@ -7,78 +7,78 @@
 #include <tachy/core/shape.h>
 #include <tachy/vision/dataset.h>
 
-// Readers of stored images. A parser takes bytes and throws an InputError that gives the cause; its caller
-// adds the file.
+// The on-disk formats of data sets. Each is one source file that returns a Format, and one row in formats().
 namespace tachy::vision::formats {
 
-enum class Split : uint8_t { train, test, val };
+enum class SplitName : uint8_t { train, test, val };
 
-/// [channels, height, width].
-struct Image {
-  Shape shape;
-  std::vector<uint8_t> pixels;
+/// A parsed split, such as "train[:5000]", of the data set in `folder`.
+struct Split {
+  /// The [begin, end) that the range selects from `size` samples.
+  std::pair<int64_t, int64_t> range_in(int64_t size) const;
+  /// Like range_in(), but throws if the range is empty.
+  std::pair<int64_t, int64_t> nonempty_range_in(int64_t size) const;
+
+  std::filesystem::path folder;
+  SplitName name;
+  /// The split as the user wrote it, for errors.
+  std::string text = {};
+  /// The bounds of the range, such as "-10%"; empty if omitted.
+  std::string begin = {};
+  std::string end = {};
 };
 
-/// Images of one shape, one after another.
+/// Labelled images of one shape, stored contiguously.
 struct Samples {
+  /// [channels, height, width].
   Shape shape;
   int64_t classes = 0;
   std::vector<uint8_t> pixels = {};
   std::vector<int64_t> labels = {};
-  std::vector<std::string> names = {};
+  std::vector<std::string> class_names = {};
 };
 
-/// How much a split holds.
-struct Extent {
+/// The size of a split, for memory estimates.
+struct SplitSize {
   Shape shape;
   int64_t count = 0;
   int64_t classes = 0;
 };
 
-/// The pictures of a split, before any is read.
-struct Listing {
-  struct Picture {
-    std::filesystem::path file;
-    int64_t label;
-  };
-
-  std::vector<std::string> names;
-  /// In a fixed shuffled order, so that a range of them has some of each class.
-  std::vector<Picture> pictures;
+struct Format {
+  /// Names the format's files in the error for a folder without a data set, such as "IDX files".
+  std::string_view description;
+  /// Whether `folder` itself, not a subfolder, holds a data set of this format.
+  bool (*detect)(const std::filesystem::path& folder);
+  /// Reads the samples in the split's range. The caller resizes them if they do not have the `image_size`.
+  Samples (*read)(const Split& split, const Preprocessing& preprocessing);
+  /// Estimates what `read` returns, from headers or from one image.
+  SplitSize (*size)(const Split& split, const Preprocessing& preprocessing);
+  /// Whether the data set has the split, with labels. Null for a format that has just train and test.
+  bool (*has_split)(const Split& split) = nullptr;
+  /// Counts the samples that two splits share. Null if only ranges of the same split can overlap.
+  int64_t (*overlap)(const Split& a, const Split& b) = nullptr;
+  /// Whether horizontal flips are known to preserve the labels. If not, the images are tested for that.
+  bool allows_flips = false;
 };
 
-/// An IDX file of bytes with that many axes. The result points into `bytes`.
+/// All formats, in the order in which they are tried.
+const std::vector<Format>& formats();
+Format idx_format();
+Format class_folders_format();
+Format cifar_format();
+
+/// The samples in the split's range, for a format that reads whole files.
+Samples select_range(Samples all, const Split& split);
+/// The size of the split's range, given the size of the whole split.
+SplitSize select_range(const SplitSize& all, const Split& split);
+
+// The parsers, declared here for the fuzzer. Their errors give the cause, and parse_file() adds the path.
+
+/// Parses an IDX file of bytes with `rank` axes into its shape and its data, which points into `bytes`.
 std::pair<Shape, std::string_view> parse_idx(std::string_view bytes, int rank);
-/// Each appends a batch to `samples`, whose classes say whether it is CIFAR-10 or CIFAR-100.
+/// Both append a batch to `samples`, whose number of classes selects CIFAR-10 or CIFAR-100.
 void parse_cifar_binary(std::string_view bytes, Samples& samples);
 void parse_cifar_pickle(std::string_view bytes, Samples& samples);
-
-/// The value, from 0 to 255, of each channel of a named background.
-int background_level(const std::string& name);
-/// A JPEG or a PNG, as RGB, upright and opaque, at its own size.
-Image decode_image(std::string_view bytes, const Preprocessing& preprocessing);
-/// Scaled by a triangle filter until the shorter side is `side`, and cropped to the middle.
-Image fit_square(const Image& image, int64_t side);
-
-/// Whether `folder` itself holds that kind of data set; and its training or test split.
-bool holds_idx(const std::filesystem::path& folder);
-Samples read_idx(const std::filesystem::path& folder, bool train);
-bool holds_cifar(const std::filesystem::path& folder);
-Samples read_cifar(const std::filesystem::path& folder, bool train);
-/// From the headers or the sizes of the files, without reading the images. CIFAR's count may be a little off.
-Extent idx_extent(const std::filesystem::path& folder, bool train);
-Extent cifar_extent(const std::filesystem::path& folder, bool train);
-
-bool holds_class_folders(const std::filesystem::path& folder);
-/// Whether the split has a folder, and that holds a folder for one of the classes. A competition's test
-/// folder has none.
-bool has_labelled_split(const std::filesystem::path& folder, Split split);
-/// The classes are those of the training split, followed by any that only `wanted` has. It warns of the files
-/// that it leaves out.
-Listing list_class_folders(const std::filesystem::path& folder, Split wanted);
-Samples read_pictures(const Listing& listing, const Preprocessing& preprocessing);
-
-/// The entries of a folder, sorted, but for what operating systems and editors leave there.
-std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder);
 
 }  // namespace tachy::vision::formats

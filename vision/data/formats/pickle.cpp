@@ -8,7 +8,7 @@ using Kind = Pickle::Node::Kind;
 Pickle::Pickle(std::string_view bytes) : rest_(bytes) {
   if (!bytes.starts_with('\x80')) refuse("it is not a binary pickle");
   for (uint64_t opcode = number(1); opcode != '.'; opcode = number(1)) execute(opcode);
-  if (stack_.size() != 1) refuse("the pickle is damaged");
+  if (stack_.size() != 1) refuse("the pickle is corrupt");
 }
 
 void Pickle::execute(uint8_t opcode) {
@@ -49,17 +49,17 @@ void Pickle::execute(uint8_t opcode) {
     case 's': return extend_top(pop(2));
     case 'e':
     case 'u': return extend_top(pop_to_mark());
-    case 'q': return remember(number(1));
-    case 'r': return remember(number(4));
-    case 0x94: return remember(memo_.size());
-    case 'h': return recall(number(1));
-    case 'j': return recall(number(4));
-    default: refuse("the pickle is damaged, or holds more than plain data (opcode {:#04x})", opcode);
+    case 'q': return memoize(number(1));
+    case 'r': return memoize(number(4));
+    case 0x94: return memoize(memo_.size());
+    case 'h': return push_memoized(number(1));
+    case 'j': return push_memoized(number(4));
+    default: refuse("the pickle is corrupt, or holds more than plain data (opcode {:#04x})", opcode);
   }
 }
 
 std::string_view Pickle::take(uint64_t count) {
-  if (count > rest_.size()) refuse("it is cut short");
+  if (count > rest_.size()) refuse("it is truncated");
   const std::string_view taken = rest_.substr(0, count);
   rest_.remove_prefix(count);
   return taken;
@@ -73,41 +73,41 @@ uint64_t Pickle::number(int bytes) {
 }
 
 void Pickle::push(Node node) {
-  // A batch of 50,000 has three for each image.
+  // A real batch has three nodes for each of its up to 50,000 images.
   if (nodes_.size() >= 1 << 22) refuse("the pickle holds too many values");
   stack_.push_back(nodes_.size());
   nodes_.push_back(std::move(node));
 }
 
 std::vector<size_t> Pickle::pop(size_t count) {
-  if (count > stack_.size()) refuse("the pickle is damaged");
+  if (count > stack_.size()) refuse("the pickle is corrupt");
   std::vector<size_t> items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
   stack_.resize(stack_.size() - count);
   return items;
 }
 
 std::vector<size_t> Pickle::pop_to_mark() {
-  if (marks_.empty()) refuse("the pickle is damaged");
+  if (marks_.empty()) refuse("the pickle is corrupt");
   const size_t mark = marks_.back();
   marks_.pop_back();
   return pop(stack_.size() - mark);
 }
 
 void Pickle::extend_top(const std::vector<size_t>& items) {
-  if (stack_.empty()) refuse("the pickle is damaged");
+  if (stack_.empty()) refuse("the pickle is corrupt");
   std::vector<size_t>& own = nodes_[stack_.back()].items;
   own.insert(own.end(), items.begin(), items.end());
 }
 
-// Python 2 numbers its slots from 1, and Python 3 from 0.
-void Pickle::remember(uint64_t slot) {
-  if (stack_.empty() || slot > memo_.size() + 1) refuse("the pickle is damaged");
+// Python 2 numbers memo slots from 1, and Python 3 from 0.
+void Pickle::memoize(uint64_t slot) {
+  if (stack_.empty() || slot > memo_.size() + 1) refuse("the pickle is corrupt");
   memo_.resize(std::max<size_t>(memo_.size(), slot + 1));
   memo_[slot] = stack_.back();
 }
 
-void Pickle::recall(uint64_t slot) {
-  if (slot >= memo_.size()) refuse("the pickle is damaged");
+void Pickle::push_memoized(uint64_t slot) {
+  if (slot >= memo_.size()) refuse("the pickle is corrupt");
   stack_.push_back(memo_[slot]);
 }
 

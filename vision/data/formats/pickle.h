@@ -5,7 +5,7 @@
 
 namespace tachy::vision::formats {
 
-/// The binary pickles of Python 2 and 3 as plain data. A call is kept as a node and never made.
+/// Parses a binary pickle of Python 2 or 3 into plain data. Calls become nodes and are never executed.
 class Pickle {
  public:
   struct Node {
@@ -13,13 +13,13 @@ class Pickle {
 
     Kind kind = Kind::other;
     int64_t integer = 0;
-    /// Of a string or of bytes.
+    /// The contents of a string or of bytes.
     std::string_view text = {};
     /// A dictionary's keys and values alternate. A call has its function, its arguments and then any state.
     std::vector<size_t> items = {};
   };
 
-  /// `bytes` must outlive it. Throws an InputError for an opcode that plain data does not need.
+  /// `bytes` must outlive the Pickle. Throws an InputError for an opcode that plain data does not need.
   explicit Pickle(std::string_view bytes);
 
   const Node& root() const { return nodes_[stack_.back()]; }
@@ -33,15 +33,15 @@ class Pickle {
   std::string_view take(uint64_t count);
   uint64_t number(int bytes);
   void push(Node node);
-  /// Takes the top `count` off the stack, or all since the last mark.
+  /// Pop the top `count` nodes off the stack, or all nodes since the last mark.
   std::vector<size_t> pop(size_t count);
   std::vector<size_t> pop_to_mark();
   void extend_top(const std::vector<size_t>& items);
-  void remember(uint64_t slot);
-  void recall(uint64_t slot);
+  void memoize(uint64_t slot);
+  void push_memoized(uint64_t slot);
 
   std::string_view rest_;
-  /// Nodes refer to each other by position, so neither depth nor cycles matter.
+  /// Nodes refer to each other by index, so deep nesting and cycles are harmless.
   std::vector<Node> nodes_;
   std::vector<size_t> stack_;
   std::vector<size_t> marks_;

@@ -1,4 +1,4 @@
-// Which way up a picture is, from its metadata.
+// Reads an image's orientation tag from Exif or XMP metadata.
 
 #include <expat.h>
 #include <libexif/exif-data.h>
@@ -8,15 +8,15 @@
 #include <cstdlib>
 #include <memory>
 
-#include <tachy/vision/data/formats/codecs.h>
+#include <tachy/vision/data/images/codecs.h>
 
-namespace tachy::vision::formats {
+namespace tachy::vision::detail {
 namespace {
 
-constexpr std::string_view kExifMark("Exif\0\0", 6);
+constexpr std::string_view kExifHeader("Exif\0\0", 6);
 constexpr std::string_view kXmpTag = "tiff:Orientation";
 
-/// The standard asks for a short, and editors also write the other kinds of number.
+/// The first value of an Exif entry. The standard requires a SHORT, but editors write other numeric types.
 int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
   if (entry.size < exif_format_get_size(entry.format)) return 0;
   switch (entry.format) {
@@ -27,8 +27,8 @@ int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
     case EXIF_FORMAT_SLONG: return exif_get_long(entry.data, order);
     case EXIF_FORMAT_RATIONAL:
     case EXIF_FORMAT_SRATIONAL: {
-      const auto [above, below] = exif_get_rational(entry.data, order);
-      return below != 0 && above % below == 0 ? above / below : 0;
+      const auto [numerator, denominator] = exif_get_rational(entry.data, order);
+      return denominator != 0 && numerator % denominator == 0 ? numerator / denominator : 0;
     }
     case EXIF_FORMAT_FLOAT: {
       const auto value = std::bit_cast<float>(exif_get_long(entry.data, order));
@@ -38,7 +38,7 @@ int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
   }
 }
 
-/// The first tag of that name, as an attribute or as an element.
+/// Parser state for finding the first orientation tag, which may be an attribute or an element.
 struct XmpSearch {
   std::optional<std::string> value;
   bool is_inside = false;
@@ -47,13 +47,14 @@ struct XmpSearch {
 }  // namespace
 
 std::optional<int> exif_orientation(std::string_view exif) {
-  while (exif.starts_with(kExifMark)) exif.remove_prefix(kExifMark.size());
+  while (exif.starts_with(kExifHeader)) exif.remove_prefix(kExifHeader.size());
   if (exif.empty()) return std::nullopt;
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
   if (!data) throw std::bad_alloc();
   exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);  // it would add and convert tags
-  const std::string marked = std::string(kExifMark).append(exif);
-  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(marked.data()), marked.size());
+  const std::string with_header = std::string(kExifHeader).append(exif);
+  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(with_header.data()),
+                      with_header.size());
   const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
   if (entry == nullptr) return std::nullopt;
   return static_cast<int>(first_number(*entry, exif_data_get_byte_order(data.get())));
@@ -83,10 +84,10 @@ std::optional<int> xmp_orientation(std::string_view xmp) {
   XML_SetCharacterDataHandler(parser.get(), [](void* user, const char* text, int size) {
     if (auto& search = *static_cast<XmpSearch*>(user); search.is_inside) search.value->append(text, size);
   });
-  XML_Parse(parser.get(), xmp.data(), static_cast<int>(xmp.size()),
-            XML_TRUE);  // what precedes an error counts
+  // Parse errors are ignored: a tag found before the error is still used.
+  XML_Parse(parser.get(), xmp.data(), static_cast<int>(xmp.size()), XML_TRUE);
   if (!found.value) return std::nullopt;
   return static_cast<int>(std::strtol(found.value->c_str(), nullptr, 10));
 }
 
-}  // namespace tachy::vision::formats
+}  // namespace tachy::vision::detail

@@ -1,4 +1,4 @@
-// Whether a data set's labels survive a left-to-right flip.
+// Estimates whether horizontal flips preserve a data set's labels.
 //
 // Take the difference between some features of an image and those of its mirror image. In a class that is as
 // likely to face one way as the other, two such differences are as likely to oppose each other as to agree,
@@ -11,17 +11,16 @@
 #include <numbers>
 #include <numeric>
 
-#include <tachy/vision/data/reading.h>
+#include <tachy/vision/data/access.h>
 
 namespace tachy::vision {
 namespace {
 
 constexpr int64_t kThumbnailSide = 32, kGridSide = 8, kEdgeDirections = 16;
-constexpr int64_t kImagesOfAClass = 200;
+constexpr int64_t kImagesPerClass = 200;
 
-/// Two that depend on where things are: the brightness and the strength of the edges, on a grid. And three
-/// that do not: histograms of the edges' directions, of pairs of slopes one above the other, and of pairs
-/// side by side.
+/// Two features depend on position: brightness and edge strength, on a grid. Three do not: histograms of edge
+/// directions, of vertical pairs of edge slopes, and of horizontal pairs.
 constexpr size_t kMirrorFeatures = 5;
 using MirrorFeatures = std::array<std::array<double, kGridSide * kGridSide>, kMirrorFeatures>;
 
@@ -68,8 +67,8 @@ MirrorFeatures mirror_features(std::span<const float> image, const Shape& shape,
   return features;
 }
 
-/// How much the images of one class agree in how they differ from their mirror images.
-class Handedness {
+/// Measures how consistently the images of one class differ from their mirror images.
+class ClassAsymmetry {
  public:
   int64_t images() const { return images_; }
 
@@ -91,7 +90,7 @@ class Handedness {
     const auto count = static_cast<double>(images_);
     for (size_t kind = 0; images_ > 1 && kind < sums_.size(); ++kind) {
       const double mean_cosine = (squared_length(sums_[kind]) - vectors_[kind]) / (count * (count - 1));
-      if (mean_cosine > 0.1 + 1.5 / count) return true;  // the second term allows for chance
+      if (mean_cosine > 0.1 + 1.5 / count) return true;  // the second term is a margin for sampling noise
     }
     return false;
   }
@@ -101,7 +100,7 @@ class Handedness {
     return std::inner_product(x.begin(), x.end(), x.begin(), 0.0);
   }
 
-  /// The sums of the differences, each scaled to length 1, and how many went into each sum.
+  /// Per feature, the sum of the unit-length differences and their number.
   MirrorFeatures sums_{};
   std::array<double, kMirrorFeatures> vectors_{};
   int64_t images_ = 0;
@@ -116,12 +115,12 @@ bool Dataset::allows_flips() const {
   if (shape[0] == 1 || (!names.empty() && std::ranges::all_of(names, is_character))) return false;
 
   std::vector<float> image(shape.numel());
-  std::map<int64_t, Handedness> by_label;
+  std::map<int64_t, ClassAsymmetry> by_label;
   bool has_colour = false;
-  for (int64_t sample = 0, wanted = kImagesOfAClass * classes(); sample < size() && wanted > 0; ++sample) {
-    Handedness& handedness = by_label[detail::read_sample(*this, sample, image)];
-    if (handedness.images() == kImagesOfAClass) continue;
-    handedness.add(image, shape);
+  for (int64_t sample = 0, wanted = kImagesPerClass * classes(); sample < size() && wanted > 0; ++sample) {
+    ClassAsymmetry& asymmetry = by_label[detail::read_sample(*this, sample, image)];
+    if (asymmetry.images() == kImagesPerClass) continue;
+    asymmetry.add(image, shape);
     has_colour = has_colour || !std::equal(image.begin() + shape[1] * shape[2], image.end(), image.begin());
     --wanted;
   }

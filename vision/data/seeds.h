@@ -4,7 +4,7 @@
 
 namespace tachy::vision::detail {
 
-/// The uses of a run's seed. Stored runs depend on the numbers.
+/// The random streams that a run's seed is split into. Stored runs depend on these numbers.
 enum class Stream : uint8_t { weights = 0, order = 1, crops = 2, flips = 3 };
 
 inline uint64_t seed_for(Stream stream, uint64_t seed) {

@@ -1,17 +1,18 @@
-// Single pictures: turning them upright, giving them a background, and scaling them.
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include <tachy/vision/data/formats/codecs.h>
-#include <tachy/vision/data/formats/files.h>
-#include <tachy/vision/data/formats/formats.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/vision/data/images/codecs.h>
+#include <tachy/vision/data/images/image.h>
 
-namespace tachy::vision::formats {
+namespace tachy::vision::detail {
 namespace {
 
-/// From 1, upright, to 8. Exif comes before XMP, as in Pillow.
+using tachy::detail::refuse;
+
+/// The Exif orientation, from 1 (upright) to 8. Exif takes precedence over XMP, as in Pillow.
 int orientation_of(const Raster& raster, const std::string& source) {
   if (source == "none") return 1;
   if (source == "exif") return exif_orientation(raster.exif).value_or(1);
@@ -29,27 +30,33 @@ void blend_over(Raster& raster, const std::string& background) {
   }
 }
 
-/// The inputs that make one output, and their weights.
+/// The filter taps of one output pixel: the index of the first input pixel, and a weight for each.
 struct Taps {
   int64_t first;
   std::vector<float> weights;
 };
 
 std::vector<Taps> taps_along(int64_t size, int64_t side, double scale) {
-  const double reach = std::max(scale, 1.0);
+  const double radius = std::max(scale, 1.0);
   std::vector<Taps> all;
   for (int64_t i = 0; i < side; ++i) {
     const double centre = (i + 0.5 - side / 2.0) * scale + size / 2.0 - 0.5;
-    Taps& taps = all.emplace_back(Taps{std::max<int64_t>(std::ceil(centre - reach), 0), {}});
+    Taps& taps = all.emplace_back(Taps{std::max<int64_t>(std::ceil(centre - radius), 0), {}});
     double total = 0;
-    for (int64_t at = taps.first; at < size && at < centre + reach; ++at)
-      total += taps.weights.emplace_back(1 - std::abs(at - centre) / reach);
+    for (int64_t at = taps.first; at < size && at < centre + radius; ++at)
+      total += taps.weights.emplace_back(1 - std::abs(at - centre) / radius);
     for (float& weight : taps.weights) weight /= total;
   }
   return all;
 }
 
 }  // namespace
+
+void check_preprocessing(const Preprocessing& preprocessing) {
+  experiment::checked(preprocessing);
+  tachy::detail::index_of_name("background", preprocessing.background, {"grey", "white", "black", "none"});
+  tachy::detail::index_of_name("orientation", preprocessing.orientation, {"any", "exif", "none"});
+}
 
 int background_level(const std::string& name) { return name == "white" ? 255 : name == "black" ? 0 : 128; }
 
@@ -59,18 +66,18 @@ Image decode_image(std::string_view bytes, const Preprocessing& preprocessing) {
     refuse("it is {}", bytes.empty() ? "empty" : "neither a JPEG nor a PNG");
   Raster raster = is_jpeg ? decode_jpeg(bytes) : decode_png(bytes);
   if (!is_jpeg) blend_over(raster, preprocessing.background);
-  const int turn = orientation_of(raster, preprocessing.orientation);
-  const bool swapped = turn >= 5 && turn <= 8;
-  const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
-  const bool from_bottom = turn == 3 || turn == 4 || turn == 6 || turn == 7;
-  Image image{swapped ? Shape(3, raster.width, raster.height) : Shape(3, raster.height, raster.width), {}};
+  const int orientation = orientation_of(raster, preprocessing.orientation);
+  const bool transposed = orientation >= 5 && orientation <= 8;
+  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Image image{transposed ? Shape(3, raster.width, raster.height) : Shape(3, raster.height, raster.width), {}};
   const int64_t plane = raster.height * raster.width;
   image.pixels.resize(3 * plane);
   for (int64_t row = 0; row < raster.height; ++row) {
     for (int64_t column = 0; column < raster.width; ++column) {
       const int64_t y = from_bottom ? raster.height - 1 - row : row;
       const int64_t x = from_right ? raster.width - 1 - column : column;
-      const int64_t at = swapped ? x * raster.height + y : y * raster.width + x;
+      const int64_t at = transposed ? x * raster.height + y : y * raster.width + x;
       for (int c = 0; c < 3; ++c)
         image.pixels[c * plane + at] = raster.bytes[4 * (row * raster.width + column) + c];
     }
@@ -78,7 +85,7 @@ Image decode_image(std::string_view bytes, const Preprocessing& preprocessing) {
   return image;
 }
 
-Image fit_square(const Image& image, int64_t side) {
+Image resize_and_crop(const Image& image, int64_t side) {
   const int64_t height = image.shape[1];
   const int64_t width = image.shape[2];
   if (height == side && width == side) return image;
@@ -104,4 +111,4 @@ Image fit_square(const Image& image, int64_t side) {
   return result;
 }
 
-}  // namespace tachy::vision::formats
+}  // namespace tachy::vision::detail

@@ -3,8 +3,8 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
-#include <tachy/vision/data/reading.h>
-#include <tachy/vision/train/fit.h>
+#include <tachy/vision/data/access.h>
+#include <tachy/vision/train/labels.h>
 
 namespace tachy::vision::detail {
 
@@ -27,9 +27,9 @@ Tensor label_map(const Classifier& classifier, const Dataset& data) {
   for (int64_t sample = 0; !knows_all && sample < data.size(); ++sample) {
     const int64_t label = read_sample(data, sample, image);
     if (labels[label] >= 0) continue;
-    const bool plain = std::ranges::all_of(names[label], [](unsigned char letter) { return letter < 128; });
+    const bool is_ascii = std::ranges::all_of(names[label], [](unsigned char byte) { return byte < 128; });
     refuse("the data has images of the class '{}', which is not among the model's training classes{}",
-           names[label], plain ? "" : ", or its accents are encoded differently there");
+           names[label], is_ascii ? "" : ", or its accents are encoded differently there");
   }
   return Tensor::from(labels).to(classifier.device());
 }

@@ -1,0 +1,55 @@
+#include <algorithm>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/vision/data/formats/formats.h>
+
+namespace tachy::vision::formats {
+namespace {
+
+/// The index for a bound of a range: a Python slice index, or a percentage.
+int64_t index_of_bound(const std::string& bound, int64_t size, int64_t if_omitted) {
+  if (bound.empty()) return if_omitted;
+  const int64_t whole = bound.ends_with('%') ? 100 : size;
+  const int64_t part =
+      std::clamp<int64_t>(std::stoll(bound) + (bound.starts_with('-') ? whole : 0), 0, whole);
+  return bound.ends_with('%') ? part * size / 100 : part;
+}
+
+}  // namespace
+
+const std::vector<Format>& formats() {
+  static const std::vector<Format> kFormats{idx_format(), class_folders_format(), cifar_format()};
+  return kFormats;
+}
+
+std::pair<int64_t, int64_t> Split::range_in(int64_t size) const {
+  const int64_t first = index_of_bound(begin, size, 0);
+  return {first, std::max(first, index_of_bound(end, size, size))};
+}
+
+std::pair<int64_t, int64_t> Split::nonempty_range_in(int64_t size) const {
+  const auto range = range_in(size);
+  if (range.first == range.second)
+    tachy::detail::refuse("the split {} is empty: {} has {} images", text, text.substr(0, text.find('[')),
+                          size);
+  return range;
+}
+
+Samples select_range(Samples all, const Split& split) {
+  const auto range = split.nonempty_range_in(std::ssize(all.labels));
+  const auto keep = [&](auto& values, int64_t per_sample) {
+    values.resize(range.second * per_sample);
+    values.erase(values.begin(), values.begin() + range.first * per_sample);
+    values.shrink_to_fit();
+  };
+  keep(all.labels, 1);
+  keep(all.pixels, all.shape.numel());
+  return all;
+}
+
+SplitSize select_range(const SplitSize& all, const Split& split) {
+  const auto [begin, end] = split.range_in(all.count);
+  return {all.shape, end - begin, all.classes};
+}
+
+}  // namespace tachy::vision::formats

@@ -1,0 +1,127 @@
+#include <fmt/ranges.h>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/vision/models/model_file.h>
+#include <tachy/vision/models/models.h>
+
+namespace tachy::vision::detail {
+
+using experiment::Settings;
+using tachy::detail::refuse;
+
+namespace {
+
+template <class Options>
+Settings options_to_metadata(Options& options) {
+  experiment::OptionSet set;
+  options.declare(set);
+  return set.settings();
+}
+
+template <class Options>
+Options options_from_metadata(const Settings& metadata) {
+  Options options;
+  experiment::OptionSet set;
+  options.declare(set);
+  for (const auto& [name, value] : set.settings()) {
+    if (metadata.contains(name)) set.set({{name, metadata.at(name)}});
+  }
+  return options;
+}
+
+bool has_architecture(const TensorFile& file) {
+  return file.metadata.contains("model") && file.metadata.contains("num_classes") &&
+         file.metadata.contains("input_channels");
+}
+
+/// The first few items, and a count of the rest.
+std::string abridged(std::span<const std::string> items) {
+  constexpr size_t kMaxShown = 6;
+  if (items.size() <= kMaxShown) return fmt::format("{}", fmt::join(items, ", "));
+  return fmt::format("{} and {} more", fmt::join(items.first(kMaxShown), ", "), items.size() - kMaxShown);
+}
+
+}  // namespace
+
+Settings metadata_of(Preprocessing preprocessing) { return options_to_metadata(preprocessing); }
+
+Settings metadata_of(Architecture architecture) {
+  Settings metadata = architecture.model.empty() ? Settings() : options_to_metadata(architecture);
+  if (architecture.pixels == 0) metadata.erase("pixels");
+  return metadata;
+}
+
+Preprocessing preprocessing_in(const Settings& metadata) {
+  return options_from_metadata<Preprocessing>(metadata);
+}
+
+Architecture architecture_of(const TensorFile& file) {
+  if (has_architecture(file)) return options_from_metadata<Architecture>(file.metadata);
+  std::string needs;
+  for (const ModelFamily& family : families()) {
+    std::vector<std::string> missing;
+    for (const auto& [name, rank] : family.key_tensors) {
+      const auto found = file.tensors.find(name);
+      if (found == file.tensors.end() || found->second.rank() != rank || found->second.numel() == 0)
+        missing.push_back(fmt::format("{} ({}-D)", name, rank));
+    }
+    if (missing.empty()) return family.infer(file.tensors);
+    needs += fmt::format("; missing for {}: {}", family.pattern, abridged(missing));
+  }
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : file.tensors) names.push_back(name);
+  refuse("the tensors match no built-in model; found: {}{}", names.empty() ? "none" : abridged(names), needs);
+}
+
+Architecture architecture_in(const std::filesystem::path& path) {
+  Architecture found;
+  with_weights(path, [&](const TensorFile& file) { found = architecture_of(file); });
+  return found;
+}
+
+void check_weights(const TensorFile& file, const NamedTensors& targets, const Architecture& architecture) {
+  std::map<std::string, std::vector<std::string>> faults;
+  for (const auto& [name, target] : targets) {
+    if (!file.tensors.contains(name)) {
+      faults["missing"].push_back(name);
+    } else if (const Shape shape = file.tensors.at(name).shape(); shape != target.shape()) {
+      faults["wrong shape"].push_back(
+          fmt::format("{} ({}, not {})", name, to_string(shape), to_string(target.shape())));
+    }
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    if (!targets.contains(name)) faults["unexpected"].push_back(name);
+  }
+  if (faults.empty()) return;
+  const auto describe = [](const Architecture& net) {
+    return net.model.empty() ? "this network" : fmt::format("{} with {} classes", net.model, net.num_classes);
+  };
+  std::string message = "the tensors do not match " + describe(architecture);
+  if (has_architecture(file))
+    message += " (the file's metadata says " + describe(architecture_of(file)) + ")";
+  for (const auto& [kind, names] : faults) message += fmt::format("; {}: {}", kind, abridged(names));
+  throw InputError(message);
+}
+
+void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use) {
+  const std::filesystem::path file = experiment::detail::model_path(path);
+  TensorFile contents = experiment::detail::read_weights(file);
+  // PyTorch's DataParallel and torch.compile add these prefixes to every name, in either order.
+  for (const char* prefix : {"_orig_mod.", "module.", "_orig_mod."}) {
+    for (const auto& [name, tensor] : under_prefix(prefix, contents.tensors)) {
+      contents.tensors.erase(prefix + name);
+      contents.tensors[name] = tensor;
+    }
+  }
+  try {
+    if (const std::string name = experiment::detail::first_not_finite(contents.tensors); !name.empty())
+      refuse("the tensor '{}' holds NaN or infinity", name);
+    use(contents);
+  } catch (const InputError& error) {
+    refuse("cannot use the weights in {}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace tachy::vision::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <tachy/vision/classifier.h>
+
+// A classifier's model file: its metadata, and the check that its tensors fit a network.
+namespace tachy::vision::detail {
+
+experiment::Settings metadata_of(Preprocessing preprocessing);
+experiment::Settings metadata_of(Architecture architecture);
+/// Options that the metadata lacks keep their defaults.
+Preprocessing preprocessing_in(const experiment::Settings& metadata);
+
+/// The architecture in a file's metadata. For a file without one, such as PyTorch's, it is inferred from the
+/// tensors; if they are those of no built-in model, the error lists their names.
+Architecture architecture_of(const TensorFile& file);
+Architecture architecture_in(const std::filesystem::path& path);
+
+/// Throws unless `file` has exactly the names and shapes of `targets`, the tensors of `architecture`. The
+/// error lists the tensors that are missing, unexpected or of another shape.
+void check_weights(const TensorFile& file, const NamedTensors& targets, const Architecture& architecture);
+
+/// Reads a model file, or that of a run's folder, and runs `use` on it. Errors gain the file's path.
+void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use);
+
+}  // namespace tachy::vision::detail

@@ -1,0 +1,56 @@
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ranks.h>
+#include <tachy/vision/data/split.h>
+#include <tachy/vision/models/models.h>
+#include <tachy/vision/train/options.h>
+
+namespace tachy::vision::detail {
+
+const std::string& DataOptions::folder() const {
+  if (data.empty()) tachy::detail::refuse("name the folder of a data set with --data");
+  return data;
+}
+
+void DataOptions::choose_eval_split(bool is_stored) {
+  if (eval_split == "auto" || (is_stored && eval_split != "none"))
+    eval_split = held_out_split(folder(), eval_split == "auto" ? "test" : eval_split);
+}
+
+void TrainingConfig::declare_common() {
+  net.declare(set);
+  kernels.declare(set);
+  training.declare(set);
+  run.declare(set);
+  set.remove("steps");  // the epochs and max_steps determine it
+}
+
+void TrainingConfig::apply(const experiment::Settings& given) {
+  set.set(given);
+  if (training.max_steps > 0 && !given.contains("epochs")) training.epochs = 0;
+}
+
+double TrainingConfig::flops_per_step() const {
+  return family_of(net.model).flops_per_image * static_cast<double>(training.batch_size);
+}
+
+double TrainingConfig::training_bytes(const Shape& image_shape, int64_t classes, int64_t count) const {
+  const int64_t pixels = image_shape[1] * image_shape[2];
+  const ModelSize size = family_of(net.model).size({net.model, classes, image_shape[0], pixels});
+  const double inputs = static_cast<double>(image_shape[0]) * static_cast<double>(pixels);
+  const double per_image = 3 * inputs + size.activations + 2 * static_cast<double>(classes);
+  const int64_t shard = (std::min(training.batch_size, count) - 1) / rank_count() + 1;
+  // Each parameter has a gradient and a momentum buffer. A GPU keeps the activations in its own memory.
+  return sizeof(float) * (3 * size.parameters +
+                          (run.device.starts_with("cuda") ? 0 : static_cast<double>(shard) * per_image));
+}
+
+ClassifierOptions TrainingConfig::prepare() const {
+  return {net.model,
+          net.dropout,
+          parse_conv_algorithm(kernels.conv_algo),
+          parse_image_layout(kernels.layout),
+          static_cast<uint64_t>(run.seed),
+          experiment::prepare(run)};
+}
+
+}  // namespace tachy::vision::detail
