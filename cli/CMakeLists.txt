@@ -1,4 +1,4 @@
-tachy_add_layer(commands check.cpp command_line.cpp commands.cpp export.cpp info.cpp report.cpp)
+tachy_add_layer(commands check.cpp command_line.cpp commands.cpp info.cpp)
 # Nothing here is hot, and the two header libraries take most of a minute to optimise.
 target_compile_options(tachy_commands PRIVATE -O0)
 target_compile_definitions(tachy_commands PRIVATE TACHY_VERSION="${PROJECT_VERSION}")

@@ -16,8 +16,8 @@ int check(const Request& request) {
   set_deterministic(settings.contains("deterministic") && settings.at("deterministic") == "true");
   const std::vector<std::string> names =
       settings.contains("only") ? std::vector{settings.at("only")} : check_names();
-  const bool is_whole = !settings.contains("only");
-  if (is_whole && device.kind == Device::Kind::cuda) experiment::detail::forget_self_tests(device);
+  const bool runs_all = !settings.contains("only");
+  if (runs_all && device.kind == Device::Kind::cuda) experiment::detail::forget_self_tests(device);
   size_t failures = 0;
   for (const std::string& name : names) {
     const CheckResult result = check_device(device, name);
@@ -35,7 +35,7 @@ int check(const Request& request) {
     failures += result.failures.size();
   }
   if (failures > 0) detail::fail("{} disagrees with the CPU; do not trust its results", to_string(device));
-  if (is_whole) experiment::detail::remember_check(device, "");
+  if (runs_all) experiment::detail::remember_check(device, "");
   return 0;
 }
 

@@ -9,7 +9,6 @@
 #include <tachy/check/check_device.h>
 #include <tachy/cli/command_line.h>
 #include <tachy/cli/commands.h>
-#include <tachy/cli/info.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
@@ -31,7 +30,7 @@ class HelpFormatter final : public CLI::Formatter {
   }
 };
 
-/// The last algorithm that the words name, if they ask for help on `rl` too.
+/// The algorithm whose options `rl ... --algo NAME --help` should list; empty for any other command line.
 std::string algorithm_to_explain(std::span<char*> arguments) {
   const std::vector<std::string_view> words(arguments.begin(), arguments.end());
   const bool asks = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
@@ -43,7 +42,8 @@ std::string algorithm_to_explain(std::span<char*> arguments) {
   return algo;
 }
 
-/// An empty path, or a flag in its place, is what an unset shell variable leaves.
+/// Makes `option` a path. It refuses an empty one, or a flag in its place, which an unset shell variable
+/// would leave.
 void require_path(CLI::Option* option) {
   option->type_name("PATH")->check([](const std::string& text) {
     return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();
@@ -79,24 +79,23 @@ void add_setting(CLI::App& command, const OptionHelp& option, Request& request) 
 void add_launch_flags(CLI::App& command, Request& request) {
   command
       .add_option("--stop-after", request.stop_after,
-                  "Write a checkpoint at this step, counted from the start, and leave")
+                  "Write a checkpoint at this step, counted from the start, and exit")
       ->type_name("INT");
-  command.add_option("--jobs", request.jobs, "A sweep's runs at a time; 0 for as many as CPUs, or GPUs")
+  command.add_option("--jobs", request.jobs, "Parallel runs in a sweep; 0 for one per CPU, or per GPU")
       ->type_name("INT");
   command.add_flag("--quiet", request.quiet, "Print nothing but errors and warnings");
 }
 
-/// Throws for the first word that no command took, or for a command that is missing, with the nearest valid
-/// one.
-void refuse_leftovers(const CLI::App& command) {
+/// Throws for the first unrecognised argument, suggesting the nearest valid one, or for a missing command.
+void refuse_extra_arguments(const CLI::App& command) {
   std::vector<std::string> commands;
   for (const CLI::App* each : command.get_subcommands({})) commands.push_back(each->get_name());
   std::vector<std::string> words = command.remaining();
   std::erase(words, "--");
   if (words.empty()) {
-    if (!command.get_subcommands().empty()) return refuse_leftovers(*command.get_subcommands().front());
+    if (!command.get_subcommands().empty()) return refuse_extra_arguments(*command.get_subcommands().front());
     if (!commands.empty())
-      detail::refuse("name a command: {}; --help says more", CLI::detail::join(commands, ", "));
+      detail::refuse("name a command: {}; see --help", CLI::detail::join(commands, ", "));
     return;
   }
   const std::string& word = words.front();
@@ -118,14 +117,14 @@ void refuse_leftovers(const CLI::App& command) {
 CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
                     Request& request) {
   CLI::App& command = *parent.add_subcommand("train", fmt::format("Train {} into a new folder", what));
-  add_path(command, "--out", request.path, "The run's folder [runs/NAME-N]");
-  add_path(command, "--config", request.config, "Options from a TOML file, such as a run's config.toml");
+  add_path(command, "--out", request.path, "Folder to write the run to [runs/NAME-N]");
+  add_path(command, "--config", request.config, "Read options from a TOML file, such as a run's config.toml");
   command.add_flag("--overwrite", request.overwrite,
-                   "Replace the run that the folder holds, once this one has finished");
+                   "Replace the run in the folder, once the new run has finished");
   command
       .add_option_function<std::string>(
           "--seeds", [&request](const std::string& text) { request.seeds = text; },
-          "A run for each, such as 0-4 or 0,7, side by side in OUT/seed-N")
+          "Train these seeds in parallel, such as 0-4 or 0,7, each into OUT/seed-N")
       ->type_name("N-N");
   add_launch_flags(command, request);
   for (const OptionHelp& option : options) add_setting(command, option, request);
@@ -134,28 +133,32 @@ CLI::App& add_train(CLI::App& parent, const std::string& what, const std::vector
 
 CLI::App& add_eval(CLI::App& parent, const std::string& what, const std::vector<OptionHelp>& options,
                    Request& request) {
-  CLI::App& command = *parent.add_subcommand("eval", "Score a trained " + what);
+  CLI::App& command = *parent.add_subcommand("eval", "Evaluate a trained " + what);
   require_path(command.add_option("run", request.path, "A run's folder, or a model file")->required());
-  command.add_flag("--json", request.json, "Print one JSON object");
+  command.add_flag("--json", request.json, "Print the result as one JSON object");
   for (const OptionHelp& option : options) add_setting(command, option, request);
   return command;
 }
 
 CLI::App& add_report(CLI::App& parent, ReportRequest& request) {
-  CLI::App& command = *parent.add_subcommand("report", "Compare runs, in a table and on a page");
-  require_path(
-      command.add_option("runs", request.runs, "Folders of runs, or above them")->required()->take_all());
-  add_path(command, "--out", request.page, "Write an HTML page with the curves");
-  add_path(command, "--csv", request.csv, "Write a row for each run");
-  command.add_option("--metric", request.metric, "A column of metrics.csv [the return or the accuracy]")
+  CLI::App& command = *parent.add_subcommand("report", "Compare runs, in tables and on an HTML page");
+  require_path(command.add_option("runs", request.runs, "Run folders, or folders that contain runs")
+                   ->required()
+                   ->take_all());
+  add_path(command, "--out", request.page, "Write an HTML page with the learning curves");
+  add_path(command, "--csv", request.csv, "Write a CSV file with a row for each run");
+  command
+      .add_option("--metric", request.metric, "Column of metrics.csv to compare [the return or the accuracy]")
       ->type_name("NAME");
-  command.add_option("--target", request.target, "The score to time [90% of the way to the best group's]")
+  command
+      .add_option("--target", request.target,
+                  "Score for the time to target [90% of the way to the best group's]")
       ->type_name("NUMBER");
   return command;
 }
 
 int run(int argc, char** argv, const rl::Callback& callback) {
-  // Only a command that trains or scores minds a launcher that is not MPI's.
+  // An unsupported launcher is an error only for the commands that train or evaluate.
   std::exception_ptr launcher_problem;
   try {
     join_ranks();
@@ -173,32 +176,30 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
   add_train(rl, "an agent", rl::train_options(algorithm_to_explain({argv, argv + argc})), request)
       .footer(
-          "In brackets are the defaults. A task's preset (see `tachy info`) overrides those, the config "
+          "Defaults are in brackets. A task's preset (see `tachy info`) overrides those, the config "
           "file\noverrides the preset, and flags override all. With --algo, this lists only that algorithm's "
           "options.");
   add_eval(rl, "policy", rl::eval_options(), request);
 
-  CLI::App& vision = *app.add_subcommand("vision", "Train or evaluate a classifier of images");
+  CLI::App& vision = *app.add_subcommand("vision", "Train or evaluate an image classifier");
   add_train(vision, "a classifier", vision::train_options(), request)
       .footer(
-          "In brackets are the defaults. The config file overrides those, and flags override all.\n"
+          "Defaults are in brackets. The config file overrides those, and flags override all.\n"
           "The mlp is trained without augmentation unless it is asked for.");
   add_eval(vision, "classifier", vision::eval_options(), request)
       .footer("By default the data, the split, the preprocessing and the precision are those of the run.");
 
   CLI::App& resume_command =
-      *app.add_subcommand("resume", "Take up a run from its checkpoint, or all the runs of a sweep");
-  require_path(resume_command.add_option("run", request.path, "The run's folder")->required());
+      *app.add_subcommand("resume", "Continue a run from its checkpoint, or all the runs of a sweep");
+  require_path(resume_command.add_option("run", request.path, "Folder of a run or a sweep")->required());
   add_launch_flags(resume_command, request);
-  add_setting(resume_command, {"steps", "For RL, a new budget, counted from the start", "INT", ""}, request);
-  add_setting(resume_command, {"threads", "The most threads to use; it changes no result", "INT", ""},
-              request);
-  add_setting(resume_command, {"data", "For vision, where the data lies if it has moved", "NAME", ""},
-              request);
-
-  add_setting(resume_command,
-              {"device", "Another device, which rounds otherwise: cpu or cuda[:N]", "NAME", ""}, request);
-  add_setting(resume_command, {"precision", "Another precision: fp32, tf32 or bf16", "NAME", ""}, request);
+  for (const OptionHelp& option : std::vector<OptionHelp>{
+           {"steps", "For RL, a new total of steps, counted from the start", "INT", ""},
+           {"threads", "Maximum number of threads; results do not depend on it", "INT", ""},
+           {"data", "For vision, the path of the data set if it has moved", "NAME", ""},
+           {"device", "Continue on this device, which may round differently: cpu or cuda[:N]", "NAME", ""},
+           {"precision", "Continue in this precision: fp32, tf32 or bf16", "NAME", ""}})
+    add_setting(resume_command, option, request);
 
   ReportRequest report_request;
   const CLI::App& report_command = add_report(app, report_request);
@@ -206,26 +207,26 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   std::string onnx_file;
   CLI::App& export_command = *app.add_subcommand("export", "Write a policy or a classifier as ONNX");
   require_path(export_command.add_option("run", request.path, "A run's folder, or a model file")->required());
-  add_path(export_command, "--out", onnx_file, "The file to write [the model's, ending in .onnx]");
+  add_path(export_command, "--out", onnx_file, "ONNX file to write [the model's path, ending in .onnx]");
 
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
-  add_setting(check_command, {"device", "cuda or cuda:N", "NAME", "cuda"}, request);
-  add_setting(check_command, {"only", "One part: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
+  add_setting(check_command, {"device", "GPU to check: cuda or cuda:N", "NAME", "cuda"}, request);
+  add_setting(check_command,
+              {"only", "Run only this check: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
               request);
-  add_setting(check_command, {"deterministic", "Use only kernels that repeat to the bit", "BOOL", "false"},
-              request);
+  add_setting(check_command, {"deterministic", "Use only deterministic kernels", "BOOL", "false"}, request);
 
-  app.add_subcommand("info", "Show what this build and this machine have")
-      ->add_flag("--json", request.json, "Print one JSON object");
+  app.add_subcommand("info", "Show the features of this build and this machine")
+      ->add_flag("--json", request.json, "Print the result as one JSON object");
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
     return this_rank() == 0 ? app.exit(help) : 0;
   } catch (const CLI::ParseError& error) {
-    detail::refuse("{}; --help says more", error.what());
+    detail::refuse("{}; see --help", error.what());
   }
-  refuse_leftovers(app);
+  refuse_extra_arguments(app);
   if (argc > 0) request.program = std::filesystem::path(argv[0]).filename();
   if (launcher_problem && (rl || vision || resume_command)) std::rethrow_exception(launcher_problem);
   if (rl || vision) {
@@ -239,8 +240,9 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   return print(info(request.json));
 }
 
-/// What all ranks have met is said once. One that fails alone ends the others.
-int complain(const char* message, int status) {
+/// Prints an error and returns `status`. An error on all ranks is printed once; a rank that fails alone
+/// aborts the others.
+int report_error(const char* message, int status) {
   const std::optional<std::string> shared = detail::shared_failure(message);
   if (!shared) {
     std::fprintf(stderr, "tachy: rank %d: %s\n", this_rank(), message);
@@ -255,7 +257,7 @@ int complain(const char* message, int status) {
 }  // namespace tachy::cli
 
 int tachy::command_line(int argc, char** argv, const rl::Callback& callback) {
-  // A closed pipe or a limit on file size should fail one write, and not end the run without a word.
+  // A closed pipe or a limit on file size should fail one write, and not kill the process silently.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   tachy::detail::reserve_standard_descriptors();
@@ -263,10 +265,10 @@ int tachy::command_line(int argc, char** argv, const rl::Callback& callback) {
   try {
     return tachy::cli::run(argc, argv, callback);
   } catch (const tachy::InputError& error) {
-    return tachy::cli::complain(error.what(), 2);
+    return tachy::cli::report_error(error.what(), 2);
   } catch (const std::bad_alloc&) {
-    return tachy::cli::complain("not enough memory", 2);
+    return tachy::cli::report_error("not enough memory", 2);
   } catch (const std::exception& error) {
-    return tachy::cli::complain(error.what(), 1);
+    return tachy::cli::report_error(error.what(), 1);
   }
 }

@@ -4,8 +4,8 @@
 
 namespace tachy {
 
-/// All of the `tachy` command, for a main() of your own that has registered environments or algorithms. It
-/// returns the exit status. `callback` goes to `rl train` and `resume`. It calls join_ranks().
+/// Runs the `tachy` command line, for a main() of your own that has registered environments or algorithms. It
+/// returns the exit status. `callback` is passed to `rl train` and `resume`. It calls join_ranks().
 int command_line(int argc, char** argv, const rl::Callback& callback = {});
 
 }  // namespace tachy

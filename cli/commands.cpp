@@ -10,10 +10,14 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/report.h>
+#include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/sweep/sweep_file.h>
-#include <tachy/rl/train.h>
+#include <tachy/rl/onnx.h>
+#include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
 
 namespace tachy::cli {
@@ -26,7 +30,7 @@ bool is_plain(char letter) {
          letter == '.';
 }
 
-/// As a shell would need it.
+/// `path`, quoted for a shell if need be.
 std::string shell_word(const std::string& path) {
   std::string word = path.starts_with('-') ? "./" + path : path;
   if (std::ranges::all_of(word, [](char letter) { return is_plain(letter) || letter == '/'; })) return word;
@@ -64,45 +68,38 @@ class DefaultFolder {
   std::string path_;
 };
 
-int64_t count_of(const std::string& name, const std::string& text) {
-  int64_t count = 0;
-  experiment::OptionSet set;
-  set.add(name, count, experiment::Range::at_least(0), "");
-  set.set({{name, text}});
-  return count;
-}
-
 experiment::Launch launch_of(const Request& request) {
-  return {request.path, count_of("stop_after", request.stop_after), request.quiet, request.overwrite};
+  return {request.path, experiment::detail::parse_count("stop_after", request.stop_after), request.quiet,
+          request.overwrite};
 }
 
-void say(const std::string& text) {
+void print_stderr(const std::string& text) {
   if (this_rank() == 0) std::fputs(text.c_str(), stderr);
 }
 
 std::string describe(const experiment::Scores& scores, const std::string& split) {
   if (scores.at(0).first == "accuracy") {
-    const bool has_seen = scores.back().first == "training_samples";
+    const bool overlaps = scores.back().first == "training_samples";
     return fmt::format("{}accuracy {:.2f}%, loss {:.4f}, over {} samples of {}{}\n",
-                       has_seen ? "training " : "", 100 * scores.at(0).second, scores.at(1).second,
+                       overlaps ? "training " : "", 100 * scores.at(0).second, scores.at(1).second,
                        scores.at(2).second, split,
-                       has_seen ? fmt::format(", {} of which it was trained on", scores.back().second) : "");
+                       overlaps ? fmt::format(", {} of which it was trained on", scores.back().second) : "");
   }
   return fmt::format("return {:.1f} +- {:.1f} over {} episodes\n", scores.at(0).second, scores.at(1).second,
                      scores.at(2).second);
 }
 
 int conclude(const experiment::Summary& summary, const experiment::Launch& launch, const Request& request) {
-  const std::string folder = launch.folder.string();
+  const std::string folder = summary.folder.string();
   if (!summary.finished) {
     if (!launch.quiet || summary.signal != 0) {
-      say(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
-                      shell_word(folder)));
+      print_stderr(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
+                               shell_word(folder)));
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
   if (summary.updates == 0)
-    say("warning: the run ended before its first update; see --learning-starts or --n-steps\n");
+    print_stderr("warning: the run ended before its first update; see --learning-starts or --n-steps\n");
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     folder));
@@ -111,24 +108,26 @@ int conclude(const experiment::Summary& summary, const experiment::Launch& launc
 
 int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch,
              const Request& request) {
-  const std::string folder = shell_word(launch.folder.string());
+  const std::string folder = shell_word(sweep.folder.string());
   size_t finished = 0;
   size_t failed = 0;
   for (const experiment::SweepSummary::Run& run : sweep.runs) {
-    (run.error.empty() ? finished : failed) += run.summary.finished || !run.error.empty() ? 1 : 0;
-    if (!run.error.empty()) say(fmt::format("tachy: {}: {}\n", run.folder, run.error));
+    if (run.error.empty() && run.summary.finished) ++finished;
+    if (run.error.empty()) continue;
+    ++failed;
+    print_stderr(fmt::format("tachy: {}: {}\n", run.folder, run.error));
   }
   const size_t left = sweep.runs.size() - finished - failed;
   if (left > 0 && (!launch.quiet || sweep.signal != 0))
-    say(fmt::format("stopped with {} runs unfinished; to go on: {} resume {}\n", left, request.program,
-                    folder));
+    print_stderr(fmt::format("stopped with {} runs unfinished; to go on: {} resume {}\n", left,
+                             request.program, folder));
   if (left == 0 && !launch.quiet)
     print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,
-                      sweep.runs.size(), shell_word(sweep.folder.string())));
+                      sweep.runs.size(), folder));
   return left > 0 && sweep.signal != 0 ? 128 + sweep.signal : failed > 0 ? 1 : 0;
 }
 
-/// The config file, under the flags.
+/// The options from the config file, overridden by the flags.
 experiment::Sweep sweep_of(Field field, const Request& request) {
   experiment::Sweep sweep;
   if (!request.config.empty())
@@ -147,7 +146,7 @@ experiment::Sweep sweep_of(Field field, const Request& request) {
 }
 
 /// Refuses a flag that another option leaves without effect. A config file may hold both, as a run's does.
-void refuse_idle_flags(const experiment::Settings& flags, const experiment::Settings& all) {
+void refuse_ineffective_flags(const experiment::Settings& flags, const experiment::Settings& all) {
   const auto value_of = [](const experiment::Settings& settings, const char* name, const char* otherwise) {
     return settings.contains(name) ? settings.at(name) : otherwise;
   };
@@ -165,9 +164,9 @@ experiment::Runner runner_of(Field field, const Request& request) {
 
 int train(Field field, const Request& request) {
   const experiment::Sweep sweep = sweep_of(field, request);
-  refuse_idle_flags(request.settings, sweep.settings);
+  refuse_ineffective_flags(request.settings, sweep.settings);
   experiment::Launch launch = launch_of(request);
-  const int64_t jobs = count_of("jobs", request.jobs);
+  const int64_t jobs = experiment::detail::parse_count("jobs", request.jobs);
   std::optional<DefaultFolder> claimed;
   if (launch.folder.empty()) {
     const char* key = field == Field::rl ? "env" : "model";
@@ -184,17 +183,17 @@ int train(Field field, const Request& request) {
 
 int resume(const Request& request) {
   const experiment::Launch launch = launch_of(request);
-  const int64_t jobs = count_of("jobs", request.jobs);
+  const int64_t jobs = experiment::detail::parse_count("jobs", request.jobs);
   if (const std::optional<std::string> kind = experiment::detail::sweep_kind(launch.folder)) {
     const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
     return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch, request);
   }
   const experiment::Settings stored = experiment::detail::stored_settings(launch.folder);
-  const bool of_images = stored.contains("data");
-  if (!of_images && stored.contains("augment"))
+  const bool is_vision = stored.contains("data");
+  if (!is_vision && stored.contains("augment"))
     detail::refuse("{} was trained on arrays in Python; resume it there, by fit(..., resume=True)",
                    launch.folder.string());
-  return conclude(runner_of(of_images ? Field::vision : Field::rl, request).resume(launch, request.settings),
+  return conclude(runner_of(is_vision ? Field::vision : Field::rl, request).resume(launch, request.settings),
                   launch, request);
 }
 
@@ -204,6 +203,30 @@ int eval(Field field, const Request& request) {
   const std::string split =
       field == Field::vision ? vision::evaluated_split(request.path, request.settings) : "";
   return print(request.json ? experiment::detail::to_json(scores, split) + '\n' : describe(scores, split));
+}
+
+int report(const ReportRequest& request) {
+  if (this_rank() > 0) return 0;
+  experiment::ReportOptions options{.metric = request.metric};
+  experiment::OptionSet set;
+  set.add("target", options.target, experiment::Range::any(), "");
+  set.set({{"target", request.target}});
+  const experiment::Report report({request.runs.begin(), request.runs.end()}, options);
+  report.save(request.page, request.csv);
+  for (const std::string& problem : report.problems()) print_stderr("warning: " + problem + '\n');
+  return print(report.table());
+}
+
+int export_model(const fs::path& run, fs::path out) {
+  if (this_rank() > 0) return 0;
+  if (experiment::detail::holds_sweep(run))
+    detail::refuse("{} is a sweep; name the folder of one of its runs", run.string());
+  const fs::path model = experiment::detail::model_path(run);
+  if (out.empty()) out = fs::path(model).replace_extension(".onnx");
+  const bool is_policy = experiment::detail::read_weights(model).metadata.contains("policy");
+  is_policy ? rl::export_onnx(model, out) : vision::export_onnx(model, out);
+  if (std::error_code error; fs::is_other(out, error)) return 0;  // it may be standard output
+  return print(fmt::format("wrote the {} to {}\n", is_policy ? "policy" : "classifier", out.string()));
 }
 
 int print(const std::string& text) {

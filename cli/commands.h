@@ -10,7 +10,7 @@ namespace tachy::cli {
 enum class Field : uint8_t { rl, vision };
 
 struct Request {
-  /// A main() of the user's may have algorithms that `tachy` lacks.
+  /// The program's name, for hints. A user's own main() may have algorithms that `tachy` lacks.
   std::string program = "tachy";
   /// The flags that are options of the library.
   experiment::Settings settings = {};
@@ -38,10 +38,12 @@ int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
 int report(const ReportRequest& request);
-/// To ONNX; with an empty `out`, beside the model.
+/// Exports to ONNX. If `out` is empty, the file goes beside the model.
 int export_model(const std::filesystem::path& run, std::filesystem::path out);
 int check(const Request& request);
-/// On the first rank. Throws if standard output cannot take it.
+/// Describes the build and the machine, as lines of text or as one JSON object.
+std::string info(bool as_json);
+/// Writes to standard output on rank 0, and returns 0. Throws if the write fails.
 int print(const std::string& text);
 
 }  // namespace tachy::cli

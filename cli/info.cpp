@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include <tachy/cli/info.h>
+#include <tachy/cli/commands.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/backend.h>
@@ -51,7 +51,7 @@ std::string info(bool as_json) {
   add("version", TACHY_VERSION);
   add("threads", available_cpus());
   add("instruction set", fmt::format("{} (of {})", instruction_set(), fmt::join(instruction_sets(), ", ")));
-  add("bfloat16", detail::has_bfloat16_dot() ? "by the CPU's dot product" : "emulated");
+  add("bfloat16", detail::has_bfloat16_dot() ? "native" : "emulated");
   add("BLAS", detail::blas_description());
   if (!cuda.module.empty()) add("CUDA", cuda.devices.empty() ? "built, but " + cuda.problem : cuda.versions);
   for (size_t i = 0; i < cuda.devices.size(); ++i) add(fmt::format("cuda:{}", i), cuda.devices[i]);

@@ -1,6 +1,7 @@
 // Finds and loads the CUDA back end. Its libraries cost 85 ms and 150 MB, so nothing links to it.
 
 #include <dlfcn.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -22,7 +23,8 @@ struct Loaded {
   bool is_broken = false;
 };
 
-/// The path, size and time of the library that holds `symbol`. A driver's path holds its full version.
+/// The path, size and modification time of the library that holds `symbol`. A driver's path holds its full
+/// version.
 std::string library_identity(const void* symbol) {
   Dl_info library{};
   if (symbol == nullptr || dladdr(symbol, &library) == 0) return "";
@@ -53,8 +55,9 @@ Loaded load() {
                                  library_identity(reinterpret_cast<void*>(&library_identity)) +
                                  library_identity(driver == nullptr ? nullptr : dlsym(driver, "cuInit"));
     for (size_t i = 0; i < loaded.gpus.size(); ++i) {
-      loaded.gpus[i].fingerprint = fmt::format("{}-{:016x}", loaded.gpus[i].uuid,
-                                               std::hash<std::string>()(status.devices[i] + software));
+      const std::string setup = status.devices[i] + software;
+      loaded.gpus[i].fingerprint =
+          fmt::format("{}-{:016x}", loaded.gpus[i].uuid, XXH3_64bits(setup.data(), setup.size()));
     }
   } catch (const Error& error) {
     status.devices.clear();

@@ -10,11 +10,11 @@
 namespace tachy {
 namespace {
 
-constexpr int64_t kMostShown = 200;  // in a larger tensor, long axes show only their ends
-constexpr int64_t kEnd = 3;
+constexpr int64_t kMaxShownElements = 200;  // in a larger tensor, long axes show only kEdgeItems at each end
+constexpr int64_t kEdgeItems = 3;
 constexpr size_t kLineWidth = 100;
 
-/// One format for all, so that the points line up: as few decimals as lose nothing at four.
+/// Formats all values alike, so that the decimal points line up, with up to four decimals.
 std::vector<std::string> real_cells(const std::vector<double>& values) {
   double largest = 0;
   int decimals = 1;
@@ -54,7 +54,7 @@ struct Printer {
     text += '[';
     for (int64_t i = 0; i < shown[axis]; ++i) {
       if (i > 0) separate(axis);
-      if (i == kEnd && shown[axis] < whole[axis]) {
+      if (i == kEdgeItems && shown[axis] < whole[axis]) {
         text += "...";
         separate(axis);
       }
@@ -89,9 +89,9 @@ std::string to_string(const Tensor& tensor) {
 
   const NoGrad no_history;
   Tensor shown = tensor;
-  for (int axis = 0; axis < tensor.rank() && tensor.numel() > kMostShown; ++axis) {
-    if (tensor.size(axis) <= 2 * kEnd) continue;
-    shown = concatenate({slice(shown, axis, 0, kEnd), slice(shown, axis, -kEnd)}, axis);
+  for (int axis = 0; axis < tensor.rank() && tensor.numel() > kMaxShownElements; ++axis) {
+    if (tensor.size(axis) <= 2 * kEdgeItems) continue;
+    shown = concatenate({slice(shown, axis, 0, kEdgeItems), slice(shown, axis, -kEdgeItems)}, axis);
   }
   Printer printer{tensor.shape(), shown.shape(), cells_of(shown)};
   for (const std::string& cell : printer.cells) printer.width = std::max(printer.width, cell.size());

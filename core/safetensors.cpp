@@ -60,7 +60,7 @@ struct StoredType {
   void (*widen)(const char* from, void* to) = nullptr;
 };
 
-/// The first ones are in the order of DType.
+/// The first entries are in the order of DType, which indexes them. The others are widened on loading.
 constexpr StoredType kTypes[] = {
     {"BOOL", DType::boolean, 1, widen_bool},
     {"U8", DType::uint8, 1},
@@ -87,7 +87,7 @@ struct Entry {
 Entry parse_entry(const std::string& name, const json& fields) {
   const auto type_name = fields.at("dtype").get<std::string>();
   const StoredType* type = std::ranges::find(kTypes, type_name, &StoredType::name);
-  if (type == std::end(kTypes)) refuse("'{}' has the type {}, which tachy lacks", name, type_name);
+  if (type == std::end(kTypes)) refuse("'{}' has the type {}, which tachy does not support", name, type_name);
   const Shape shape(fields.at("shape").get<std::vector<int64_t>>());
   check_shape(name, shape);
   const auto [begin, end] = fields.at("data_offsets").get<std::array<uint64_t, 2>>();
@@ -111,14 +111,14 @@ Tensor read_tensor(const Descriptor& file, uint64_t offset, const Entry& entry) 
   Tensor tensor = allocate_tensor(entry.shape, type.dtype);
   auto* data = static_cast<char*>(address_of(tensor));
   read_at(file, offset, {data, entry.end - entry.begin});
-  // From the back, no element grows over one that is yet to be read.
+  // Widen in place from the back, so that no element overwrites one that is yet to be read.
   for (int64_t i = type.widen != nullptr ? tensor.numel() : 0; i-- > 0;) {
     type.widen(data + i * type.bytes, data + i * size_of(type.dtype));
   }
   return tensor;
 }
 
-TensorFile parse(const Descriptor& input, bool maps) {
+TensorFile parse(const Descriptor& input, bool use_mmap) {
   const auto size = static_cast<uint64_t>(std::max<off_t>(::lseek(input.number(), 0, SEEK_END), 0));
   uint64_t header_size = 0;
   std::array<char, sizeof header_size + 1> start{};
@@ -147,8 +147,9 @@ TensorFile parse(const Descriptor& input, bool maps) {
   }
   const uint64_t data_size = size - sizeof header_size - header_size;
   if (end != data_size)
-    refuse("{}", end > data_size ? "it is cut short" : "it goes on after its last tensor");
-  const std::optional<MappedFile> mapped = maps ? std::make_optional<MappedFile>(input, size) : std::nullopt;
+    refuse("{}", end > data_size ? "it is cut short" : "it has extra bytes after its last tensor");
+  const std::optional<MappedFile> mapped =
+      use_mmap ? std::make_optional<MappedFile>(input, size) : std::nullopt;
   for (const Entry& entry : entries) {
     const uint64_t offset = size - data_size + entry.begin;
     if (mapped && entry.end - entry.begin >= kSmallestMapped && entry.type->widen == nullptr &&
@@ -161,15 +162,15 @@ TensorFile parse(const Descriptor& input, bool maps) {
   return file;
 }
 
-TensorFile open_safetensors(const std::filesystem::path& path, bool maps) {
+TensorFile open_safetensors(const std::filesystem::path& path, bool use_mmap) {
   forbid_in_compile("a file cannot be read or written");
   require_readable(path);
   try {
-    return parse(Descriptor(path, O_RDONLY | O_NONBLOCK), maps);
+    return parse(Descriptor(path, O_RDONLY | O_NONBLOCK), use_mmap);
   } catch (const json::exception&) {
-    refuse("cannot load {}: its header is damaged", path.string());
+    refuse("cannot load {}: its header is damaged", display_path(path));
   } catch (const InputError& error) {
-    refuse("cannot load {}: {}", path.string(), error.what());
+    refuse("cannot load {}: {}", display_path(path), error.what());
   }
 }
 

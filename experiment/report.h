@@ -16,7 +16,8 @@ struct Comparison;
 struct ReportOptions {
   /// A column of metrics.csv; by default the return or the accuracy.
   std::string metric = {};
-  /// The value of it to time; by default 90% of the way from the start to the best group's end.
+  /// The value of the metric for which the time to target is measured; by default 90% of the way from the
+  /// start to the best group's end.
   std::optional<double> target = {};
 };
 
@@ -29,13 +30,14 @@ class Report {
   /// A line for each thing that is wrong with a run: failed, unfinished, or a file that is missing or
   /// damaged.
   std::vector<std::string> problems() const;
-  /// For a terminal.
+  /// The tables, as plain text for a terminal.
   std::string table() const;
-  /// One page that needs no other file.
+  /// A self-contained HTML page, with the curves.
   std::string html() const;
-  /// A row for each run.
+  /// A CSV table with a row for each run.
   std::string csv() const;
-  /// Writes html() and csv(), each unless its path is empty. Throws first if either is a file of a run.
+  /// Writes html() and csv(), each unless its path is empty. Throws before writing if either path is a file
+  /// of a run.
   void save(const std::filesystem::path& html_path, const std::filesystem::path& csv_path = {}) const;
 
  private:

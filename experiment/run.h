@@ -9,17 +9,17 @@
 #include <tachy/experiment/options.h>
 #include <tachy/experiment/trainer.h>
 
-// A run trains to a budget and keeps a folder: config, metrics, checkpoint, model and summary.
+// A run trains for a number of steps and writes a folder: config, metrics, checkpoint, model and summary.
 namespace tachy::experiment {
 
 // clang-format off
 #define TACHY_RUN_OPTIONS(X) \
-  X(int64_t, steps, 100'000, at_least(1), "The budget, in steps") \
-  X(int64_t, seed, 0, at_least(0), "Decides every random number") \
-  X(int64_t, threads, 0, from(0, 1024), "The most threads to use; 0 for all CPUs. It changes no result") \
-  X(std::string, device, "auto", any(), "cpu, cuda[:N], or auto: a GPU that passes its self-test, if a step has work for it") \
-  X(std::string, precision, "fp32", any(), "fp32; bf16 with float32 weights, on a CPU for convolutions; or on a GPU tf32") \
-  X(bool, deterministic, false, any(), "Rule out kernels that do not repeat to the bit; the CPU has none") \
+  X(int64_t, steps, 100'000, at_least(1), "Total steps to train for") \
+  X(int64_t, seed, 0, at_least(0), "Seed of all random numbers") \
+  X(int64_t, threads, 0, from(0, 1024), "Maximum number of threads; 0 for all CPUs. Results do not depend on it") \
+  X(std::string, device, "auto", any(), "cpu, cuda[:N] or auto, which uses a GPU if a step is large enough to gain from it") \
+  X(std::string, precision, "fp32", any(), "fp32, tf32 (GPU only) or bf16 (mixed precision; on a CPU, only convolutions use it)") \
+  X(bool, deterministic, false, any(), "Use only deterministic GPU kernels; CPU kernels always are") \
   X(int64_t, eval_every, 0, at_least(0), "Steps between evaluations; 0 for only at the end") \
   X(int64_t, checkpoint_every, 50'000, at_least(0), "Steps between checkpoints; 0 for only at the start and end") \
   X(int64_t, log_every, 1000, at_least(1), "Steps between the rows of metrics.csv")
@@ -29,26 +29,28 @@ struct RunOptions {
   TACHY_OPTIONS(TACHY_RUN_OPTIONS)
 };
 
-/// Replaces a device of "auto" by "cpu" or a GPU, and returns a line that gives the choice and its reason;
-/// or nothing if the device was named. It loads CUDA only for a step with enough floating-point operations.
+/// Replaces a device of "auto" by "cpu" or a GPU, and returns a line that gives the choice and its reason.
+/// The line is empty if the device was not "auto". It loads CUDA only for a step with enough floating-point
+/// operations.
 std::string choose_device(RunOptions& options, double flops_per_step);
 
 /// Sets this thread's number of threads, precision and determinism, and returns the device, where "auto" is
-/// the CPU and "cuda" is the rank's own GPU. Throws if the device or precision is not to be had.
+/// the CPU and "cuda" is the rank's own GPU. Throws if the device or precision is not available.
 Device prepare(const RunOptions& options);
 
-/// What concerns one process's share of a run, and so is not stored with it.
+/// Options of one invocation, which are not stored with the run.
 struct Launch {
   std::filesystem::path folder;
   /// The step at which to write a checkpoint and return; 0 for none.
   int64_t stop_after = 0;
-  /// No progress on standard error.
+  /// Suppresses the progress bar.
   bool quiet = false;
-  /// A new run may replace one that the folder holds. That one is deleted only when the new one has finished.
+  /// A new run may replace one that the folder holds. The old run is deleted only when the new one has
+  /// finished.
   bool overwrite = false;
 };
 
-/// Figures by name, in order.
+/// Evaluation metrics by name, in order.
 using Scores = std::vector<std::pair<std::string, double>>;
 
 /// The contents of summary.json, and how the run ended.
@@ -70,23 +72,25 @@ struct Summary {
   /// The latest evaluation, if any, and its step.
   Scores eval;
   int64_t eval_step = 0;
-  /// From Trainer::episode_restarts(). After the first of them, the run differs from an unbroken one.
+  /// From Trainer::episode_restarts(). After the first of them, the run differs from an uninterrupted one.
   std::vector<int64_t> episode_restarts;
   bool finished = false;
-  /// SIGINT, SIGTERM or SIGHUP if one stopped it; else 0.
+  /// SIGINT, SIGTERM or SIGHUP if one stopped the run; otherwise 0.
   int signal = 0;
-  /// The name of the data that `eval` scores, if it has one.
+  /// The name of the split that `eval` was computed on, if any.
   std::string eval_split = {};
+  /// Launch::folder, or its new name if it was renamed during the run. It is not stored.
+  std::filesystem::path folder = {};
 };
 
-/// All that a run is made of.
+/// The trainer, options and callbacks of a run.
 struct Job {
   Trainer& trainer;
   RunOptions options;
   /// The text of config.toml.
   std::string config;
   /// The names of the scores, and a function that gives their values; none for a run without evaluation. It
-  /// should ask `interrupted` now and then, and may then give nothing.
+  /// should poll `interrupted`, and may return an empty vector once that is true.
   std::vector<std::string> score_names = {};
   std::function<std::vector<double>(const std::function<bool()>& interrupted)> evaluate = {};
   /// Replaces `config` at each checkpoint, for a run that makes choices by timing and must store them.
@@ -95,15 +99,16 @@ struct Job {
   std::string note = {};
   /// Runs after each step. If it returns false, the run writes a checkpoint and returns.
   std::function<bool()> after_step = {};
-  /// The name of the data that `evaluate` scores, if it has one.
+  /// The name of the split that `evaluate` uses, if any.
   std::string eval_split = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.
-/// After join_ranks() all ranks must call it, or make a SavedRun, and only the first touches the folder.
+/// After join_ranks(), all ranks must call it, and only rank 0 touches the folder.
 Summary start_run(const Job& job, const Launch& launch);
 
-/// The checkpoint of a run's folder, checked.
+/// The checkpoint of a run's folder, with its checksum verified. After join_ranks(), all ranks must construct
+/// it.
 class SavedRun {
  public:
   explicit SavedRun(const std::filesystem::path& folder);

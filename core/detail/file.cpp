@@ -19,6 +19,8 @@ namespace tachy::detail {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kDescriptorFolder = "/proc/self/fd/";
+
 fs::path expand_home(const fs::path& path) {
   const std::string& text = path.native();
   if (!text.starts_with('~')) return path;
@@ -35,11 +37,22 @@ fs::path expand_home(const fs::path& path) {
   return found == nullptr ? path : fs::path(found->pw_dir + text.substr(end));
 }
 
+std::string display_path(const fs::path& path) {
+  const std::string& text = path.native();
+  if (!text.starts_with(kDescriptorFolder)) return text;
+  const size_t end = std::min(text.find('/', kDescriptorFolder.size()), text.size());
+  std::error_code error;
+  const fs::path name = fs::read_symlink(text.substr(0, end), error);
+  if (!name.is_absolute()) return text;
+  const fs::path relative = name.lexically_relative(fs::current_path(error));
+  return (relative.empty() || *relative.begin() == ".." ? name : relative).string() + text.substr(end);
+}
+
 void reserve_standard_descriptors() {
   for (int number = 0; number <= STDERR_FILENO; ++number) {
     if (::fcntl(number, F_GETFD) >= 0) continue;
     const int opened = ::open("/", O_PATH | O_CLOEXEC);
-    if (opened > STDERR_FILENO) ::close(opened);  // another thread came first
+    if (opened > STDERR_FILENO) ::close(opened);  // another thread reserved it first
   }
 }
 
@@ -52,6 +65,8 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
+fs::path Descriptor::path() const { return fmt::format("{}{}", kDescriptorFolder, number_); }
+
 bool Descriptor::is_at(const fs::path& path, const Descriptor* folder) const {
   struct stat own {};
   struct stat there {};
@@ -62,7 +77,7 @@ bool Descriptor::is_at(const fs::path& path, const Descriptor* folder) const {
 
 void fail_to_write(const fs::path& path) {
   const std::string cause = std::generic_category().message(errno);
-  fail("cannot write {}: {}", path.string(), cause);
+  fail("cannot write {}: {}", display_path(path), cause);
 }
 
 void write_fully(int descriptor, std::string_view bytes, const fs::path& path) {
@@ -77,7 +92,8 @@ void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error) return;
-  const std::string message = fmt::format("cannot make the folder {}: {}", folder.string(), error.message());
+  const std::string message =
+      fmt::format("cannot make the folder {}: {}", display_path(folder), error.message());
   if (error == std::errc::no_space_on_device) throw Error(message);
   throw InputError(message);
 }
@@ -92,7 +108,7 @@ std::string ReplacingFile::temporary_prefix(std::string_view name) {
 ReplacingFile::ReplacingFile(const fs::path& path) : path_(expand_home(path)) {
   std::error_code error;
   if (!path_.has_filename() || fs::is_directory(path_, error) || fs::is_other(path_, error))
-    refuse("cannot write '{}': it is a folder or a device; give the name of a file", path_.string());
+    refuse("cannot write '{}': it is a folder or a device; give the name of a file", display_path(path_));
   const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
   make_folders(folder);
   folder_ = Descriptor(folder, O_PATH | O_DIRECTORY);
@@ -102,23 +118,23 @@ ReplacingFile::ReplacingFile(const fs::path& path) : path_(expand_home(path)) {
     const std::string name = temporary_prefix(path_.filename().native()) + std::to_string(number);
     file_ = Descriptor(name, O_WRONLY | O_CREAT | O_NOFOLLOW | (has_locks ? 0 : O_EXCL), &folder_);
     if (!file_) {
-      // It is another user's, or no file.
+      // Skip a name that belongs to another user, or is not a regular file.
       const int cause = errno;
       if (::faccessat(folder_.number(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0) continue;
       errno = cause;
       fail_to_write(path_);
     }
     if (has_locks && ::flock(file_.number(), LOCK_EX | LOCK_NB) != 0) {
-      has_locks = errno == EWOULDBLOCK;  // some network file systems have none
+      has_locks = errno == EWOULDBLOCK;  // some network file systems have no locks
       if (!has_locks) ::unlinkat(folder_.number(), name.c_str(), 0);
       continue;
     }
-    if (!file_.is_at(name, &folder_)) continue;  // the writer before has just renamed it
+    if (!file_.is_at(name, &folder_)) continue;  // the previous writer has just renamed it
     if (::ftruncate(file_.number(), 0) != 0) fail_to_write(path_);
     temporary_ = name;
     break;
   }
-  // A private file stays private.
+  // Keep the permissions of the file that is replaced.
   if (struct stat old{}; ::stat(path_.c_str(), &old) == 0)
     ::fchmod(file_.number(), (old.st_mode & ACCESSPERMS) | S_IWUSR);
 }
@@ -145,9 +161,10 @@ void replace_file(const fs::path& path, std::string_view contents) {
 void require_readable(const fs::path& path) {
   const fs::path file = expand_home(path);
   if (::access(file.c_str(), R_OK) != 0) {
-    refuse("cannot read {}: {}", file.string(), std::generic_category().message(errno));
+    const std::string cause = std::generic_category().message(errno);
+    refuse("cannot read {}: {}", display_path(file), cause);
   }
-  if (fs::is_directory(file)) refuse("cannot read {}: it is a folder", file.string());
+  if (fs::is_directory(file)) refuse("cannot read {}: it is a folder", display_path(file));
 }
 
 std::string read_file(const fs::path& path) {

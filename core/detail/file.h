@@ -10,15 +10,19 @@ namespace tachy::detail {
 /// Replaces a leading `~` or `~user` by the home folder, as a shell does.
 std::filesystem::path expand_home(const std::filesystem::path& path);
 
-/// Occupies those of the descriptors 0 to 2 that are closed, so that printed text cannot land in a file that
-/// is opened later. Printing to them still fails.
+/// `path` as messages should show it. A path through Descriptor::path() becomes the name that the file has
+/// now.
+std::string display_path(const std::filesystem::path& path);
+
+/// Reserves stdin, stdout and stderr if they are closed, so that printed text cannot land in a file that is
+/// opened later. Printing to them still fails.
 void reserve_standard_descriptors();
 
-/// An open file or folder. Programs that this process starts do not inherit it.
+/// An owned file descriptor, opened with O_CLOEXEC.
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Takes the arguments of openat(). If that fails, this is false and errno has the cause.
+  /// Takes the arguments of openat(). On failure the object converts to false, and errno has the cause.
   Descriptor(const std::filesystem::path& path, int flags, const Descriptor* folder = nullptr);
   ~Descriptor();
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
@@ -28,21 +32,23 @@ class Descriptor {
   }
 
   int number() const { return number_; }
+  /// A path under /proc, which leads to this file even after a rename or a change of working directory.
+  std::filesystem::path path() const;
   explicit operator bool() const { return number_ >= 0; }
-  /// Whether `path`, taken from `folder` if one is given, still leads to this file.
+  /// Whether `path`, relative to `folder` if one is given, still leads to this file.
   bool is_at(const std::filesystem::path& path, const Descriptor* folder = nullptr) const;
 
  private:
   int number_ = -1;
 };
 
-/// Writes beside `path` and takes its place in one step, so that after a crash or a full disk `path` holds
-/// either the old contents or the new. Of several writers, one wins whole. Missing folders are made. Failures
-/// throw an Error that names the file and the cause.
+/// Replaces `path` atomically, by a temporary file and a rename, so that after a crash or a full disk it
+/// holds either the old contents or the new. Concurrent writers never mix their bytes. Missing folders are
+/// created. Failures throw an Error that names the file and the cause.
 class ReplacingFile {
  public:
   explicit ReplacingFile(const std::filesystem::path& path);
-  /// Without commit(), it leaves no file behind.
+  /// Removes the temporary file unless commit() has succeeded.
   ~ReplacingFile();
   ReplacingFile(const ReplacingFile&) = delete;
   ReplacingFile& operator=(const ReplacingFile&) = delete;
@@ -50,7 +56,7 @@ class ReplacingFile {
   void write(std::string_view bytes);
   void commit();
 
-  /// What the names of the temporary files for the file `name` start with. A killed process leaves one.
+  /// The prefix of the temporary files for the file `name`. A killed process leaves one behind.
   static std::string temporary_prefix(std::string_view name);
 
  private:
@@ -60,7 +66,7 @@ class ReplacingFile {
   Descriptor file_;
 };
 
-/// The whole of a small file through a ReplacingFile.
+/// Replaces the contents of `path` atomically; see ReplacingFile.
 void replace_file(const std::filesystem::path& path, std::string_view contents);
 
 /// Writes all of `bytes` to an open file, or throws an Error that names `path`.
@@ -69,7 +75,7 @@ void write_fully(int descriptor, std::string_view bytes, const std::filesystem::
 /// Throws an Error that names `path` and the cause in errno.
 [[noreturn]] void fail_to_write(const std::filesystem::path& path);
 
-/// Makes `folder` and those above it. A full disk gives an Error, and any other cause an InputError.
+/// Creates `folder` and its parents. A full disk gives an Error, and any other cause an InputError.
 void make_folders(const std::filesystem::path& folder);
 
 /// Throws an InputError that says why, if `path` is missing, a folder or unreadable.

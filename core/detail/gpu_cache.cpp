@@ -17,17 +17,13 @@ std::filesystem::path verdict_file(Device gpu) {
   return cache_path("gpu-tests/" + gpu_info(gpu).fingerprint);
 }
 
-/// What this process has read or written, by file and card, and by subject.
-struct KnownVerdicts {
-  static KnownVerdicts& instance() {
-    static auto* const known = new KnownVerdicts();
-    return *known;
-  }
-  std::map<std::string, std::string>& of(Device gpu) { return cards[{verdict_file(gpu), gpu.index}]; }
+std::mutex verdicts_mutex;
 
-  std::mutex mutex;
-  std::map<std::pair<std::string, int>, std::map<std::string, std::string>> cards;
-};
+/// The verdicts on `gpu` that this process has read or written, by subject. Hold verdicts_mutex.
+std::map<std::string, std::string>& known_verdicts(Device gpu) {
+  static auto* const by_gpu = new std::map<std::pair<std::string, int>, std::map<std::string, std::string>>();
+  return (*by_gpu)[{verdict_file(gpu), gpu.index}];
+}
 
 }  // namespace
 
@@ -45,8 +41,8 @@ void append_line(const std::filesystem::path& file, const std::string& line) {
 }
 
 std::optional<std::string> recall_verdict(Device gpu, const std::string& subject) {
-  const std::lock_guard lock(KnownVerdicts::instance().mutex);
-  auto& verdicts = KnownVerdicts::instance().of(gpu);
+  const std::lock_guard lock(verdicts_mutex);
+  auto& verdicts = known_verdicts(gpu);
   if (!verdicts.contains(subject)) {
     std::ifstream file(verdict_file(gpu));
     // A write that was cut short leaves a line without an end, or joins two.
@@ -63,16 +59,16 @@ std::optional<std::string> recall_verdict(Device gpu, const std::string& subject
 void remember_verdict(Device gpu, const std::string& subject, std::string verdict) {
   std::ranges::replace_if(
       verdict, [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
-  const std::lock_guard lock(KnownVerdicts::instance().mutex);
+  const std::lock_guard lock(verdicts_mutex);
   append_line(verdict_file(gpu), subject + '\t' + (verdict.empty() ? std::string(kPassed) : verdict));
-  KnownVerdicts::instance().of(gpu)[subject] = std::move(verdict);
+  known_verdicts(gpu)[subject] = std::move(verdict);
 }
 
 void forget_verdicts(Device gpu) {
-  const std::lock_guard lock(KnownVerdicts::instance().mutex);
+  const std::lock_guard lock(verdicts_mutex);
   std::error_code ignored;
   std::filesystem::remove(verdict_file(gpu), ignored);
-  KnownVerdicts::instance().of(gpu).clear();
+  known_verdicts(gpu).clear();
 }
 
 }  // namespace tachy::detail

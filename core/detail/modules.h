@@ -2,13 +2,15 @@
 
 #include <string>
 
-// The parts that need large or optional libraries are modules, which nothing links to.
+// Plug-ins loaded by dlopen(): the CUDA back end and the MPI transport, whose libraries are large or
+// optional.
 namespace tachy::detail {
 
-/// The path of a file in the core's own folder; empty if it is not there.
+/// The path of `file` in the folder of the core library; empty if it is not there.
 std::string module_beside_core(const char* file);
 
-/// Loads a module for good, and finds a function in it. Errors call it "the `name` module".
+/// Loads a module, which is never unloaded, and returns the address of `function`. `name` is for error
+/// messages.
 void* load_entry(const std::string& path, const char* function, const char* name);
 
 }  // namespace tachy::detail

@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -13,10 +14,9 @@ namespace {
 
 int folded(char c) { return c == '_' ? '-' : std::tolower(static_cast<unsigned char>(c)); }
 
-thread_local int flag_spellers = 0;
+thread_local int spell_as_flags_depth = 0;
 
-/// The number of letters to add, drop, change or swap with a neighbour, blind to case and to the choice of
-/// '-' or '_'.
+/// The Damerau-Levenshtein distance, ignoring case and the difference between '-' and '_'.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1), above(row), two_above(row);
   std::iota(row.begin(), row.end(), 0);
@@ -33,7 +33,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// Such as "--lr" for "--learning-rate".
+/// The first letter of each word, such as "--lr" for "--learning-rate".
 std::string initials(std::string_view name) {
   const size_t start = std::min(name.find_first_not_of('-'), name.size());
   std::string letters(name.substr(0, start));
@@ -47,7 +47,7 @@ std::string initials(std::string_view name) {
 
 std::string suggestion(std::string_view name, const std::vector<std::string>& valid) {
   if (valid.empty()) return {};
-  // A name that the user only began or abbreviated ranks as one slip away.
+  // A name that the user only began or abbreviated counts as one edit away.
   const auto distance = [&](const std::string& candidate) -> size_t {
     if (name.size() > 1 && initials(candidate) == name) return size_t{1};
     const size_t whole = edit_distance(name, candidate);
@@ -61,7 +61,7 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& va
 }
 
 std::string option_name(std::string_view name, std::string_view value) {
-  if (flag_spellers == 0) {
+  if (spell_as_flags_depth == 0) {
     if (value.empty()) return std::string(name);
     return value == "true" ? fmt::format("{}=True", name) : fmt::format("{}='{}'", name, value);
   }
@@ -70,15 +70,12 @@ std::string option_name(std::string_view name, std::string_view value) {
   return value.empty() || value == "true" ? flag : fmt::format("{} {}", flag, value);
 }
 
-SpellAsFlags::SpellAsFlags() { ++flag_spellers; }
-SpellAsFlags::~SpellAsFlags() { --flag_spellers; }
+SpellAsFlags::SpellAsFlags() { ++spell_as_flags_depth; }
+SpellAsFlags::~SpellAsFlags() { --spell_as_flags_depth; }
 
 void refuse_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid) {
-  std::string known;
-  if (!valid.empty() && valid.size() <= 8) {
-    for (const std::string& each : valid) known += (known.empty() ? " (known: " : ", ") + each;
-    known += ')';
-  }
+  const bool lists_them = !valid.empty() && valid.size() <= 8;
+  const std::string known = lists_them ? fmt::format(" (known: {})", fmt::join(valid, ", ")) : "";
   refuse("unknown {} '{}'{}{}", kind, name, suggestion(name, valid), known);
 }
 

@@ -6,21 +6,21 @@
 
 namespace tachy::detail {
 
-/// "; did you mean 'relu'?" if `name` looks like a slip for one of `valid`, and else nothing.
+/// "; did you mean 'relu'?" if `name` looks like a typo for one of `valid`; otherwise empty.
 std::string suggestion(std::string_view name, const std::vector<std::string>& valid);
 
 /// Throws an InputError such as: unknown activation 'rleu'; did you mean 'relu'? (known: relu, tanh)
 [[noreturn]] void refuse_name(std::string_view kind, std::string_view name,
                               const std::vector<std::string>& valid);
 
-/// The position of `name` in `valid`, or refuse_name().
+/// The position of `name` in `valid`, or throws as refuse_name() does.
 size_t index_of_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid);
 
 /// An option as the user would write it: `image_size` or `eval_split='none'`, and on the command line
 /// `--image-size` or `--eval-split none`. The value "true" stands for a switch.
 std::string option_name(std::string_view name, std::string_view value = {});
 
-/// While it lives, option_name() gives flags on this thread.
+/// A scope in which option_name() returns command-line flags on this thread.
 class SpellAsFlags {
  public:
   SpellAsFlags();
@@ -29,7 +29,7 @@ class SpellAsFlags {
   SpellAsFlags& operator=(const SpellAsFlags&) = delete;
 };
 
-/// Whether JSON and TOML can hold it. The name of a file need not be.
+/// Whether `text` is valid UTF-8, as JSON and TOML require. File names may not be.
 bool is_utf8(const std::string& text);
 
 }  // namespace tachy::detail

@@ -7,7 +7,7 @@
 namespace tachy::detail {
 namespace {
 
-constexpr int kDeepestNesting = 32;
+constexpr int kMaxNesting = 32;
 
 /// The position of the last character of the string that opens at `start`.
 size_t end_of_string(std::string_view text, size_t start) {
@@ -18,7 +18,8 @@ size_t end_of_string(std::string_view text, size_t start) {
   while (i < text.size() && !text.substr(i).starts_with(closing))
     i += quote == '"' && text[i] == '\\' ? 2 : 1;
   if (closing.size() == 1) return i;
-  return std::min(text.find_first_not_of(quote, i), text.size()) - 1;  // it may end in quotes of its own
+  return std::min(text.find_first_not_of(quote, i), text.size()) -
+         1;  // a multi-line string may end in extra quotes
 }
 
 }  // namespace
@@ -41,9 +42,9 @@ void require_shallow(std::string_view text, std::string_view source) {
       case '\n': dots = 0; break;
       default: break;
     }
-    if (brackets > kDeepestNesting || dots >= kDeepestNesting) {
+    if (brackets > kMaxNesting || dots >= kMaxNesting) {
       refuse("{}, line {}: keys and brackets may nest at most {} deep", source,
-             std::ranges::count(text.substr(0, i), '\n') + 1, kDeepestNesting);
+             std::ranges::count(text.substr(0, i), '\n') + 1, kMaxNesting);
     }
   }
 }

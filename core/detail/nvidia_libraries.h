@@ -9,11 +9,11 @@
 namespace tachy::detail {
 
 /// Folders that may hold pip's `nvidia` package, such as Python's sys.path. The site-packages of an active
-/// virtual or conda environment come after them.
+/// virtual or conda environment are searched after them.
 std::vector<std::filesystem::path>& python_package_folders();
 
-/// Loads pip's copy of a library such as "libcudnn.so.9" for good, if there is one and no other is loaded.
-/// Whatever asks for that name later gets it.
+/// Loads pip's copy of a library such as "libcudnn.so.9", unless another copy is loaded. The dynamic linker
+/// then resolves that name to it.
 void prefer_pip_library(const std::string& name);
 
 }  // namespace tachy::detail

@@ -1,4 +1,4 @@
-// Where a run takes place.
+// Chooses and checks a run's device.
 
 #include <cstdlib>
 
@@ -15,20 +15,24 @@
 #include <tachy/experiment/run.h>
 
 namespace tachy::experiment {
+
+using namespace tachy::detail;
+
 namespace {
 
-/// A step is a hundred kernels or so, for which a GPU should need some hundreds of microseconds however small
-/// they are. In that time a few cores do about this much.
+/// The floating-point operations per step from which auto chooses a GPU. A step is about a hundred kernels,
+/// which take a GPU some hundreds of microseconds however small they are. A few CPU cores do this much in
+/// that time.
 constexpr double kFlopsForGpu = 1e8;
-/// With less than this free, a GPU is full: the libraries' kernels and workspaces alone take hundreds of
-/// megabytes.
-constexpr size_t kLeastFreeBytes = 500'000'000;
+/// auto skips a GPU with less free memory than this: the libraries' kernels and workspaces alone take
+/// hundreds of megabytes.
+constexpr size_t kMinFreeBytes = 500'000'000;
 
 /// Why this process cannot have a GPU to itself; empty if it can.
 std::string lack_of_gpu() {
   const int gpus = static_cast<int>(cuda_status().devices.size());
-  const int ranks = tachy::detail::seat().count;
-  // A scheduler may show each rank only its own.
+  const int ranks = seat().count;
+  // A scheduler may show each rank only its own GPU.
   if (gpus == 0 || rank_count() == 1 || gpus >= ranks ||
       (gpus == 1 && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr))
     return cuda_status().problem;
@@ -38,93 +42,91 @@ std::string lack_of_gpu() {
 Device device_of(const std::string& name) {
   if (name == "auto") return {};
   Device device = parse_device(name);
-  if (!tachy::detail::is_gpu(device) || cuda_status().devices.empty()) return device;
-  if (const std::string lack = lack_of_gpu(); !lack.empty()) tachy::detail::refuse("{}", lack);
-  const int own = tachy::detail::seat().index % static_cast<int>(cuda_status().devices.size());
+  if (!is_gpu(device) || cuda_status().devices.empty()) return device;
+  if (const std::string lack = lack_of_gpu(); !lack.empty()) refuse("{}", lack);
+  const int own = seat().index % static_cast<int>(cuda_status().devices.size());
   if (name == "cuda") return {device.kind, own};
-  if (rank_count() > 1 && tachy::detail::seat().count > 1 && cuda_status().devices.size() > 1)
-    tachy::detail::refuse("ranks cannot share {}; with {} each takes its own", name,
-                          tachy::detail::option_name("device", "cuda"));
+  if (rank_count() > 1 && seat().count > 1 && cuda_status().devices.size() > 1)
+    refuse("ranks cannot share {}; with {} each takes its own GPU", name, option_name("device", "cuda"));
   return device;
 }
 
-/// Neither a rank nor one of a sweep's parallel runs, each of which has its GPU assigned.
-bool is_alone() { return rank_count() == 1 && tachy::detail::seat().count == 1; }
+/// Whether this process may choose any GPU. Ranks and a sweep's parallel runs each have one assigned.
+bool is_alone() { return rank_count() == 1 && seat().count == 1; }
 
-/// The first that is not empty, on all ranks.
+/// The first non-empty string among those of all ranks, on all ranks.
 std::string first_among_ranks(const std::string& own) {
-  for (std::string& text : tachy::detail::gather_texts(own)) {
+  for (std::string& text : gather_texts(own)) {
     if (!text.empty()) return std::move(text);
   }
   return "";
 }
 
 void require_precision(Device gpu, Precision precision) {
-  const tachy::detail::GpuInfo& info = tachy::detail::gpu_info(gpu);
+  const GpuInfo& info = gpu_info(gpu);
   if (precision == Precision::bf16 && !info.has_bfloat16())
-    tachy::detail::refuse("bf16 needs sm_80 or later, and {} is sm_{}", to_string(gpu), info.capability);
+    refuse("bf16 needs sm_80 or later, and {} is sm_{}", to_string(gpu), info.capability);
 }
 
 struct GpuChoice {
   Device device;
-  /// Why auto must not take it; empty if it may.
-  std::string objection;
+  /// Why the GPU cannot be used; empty if it can.
+  std::string problem;
   size_t free_bytes = 0;
 };
 
-GpuChoice examined(Device gpu, Precision precision) {
+GpuChoice examine_gpu(Device gpu, Precision precision) {
   try {
     require_precision(gpu, precision);
-    const size_t free = tachy::detail::backend_for(gpu).available_bytes();
-    if (free >= kLeastFreeBytes) return {gpu, detail::self_test_failure(gpu, precision), free};
+    const size_t free = backend_for(gpu).available_bytes();
+    if (free >= kMinFreeBytes) return {gpu, detail::self_test_failure(gpu, precision), free};
     return {gpu, fmt::format("{} has only {} of memory free", to_string(gpu),
-                             tachy::detail::readable_bytes(static_cast<double>(free)))};
+                             readable_bytes(static_cast<double>(free)))};
   } catch (const Error& error) {
     return {gpu, error.what()};
   }
 }
 
-/// The first sound GPU with half of its memory free, or else the sound one with the most, or else the first.
+/// The first usable GPU with half of its memory free, or else the usable one with the most, or else the
+/// first.
 GpuChoice choose_gpu(Precision precision) {
   const auto is_idle = [](const GpuChoice& gpu) {
-    return gpu.objection.empty() && gpu.free_bytes >= tachy::detail::gpu_info(gpu.device).total_bytes / 2;
+    return gpu.problem.empty() && gpu.free_bytes >= gpu_info(gpu.device).total_bytes / 2;
   };
-  GpuChoice best = examined(device_of("cuda"), precision);
+  GpuChoice best = examine_gpu(device_of("cuda"), precision);
   for (int index = 1; is_alone() && !is_idle(best) && index < std::ssize(cuda_status().devices); ++index) {
-    GpuChoice next = examined({Device::Kind::cuda, index}, precision);
+    GpuChoice next = examine_gpu({Device::Kind::cuda, index}, precision);
     if (is_idle(next) ||
-        (next.objection.empty() && (!best.objection.empty() || next.free_bytes > best.free_bytes)))
+        (next.problem.empty() && (!best.problem.empty() || next.free_bytes > best.free_bytes)))
       best = std::move(next);
   }
   return best;
 }
 
 /// Why the ranks' GPUs cannot work together; empty if they can. It depends on the job's hosts and network, so
-/// it is not remembered.
-std::string objection_of_ranks(Device gpu) {
-  std::string objection = tachy::detail::duplicate_gpu_among_ranks(gpu);
-  if (!objection.empty()) return objection;
+/// the answer is not cached.
+std::string collective_problem(Device gpu) {
+  std::string problem = duplicate_gpu_among_ranks(gpu);
+  if (!problem.empty()) return problem;
   try {
     const Tensor values = arange(100, DType::float32);
     const Tensor total = sum_over_ranks((values + this_rank()).to(gpu)).to(Device());
     if (any(total != (values + (rank_count() - 1) / 2.0) * rank_count()).item<bool>())
-      objection = "NCCL's all-reduce gives a wrong sum";
+      problem = "NCCL's all-reduce gives a wrong sum";
   } catch (const Error& error) {
-    objection = error.what();
+    problem = error.what();
   }
-  return first_among_ranks(objection);
+  return first_among_ranks(problem);
 }
 
 /// A stored run names the GPU that auto chose, perhaps on another machine, so a named GPU is tested too.
-void require_sound(Device gpu, Precision precision) {
+void require_self_test(Device gpu, Precision precision) {
   require_precision(gpu, precision);
   const char* mode = std::getenv("TACHY_CUDA_SELF_TEST");
-  if (mode != nullptr && *mode != 0 &&
-      tachy::detail::index_of_name("TACHY_CUDA_SELF_TEST mode", mode, {"on", "off"}) == 1)
+  if (mode != nullptr && *mode != 0 && index_of_name("TACHY_CUDA_SELF_TEST mode", mode, {"on", "off"}) == 1)
     return;
   if (const std::string failure = detail::self_test_failure(gpu, precision); !failure.empty())
-    tachy::detail::refuse(
-        "{}. Use the device cpu, or set TACHY_CUDA_SELF_TEST=off to use this GPU all the same", failure);
+    refuse("{}. Use the device cpu, or set TACHY_CUDA_SELF_TEST=off to use this GPU anyway", failure);
 }
 
 }  // namespace
@@ -144,34 +146,32 @@ std::string choose_device(RunOptions& options, double flops_per_step) {
   GpuChoice choice;
   if (has_gpu) {
     choice = choose_gpu(precision);
-    reason = first_among_ranks(choice.objection);
-    if (reason.empty() && rank_count() > 1) reason = objection_of_ranks(choice.device);
+    reason = first_among_ranks(choice.problem);
+    if (reason.empty() && rank_count() > 1) reason = collective_problem(choice.device);
   }
   if (!reason.empty()) {
     if (precision == Precision::tf32)
-      tachy::detail::refuse("precision tf32 is not available on the CPU, and {}; use fp32 or bf16", reason);
-    // A GPU that goes unused is news even to a caller that does not print the line.
-    if (has_gpu || (gains && tachy::detail::is_cuda_broken()))
-      tachy::detail::warn_once("running on the CPU, since " + reason);
+      refuse("precision tf32 is not available on the CPU, and {}; use fp32 or bf16", reason);
+    // Warn about an unused GPU, since the caller may not print the returned line.
+    if (has_gpu || (gains && is_cuda_broken())) warn_once("running on the CPU, since " + reason);
     options.device = "cpu";
     return "device: cpu, since " + reason;
   }
   options.device = is_alone() ? to_string(choice.device) : "cuda";
-  return fmt::format("device: {}, {}{}", to_string(choice.device), cuda_status().devices[choice.device.index],
-                     options.deterministic ? ""
-                                           : "; for kernels that repeat to the bit, add " +
-                                                 tachy::detail::option_name("deterministic", "true"));
+  return fmt::format(
+      "device: {}, {}{}", to_string(choice.device), cuda_status().devices[choice.device.index],
+      options.deterministic ? "" : "; for reproducible results, add " + option_name("deterministic", "true"));
 }
 
 Device prepare(const RunOptions& options) {
   const Precision precision = parse_precision(options.precision);
   if (!options.device.starts_with("cuda:") && !options.device.starts_with("gpu"))
-    tachy::detail::index_of_name("device", options.device, {"auto", "cpu", "cuda"});
+    index_of_name("device", options.device, {"auto", "cpu", "cuda"});
   const Device device = device_of(options.device);
-  tachy::detail::backend_for(device);
-  if (precision == Precision::tf32 && !tachy::detail::is_gpu(device))
-    tachy::detail::refuse("precision tf32 is not available on the CPU; use fp32 or bf16, or a GPU");
-  if (tachy::detail::is_gpu(device)) require_sound(device, precision);
+  backend_for(device);
+  if (precision == Precision::tf32 && !is_gpu(device))
+    refuse("precision tf32 is not available on the CPU; use fp32 or bf16, or a GPU");
+  if (is_gpu(device)) require_self_test(device, precision);
   set_num_threads(static_cast<int>(checked(options).threads));
   set_precision(precision);
   set_deterministic(options.deterministic);

@@ -4,7 +4,7 @@
 
 namespace tachy::experiment::detail {
 
-/// Whether the run would take a GPU if there is one. It does not load CUDA.
+/// Whether the run would use a GPU if there is one. It does not load CUDA.
 bool wants_gpu(const RunOptions& options, double flops_per_step);
 
 }  // namespace tachy::experiment::detail

@@ -25,8 +25,8 @@ void DeviceComparison::note(const std::string& what, double difference, double a
   if (allowed > 0) result_.worst = std::max(result_.worst, difference / allowed);
   if (difference <= allowed) return;
   result_.disagrees = true;
-  result_.failures.push_back(
-      fmt::format("{}: {} differs by {:.3g}, and may by {:.3g}", subject_, what, difference, allowed));
+  result_.failures.push_back(fmt::format("{}: {} differs by {:.3g}, and the tolerance is {:.3g}", subject_,
+                                         what, difference, allowed));
 }
 
 void DeviceComparison::elements(const Tensor& actual, const Tensor& expected, double tolerance) {

@@ -20,7 +20,7 @@ namespace {
 
 using TestStep = std::function<std::vector<Tensor>()>;
 
-/// From -`limit` to `limit`, which is a power of two, so that nothing rounds.
+/// Uniform values from -`limit` to `limit`, which must be a power of two so that scaling is exact.
 Tensor symmetric(const Rng& rng, const Shape& shape, double limit = 1, DType dtype = DType::float32) {
   return (rng.uniform(shape, dtype) - 0.5) * (2 * limit);
 }
@@ -92,7 +92,7 @@ std::vector<Tensor> dense_step(const Rng& rng) {
   return with_gradients({hidden, logits, batched, loss}, loss, p);
 }
 
-/// A residual block. Its algorithm is named, since tuning takes long, and tests each algorithm that it picks.
+/// A residual block. The convolution algorithm is fixed, since autotuning is slow and tests its own choices.
 std::vector<Tensor> image_step(const Rng& rng, ImageLayout layout) {
   const std::vector p{symmetric(rng, {3, 8, 6, 6}), symmetric(rng, {8, 8, 3, 3}, 0.25),
                       symmetric(rng, {8, 8, 3, 3}, 0.25), rng.uniform({8}) + 0.5, symmetric(rng, {8}, 0.5)};
@@ -112,7 +112,8 @@ std::vector<Tensor> image_step(const Rng& rng, ImageLayout layout) {
                         sum(y * symmetric(rng, y.shape())) + sum(square(pooled)), p);
 }
 
-/// Its state carries over from call to call, and so does its learning rate, which a graph must not freeze.
+/// An optimiser step. The state carries over between calls, and the learning rate changes, which a CUDA graph
+/// must not freeze.
 template <class Optimizer, class Options>
 TestStep optimizer_step(const Rng& rng, const Options& options) {
   const std::vector parameters{clone(symmetric(rng, {7, 41})), clone(symmetric(rng, {3}))};

@@ -24,12 +24,12 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "raw_data is little-endian");
 
-// These have all the ops that are needed, and the older they are the more runtimes read them.
+// These versions have all the ops that are needed, and are old enough for most runtimes to read.
 constexpr int64_t kIrVersion = 7, kOpset = 13;
 /// Protobuf's limit on a message, less room for what is not weights.
-constexpr size_t kMostBytes = std::numeric_limits<int32_t>::max() - (size_t{1} << 24);
+constexpr size_t kMaxBytes = std::numeric_limits<int32_t>::max() - (size_t{1} << 24);
 
-// The numbers of each message's fields.
+// The protobuf field numbers of each message.
 // clang-format off
 namespace model { constexpr uint32_t kIr = 1, kProducer = 2, kVersion = 3, kGraph = 7, kOpsets = 8, kProps = 14; }
 namespace opset { constexpr uint32_t kVersion = 2; }
@@ -45,7 +45,7 @@ namespace dim { constexpr uint32_t kValue = 1, kName = 2; }
 // The values of AttributeType.
 constexpr int32_t kIsFloat = 1, kIsInt = 2, kIsInts = 7;
 
-/// Its value of DataType.
+/// ONNX's DataType code for a NumPy type name.
 int32_t code_of(const std::string& type) {
   static const std::map<std::string, int32_t> kCodes{
       {"float32", 1}, {"uint8", 2}, {"int8", 3},     {"uint16", 4},   {"int16", 5},   {"int32", 6},
@@ -103,14 +103,14 @@ void add_node(std::string& fields, const std::string& op, const std::vector<std:
 
 }  // namespace
 
-std::string OnnxGraph::unlike_inputs(std::string name) const {
+std::string OnnxGraph::distinct_from_inputs(std::string name) const {
   while (inputs_.contains(name)) name += '_';
   return name;
 }
 
 OnnxGraph::Value OnnxGraph::input(const std::string& name, const std::vector<Size>& shape,
                                   const std::string& type) {
-  Value value = unlike_inputs(name);
+  Value value = distinct_from_inputs(name);
   add_value_info(fields_, graph::kInput, value, type, shape);
   inputs_.insert(value);
   return value;
@@ -118,17 +118,18 @@ OnnxGraph::Value OnnxGraph::input(const std::string& name, const std::vector<Siz
 
 void OnnxGraph::output(const std::string& name, const Value& value, const std::vector<Size>& shape,
                        const std::string& type) {
-  add_node(fields_, "Identity", {value}, unlike_inputs(name), {});
-  add_value_info(fields_, graph::kOutput, unlike_inputs(name), type, shape);
+  add_node(fields_, "Identity", {value}, distinct_from_inputs(name), {});
+  add_value_info(fields_, graph::kOutput, distinct_from_inputs(name), type, shape);
 }
 
 OnnxGraph::Value OnnxGraph::constant(const std::string& name, const Tensor& tensor, DType reals) {
-  Value value = unlike_inputs(name);
+  Value value = distinct_from_inputs(name);
   if (!constants_.insert(value).second) return value;
   if (!first_not_finite({{name, tensor}}).empty())
     refuse("cannot export to ONNX: '{}' holds NaN or infinity", name);
-  if (fields_.size() + tensor.numel() * sizeof(float) > kMostBytes)
-    refuse("cannot export to ONNX: the weights pass the 2 GiB that one file holds; use the safetensors file");
+  if (fields_.size() + tensor.numel() * sizeof(float) > kMaxBytes)
+    refuse(
+        "cannot export to ONNX: the weights exceed the 2 GiB that one file holds; use the safetensors file");
   pbf_writer parent(fields_);
   pbf_writer message(parent, graph::kInitializer);
   for (const int64_t size : tensor.shape()) message.add_int64(array::kDims, size);
@@ -157,7 +158,7 @@ OnnxGraph::Value OnnxGraph::number(float value) {
 
 OnnxGraph::Value OnnxGraph::node(const std::string& op, const std::vector<Value>& inputs,
                                  const Attributes& attributes) {
-  Value result = unlike_inputs(fmt::format("{}_{}", op, nodes_++));
+  Value result = distinct_from_inputs(fmt::format("{}_{}", op, nodes_++));
   add_node(fields_, op, inputs, result, attributes);
   return result;
 }
@@ -182,7 +183,7 @@ void OnnxGraph::save(const fs::path& path, const fs::path& source) const {
   const fs::path file = side_file(
       path, "the ONNX file", source.empty() ? std::vector<fs::path>() : std::vector{source.parent_path()});
   if (std::error_code error; file.extension() == ".safetensors" || fs::equivalent(file, source, error))
-    refuse("{} is the name of a model file; give the ONNX file another", path.string());
+    refuse("{} is the name of a model file; give the ONNX file another name", path.string());
 
   std::string name;
   pbf_writer(name).add_string(graph::kName, name_);

@@ -18,20 +18,20 @@ class OnnxGraph {
  public:
   /// The name of a tensor in the graph.
   using Value = std::string;
-  /// A size, or the name of one that is free.
+  /// A fixed dimension, or the name of a dynamic one.
   using Size = std::variant<int64_t, std::string>;
   using Attributes = std::map<std::string, std::variant<int64_t, float, std::vector<int64_t>>>;
   using Metadata = std::map<std::string, std::string>;
 
-  /// weight() takes from `weights`.
+  /// weight() looks its tensors up in `weights`.
   OnnxGraph(std::string name, NamedTensors weights) : name_(std::move(name)), weights_(std::move(weights)) {}
 
   Value input(const std::string& name, const std::vector<Size>& shape, const std::string& type = "float32");
   void output(const std::string& name, const Value& value, const std::vector<Size>& shape,
               const std::string& type = "float32");
 
-  /// Stored as int64 if it is that, and else as `reals`: float32 or float64. The first tensor of a name
-  /// stands.
+  /// Adds an initializer, unless one of that name exists. An int64 tensor keeps its type, and any other is
+  /// stored as `reals`: float32 or float64.
   Value constant(const std::string& name, const Tensor& tensor, DType reals = DType::float32);
   Value number(float value);
   Value integers(const std::vector<int64_t>& values);
@@ -40,20 +40,21 @@ class OnnxGraph {
 
   Value node(const std::string& op, const std::vector<Value>& inputs, const Attributes& attributes = {});
   Value cast(const Value& x, const std::string& type);
-  /// The nn::Linear whose weights are under `name`.
+  /// Applies the nn::Linear whose parameters have the prefix `name`.
   Value linear(const std::string& name, const Value& x);
 
-  /// Adds to metadata_props, all but the marks of a model file. The first value of a key stands.
+  /// Adds `metadata` to metadata_props, except for the keys that describe tachy's file format. An existing
+  /// key keeps its value.
   void describe(const Metadata& metadata);
-  /// As a JSON array.
+  /// Adds `values` to metadata_props as a JSON array.
   void describe_list(const std::string& key, const std::vector<std::string>& values);
 
-  /// Replaces `path` in one step, but never a model file or one of a run's. `source` is the model file that
-  /// it was made from, if any.
+  /// Replaces `path` atomically, and refuses to overwrite a model file or a run's file. `source` is the model
+  /// file that the graph was made from, if any.
   void save(const std::filesystem::path& path, const std::filesystem::path& source = {}) const;
 
  private:
-  std::string unlike_inputs(std::string name) const;
+  std::string distinct_from_inputs(std::string name) const;
 
   std::string name_;
   NamedTensors weights_;
@@ -65,7 +66,8 @@ class OnnxGraph {
   std::string fields_;
 };
 
-/// Throws that `what`, such as "network", is of a type of the user's own, and names it.
+/// Throws an InputError that says that `type`, a user-defined `what` such as "network", cannot be exported.
+/// `known` lists those that can.
 [[noreturn]] void refuse_to_export(std::string_view what, const std::type_info& type, std::string_view known);
 
 }  // namespace tachy::experiment::detail

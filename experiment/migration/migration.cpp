@@ -4,7 +4,6 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/sweep/sweep_file.h>
 
 namespace tachy::experiment::detail {
 namespace {
@@ -50,7 +49,5 @@ void migrate(Settings& options, int64_t version) {
   migrate_agent(options);
   migrate_vision(options);
 }
-
-void add_options_that_format_1_lacked(Settings& settings) { migrate(settings, 1); }
 
 }  // namespace tachy::experiment::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include <tachy/core/safetensors.h>
 #include <tachy/experiment/options.h>
@@ -16,6 +17,16 @@ void migrate(TensorFile& file, const std::filesystem::path& path);
 /// Adds to the options of a config or a sweep, stored in format `version`, those that it lacked or whose
 /// defaults have changed since, with the values that they had then.
 void migrate(Settings& options, int64_t version);
+
+/// In format 1, the subfolder that held a run while it was being overwritten.
+inline constexpr const char* kFormat1ReplacedFolder = ".replaced";
+
+/// The message of a failed run of format 1, whose error.txt has no heading; nullopt for any other run.
+std::optional<std::string> read_format_1_error(const std::filesystem::path& folder);
+
+/// In format 1, the split "test" meant the val folder of a data set with no test folder. If the options in
+/// `config` and the data on disk show that case, this renames the split.
+void rename_format_1_split(Settings& config);
 
 // The parts of migrate(), for each family of trainers. Each is given everything of format 1, and must leave
 // alone what is not of its family. The metadata "config" and "options" stay as they are: parse_config()

@@ -1,5 +1,5 @@
-// Ticks and labels are placed in percent, and only the curves are stretched, so text keeps its size at any
-// width.
+// Learning curves as SVG. Ticks and labels are placed in percent, and only the curves are stretched, so text
+// keeps its size at any width.
 
 #include <fmt/format.h>
 
@@ -28,14 +28,14 @@ struct Axis {
     high += above * span;
   }
 
-  /// From 0 to 1, and within bounds that a browser can draw.
+  /// The position of `value`, 0 at `low` and 1 at `high`, clamped to what a browser can draw.
   double place(double value) const {
     const double share =
         is_log ? std::log(std::max(value, low) / low) / std::log(high / low) : (value - low) / (high - low);
     return std::clamp(share, -100.0, 100.0);
   }
 
-  /// Round values, at most seven.
+  /// At most seven round values within the range.
   std::vector<double> ticks() const {
     std::vector<double> values;
     if (is_log) {
@@ -58,12 +58,12 @@ struct Axis {
   bool is_log = false;
 };
 
-/// What is drawn of a group.
+/// A group's mean curve and its partial curves.
 struct Drawing {
   Curve mean;
   bool has_band = false;
-  /// Each seed that stopped short or has gaps, and its name.
-  std::vector<std::pair<Curve, std::string>> strays = {};
+  /// The curve and the run's name for each seed that stopped early or has gaps.
+  std::vector<std::pair<Curve, std::string>> partials = {};
 };
 
 Drawing drawing_of(const Group& group, double Point::*axis) {
@@ -71,12 +71,12 @@ Drawing drawing_of(const Group& group, double Point::*axis) {
   Drawing drawing;
   for (const Seed& seed : group.seeds) {
     if (seed.series == nullptr) continue;
-    if (seed.run->is_whole && !seed.series->has_gaps) {
+    if (!seed.has_partial_curve()) {
       whole.push_back(seed.series);
       continue;
     }
     if (seed.run->status == Status::unfinished) unfinished.push_back(seed.series);
-    drawing.strays.emplace_back(mean_curve({seed.series}, axis, true), seed.run->folder);
+    drawing.partials.emplace_back(mean_curve({seed.series}, axis, true), seed.run->folder);
   }
   if (whole.empty() && unfinished.size() < 2) return drawing;
   drawing.mean = mean_curve(whole.empty() ? unfinished : whole, axis, !whole.empty());
@@ -91,11 +91,11 @@ Axis x_axis(const Drawings& drawings) {
   for (const Drawing& drawing : drawings) {
     for (const double value : drawing.mean.x) x.cover(value);
     if (!drawing.mean.x.empty()) ends.cover(drawing.mean.x.back());
-    for (const auto& [curve, name] : drawing.strays) {
+    for (const auto& [curve, name] : drawing.partials) {
       for (const double value : curve.x) x.cover(value);
     }
   }
-  // The longest budget would squeeze the shortest.
+  // Use a log scale if the longest runs would squeeze the shortest.
   x.is_log = x.low > 0 && !ends.is_empty() && ends.high > 8 * ends.low;
   x.low = x.is_log ? std::max(x.low, ends.low / 100) : 0;
   if (!x.is_log) x.widen(0, 0.01);
@@ -103,23 +103,23 @@ Axis x_axis(const Drawings& drawings) {
 }
 
 Axis y_axis(const Drawings& by_step, const Drawings& by_time, double target) {
-  Axis y, strays;
+  Axis y, partials;
   for (const Drawings* drawings : {&by_step, &by_time}) {
     for (const Drawing& drawing : *drawings) {
       for (const Estimate& value : drawing.mean.y) {
         y.cover(value.low);
         y.cover(value.high);
       }
-      for (const auto& [curve, name] : drawing.strays) {
-        for (const Estimate& value : curve.y) strays.cover(value.mean);
+      for (const auto& [curve, name] : drawing.partials) {
+        for (const Estimate& value : curve.y) partials.cover(value.mean);
       }
     }
   }
-  if (y.is_empty()) y = strays;
-  if (!strays.is_empty()) {
+  if (y.is_empty()) y = partials;
+  if (!partials.is_empty()) {
     // A seed that diverged may leave the chart, or it would flatten the others.
     const double reach = y.high - y.low;
-    for (const double value : {strays.low, strays.high})
+    for (const double value : {partials.low, partials.high})
       y.cover(std::clamp(value, y.low - reach, y.high + reach));
   }
   y.cover(target);
@@ -165,14 +165,14 @@ std::string chart(const Task& task, const Drawings& drawings, const Axis& y, boo
                        points(curve, &Estimate::mean), is_dot ? "h0" : "", escaped(title));
   };
   svg += R"(<svg viewBox="0 0 2000 2000" preserveAspectRatio="none">)";
-  for (size_t i = drawings.size(); i-- > 0;) {  // the best on top
+  for (size_t i = drawings.size(); i-- > 0;) {  // draw the best group last, on top
     const Drawing& drawing = drawings[i];
     svg += fmt::format("\n<g class=\"g{}\">", i);
     if (drawing.has_band && !drawing.mean.x.empty()) {
       svg += fmt::format(R"(<path class="{}" d="M{}{}z"/>)", drawing.mean.x.size() == 1 ? "mean" : "band",
                          points(drawing.mean, &Estimate::low), points(drawing.mean, &Estimate::high, true));
     }
-    for (const auto& [curve, name] : drawing.strays) svg += line(curve, "stray", name);
+    for (const auto& [curve, name] : drawing.partials) svg += line(curve, "partial", name);
     svg += line(drawing.mean, "mean", task.groups[i].name) + "</g>";
   }
   return "<figure>" + svg + "</svg></svg></figure>\n";

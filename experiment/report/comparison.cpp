@@ -1,4 +1,4 @@
-// The figures of each group.
+// Computes the statistics of each group: final score, time to the target and time spent.
 
 #include <fmt/format.h>
 
@@ -10,6 +10,7 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/experiment/report/comparison.h>
 #include <tachy/experiment/report/text.h>
+#include <tachy/experiment/run/csv.h>
 
 namespace tachy::experiment::detail::report {
 
@@ -27,48 +28,41 @@ std::optional<double> final_score(const Run& run, const std::string& metric) {
   if (const auto found = run.eval.find(metric); found != run.eval.end())
     return std::isnan(found->second) ? std::nullopt : std::optional(found->second);
   const Series* series = series_of(run, metric);
-  if (!run.is_whole || series == nullptr || series->ends_badly) return std::nullopt;
+  if (!run.is_whole || series == nullptr || series->ends_non_finite) return std::nullopt;
   return series->points.back().value;
 }
 
-/// Evaluation, unless more groups have training's score. By default a run evaluates only at its end, which
-/// gives a final score and no curve.
-void choose_metrics(Task& task) {
-  std::set<std::string> found;
+/// The main score that `has` accepts in the most groups, or `fallback` if it accepts none. An evaluation
+/// metric wins a tie.
+std::string most_common(const Task& task, const auto& has, const std::string& fallback) {
+  std::map<std::pair<bool, std::string>, std::set<const Group*>> groups;
   for (const Group& group : task.groups) {
     for (const Seed& seed : group.seeds) {
-      for (const auto& [name, series] : seed.run->series) found.insert(name);
-      for (const char* name : {"eval_return_mean", "eval_accuracy"}) {
-        if (seed.run->eval.contains(name)) found.insert(name);
+      std::set<std::string> names{"eval_return_mean", "eval_accuracy"};
+      for (const auto& [name, series] : seed.run->series) names.insert(name);
+      for (const std::string& name : names) {
+        if (has(*seed.run, name)) groups[{!name.starts_with("eval_"), name}].insert(&group);
       }
     }
   }
-  std::vector names(found.begin(), found.end());
-  std::ranges::stable_partition(names, [](const std::string& name) { return name.starts_with("eval_"); });
-  const auto commonest = [&](const auto& has, std::string best) {
-    ptrdiff_t most = 0;
-    for (const std::string& name : names) {
-      const ptrdiff_t count = std::ranges::count_if(task.groups, [&](const Group& group) {
-        return std::ranges::any_of(group.seeds, [&](const Seed& seed) { return has(*seed.run, name); });
-      });
-      if (count > most) best = name;
-      most = std::max(most, count);
-    }
-    return best;
+  if (groups.empty()) return fallback;
+  return std::ranges::max_element(groups, {}, [](const auto& entry) { return entry.second.size(); })
+      ->first.second;
+}
+
+/// The score and the curves can differ: a run that evaluates only at its end has a final score and no curve
+/// of it.
+void choose_metrics(Task& task) {
+  const auto has_curve = [](const Run& run, const std::string& name) {
+    return series_of(run, name) != nullptr && series_of(run, name)->points.size() > 1;
   };
-  const auto has_points = [](size_t least) {
-    return [least](const Run& run, const std::string& name) {
-      return series_of(run, name) != nullptr && series_of(run, name)->points.size() >= least;
-    };
-  };
-  task.curve_metric = commonest(has_points(2), commonest(has_points(1), ""));
-  task.score_metric =
-      commonest([](const Run& run, const std::string& name) { return final_score(run, name).has_value(); },
-                task.curve_metric);
+  task.curve_metric = most_common(task, has_curve, most_common(task, series_of, ""));
+  task.score_metric = most_common(task, final_score, task.curve_metric);
 }
 
 bool is_loss(const std::string& metric) {
-  return metric.find("loss") != std::string::npos || metric.find("error") != std::string::npos;
+  const std::string name = folded_name(metric);
+  return name.find("loss") != std::string::npos || name.find("error") != std::string::npos;
 }
 
 void add_scores(Group& group, const Task& task) {
@@ -136,18 +130,13 @@ void add_seconds(Group& group) {
   }
   if (all.empty()) return;
   const std::vector<Seconds>& counted = finished.empty() ? all : finished;
-  Seconds& sum = group.seconds.emplace(Seconds{.environment = 0});
-  const double share = 1.0 / counted.size();
+  Seconds& average = group.seconds.emplace();
   for (const Seconds& each : counted) {
-    sum.train += share * each.train;
-    sum.eval += share * each.eval;
-    sum.other += share * each.other;
-    if (!each.environment) sum.environment.reset();
-    if (sum.environment) *sum.environment += share * *each.environment;
+    for (size_t part = 0; part < each.size(); ++part) average[part] += each[part] / counted.size();
   }
 }
 
-void add_figures(Task& task, const ReportOptions& options) {
+void add_statistics(Task& task, const ReportOptions& options) {
   task.score_metric = task.curve_metric = options.metric;
   if (options.metric.empty()) choose_metrics(task);
   for (Group& group : task.groups) add_scores(group, task);
@@ -170,12 +159,13 @@ void add_figures(Task& task, const ReportOptions& options) {
 void require_column(const std::vector<Run>& runs, const std::string& metric) {
   std::set<std::string> names;
   for (const Run& run : runs) {
+    if (run.series.contains(metric)) return;
     for (const std::string& name : run.columns) names.insert(printable(name));
   }
   if (!names.empty()) tachy::detail::index_of_name("metric", printable(metric), {names.begin(), names.end()});
 }
 
-/// No run drops out of a score or a curve without a word.
+/// Lists a problem for each run that is missing from the final score or the curves.
 void note_gaps(const Task& task, std::vector<Run>& runs) {
   for (const Group& group : task.groups) {
     for (const Seed& seed : group.seeds) {
@@ -203,7 +193,7 @@ std::unique_ptr<Comparison> compare(const std::vector<std::filesystem::path>& fo
 
   tasks = group_runs(runs);
   for (Task& task : tasks) {
-    add_figures(task, options);
+    add_statistics(task, options);
     note_gaps(task, runs);
   }
   for (const Run& run : runs) {

@@ -5,17 +5,20 @@
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/report/statistics.h>
 
-// All that a report says, before it is laid out.
+// The contents of a report, independent of the output format.
 namespace tachy::experiment::detail::report {
 
 /// A run in its group.
 struct Seed {
   const Run* run;
-  /// Only of a run that finished.
+  /// The final score, if the run finished.
   std::optional<double> score = {};
-  /// Its curve, if that has a point, and the first point that meets the target.
+  /// The run's curve, or null if it has no points; and the first point that meets the target.
   const Series* series = nullptr;
   std::optional<Point> reached = {};
+
+  /// Whether the run has a curve, but one that stops early or has gaps. Such curves are drawn dashed.
+  bool has_partial_curve() const { return series != nullptr && (!run->is_whole || series->has_gaps); }
 };
 
 /// Runs that differ only in the seed.
@@ -24,16 +27,16 @@ struct Group {
   Settings options = {};
   std::vector<Seed> seeds = {};
 
-  /// Over the `scored` seeds that have one.
+  /// The mean final score, over the `scored` seeds that have one.
   std::optional<Estimate> score = {};
   size_t scored = 0;
-  /// Without a score: the mean of the latest values of the unfinished seeds.
+  /// If no seed has a final score, the mean of the latest values of the unfinished seeds.
   std::optional<double> so_far = {};
-  /// The medians over the `reached` seeds that met the target.
+  /// How many seeds met the target, and the medians over those.
   size_t reached = 0;
   double seconds_to_target = 0;
   double steps_to_target = 0;
-  /// The mean over the finished seeds, or without any over all.
+  /// The mean time spent, over the finished seeds, or over all if none has finished.
   std::optional<Seconds> seconds = {};
 };
 
@@ -41,7 +44,7 @@ struct Group {
 struct Option {
   std::string name;
   std::vector<std::string> values;
-  /// It is a budget or a resource, which a fair comparison holds equal.
+  /// Whether the option is a training length or a resource, which a fair comparison holds equal.
   bool is_condition;
 };
 
@@ -57,24 +60,24 @@ struct Task {
   bool lower_is_better = false;
   std::optional<double> target = {};
   bool target_is_given = false;
-  /// The conditions come first.
+  /// The options whose values differ between groups, conditions first.
   std::vector<Option> differences = {};
-  /// The conditions that are the same for all.
+  /// The conditions that are the same for all groups.
   std::vector<Option> shared = {};
 };
 
 struct Comparison {
   std::vector<Run> runs;
-  /// They point into `runs`.
+  /// The seeds of the tasks point into `runs`.
   std::vector<Task> tasks;
-  /// Printable lines.
+  /// One line for each problem, already passed through printable().
   std::vector<std::string> problems;
 };
 
 std::unique_ptr<Comparison> compare(const std::vector<std::filesystem::path>& folders,
                                     const ReportOptions& options);
 
-/// Tasks with their groups, named, and nothing else.
+/// Sorts runs into tasks and named groups, without computing any statistics.
 std::vector<Task> group_runs(const std::vector<Run>& runs);
 /// Fills in `differences` and `shared`.
 void find_differences(Task& task);

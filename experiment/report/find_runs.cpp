@@ -6,7 +6,7 @@
 #include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/destination.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/run/sweep_plan.h>
 
 namespace tachy::experiment::detail::report {
 
@@ -16,7 +16,7 @@ using tachy::detail::refuse;
 namespace {
 
 struct Search {
-  /// Whether there is a run in or below it.
+  /// Collects the runs in and below `folder`, and returns whether there are any.
   bool visit(const fs::path& folder) {
     std::error_code error;
     const auto [entry, is_new] = visited.emplace(fs::canonical(folder, error), false);
@@ -39,7 +39,7 @@ struct Search {
     for (const fs::path& child : children) has_runs |= visit(child);
     const auto holds = [&](const char* file) { return fs::exists(folder / file, error); };
     if (holds(kSweepFile)) note_missing(folder);
-    // Above runs, a config alone is the one that they were started from.
+    // A config.toml in a folder above runs is the file that they were started from, and not a run.
     if (holds(kMetricsFile) || holds(kSummaryFile) || holds(kCheckpointFile) ||
         (!has_runs && (holds(kConfigFile) || holds(kErrorFile) || is_seed_folder(folder)))) {
       runs.push_back(folder);
@@ -50,7 +50,7 @@ struct Search {
 
   void note_missing(const fs::path& sweep) {
     try {
-      for (const SweepPlan::Run& run : read_plan_alone(sweep).runs) {
+      for (const SweepPlan::Run& run : read_plan(sweep).runs) {
         if (std::error_code error; !fs::is_directory(sweep / run.folder, error))
           problems.push_back((sweep / run.folder).string() +
                              ": is in its sweep, but has not begun or is gone");
@@ -66,12 +66,6 @@ struct Search {
 };
 
 }  // namespace
-
-bool is_seed_folder(const fs::path& folder) {
-  const std::string name = folder.filename();
-  return name.starts_with("seed-") && name.size() > 5 &&
-         name.find_first_not_of("0123456789", 5) == std::string::npos;
-}
 
 std::vector<fs::path> find_runs(const std::vector<fs::path>& folders, std::vector<std::string>& problems) {
   Search search{problems};

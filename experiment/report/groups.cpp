@@ -8,6 +8,7 @@
 #include <set>
 
 #include <tachy/experiment/report/comparison.h>
+#include <tachy/experiment/run/run_folder.h>
 
 namespace tachy::experiment::detail::report {
 
@@ -15,16 +16,16 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// They say nothing about a method. A preset's values are all in the config.
-constexpr std::array kNoise{"seed", "checkpoint_every", "conv_picks", "preset", "trace"};
+/// Options that do not make a group of their own. A preset's values are all written out in the config.
+constexpr std::array kIgnoredOptions{"seed", "checkpoint_every", "conv_picks", "preset", "trace"};
 constexpr std::array kConditions{"steps", "epochs", "max_steps", "threads", "ranks", "device", "precision"};
 
-/// With no dots, and no slash at the end.
-fs::path tidied(const fs::path& path) { return (path / "").lexically_normal().parent_path(); }
+/// `path` without dot components or a trailing slash.
+fs::path normalized(const fs::path& path) { return (path / "").lexically_normal().parent_path(); }
 
 /// The folder of a run, or of the sweep that it is a seed of.
 fs::path home_of(const Run& run) {
-  const fs::path path = tidied(fs::absolute(run.folder));
+  const fs::path path = normalized(fs::absolute(run.folder));
   return is_seed_folder(path) ? path.parent_path() : path;
 }
 
@@ -36,8 +37,8 @@ fs::path common_folder(const fs::path& a, const fs::path& b) {
 
 Settings options_of(const Run& run) {
   Settings options = run.options;
-  for (const char* name : kNoise) options.erase(name);
-  if (options.contains("data")) options["data"] = tidied(options["data"]);
+  for (const char* name : kIgnoredOptions) options.erase(name);
+  if (options.contains("data")) options["data"] = normalized(options["data"]);
   return options;
 }
 
@@ -45,51 +46,26 @@ std::string method_of(const Group& group) {
   return option_of(group.options, "algo") + option_of(group.options, "model");
 }
 
-/// The groups whose options are the same but for the ranks, which a run without a summary does not say.
-class Candidates {
- public:
-  /// The position of the latest that takes the run, or of a new one.
-  size_t place_for(const Run& run, std::vector<Group>& groups) {
-    const std::string ranks = option_of(run.options, "ranks"), seed = option_of(run.options, "seed");
-    // The same seed again is no new sample. It is more likely another machine or build, to be compared.
-    const auto takes = [&](const Member& member) {
-      const std::string others = option_of(groups[member.group].options, "ranks");
-      return (ranks.empty() || others.empty() || ranks == others) &&
-             (seed.empty() || !member.seeds.contains(seed));
-    };
-    size_t& ruled_out = ruled_out_[{ranks, seed}];
-    size_t end = members_.size();
-    while (end > ruled_out && !takes(members_[end - 1])) --end;
-    if (end == ruled_out) {
-      ruled_out = members_.size();
-      members_.push_back({groups.size()});
-      groups.emplace_back();
-      end = members_.size();
-    }
-    members_[end - 1].seeds.insert(seed);
-    return members_[end - 1].group;
-  }
-
- private:
-  struct Member {
-    size_t group;
-    std::set<std::string> seeds = {};
-  };
-
-  std::vector<Member> members_;
-  /// How many of the first members are known not to take these ranks and this seed.
-  std::map<std::pair<std::string, std::string>, size_t> ruled_out_;
-};
-
+/// Runs with the same options form a group. A repeated seed is not an independent sample, and more likely
+/// from another machine or build, so it goes to another group.
 std::vector<Group> groups_of(const std::vector<Run>& runs) {
   std::vector<Group> groups;
-  std::map<Settings, Candidates> by_options;
+  std::vector<std::set<std::string>> seeds_by_group;
+  std::map<Settings, std::vector<size_t>> by_options;
   std::map<fs::path, size_t> by_home;
   for (const Run& run : runs) {
     if (run.options.empty()) continue;
     Settings key = options_of(run);
-    key.erase("ranks");
-    const size_t place = by_options[key].place_for(run, groups);
+    key.emplace("ranks", "1");  // a run without a summary does not say
+    const std::string seed = option_of(run.options, "seed");
+    std::vector<size_t>& candidates = by_options[key];
+    const auto last = std::find_if(candidates.rbegin(), candidates.rend(), [&](size_t i) {
+      return seed.empty() || !seeds_by_group[i].contains(seed);
+    });
+    const size_t place = last != candidates.rend() ? *last : candidates.emplace_back(groups.size());
+    groups.resize(std::max(groups.size(), place + 1));
+    seeds_by_group.resize(groups.size());
+    seeds_by_group[place].insert(seed);
     groups[place].options.merge(options_of(run));
     groups[place].seeds.push_back({&run});
     size_t& latest = by_home[home_of(run)];
@@ -101,7 +77,7 @@ std::vector<Group> groups_of(const std::vector<Run>& runs) {
     const auto [entry, is_new] = by_home.emplace(home_of(run), groups.size());
     (is_new ? groups.emplace_back() : groups[entry->second]).seeds.push_back({&run});
   }
-  // So that no interval depends on the order of the arguments.
+  // Sort by seed, so that no confidence interval depends on the order of the arguments.
   for (Group& group : groups) {
     std::ranges::stable_sort(group.seeds, {}, [](const Seed& seed) {
       const std::string text = option_of(seed.run->options, "seed");
@@ -120,14 +96,15 @@ std::string task_name(const Group& group) {
                        split == "none" ? "not evaluated" : "evaluated on " + split);
   }
   if (!options.empty()) return "Runs that name no task";
-  // Nothing says what these scores could be compared with.
+  // Without a config the task is unknown, so these scores are compared with no others.
   const bool has_scores =
       std::ranges::any_of(group.seeds, [](const Seed& seed) { return seed.run->steps.has_value(); });
   return has_scores ? "The unknown task of " + group.seeds.front().run->folder.string()
                     : "Runs without a config";
 }
 
-/// By their folders, below the one that holds them all, if each group has one to itself.
+/// Names the groups by their folders, relative to their common parent. Returns false if two groups share a
+/// folder.
 bool name_by_folders(std::vector<Group>& groups) {
   std::vector<fs::path> folders;
   for (const Group& group : groups) {
@@ -135,7 +112,7 @@ bool name_by_folders(std::vector<Group>& groups) {
     for (const Seed& seed : group.seeds) folder = common_folder(folder, home_of(*seed.run));
   }
   fs::path top = folders.front().parent_path();
-  // In order, any folder that lies within another comes straight after it.
+  // Once sorted, any folder that lies within another comes straight after it.
   std::vector<fs::path> sorted = folders;
   std::ranges::sort(sorted);
   const auto holds = [](const fs::path& outer, const fs::path& inner) {
@@ -147,10 +124,11 @@ bool name_by_folders(std::vector<Group>& groups) {
   return true;
 }
 
-/// By the algorithm or model, and the options that tell a group from the others of that.
+/// Names each group by its algorithm or model, and the options that tell it from other groups of the same
+/// one.
 void name_by_options(std::vector<Group>& groups) {
-  constexpr int kMostOptions = 3;
-  // By method, and then by option.
+  constexpr int kMaxOptions = 3;
+  // The values in use, by method and then by option.
   std::map<std::string, std::map<std::string, std::set<std::string>>> values;
   for (const Group& group : groups) {
     auto& of_method = values[method_of(group)];
@@ -161,7 +139,7 @@ void name_by_options(std::vector<Group>& groups) {
     const auto& of_method = values.at(group.name);
     int count = 0;
     for (const auto& option : group.options) {
-      if (of_method.at(option.first).size() > 1 && count++ < kMostOptions)
+      if (of_method.at(option.first).size() > 1 && count++ < kMaxOptions)
         group.name += fmt::format("{}{}={}", group.name.empty() ? "" : " ", option.first, option.second);
     }
   }
@@ -175,15 +153,6 @@ void name_by_options(std::vector<Group>& groups) {
       group.name += " (" + folder + ")";
     }
   }
-}
-
-/// The threads that the seeds had, which may be several counts.
-std::set<std::string> threads_of(const Group& group) {
-  std::set<std::string> counts;
-  for (const Seed& seed : group.seeds) {
-    if (!seed.run->threads.empty()) counts.insert(seed.run->threads);
-  }
-  return counts;
 }
 
 }  // namespace
@@ -218,7 +187,8 @@ void find_differences(Task& task) {
     for (const Group& group : task.groups) {
       std::set<std::string> own;
       if (name == "threads") {
-        own = threads_of(group);
+        for (const Seed& seed : group.seeds) own.insert(seed.run->threads);
+        own.erase("");
       } else if (group.options.contains(name)) {
         own = {group.options.at(name)};
       }
@@ -226,7 +196,8 @@ void find_differences(Task& task) {
       (own.empty() ? methods_without : methods_with).insert(method_of(group));
       values.merge(own);
     }
-    // That PPO has no tau is no difference. That one of two PPOs lacks an option, being older, may be one.
+    // An option that a method lacks, as PPO lacks tau, is not a difference, unless another group of that
+    // method has it.
     const auto is_lacking = [&](const std::string& method) { return methods_without.contains(method); };
     if (values.size() > 1 || (!option.is_condition && std::ranges::any_of(methods_with, is_lacking))) {
       task.differences.push_back(std::move(option));

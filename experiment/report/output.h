@@ -4,33 +4,39 @@
 
 #include <tachy/experiment/report/comparison.h>
 
-// The forms of a report, and the words that they share.
+// The output formats of a report, and the text that they share.
 namespace tachy::experiment::detail::report {
 
 std::string terminal_table(const Comparison& comparison);
 std::string csv_table(const Comparison& comparison);
 std::string page(const Comparison& comparison);
 
-/// The curves of a task that has some, against steps and against seconds. Group N has the class gN.
+/// SVG charts of a task's curves against steps and against seconds. The task must have a target. Group N has
+/// the CSS class gN.
 std::string charts(const Task& task);
 
-/// "5", or "3 of 5 (1 failed, 1 unfinished)": the seeds in the final score, and why the others are not.
-std::string seeds_text(const Group& group);
-std::string final_text(const Group& group);
-std::string interval_text(const Group& group);
 /// "episode_return at least -280", and where that comes from.
 std::string target_text(const Task& task);
 /// The conditions that differ, such as "steps, threads"; empty if none does.
 std::string unequal_conditions(const Task& task);
 
-/// The names and values of the options that differ, with whichever are more, groups or options, as the rows.
-std::vector<std::vector<std::string>> options_grid(const Task& task);
-inline bool has_row_per_group(const Task& task) { return task.groups.size() > task.differences.size(); }
+struct Cell {
+  std::string text = {};
+  /// Whether the page highlights the cell.
+  bool warns = false;
+  /// The index of the group whose colour the page shows beside the text.
+  std::optional<size_t> group = {};
+  /// HTML that the page shows in place of the text.
+  std::string plot = {};
+};
+/// Rows of cells, the headings first. It is empty if there is nothing to show.
+using Table = std::vector<std::vector<Cell>>;
 
-/// Environment or data, update, training as one part, evaluation, other: those that a run has.
-std::vector<std::optional<double>> parts_of(const std::optional<Seconds>& seconds);
-std::vector<std::string> part_names(const Task& task);
-/// The positions of the parts that some group has.
-std::vector<size_t> parts_in(const Task& task);
+/// The final score and the time to the target, with a row for each group.
+Table scores_table(const Task& task);
+/// The total time and the parts of Seconds, with a row for each group.
+Table time_table(const Task& task);
+/// The options that differ, with whichever are more, groups or options, as the rows.
+Table options_table(const Task& task);
 
 }  // namespace tachy::experiment::detail::report

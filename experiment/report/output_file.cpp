@@ -7,7 +7,7 @@
 #include <tachy/experiment/report/output_file.h>
 #include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/run/sweep_plan.h>
 
 namespace tachy::experiment::detail {
 
@@ -19,7 +19,7 @@ namespace {
 constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile, kErrorFile,   kMetricsFile,
                                     kMetricsJournal, kModelFile,  kSummaryFile, kSweepFile};
 
-/// By its name, since it may be of a run that is not among `runs`; or by a link from one that is.
+/// Whether `path` has the name of a run's file, or is a file of one of `runs` under another name.
 bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
   const std::string name = path.filename();
   if (std::ranges::count(kReservedFiles, name) > 0 || name.find("tfevents") != std::string::npos) return true;
@@ -45,7 +45,7 @@ fs::path side_file(const fs::path& given, std::string_view what, const std::vect
   fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
   if (error) refuse("cannot write {}: {}", name, error.message());
   if (is_of_a_run(path, runs) || is_of_a_run(resolved, runs))
-    refuse("{} is the name of a run's own file; give {} another", name, what);
+    refuse("{} is the name of a run's own file; give {} another name", name, what);
   return resolved;
 }
 

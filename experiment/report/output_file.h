@@ -7,12 +7,13 @@
 // Files that are made from runs, such as a report, at a place that the user names.
 namespace tachy::experiment::detail {
 
-/// Where the `given` path leads. Throws, calling the file `what`, if that is a folder, has the name of a
-/// run's own file, or is one of the files of `runs` under another name.
+/// Resolves the `given` path. Throws, with `what` as the description of the file, if it is a folder, has the
+/// name of a run's own file, or is one of the files of `runs` under another name.
 std::filesystem::path side_file(const std::filesystem::path& given, std::string_view what,
                                 const std::vector<std::filesystem::path>& runs = {});
 
-/// Replaces what side_file() gave in one step, and makes its folder. A pipe or a device is written to.
+/// Replaces a path from side_file() atomically, creating its folder. A pipe or a device is written to
+/// directly.
 void write_side_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace tachy::experiment::detail

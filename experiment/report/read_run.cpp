@@ -1,17 +1,14 @@
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
-#include <fstream>
-#include <sstream>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
-#include <tachy/core/detail/nesting.h>
+#include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/report/runs.h>
 #include <tachy/experiment/run/csv.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/summary.h>
 
 namespace tachy::experiment::detail::report {
 
@@ -20,13 +17,13 @@ using tachy::detail::refuse;
 
 namespace {
 
-/// Finite, and small enough that sums stay so.
+/// Whether `value` is finite, and small enough that sums stay so.
 bool is_usable(double value) { return std::abs(value) < 1e100; }
 
 std::string text_of(const Run& run, const char* file) {
   const fs::path path = run.folder / file;
   if (std::error_code error; !fs::is_regular_file(path, error)) refuse("{} is missing", file);
-  std::string text = as_unix_text(tachy::detail::read_file(path));
+  std::string text = tachy::detail::read_file(path);
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse("{} is empty", file);
   return text;
 }
@@ -34,44 +31,21 @@ std::string text_of(const Run& run, const char* file) {
 void take_config(Run& run, const std::string& text) { run.options = parse_config(text, kConfigFile); }
 
 void take_summary(Run& run, const std::string& text) {
-  tachy::detail::require_shallow(text, kSummaryFile);
-  try {
-    const auto summary = nlohmann::json::parse(text);
-    check_version(summary.at(kVersionKey).dump(), kSummaryFile);
-    const auto amount = [](const nlohmann::json& object, const char* key) {
-      const double value = object.at(key);
-      if (value < 0 || !is_usable(value)) refuse("{} is damaged: '{}' is {}", kSummaryFile, key, value);
-      return value;
-    };
-    Run read = run;
-    read.status = summary.at("finished").get<bool>() ? Status::finished : Status::unfinished;
-    read.marks_its_errors = summary.at(kVersionKey) != 1;
-    read.steps = amount(summary, "steps");
-    read.threads = fmt::format("{}", amount(summary, "threads"));
-    const nlohmann::json& clocks = summary.at("seconds");
-    read.seconds = {amount(clocks, "train"), amount(clocks, "eval"), amount(clocks, "other")};
-    if (summary.contains("train_parts")) {
-      const double environment = amount(summary["train_parts"], "input");
-      const double train = read.seconds->train;
-      // They fall short in a run that an earlier release began.
-      if (std::abs(environment + amount(summary["train_parts"], "update") - train) <= 0.01 * train)
-        read.seconds->environment = std::min(environment, train);
-    }
-    for (const auto& [name, value] : summary.at("eval").items()) {
-      if (name == "split") continue;
-      read.eval["eval_" + name] = value.is_number() && is_usable(value) ? value.get<double>() : NAN;
-    }
-    if (!read.options.empty()) {
-      read.options["device"] = summary.at("device").get<std::string>();
-      read.options["ranks"] = std::to_string(summary.value("ranks", 1));
-    }
-    run = std::move(read);
-  } catch (const nlohmann::json::exception&) {
-    refuse("{} is damaged", kSummaryFile);
-  }
+  const Summary summary = parse_summary(text);
+  run.status = summary.finished ? Status::finished : Status::unfinished;
+  run.steps = summary.steps;
+  run.threads = std::to_string(summary.threads);
+  const double input = std::min(summary.input_seconds, summary.seconds.train);
+  run.seconds = {input, summary.seconds.train - input, summary.seconds.eval, summary.seconds.other};
+  for (const auto& [name, value] : summary.eval) run.eval["eval_" + name] = is_usable(value) ? value : NAN;
+  if (run.options.empty()) return;
+  run.options["device"] = tachy::to_string(summary.device);
+  run.options["ranks"] = std::to_string(summary.ranks);
+  if (summary.eval_split.empty()) rename_format_1_split(run.options);
 }
 
-/// From a file; or failing that from the checkpoint's copy of it, under `key`.
+/// Calls `use` on the text of `file`. If that fails, it tries the copy under `key` in the checkpoint's
+/// metadata.
 void take(Run& run, const char* file, const char* key, void (*use)(Run&, const std::string&)) {
   try {
     return use(run, text_of(run, file));
@@ -82,106 +56,114 @@ void take(Run& run, const char* file, const char* key, void (*use)(Run&, const s
     if (std::error_code error; !fs::is_regular_file(run.folder / kCheckpointFile, error)) return;
     use(run, metadata_of(read_checkpoint(run.folder / kCheckpointFile), key));
     run.problems.back() += " (the checkpoint's copy is used)";
-  } catch (const Error&) {
+  } catch (const Error&) {  // the problem with the file is already listed
   }
 }
 
-/// The main score in evaluation, or in training. A trainer of one's own has it first.
-std::string main_score(const std::vector<std::string>& columns, bool of_evaluation) {
-  const std::string prefix = of_evaluation ? "eval_" : "";
-  for (const std::string& name :
-       {prefix + (of_evaluation ? "return_mean" : "episode_return"), prefix + "accuracy"}) {
-    if (std::ranges::count(columns, name) > 0) return name;
+/// The column of the main evaluation or training score: the return, the accuracy, or else the first metric.
+std::string main_score(const MetricsTable& table, bool of_evaluation) {
+  for (const char* name : of_evaluation ? std::array{"eval_return_mean", "eval_accuracy"}
+                                        : std::array{"episode_return", "accuracy"}) {
+    if (table.find(name) < table.columns.size()) return name;
   }
-  for (const std::string& name : columns) {
-    if (name.starts_with("eval_") == of_evaluation && name != "updates" && name != "train_seconds")
+  for (const std::string& name : table.columns) {
+    if (!name.empty() && name.starts_with("eval_") == of_evaluation &&
+        std::ranges::count(kLeadingColumns, name) == 0)
       return name;
   }
   return {};
 }
 
-/// Returns the step of the last row.
-double take_metrics(Run& run, const std::string& metric) {
-  std::istringstream lines(text_of(run, kMetricsFile));
-  std::vector<std::string> header;
-  const auto column = [&](const std::string& name) {
-    return static_cast<size_t>(std::ranges::find(header, name) - header.begin());
-  };
-  int64_t number = 0;
-  for (std::string line; column("step") == header.size() || column("train_seconds") == header.size();
-       ++number) {
-    if (!std::getline(lines, line))
-      refuse("{} has no header with step and train_seconds; it should be CSV in UTF-8", kMetricsFile);
-    header = csv_names(line);
+/// Why `line` cannot be used; empty if it can. The step, the clock and the `scores` must be numbers.
+std::string fault_of(const Run& run, const MetricsTable& table, const MetricsTable::Line& line, size_t step,
+                     size_t clock, const std::map<size_t, std::string>& scores) {
+  const Row& row = line.values;
+  const size_t width = table.columns.size();
+  // A kill can cut only the last row, and not the one that the summary was written after.
+  if (&line == &table.lines.back() &&
+      (row.size() < width || (!table.ends_in_newline && row[step] != run.steps)))
+    return "cut short";
+  for (const auto& [column, text] : line.non_numbers) {
+    if (column == step || column == clock || scores.contains(column))
+      return fmt::format("{} is '{:.40}', not a plain number such as -1234.5", table.columns[column], text);
   }
-  const size_t step = column("step"), clock = column("train_seconds");
-  std::ranges::copy_if(header, std::back_inserter(run.columns),
+  for (const size_t column : {step, clock}) {
+    if (column >= row.size() || !(row[column] >= 0) || !is_usable(*row[column]))
+      return table.columns[column] + " is empty or out of range";
+  }
+  const bool is_too_wide = std::any_of(row.begin() + std::min(width, row.size()), row.end(),
+                                       [](const auto& value) { return value.has_value(); });
+  return is_too_wide ? "more cells than the header has" : "";
+}
+
+/// Reads metrics.csv, and returns the step of its last row.
+double take_metrics(Run& run, const std::string& metric) {
+  MetricsTable table(text_of(run, kMetricsFile));
+  std::vector<std::string>& columns = table.columns;
+  if (columns.empty())
+    refuse("{} has no header with step and train_seconds; it should be CSV in UTF-8", kMetricsFile);
+  // The names that tachy knows get their own spelling back.
+  std::vector<std::string> known(kLeadingColumns.begin(), kLeadingColumns.end());
+  for (const auto& [name, value] : run.eval) known.push_back(name);
+  for (const std::string& name : known) {
+    if (table.find(name) < columns.size()) columns[table.find(name)] = name;
+  }
+  std::ranges::copy_if(columns, std::back_inserter(run.columns),
                        [](const std::string& name) { return !name.empty() && name != "step"; });
 
-  const std::vector wanted = metric.empty()
-                                 ? std::vector{main_score(run.columns, true), main_score(run.columns, false)}
-                                 : std::vector{metric};
-  std::vector needed{step, clock};
-  for (const std::string& name : wanted) needed.push_back(name.empty() ? step : column(name));
+  const size_t step = table.find("step"), clock = table.find("train_seconds");
+  std::map<size_t, std::string> scores;  // by column, the name under which the report asks for it
+  for (const std::string& name : metric.empty()
+                                     ? std::vector{main_score(table, true), main_score(table, false)}
+                                     : std::vector{metric}) {
+    const size_t column = table.find(name);
+    if (name.empty() || column == columns.size() || column == step) continue;
+    scores[column] = name;
+    if (run.eval.contains(columns[column])) run.eval[name] = run.eval.at(columns[column]);
+  }
 
-  std::map<double, Row> rows;
-  std::vector<int64_t> bad_lines;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    std::optional<Row> row = csv_numbers(line, needed);
-    if (row && std::ranges::none_of(*row, &Row::value_type::has_value)) continue;
-    const auto is_amount = [&](size_t i) {
-      return i < row->size() && (*row)[i] >= 0 && is_usable(*(*row)[i]);
-    };
-    // A kill can cut only the last row, and not the one that the summary was written after.
-    const auto is_cut = [&] {
-      return row->size() < header.size() ? lines.peek() == EOF : lines.eof() && (*row)[step] != run.steps;
-    };
-    while (row && row->size() > header.size() && !row->back()) row->pop_back();
-    if (!row || row->size() > header.size() || !is_amount(step) || !is_amount(clock) || is_cut()) {
-      bad_lines.push_back(number);
-      continue;
+  std::map<double, const Row*> rows;
+  std::vector<std::string> faults;
+  for (const MetricsTable::Line& line : table.lines) {
+    const bool is_blank =
+        std::ranges::none_of(line.values, &Row::value_type::has_value) && !line.non_numbers.contains(step);
+    if (is_blank) continue;
+    if (const std::string fault = fault_of(run, table, line, step, clock, scores); fault.empty()) {
+      rows.emplace(*line.values[step], &line.values);
+    } else {
+      faults.push_back(fmt::format("{}, line {}: {}", kMetricsFile, line.number, fault));
     }
-    row->resize(header.size());
-    rows.emplace(*(*row)[step], *row);
   }
-  if (!bad_lines.empty()) {
+  if (!faults.empty())
     run.problems.push_back(
-        fmt::format("{}, line {}{}: cut short or not numbers, and left out", kMetricsFile, bad_lines.front(),
-                    bad_lines.size() > 1 ? fmt::format(" and {} more", bad_lines.size() - 1) : ""));
-  }
+        fmt::format("{} ({} line{} left out)", faults.front(), faults.size(), faults.size() > 1 ? "s" : ""));
   if (rows.empty()) refuse("{} has no rows", kMetricsFile);
 
-  for (size_t i = 0; i < header.size(); ++i) {
-    const bool is_wanted = !header[i].empty() && std::ranges::count(wanted, header[i]) > 0;
+  for (size_t i = 0; i < columns.size(); ++i) {
     Series series;
     std::optional<double> first_bad;
     for (const auto& [at, row] : rows) {
-      if (!row[i]) continue;
-      series.ends_badly = !is_usable(*row[i]);
-      if (series.ends_badly && !first_bad) first_bad = at;
-      if (!series.ends_badly && is_wanted) series.points.push_back({at, *row[clock], *row[i]});
+      if (i >= row->size() || !(*row)[i]) continue;
+      series.ends_non_finite = !is_usable(*(*row)[i]);
+      if (series.ends_non_finite && !first_bad) first_bad = at;
+      if (!series.ends_non_finite) series.points.push_back({at, *(*row)[clock], *(*row)[i]});
     }
     if (first_bad)
-      run.problems.push_back(fmt::format("{} is NaN or infinite, first at step {}", header[i], *first_bad));
-    series.has_gaps = first_bad || !bad_lines.empty();
-    if (is_wanted) run.series[header[i]] = std::move(series);
+      run.problems.push_back(fmt::format("{} is NaN or infinite, first at step {}", columns[i], *first_bad));
+    series.has_gaps = first_bad || !faults.empty();
+    if (scores.contains(i)) run.series[scores[i]] = std::move(series);
   }
   return rows.rbegin()->first;
 }
 
-/// Nothing if the run has left no error.
+/// The error message that a failed run left, on one line; nullopt if the run has not failed.
 std::optional<std::string> failure_of(const Run& run) {
-  constexpr size_t kLongest = 400;
+  constexpr size_t kMaxLength = 400;
   std::optional<std::string> text = read_error(run.folder);
-  // In format 1 the file has no heading, and only the runs of a sweep have it.
-  if (!text && !run.marks_its_errors && (is_seed_folder(run.folder) || !run.steps)) {
-    if (std::error_code error; !fs::is_regular_file(run.folder / kErrorFile, error)) return std::nullopt;
-    std::getline(std::ifstream(run.folder / kErrorFile), text.emplace(), '\0');
-  }
+  if (!text) text = read_format_1_error(run.folder);
   if (!text) return std::nullopt;
   text->erase(text->find_last_not_of("\r\n") + 1);
-  if (text->size() > kLongest) text->replace(kLongest, std::string::npos, "...");
+  if (text->size() > kMaxLength) text->replace(kMaxLength, std::string::npos, "...");
   for (size_t i = 0; (i = text->find('\n', i)) != std::string::npos;) text->replace(i, 1, "; ");
   return text->empty() ? "failed" : "failed: " + *text;
 }
@@ -216,7 +198,7 @@ Run read_run(const fs::path& folder, const std::string& metric) {
   run.steps = std::max(run.steps, last_step);
 
   if (const std::optional<std::string> failure = failure_of(run)) {
-    // That explains whatever it did not get to write.
+    // The failure explains any files that are missing.
     if (!last_step) run.problems.clear();
     run.status = Status::failed;
     run.problems.insert(run.problems.begin(), *failure);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -8,7 +9,7 @@
 
 #include <tachy/experiment/options.h>
 
-// Finding runs, and reading what can be read of them.
+// Finds run folders and reads them, tolerating missing and damaged files.
 namespace tachy::experiment::detail::report {
 
 struct Point {
@@ -17,61 +18,52 @@ struct Point {
   double value;
 };
 
-/// The cells of a column that are not empty, by step.
+/// The values of one metric, ordered by step.
 struct Series {
   std::vector<Point> points;
-  /// Some are left out: their row is damaged, or they are NaN or infinite.
+  /// Whether values were left out, because their row is damaged or they are NaN or infinite.
   bool has_gaps = false;
-  /// The last was NaN or infinite.
-  bool ends_badly = false;
+  /// Whether the last value was NaN or infinite.
+  bool ends_non_finite = false;
 };
 
-struct Seconds {
-  double train = 0;
-  double eval = 0;
-  double other = 0;
-  /// The part of `train` in the environment or waiting for data, if the run recorded that.
-  std::optional<double> environment = {};
+/// A run's wall time in parts, in this order: the environment or data loading, updates, evaluation, the rest.
+using Seconds = std::array<double, 4>;
 
-  double total() const { return train + eval + other; }
-};
+inline double total(const Seconds& parts) { return parts[0] + parts[1] + parts[2] + parts[3]; }
 
 enum class Status : uint8_t { finished, unfinished, failed, unreadable };
 
 struct Run {
-  /// As the user would type it.
+  /// Relative if the folder given to the report was.
   std::filesystem::path folder;
   Status status = Status::unreadable;
-  /// Its config, with `ranks` and `device` as it ran; empty if there is none to read.
+  /// The config, with the `ranks` and `device` that were actually used; empty if it cannot be read.
   Settings options = {};
-  /// As it ran; the config may say 0.
+  /// The number of threads actually used; the config may say 0.
   std::string threads = {};
   std::optional<double> steps = {};
   std::optional<Seconds> seconds = {};
   /// The summary's evaluation, under the names of the columns.
   std::map<std::string, double> eval = {};
-  /// All the columns but the step, and the series of those that a report may show.
+  /// The names of all columns but the step, and the series of those that the report may show.
   std::vector<std::string> columns = {};
   std::map<std::string, Series> series = {};
-  /// Its summary is of format 2 or later, so an error.txt is tachy's only if it says so.
-  bool marks_its_errors = false;
-  /// It finished, and its metrics go to the end.
+  /// Whether the run finished and metrics.csv reaches its last step.
   bool is_whole = false;
   std::vector<std::string> problems = {};
 };
 
 const char* to_string(Status status);
-/// The value of an option, or an empty text.
+/// The value of an option, or an empty string.
 std::string option_of(const Settings& options, const std::string& name);
-/// Whether it is called seed-N.
-bool is_seed_folder(const std::filesystem::path& folder);
 
-/// The runs in and below the folders, each once. It adds to `problems` for folders that give none.
+/// The runs in and below the folders, each once. Folders without a run are added to `problems`.
 std::vector<std::filesystem::path> find_runs(const std::vector<std::filesystem::path>& folders,
                                              std::vector<std::string>& problems);
 
-/// Keeps the series of `metric`; or if that is empty, of the main score in evaluation and in training. What
-/// it cannot read goes into the run's problems.
+/// Reads a run with the series of `metric`, or by default those of the main evaluation and training scores.
+/// Unreadable files are listed in Run::problems.
 Run read_run(const std::filesystem::path& folder, const std::string& metric);
 
 }  // namespace tachy::experiment::detail::report

@@ -8,13 +8,13 @@
 namespace tachy::experiment::detail::report {
 namespace {
 
-constexpr size_t kMostPoints = 200;
+constexpr size_t kMaxPoints = 200;
 
-/// One seed's values, straight between its points and level beyond them.
+/// One seed's curve, interpolated linearly between its points and constant beyond them.
 struct Line {
-  /// A longer series is averaged over equal stretches, since picking rows would keep all their noise.
+  /// A longer series is averaged in equal bins, since subsampling would keep all their noise.
   Line(const std::vector<Point>& points, double Point::*axis) {
-    const size_t count = std::min(points.size(), kMostPoints);
+    const size_t count = std::min(points.size(), kMaxPoints);
     for (size_t i = 0; i < count; ++i) {
       const size_t first = i * points.size() / count, end = (i + 1) * points.size() / count;
       double x_sum = 0, y_sum = 0;
@@ -39,17 +39,17 @@ struct Line {
 
 }  // namespace
 
-Bootstrap::Bootstrap(size_t count) : picks_(count > 1 ? kResamples * count : 0) {
+Bootstrap::Bootstrap(size_t count) : indices_(count > 1 ? kResamples * count : 0) {
   RandomStream random(0);
-  for (uint32_t& pick : picks_) pick = random.integer(count);
+  for (uint32_t& index : indices_) index = random.integer(count);
 }
 
 Estimate Bootstrap::operator()(std::span<const double> values) const {
   if (values.size() == 1) return {values[0], values[0], values[0]};
   std::vector<double> sums(kResamples);
-  const uint32_t* pick = picks_.data();
+  const uint32_t* index = indices_.data();
   for (double& sum : sums) {
-    for (size_t i = 0; i < values.size(); ++i) sum += values[*pick++];
+    for (size_t i = 0; i < values.size(); ++i) sum += values[*index++];
   }
   const auto ranked = [&](size_t rank) {
     std::ranges::nth_element(sums, sums.begin() + rank);
@@ -85,7 +85,7 @@ Curve mean_curve(const std::vector<const Series*>& seeds, double Point::*axis, b
   Curve curve;
   const Bootstrap bootstrap(lines.size());
   std::vector<double> values(lines.size());
-  const size_t count = std::min(places.size(), kMostPoints);
+  const size_t count = std::min(places.size(), kMaxPoints);
   for (size_t i = 0; i < count; ++i) {
     const double x = places[i == 0 ? 0 : i * (places.size() - 1) / (count - 1)];
     std::ranges::transform(lines, values.begin(), [&](const Line& line) { return line.at(x); });

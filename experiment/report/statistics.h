@@ -7,7 +7,7 @@
 
 namespace tachy::experiment::detail::report {
 
-/// A mean and its 95% interval. Of one value, all three are the same.
+/// A mean and its 95% interval. For a single value, all three are equal.
 struct Estimate {
   double mean;
   double low;
@@ -23,10 +23,10 @@ class Bootstrap {
   Estimate operator()(std::span<const double> values) const;
 
  private:
-  std::vector<uint32_t> picks_;
+  std::vector<uint32_t> indices_;
 };
 
-/// Of one value or more.
+/// Both need at least one value.
 double mean(std::span<const double> values);
 double median(std::vector<double> values);
 
@@ -35,8 +35,8 @@ struct Curve {
   std::vector<Estimate> y;
 };
 
-/// The mean of some seeds against `axis`, from where all have begun, in at most 200 points. If they
-/// `have_ended`, each keeps its last value until the longest ends; otherwise the curve stops with the
+/// The mean of the seeds' curves against `axis`, starting where all have a value, in at most 200 points. If
+/// they `have_ended`, each keeps its last value until the longest ends; otherwise the curve stops with the
 /// shortest.
 Curve mean_curve(const std::vector<const Series*>& seeds, double Point::*axis, bool have_ended);
 

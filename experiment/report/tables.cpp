@@ -1,4 +1,4 @@
-// A report as plain text, and as CSV.
+// A report's tables, and their forms as plain text and as CSV.
 
 #include <fmt/format.h>
 
@@ -11,61 +11,32 @@
 namespace tachy::experiment::detail::report {
 namespace {
 
-using Cells = std::vector<std::string>;
-
-/// In a terminal's columns, as fmt pads it: at most two for each byte.
+/// The width of `text` in terminal columns, found from how much fmt pads it.
 size_t width_of(const std::string& text) {
   const size_t room = 2 * text.size() + 1;
   return room - (fmt::formatted_size("{:{}}", text, room) - text.size());
 }
 
-/// The first column goes to the left, and the others to the right.
-std::string aligned(std::vector<Cells> rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (Cells& row : rows) {
+/// A text table with the first column aligned left and the others right.
+std::string aligned(Table table) {
+  if (table.empty()) return {};
+  std::vector<size_t> widths(table.front().size());
+  for (std::vector<Cell>& row : table) {
     for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = row[i].empty() ? "-" : printable(row[i]);
-      widths[i] = std::max(widths[i], width_of(row[i]));
+      row[i].text = row[i].text.empty() ? "-" : printable(row[i].text);
+      widths[i] = std::max(widths[i], width_of(row[i].text));
     }
   }
   std::string text = "\n";
-  for (const Cells& row : rows) {
-    text += fmt::format("  {:<{}}", row[0], widths[0]);
-    for (size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
+  for (const std::vector<Cell>& row : table) {
+    text += fmt::format("  {:<{}}", row[0].text, widths[0]);
+    for (size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i].text, widths[i]);
     text += '\n';
   }
   return text;
 }
 
-std::string scores_table(const Task& task) {
-  std::vector<Cells> rows{
-      {"group", "seeds", "final", "95% interval", "reached", "time to target", "steps to target"}};
-  for (const Group& group : task.groups) {
-    rows.push_back({group.name, seeds_text(group), final_text(group), interval_text(group),
-                    task.target ? fmt::format("{} of {}", group.reached, group.seeds.size()) : "",
-                    group.reached > 0 ? seconds_text(group.seconds_to_target) : "",
-                    group.reached > 0 ? count_text(group.steps_to_target) : ""});
-  }
-  return aligned(rows);
-}
-
-std::string time_table(const Task& task) {
-  const std::vector<size_t> parts = parts_in(task);
-  if (parts.empty()) return {};
-  std::vector<Cells> rows{{"time per run", "total"}};
-  for (const size_t part : parts) rows[0].push_back(part_names(task)[part]);
-  for (const Group& group : task.groups) {
-    rows.push_back({group.name, group.seconds ? seconds_text(group.seconds->total()) : ""});
-    for (const size_t part : parts) {
-      const std::optional<double> seconds = parts_of(group.seconds)[part];
-      rows.back().push_back(seconds ? seconds_text(*seconds) : "");
-    }
-  }
-  return aligned(rows);
-}
-
-}  // namespace
-
+/// "5", or "3 of 5 (1 failed, 1 unfinished)": the seeds in the final score, and why the others are not.
 std::string seeds_text(const Group& group) {
   if (group.scored == group.seeds.size()) return std::to_string(group.scored);
   std::map<std::string, int> reasons;
@@ -73,7 +44,7 @@ std::string seeds_text(const Group& group) {
     if (!seed.score)
       ++reasons[seed.run->status == Status::finished ? "without a score" : to_string(seed.run->status)];
   }
-  Cells counts;
+  std::vector<std::string> counts;
   for (const auto& [reason, count] : reasons) counts.push_back(fmt::format("{} {}", count, reason));
   return fmt::format("{} of {} ({})", group.scored, group.seeds.size(), fmt::join(counts, ", "));
 }
@@ -88,6 +59,63 @@ std::string interval_text(const Group& group) {
   return score_text(group.score->low) + " to " + score_text(group.score->high);
 }
 
+}  // namespace
+
+Table scores_table(const Task& task) {
+  Table table{{{"group"},
+               {"seeds"},
+               {"final"},
+               {"95% interval"},
+               {"reached"},
+               {"time to target"},
+               {"steps to target"}}};
+  for (const Group& group : task.groups) {
+    const size_t count = group.seeds.size();
+    table.push_back(
+        {{group.name, false, table.size() - 1},
+         {seeds_text(group), group.scored < count},
+         {final_text(group)},
+         {interval_text(group)},
+         task.target ? Cell{fmt::format("{} of {}", group.reached, count), group.reached < count} : Cell(),
+         {group.reached > 0 ? seconds_text(group.seconds_to_target) : ""},
+         {group.reached > 0 ? count_text(group.steps_to_target) : ""}});
+  }
+  return table;
+}
+
+Table time_table(const Task& task) {
+  if (std::ranges::none_of(task.groups, [](const Group& group) { return group.seconds.has_value(); }))
+    return {};
+  Table table{{{"time per run"}, {"total"}}};
+  for (const char* part : {task.is_vision ? "data" : "environment", "update", "evaluation", "other"})
+    table[0].push_back({part});
+  for (const Group& group : task.groups) {
+    const Seconds parts = group.seconds.value_or(Seconds());
+    const auto cell = [&](double seconds) { return Cell{group.seconds ? seconds_text(seconds) : ""}; };
+    table.push_back({{group.name, false, table.size() - 1}, cell(total(parts))});
+    for (const double part : parts) table.back().push_back(cell(part));
+  }
+  return table;
+}
+
+Table options_table(const Task& task) {
+  if (task.differences.empty()) return {};
+  const bool by_group = task.groups.size() > task.differences.size();
+  Table table(1 + (by_group ? task.groups.size() : task.differences.size()));
+  const auto put = [&](size_t group, size_t option, const Cell& cell) {
+    table[by_group ? group : option].push_back(cell);
+  };
+  put(0, 0, {"options that differ"});
+  for (size_t i = 0; i < task.groups.size(); ++i) put(i + 1, 0, {task.groups[i].name, false, i});
+  for (size_t j = 0; j < task.differences.size(); ++j) {
+    const Option& option = task.differences[j];
+    put(0, j + 1, {option.name, option.is_condition});
+    for (size_t i = 0; i < task.groups.size(); ++i)
+      put(i + 1, j + 1, {option.values[i], option.is_condition});
+  }
+  return table;
+}
+
 std::string target_text(const Task& task) {
   return fmt::format(
       "{} {} {:.7g}{}", task.curve_metric, task.lower_is_better ? "at most" : "at least", *task.target,
@@ -95,47 +123,11 @@ std::string target_text(const Task& task) {
 }
 
 std::string unequal_conditions(const Task& task) {
-  Cells names;
+  std::vector<std::string> names;
   for (const Option& option : task.differences) {
     if (option.is_condition) names.push_back(option.name);
   }
   return fmt::format("{}", fmt::join(names, ", "));
-}
-
-std::vector<Cells> options_grid(const Task& task) {
-  const bool by_group = has_row_per_group(task);
-  std::vector<Cells> grid(1 + (by_group ? task.groups.size() : task.differences.size()));
-  const auto put = [&](size_t group, size_t option, const std::string& text) {
-    grid[by_group ? group : option].push_back(text);
-  };
-  put(0, 0, "options that differ");
-  for (size_t i = 0; i < task.groups.size(); ++i) put(i + 1, 0, task.groups[i].name);
-  for (size_t j = 0; j < task.differences.size(); ++j) {
-    put(0, j + 1, task.differences[j].name);
-    for (size_t i = 0; i < task.groups.size(); ++i) put(i + 1, j + 1, task.differences[j].values[i]);
-  }
-  return grid;
-}
-
-std::vector<std::optional<double>> parts_of(const std::optional<Seconds>& seconds) {
-  if (!seconds) return std::vector<std::optional<double>>(5);
-  const auto [train, eval, other, environment] = *seconds;
-  if (!environment) return {std::nullopt, std::nullopt, train, eval, other};
-  return {environment, train - *environment, std::nullopt, eval, other};
-}
-
-Cells part_names(const Task& task) {
-  return {task.is_vision ? "data" : "environment", "update", "training", "evaluation", "other"};
-}
-
-std::vector<size_t> parts_in(const Task& task) {
-  std::vector<size_t> parts;
-  for (size_t i = 0; i < part_names(task).size(); ++i) {
-    if (std::ranges::any_of(task.groups,
-                            [&](const Group& group) { return parts_of(group.seconds)[i].has_value(); }))
-      parts.push_back(i);
-  }
-  return parts;
 }
 
 std::string terminal_table(const Comparison& comparison) {
@@ -146,8 +138,7 @@ std::string terminal_table(const Comparison& comparison) {
     if (task.target) text += fmt::format("  target: {}\n", printable(target_text(task)));
     if (const std::string names = unequal_conditions(task); !names.empty())
       text += fmt::format("  not like for like: the runs differ in {}\n", names);
-    text += scores_table(task) + time_table(task);
-    if (!task.differences.empty()) text += aligned(options_grid(task));
+    text += aligned(scores_table(task)) + aligned(time_table(task)) + aligned(options_table(task));
   }
   return text;
 }
@@ -156,37 +147,37 @@ std::string csv_table(const Comparison& comparison) {
   const auto word = [](const std::string& text) { return csv_field(printable(text)); };
   const auto number = [](std::optional<double> value) { return value ? fmt::format("{:.12g}", *value) : ""; };
   std::string text =
-      "task,group,run,seed,status,steps,metric,final,group_seeds,group_mean,group_low,group_high,target_"
-      "metric,target,"
-      "seconds_to_target,steps_to_target,train_seconds,input_seconds,update_seconds,eval_seconds,other_"
-      "seconds,problems\n";
+      "task,group,run,seed,status,steps,metric,final,group_seeds,group_mean,group_low,group_high,"
+      "target_metric,target,seconds_to_target,steps_to_target,"
+      "train_seconds,input_seconds,update_seconds,eval_seconds,other_seconds,problems\n";
   for (const Task& task : comparison.tasks) {
     for (const Group& group : task.groups) {
       for (const Seed& seed : group.seeds) {
         const Run& run = *seed.run;
-        const std::vector<std::optional<double>> parts = parts_of(run.seconds);
-        const Cells cells{word(task.name),
-                          word(group.name),
-                          word(run.folder),
-                          word(option_of(run.options, "seed")),
-                          to_string(run.status),
-                          number(run.steps),
-                          word(task.score_metric),
-                          number(seed.score),
-                          std::to_string(group.scored),
-                          group.score ? number(group.score->mean) : "",
-                          group.scored > 1 ? number(group.score->low) : "",
-                          group.scored > 1 ? number(group.score->high) : "",
-                          word(task.curve_metric),
-                          number(task.target),
-                          seed.reached ? number(seed.reached->seconds) : "",
-                          seed.reached ? number(seed.reached->step) : "",
-                          run.seconds ? number(run.seconds->train) : "",
-                          number(parts[0]),
-                          number(parts[1]),
-                          number(parts[3]),
-                          number(parts[4]),
-                          word(fmt::format("{}", fmt::join(run.problems, "; ")))};
+        const Seconds parts = run.seconds.value_or(Seconds());
+        const auto seconds = [&](double value) { return run.seconds ? number(value) : ""; };
+        const std::vector<std::string> cells{word(task.name),
+                                             word(group.name),
+                                             word(run.folder),
+                                             word(option_of(run.options, "seed")),
+                                             to_string(run.status),
+                                             number(run.steps),
+                                             word(task.score_metric),
+                                             number(seed.score),
+                                             std::to_string(group.scored),
+                                             group.score ? number(group.score->mean) : "",
+                                             group.scored > 1 ? number(group.score->low) : "",
+                                             group.scored > 1 ? number(group.score->high) : "",
+                                             word(task.curve_metric),
+                                             number(task.target),
+                                             seed.reached ? number(seed.reached->seconds) : "",
+                                             seed.reached ? number(seed.reached->step) : "",
+                                             seconds(parts[0] + parts[1]),
+                                             seconds(parts[0]),
+                                             seconds(parts[1]),
+                                             seconds(parts[2]),
+                                             seconds(parts[3]),
+                                             word(fmt::format("{}", fmt::join(run.problems, "; ")))};
         text += fmt::format("{}\n", fmt::join(cells, ","));
       }
     }

@@ -1,33 +1,18 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include <bit>
 #include <cmath>
 
-#include <tachy/core/detail/names.h>
 #include <tachy/experiment/report/text.h>
 
 namespace tachy::experiment::detail::report {
-namespace {
-
-bool is_harmless(const std::string& letter) {
-  const auto is_within = [&](const char* first, const char* last) {
-    return letter >= first && letter <= last;
-  };
-  if (letter.size() == 1) return is_within(" ", "~");
-  return tachy::detail::is_utf8(letter) && !is_within("\xC2\x80", "\xC2\x9F") &&
-         !is_within("\xE2\x80\xA8", "\xE2\x80\xAE") && !is_within("\xE2\x81\xA6", "\xE2\x81\xA9");
-}
-
-}  // namespace
 
 std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  // Drop the quotes around it and the escapes of " and \, so that ordinary text is unchanged.
   std::string result;
-  while (!text.empty()) {
-    const auto byte = static_cast<uint8_t>(text.front());
-    const std::string letter(text.substr(0, std::max(1, std::countl_one(byte))));
-    const bool stays = is_harmless(letter);
-    result += stays ? letter : fmt::format("\\x{:02x}", byte);
-    text.remove_prefix(stays ? letter.size() : 1);
+  for (size_t i = 1; i + 1 < quoted.size(); ++i) {
+    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) ++i;
+    result += quoted[i];
   }
   return result;
 }

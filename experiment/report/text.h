@@ -3,20 +3,20 @@
 #include <string>
 #include <string_view>
 
-// Names and numbers, for people to read.
+// Escapes text and formats numbers for a report.
 namespace tachy::experiment::detail::report {
 
-/// With \xNN for each byte that is not UTF-8, or is of a character that steers a terminal or turns text
-/// round.
+/// `text` with control characters, other unprintable characters and invalid UTF-8 as escapes, such as \n or
+/// \x1b.
 std::string printable(std::string_view text);
-/// printable(), and text to a browser, in an element or in a quoted attribute.
+/// printable(), also escaped for an HTML element or quoted attribute.
 std::string escaped(std::string_view text);
 
-/// Four digits or so: 0.9132, -148.7, 20000.
+/// A score to about four digits: 0.9132, -148.7, 20000.
 std::string score_text(double value);
-/// 950, 12.5k, 3M.
+/// A count with a metric prefix: 950, 12.5k, 3M.
 std::string count_text(double value);
-/// 0.25 s, 95.0 s, 12.5 min, 3 h.
+/// A duration: 0.25 s, 95.0 s, 12.5 min, 3 h.
 std::string seconds_text(double seconds);
 
 }  // namespace tachy::experiment::detail::report

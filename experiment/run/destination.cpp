@@ -8,13 +8,16 @@
 #include <array>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/destination.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/run/sweep_plan.h>
 
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
+using tachy::detail::display_path;
+using tachy::detail::warn_once;
 
 namespace {
 
@@ -22,20 +25,18 @@ constexpr const char* kReplacement = "replacement.tachy";
 constexpr const char* kWaiting = "waiting.tachy";
 constexpr const char* kIncoming = "incoming.tachy";
 constexpr const char* kOutgoing = "outgoing.tachy";
-/// The oldest and the latest of the runs that were replaced by ones that stopped early.
+/// Backups of replaced runs, kept until a replacement finishes: the oldest and the latest.
 constexpr std::array kReplaced{"replaced.tachy", "replaced-later.tachy"};
 
-bool holds_sweep(const fs::path& folder) { return fs::exists(folder / kSweepFile); }
-
-/// The folders of the runs of any sweep in `folder`, within it.
+/// The run folders of the sweep in `folder`, relative to it; empty if it holds no sweep.
 std::vector<std::string> runs_of_sweep(const fs::path& folder) {
   std::vector<std::string> runs;
   if (!holds_sweep(folder)) return runs;
-  for (const SweepPlan::Run& run : read_plan_alone(folder).runs) runs.push_back(run.folder);
+  for (const SweepPlan::Run& run : read_plan(folder).runs) runs.push_back(run.folder);
   return runs;
 }
 
-/// Removes a folder within `top`, and those above it, as far as they are empty.
+/// Removes `top / inner` and its parents below `top`, as far as they are empty.
 void remove_empty(const fs::path& top, const fs::path& inner) {
   std::error_code ignored;
   for (fs::path within = inner; !within.empty(); within = within.parent_path()) {
@@ -43,7 +44,8 @@ void remove_empty(const fs::path& top, const fs::path& inner) {
   }
 }
 
-/// Calls `take` on each file of the run or sweep in `folder`, and of the runs in `more`, by its path within.
+/// Calls `take` on each file of the run or sweep in `folder`, and of the runs in `more`, with its path
+/// relative to `folder`.
 void take_files(const fs::path& folder, const std::vector<std::string>& more,
                 const std::function<void(const fs::path&)>& take) {
   std::vector<std::string> runs = runs_of_sweep(folder);
@@ -60,7 +62,7 @@ void delete_files(const fs::path& folder) {
   take_files(folder, {}, [&](const fs::path& file) { fs::remove(folder / file); });
 }
 
-/// The folder itself stays if the user has put anything in it.
+/// Deletes tachy's files in `top / name`. The folder itself stays if the user has put anything in it.
 void delete_side_folder(const fs::path& top, const char* name) {
   delete_files(top / name);
   remove_empty(top, name);
@@ -76,7 +78,7 @@ void move_file(const fs::path& from, const fs::path& to) {
   fs::remove(from);
 }
 
-/// Moves all that is in `from` into `to`, where it replaces nothing, and removes `from`.
+/// Moves the contents of `from` into `to`, renaming any whose name is taken, and removes `from`.
 void merge_into(const fs::path& from, const fs::path& to) {
   for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(from), {})) {
     const fs::path target = to / entry.filename();
@@ -110,16 +112,19 @@ void complete_swap(const fs::path& folder) {
   fs::rename(folder / kOutgoing, folder / name);
 }
 
-void tell(const std::string& text) { tachy::detail::warn_once(with_folder_names(text)); }
-
 }  // namespace
 
-Destination::Destination(const fs::path& folder) : folder_(folder) {
-  naming_folders([&] { complete_swap(folder_.path()); });
+Destination::Destination(const fs::path& folder) : given_(folder), folder_(folder) {
+  complete_swap(folder_.path());
 }
 
 Destination::~Destination() {
   if (std::error_code not_empty; replacement_) fs::remove(folder_.path() / kReplacement, not_empty);
+}
+
+fs::path Destination::current_name() const {
+  std::error_code error;
+  return fs::equivalent(given_, folder_.path(), error) ? given_ : fs::path(display_path(folder_.path()));
 }
 
 void Destination::overwrite(const std::vector<std::string>& runs) {
@@ -132,7 +137,7 @@ void Destination::overwrite(const std::vector<std::string>& runs) {
   bool is_occupied = holds_run(folder) || holds_sweep(folder);
   for (const std::string& run : replaced) {
     if (run.empty() || !holds_run(folder / run)) continue;
-    const LockedFolder is_idle(folder / run);
+    const LockedFolder require_unlocked(folder / run);
     is_occupied = true;
   }
   if (!is_occupied && !fs::exists(folder / kReplacement)) return;
@@ -150,8 +155,8 @@ void Destination::conclude(bool has_finished) {
     replacement_.reset();
     complete_swap(folder);
     if (!has_finished)
-      tell(fmt::format("what this replaces is kept in {} until this has finished",
-                       (folder / kReplaced[0]).string()));
+      warn_once(fmt::format("the earlier run is kept in {} until its replacement has finished",
+                            display_path(folder / kReplaced[0])));
   }
   if (!has_finished) return;
   for (const char* name : kReplaced) delete_side_folder(folder, name);
@@ -159,15 +164,15 @@ void Destination::conclude(bool has_finished) {
 
 void Destination::interrupt() const {
   if (!replacement_) return;
-  tell(fmt::format("{} holds the earlier run until its replacement in {} has finished",
-                   folder_.path().string(), path().string()));
+  warn_once(fmt::format("{} holds the earlier run until its replacement in {} has finished",
+                        display_path(folder_.path()), display_path(path())));
 }
 
 void Destination::fail(const std::string& message) const {
   if (!replacement_) return;
-  write_error(path(), with_folder_names(message));
-  tell(fmt::format("{} still holds the earlier run; its failed replacement is in {}", folder_.path().string(),
-                   path().string()));
+  write_error(path(), message);
+  warn_once(fmt::format("{} still holds the earlier run; its failed replacement is in {}",
+                        display_path(folder_.path()), display_path(path())));
 }
 
 void Destination::abandon() {
@@ -178,21 +183,20 @@ fs::path replacement_in(const fs::path& folder) { return folder / kReplacement; 
 
 fs::path folder_to_resume(const fs::path& given) {
   fs::path folder = tachy::detail::expand_home(given);
-  if (is_in_swap(folder)) const Destination completes(folder);
+  if (is_in_swap(folder)) const Destination completes_swap(folder);
   fs::path replacement = folder / kReplacement;
   if (std::error_code error;
       !fs::is_directory(replacement, error) || (!holds_run(replacement) && !holds_sweep(replacement)))
     return folder;
   if (!read_error(replacement)) return replacement;
-  tell(fmt::format("this is the earlier run in {}; to go on with its failed replacement, resume {}",
-                   folder.string(), replacement.string()));
+  warn_once(fmt::format("this is the earlier run in {}; to continue its failed replacement, resume {}",
+                        display_path(folder), display_path(replacement)));
   return folder;
 }
 
 bool is_side_folder(const fs::path& folder) {
-  // Format 1 kept a replaced run in .replaced.
   return std::ranges::count(std::array{kReplacement, kWaiting, kIncoming, kOutgoing, kReplaced[0],
-                                       kReplaced[1], ".replaced"},
+                                       kReplaced[1], kFormat1ReplacedFolder},
                             folder.filename().native()) > 0;
 }
 

@@ -9,36 +9,39 @@
 
 namespace tachy::experiment::detail {
 
-/// Where a run or a sweep writes: the user's folder, or while it replaces an earlier one there, a folder
-/// within that. The earlier one is left untouched until the replacement has ended well.
+/// Where a run or a sweep writes: the user's folder, or a subfolder while it overwrites an earlier run. The
+/// earlier run is left untouched until its replacement has ended without an error.
 class Destination {
  public:
-  /// Locks the folder, and completes a swap that a kill cut short.
+  /// Locks the folder, and completes a swap that a killed process left half done.
   explicit Destination(const std::filesystem::path& folder);
   ~Destination();
   Destination(const Destination&) = delete;
   Destination& operator=(const Destination&) = delete;
 
-  /// It stays valid if the folder is renamed; see LockedFolder.
+  /// The folder to write to. It stays valid after a rename; see LockedFolder.
   const std::filesystem::path& path() const { return (replacement_ ? *replacement_ : folder_).path(); }
+  /// The user's folder as it was given, or its new name if it has been renamed.
+  std::filesystem::path current_name() const;
 
-  /// Prepares for new runs in these folders within it, where "" is the folder itself. If they would take the
+  /// Prepares for new runs in these subfolders, where "" is the folder itself. If they would take the
   /// place of a run or a sweep, they go to an empty replacement folder.
   void overwrite(const std::vector<std::string>& runs);
-  /// Goes on with the replacement that was begun earlier.
+  /// Switches to the replacement folder, which an earlier process may have begun.
   void enter_replacement();
 
-  /// After a stop that the user asked for, a replacement takes the earlier one's place, and that is kept
-  /// aside. Once the run or sweep has finished, what was kept aside is deleted.
+  /// Call when training has finished or stopped on request. A replacement moves into place, and the earlier
+  /// run is kept as a backup until `has_finished`.
   void conclude(bool has_finished);
-  /// After a signal, a replacement stays where it is, for a resume to take up.
+  /// Call after a signal. A replacement stays in its subfolder, and a resume continues it.
   void interrupt() const;
-  /// After a failure it stays too, but a resume takes up the earlier one.
+  /// Call after an error. A replacement stays in its subfolder, but a resume continues the earlier run.
   void fail(const std::string& message) const;
-  /// Deletes what a run or sweep that never began has written.
+  /// Deletes the files of a run or sweep that failed before its first step.
   void abandon();
 
  private:
+  std::filesystem::path given_;
   LockedFolder folder_;
   std::optional<LockedFolder> replacement_;
 };
@@ -47,7 +50,7 @@ class Destination {
 std::filesystem::path replacement_in(const std::filesystem::path& folder);
 /// The `given` folder, or the replacement in it if that was interrupted.
 std::filesystem::path folder_to_resume(const std::filesystem::path& given);
-/// Whether it is one of those in which a Destination keeps a replacement or a replaced run.
+/// Whether `folder` is a subfolder in which a Destination keeps a replacement or a replaced run.
 bool is_side_folder(const std::filesystem::path& folder);
 
 }  // namespace tachy::experiment::detail

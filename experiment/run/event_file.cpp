@@ -1,11 +1,11 @@
 // TFRecord's framing around the protobuf messages Event and Summary.
 
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <protozero/pbf_writer.hpp>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <chrono>
 
@@ -22,41 +22,32 @@ namespace {
 constexpr std::string_view kPrefix = "events.out.tfevents.";
 constexpr std::string_view kSuffix = ".tachy";
 
-// The numbers of the fields: of Event; of Summary and its Value.
+// Protobuf field numbers of Event, and on the second line of Summary and Summary.Value.
 constexpr uint32_t kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5;
 constexpr uint32_t kValue = 1, kTag = 1, kSimpleValue = 2;
 
-/// CRC-32C, which is not zlib's, under TFRecord's mask.
-uint32_t masked_crc(std::string_view bytes) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table{};
-    for (uint32_t i = 0; i < table.size(); ++i) {
-      table[i] = i;
-      for (int bit = 0; bit < 8; ++bit) table[i] = (table[i] >> 1) ^ ((table[i] & 1) * 0x82F63B78);
-    }
-    return table;
-  }();
-  uint32_t crc = ~0U;
-  for (const char byte : bytes) crc = kTable[(crc ^ static_cast<uint8_t>(byte)) & 0xFF] ^ (crc >> 8);
-  return std::rotr(~crc, 15) + 0xA282EAD8;
+/// CRC-32C, masked as TFRecord specifies.
+uint32_t masked_crc(std::string bytes) {
+  const uint32_t crc =
+      ~crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()), static_cast<int>(bytes.size()), ~0U);
+  return std::rotr(crc, 15) + 0xA282EAD8;
 }
 
-std::string little_endian(uint64_t value, int size) {
-  std::string bytes;
-  for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> (8 * i));
-  return bytes;
-}
+/// The bytes of `value`, which are little-endian on every machine that tachy builds for.
+std::string bytes_of(auto value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
 
-/// The record of an event, to which `fill` adds all but the time.
+/// One TFRecord that holds an Event. `fill` adds every field but the wall time.
 template <class Fill>
 std::string record(double time, const Fill& fill) {
   std::string bytes;
   protozero::pbf_writer event(bytes);
   event.add_double(kWallTime, time);
   fill(event);
-  const std::string size = little_endian(bytes.size(), 8);
-  return size + little_endian(masked_crc(size), 4) + bytes + little_endian(masked_crc(bytes), 4);
+  const std::string size = bytes_of(uint64_t{bytes.size()});
+  return size + bytes_of(masked_crc(size)) + bytes + bytes_of(masked_crc(bytes));
 }
+
+double train_seconds(const Row& row) { return row.size() > 2 ? row[2].value_or(0) : 0; }
 
 std::string tag_of(const std::string& column) {
   if (column == "train_seconds") return "time/train_seconds";
@@ -67,7 +58,7 @@ std::string tag_of(const std::string& column) {
 
 EventFile::EventFile(const fs::path& folder, const std::vector<std::string>& columns,
                      const std::vector<Row>& rows)
-    : tags_(columns.size()), clock_column_(std::ranges::find(columns, "train_seconds") - columns.begin()) {
+    : tags_(columns.size()) {
   std::transform(columns.begin() + 1, columns.end(), tags_.begin() + 1, tag_of);
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -76,8 +67,8 @@ EventFile::EventFile(const fs::path& folder, const std::vector<std::string>& col
   std::string bytes = record(start_, [](auto& event) { event.add_string(kFileVersion, "brain.Event:2"); });
   for (const Row& row : rows) bytes += record_of(row);
 
-  // In place, and not by a rename: a TensorBoard that is watching keeps the file and its offset in it. A
-  // row's record has the same size each time, so that offset stays at the start of one.
+  // Rewrite the file in place, and not by a rename: a TensorBoard that is watching keeps the file and its
+  // offset in it. A row's record has the same size each time, so that offset stays at the start of one.
   const std::vector<fs::path> earlier = all_in(folder);
   path_ = earlier.empty() ? folder / fmt::format("{}{:.0f}{}", kPrefix, now, kSuffix) : earlier.back();
   for (size_t i = 0; i + 1 < earlier.size(); ++i) fs::remove(earlier[i]);
@@ -98,10 +89,6 @@ std::vector<fs::path> EventFile::all_in(const fs::path& folder) {
     if (name.starts_with(kPrefix) && name.ends_with(kSuffix)) paths.push_back(entry);
   }
   return paths;
-}
-
-double EventFile::train_seconds(const Row& row) const {
-  return clock_column_ < row.size() ? row[clock_column_].value_or(0) : 0;
 }
 
 std::string EventFile::record_of(const Row& row) const {

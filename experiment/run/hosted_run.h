@@ -4,12 +4,12 @@
 
 namespace tachy::experiment::detail {
 
-/// start_run() for a host such as Python, which handles signals itself. If it `goes_on`, the trainer has been
-/// in the folder's run all along, or was restored from it; and it is refused if another process has
-/// changed that run since.
-Summary run_in_host(const Job& job, const Launch& launch, bool goes_on);
+/// start_run() for a host such as Python, which handles signals itself. With `continues`, the trainer already
+/// has the state of the folder's run, and trains on from there. That throws if another process has changed
+/// the run since.
+Summary run_in_host(const Job& job, const Launch& launch, bool continues);
 
-/// The options of the run that a resume of `folder` would take up. It reads only the checkpoint's header.
+/// The options of the run that a resume of `folder` would continue. It reads only the checkpoint's header.
 Settings stored_settings(const std::filesystem::path& folder);
 
 }  // namespace tachy::experiment::detail

@@ -8,17 +8,17 @@
 #include <mutex>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/run/locked_folder.h>
 
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
 using tachy::detail::Descriptor;
+using tachy::detail::display_path;
 using tachy::detail::refuse;
 
 namespace {
-
-constexpr std::string_view kDescriptorFolder = "/proc/self/fd/";
 
 /// A lock lasts until every copy of its descriptor is closed, and a worker that an environment forks may
 /// outlive the run. So in a child, each lock's descriptor becomes a copy of its folder's unlocked handle.
@@ -46,18 +46,18 @@ LockedFolder::LockedFolder(const fs::path& path) {
   if (path.empty()) refuse("a run needs a folder");
   const fs::path folder = tachy::detail::expand_home(path);
   if (std::error_code error; fs::exists(folder, error) && !fs::is_directory(folder, error))
-    refuse("{} is a file, and a run needs a folder", folder.string());
+    refuse("{} is a file, and a run needs a folder", display_path(folder));
   tachy::detail::make_folders(folder);
 
   const std::lock_guard no_fork(HeldLocks::get().mutex);
   handle_ = Descriptor(folder, O_PATH | O_DIRECTORY);
   if (handle_) lock_ = Descriptor(".", O_RDONLY, &handle_);
-  if (!lock_)
-    refuse("cannot open the folder {}: {}", folder.string(), std::generic_category().message(errno));
+  if (const int cause = errno; !lock_)
+    refuse("cannot open the folder {}: {}", display_path(folder), std::generic_category().message(cause));
   // Some network file systems have no locks, which is no reason not to run.
   if (::flock(lock_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    refuse("another run is writing to {}; wait for it, or choose another folder", folder.string());
-  path_ = fmt::format("{}{}", kDescriptorFolder, handle_.number());
+    refuse("another run is writing to {}; wait for it, or choose another folder", display_path(folder));
+  path_ = handle_.path();
   if (!handle_.is_at(path_)) tachy::detail::fail("a run needs /proc to be mounted");
   HeldLocks::get().handles[lock_.number()] = handle_.number();
 }
@@ -68,16 +68,14 @@ LockedFolder::~LockedFolder() {
   ::flock(lock_.number(), LOCK_UN);
 }
 
-std::string with_folder_names(std::string message) {
-  for (size_t at = 0; (at = message.find(kDescriptorFolder, at)) != std::string::npos; ++at) {
-    const size_t length = message.find_first_not_of("0123456789", at + kDescriptorFolder.size()) - at;
-    std::error_code error;
-    const fs::path name = fs::read_symlink(message.substr(at, length), error);
-    if (error || !name.is_absolute()) continue;
-    const fs::path relative = name.lexically_relative(fs::current_path(error));
-    message.replace(at, length, relative.empty() || *relative.begin() == ".." ? name : relative);
-  }
-  return message;
+void on_folder_rank(const std::function<void()>& action) {
+  tachy::detail::on_first_rank([&] {
+    try {
+      action();
+    } catch (const fs::filesystem_error& error) {
+      tachy::detail::fail("cannot access {}: {}", display_path(error.path1()), error.code().message());
+    }
+  });
 }
 
 }  // namespace tachy::experiment::detail

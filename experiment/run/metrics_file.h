@@ -11,19 +11,19 @@
 namespace tachy::experiment::detail {
 
 /// Writes a run's rows to metrics.csv and to the event file. People edit metrics.csv, so each row first goes
-/// to a hidden journal, from which the other two are made again.
+/// to a hidden journal, from which the other two files can be rebuilt.
 class MetricsFile {
  public:
-  /// The first column is the step. The rows of the run `run_id` stay up to `last_step`.
+  /// The columns start with kLeadingColumns. Existing rows of the run `run_id` are kept up to `last_step`.
   MetricsFile(std::filesystem::path folder, std::vector<std::string> columns, const std::string& run_id,
               int64_t last_step);
 
   void append(const Row& row);
-  /// If another program has changed metrics.csv, keeps that copy aside and writes the file again.
+  /// If another program has changed metrics.csv, renames that copy and writes the file again.
   void restore_if_edited();
 
  private:
-  /// The whole of the journal without its first line, if it is this run's.
+  /// The journal's contents below its heading; nullopt if it is missing or belongs to another run.
   std::optional<std::string> read_journal() const;
   void write_csv(const std::string& text);
 

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* kClearLine = "\r\033[K";
 
-StepCounts* published = nullptr;
+StepCounts* shared_counts = nullptr;
 
 bool stderr_is_terminal() {
   const char* kind = std::getenv("TERM");
@@ -33,7 +33,7 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-/// A log that cannot be written is no reason to stop.
+/// Ignores write errors, since a closed or full stderr should not stop training.
 void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 }  // namespace
@@ -45,12 +45,12 @@ Progress::~Progress() {
   if (bar_is_drawn_) print("\n");
 }
 
-void Progress::publish_to(StepCounts& counts) { published = &counts; }
+void Progress::publish_to(StepCounts& counts) { shared_counts = &counts; }
 
 void Progress::update(int64_t step) {
-  if (published != nullptr) {
-    published->done.store(step - first_step_, std::memory_order_relaxed);
-    published->planned.store(last_step_ - first_step_, std::memory_order_relaxed);
+  if (shared_counts != nullptr) {
+    shared_counts->done.store(step - first_step_, std::memory_order_relaxed);
+    shared_counts->planned.store(last_step_ - first_step_, std::memory_order_relaxed);
   }
   if (!quiet_ && Clock::now() - shown_ >= (on_terminal_ ? 100ms : 5000ms)) show(step);
 }
@@ -66,15 +66,15 @@ void Progress::show(int64_t step) {
   shown_ = Clock::now();
   const double rate =
       static_cast<double>(step - first_step_) / std::chrono::duration<double>(shown_ - start_).count();
-  const std::string figures =
+  const std::string status =
       fmt::format("{}/{}  {:.{}f} steps/s  {} left  {}", step, last_step_, rate, rate < 10 ? 2 : 0,
                   clock_time(static_cast<double>(last_step_ - step) / rate), note_);
-  if (!on_terminal_) return print("step " + figures + '\n');
+  if (!on_terminal_) return print("step " + status + '\n');
 
   const int room = terminal_width() - 1;
   const int cells = std::clamp(room - 66, 5, 40);
   const auto filled = static_cast<int>(cells * (static_cast<double>(step) / static_cast<double>(last_step_)));
-  print(kClearLine + fmt::format("[{:<{}}] {}", std::string(filled, '#'), cells, figures).substr(0, room));
+  print(kClearLine + fmt::format("[{:<{}}] {}", std::string(filled, '#'), cells, status).substr(0, room));
   bar_is_drawn_ = true;
 }
 

@@ -7,7 +7,7 @@
 
 namespace tachy::experiment::detail {
 
-/// Of one process's share of a run.
+/// The steps that one process has taken, and that it is to take in all.
 struct StepCounts {
   std::atomic<int64_t> done;
   std::atomic<int64_t> planned;
@@ -22,17 +22,17 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  /// Has every Progress of this process keep `counts` up to date, for another process to show.
+  /// Makes every Progress in this process update `counts`, which a parent process reads from shared memory.
   static void publish_to(StepCounts& counts);
 
   void set_last_step(int64_t step) { last_step_ = step; }
-  /// Cheap enough for every step.
+  /// Redraws if enough time has passed. It is cheap enough to call at every step.
   void update(int64_t step);
-  /// What follows the rate and the time left.
+  /// Sets the text that is shown after the rate and the remaining time.
   void set_note(std::string note) { note_ = std::move(note); }
-  /// A line of its own, above the bar.
+  /// Prints a line above the bar.
   void say(const std::string& line);
-  /// Shows the step, however recent the last one shown.
+  /// Redraws at once.
   void show(int64_t step);
 
  private:

@@ -7,13 +7,13 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/experiment/run/event_file.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/locked_folder.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
+using tachy::detail::display_path;
 using tachy::detail::option_name;
 using tachy::detail::refuse;
 
@@ -28,7 +28,7 @@ bool is_taken(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
-/// The first bytes of a regular file, and nothing for any other path.
+/// The first bytes of a regular file, or an empty string for any other path.
 std::string start_of(const fs::path& path) {
   std::string text(size_t{1} << 16, 0);
   if (std::error_code error; !fs::is_regular_file(path, error)) return {};
@@ -56,9 +56,15 @@ bool holds_run(const fs::path& folder) {
     if (std::error_code error; fs::is_regular_file(folder / kCheckpointFile, error) &&
                                is_checkpoint(tachy::detail::map_safetensors(folder / kCheckpointFile)))
       return true;
-  } catch (const InputError&) {  // the summary still tells whose run it is
+  } catch (const InputError&) {  // the checkpoint is damaged; the summary can still identify the run
   }
   return is_summary(start_of(folder / kSummaryFile));
+}
+
+bool is_seed_folder(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with("seed-") && name.size() > 5 &&
+         name.find_first_not_of("0123456789", 5) == std::string::npos;
 }
 
 std::vector<fs::path> files_of_run(const fs::path& folder) {
@@ -80,7 +86,7 @@ void require_no_foreign_files(const fs::path& folder) {
   if (holds_run(folder)) return;
   for (const char* name : kRunFiles) {
     if (is_taken(folder / name)) {
-      refuse("{} holds a {}, which a new run would replace; choose another {}", folder.string(), name,
+      refuse("{} holds a {}, which a new run would replace; choose another {}", display_path(folder), name,
              option_name("out"));
     }
   }
@@ -88,7 +94,7 @@ void require_no_foreign_files(const fs::path& folder) {
 
 void require_no_run(const fs::path& folder) {
   if (holds_run(folder)) {
-    refuse("{} already holds a run; resume it, choose another {}, or pass {}", folder.string(),
+    refuse("{} already holds a run; resume it, choose another {}, or pass {}", display_path(folder),
            option_name("out"), option_name("overwrite", "true"));
   }
   require_no_foreign_files(folder);
@@ -105,8 +111,8 @@ void set_aside(const fs::path& file) {
   const fs::path copy = unused_name(fs::path(file).replace_extension(".edited" + file.extension().string()));
   fs::rename(file, copy);
   tachy::detail::warn_once(
-      with_folder_names(fmt::format("{} was changed, so the run writes it again; the changed file is now {}",
-                                    file.filename().string(), copy.string())));
+      fmt::format("{} was changed, so the run writes it again; the changed file is now {}",
+                  file.filename().string(), display_path(copy)));
 }
 
 void write_error(const fs::path& folder, const std::string& message) {
@@ -115,7 +121,7 @@ void write_error(const fs::path& folder, const std::string& message) {
   try {
     tachy::detail::replace_file(file, fmt::format("{}{}\n", kErrorHeading, message));
   } catch (const Error&) {
-    // A full disk may be the very error, and still has room for an empty file.
+    // If the disk is full, an empty file can still mark the run as failed.
     const std::ofstream empty(folder / kOtherErrorFile, std::ios::app);
   }
 }

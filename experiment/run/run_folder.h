@@ -12,24 +12,26 @@ namespace tachy::experiment::detail {
 
 inline constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 inline constexpr const char* kConfigFile = "config.toml";
-/// Why a run of a sweep, or a replacement, failed.
+/// Holds the error message of a failed run in a sweep, or of a failed replacement.
 inline constexpr const char* kErrorFile = "error.txt";
 inline constexpr const char* kMetricsFile = "metrics.csv";
-/// The rows of metrics.csv where no spreadsheet edits them.
+/// A hidden copy of metrics.csv, from which that is restored if another program edits it.
 inline constexpr const char* kMetricsJournal = ".metrics.tachy";
 inline constexpr const char* kModelFile = "model.safetensors";
 inline constexpr const char* kSummaryFile = "summary.json";
 
-/// `path` itself, or the model in it if it is a folder.
+/// `path` itself, or the model file in it if it is a folder.
 inline std::filesystem::path model_path(const std::filesystem::path& path) {
   const std::filesystem::path full = tachy::detail::expand_home(path);
   std::error_code error;
   return std::filesystem::is_directory(full, error) ? full / kModelFile : full;
 }
 
-/// Whether it has a checkpoint or a summary that tachy wrote.
+/// Whether `folder` has a checkpoint or a summary that tachy wrote.
 bool holds_run(const std::filesystem::path& folder);
-/// The files that tachy wrote for a run there. Those that mark the run come last.
+/// Whether `folder` is called seed-N, as the runs of a sweep are.
+bool is_seed_folder(const std::filesystem::path& folder);
+/// The files that tachy wrote for a run in `folder`. Those that holds_run() looks for come last.
 std::vector<std::filesystem::path> files_of_run(const std::filesystem::path& folder);
 /// Throws if a new run would replace a file that tachy did not write.
 void require_no_foreign_files(const std::filesystem::path& folder);
@@ -43,7 +45,7 @@ void set_aside(const std::filesystem::path& file);
 
 /// Writes error.txt, or where the user has a file of that name, error.tachy.txt.
 void write_error(const std::filesystem::path& folder, const std::string& message);
-/// The message that write_error() left, if it did.
+/// The message that write_error() wrote, if any.
 std::optional<std::string> read_error(const std::filesystem::path& folder);
 void remove_error(const std::filesystem::path& folder);
 

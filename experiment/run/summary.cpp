@@ -2,16 +2,19 @@
 
 #include <cmath>
 
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/nesting.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 
 namespace tachy::experiment {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using tachy::detail::refuse;
 
-/// Counts come out as integers.
+/// Whole numbers, such as a count of episodes, are written as integers.
 Json json_of(const Scores& scores, const std::string& split) {
   Json object;
   for (const auto& [name, value] : scores) {
@@ -58,24 +61,37 @@ std::optional<Trainer::RunPosition> detail::position_of(const TensorFile& checkp
                               parse_summary(metadata.at("summary")).steps};
 }
 
-Summary detail::parse_summary(const std::string& text) {
-  tachy::detail::require_shallow(text, "the summary");
+Summary detail::parse_summary(const std::string& text) try {
+  tachy::detail::require_shallow(text, kSummaryFile);
   const Json object = Json::parse(text);
+  check_version(object.at(kVersionKey).dump(), kSummaryFile);
+  const auto amount = [](const Json& parent, const char* key) -> const Json& {
+    const double value = parent.at(key);
+    if (value < 0 || value > 1e18) refuse("{} is damaged: '{}' is {}", kSummaryFile, key, value);
+    return parent.at(key);
+  };
   const Json& seconds = object.at("seconds");
   Summary summary;
-  summary.steps = object.at("steps");
-  summary.updates = object.at("updates");
+  summary.steps = amount(object, "steps");
+  summary.updates = amount(object, "updates");
+  summary.threads = amount(object, "threads");
   summary.finished = object.at("finished");
+  summary.device = parse_device(object.at("device").get<std::string>());
   summary.ranks = object.value("ranks", 1);
   summary.episode_restarts = object.value("episode_restarts", std::vector<int64_t>());
-  summary.input_seconds = object.value("/train_parts/input"_json_pointer, 0.0);
-  summary.seconds = {seconds.at("train"), seconds.at("eval"), seconds.at("other")};
+  summary.seconds = {amount(seconds, "train"), amount(seconds, "eval"), amount(seconds, "other")};
+  if (object.contains("train_parts")) summary.input_seconds = amount(object["train_parts"], "input");
   for (const auto& [name, value] : object.at("eval").items()) {
-    if (name == "split" && value.is_string()) continue;
-    summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);
+    if (name == "split" && value.is_string()) {
+      summary.eval_split = value;
+    } else {
+      summary.eval.emplace_back(name, value.is_number() ? value.get<double>() : NAN);
+    }
     summary.eval_step = object.at("eval_step");
   }
   return summary;
+} catch (const Json::exception&) {
+  refuse("{} is damaged", kSummaryFile);
 }
 
 }  // namespace tachy::experiment

@@ -6,16 +6,16 @@
 
 namespace tachy::experiment::detail {
 
-/// One JSON object.
+/// The scores, and the name of the split if there is one, as a JSON object on one line.
 std::string to_json(const Scores& scores, const std::string& split = "");
 /// The text of summary.json.
 std::string summary_json(const Summary& summary);
 /// Whether tachy wrote this text as a summary.json.
 bool is_summary(const std::string& text);
-/// The counts, the clocks and the evaluation from that text.
+/// The inverse of summary_json(). Throws an InputError if the text is damaged or of a newer format.
 Summary parse_summary(const std::string& text);
 
-/// From a checkpoint's metadata; nothing if it is not from a run's folder. Runs of format 1 have an empty id.
+/// The run id and step in a checkpoint's metadata; nullopt if the checkpoint is not from a run's folder.
 std::optional<Trainer::RunPosition> position_of(const TensorFile& checkpoint);
 
 }  // namespace tachy::experiment::detail

@@ -4,29 +4,29 @@
 #include <string>
 
 #include <tachy/experiment/run/progress.h>
-#include <tachy/experiment/run/signals.h>
+#include <tachy/experiment/run/stop_request.h>
 
 namespace tachy::experiment::detail {
 
-/// How a task ended.
-struct Ending {
-  /// Empty unless it threw or its process died.
+struct TaskResult {
+  /// Empty unless the task threw or its process died.
   std::string error = {};
-  bool is_refusal = false;
-  /// The one that it returned.
+  bool is_input_error = false;
+  /// The task's return value: the signal that stopped it, or 0.
   int signal = 0;
 };
 
 /// Runs `task`, which returns the signal that stopped it or 0, and catches what it throws.
-Ending attempt(const std::function<int()>& task);
+TaskResult run_task(const std::function<int()>& task);
 
 /// Runs each of `count` tasks in a forked process, at most `jobs` at a time, which share the CPUs. `on_end`
-/// runs in this process. After a signal it passes that on, and starts no more.
+/// runs in this process. A signal is forwarded to the running tasks, and no further task starts.
 void run_in_parallel(size_t count, int jobs, const StopSignals& signals, Progress& progress,
                      const std::function<int(size_t)>& task,
-                     const std::function<void(size_t, const Ending&)>& on_end);
+                     const std::function<void(size_t, const TaskResult&)>& on_end);
 
-/// Counted in a forked process, so that later ones can still start CUDA.
-int count_gpus_apart();
+/// Counts the GPUs in a forked process, since CUDA cannot be used in a child once its parent has initialised
+/// it.
+int count_gpus_in_child();
 
 }  // namespace tachy::experiment::detail

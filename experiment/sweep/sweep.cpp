@@ -17,92 +17,87 @@
 namespace tachy::experiment {
 
 namespace fs = std::filesystem;
-using detail::Ending;
 using detail::on_folder_rank;
 using detail::SweepPlan;
+using detail::TaskResult;
 using tachy::detail::refuse;
 using tachy::detail::text_of_first_rank;
 
 namespace {
 
+/// Rank 0's value, on all ranks.
+bool broadcast_flag(bool value) { return !text_of_first_rank(value ? "yes" : "").empty(); }
+
 bool exists_on_first_rank(const fs::path& path) {
   std::error_code error;
-  return !text_of_first_rank(fs::exists(path, error) ? "yes" : "").empty();
+  return broadcast_flag(fs::exists(path, error));
 }
 
-/// Of an option that has been checked, or 0.
+/// The value of an integer option; 0 if it is not set.
 int64_t number_in(const Settings& settings, const std::string& name) {
-  int64_t value = 0;
-  OptionSet set;
-  set.add(name, value, Range::any(), "");
-  if (settings.contains(name)) set.set({{name, settings.at(name)}});
-  return value;
+  return settings.contains(name) ? detail::parse_count(name, settings.at(name)) : 0;
 }
 
-/// At least 1, since a run that cannot fit alone says so itself.
+/// How many of `wanted` parallel runs fit in memory. At least 1, since a run that is too large reports that
+/// itself.
 int jobs_that_fit(int64_t wanted, double bytes_each) {
   const auto available = static_cast<double>(tachy::detail::cpu_backend().available_bytes());
   return static_cast<int>(
       std::clamp(available / std::max(bytes_each, 1.0), 1.0, static_cast<double>(wanted)));
 }
 
-/// One process's work on a sweep, whose folder it holds.
+/// Locks a sweep's folder, and schedules its runs.
 class Sweeper {
  public:
   Sweeper(const Runner& runner, const Launch& launch, int64_t jobs)
       : runner_(runner), launch_(launch), jobs_(jobs) {
     if (jobs < 0 || jobs > 1024) refuse("jobs must be from 0 to 1024, not {}", jobs);
     if (jobs > 1 && rank_count() > 1)
-      refuse("ranks take a sweep's runs one after another, so leave out {}",
+      refuse("with several ranks a sweep's runs go one after another, so leave out {}",
              tachy::detail::option_name("jobs"));
     on_folder_rank([&] { destination_.emplace(launch.folder); });
-    share_folder();
+    broadcast_folder();
   }
 
   SweepSummary start(SweepPlan plan) {
-    return detail::naming_folders([&] {
-      plan_ = std::move(plan);
-      const size_t count = plan_.runs.size();
-      std::optional<SweepPlan> stored;
-      if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile)) stored = stored_plan();
-      const std::optional<SweepPlan> joined = stored ? detail::with_more_seeds(*stored, plan_) : std::nullopt;
-      on_folder_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
-      share_folder();
-      if (joined) plan_ = *joined;
-      go();
-      if (refused_ == count && !joined) {
-        on_folder_rank([&] { destination_->abandon(); });
-        throw InputError(result_.runs.front().error);
-      }
-      return conclude();
-    });
+    plan_ = std::move(plan);
+    const size_t count = plan_.runs.size();
+    std::optional<SweepPlan> joined;
+    if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile))
+      joined = detail::with_more_seeds(stored_plan(), plan_);
+    on_folder_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
+    broadcast_folder();
+    if (joined) plan_ = *joined;
+    train_unfinished();
+    if (refused_ == count && !joined) {
+      on_folder_rank([&] { destination_->abandon(); });
+      throw InputError(result_.runs.front().error);
+    }
+    return conclude();
   }
 
   SweepSummary resume(const Settings& changes) {
-    return detail::naming_folders([&] {
-      on_folder_rank([&] {
-        if (detail::folder_to_resume(folder_) != folder_) destination_->enter_replacement();
-      });
-      share_folder();
-      plan_ = stored_plan();
-      // A budget must reach the runs that this process does not get to.
-      if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
-      changes_ = changes;
-      go();
-      return conclude();
+    on_folder_rank([&] {
+      if (detail::folder_to_resume(folder_) != folder_) destination_->enter_replacement();
     });
+    broadcast_folder();
+    plan_ = stored_plan();
+    // Store a new total of steps, so that it also applies to the runs that this process does not get to.
+    if (changes.contains("steps")) plan_.changes["steps"] = changes.at("steps");
+    changes_ = changes;
+    train_unfinished();
+    return conclude();
   }
 
  private:
+  /// The folder's plan, on all ranks.
   SweepPlan stored_plan() const {
-    SweepPlan plan = detail::read_plan(folder_);
-    if (plan.is_format_1 && plan.kind == runner_.kind && runner_.migrate) {
-      for (SweepPlan::Run& run : plan.runs) runner_.migrate(run.settings);
-    }
-    return plan;
+    std::string text;
+    on_folder_rank([&] { text = detail::plan_json(detail::read_plan(folder_)); });
+    return detail::parse_plan(text_of_first_rank(text), detail::kSweepFile);
   }
 
-  void share_folder() { folder_ = text_of_first_rank(destination_ ? destination_->path() : ""); }
+  void broadcast_folder() { folder_ = text_of_first_rank(destination_ ? destination_->path() : ""); }
 
   fs::path folder_of(size_t run) const { return folder_ / plan_.runs[run].folder; }
 
@@ -122,13 +117,14 @@ class Sweeper {
   SweepSummary conclude() {
     const auto& runs = result_.runs;
     const auto failed = std::ranges::find_if(runs, [](const auto& run) { return !run.error.empty(); });
-    result_.folder = launch_.folder;
+    result_.folder = destination_ ? destination_->current_name() : launch_.folder;
     on_folder_rank([&] {
       if (failed == runs.end() && result_.signal == 0)
         return destination_->conclude(
             std::ranges::all_of(runs, [](const auto& run) { return run.summary.finished; }));
-      result_.folder = detail::with_folder_names(folder_);
-      result_.signal != 0 ? destination_->interrupt() : destination_->fail(failed->error);
+      if (result_.signal != 0) return destination_->interrupt();
+      result_.folder = tachy::detail::display_path(folder_);
+      destination_->fail(failed->error);
     });
     return result_;
   }
@@ -140,32 +136,32 @@ class Sweeper {
     return settings;
   }
 
-  /// That of a run that has none, or a damaged one, is empty.
+  /// The run's summary.json, on all ranks; a default Summary if it is missing or damaged.
   Summary summary_of(size_t run) const {
     std::string text;
     if (this_rank() == 0) std::getline(std::ifstream(folder_of(run) / detail::kSummaryFile), text, '\0');
     text = text_of_first_rank(text);
     try {
       return detail::parse_summary(text);
-    } catch (const std::exception&) {
+    } catch (const InputError&) {
       return {};
     }
   }
 
-  /// The budget that a run's checkpoint was written under.
+  /// The total steps in the config of a run's checkpoint; 0 if it has no checkpoint.
   int64_t budget_of(size_t run) const {
     if (!exists_on_first_rank(folder_of(run) / detail::kCheckpointFile)) return 0;
     return number_in(detail::stored_settings(folder_of(run)), "steps");
   }
 
-  void go() {
+  void train_unfinished() {
     std::vector<size_t> left;
     bool wants_gpu = false;
     int64_t threads = 1;
     double bytes = 0;
     for (size_t i = 0; i < plan_.runs.size(); ++i) {
       Settings settings = with_changes(plan_.runs[i].settings);
-      const bool of_gpu = runner_.check(settings);
+      const bool uses_gpu = runner_.check(settings);
       result_.runs.push_back({plan_.runs[i].folder, summary_of(i)});
       const Summary& so_far = result_.runs[i].summary;
       if (const int64_t steps = number_in(changes_, "steps");
@@ -174,7 +170,7 @@ class Sweeper {
       if (so_far.finished && so_far.steps >= number_in(plan_.changes, "steps")) continue;
       if (launch_.stop_after > 0 && so_far.steps >= launch_.stop_after) continue;
       left.push_back(i);
-      wants_gpu |= of_gpu;
+      wants_gpu |= uses_gpu;
       threads = std::max(threads, number_in(settings, "threads"));
       if (runner_.bytes) bytes = std::max(bytes, runner_.bytes(settings));
     }
@@ -185,33 +181,33 @@ class Sweeper {
     if (left.empty()) return;
     detail::Progress progress(0, 1, launch_.quiet || this_rank() > 0);
     ended_ = plan_.runs.size() - left.size();
-    if (rank_count() > 1) return in_turn(left, progress);
+    if (rank_count() > 1) return train_sequentially(left, progress);
 
-    const int gpus = jobs_ == 0 && wants_gpu ? detail::count_gpus_apart() : 0;
-    const int64_t most = jobs_ > 0  ? jobs_
-                         : gpus > 0 ? gpus
-                                    : std::max<int64_t>(available_cpus() / threads, 1);
-    const int64_t wanted = std::min(most, std::ssize(left));
+    const int gpus = jobs_ == 0 && wants_gpu ? detail::count_gpus_in_child() : 0;
+    const int64_t max_jobs = jobs_ > 0  ? jobs_
+                             : gpus > 0 ? gpus
+                                        : std::max<int64_t>(available_cpus() / threads, 1);
+    const int64_t wanted = std::min(max_jobs, std::ssize(left));
     const int jobs = jobs_that_fit(wanted, bytes);
-    progress.say(fmt::format("{} runs to go in {}, {} at a time{}", left.size(), launch_.folder.string(),
+    progress.say(fmt::format("{} runs to train in {}, {} at a time{}", left.size(), launch_.folder.string(),
                              jobs, jobs < wanted ? ", since no more fit in memory" : ""));
     detail::run_in_parallel(
         left.size(), jobs, signals_, progress, [&](size_t i) { return train(left[i], true); },
-        [&](size_t i, const Ending& ending) { note_end(left[i], ending, progress); });
+        [&](size_t i, const TaskResult& outcome) { note_end(left[i], outcome, progress); });
     if (signals_.received() != 0) result_.signal = signals_.received();
   }
 
-  void in_turn(const std::vector<size_t>& runs, detail::Progress& progress) {
+  void train_sequentially(const std::vector<size_t>& runs, detail::Progress& progress) {
     for (const size_t run : runs) {
-      Ending ending = detail::attempt([&] { return train(run, launch_.quiet); });
-      if (!ending.error.empty()) {
-        const std::optional<std::string> shared = tachy::detail::shared_failure(ending.error);
-        if (!shared) tachy::detail::fail("{}: {}", plan_.runs[run].folder, ending.error);
-        ending = {*shared, !text_of_first_rank(ending.is_refusal ? "yes" : "").empty()};
+      TaskResult outcome = detail::run_task([&] { return train(run, launch_.quiet); });
+      if (!outcome.error.empty()) {
+        const std::optional<std::string> shared = tachy::detail::shared_failure(outcome.error);
+        if (!shared) tachy::detail::fail("{}: {}", plan_.runs[run].folder, outcome.error);
+        outcome = {*shared, broadcast_flag(outcome.is_input_error)};
       }
-      note_end(run, ending, progress);
-      result_.signal = ending.signal;
-      if (ending.signal != 0) return;
+      note_end(run, outcome, progress);
+      result_.signal = outcome.signal;
+      if (outcome.signal != 0) return;
     }
   }
 
@@ -222,12 +218,13 @@ class Sweeper {
     return runner_.train(with_changes(plan_.runs[run].settings), launch).signal;
   }
 
-  void note_end(size_t index, const Ending& ending, detail::Progress& progress) {
+  void note_end(size_t index, const TaskResult& outcome, detail::Progress& progress) {
     SweepSummary::Run& run = result_.runs[index];
     run.summary = summary_of(index);
-    run.summary.signal = ending.signal;
-    run.error = detail::with_folder_names(ending.error);
-    if (ending.is_refusal && !exists_on_first_rank(folder_of(index) / detail::kCheckpointFile)) ++refused_;
+    run.summary.signal = outcome.signal;
+    run.error = outcome.error;
+    if (outcome.is_input_error && !exists_on_first_rank(folder_of(index) / detail::kCheckpointFile))
+      ++refused_;
     std::string line =
         run.summary.finished ? "finished" : fmt::format("stopped at step {}", run.summary.steps);
     if (run.summary.finished && !run.summary.eval.empty())
@@ -244,12 +241,12 @@ class Sweeper {
   const Launch& launch_;
   int64_t jobs_;
   std::optional<detail::Destination> destination_;
-  /// The path of the first rank's destination.
+  /// The path of rank 0's destination, on all ranks.
   fs::path folder_;
   Settings changes_;
   SweepSummary result_;
   size_t ended_ = 0;
-  /// Runs whose request was refused before they began.
+  /// The number of runs that threw an InputError before their first checkpoint.
   size_t refused_ = 0;
 };
 
@@ -261,11 +258,14 @@ SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch&
 }
 
 std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
-  std::string found;
-  on_folder_rank([&] { found = detail::folder_to_resume(folder); });
-  found = text_of_first_rank(found);
-  if (!exists_on_first_rank(fs::path(found) / detail::kSweepFile)) return std::nullopt;
-  return detail::read_plan(found).kind;
+  std::string kind;
+  bool has_sweep = false;
+  on_folder_rank([&] {
+    const fs::path found = folder_to_resume(folder);
+    has_sweep = holds_sweep(found);
+    if (has_sweep) kind = read_plan(found).kind;
+  });
+  return broadcast_flag(has_sweep) ? std::optional(text_of_first_rank(kind)) : std::nullopt;
 }
 
 SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes, int64_t jobs) {

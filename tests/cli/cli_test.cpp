@@ -57,7 +57,7 @@ TEST_CASE_FIXTURE(Fixture, "437 steps, a new process and 563 more are the same a
   check_same_runs("whole", "longer");
 }
 
-TEST_CASE_FIXTURE(Fixture, "Ctrl-C and SIGTERM write a checkpoint and leave") {
+TEST_CASE_FIXTURE(Fixture, "Ctrl-C and SIGTERM write a checkpoint and exit") {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string name = std::to_string(signal);
     const Process process(folder, fmt::format("{}--steps 1e9 --out {}", kTrain, name));

@@ -42,7 +42,7 @@ struct Fixture {
     check_mentions(finished.err, cause);
   }
 
-  /// The state and the rows of metrics, clocks aside.
+  /// Checks that two runs have the same state, model and metrics, apart from train_seconds.
   void check_same_runs(const std::string& a, const std::string& b) const {
     const auto state = [&](const std::string& name) {
       return load_safetensors(folder / name / "checkpoint.safetensors").tensors;

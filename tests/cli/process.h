@@ -10,13 +10,13 @@
 namespace tachy::testing {
 
 struct Finished {
-  /// As a shell gives it.
+  /// The exit status, or 128 plus the signal that ended the process.
   int status;
   std::string out;
   std::string err;
 };
 
-/// `tachy ARGUMENTS`, under way in `folder`. A shell reads the arguments, what comes `before`, and the
+/// `tachy ARGUMENTS`, running in `folder`. A shell reads the arguments, what comes `before`, and the
 /// `launcher`.
 class Process {
  public:

@@ -35,9 +35,10 @@ const bool kIsBrief = std::getenv("TACHY_TEST_BRIEFLY") != nullptr;
 
 size_t count_in(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
-TEST_CASE_FIXTURE(Fixture,
-                  "after a full disk or a kill at each write, a run resumes to the bits of an unbroken one" *
-                      doctest::skip(kIsBrief)) {
+TEST_CASE_FIXTURE(
+    Fixture,
+    "after a full disk or a kill at each write, a run resumes to the same result as an uninterrupted one" *
+        doctest::skip(kIsBrief)) {
   succeed(kShort + "--out whole");
   for (const std::string fault : {"FULL_FROM", "KILL_AT"}) {
     int call = 1;
@@ -59,7 +60,7 @@ TEST_CASE_FIXTURE(Fixture,
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "kill -9 at random moments leaves a run that resumes to the same bits" *
+TEST_CASE_FIXTURE(Fixture, "kill -9 at random moments leaves a run that resumes to the same result" *
                                doctest::skip(kIsBrief)) {
   // With a checkpoint at every step, nearly all of the time goes on writing files.
   const std::string train = kTiny + "--steps 1e9 --log-every 1 --checkpoint-every 1 ";
@@ -180,18 +181,29 @@ TEST_CASE_FIXTURE(Fixture, "only what tachy wrote is ever removed") {
   CHECK(contents_of(folder / "b/model.safetensors") == "mine");
 }
 
-TEST_CASE_FIXTURE(Fixture, "the runs of a sweep that is renamed follow it") {
-  const Process process(folder, kTiny + "--seeds 0-1 --jobs 1 --steps 3000 --out s");
+TEST_CASE_FIXTURE(Fixture, "the runs of a sweep that is renamed follow it, and so does the hint to resume") {
+  std::string loud = kTiny + "--seeds 0-1 --jobs 1 --steps 4000 --stop-after 3000 --out s";
+  const Process process(folder, loud.erase(loud.find("--quiet"), std::string("--quiet").size()));
   wait_for("s/seed-0/metrics.csv");
   kill(process.id(), SIGSTOP);
   fs::rename(folder / "s", folder / "moved");
   succeed(kShort + "--seeds 0-1 --out s");
   kill(process.id(), SIGCONT);
-  CHECK(process.wait().status == 0);
+  const Finished finished = process.wait();
+  CHECK(finished.status == 0);
+  check_mentions(finished.err, "tachy resume moved\n");
   for (const std::string seed : {"0", "1"}) {
     CHECK(summary("moved/seed-" + seed)["steps"] == 3000);
     CHECK(summary("s/seed-" + seed)["steps"] == 6);
   }
+}
+
+TEST_CASE_FIXTURE(Fixture, "errors name the folder of a sweep's run as the user knows it") {
+  succeed(kShort + "--seeds 0 --stop-after 3 --out s");
+  write_file(folder / "s/seed-0/checkpoint.safetensors", contents_of(folder / "s/seed-0/model.safetensors"));
+  check_mentions(run("resume s").err, ": s/seed-0/checkpoint.safetensors is not a tachy checkpoint");
+  fs::create_directories(folder / "t/seed-0/.metrics.tachy");
+  check_mentions(run(kShort + "--seeds 0 --out t").err, " t/seed-0/.metrics.tachy");
 }
 
 TEST_CASE_FIXTURE(Fixture, "runs that start together without --out get a folder each") {

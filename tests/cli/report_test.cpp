@@ -5,7 +5,7 @@
 namespace tachy::testing {
 namespace {
 
-TEST_CASE_FIXTURE(Vision, "a report reads what training wrote, in this release and in the first") {
+TEST_CASE_FIXTURE(Vision, "a report reads what training wrote, in formats 2 and 1") {
   succeed(
       "rl train --env Pendulum-v1 --steps 400 --log-every 200 --net-arch 8 --batch-size 8 --eval-episodes 1 "
       "--out rl");
@@ -44,10 +44,10 @@ TEST_CASE_FIXTURE(Fixture, "a report on nothing, or into a run's file, is refuse
   check_refused("report old --target high", "target");
   check_refused("report old --metric eval/return_mean", "did you mean 'eval_return_mean'");
   check_refused("report old --out old/checkpoint.safetensors", "a run's own file");
-  write_file(folder / "broken/error.txt", "it broke");
+  write_file(folder / "broken/seed-0/error.txt", "it broke");
   const Finished finished = run("report broken --out r.html");
   CHECK((finished.status == 2 && !std::filesystem::exists(folder / "r.html")));
-  check_mentions(finished.err, "broken: failed: it broke");
+  check_mentions(finished.err, "broken/seed-0: failed: it broke");
 }
 
 }  // namespace

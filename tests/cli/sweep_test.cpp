@@ -23,7 +23,7 @@ TEST_CASE("seeds are read as people write them") {
   CHECK_ERROR(parse_seeds("0-9223372036854775807"), "at most");
 }
 
-TEST_CASE_FIXTURE(Fixture, "each seed of a sweep has the bits that it has alone, also after a stop") {
+TEST_CASE_FIXTURE(Fixture, "each seed of a sweep gives the same result as a single run, also after a stop") {
   succeed(kSmall + "--seed 2 --out alone");
   check_mentions(succeed(kSmall + "--seeds 0-2 --out whole"), "3 of 3 runs finished");
   check_same_runs("alone", "whole/seed-2");
@@ -89,7 +89,7 @@ TEST_CASE_FIXTURE(Fixture, "a sweep that cannot run is refused, and leaves nothi
   succeed(kSmall + "--seeds 0-1 --out s");
 }
 
-TEST_CASE_FIXTURE(Fixture, "a request that is refused costs a sweep nothing, and more seeds join it") {
+TEST_CASE_FIXTURE(Fixture, "a request that is refused leaves a sweep unchanged, and more seeds join it") {
   fs::create_directory(folder / "s");
   write_file(folder / "s/config.toml", "seeds = [0, 1]");
   succeed(kSmall + "--config s/config.toml --out s --stop-after 120");

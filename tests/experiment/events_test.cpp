@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Scalars = std::map<std::string, std::vector<std::pair<int64_t, float>>>;
 
-/// A bit at a time, where the library has a table.
+/// An independent CRC-32C, computed a bit at a time.
 uint32_t crc32c(std::string_view bytes) {
   uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -39,11 +39,11 @@ std::string_view take_checked(std::string_view& rest, size_t size) {
 struct Events {
   /// Opens the metrics after step `last`, and adds the rows of the steps up to `end`.
   void log(int last, int end) const {
-    experiment::detail::MetricsFile metrics(scratch.path(), {"step", "train_seconds", "loss", "eval_score"},
-                                            "id", last);
+    experiment::detail::MetricsFile metrics(
+        scratch.path(), {"step", "updates", "train_seconds", "loss", "eval_score"}, "id", last);
     for (int step = last + 1; step <= end; ++step)
-      metrics.append(
-          {step, 0.5 * step, 0.25 * step, step % 2 == 0 ? std::optional(-1.0 * step) : std::nullopt});
+      metrics.append({step, std::nullopt, 0.5 * step, 0.25 * step,
+                      step % 2 == 0 ? std::optional(-1.0 * step) : std::nullopt});
   }
 
   std::vector<fs::path> files() const {

@@ -7,6 +7,7 @@
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/report/comparison.h>
 #include <tachy/experiment/run/csv.h>
+#include <tachy/experiment/run/run_folder.h>
 
 #include "support/errors.h"
 #include "support/files.h"
@@ -36,9 +37,11 @@ struct Runs {
     for (size_t i = 1; i <= scores.size(); ++i)
       rows += fmt::format("{0}0,{0},{0},{1},{2}\n", i, -scores[i - 1], scores[i - 1]);
     write_file(scratch / name / "metrics.csv", rows);
-    const json summary{{"format_version", 1},
+    const json summary{{"format_version", 2},
                        {"finished", true},
                        {"steps", 10 * scores.size()},
+                       {"updates", scores.size()},
+                       {"eval_step", 10 * scores.size()},
                        {"threads", 1},
                        {"device", "cpu"},
                        {"seconds", {{"train", scores.size()}, {"eval", 0.5}, {"other", 0.25}}},
@@ -148,7 +151,7 @@ TEST_CASE_FIXTURE(Runs, "a repeated seed is compared, and not counted twice") {
   CHECK(column("group") == Texts{"after", "after", "before", "before"});
 }
 
-TEST_CASE_FIXTURE(Runs, "unequal conditions show, and so does the time that each release records") {
+TEST_CASE_FIXTURE(Runs, "unequal conditions are named, and the training time is split into its parts") {
   add("new", 0, {2, 2}, "env = 'E'\nsteps = 20\nn_envs = 4\ngamma = 0.9");
   add("old", 1, {1}, "env = 'E'\nsteps = 10\ngamma = 0.9");
   patch("new", {{"ranks", 2},
@@ -160,22 +163,23 @@ TEST_CASE_FIXTURE(Runs, "unequal conditions show, and so does the time that each
     CHECK((count_of(text, "n_envs") == 1 && count_of(text, "gamma") == 0));
   }
   CHECK(column("train_seconds") == Texts{"2", "1"});
-  CHECK(column("input_seconds") == Texts{"0.5", ""});
-  CHECK(column("update_seconds") == Texts{"1.5", ""});
+  CHECK(column("input_seconds") == Texts{"0.5", "0"});
+  CHECK(column("update_seconds") == Texts{"1.5", "1"});
   CHECK(all().problems().empty());
 }
 
 TEST_CASE_FIXTURE(Runs, "failed and unfinished seeds are counted, and stay out of the final score") {
   for (const int seed : {0, 1, 2, 3}) add(fmt::format("s/seed-{}", seed), seed, {0, std::pow(10, seed)});
   patch("s/seed-2", {{"finished", false}});
-  write_file(scratch / "s/seed-3/error.txt", "step 21: loss is NaN\n");
-  write_file(scratch / "s/seed-4/error.txt", "not enough memory\n");
+  experiment::detail::write_error(scratch / "s/seed-3", "step 21: loss is NaN");
+  write_file(scratch / "s/seed-4/error.txt", "not enough memory\n");  // as format 1 wrote it
+  write_file(scratch / "s/seed-0/error.txt", "the user's own notes");
   CHECK(column("status") == Texts{"finished", "finished", "unfinished", "failed", "failed"});
   CHECK(column("group_mean") == Texts(5, "5.5"));
   for (const std::string& text : {all().table(), all().html()})
     check_mentions(text, "2 of 5 (2 failed, 1 unfinished)");
   CHECK(all().problems().at(2) == (scratch / "s/seed-4").string() + ": failed: not enough memory");
-  CHECK(count_of(all().html(), "<path class=\"stray\"") == 4);
+  CHECK(count_of(all().html(), "<path class=\"partial\"") == 4);
 }
 
 TEST_CASE("a damaged run is named, and the others are still drawn") {
@@ -188,7 +192,10 @@ TEST_CASE("a damaged run is named, and the others are still drawn") {
       {"metrics.csv", header + "10,1,1,-1,1\n20,2,2,-", "line 3: cut short"},
       {"metrics.csv", header + "10,1,1,-1,1\n" + std::string(9, '\0'), "ends at step 10 of 20"},
       {"metrics.csv", header + "10,1,1,-1,nan\n20,2,2,-3,inf\n", "NaN or infinite, first at step 10"},
-      {"metrics.csv", header + "1.000;1;1;-1,5;1,5\n20,2,2,-3,3\n", "line 2: cut short or not numbers"},
+      {"metrics.csv", header + "10,1,1,-1,high\n20,2,2,-3,3\n", "line 2: eval_return_mean is "},
+      {"metrics.csv", header + "10,1,1,-1,5,1,5\n20,2,2,-3,3\n", "line 2: more cells than the header"},
+      {"metrics.csv", header + "10,1,,-1,1\n20,2,2,-3,3\n", "line 2: train_seconds is empty"},
+      {"metrics.csv", "step;train_seconds;eval_return_mean\n1.000;1;1,5\n20;2;3\n", "not a plain number"},
       {"config.toml", "env = 'E", "config.toml, line 1"},
       {"summary.json", "{\"finished\": tr", "summary.json is damaged"},
       {"summary.json", "{\"format_version\": 3}", "use a newer tachy"},
@@ -229,11 +236,39 @@ TEST_CASE_FIXTURE(Runs, "metrics read the same after a spreadsheet") {
            "2,,15E-1\n,,,,\n",
            "step;updates;train_seconds;loss;eval_return_mean\n10;1;1;-0,5;0,5\n20,2,2,-1.5,1.5\n",
            "step,train_seconds,loss,eval_return_mean,notes\r10,1,,0.5,slow\r20,2,,1.5,\r",
+           "STEP,UPDATES,TRAIN_SECONDS,LOSS,EVAL_RETURN_MEAN\n10,1,1,-0.5,0.5\n20,2,2,-1.5,1.5\n",
+           " Step ; Train Seconds ; Loss ; Eval Return Mean ;;\n 10 ; 1 ; -0,5 ; 0,5 ;;\n 20 ; 2 ; -1,5 ; "
+           "1,5 ;;\n",
+           "step,Updates,Train_seconds,loss,Eval_Return_Mean\n10,1,1,-0.5,0.5\n20,2,2,-1.5,1.5\n",
+           "step,train_seconds,eval_return_mean\n10,1,\"0,5\"\n20,2,\"1,5\"\n",
            "A title\n\neval_return_mean\tstep\ttrain_seconds\n1.5\t20\t2\n0.5\t10\t1\n",
        }) {
     write_file(scratch / "a/metrics.csv", text);
     CHECK(all().html() == expected);
   }
+}
+
+TEST_CASE_FIXTURE(Runs, "a metric is selected in any letter case, and an exact match comes first") {
+  add("a", 0, {0.5, 1.5});
+  const std::string expected = all({"loss"}).html();
+  CHECK(column("target", {"LOSS"}) == Texts{"-1.4"});  // lower is still better
+  for (const std::string header : {"STEP,TRAIN_SECONDS,LOSS", "step,train_seconds,Loss"}) {
+    write_file(scratch / "a/metrics.csv", header + "\n10,1,-0.5\n20,2,-1.5\n");
+    CHECK(all({"loss"}).html() == expected);
+  }
+  write_file(scratch / "a/metrics.csv", "step,train_seconds,Q,q\n20,2,7,8\n");
+  CHECK(column("final", {"Q"}) == Texts{"7"});
+  CHECK(column("final", {"q"}) == Texts{"8"});
+}
+
+TEST_CASE_FIXTURE(Runs, "a vision run of format 1 that fell back on the val split is reported under val") {
+  const Scratch data;
+  add("a", 0, {1}, fmt::format("data = '{}'\neval_split = 'test'", data.path().string()));
+  patch("a", {{"format_version", 1}});
+  fs::create_directory(data / "Valid");
+  CHECK(column("task") == Texts{data.path().string() + ", evaluated on val"});
+  fs::create_directory(data / "test");
+  CHECK(column("task") == Texts{data.path().string() + ", evaluated on test"});
 }
 
 TEST_CASE_FIXTURE(Runs, "a run that is evaluated only at its end has the curve of its training") {
@@ -249,15 +284,15 @@ TEST_CASE_FIXTURE(Runs, "names stay text") {
   add("=1+1", 0, {3}, "env = '<script>'");
   add("\"a\",'b'", 0, {2}, "env = '<script>'");
   add("\x1b[2J\n\xff\xc2\x9b\xc3\xa9", 0, {1}, "env = '<script>'");
-  write_file(scratch / "z/error.txt", "<script>\x1b");
-  const std::string tamed = "\\x1b[2J\\x0a\\xff\\xc2\\x9b\xc3\xa9";
-  CHECK(column("group") == Texts{"<script>", "'=1+1", "\"a\",'b'", tamed, "z"});
+  experiment::detail::write_error(scratch / "z", "<script>\x1b\xe2\x80\xae");
+  const std::string escaped = "\\x1b[2J\\n\\xff\\x9b\xc3\xa9";
+  CHECK(column("group") == Texts{"<script>", "'=1+1", "\"a\",'b'", escaped, "z"});
   const Report result = all();
   CHECK(count_of(result.html(), "<script") == 0);
   check_mentions(result.html(), "<i></i>&lt;script&gt;</th>");
   check_mentions(result.html(), "&quot;a&quot;,&#39;b&#39;");
   for (const std::string& text : {result.html(), result.table(), result.csv(), result.problems().at(0)})
-    CHECK(text.find_first_of("\x1b\xff\x9b") == std::string::npos);
+    CHECK(text.find_first_of("\x1b\xff\x9b\xae") == std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Runs, "a report replaces no file of a run") {

@@ -17,7 +17,7 @@ namespace {
 
 using namespace experiment;
 
-/// Its one weight is the number of steps taken.
+/// A trainer whose one weight is the number of steps taken.
 struct Counter : Trainer {
   Counter() : Trainer({"count", "=never, \"ever\""}) {}
 
@@ -60,7 +60,7 @@ struct Fixture {
     return SavedRun(launch.folder).resume(fresh.job(), {.folder = launch.folder, .quiet = true});
   }
 
-  /// Without the clock, which is the third column.
+  /// metrics.csv without its third column, train_seconds.
   std::string metrics() const {
     std::istringstream lines(contents_of(launch.folder / "metrics.csv"));
     std::string text;
@@ -134,7 +134,7 @@ TEST_CASE_FIXTURE(Fixture, "a crash loses only the steps since the checkpoint, a
   check_whole_run();
 }
 
-TEST_CASE("an evaluation that fails costs no training") {
+TEST_CASE("an evaluation that fails loses no training") {
   for (const int64_t step : {15, 25}) {
     Fixture f;
     f.counter.in_evaluation = [&] {
@@ -147,7 +147,7 @@ TEST_CASE("an evaluation that fails costs no training") {
   }
 }
 
-TEST_CASE("neither a NaN nor a full disk costs the last good checkpoint") {
+TEST_CASE("neither a NaN nor a full disk destroys the last good checkpoint") {
   for (const bool disk : {false, true}) {
     Fixture f;
     std::optional<FileSizeLimit> limit;
@@ -215,7 +215,7 @@ TEST_CASE_FIXTURE(Fixture, "a run writes only to the folder that it locked") {
     Counter second;
     start_run(second.job(), {.folder = launch.folder, .stop_after = 3, .quiet = true});
   };
-  start_run(counter.job(), launch);
+  CHECK(std::filesystem::equivalent(start_run(counter.job(), launch).folder, scratch / "moved"));
   CHECK(SavedRun(launch.folder).step() == 3);
   launch.folder = scratch / "moved";
   check_whole_run();
@@ -269,7 +269,7 @@ TEST_CASE_FIXTURE(Fixture, "rows that a spreadsheet has saved come back as they 
     edit();
     resume();
   }
-  SUBCASE("while the run goes on") {
+  SUBCASE("during the run") {
     counter.after_step = [&] {
       if (counter.steps() == 21) edit();
     };
@@ -284,13 +284,13 @@ TEST_CASE_FIXTURE(Fixture, "without a journal, edited rows are put back under th
   start_run(counter.job(), launch);
   std::filesystem::remove(launch.folder / ".metrics.tachy");
   write_file(launch.folder / "metrics.csv",
-             "eval_score;count;step;updates;train_seconds\r\n7,5;13;15;30;0\r\n;5,5;10;20;0");
+             "EVAL_SCORE;Count;Step;updates;train_seconds\r\n7,5;13;15;30;0\r\n;5,5;10;20;0");
   resume();
   check_whole_run();
   CHECK(std::filesystem::exists(launch.folder / "metrics.edited.csv"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a metric that is not finite is logged, and holds up no checkpoint") {
+TEST_CASE_FIXTURE(Fixture, "a metric that is not finite is logged, and does not prevent a checkpoint") {
   const auto declare = [](Counter& each) {
     for (const char* name : {"nan", "low"}) each.metrics().declare(name);
   };

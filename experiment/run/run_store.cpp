@@ -1,0 +1,179 @@
+// Reads and writes the checkpoint, model, config and summary of a run's folder.
+
+#include <fmt/ranges.h>
+
+#include <random>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/mapped_file.h>
+#include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/run_store.h>
+#include <tachy/experiment/run/summary.h>
+#include <tachy/experiment/run/sweep_plan.h>
+
+namespace tachy::experiment {
+
+namespace fs = std::filesystem;
+using tachy::detail::display_path;
+using tachy::detail::refuse;
+using tachy::detail::replace_file;
+
+namespace detail {
+namespace {
+
+/// The checkpoint in `folder` without its tensors; empty if there is none.
+TensorFile checkpoint_header(const fs::path& folder) {
+  if (!fs::exists(folder / kCheckpointFile)) return {};
+  return {{}, tachy::detail::map_safetensors(folder / kCheckpointFile).metadata};
+}
+
+/// The path of the checkpoint from which a resume of `folder` continues, on all ranks.
+fs::path checkpoint_to_resume(const fs::path& folder) {
+  std::string path;
+  on_folder_rank([&] {
+    path = tachy::detail::display_path(folder_to_resume(folder) / kCheckpointFile);
+    if (std::error_code error; !fs::exists(path, error))
+      refuse("there is nothing to resume: {} does not exist; give the folder of a run", path);
+  });
+  return tachy::detail::text_of_first_rank(path);
+}
+
+std::string metric_names(Trainer& trainer) {
+  return fmt::format("{}", fmt::join(trainer.metrics().names(), ", "));
+}
+
+}  // namespace
+
+RunStore::RunStore(const Job& job, const Launch& launch) : job_(job), launch_(launch) {
+  tachy::detail::require_same_on_ranks("the options", fmt::format("{}out = {}\nstop_after = {}", job.config,
+                                                                  launch.folder.string(), launch.stop_after));
+  on_folder_rank([&] { folder_.emplace(launch.folder); });
+}
+
+void RunStore::start() {
+  on_folder_rank([&] {
+    if (launch_.overwrite) return folder_->overwrite({""});
+    require_no_sweep(folder_->path());
+    require_no_run(folder_->path());
+  });
+  std::random_device random;
+  run_id_ = fmt::format("{:08x}{:08x}", random(), random());
+}
+
+TensorFile RunStore::find_checkpoint(const std::optional<Trainer::RunPosition>& position, bool may_be_new) {
+  const auto is_same_run = [&](const TensorFile& checkpoint) {
+    const std::optional<Trainer::RunPosition> found = position_of(checkpoint);
+    return found && position && found->run_id == position->run_id;
+  };
+  TensorFile header;
+  on_folder_rank([&] {
+    const std::string name = display_path(launch_.folder);
+    if (is_same_run(checkpoint_header(replacement_in(folder_->path())))) folder_->enter_replacement();
+    header = checkpoint_header(folder_->path());
+    if (header.metadata.empty()) {
+      if (!may_be_new) refuse("{} no longer holds this run; was it moved?", name);
+      return require_no_run(folder_->path());
+    }
+    if (!is_same_run(header)) refuse("{} now holds another run, which this one would overwrite", name);
+    if (const int64_t step = position_of(header)->step; step != position->step) {
+      refuse(
+          "the run in {} is now at step {}, and this would overwrite it from step {}; resume it from the "
+          "folder",
+          name, step, position->step);
+    }
+  });
+  return tachy::detail::file_of_first_rank(header);
+}
+
+void RunStore::require_same_metrics(const TensorFile& checkpoint) const {
+  const auto names = checkpoint.metadata.find("metric_names");
+  if (names == checkpoint.metadata.end() || names->second == metric_names(job_.trainer)) return;
+  refuse("the run has the metrics {}, and now they are {}; name them as they were", names->second,
+         metric_names(job_.trainer));
+}
+
+void RunStore::continue_from(const TensorFile& checkpoint) {
+  const Trainer::RunPosition position = position_of(checkpoint).value();
+  run_id_ = position.run_id;
+  saved_step_ = position.step;
+  on_folder_rank([&] {
+    const fs::path config = folder_->path() / kConfigFile;
+    if (!fs::exists(config)) return;
+    const std::string text = tachy::detail::read_file(config);
+    if (text != metadata_of(checkpoint, "config") && text != job_.config) set_aside(config);
+  });
+}
+
+void RunStore::open(const std::vector<std::string>& columns, int64_t logged_step) {
+  broadcast_name_ = tachy::detail::text_of_first_rank(folder_ ? display_path(folder_->path()) : "");
+  on_folder_rank([&] {
+    replace_file(folder_->path() / kConfigFile, job_.config);
+    metrics_.emplace(folder_->path(), columns, run_id_, logged_step);
+    remove_error(folder_->path());
+  });
+}
+
+void RunStore::append(const Row& row) {
+  on_folder_rank([&] { metrics_->append(row); });
+}
+
+void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
+  const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
+  on_folder_rank([&] {
+    job_.trainer.save_checkpoint(folder_->path() / kCheckpointFile,
+                                 {{"config", config},
+                                  {"summary", summary_json(summary)},
+                                  {"logged_step", std::to_string(logged_step)},
+                                  {"metric_names", metric_names(job_.trainer)},
+                                  {"run_id", run_id_}});
+    note_saved();  // now, in case one of the other files fails
+    if (metrics_) metrics_->restore_if_edited();
+    if (config != job_.config) replace_file(folder_->path() / kConfigFile, config);
+    job_.trainer.save_model(folder_->path() / kModelFile, {{"step", std::to_string(saved_step_)},
+                                                           {"budget", std::to_string(job_.options.steps)}});
+  });
+  note_saved();
+}
+
+void RunStore::save_summary(const Summary& summary) {
+  on_folder_rank([&] { replace_file(folder_->path() / kSummaryFile, summary_json(summary)); });
+}
+
+std::string RunStore::folder_name() const {
+  return rank_count() == 1 ? display_path(folder_->path()) : broadcast_name_;
+}
+
+void RunStore::note_saved() {
+  saved_step_ = job_.trainer.steps();
+  job_.trainer.run_position() = {run_id_, saved_step_};
+}
+
+Settings stored_settings(const fs::path& folder) {
+  const fs::path path = checkpoint_to_resume(folder);
+  std::string config;
+  on_folder_rank([&] { config = tachy::detail::map_safetensors(path).metadata["config"]; });
+  return parse_config(tachy::detail::text_of_first_rank(config), path.string());
+}
+
+}  // namespace detail
+
+SavedRun::SavedRun(const fs::path& folder) : path_(detail::checkpoint_to_resume(folder)) {
+  detail::on_folder_rank([&] { file_ = detail::read_checkpoint(path_); });
+  file_ = tachy::detail::file_of_first_rank(std::move(file_));
+  if (!file_.metadata.contains("config"))
+    refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
+}
+
+Settings SavedRun::settings() const {
+  Settings settings = parse_config(file_.metadata.at("config"), path_.string());
+  // A run that has begun on the CPU stays there, whatever the machine has by now.
+  if (settings.contains("device") && settings["device"] == "auto") settings["device"] = "cpu";
+  return settings;
+}
+
+int64_t SavedRun::step() const { return detail::parse_summary(detail::metadata_of(file_, "summary")).steps; }
+
+}  // namespace tachy::experiment

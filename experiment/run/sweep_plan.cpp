@@ -1,0 +1,67 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
+#include <tachy/core/detail/names.h>
+#include <tachy/core/detail/nesting.h>
+#include <tachy/experiment/migration/migration.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/sweep_plan.h>
+
+namespace tachy::experiment::detail {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+using tachy::detail::display_path;
+using tachy::detail::refuse;
+
+std::string plan_json(const SweepPlan& plan) {
+  Json runs = Json::array();
+  for (const auto& [folder, settings] : plan.runs)
+    runs.push_back({{"folder", folder}, {"options", settings}});
+  return Json{{kVersionKey, kFormatVersion}, {"kind", plan.kind}, {"changes", plan.changes}, {"runs", runs}}
+             .dump(2) +
+         '\n';
+}
+
+SweepPlan parse_plan(const std::string& text, const std::string& source) {
+  tachy::detail::require_shallow(text, source);
+  SweepPlan plan;
+  try {
+    const Json object = Json::parse(text);
+    check_version(object.at(kVersionKey).dump(), source);
+    plan = {object.at("kind"), {}, object.at("changes")};
+    for (const Json& run : object.at("runs")) plan.runs.push_back({run.at("folder"), run.at("options")});
+    for (SweepPlan::Run& run : plan.runs) migrate(run.settings, object.at(kVersionKey));
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged ({}); remove it, and resume each run by itself", source, error.what());
+  }
+  for (const SweepPlan::Run& run : plan.runs) {
+    const fs::path within = run.folder;
+    if (within.empty() || within.is_absolute() || std::ranges::count(within, "..") > 0)
+      refuse("{} is damaged: '{}' is not a folder within the sweep's folder", source, run.folder);
+  }
+  return plan;
+}
+
+SweepPlan read_plan(const fs::path& folder) {
+  return parse_plan(tachy::detail::read_file(folder / kSweepFile), display_path(folder / kSweepFile));
+}
+
+bool holds_sweep(const fs::path& folder) {
+  std::error_code error;
+  return fs::exists(folder / kSweepFile, error);
+}
+
+void require_no_sweep(const fs::path& folder) {
+  if (!holds_sweep(folder)) return;
+  refuse(
+      "{} already holds a sweep; resume it, give its options with only new seeds, choose another {}, or pass "
+      "{} to replace it",
+      display_path(folder), tachy::detail::option_name("out"),
+      tachy::detail::option_name("overwrite", "true"));
+}
+
+}  // namespace tachy::experiment::detail
