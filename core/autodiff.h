@@ -5,9 +5,9 @@
 
 #include <tachy/core/tensor.h>
 
-// Reverse-mode differentiation. Every floating-point result remembers how it was computed for as long as a
-// handle to it lives, so any tensor can be differentiated against and none needs marking beforehand. The
-// exception is a history from earlier training steps, whose weights have been overwritten: that is released.
+// Reverse-mode differentiation. Every floating-point result keeps its history (its autodiff graph) for as
+// long as a handle to it exists, so there is no requires_grad: any tensor can be differentiated against.
+// Histories from earlier training steps, whose weights have been overwritten, are freed.
 namespace tachy {
 
 /// The gradient of `output`, which has one element, with respect to each of `wrt`. It computes only what
@@ -25,7 +25,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
 /// A view of `x` without its history: a constant to grad().
 Tensor detach(Tensor x);
 
-/// While one of these lives, results on this thread keep no history, which saves memory in eager code.
+/// While a NoGrad exists, results on this thread keep no history, which saves memory in eager code.
 class NoGrad {
  public:
   NoGrad();

@@ -13,17 +13,17 @@
 namespace tachy {
 
 struct CompileOptions {
-  /// Record the function again on every call, and throw if the recording differs. It finds the first call on
-  /// which a captured C++ value has changed. TACHY_COMPILE=check in the environment turns it on everywhere,
-  /// and TACHY_COMPILE=off runs every function eagerly.
+  /// Record the function again on every call, and throw if the recording differs. This finds the first call
+  /// on which a captured C++ value has changed. TACHY_COMPILE=check in the environment turns it on
+  /// everywhere, and TACHY_COMPILE=off runs every function eagerly.
   bool check = false;
   /// Time each op of each call, for profile(). TACHY_COMPILE=profile turns it on everywhere and prints the
   /// tables on standard error.
   bool profile = false;
-  /// Names from compiler_passes() to leave out.
+  /// The passes to skip, by their names in compiler_passes().
   std::vector<std::string> disabled_passes = {};
   /// Record again on calls 2, 4, 8 and so on, to notice a captured C++ value that changes. Turn it off only
-  /// for a function that captures none, and whose every call must meet a deadline.
+  /// for a function that captures no such value and needs a constant latency.
   bool recheck = true;
 };
 
@@ -32,15 +32,15 @@ std::vector<std::string> compiler_passes();
 
 /// One op of a compiled program.
 struct OpProfile {
-  /// Its name, what is fused into it, its shapes and its algorithm.
+  /// The op's line in the listing: its name, the ops fused into it, its shapes and its algorithm.
   std::string description;
   /// Floating-point operations per call; counted for matrix products, and for convolutions as if they were
   /// direct.
   double flops = 0;
-  /// The mean per call, or 0 unless profiling is on.
+  /// Mean time per call; 0 unless profiling is on.
   double seconds = 0;
-  /// Its name alone, such as "conv2d_input_grad"; its algorithm, if it has several; and a convolution's
-  /// shape.
+  /// The op's name, such as "conv2d_input_grad"; its algorithm, if it has several; and for a convolution, the
+  /// layer's shape.
   std::string name = {};
   std::string algorithm = {};
   std::string layer = {};
@@ -49,8 +49,8 @@ struct OpProfile {
 /// The ops as a table, with their share of the time and their GFLOP/s.
 std::string to_string(const std::vector<OpProfile>& profile);
 
-/// Throws "inside compile(), ..., <what>" if this thread is recording. Call it wherever a replay would freeze
-/// something or leave it out.
+/// Throws "inside compile(), ..., <what>" if this thread is recording. Call it from code that has a side
+/// effect, or reads a host value, which a replay would miss.
 void forbid_in_compile(std::string_view what);
 
 /// A bool that compile() can see, such as a module's train or eval mode: a compiled function that reads one
@@ -68,7 +68,7 @@ class Switch {
 
 namespace detail {
 
-/// Compiled, with the types of its arguments and results flattened into lists of tensors.
+/// The type-erased part of Compiled: arguments and results are flat lists of tensors.
 class CompiledCore {
  public:
   using Function = std::function<std::vector<Tensor>(std::span<const Tensor>, std::span<const size_t>)>;
@@ -78,7 +78,7 @@ class CompiledCore {
   CompiledCore& operator=(CompiledCore&&) noexcept;
   ~CompiledCore();
 
-  /// The tensors of the coming call, and the length of each std::vector among its arguments.
+  /// The tensors of the next call, and the length of each std::vector among its arguments.
   std::vector<Tensor> arguments;
   std::vector<size_t> lengths;
 
@@ -92,7 +92,7 @@ class CompiledCore {
   std::unique_ptr<State> state_;
 };
 
-/// Whether it is an array, pair or tuple of nothing but tensors.
+/// Whether T is an array, pair or tuple of nothing but tensors.
 template <class T>
 constexpr bool is_tensor_tuple() {
   if constexpr (requires { std::tuple_size<T>::value; }) {
@@ -147,7 +147,7 @@ T unflatten(std::span<Tensor>& tensors, size_t length) {
 template <class Signature>
 class Compiled;
 
-/// What compile() returns. One thread at a time may call it.
+/// A compiled function, as returned by compile(). Only one thread at a time may call it.
 template <class Result, class... Args>
 class Compiled<Result(Args...)> {
  public:
@@ -164,7 +164,7 @@ class Compiled<Result(Args...)> {
 
   /// The program of the latest call, one op to a line.
   std::string listing() const { return core_.listing(); }
-  /// The ops of that program in order.
+  /// The ops of the latest call's program, in order.
   std::vector<OpProfile> profile() const { return core_.profile(); }
 
  private:
@@ -201,9 +201,9 @@ Compiled<std::decay_t<Result>(std::decay_t<Args>...)> compiled_type(std::functio
 
 }  // namespace detail
 
-/// Makes `function` fast. The first call with each signature (shapes, strides, types, device, precision,
-/// Shard, and the Switches that it reads) records its ops, optimises them and runs them once; later calls
-/// replay them without allocating.
+/// Compiles `function` by tracing. The first call with each signature (shapes, strides, types, device,
+/// precision, Shard, and the Switches that it reads) records its ops, optimises them and runs them once;
+/// later calls replay them without allocating.
 ///
 /// A replay sees the current contents of every tensor that the function captures, and repeats its assign()s
 /// and random draws. It does not run the C++ again, so it cannot see a captured number, branch or handle

@@ -8,10 +8,10 @@
 // Tracks which weights a tensor was computed from, and frees the autodiff graphs of earlier training steps.
 //
 // A running total of losses would keep the graph of every step, although no gradient can pass through weights
-// that have been overwritten. So a node is released, which drops its inputs, once one of its weights has been
-// updated and used twice since. The one step of delay lets a loss serve several optimisers in turn. A node is
-// kept while it leads to another weight whose gradient is still pending, as in a loss that is summed over
-// several updates of a teacher.
+// that have been overwritten. So a node is released, which drops its inputs, when one of its weights is used
+// again two updates later. The one step of delay lets a loss serve several optimisers in turn. A node is kept
+// while it leads to another weight whose gradient is still pending, as in a loss that is summed over several
+// updates of a teacher.
 namespace tachy::detail {
 
 /// Marks `tensor` as a weight: a tensor that is trained, or that a gradient has been taken against.

@@ -47,7 +47,7 @@ std::optional<Layout> reshaped(const Layout& layout, const Shape& shape) {
   result.offset = layout.offset;
   if (layout.is_dense()) return result;
 
-  // From the back, take runs of old axes that step evenly through memory and deal them out to the new axes.
+  // From the back, merge old axes that are contiguous with each other, and divide them among the new axes.
   int source = layout.rank() - 1;
   int64_t left = 1;
   int64_t stride = 1;

@@ -14,16 +14,16 @@ struct Layout {
   Shape strides;
   int64_t offset = 0;
 
-  /// Contiguous and row-major.
+  /// The contiguous, row-major layout of a shape.
   static Layout dense(const Shape& shape, DType dtype);
 
   int rank() const { return shape.rank(); }
   int64_t numel() const { return shape.numel(); }
   size_t offset_bytes() const { return offset * size_of(dtype); }
-  /// From the first element to the end of the last.
+  /// The bytes from the first element to the end of the last, gaps included.
   size_t extent_bytes() const;
   bool is_dense() const;
-  /// Whether all elements are one and the same.
+  /// Whether all elements are at one address, as in a broadcast scalar.
   bool is_scalar() const;
   /// Whether some element appears more than once.
   bool is_broadcast() const;
@@ -34,10 +34,10 @@ struct Layout {
 /// The same elements in the same order under another shape, if strides can express that.
 std::optional<Layout> reshaped(const Layout& layout, const Shape& shape);
 
-/// Whether two layouts of one shape have the same type, and each element as far from the first.
+/// Whether two layouts of one shape have the same type and strides, ignoring axes of size 1.
 bool same_places(const Layout& a, const Layout& b);
 
-/// A shape as [outer, size, inner] around one axis.
+/// A shape collapsed to [outer, size, inner], where `size` is that of one axis.
 struct AroundAxis {
   AroundAxis(const Shape& shape, int64_t axis);
 
@@ -46,7 +46,7 @@ struct AroundAxis {
   int64_t inner = 1;
 };
 
-/// The shape that both broadcast to, if there is one.
+/// The shape that `a` and `b` broadcast to, if there is one.
 std::optional<Shape> common_shape(const Shape& a, const Shape& b);
 
 /// `axis` counted from the front. Throws, naming `op`, unless it is an axis of `shape`.

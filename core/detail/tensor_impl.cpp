@@ -9,7 +9,7 @@
 namespace tachy::detail {
 namespace {
 
-/// Asking the system what is free costs as much as filling a block of about this size.
+/// Smaller allocations skip the check for free memory, which costs as much as filling a block of this size.
 constexpr size_t kCheckedBytes = size_t{16} << 20;
 
 std::atomic<uint64_t> ticks{0};
@@ -41,7 +41,8 @@ void Storage::note_write() {
   if (const auto node = producer.lock()) node->overwritten = true;
 }
 
-// A chain of nodes can be millions long, so the outermost destructor takes them apart in a loop.
+// A chain of nodes can be millions long, so the outermost destructor destroys them in a loop instead of
+// recursing.
 Node::~Node() {
   thread_local std::vector<Tensor>* pending = nullptr;
   if (pending != nullptr) {

@@ -37,7 +37,7 @@ TEST_CASE("results stay valid after later calls") {
     weight.assign(call);
     const auto [sum, same, old_weight] = function(full({1}, call));
     kept.push_back(stack({sum[0], same[0], old_weight}));
-    kept.push_back(sum[0]);  // only a view
+    kept.push_back(sum[0]);  // only a view of the result is kept
   }
   for (int call = 0; call < 5; ++call) {
     check_close(kept[2 * call], {call + 1.0, 1.0 * call, 1.0 * call});
@@ -72,7 +72,7 @@ TEST_CASE("a replayed training step allocates nothing") {
       adam.set_learning_rate(1e-4 * loss.item<float>());
     }
   };
-  for (int round = 0; round < 3; ++round) train();  // past the check on call 8
+  for (int round = 0; round < 3; ++round) train();  // past the recheck on call 8
   CHECK(allocations_in(train) == 0);
 }
 
@@ -133,7 +133,7 @@ TEST_CASE("what a replay could not repeat is refused") {
   check_close(x + 1, {2});
 }
 
-TEST_CASE("a gradient never stops silently at the edge of a program") {
+TEST_CASE("a gradient never stops silently at the boundary of a compiled function") {
   const Tensor weight = ones({});
   CHECK_ERROR(grad(2 * compile([&] { return square(weight); })(), weight), "result of a compiled function");
   const Tensor outside = square(weight);
@@ -173,7 +173,7 @@ TEST_CASE("a gradient through an argument is noticed at any distance") {
   CHECK_ERROR(captured(twice(far)), "gradients stop at arguments");
   CHECK_ERROR(captured(far_from(twice(weight))), "gradients stop at arguments");
 
-  // What one call has learned about a history must not hide it from the next.
+  // An ancestry cached by one call must not hide the dependency from the next call.
   const Tensor data = ones({});
   const Tensor other = far_from(data);
   check_close(captured(other), {1501});
@@ -183,7 +183,7 @@ TEST_CASE("a gradient through an argument is noticed at any distance") {
   check_close(passed(far, data), {1501});
 }
 
-TEST_CASE("a replay's writes spoil older histories") {
+TEST_CASE("a replay's writes invalidate older histories") {
   const Tensor x = ones({});
   const auto bump = compile([&] { x.assign(x + 1); });
   bump();

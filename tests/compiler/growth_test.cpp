@@ -14,7 +14,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-/// The number of ops in a listing that write a value whose shape starts with `size`.
+/// The number of ops whose output has an axis of that size.
 int64_t ops_writing(const std::vector<OpProfile>& ops, int64_t size) {
   return std::ranges::count_if(ops, [&](const OpProfile& op) {
     const std::string outputs = op.description.substr(0, op.description.find_first_of("=<@"));

@@ -1,4 +1,4 @@
-// What eager code keeps of the histories of earlier training steps.
+// Eager code frees the autodiff graphs of earlier training steps, unless a gradient still needs them.
 
 #include <atomic>
 #include <thread>
@@ -36,7 +36,7 @@ TEST_CASE("a running total or a list of losses does not keep the steps' historie
     total = total + loss;
     expected += loss.item<double>();
   };
-  constexpr int kFlat = 300;  // one step's history takes 100,000
+  constexpr int kFlat = 300;  // one step's graph takes 100,000 bytes
 
   CHECK(growth_per_call([&] {
           const Tensor loss = new_loss();
@@ -132,7 +132,7 @@ TEST_CASE("a released history is a constant to other weights, and an error to it
   CHECK_ERROR(slope(old_product), "gradients stop at arguments");
 }
 
-TEST_CASE("a view of a weight that is made once can be trained through for good") {
+TEST_CASE("a view of a weight that is made once stays differentiable over any number of steps") {
   const Tensor weight = ones({2, 1});
   nn::Sgd sgd({weight}, {.learning_rate = 0.25});
   weight.assign(1);
@@ -200,10 +200,10 @@ TEST_CASE("a loss may be summed over many updates of a teacher, a critic or a pe
     for_student.step(gradients);
     total = total + summed;
   };
-  CHECK(growth_per_call(step) < 1500);  // one step's history takes far more
+  CHECK(growth_per_call(step) < 1500);  // one step's graph would take far more bytes
 }
 
-TEST_CASE("a plain tensor may weigh the detached losses of many steps") {
+TEST_CASE("a plain tensor may scale the detached losses of many steps") {
   const Tensor weight = ones({});
   const Tensor scale = ones({});
   nn::Sgd sgd({weight}, {.learning_rate = 0.25});

@@ -8,12 +8,12 @@
 namespace tachy::testing {
 namespace {
 
-/// Two networks that learn from each other's outputs, so that the lanes meet in mid-step.
-struct Twins {
-  explicit Twins(int threads) { set_num_threads(threads); }
-  ~Twins() { set_num_threads(0); }
-  Twins(const Twins&) = delete;
-  Twins& operator=(const Twins&) = delete;
+/// Two networks that learn from each other's outputs, so that the two lanes synchronise within a step.
+struct CoupledNetworks {
+  explicit CoupledNetworks(int threads) { set_num_threads(threads); }
+  ~CoupledNetworks() { set_num_threads(0); }
+  CoupledNetworks(const CoupledNetworks&) = delete;
+  CoupledNetworks& operator=(const CoupledNetworks&) = delete;
 
   Tensor update(const Tensor& index) {
     const Tensor x = take(data, index) + 0.1 * rng.normal({48, 8});
@@ -34,17 +34,17 @@ struct Twins {
   Compiled<Tensor(Tensor)> step{[this](const Tensor& index) { return update(index); }};
 };
 
-TEST_CASE("independent branches take two lanes, and have the bits of one thread") {
+TEST_CASE("independent branches take two lanes, and give the same bits as one thread") {
   const auto train = [](int threads, int later_threads) {
-    Twins twins(threads);
+    CoupledNetworks networks(threads);
     std::vector<Tensor> results;
-    // Long enough to try both ways of running them.
+    // Enough calls for the program to try running its lanes both in parallel and in sequence.
     for (int i = 0; i < 60; ++i) {
       if (i == 50) set_num_threads(later_threads);
-      results.push_back(twins.step(arange(48)));
+      results.push_back(networks.step(arange(48)));
     }
-    CHECK((twins.step.listing().find("second lane") != std::string::npos) == (threads > 1));
-    results.push_back(twins.second(twins.data));
+    CHECK((networks.step.listing().find("second lane") != std::string::npos) == (threads > 1));
+    results.push_back(networks.second(networks.data));
     return results;
   };
   const std::vector<Tensor> alone = train(1, 2);
@@ -52,7 +52,7 @@ TEST_CASE("independent branches take two lanes, and have the bits of one thread"
   CHECK(identical(train(3, 2), alone));
 }
 
-TEST_CASE("an error in either lane reaches the caller, and the program runs on") {
+TEST_CASE("an error in either lane reaches the caller, and the program stays usable") {
   set_num_threads(2);
   const Rng rng(0);
   const std::vector<Tensor> weights{rng.normal({96, 96}), rng.normal({96, 96})};
