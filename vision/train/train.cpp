@@ -39,8 +39,12 @@ namespace {
   X(bool, trace, false, any(), "At the end, print each layer's shape, algorithms, time and GFLOP/s")
 // clang-format on
 
+struct CommandOptions {
+  TACHY_OPTIONS(TACHY_VISION_RUN_OPTIONS)
+};
+
 /// Every option of a run.
-struct RunConfig : detail::TrainingConfig {
+struct RunConfig : CommandOptions, detail::TrainingConfig {
   RunConfig() {
     source.declare(set);
     declare(set);
@@ -86,7 +90,6 @@ struct RunConfig : detail::TrainingConfig {
            training_bytes(data.shape, data.classes, data.count);
   }
 
-  TACHY_OPTIONS(TACHY_VISION_RUN_OPTIONS)
   detail::DataOptions source;
   Preprocessing preprocessing;
 };
