@@ -6,8 +6,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <ctime>
 #include <functional>
+#include <stdexcept>
 #include <string>
 
 #include <tachy/core/autodiff.h>
@@ -153,32 +155,48 @@ double thread_milliseconds() {
   return 1e3 * static_cast<double>(now.tv_sec) + 1e-6 * static_cast<double>(now.tv_nsec);
 }
 
-/// The least CPU time of several runs.
-double milliseconds(const Work& work, int runs) {
-  std::vector<double> times;
-  for (int run = 0; run < runs; ++run) {
-    const double start = thread_milliseconds();
-    work();
-    times.push_back(thread_milliseconds() - start);
+void run_once(const Case& which, int64_t length) {
+  set_num_threads(1);
+  const Work work = which.prepare(length);
+  const double start = thread_milliseconds();
+  work();
+  fmt::print("{:.3f} ms\n", thread_milliseconds() - start);
+}
+
+/// The least time of three runs, each in a new process. Within one process only short programs would find
+/// their memory already mapped.
+double best_milliseconds(const char* program, const Case& which, int64_t length) {
+  std::array<double, 3> times{};
+  for (double& time : times) {
+    FILE* output = popen(fmt::format("'{}' {} {}", program, which.name, length).c_str(), "r");
+    if (output == nullptr || std::fscanf(output, "%lf", &time) != 1 || pclose(output) != 0)
+      throw std::runtime_error(fmt::format("{} failed at length {}", which.name, length));
   }
   return std::ranges::min(times);
+}
+
+void print_ratios(const char* program, const Case& which) {
+  for (const int64_t length : which.lengths) {
+    const double shorter = best_milliseconds(program, which, length);
+    const double longer = best_milliseconds(program, which, 10 * length);
+    fmt::print("{:<15}{:>6}:{:>8.2f} ms{:>7}:{:>9.2f} ms   ratio {:.1f}\n", which.name, length, shorter,
+               10 * length, longer, longer / shorter);
+  }
 }
 
 }  // namespace
 }  // namespace tachy::bench
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace tachy::bench;
-  tachy::set_num_threads(1);
-  for (const auto& [name, prepare, lengths] : kCases) {
-    if (argc == 3 && name == argv[1])
-      fmt::print("{:.2f} ms\n", milliseconds(prepare(std::stoll(argv[2])), 1));
-    if (argc == 3) continue;
-    for (const int64_t length : lengths) {
-      const double shorter = milliseconds(prepare(length), 3);
-      const double longer = milliseconds(prepare(10 * length), 3);
-      fmt::print("{:<15}{:>6}:{:>8.2f} ms{:>7}:{:>9.2f} ms   ratio {:.1f}\n", name, length, shorter,
-                 10 * length, longer, longer / shorter);
-    }
+  if (argc == 1) {
+    for (const Case& each : kCases) print_ratios(argv[0], each);
+    return 0;
   }
+  const Case* named = std::ranges::find(kCases, argv[1], &Case::name);
+  if (argc != 3 || named == std::end(kCases)) throw std::runtime_error("usage: tachy_growth [CASE LENGTH]");
+  run_once(*named, std::stoll(argv[2]));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }
