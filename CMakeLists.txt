@@ -5,8 +5,13 @@ option(TACHY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEV
 option(TACHY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_INSTALL "Add tachy to the install" ${PROJECT_IS_TOP_LEVEL})
 option(TACHY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TACHY_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(TACHY_SIMULATOR "With the tests, build the CUDA simulator and run the CUDA back end on it" ON)
 option(TACHY_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TACHY_WERROR "Treat warnings as errors" OFF)
+option(TACHY_UNITY_BUILD "Compile the sources of each folder as one file" OFF)
+option(TACHY_PRECOMPILE_HEADERS "Precompile the standard library's headers" OFF)
+option(TACHY_BUILD_TOOLS "Use ccache and mold if they are installed" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -14,6 +19,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/FastBuilds.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(kernels/cpu)

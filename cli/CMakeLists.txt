@@ -1,6 +1,5 @@
-tachy_add_layer(commands check.cpp command_line.cpp commands.cpp info.cpp)
-# Nothing here is hot, and the two header libraries take most of a minute to optimise.
-target_compile_options(tachy_commands PRIVATE -O0)
+# Nothing here is hot, and CLI11 and nlohmann/json take most of a minute to optimise.
+tachy_add_layer(commands UNOPTIMISED)
 target_compile_definitions(tachy_commands PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy_commands PUBLIC tachy::check PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 

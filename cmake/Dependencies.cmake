@@ -1,4 +1,4 @@
-# Finds what the build needs, and names all that is missing in one message. None of it reaches a consumer.
+# Finds the dependencies, and lists all that are missing in one message. All are private, so a consumer needs none.
 
 set(missing_names "")
 set(missing_packages "")

@@ -1,4 +1,4 @@
-# The install, in the components libraries, program and development. Its paths are relative, so it can be moved.
+# Install rules for the components libraries, program and development. All paths are relative, so an install can be moved.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -14,7 +14,7 @@ set_target_properties(${layers} ${modules} tachy_cli PROPERTIES INSTALL_RPATH_US
 install(TARGETS tachy ${layers} EXPORT tachy
         LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT libraries
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-# scripts/quickstart builds the command alone, and so not the CUDA module.
+# OPTIONAL, since scripts/quickstart builds only the command and not the CUDA module.
 install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT libraries OPTIONAL)
 install(TARGETS tachy_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT program)
 

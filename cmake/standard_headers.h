@@ -1,13 +1,15 @@
-// Compiled once for the sanitizers and for clang-tidy, of whose time reading them would take a third.
+// The standard headers that most sources use, precompiled by cmake/FastBuilds.cmake and by scripts/tidy.py.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <numeric>
 #include <optional>
 #include <ranges>
@@ -15,4 +17,7 @@
 #include <span>
 #include <sstream>
 #include <string>
+#include <thread>
+#include <unordered_map>
+#include <variant>
 #include <vector>

@@ -1,4 +1,4 @@
-# What find_package(tachy) reads. It finds no other package: the shared libraries keep theirs to themselves.
+# Read by find_package(tachy). It looks for no other package, since all of the libraries' dependencies are private.
 
 include(${CMAKE_CURRENT_LIST_DIR}/tachyTargets.cmake)
 

@@ -1,4 +1,4 @@
-# A project of its own, against an installed tachy, and also a part of tachy's tests.
+# A standalone project that builds against an installed tachy. tachy's own build includes it too, for the tests.
 cmake_minimum_required(VERSION 3.22)
 project(tachy_examples LANGUAGES CXX)
 
@@ -11,6 +11,6 @@ foreach(example a2c autoencoder data_parallel regression own_algorithm own_env o
   target_link_libraries(${example} PRIVATE tachy::tachy)
   if(COMMAND tachy_configure)  # only in tachy's own tree
     tachy_configure(${example})
-    target_compile_options(${example} PRIVATE -O0)
+    tachy_compile_unoptimised(${example})
   endif()
 endforeach()

@@ -1,3 +1,2 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-tachy_add_layer(nn ${sources})
+tachy_add_layer(nn)
 target_link_libraries(tachy_nn PUBLIC tachy::core)

@@ -1,13 +1,14 @@
-# The module tachy._core. pip builds it into a wheel; otherwise the package is put together in the build tree.
+# The module tachy._core. pip builds it into a wheel; otherwise the package is assembled in the build tree.
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(tachy_python NB_SUPPRESS_WARNINGS
-                    bindings/agents.cpp bindings/classifiers.cpp bindings/envs.cpp bindings/exit.cpp bindings/module.cpp)
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(tachy_python NB_SUPPRESS_WARNINGS ${bindings})
 tachy_configure(tachy_python)
+tachy_unity_build(tachy_python)
 target_compile_definitions(tachy_python PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy_python PRIVATE tachy::tachy fmt::fmt)
 set(package ${PROJECT_BINARY_DIR}/package/tachy)

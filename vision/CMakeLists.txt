@@ -1,4 +1,3 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-tachy_add_layer(vision ${sources})
+tachy_add_layer(vision)
 target_link_libraries(tachy_vision PUBLIC tachy::experiment PRIVATE Threads::Threads PNG::PNG ZLIB::ZLIB JPEG::JPEG
                                                             EXPAT::EXPAT exif::exif xxHash::xxhash)

@@ -1,17 +1,32 @@
-# The CPU back end is part of the core library.
+# The CPU back end, which is linked into the core library. tachy_simd holds the kernels that Highway compiles once for
+# each instruction set, and tachy_cpu the rest. Neither is a unity build, so a kernel's inlining depends on its file alone.
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS simd/*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${simd_sources})
+add_library(tachy_simd OBJECT ${simd_sources})
 add_library(tachy_cpu OBJECT ${sources})
-tachy_configure_library(tachy_cpu)
-# Nothing traps, and saying so lets plain loops with a choice in them become vector code. It changes no result.
-target_compile_options(tachy_cpu PRIVATE -fno-trapping-math)
-if(NOT TACHY_SANITIZE)
-  target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
-else()
-  target_compile_options(tachy_cpu PRIVATE -O1)
-  # Their unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
+
+foreach(target tachy_simd tachy_cpu)
+  tachy_configure_library(${target})
+  # No floating-point trap is enabled, and saying so lets loops with branches be vectorised. It changes no result.
+  target_compile_options(${target} PRIVATE -fno-trapping-math)
+  target_include_directories(${target} SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
+  target_link_libraries(${target} PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)
+  target_compile_definitions(${target} PRIVATE ${TACHY_SIMD_TARGETS})
+endforeach()
+
+if(TACHY_SANITIZE)
+  target_compile_options(tachy_simd PRIVATE -O1)
+  # These unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
   set_source_files_properties(simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-g0")
+else()
+  target_compile_options(tachy_simd PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endif()
-target_include_directories(tachy_cpu SYSTEM PUBLIC ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(tachy_cpu PUBLIC hwy::hwy ${OpenBLAS_LIBRARIES} Threads::Threads)
-target_compile_definitions(tachy_cpu PRIVATE ${TACHY_SIMD_TARGETS})
+
+if(TACHY_SANITIZE OR TACHY_SANITIZE_THREADS OR CMAKE_BUILD_TYPE STREQUAL Dev)
+  target_compile_options(tachy_cpu PRIVATE -O1)
+  tachy_precompile_headers(tachy_cpu optimised)
+else()
+  target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+endif()

@@ -1,14 +1,15 @@
-# The host's share is compiled once, for the module and for the tests' simulation of it.
+# The host code is compiled once, and linked into both the real module and the simulated one.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(tachy_cuda_host OBJECT ${sources})
 tachy_configure_library(tachy_cuda_host)
+tachy_unity_build(tachy_cuda_host)
+tachy_precompile_headers(tachy_cuda_host optimised)
 target_include_directories(tachy_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 set(TACHY_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 
-# The sanitizers do not reach into a GPU, so their build has only the simulation.
-if(TACHY_SANITIZE)
+if(NOT TACHY_NVCC)
   return()
 endif()
 

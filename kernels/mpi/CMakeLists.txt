@@ -1,10 +1,10 @@
-set(TACHY_MPI AUTO CACHE STRING "Build the module for several ranks: ON, OFF, or AUTO if MPI is found")
+set(TACHY_MPI AUTO CACHE STRING "Build the MPI module, for training on several ranks: ON, OFF, or AUTO if MPI is found")
 if(NOT TACHY_MPI)
   return()
 endif()
 
-if(PROJECT_IS_TOP_LEVEL)  # a consumer shares the cache, and may want the classes
-  set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "MPI's own C++ classes are not used")
+if(PROJECT_IS_TOP_LEVEL)  # a parent project shares the cache, and may want MPI's C++ bindings
+  set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "tachy does not use MPI's C++ bindings")
 endif()
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_FOUND AND TACHY_MPI STREQUAL "AUTO")

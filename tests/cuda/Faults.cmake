@@ -1,6 +1,6 @@
 # Faults planted in copies of the back end's files, each of which `tachy check` must report.
 
-# plant(NAME FILE OLD NEW) changes the copy of FILE that NAME builds with.
+# plant(NAME FILE OLD NEW) replaces OLD with NEW in the copy of FILE that the fault NAME is built with.
 function(plant name file old new)
   set(original ${PROJECT_SOURCE_DIR}/kernels/cuda/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
@@ -12,17 +12,19 @@ function(plant name file old new)
   file(CONFIGURE OUTPUT ${name}/tachy/kernels/cuda/${file} CONTENT "@changed@" @ONLY)
 endfunction()
 
-# expect(NAME SOURCE ORDER PART MESSAGE) builds SOURCE anew, and wants MESSAGE from that part of the check.
+# expect(NAME SOURCE ORDER PART MESSAGE) rebuilds SOURCE with the fault, and expects MESSAGE from `check --only PART`.
 function(expect name source order part message)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name})
   file(CONFIGURE OUTPUT ${folder}/planted.cpp CONTENT "#include <tachy/kernels/cuda/${source}>\n")
   tachy_add_simulated_objects(${name}_object ${folder}/planted.cpp)
   target_include_directories(${name}_object BEFORE PRIVATE ${folder})
   set_target_properties(${name}_object PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  # The original must be an object of its own, so that it can be left out.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/${source} TARGET_DIRECTORY simulated_kernels tachy_cuda_host
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   list(TRANSFORM simulated_objects REPLACE ".+" "$<FILTER:\\0,EXCLUDE,/${source}>" OUTPUT_VARIABLE others)
   tachy_add_simulated_module(${name} $<TARGET_OBJECTS:${name}_object> ${others})
-  tachy_add_simulated_test(cuda_catches_${name} ${name} ${order} tachy_cli check --only ${part})
-  set_tests_properties(cuda_catches_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${message}")
+  tachy_add_simulated_test(cuda_catches_${name} ${name} ${order} tachy_cli check --only ${part} PASS "${message}")
 endfunction()
 
 plant(missing_barrier device/groups.h "__syncthreads();  // before the next" "// before the next")

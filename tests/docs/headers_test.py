@@ -1,4 +1,4 @@
-"""Usage: headers_test.py CMAKE BUILD. The reference has a row for each installed header, with its names."""
+"""Usage: headers_test.py CMAKE BUILD. Checks docs/reference.md against the installed headers."""
 
 import os
 import re
@@ -11,7 +11,7 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
 
 
 def installed_headers(cmake: str, build: str) -> dict[str, str]:
-    """The text of each, by its path below include/tachy."""
+    """Returns the text of each installed header, by its path below include/tachy."""
     with tempfile.TemporaryDirectory() as scratch:
         install = [cmake, "--install", build, "--component", "development"]
         subprocess.run(install, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "DESTDIR": scratch})

@@ -1,4 +1,4 @@
-"""Each C++ block of the tutorial is a run of whole lines of an example, and so is compiled and run."""
+"""Checks that each C++ block of the tutorial is an excerpt of an example, and so is compiled and run."""
 
 import re
 import sys
@@ -8,8 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def holds(source: str, block: str) -> bool:
-    """But for the indentation that all its lines share."""
+def contains(source: str, block: str) -> bool:
+    """Whether `block` is a run of whole lines of `source`, ignoring their common indentation."""
     lines = source.splitlines(keepends=True)
     count = block.count("\n")
     return any(textwrap.dedent("".join(lines[i : i + count])) == block for i in range(len(lines)))
@@ -21,8 +21,8 @@ def main() -> None:
     blocks = re.findall(r"^```(?:cpp|c\+\+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
     if not blocks:
         sys.exit("The tutorial has no C++ blocks.")
-    if strays := [block for block in blocks if not any(holds(source, block) for source in sources)]:
-        sys.exit("These blocks of the tutorial are in no example:\n\n" + "\n".join(strays))
+    if missing := [block for block in blocks if not any(contains(source, block) for source in sources)]:
+        sys.exit("These blocks of the tutorial are in no example:\n\n" + "\n".join(missing))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-# Stand-ins for the CUDA runtime, cuBLAS, cuBLASLt, cuDNN and NCCL, and CPU fibers for kernels; see control.h.
-# Link it before the real libraries, which still serve descriptors, error strings and versions.
+# Mocks of the CUDA runtime, cuBLAS, cuBLASLt, cuDNN and NCCL, and CPU fibers for kernels; see control.h.
+# Link it before the real libraries, which still provide descriptors, error strings and versions.
 
-# The hot loops. What they touch has been checked before they start.
+# These hot loops are built without sanitizers. The memory that they touch is checked before they start.
 set(unchecked_sources arithmetic.cpp blocks.cpp fibers.cpp)
 add_library(tachy_simulator SHARED ${unchecked_sources} allocations.cpp batch_norm.cpp blas.cpp blas_lt.cpp calls.cpp
                                    convolution.cpp devices.cpp dnn.cpp graphs.cpp handles.cpp streams.cpp)
@@ -12,16 +12,16 @@ if(TACHY_SIMULATES_NCCL)
   target_sources(tachy_simulator PRIVATE nccl.cpp)
 endif()
 tachy_configure(tachy_simulator)
-target_compile_options(tachy_simulator PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
+tachy_unity_build(tachy_simulator)
+target_compile_options(tachy_simulator PRIVATE -O2 ${TACHY_LIBRARY_FLAGS})
 set_source_files_properties(${unchecked_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 target_compile_definitions(tachy_simulator PRIVATE TACHY_SIMULATOR_ASAN=$<BOOL:${TACHY_SANITIZE}>)
 target_include_directories(tachy_simulator PUBLIC include ..)
 target_include_directories(tachy_simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tachy_simulator PRIVATE CUDA::cublasLt tachy_cudnn)
-# Its state outlives the modules that use it.
+# The simulator is never unloaded, since its state must outlive the modules that use it.
 target_link_options(tachy_simulator PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
-add_executable(simulator_tests tests/libraries_test.cpp tests/runtime_test.cpp)
-tachy_configure(simulator_tests)
-target_link_libraries(simulator_tests PRIVATE tachy_simulator CUDA::cublasLt tachy_cudnn tachy_test_support)
-add_test(NAME simulator COMMAND simulator_tests)
+tachy_add_test_program(simulator_tests tests/*.cpp)
+target_link_libraries(simulator_tests PRIVATE tachy_simulator CUDA::cublasLt tachy_cudnn)
+tachy_add_test(simulator simulator_tests)

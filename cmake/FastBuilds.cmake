@@ -1,0 +1,64 @@
+# Ways to build faster: ccache and mold, unity builds, and precompiled headers. None changes a result.
+
+if(TACHY_BUILD_TOOLS)
+  find_program(CCACHE_PROGRAM ccache)
+  find_program(MOLD_PROGRAM mold)
+  mark_as_advanced(CCACHE_PROGRAM MOLD_PROGRAM)
+  if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    # Without this sloppiness, ccache stores nothing that uses a precompiled header.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
+  endif()
+  if(MOLD_PROGRAM)
+    include(CheckLinkerFlag)
+    check_linker_flag(CXX -fuse-ld=mold TACHY_CAN_USE_MOLD)
+    add_link_options($<$<AND:$<BOOL:${TACHY_CAN_USE_MOLD}>,$<LINK_LANGUAGE:CXX>>:-fuse-ld=mold>)
+  endif()
+endif()
+
+# Sources that share a private name with another in their folder, and so are compiled alone.
+set(TACHY_NOT_IN_UNITY core/ops/collectives.cpp tests/cli/sweep_test.cpp tests/cli/vision_test.cpp tests/envs/native_test.cpp
+    tests/experiment/options_test.cpp tests/rl/pitfalls_test.cpp tests/rl/sac_test.cpp tests/simulator/blas_lt.cpp)
+
+# Compiles the target's sources as one file for each folder, so the templates that they share are compiled once.
+# Private names, those in anonymous namespaces too, must therefore differ within a folder.
+function(tachy_unity_build target)
+  if(NOT TACHY_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE path)
+    cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    if(NOT path IN_LIST TACHY_NOT_IN_UNITY)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
+# tachy_precompile_headers(TARGET optimised|unoptimised) has the target share a precompiled standard_headers.h.
+# There are two of those, since the compiler refuses one that was made with optimisation for code without, and vice versa.
+function(tachy_precompile_headers target kind)
+  get_target_property(type ${target} TYPE)
+  get_target_property(is_unity ${target} UNITY_BUILD)
+  # A library's unity files gain little, and without the header ccache can share them with the wheel's build.
+  if(NOT TACHY_PRECOMPILE_HEADERS OR (is_unity AND type MATCHES "SHARED|MODULE|OBJECT"))
+    return()
+  endif()
+  set(headers tachy_${kind}_headers)
+  if(NOT TARGET ${headers})
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+    add_library(${headers} STATIC EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
+    tachy_configure(${headers})
+    target_compile_options(${headers} PRIVATE ${TACHY_LIBRARY_FLAGS})
+    if(kind STREQUAL unoptimised)
+      target_compile_options(${headers} PRIVATE -O0 -fno-sanitize=undefined)
+    endif()
+    target_precompile_headers(${headers} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/standard_headers.h)
+  endif()
+  target_compile_options(${target} PRIVATE -fPIC ${TACHY_LIBRARY_FLAGS})
+  target_precompile_headers(${target} REUSE_FROM ${headers})
+endfunction()

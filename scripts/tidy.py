@@ -1,0 +1,107 @@
+"""Usage: tidy.py CLANG_TIDY BUILD FILE... Runs clang-tidy on the sources that are, or include, a FILE.
+
+scripts/lint calls this, with a BUILD that is configured as a unity build. Each run of clang-tidy spends
+most of its time on the standard library. So if all sources of a unity file are to be checked, the unity
+file is checked in their place.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+INCLUDE = re.compile(r'^#include (?:<tachy/(.+)>|"(.+)")', re.MULTILINE)
+# These checks skip included files, so they run on each source. That also shows that it compiles alone.
+MAIN_FILE_CHECKS = "-*,misc-unused-alias-decls,misc-unused-using-decls"
+# A precompiled header needs the same flags everywhere.
+COMMON_FLAGS = shlex.split(
+    "-std=c++20 -O0 -fPIC -fno-math-errno -fno-trapping-math -ffp-contract=off -fvisibility-inlines-hidden "
+    "-fno-semantic-interposition -Wno-error"
+)
+
+
+@cache
+def includes(path: Path) -> list[Path]:
+    """The project's files that `path` includes directly."""
+    found = []
+    for absolute, quoted in INCLUDE.findall(path.read_text(encoding="utf-8")):
+        folders = [ROOT] if absolute else [path.parent, ROOT / "tests", ROOT / "bench"]
+        found += [file.resolve() for folder in folders if (file := folder / (absolute or quoted)).is_file()]
+    return found
+
+
+def is_affected(source: Path, changed: set[Path]) -> bool:
+    """Whether `source`, or a file that it includes at any depth, is in `changed`."""
+    seen, pending = set(), [source]
+    while pending:
+        if (path := pending.pop()) not in seen:
+            seen.add(path)
+            pending += includes(path)
+    return not seen.isdisjoint(changed)
+
+
+def precompile(tidy: str, build: Path) -> list[str]:
+    """Precompiles the standard headers if the matching clang++ is installed. Returns the flags to use."""
+    if (compiler := shutil.which(tidy.replace("-tidy", "++"))) is None:
+        return []
+    header, output = ROOT / "cmake" / "standard_headers.h", build / "standard_headers.pch"
+    command = [compiler, *COMMON_FLAGS, "-fpch-instantiate-templates", "-x", "c++-header", str(header)]
+    subprocess.run([*command, "-o", output], check=True)
+    return ["-include-pch", str(output)]
+
+
+def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
+    """The arguments of each run of clang-tidy, with the number of sources that it checks in full."""
+    done: set[Path] = set()
+    for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
+        unit = Path(entry["file"]).resolve()
+        words = shlex.split(entry["command"])
+        flags = ["--", *words[1 : words.index("-o")], "-x", "c++"]
+        sources = includes(unit) if unit.parent.name == "Unity" else [unit]
+        ours = [
+            each for each in sources if each.is_relative_to(ROOT) and not each.is_relative_to(ROOT / "build")
+        ]
+        wanted = [each for each in ours if each not in done and is_affected(each, changed)]
+        done.update(wanted)
+        if len(wanted) > 2 and wanted == sources:
+            # The unity file is in the build tree, where it would not find the configuration of its sources.
+            config = next(file for up in sources[0].parents if (file := up / ".clang-tidy").exists())
+            options = [f"--config-file={config}", "--checks=-bugprone-suspicious-include"]
+            yield len(sources), [*options, str(unit), *flags]
+            yield from ((0, [f"--checks={MAIN_FILE_CHECKS}", str(each), *flags]) for each in sources)
+        else:
+            yield from ((1, [str(each), *flags]) for each in wanted)
+    # This source belongs to a project of its own.
+    for source in changed & set((ROOT / "tests" / "install").glob("*.cpp")):
+        yield 1, [str(source), "--", f"-I{build / 'include'}"]
+
+
+def main() -> int:
+    tidy, build = sys.argv[1], Path(sys.argv[2]).resolve()
+    changed = {Path(file).resolve() for file in sys.argv[3:]}
+    largest_first = [arguments for _, arguments in sorted(jobs(build, changed), reverse=True)]
+    if not largest_first:
+        return 0
+    flags = COMMON_FLAGS + precompile(tidy, build)
+
+    def passes(arguments: list[str]) -> bool:
+        finished = subprocess.run([tidy, "--quiet", *arguments, *flags], capture_output=True, text=True)
+        if finished.returncode != 0:
+            print(finished.stdout + finished.stderr, end="", flush=True)
+        return finished.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, largest_first))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
