@@ -31,11 +31,11 @@ COMMON_FLAGS = shlex.split(
 @cache
 def includes(path: Path) -> list[Path]:
     """The project's files that `path` includes directly."""
-    found = []
-    for absolute, quoted in INCLUDE.findall(path.read_text(encoding="utf-8")):
-        folders = [ROOT] if absolute else [path.parent, ROOT / "tests", ROOT / "bench"]
-        found += [file.resolve() for folder in folders if (file := folder / (absolute or quoted)).is_file()]
-    return found
+    found: set[Path] = set()
+    for angled, quoted in INCLUDE.findall(path.read_text(encoding="utf-8")):
+        folders = [ROOT] if angled else [path.parent, ROOT / "tests", ROOT / "bench"]
+        found |= {file.resolve() for folder in folders if (file := folder / (angled or quoted)).is_file()}
+    return sorted(found)
 
 
 def is_affected(source: Path, changed: set[Path]) -> bool:
