@@ -42,8 +42,7 @@ std::string algorithm_to_explain(std::span<char*> arguments) {
   return algo;
 }
 
-/// Makes `option` a path. It refuses an empty one, or a flag in its place, which an unset shell variable
-/// would leave.
+/// Makes `option` a path. An unset shell variable leaves an empty one or the next flag, which are refused.
 void require_path(CLI::Option* option) {
   option->type_name("PATH")->check([](const std::string& text) {
     return text.empty() || text.starts_with("--") ? "it needs a path, not '" + text + "'" : std::string();

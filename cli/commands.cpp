@@ -90,11 +90,10 @@ std::string describe(const experiment::Scores& scores, const std::string& split)
 }
 
 int conclude(const experiment::Summary& summary, const experiment::Launch& launch, const Request& request) {
-  const std::string folder = summary.folder.string();
   if (!summary.finished) {
     if (!launch.quiet || summary.signal != 0) {
       print_stderr(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
-                               shell_word(folder)));
+                               shell_word(summary.folder)));
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
@@ -102,7 +101,7 @@ int conclude(const experiment::Summary& summary, const experiment::Launch& launc
     print_stderr("warning: the run ended before its first update; see --learning-starts or --n-steps\n");
   if (launch.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
-                    folder));
+                    summary.folder.string()));
   return summary.eval.empty() ? 0 : print(describe(summary.eval, summary.eval_split));
 }
 

@@ -23,8 +23,7 @@ struct Loaded {
   bool is_broken = false;
 };
 
-/// The path, size and modification time of the library that holds `symbol`. A driver's path holds its full
-/// version.
+/// The path, size and mtime of the library that holds `symbol`. A driver's path holds its full version.
 std::string library_identity(const void* symbol) {
   Dl_info library{};
   if (symbol == nullptr || dladdr(symbol, &library) == 0) return "";

@@ -148,8 +148,7 @@ TensorFile parse(const Descriptor& input, bool use_mmap) {
   const uint64_t data_size = size - sizeof header_size - header_size;
   if (end != data_size)
     refuse("{}", end > data_size ? "it is cut short" : "it has extra bytes after its last tensor");
-  const std::optional<MappedFile> mapped =
-      use_mmap ? std::make_optional<MappedFile>(input, size) : std::nullopt;
+  const auto mapped = use_mmap ? std::make_optional<MappedFile>(input, size) : std::nullopt;
   for (const Entry& entry : entries) {
     const uint64_t offset = size - data_size + entry.begin;
     if (mapped && entry.end - entry.begin >= kSmallestMapped && entry.type->widen == nullptr &&

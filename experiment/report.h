@@ -27,8 +27,7 @@ class Report {
   /// Reads the runs in and below the folders. Throws if a folder does not exist, or no run can be read.
   explicit Report(const std::vector<std::filesystem::path>& folders, const ReportOptions& options = {});
 
-  /// A line for each thing that is wrong with a run: failed, unfinished, or a file that is missing or
-  /// damaged.
+  /// One line for each problem with a run: it failed, is unfinished, or has a missing or damaged file.
   std::vector<std::string> problems() const;
   /// The tables, as plain text for a terminal.
   std::string table() const;
@@ -36,8 +35,7 @@ class Report {
   std::string html() const;
   /// A CSV table with a row for each run.
   std::string csv() const;
-  /// Writes html() and csv(), each unless its path is empty. Throws before writing if either path is a file
-  /// of a run.
+  /// Writes html() and csv(); an empty path is skipped. Throws before writing if either is a run's file.
   void save(const std::filesystem::path& html_path, const std::filesystem::path& csv_path = {}) const;
 
  private:

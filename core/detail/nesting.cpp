@@ -18,8 +18,7 @@ size_t end_of_string(std::string_view text, size_t start) {
   while (i < text.size() && !text.substr(i).starts_with(closing))
     i += quote == '"' && text[i] == '\\' ? 2 : 1;
   if (closing.size() == 1) return i;
-  return std::min(text.find_first_not_of(quote, i), text.size()) -
-         1;  // a multi-line string may end in extra quotes
+  return std::min(text.find_first_not_of(quote, i), text.size()) - 1;  // the text may end in quotes
 }
 
 }  // namespace

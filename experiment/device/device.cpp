@@ -20,12 +20,10 @@ using namespace tachy::detail;
 
 namespace {
 
-/// The floating-point operations per step from which auto chooses a GPU. A step is about a hundred kernels,
-/// which take a GPU some hundreds of microseconds however small they are. A few CPU cores do this much in
-/// that time.
+/// The FLOPs per step from which auto chooses a GPU. A step's hundred or so kernels take a GPU some hundreds
+/// of microseconds however small they are, and a few CPU cores do this much work in that time.
 constexpr double kFlopsForGpu = 1e8;
-/// auto skips a GPU with less free memory than this: the libraries' kernels and workspaces alone take
-/// hundreds of megabytes.
+/// auto skips a GPU with less free memory: cuBLAS and cuDNN alone take hundreds of megabytes.
 constexpr size_t kMinFreeBytes = 500'000'000;
 
 /// Why this process cannot have a GPU to itself; empty if it can.
@@ -87,8 +85,7 @@ GpuChoice examine_gpu(Device gpu, Precision precision) {
   }
 }
 
-/// The first usable GPU with half of its memory free, or else the usable one with the most, or else the
-/// first.
+/// The first usable GPU with half its memory free, else the usable one with the most, else the first.
 GpuChoice choose_gpu(Precision precision) {
   const auto is_idle = [](const GpuChoice& gpu) {
     return gpu.problem.empty() && gpu.free_bytes >= gpu_info(gpu.device).total_bytes / 2;
@@ -103,8 +100,7 @@ GpuChoice choose_gpu(Precision precision) {
   return best;
 }
 
-/// Why the ranks' GPUs cannot work together; empty if they can. It depends on the job's hosts and network, so
-/// the answer is not cached.
+/// Why the ranks' GPUs cannot all-reduce; empty if they can. Not cached, as it depends on the network.
 std::string collective_problem(Device gpu) {
   std::string problem = duplicate_gpu_among_ranks(gpu);
   if (!problem.empty()) return problem;

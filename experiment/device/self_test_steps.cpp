@@ -112,8 +112,7 @@ std::vector<Tensor> image_step(const Rng& rng, ImageLayout layout) {
                         sum(y * symmetric(rng, y.shape())) + sum(square(pooled)), p);
 }
 
-/// An optimiser step. The state carries over between calls, and the learning rate changes, which a CUDA graph
-/// must not freeze.
+/// An optimiser step whose state and learning rate change between calls. A CUDA graph must freeze neither.
 template <class Optimizer, class Options>
 TestStep optimizer_step(const Rng& rng, const Options& options) {
   const std::vector parameters{clone(symmetric(rng, {7, 41})), clone(symmetric(rng, {3}))};

@@ -43,8 +43,7 @@ class OnnxGraph {
   /// Applies the nn::Linear whose parameters have the prefix `name`.
   Value linear(const std::string& name, const Value& x);
 
-  /// Adds `metadata` to metadata_props, except for the keys that describe tachy's file format. An existing
-  /// key keeps its value.
+  /// Adds to metadata_props, except tachy's file-format keys. An existing key keeps its value.
   void describe(const Metadata& metadata);
   /// Adds `values` to metadata_props as a JSON array.
   void describe_list(const std::string& key, const std::vector<std::string>& values);
@@ -66,8 +65,7 @@ class OnnxGraph {
   std::string fields_;
 };
 
-/// Throws an InputError that says that `type`, a user-defined `what` such as "network", cannot be exported.
-/// `known` lists those that can.
+/// Throws for a user-defined `what`, such as "network", of this `type`. `known` lists the exportable ones.
 [[noreturn]] void refuse_to_export(std::string_view what, const std::type_info& type, std::string_view known);
 
 }  // namespace tachy::experiment::detail

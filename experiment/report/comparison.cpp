@@ -32,8 +32,7 @@ std::optional<double> final_score(const Run& run, const std::string& metric) {
   return series->points.back().value;
 }
 
-/// The main score that `has` accepts in the most groups, or `fallback` if it accepts none. An evaluation
-/// metric wins a tie.
+/// The score that `has` accepts in the most groups, or else `fallback`. An evaluation metric wins a tie.
 std::string most_common(const Task& task, const auto& has, const std::string& fallback) {
   std::map<std::pair<bool, std::string>, std::set<const Group*>> groups;
   for (const Group& group : task.groups) {
@@ -50,8 +49,7 @@ std::string most_common(const Task& task, const auto& has, const std::string& fa
       ->first.second;
 }
 
-/// The score and the curves can differ: a run that evaluates only at its end has a final score and no curve
-/// of it.
+/// The two metrics can differ: a run that evaluates only at its end has a final score but no curve of it.
 void choose_metrics(Task& task) {
   const auto has_curve = [](const Run& run, const std::string& name) {
     return series_of(run, name) != nullptr && series_of(run, name)->points.size() > 1;

@@ -62,8 +62,8 @@ struct Task {
   bool target_is_given = false;
   /// The options whose values differ between groups, conditions first.
   std::vector<Option> differences = {};
-  /// The conditions that are the same for all groups.
-  std::vector<Option> shared = {};
+  /// The conditions that are the same for all groups, such as "threads 4".
+  std::vector<std::string> shared = {};
 };
 
 struct Comparison {

@@ -38,7 +38,7 @@ struct Search {
     bool has_runs = false;
     for (const fs::path& child : children) has_runs |= visit(child);
     const auto holds = [&](const char* file) { return fs::exists(folder / file, error); };
-    if (holds(kSweepFile)) note_missing(folder);
+    if (holds_sweep(folder)) note_missing(folder);
     // A config.toml in a folder above runs is the file that they were started from, and not a run.
     if (holds(kMetricsFile) || holds(kSummaryFile) || holds(kCheckpointFile) ||
         (!has_runs && (holds(kConfigFile) || holds(kErrorFile) || is_seed_folder(folder)))) {

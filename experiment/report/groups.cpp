@@ -103,8 +103,7 @@ std::string task_name(const Group& group) {
                     : "Runs without a config";
 }
 
-/// Names the groups by their folders, relative to their common parent. Returns false if two groups share a
-/// folder.
+/// Names the groups by their folders below a common parent. Returns false if two groups share a folder.
 bool name_by_folders(std::vector<Group>& groups) {
   std::vector<fs::path> folders;
   for (const Group& group : groups) {
@@ -124,8 +123,7 @@ bool name_by_folders(std::vector<Group>& groups) {
   return true;
 }
 
-/// Names each group by its algorithm or model, and the options that tell it from other groups of the same
-/// one.
+/// Names each group by its algorithm or model, plus the options in which groups of that method differ.
 void name_by_options(std::vector<Group>& groups) {
   constexpr int kMaxOptions = 3;
   // The values in use, by method and then by option.
@@ -196,13 +194,12 @@ void find_differences(Task& task) {
       (own.empty() ? methods_without : methods_with).insert(method_of(group));
       values.merge(own);
     }
-    // An option that a method lacks, as PPO lacks tau, is not a difference, unless another group of that
-    // method has it.
+    // A missing option, such as tau for PPO, differs only if another group of the same method has it.
     const auto is_lacking = [&](const std::string& method) { return methods_without.contains(method); };
     if (values.size() > 1 || (!option.is_condition && std::ranges::any_of(methods_with, is_lacking))) {
       task.differences.push_back(std::move(option));
     } else if (option.is_condition && values.size() == 1 && *values.begin() != "0") {
-      task.shared.push_back({name, {*values.begin()}, true});
+      task.shared.push_back(name + " " + *values.begin());
     }
   }
 }

@@ -11,8 +11,7 @@ std::string terminal_table(const Comparison& comparison);
 std::string csv_table(const Comparison& comparison);
 std::string page(const Comparison& comparison);
 
-/// SVG charts of a task's curves against steps and against seconds. The task must have a target. Group N has
-/// the CSS class gN.
+/// SVG curves against steps and seconds, for a task with a target. Group N has the CSS class gN.
 std::string charts(const Task& task);
 
 /// "episode_return at least -280", and where that comes from.

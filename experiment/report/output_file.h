@@ -12,8 +12,7 @@ namespace tachy::experiment::detail {
 std::filesystem::path side_file(const std::filesystem::path& given, std::string_view what,
                                 const std::vector<std::filesystem::path>& runs = {});
 
-/// Replaces a path from side_file() atomically, creating its folder. A pipe or a device is written to
-/// directly.
+/// Writes to a path from side_file(): atomically for a file, and directly for a pipe or a device.
 void write_side_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace tachy::experiment::detail

@@ -177,13 +177,10 @@ std::string time_spent(const Task& task) {
 
 std::string options(const Task& task) {
   if (task.differences.empty() && task.shared.empty()) return {};
-  std::vector<std::string> shared;
-  shared.reserve(task.shared.size());
-  for (const Option& option : task.shared) shared.push_back(option.name + " " + option.values.front());
-  std::string heading = fmt::format(
-      "<h3>{} <small>{}{}</small></h3>\n",
-      task.differences.empty() ? "No option differs" : "Options that differ",
-      shared.empty() ? "" : "the same for all: ", escaped(fmt::format("{}", fmt::join(shared, ", "))));
+  std::string heading = fmt::format("<h3>{} <small>{}{}</small></h3>\n",
+                                    task.differences.empty() ? "No option differs" : "Options that differ",
+                                    task.shared.empty() ? "" : "the same for all: ",
+                                    escaped(fmt::format("{}", fmt::join(task.shared, ", "))));
   return task.differences.empty() ? heading : heading + table_html(options_table(task), "options");
 }
 
@@ -245,13 +242,12 @@ std::string page(const Comparison& comparison) {
     html += "</ul>\n";
   }
   for (const Task& task : comparison.tasks) html += section(task);
-  return html + fmt::format(
-                    "<footer class=\"note\">A final score is the mean over the seeds that finished. "
-                    "Intervals are percentile bootstraps over seeds, "
-                    "from {} resamples; with few seeds they are too narrow. The time and steps to the target "
-                    "are medians over the seeds that "
-                    "reached it, and the time leaves out evaluation.</footer>\n</body></html>\n",
-                    Bootstrap::kResamples);
+  return html + fmt::format(R"(<footer class="note">A final score is the mean over the seeds that finished.
+Intervals are percentile bootstraps over seeds, from {} resamples; with few seeds they are too narrow.
+The time and steps to the target are medians over the seeds that reached it; the time leaves out evaluation.
+</footer></body></html>
+)",
+                            Bootstrap::kResamples);
 }
 
 }  // namespace tachy::experiment::detail::report

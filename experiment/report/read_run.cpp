@@ -44,8 +44,7 @@ void take_summary(Run& run, const std::string& text) {
   if (summary.eval_split.empty()) rename_format_1_split(run.options);
 }
 
-/// Calls `use` on the text of `file`. If that fails, it tries the copy under `key` in the checkpoint's
-/// metadata.
+/// Calls `use` on the text of `file`, or if that fails, on its copy in the checkpoint's metadata `key`.
 void take(Run& run, const char* file, const char* key, void (*use)(Run&, const std::string&)) {
   try {
     return use(run, text_of(run, file));

@@ -44,9 +44,9 @@ std::string seeds_text(const Group& group) {
     if (!seed.score)
       ++reasons[seed.run->status == Status::finished ? "without a score" : to_string(seed.run->status)];
   }
-  std::vector<std::string> counts;
-  for (const auto& [reason, count] : reasons) counts.push_back(fmt::format("{} {}", count, reason));
-  return fmt::format("{} of {} ({})", group.scored, group.seeds.size(), fmt::join(counts, ", "));
+  std::string counts;
+  for (const auto& [reason, count] : reasons) counts += fmt::format(", {} {}", count, reason);
+  return fmt::format("{} of {} ({})", group.scored, group.seeds.size(), counts.substr(2));
 }
 
 std::string final_text(const Group& group) {

@@ -6,8 +6,7 @@
 // Escapes text and formats numbers for a report.
 namespace tachy::experiment::detail::report {
 
-/// `text` with control characters, other unprintable characters and invalid UTF-8 as escapes, such as \n or
-/// \x1b.
+/// Escapes control characters, other unprintable characters and invalid UTF-8, as \n or \x1b.
 std::string printable(std::string_view text);
 /// printable(), also escaped for an HTML element or quoted attribute.
 std::string escaped(std::string_view text);

@@ -44,8 +44,7 @@ void remove_empty(const fs::path& top, const fs::path& inner) {
   }
 }
 
-/// Calls `take` on each file of the run or sweep in `folder`, and of the runs in `more`, with its path
-/// relative to `folder`.
+/// Calls `take` on the relative path of each file of the run or sweep in `folder`, and of the `more` runs.
 void take_files(const fs::path& folder, const std::vector<std::string>& more,
                 const std::function<void(const fs::path&)>& take) {
   std::vector<std::string> runs = runs_of_sweep(folder);
@@ -129,11 +128,9 @@ fs::path Destination::current_name() const {
 
 void Destination::overwrite(const std::vector<std::string>& runs) {
   const fs::path& folder = folder_.path();
+  for (const std::string& run : runs) require_no_foreign_files(folder / run);
   std::vector<std::string> replaced = runs_of_sweep(folder);
-  for (const std::string& run : runs) {
-    require_no_foreign_files(folder / run);
-    replaced.push_back(run);
-  }
+  replaced.insert(replaced.end(), runs.begin(), runs.end());
   bool is_occupied = holds_run(folder) || holds_sweep(folder);
   for (const std::string& run : replaced) {
     if (run.empty() || !holds_run(folder / run)) continue;

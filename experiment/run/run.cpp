@@ -53,19 +53,14 @@ class RunLoop {
 
   /// Restores the trainer from `checkpoint`, which may come from another folder, and trains on.
   Summary resume(TensorFile checkpoint) {
-    store_.find_checkpoint(detail::position_of(checkpoint), true);
-    store_.require_same_metrics(checkpoint);
+    store_.resume(&checkpoint);
     trainer_.restore(checkpoint);
     checkpoint.tensors.clear();
     return continue_from(checkpoint);
   }
 
   /// Trains on with a trainer that already has the state of the folder's run.
-  Summary resume_in_memory() {
-    const TensorFile header = store_.find_checkpoint(trainer_.run_position(), false);
-    store_.require_same_metrics(header);
-    return continue_from(header);
-  }
+  Summary resume_in_memory() { return continue_from(store_.resume(nullptr)); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -83,13 +78,11 @@ class RunLoop {
     summary_ = detail::parse_summary(detail::metadata_of(checkpoint, "summary"));
     if (summary_.ranks != rank_count()) {
       tachy::detail::warn_once(
-          fmt::format("the run had {} ranks and now has {}, so its results will differ from those of an "
-                      "uninterrupted run",
+          fmt::format("the run had {} ranks and now has {}, so it will differ from an uninterrupted run",
                       summary_.ranks, rank_count()));
     }
     logged_ = std::stoll(detail::metadata_of(checkpoint, "logged_step"));
     if (trainer_.steps() > summary_.steps) logged_ = trainer_.steps();  // keep the rows since the checkpoint
-    store_.continue_from(checkpoint);
     return train_and_conclude(false);
   }
 
@@ -120,9 +113,8 @@ class RunLoop {
 
     detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet || this_rank() > 0);
     if (!job_.note.empty()) progress.say(job_.note);
-    // Each iteration first does what is due at this step, so a resume repeats an evaluation that was
-    // interrupted.
-    while (log_if_due(progress) && !must_stop()) {
+    // Each iteration first does what is due at this step, so a resume repeats an interrupted evaluation.
+    while (log_if_due(progress) && trainer_.steps() < last_step() && !stop_.is_requested()) {
       if (is_due(options_.checkpoint_every, store_.saved_step())) save();
       add_elapsed(summary_.seconds.other);
       const double input_before = trainer_.input_seconds();
@@ -148,8 +140,7 @@ class RunLoop {
     summary_.signal = summary_.finished ? 0 : stop_.signal();
   }
 
-  /// Runs `action`. If tachy reports an error, the message also says which checkpoint the run can resume
-  /// from.
+  /// Runs `action`, and adds the step of the last checkpoint to the message of any Error.
   template <class Action>
   std::invoke_result_t<Action> with_recovery(const Action& action) {
     const auto with_note = [&](const Error& error) {
@@ -187,8 +178,6 @@ class RunLoop {
   int64_t last_step() const {
     return launch_.stop_after > 0 ? std::min(launch_.stop_after, options_.steps) : options_.steps;
   }
-
-  bool must_stop() const { return trainer_.steps() >= last_step() || stop_.is_requested(); }
 
   /// The first multiple of `every` after step `last`. For an `every` of 0 it never comes.
   static int64_t next_due(int64_t every, int64_t last) {

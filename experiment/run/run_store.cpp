@@ -63,9 +63,10 @@ void RunStore::start() {
   run_id_ = fmt::format("{:08x}{:08x}", random(), random());
 }
 
-TensorFile RunStore::find_checkpoint(const std::optional<Trainer::RunPosition>& position, bool may_be_new) {
-  const auto is_same_run = [&](const TensorFile& checkpoint) {
-    const std::optional<Trainer::RunPosition> found = position_of(checkpoint);
+TensorFile RunStore::resume(const TensorFile* checkpoint) {
+  const auto position = checkpoint != nullptr ? position_of(*checkpoint) : job_.trainer.run_position();
+  const auto is_same_run = [&](const TensorFile& file) {
+    const std::optional<Trainer::RunPosition> found = position_of(file);
     return found && position && found->run_id == position->run_id;
   };
   TensorFile header;
@@ -74,43 +75,38 @@ TensorFile RunStore::find_checkpoint(const std::optional<Trainer::RunPosition>& 
     if (is_same_run(checkpoint_header(replacement_in(folder_->path())))) folder_->enter_replacement();
     header = checkpoint_header(folder_->path());
     if (header.metadata.empty()) {
-      if (!may_be_new) refuse("{} no longer holds this run; was it moved?", name);
-      return require_no_run(folder_->path());
+      if (checkpoint == nullptr) refuse("{} no longer holds this run; was it moved?", name);
+      return require_no_run(folder_->path());  // a program may continue a run in a new folder
     }
     if (!is_same_run(header)) refuse("{} now holds another run, which this one would overwrite", name);
     if (const int64_t step = position_of(header)->step; step != position->step) {
-      refuse(
-          "the run in {} is now at step {}, and this would overwrite it from step {}; resume it from the "
-          "folder",
-          name, step, position->step);
+      refuse("the run in {} is now at step {}, and this would overwrite it from step {}; resume it instead",
+             name, step, position->step);
     }
   });
-  return tachy::detail::file_of_first_rank(header);
-}
-
-void RunStore::require_same_metrics(const TensorFile& checkpoint) const {
-  const auto names = checkpoint.metadata.find("metric_names");
-  if (names == checkpoint.metadata.end() || names->second == metric_names(job_.trainer)) return;
-  refuse("the run has the metrics {}, and now they are {}; name them as they were", names->second,
-         metric_names(job_.trainer));
-}
-
-void RunStore::continue_from(const TensorFile& checkpoint) {
-  const Trainer::RunPosition position = position_of(checkpoint).value();
-  run_id_ = position.run_id;
-  saved_step_ = position.step;
-  on_folder_rank([&] {
-    const fs::path config = folder_->path() / kConfigFile;
-    if (!fs::exists(config)) return;
-    const std::string text = tachy::detail::read_file(config);
-    if (text != metadata_of(checkpoint, "config") && text != job_.config) set_aside(config);
-  });
+  header = checkpoint != nullptr ? TensorFile{{}, checkpoint->metadata}
+                                 : tachy::detail::file_of_first_rank(header);
+  // Under other names, metrics.csv would lose columns.
+  if (const auto names = header.metadata.find("metric_names");
+      names != header.metadata.end() && names->second != metric_names(job_.trainer)) {
+    refuse("the run has the metrics {}, and now they are {}; name them as they were", names->second,
+           metric_names(job_.trainer));
+  }
+  stored_config_ = metadata_of(header, "config");
+  run_id_ = position.value().run_id;
+  saved_step_ = position->step;
+  return header;
 }
 
 void RunStore::open(const std::vector<std::string>& columns, int64_t logged_step) {
   broadcast_name_ = tachy::detail::text_of_first_rank(folder_ ? display_path(folder_->path()) : "");
   on_folder_rank([&] {
-    replace_file(folder_->path() / kConfigFile, job_.config);
+    const fs::path config = folder_->path() / kConfigFile;
+    if (stored_config_ && fs::exists(config)) {
+      const std::string text = tachy::detail::read_file(config);
+      if (text != stored_config_ && text != job_.config) set_aside(config);
+    }
+    replace_file(config, job_.config);
     metrics_.emplace(folder_->path(), columns, run_id_, logged_step);
     remove_error(folder_->path());
   });
@@ -129,13 +125,15 @@ void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
                                   {"logged_step", std::to_string(logged_step)},
                                   {"metric_names", metric_names(job_.trainer)},
                                   {"run_id", run_id_}});
-    note_saved();  // now, in case one of the other files fails
+  });
+  saved_step_ = summary.steps;
+  job_.trainer.run_position() = {run_id_, saved_step_};
+  on_folder_rank([&] {
     if (metrics_) metrics_->restore_if_edited();
     if (config != job_.config) replace_file(folder_->path() / kConfigFile, config);
     job_.trainer.save_model(folder_->path() / kModelFile, {{"step", std::to_string(saved_step_)},
                                                            {"budget", std::to_string(job_.options.steps)}});
   });
-  note_saved();
 }
 
 void RunStore::save_summary(const Summary& summary) {
@@ -144,11 +142,6 @@ void RunStore::save_summary(const Summary& summary) {
 
 std::string RunStore::folder_name() const {
   return rank_count() == 1 ? display_path(folder_->path()) : broadcast_name_;
-}
-
-void RunStore::note_saved() {
-  saved_step_ = job_.trainer.steps();
-  job_.trainer.run_position() = {run_id_, saved_step_};
 }
 
 Settings stored_settings(const fs::path& folder) {

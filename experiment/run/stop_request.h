@@ -18,8 +18,7 @@ class StopSignals {
   int received() const;
 };
 
-/// Whether a run should stop, because of a signal or a callback. All ranks get the same answer at the same
-/// step.
+/// Whether a signal or a callback asks a run to stop. All ranks get the same answer at the same step.
 class StopRequest {
  public:
   /// If `may_halt`, a callback can stop the run, so ranks all-reduce the request at every step. Otherwise

@@ -25,8 +25,7 @@ void run_in_parallel(size_t count, int jobs, const StopSignals& signals, Progres
                      const std::function<int(size_t)>& task,
                      const std::function<void(size_t, const TaskResult&)>& on_end);
 
-/// Counts the GPUs in a forked process, since CUDA cannot be used in a child once its parent has initialised
-/// it.
+/// Counts the GPUs in a child process, since forks of a process that has initialised CUDA cannot use it.
 int count_gpus_in_child();
 
 }  // namespace tachy::experiment::detail

@@ -38,8 +38,7 @@ int64_t number_in(const Settings& settings, const std::string& name) {
   return settings.contains(name) ? detail::parse_count(name, settings.at(name)) : 0;
 }
 
-/// How many of `wanted` parallel runs fit in memory. At least 1, since a run that is too large reports that
-/// itself.
+/// How many of `wanted` parallel runs fit in memory. At least 1: a run that is too large says so itself.
 int jobs_that_fit(int64_t wanted, double bytes_each) {
   const auto available = static_cast<double>(tachy::detail::cpu_backend().available_bytes());
   return static_cast<int>(
@@ -140,9 +139,8 @@ class Sweeper {
   Summary summary_of(size_t run) const {
     std::string text;
     if (this_rank() == 0) std::getline(std::ifstream(folder_of(run) / detail::kSummaryFile), text, '\0');
-    text = text_of_first_rank(text);
     try {
-      return detail::parse_summary(text);
+      return detail::parse_summary(text_of_first_rank(text));
     } catch (const InputError&) {
       return {};
     }
@@ -258,14 +256,12 @@ SweepSummary start_sweep(const Sweep& sweep, const Runner& runner, const Launch&
 }
 
 std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
-  std::string kind;
-  bool has_sweep = false;
+  std::optional<std::string> kind;
   on_folder_rank([&] {
-    const fs::path found = folder_to_resume(folder);
-    has_sweep = holds_sweep(found);
-    if (has_sweep) kind = read_plan(found).kind;
+    if (const fs::path found = folder_to_resume(folder); holds_sweep(found)) kind = read_plan(found).kind;
   });
-  return broadcast_flag(has_sweep) ? std::optional(text_of_first_rank(kind)) : std::nullopt;
+  if (!broadcast_flag(kind.has_value())) return std::nullopt;
+  return text_of_first_rank(kind.value_or(""));
 }
 
 SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes, int64_t jobs) {
