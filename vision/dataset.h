@@ -35,8 +35,7 @@ class Dataset {
   virtual int64_t classes() const = 0;
   /// Class names, indexed by label; empty if the classes have no names.
   virtual std::vector<std::string> class_names() const { return {}; }
-  /// Writes an image, with pixels from 0 to 1, and returns its label. An index must always give the same
-  /// sample.
+  /// Writes an image, with pixels from 0 to 1, and returns its label. It must be deterministic.
   virtual int64_t read(int64_t index, std::span<float> image) const = 0;
   /// The preprocessing that was applied to the images. A classifier repeats it when it predicts.
   virtual Preprocessing preprocessing() const { return {}; }

@@ -48,7 +48,7 @@ class Trainer : public experiment::Trainer {
   void step() override;
   int64_t steps() const override { return steps_; }
   int64_t updates() const override { return steps_; }
-  /// Classifier::model(), whose tensor names are PyTorch's.
+  /// The classifier's model file, whose tensors have PyTorch's names.
   TensorFile model() const override { return {classifier_.model().tensors, model_metadata()}; }
   experiment::Settings model_metadata() const override { return classifier_.model().metadata; }
 

@@ -9,9 +9,9 @@
 namespace tachy::vision {
 
 struct WideResNetOptions {
-  /// 6n + 4, for n blocks in each of the three groups.
+  /// The depth must be 6n + 4, for n blocks in each of the three groups.
   int64_t depth = 16;
-  /// The groups have 16, 32 and 64 times this many channels.
+  /// The widening factor: the groups have 16, 32 and 64 times this many channels.
   int64_t width = 4;
   int64_t classes = 10;
   int64_t input_channels = 3;

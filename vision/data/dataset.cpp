@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/vision/data/images/image.h>
@@ -10,26 +9,29 @@
 namespace tachy::vision {
 
 namespace fs = std::filesystem;
-using formats::Samples;
 using tachy::detail::refuse;
 
 namespace {
 
 template <class Pixel>
-class InMemory : public Dataset {
+class InMemory final : public Dataset {
  public:
   InMemory(const Shape& shape, int64_t classes, std::vector<Pixel> pixels, std::vector<int64_t> labels,
-           std::vector<std::string> names = {})
+           std::vector<std::string> names = {}, Preprocessing preprocessing = {}, bool always_flips = false)
       : shape_(shape),
         classes_(classes),
         pixels_(std::move(pixels)),
         labels_(std::move(labels)),
-        names_(std::move(names)) {}
+        names_(std::move(names)),
+        preprocessing_(std::move(preprocessing)),
+        always_flips_(always_flips) {}
 
   int64_t size() const override { return std::ssize(labels_); }
   Shape image_shape() const override { return shape_; }
   int64_t classes() const override { return classes_; }
   std::vector<std::string> class_names() const override { return names_; }
+  Preprocessing preprocessing() const override { return preprocessing_; }
+  bool allows_flips() const override { return always_flips_ || Dataset::allows_flips(); }
 
   int64_t read(int64_t index, std::span<float> image) const override {
     if (index < 0 || index >= size() || std::ssize(image) != shape_.numel()) {
@@ -49,23 +51,8 @@ class InMemory : public Dataset {
   std::vector<Pixel> pixels_;
   std::vector<int64_t> labels_;
   std::vector<std::string> names_;
-};
-
-/// A split that was read from files.
-class LoadedSplit final : public InMemory<uint8_t> {
- public:
-  LoadedSplit(Samples samples, Preprocessing preprocessing, bool allows_flips)
-      : InMemory(samples.shape, samples.classes, std::move(samples.pixels), std::move(samples.labels),
-                 std::move(samples.class_names)),
-        preprocessing_(std::move(preprocessing)),
-        always_allows_flips_(allows_flips) {}
-
-  Preprocessing preprocessing() const override { return preprocessing_; }
-  bool allows_flips() const override { return always_allows_flips_ || Dataset::allows_flips(); }
-
- private:
   Preprocessing preprocessing_;
-  bool always_allows_flips_;
+  bool always_flips_;
 };
 
 }  // namespace
@@ -104,8 +91,9 @@ DatasetPtr load_dataset(const fs::path& folder, const std::string& split,
                         const Preprocessing& preprocessing) {
   detail::check_preprocessing(preprocessing);
   const detail::SplitReader reader(folder, split);
-  return std::make_shared<LoadedSplit>(reader.read(preprocessing), preprocessing,
-                                       reader.format().allows_flips);
+  auto [shape, classes, pixels, labels, names] = reader.read(preprocessing);
+  return std::make_shared<InMemory<uint8_t>>(shape, classes, std::move(pixels), std::move(labels),
+                                             std::move(names), preprocessing, reader.format().allows_flips);
 }
 
 }  // namespace tachy::vision

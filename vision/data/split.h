@@ -24,7 +24,7 @@ class SplitReader {
   int64_t overlap(const SplitReader& other) const;
 
  private:
-  /// `split_`. Throws for a val split in a format that has only train and test.
+  /// Returns the split. Throws for a val split in a format that has only train and test.
   const formats::Split& checked_split() const;
 
   formats::Split split_;

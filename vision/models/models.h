@@ -29,8 +29,7 @@ struct ModelFamily {
   ModelSize (*size)(const Architecture& architecture);
   /// Adds the forward pass, in eval mode, to an ONNX graph that holds the weights.
   OnnxGraph::Value (*to_onnx)(OnnxGraph& graph, const OnnxGraph::Value& images);
-  /// The names and ranks of the tensors by which a file without an architecture in its metadata is
-  /// recognised.
+  /// The names and ranks of the tensors that identify the family in a file without an architecture.
   std::map<std::string, int> key_tensors;
   /// Infers the architecture from weights that include the `key_tensors`.
   Architecture (*infer)(const NamedTensors& weights);

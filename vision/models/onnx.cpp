@@ -12,8 +12,7 @@ namespace {
 using experiment::detail::OnnxGraph;
 using Value = OnnxGraph::Value;
 
-/// The resizing of Classifier::preprocess(), for a height and a width that are known only when the graph
-/// runs.
+/// The resizing of Classifier::preprocess(), for a height and a width that are known only at run time.
 Value onnx_resize_and_crop(OnnxGraph& g, const Value& images, int64_t side) {
   const Value shape = g.cast(g.node("Shape", {images}), "float32");
   const auto size_of_axis = [&](int64_t axis) {

@@ -68,8 +68,7 @@ detail::Network build_wide_resnet(const Architecture& net, const ClassifierOptio
 detail::ModelSize wide_resnet_size(const Architecture& net) {
   const WideResNetOptions options = parse_wrn_name(net.model).value();
   const auto width = static_cast<double>(options.width);
-  // Each convolution's output is saved, and halves in size from group to group. One gradient is live with
-  // them.
+  // Each convolution's output is saved, and halves in size with each group. One gradient is also live.
   const double convolutions = static_cast<double>(options.depth - 4) / 3;
   return {convolution_weights(options) + 64 * width * static_cast<double>(net.num_classes),
           16 * static_cast<double>(net.pixels) * (1 + width * (1.75 * convolutions + 1))};

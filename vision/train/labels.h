@@ -9,8 +9,7 @@
 namespace tachy::vision::detail {
 
 /// A table from the data's labels to the classifier's, matched by class name. It is undefined if the labels
-/// are the same, or if either has no names. Throws if the data has a sample of a class that the classifier
-/// lacks.
+/// are the same, or if either has no names. Throws for a sample of a class unknown to the classifier.
 Tensor label_map(const Classifier& classifier, const Dataset& data);
 
 /// The batch's logits, and its labels translated by `map`. Throws unless there is a logit for each class.

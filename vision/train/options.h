@@ -23,7 +23,7 @@ namespace tachy::vision::detail {
 struct DataOptions {
   TACHY_OPTIONS(TACHY_DATA_OPTIONS)
 
-  /// `data`. Throws if it was not given.
+  /// The data set's folder. Throws if the option `data` was not given.
   const std::string& folder() const;
   /// Replaces an `eval_split` of "auto" by test or val. A split that comes from a stored run also changes
   /// between those two if the data set has only the other.

@@ -1,5 +1,4 @@
-// IDX, the format of MNIST: two zero bytes, the type, the number of axes, a big-endian size for each, and the
-// data.
+// MNIST's IDX format: two zero bytes, the type, the rank, a big-endian size for each axis, and the data.
 
 #include <algorithm>
 

@@ -1,5 +1,4 @@
-// libjpeg and libpng report errors by longjmp, so the functions that call them have no locals with
-// destructors.
+// libjpeg and libpng report errors by longjmp, so their callers have no locals with destructors.
 
 #include <png.h>
 
