@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -22,15 +23,12 @@ using tachy::detail::refuse;
 
 namespace {
 
-const std::map<Role, std::string> kRoleNames{
-    {Role::weights, "weights"},     {Role::statistics, "statistics"}, {Role::auxiliary, "auxiliary"},
-    {Role::optimizer, "optimizer"}, {Role::experience, "experience"}, {Role::loop, "loop"}};
+const std::set<Role> kAllRoles{Role::weights,   Role::statistics, Role::auxiliary,
+                               Role::optimizer, Role::experience, Role::loop};
+constexpr std::array kRoleNames{"weights", "statistics", "auxiliary", "optimizer", "experience", "loop"};
 
-std::set<Role> all_roles() {
-  std::set<Role> roles;
-  for (const auto& [role, name] : kRoleNames) roles.insert(role);
-  return roles;
-}
+/// The state of a part that is one tensor, whose whole name is the part's prefix.
+NamedTensors unnamed(const Tensor& tensor) { return {{"", tensor}}; }
 
 TensorFile if_finite(TensorFile file, int64_t step) {
   if (const std::string name = detail::first_not_finite(file.tensors); !name.empty()) {
@@ -141,9 +139,7 @@ Trainer::Trainer(std::vector<std::string> metric_names) : metrics_(std::move(met
 }
 
 Tensor Trainer::add_tensor(const std::string& name, Role role, const Tensor& tensor) {
-  if (!tensors_.try_emplace(name, tensor).second || std::ranges::count(hooked_, name, &Hooked::prefix) > 0)
-    refuse("the trainer's state already has the name '{}'", name);
-  roles_[name] = role;
+  add_hooks(name, role, {std::bind_front(unnamed, tensor), std::bind_front(assign_all, unnamed(tensor))});
   return tensor;
 }
 
@@ -154,56 +150,40 @@ void Trainer::add_tensors(const std::string& prefix, Role role, const NamedTenso
 void Trainer::add_value(const std::string& name, Role role, const std::function<Tensor()>& save,
                         const std::function<void(const Tensor&)>& load) {
   add_hooks(name, role,
-            {[save] {
-               return NamedTensors{{"", save()}};
-             },
-             [load](const NamedTensors& one) { load(one.at("")); }});
+            {[save] { return unnamed(save()); }, [load](const NamedTensors& one) { load(one.at("")); }});
 }
 
 void Trainer::add_counter(const std::string& name, int64_t& count) {
   add_hooks(name, Role::loop,
-            {[&count] {
-               return NamedTensors{{"", detail::integer_tensor(count)}};
-             },
+            {[&count] { return unnamed(detail::integer_tensor(count)); },
              [&count](const NamedTensors& one) { count = one.at("").item<int64_t>(); },
              [name](const NamedTensors& one) { detail::count_in(with_prefix(name, one), name); }});
 }
 
 void Trainer::add_hooks(const std::string& prefix, Role role, StateHooks hooks) {
-  if (tensors_.contains(prefix) || std::ranges::count(hooked_, prefix, &Hooked::prefix) > 0)
+  if (std::ranges::count(parts_, prefix, &Part::prefix) > 0)
     refuse("the trainer's state already has the name '{}'", prefix);
-  hooked_.push_back({prefix, role, std::move(hooks)});
+  parts_.push_back({prefix, role, std::move(hooks)});
 }
 
-const Trainer::Hooked* Trainer::hooks_for(const std::string& name) const {
-  const Hooked* found = nullptr;
-  for (const Hooked& each : hooked_) {
-    if (name.starts_with(each.prefix) && (found == nullptr || each.prefix.size() > found->prefix.size()))
-      found = &each;
+const Trainer::Part* Trainer::part_for(const std::string& name) const {
+  const Part* found = nullptr;
+  for (const Part& part : parts_) {
+    if (name.starts_with(part.prefix) && (found == nullptr || part.prefix.size() > found->prefix.size()))
+      found = &part;
   }
-  return tensors_.contains(name) ? nullptr : found;
+  return found;
 }
 
-std::optional<Role> Trainer::role_of(const std::string& name) const {
-  if (const Hooked* hooked = hooks_for(name)) return hooked->role;
-  return tensors_.contains(name) ? std::optional(roles_.at(name)) : std::nullopt;
-}
+NamedTensors Trainer::state() const { return state_of(kAllRoles); }
 
-NamedTensors Trainer::tensors_of(const std::set<Role>& roles) const {
-  NamedTensors chosen = tensors_;
-  std::erase_if(chosen, [&](const auto& entry) { return !roles.contains(roles_.at(entry.first)); });
-  return chosen;
-}
-
-NamedTensors Trainer::state() const { return state_of(all_roles()); }
-
-void Trainer::load_state(const NamedTensors& state) { load_state_of(all_roles(), state); }
+void Trainer::load_state(const NamedTensors& state) { load_state_of(kAllRoles, state); }
 
 TensorFile Trainer::model() const { return {state_of({Role::weights, Role::statistics}), model_metadata()}; }
 
 NamedTensors Trainer::state_of(const std::set<Role>& roles) const {
-  NamedTensors chosen = tensors_of(roles);
-  for (const auto& [prefix, role, hooks] : hooked_) {
+  NamedTensors chosen;
+  for (const auto& [prefix, role, hooks] : parts_) {
     if (roles.contains(role)) chosen.merge(with_prefix(prefix, hooks.save()));
   }
   return chosen;
@@ -216,20 +196,23 @@ void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& sta
     refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
            saved->second.numel() / 2, metrics_.names().size());
   }
-  // Under null are the registered tensors, and unknown names, which check_assignable() refuses.
-  std::map<const Hooked*, NamedTensors> given;
-  for (const auto& [name, tensor] : state) {
-    if (const std::optional<Role> role = role_of(name); !role || roles.contains(*role))
-      given[hooks_for(name)][name] = tensor;
+  std::map<const Part*, NamedTensors> given;
+  for (const auto& [name, tensor] : state) given[part_for(name)][name] = tensor;
+  // A part's own check comes first, since its error says more than one about names and shapes.
+  NamedTensors expected;
+  NamedTensors found = given[nullptr];
+  for (const Part& part : parts_) {
+    if (!roles.contains(part.role)) continue;
+    if (part.hooks.check) {
+      part.hooks.check(under_prefix(part.prefix, given[&part]));
+    } else {
+      expected.merge(with_prefix(part.prefix, part.hooks.save()));
+      found.insert(given[&part].begin(), given[&part].end());
+    }
   }
-  for (const Hooked& each : hooked_) {
-    if (!roles.contains(each.role)) continue;
-    each.hooks.check ? each.hooks.check(under_prefix(each.prefix, given[&each]))
-                     : check_assignable(with_prefix(each.prefix, each.hooks.save()), given[&each]);
-  }
-  assign_all(tensors_of(roles), given[nullptr]);
-  for (const Hooked& each : hooked_) {
-    if (roles.contains(each.role)) each.hooks.load(under_prefix(each.prefix, given[&each]));
+  check_assignable(expected, found);
+  for (const Part& part : parts_) {
+    if (roles.contains(part.role)) part.hooks.load(under_prefix(part.prefix, given[&part]));
   }
 }
 
@@ -245,8 +228,10 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
 void Trainer::save_checkpoint(const std::filesystem::path& path, Settings metadata) const {
   TensorFile file = if_finite({state(), std::move(metadata)}, steps());
   nlohmann::json roles;
-  for (const auto& [name, tensor] : file.tensors)
-    roles[kRoleNames.at(role_of(name).value_or(Role::loop))].push_back(name);
+  for (const auto& [name, tensor] : file.tensors) {
+    const Part* part = part_for(name);  // null if state() is overridden
+    roles[kRoleNames.at(static_cast<size_t>(part != nullptr ? part->role : Role::loop))].push_back(name);
+  }
   file.metadata["roles"] = roles.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   file.metadata["options"] = options_toml_;
   file.metadata.merge(model_metadata());

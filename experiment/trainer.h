@@ -165,32 +165,23 @@ class Trainer {
                  const std::function<void(const Tensor&)>& load);
   /// add_value() for a member that counts from 0, with the role `loop`.
   void add_counter(const std::string& name, int64_t& count);
-  /// Registers the state whose names start with `prefix`. The hooks see the names without it. They load in
-  /// the order of registration, after all checks have passed and the registered tensors are written.
+  /// Registers the state whose names start with `prefix`. The hooks see the names without it. All state
+  /// is checked first, and then loaded in the order of registration.
   void add_hooks(const std::string& prefix, Role role, StateHooks hooks);
-
-  /// The state that was registered as tensors, and not through hooks. It may be called inside compile().
-  const NamedTensors& registered_tensors() const { return tensors_; }
 
   Metrics metrics_;
 
  private:
-  struct Hooked {
+  struct Part {
     std::string prefix;
     Role role;
     StateHooks hooks;
   };
 
-  /// The hooks with the longest prefix of this name; null if there are none, or it is a registered tensor's.
-  const Hooked* hooks_for(const std::string& name) const;
-  /// Nothing for a name that is not registered.
-  std::optional<Role> role_of(const std::string& name) const;
-  NamedTensors tensors_of(const std::set<Role>& roles) const;
+  /// The part with the longest prefix of a tensor's name; null if there is none.
+  const Part* part_for(const std::string& name) const;
 
-  NamedTensors tensors_;
-  /// The role of each of tensors_.
-  std::map<std::string, Role> roles_;
-  std::vector<Hooked> hooked_;
+  std::vector<Part> parts_;
   std::string options_toml_;
   std::optional<RunPosition> run_position_;
 };

@@ -36,8 +36,8 @@ class BatchRunner;
 /// An algorithm with its environments; derive from OffPolicyAgent or OnPolicyAgent. Its metrics begin with
 /// episode_return and episode_length.
 ///
-/// The new_*() functions register the networks that they make, so checkpoints hold them. An algorithm
-/// registers the rest of its state with add_optimizer() and add_tensor().
+/// The new_*() functions register the networks and optimisers that they make, so checkpoints hold them. An
+/// algorithm registers the rest of its state with add_optimizer() and add_tensor().
 ///
 /// After join_ranks(), all ranks construct it with the same options and seed. Each steps a share of the
 /// environments, stores the experience of all, and trains on a Shard of each batch.
@@ -93,6 +93,9 @@ class Agent : public experiment::Trainer {
                       int64_t count);
   /// A target network for each of `source`.
   Critics new_targets(const std::string& name, const NetworkMaker& maker, const Critics& source);
+  /// An Adam optimiser, registered as `name`.
+  nn::Adam new_adam(const std::string& name, const std::vector<Tensor>& parameters, double rate,
+                    double epsilon = 1e-8);
 
   /// The fraction of schedule_steps that has passed, up to 1. Compiled functions see its current value.
   const Tensor& progress() const { return progress_; }
@@ -140,12 +143,8 @@ class Agent : public experiment::Trainer {
   /// normalisers.
   void step_envs(std::span<const float> action);
   void update_normalizers();
-  /// The current observations, a row for each environment. It resets those whose episodes have ended.
-  std::span<const float> observation();
   /// Counts an update. `values` are the algorithm's metrics, from number `first` on.
   void count_update(const Tensor& values, size_t first);
-  /// Runs `act` with the policy's network in eval mode.
-  Tensor in_eval_mode(const std::function<Tensor()>& act) const;
   void update_progress();
 
   Setup setup_;

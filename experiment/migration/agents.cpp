@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include <tachy/core/ops.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
@@ -74,7 +75,8 @@ void migrate_agent(TensorFile& file, const std::filesystem::path& path) {
     describe_architecture(file);
   }
   if (!is_checkpoint(file) || !file.tensors.contains("envs.0.actions")) return;
-  if (file.tensors.contains("buffer.rows")) file.tensors["skips_random_actions"] = integer_tensor(0);
+  if (file.tensors.contains("buffer.rows"))
+    file.tensors.insert({{"skips_random_actions", integer_tensor(0)}, {"pending", zeros({0})}});
   if (path.filename() == kCheckpointFile && file.metadata.contains("summary"))
     copy_spaces(file, path.parent_path() / kModelFile);
 }

@@ -139,8 +139,6 @@ Env& Agent::env(int64_t index) const {
 
 std::span<const Outcome> Agent::outcomes() const { return runner_->outcomes(); }
 
-std::span<const float> Agent::observation() { return runner_->observations(); }
-
 TensorFile Agent::model() const {
   TensorFile file = Trainer::model();
   file.tensors.merge(policy().model().tensors);  // a policy may hold more than new_actor() has registered
@@ -267,6 +265,11 @@ Critics Agent::new_targets(const std::string& name, const NetworkMaker& maker, c
   return Critics(targets);
 }
 
+nn::Adam Agent::new_adam(const std::string& name, const std::vector<Tensor>& parameters, double rate,
+                         double epsilon) {
+  return add_optimizer(name, nn::Adam(parameters, {.learning_rate = rate, .epsilon = epsilon}));
+}
+
 const std::string& Agent::checked_schedule(const std::string& name) {
   tachy::detail::index_of_name("schedule", name, {"constant", "linear", "cosine"});
   return name;
@@ -280,26 +283,18 @@ Tensor Agent::scheduled(double first, const std::string& schedule) const {
 void Agent::optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double rate, double max_norm) const {
   std::set<const void*> registered;
   const auto storage_of = [](const Tensor& tensor) { return tachy::detail::impl_of(tensor).storage.get(); };
-  for (const auto& [name, tensor] : registered_tensors()) registered.insert(storage_of(tensor));
+  for (const auto& [name, tensor] : state_of({Role::weights, Role::auxiliary, Role::optimizer}))
+    registered.insert(storage_of(tensor));
   const auto is_registered = [&](const Tensor& tensor) { return registered.contains(storage_of(tensor)); };
   if (!is_registered(optimizer.state().begin()->second))
     refuse("optimizer_step: a checkpoint would lack this optimiser; register it with add_optimizer()");
   if (!std::ranges::all_of(optimizer.parameters(), is_registered))
-    refuse(
-        "optimizer_step: a checkpoint would lack one of this optimiser's parameters; register it with "
-        "add_tensor() or add_module()");
+    refuse("optimizer_step: a parameter is not registered as weights or auxiliary; use add_tensor()");
   const std::string& schedule = setup_.learning_rate_schedule;
   optimizer.set_learning_rate(schedule == "constant" ? full({}, rate, DType::float64)
                                                      : scheduled(rate, schedule));
   const std::vector<Tensor> gradients = mean_over_ranks(grad(loss, optimizer.parameters()));
   optimizer.step(max_norm > 0 ? nn::clip_by_norm(gradients, max_norm) : gradients);
-}
-
-Tensor Agent::in_eval_mode(const std::function<Tensor()>& act) const {
-  std::optional<nn::InMode> mode;
-  if (const auto* own = dynamic_cast<const NetworkPolicy*>(&policy()))
-    mode.emplace(own->body().module(), false);
-  return act();
 }
 
 void Agent::count_update(const Tensor& values, size_t first) {

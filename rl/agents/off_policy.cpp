@@ -47,8 +47,12 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
             scale_ ? warm_up_rng_.uniform(actions_shape(), -1, 1)
                    : warm_up_rng_.integers(actions_shape(), action_space().count()).to(DType::float32));
       }),
-      chosen_action_(
-          [this] { return in_both_units(in_eval_mode([this] { return explore(obs_normalizer_(obs_)); })); }),
+      chosen_action_([this] {
+        std::optional<nn::InMode> mode;
+        if (const auto* own = dynamic_cast<const NetworkPolicy*>(&policy()))
+          mode.emplace(own->body().module(), false);
+        return in_both_units(explore(obs_normalizer_(obs_)));
+      }),
       update_([this] { return mean_over_ranks(update(sample())); }),
       action_(2 * n_envs() * action_space().size()) {
   if (loop.gradient_steps == -1)
@@ -72,9 +76,8 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
       "buffer.", Role::experience,
       {std::bind_front(&ReplayBuffer::state, &buffer_), std::bind_front(&ReplayBuffer::load_state, &buffer_),
        std::bind_front(&ReplayBuffer::check_state, &buffer_)});
-  add_hooks("pending", Role::experience,
-            {std::bind_front(&detail::NStepQueue::state, pending_.get()),
-             std::bind_front(&detail::NStepQueue::load_state, pending_.get())});
+  add_value("pending", Role::experience, std::bind_front(&detail::NStepQueue::state, pending_.get()),
+            std::bind_front(&detail::NStepQueue::load_state, pending_.get()));
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
@@ -93,7 +96,7 @@ Transitions OffPolicyAgent::sample() const {
 
 void OffPolicyAgent::step() {
   detail::BatchRunner& runner = *runner_;
-  obs_.copy_from(observation());
+  obs_.copy_from(runner.observations());
   for (int64_t i = 0; i < n_envs(); ++i) {
     const float is_first = runner[i].is_at_start() ? 1 : 0;
     starts_.copy_from(std::span(&is_first, 1), i);

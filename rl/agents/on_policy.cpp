@@ -140,7 +140,7 @@ std::vector<Tensor> OnPolicyAgent::parameters() const {
 Tensor OnPolicyAgent::value(const Tensor& obs) const { return squeeze(critic_(obs), -1); }
 
 void OnPolicyAgent::sample_actions() {
-  obs_normalizer_(observation(), normalised_.data());
+  obs_normalizer_(runner_->observations(), normalised_.data());
   const Shard shard(n_envs());
   const auto own_rows = [&](std::vector<float>& all) {
     const int64_t width = std::ssize(all) / n_envs();

@@ -13,10 +13,8 @@ Ddpg::Ddpg(EnvSource env, const DdpgOptions& options, uint64_t seed, Device devi
       critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), 1)),
       targets_(new_targets("targets", options.critic, critics_)),
       noise_(options.noise_type, options.noise_std, actions_shape(), device),
-      actor_adam_(add_optimizer("actor_adam",
-                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
-      critic_adam_(add_optimizer("critic_adam",
-                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))) {
+      actor_adam_(new_adam("actor_adam", actor_.parameters(), options.learning_rate)),
+      critic_adam_(new_adam("critic_adam", critics_.parameters(), options.learning_rate)) {
   add_tensor("noise", Role::loop, noise_.state());
 }
 

@@ -11,7 +11,7 @@ Dqn::Dqn(EnvSource env, const DqnOptions& options, uint64_t seed, Device device)
       options_(options),
       q_(new_actor(options.actor, spec_for(action_space().count())), action_space(), seed, obs_normalizer()),
       target_(new_target("target", options.actor, q_.body())),
-      adam_(add_optimizer("adam", nn::Adam(q_.parameters(), {.learning_rate = options.learning_rate}))),
+      adam_(new_adam("adam", q_.parameters(), options.learning_rate)),
       update_target_([this] { target_.polyak_update(q_.body(), options_.tau); }) {}
 
 Tensor Dqn::epsilon() const {

@@ -15,8 +15,7 @@ Ppo::Ppo(EnvSource env, const PpoOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options,
                     {"policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"}, seed, device),
       options_(options),
-      adam_(add_optimizer("adam",
-                          nn::Adam(parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}))),
+      adam_(new_adam("adam", parameters(), options.learning_rate, /*epsilon=*/1e-5)),
       improve_([this](const Rollout& batch) { return improve(batch); }),
       divergence_([this](const Rollout& batch) {
         const nn::InMode mode(policy().body().module(), false);

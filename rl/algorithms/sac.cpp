@@ -12,12 +12,9 @@ Sac::Sac(EnvSource env, const SacOptions& options, uint64_t seed, Device device)
       critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), options.n_critics)),
       targets_(new_targets("targets", options.critic, critics_)),
       log_alpha_(add_tensor("log_ent_coef", Role::auxiliary, zeros({}, DType::float32, device))),
-      actor_adam_(add_optimizer("actor_adam",
-                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
-      critic_adam_(add_optimizer("critic_adam",
-                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))),
-      alpha_adam_(
-          add_optimizer("ent_coef_adam", nn::Adam({log_alpha_}, {.learning_rate = options.learning_rate}))) {}
+      actor_adam_(new_adam("actor_adam", actor_.parameters(), options.learning_rate)),
+      critic_adam_(new_adam("critic_adam", critics_.parameters(), options.learning_rate)),
+      alpha_adam_(new_adam("ent_coef_adam", {log_alpha_}, options.learning_rate)) {}
 
 std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
   const auto [action, log_prob] = actor_.distribution(obs).sample(rng());

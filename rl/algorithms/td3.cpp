@@ -12,10 +12,8 @@ Td3::Td3(EnvSource env, const Td3Options& options, uint64_t seed, Device device)
       critics_(new_critics("critics", options.critic, spec_for(1, action_space().size()), options.n_critics)),
       targets_(new_targets("targets", options.critic, critics_)),
       noise_(options.noise_type, options.noise_std, actions_shape(), device),
-      actor_adam_(add_optimizer("actor_adam",
-                                nn::Adam(actor_.parameters(), {.learning_rate = options.learning_rate}))),
-      critic_adam_(add_optimizer("critic_adam",
-                                 nn::Adam(critics_.parameters(), {.learning_rate = options.learning_rate}))),
+      actor_adam_(new_adam("actor_adam", actor_.parameters(), options.learning_rate)),
+      critic_adam_(new_adam("critic_adam", critics_.parameters(), options.learning_rate)),
       actor_loss_(add_tensor("actor_loss", Role::auxiliary, zeros({}, DType::float32, device))) {
   add_tensor("noise", Role::loop, noise_.state());
 }

@@ -63,9 +63,7 @@ Trpo::Trpo(EnvSource env, const TrpoOptions& options, uint64_t seed, Device devi
     : OnPolicyAgent(std::move(env), options, {"gain", "kl", "step_share", "value_loss"}, seed, device),
       options_(options),
       kl_divisor_(kl_divisor(options.kl_reduction, action_space())),
-      critic_adam_(add_optimizer(
-          "critic_adam",
-          nn::Adam(critic().parameters(), {.learning_rate = options.learning_rate, .epsilon = 1e-5}))),
+      critic_adam_(new_adam("critic_adam", critic().parameters(), options.learning_rate, /*epsilon=*/1e-5)),
       propose_([this](const Rollout& rollout) { return propose(rollout); }),
       attempt_([this](const Rollout& rollout, const Tensors& proposal, const Tensor& share) {
         return attempt(rollout, proposal, share);

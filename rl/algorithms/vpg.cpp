@@ -7,10 +7,8 @@ namespace tachy::rl {
 Vpg::Vpg(EnvSource env, const VpgOptions& options, uint64_t seed, Device device)
     : OnPolicyAgent(std::move(env), options, {"policy_loss", "entropy", "value_loss"}, seed, device),
       options_(options),
-      actor_adam_(add_optimizer("actor_adam",
-                                nn::Adam(policy().parameters(), {.learning_rate = options.learning_rate}))),
-      critic_adam_(add_optimizer(
-          "critic_adam", nn::Adam(critic().parameters(), {.learning_rate = options.critic_learning_rate}))),
+      actor_adam_(new_adam("actor_adam", policy().parameters(), options.learning_rate)),
+      critic_adam_(new_adam("critic_adam", critic().parameters(), options.critic_learning_rate)),
       improve_actor_([this](const Rollout& rollout) { return improve_actor(rollout); }),
       improve_critic_([this](const Rollout& rollout) { return improve_critic(rollout); }) {}
 

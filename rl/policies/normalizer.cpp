@@ -8,12 +8,9 @@
 #include <tachy/rl/policies/model_file.h>
 
 namespace tachy::rl {
-namespace {
 
-constexpr float kLimit = detail::kNormalizerLimit;
-constexpr double kEpsilon = detail::kNormalizerEpsilon;
-
-}  // namespace
+using detail::kNormalizerEpsilon;
+using detail::kNormalizerLimit;
 
 struct Normalizer::Parts {
   Parts(int64_t size, bool centring)
@@ -24,7 +21,7 @@ struct Normalizer::Parts {
   void publish() {
     for (size_t i = 0; i < mean.size(); ++i) {
       affine[i] = centres ? static_cast<float>(mean[i]) : 0;
-      affine[mean.size() + i] = static_cast<float>(1 / std::sqrt(variance[i] + kEpsilon));
+      affine[mean.size() + i] = static_cast<float>(1 / std::sqrt(variance[i] + kNormalizerEpsilon));
     }
     tensor.copy_from(affine);
   }
@@ -62,7 +59,8 @@ void Normalizer::update(std::span<const float> rows) const {
 }
 
 Tensor Normalizer::operator()(const Tensor& x) const {
-  return is_on() ? clamp((x - parts_->tensor[0]) * parts_->tensor[1], -kLimit, kLimit) : x;
+  return is_on() ? clamp((x - parts_->tensor[0]) * parts_->tensor[1], -kNormalizerLimit, kNormalizerLimit)
+                 : x;
 }
 
 void Normalizer::operator()(std::span<const float> rows, float* out) const {
@@ -71,7 +69,8 @@ void Normalizer::operator()(std::span<const float> rows, float* out) const {
   const float* affine = parts_->affine.data();
   for (size_t first = 0; first + size <= rows.size(); first += size) {
     for (size_t i = 0; i < size; ++i)
-      *out++ = std::min(std::max((rows[first + i] - affine[i]) * affine[size + i], -kLimit), kLimit);
+      *out++ = std::min(std::max((rows[first + i] - affine[i]) * affine[size + i], -kNormalizerLimit),
+                        kNormalizerLimit);
   }
 }
 

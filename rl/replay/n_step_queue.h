@@ -17,13 +17,9 @@ class NStepQueue {
   /// Stores an environment's waiting transitions, as if its episode were truncated here.
   void flush(int64_t env);
 
-  /// A copy of the waiting transitions, as one unnamed tensor; nothing if n_steps is 1.
-  NamedTensors state() const {
-    return n_steps_ == 1 ? NamedTensors() : NamedTensors{{"", Tensor::from(slots_)}};
-  }
-  void load_state(const NamedTensors& state) {
-    if (n_steps_ > 1) state.at("").copy_to(slots_);
-  }
+  /// A copy of the waiting transitions; empty if n_steps is 1.
+  Tensor state() const { return Tensor::from(slots_); }
+  void load_state(const Tensor& state) { state.copy_to(slots_); }
 
  private:
   std::span<float> slot(int64_t env, int64_t index) {

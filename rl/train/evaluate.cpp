@@ -46,7 +46,7 @@ class EvalShare {
     if (!finished && ++steps_ < options_.max_episode_steps) return std::nullopt;
     if (!finished) {
       tachy::detail::warn_once(
-          fmt::format("evaluation cuts an episode at {} steps; give the environment a time limit",
+          fmt::format("evaluation truncates an episode at {} steps; give the environment a time limit",
                       options_.max_episode_steps));
     }
     if (!finished || options_.seeds_each_episode) restart();
