@@ -1,7 +1,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <tachy/core/compiler/graph.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/compile.h>
-#include <tachy/core/compiler/lanes.h>
+#include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/core/compiler/passes.h>
 
 namespace tachy {

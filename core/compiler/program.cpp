@@ -3,11 +3,11 @@
 #include <utility>
 
 #include <tachy/core/compiler/arena.h>
-#include <tachy/core/compiler/lanes.h>
+#include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/core/compiler/program.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/precision.h>

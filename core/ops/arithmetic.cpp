@@ -3,7 +3,7 @@
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/elementwise.h>

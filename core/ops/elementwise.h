@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/tensor.h>
 
 namespace tachy::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/tensor.h>
 
 // Ops that the library needs and users do not.

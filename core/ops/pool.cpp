@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 

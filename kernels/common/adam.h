@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::cpu {
 

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/kernels/cuda/kernel.h>
 #include <tachy/kernels/cuda/ops/formulas.h>

@@ -27,11 +27,11 @@ Loader::Loader(DatasetPtr data, const LoaderOptions& options)
   require_memory(2.0 * sizeof(float) * options_.batch_size * image_shape_.numel(), "a batch of this size");
   original_.resize(image_shape_.numel());
   if (options.augment && !options.flip) options_.flip = data_->allows_flips();
-  if (tachy::detail::is_gpu(options.device) && options.shuffle) cache_on_device_if_it_fits();
+  if (is_gpu(options.device) && options.shuffle) cache_on_device_if_it_fits();
 }
 
 void Loader::cache_on_device_if_it_fits() {
-  const auto available = static_cast<double>(tachy::detail::backend_for(options_.device).available_bytes());
+  const auto available = static_cast<double>(available_memory(options_.device));
   if (static_cast<double>(sizeof(float) * original_.size()) * data_->size() > available / 4) return;
   Shape shape = image_shape_;
   shape.insert(0, data_->size());

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/image_attrs.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/image_schema.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/precision.h>
 
 namespace tachy::detail {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

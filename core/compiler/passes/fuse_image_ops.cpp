@@ -3,7 +3,7 @@
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,5 +1,5 @@
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,7 +1,7 @@
 // Batch norm on rows of channels. Memory bounds its speed, so plain loops serve. Sums are taken over fixed
 // blocks of rows and combined in order, in float64.
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/simd/wide.h>

@@ -4,7 +4,7 @@
 #include <bit>
 #include <optional>
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>

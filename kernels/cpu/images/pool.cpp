@@ -1,4 +1,4 @@
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/thread_pool.h>

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/kernels/cpu/kernel.h>
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cuda/device/groups.h>
 #include <tachy/kernels/cuda/device/memory.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include <tachy/core/detail/gpu_cache.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/images/norm_trial.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {

@@ -1,6 +1,6 @@
 // Kernels in which a thread writes one pixel from a window of another image: pooling, and crops.
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cuda/device/memory.h>
 
 namespace tachy::cuda {

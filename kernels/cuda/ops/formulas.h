@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {

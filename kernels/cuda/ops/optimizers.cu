@@ -1,6 +1,6 @@
 // Adam and SGD on many parameters in one launch.
 
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/common/adam.h>
 #include <tachy/kernels/cuda/device/memory.h>
 

@@ -3,7 +3,7 @@
 
 #include <tachy/core/compiler/hazards.h>
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 

@@ -7,10 +7,10 @@
 #include <numeric>
 #include <utility>
 
-#include <tachy/core/compiler/lanes.h>
-#include <tachy/core/compiler/tasks.h>
-#include <tachy/core/detail/image_attrs.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/kernels/cpu/passes/passes.h>
+#include <tachy/kernels/cpu/passes/tasks.h>
+#include <tachy/core/ops/image_schema.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include <tachy/core/detail/image_attrs.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/core/ops/image_schema.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {

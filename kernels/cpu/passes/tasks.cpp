@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <tachy/core/compiler/tasks.h>
-#include <tachy/core/detail/op_attrs.h>
+#include <tachy/kernels/cpu/passes/tasks.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
