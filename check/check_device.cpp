@@ -39,8 +39,7 @@ std::vector<std::string> check_names() {
 
 CheckResult check_device(Device device, const std::string& name) {
   const size_t part = detail::index_of_name("check", name, check_names());
-  if (!detail::is_gpu(device))
-    detail::refuse("the check compares a GPU with the CPU; name one, such as cuda");
+  if (!is_gpu(device)) detail::refuse("the check compares a GPU with the CPU; name one, such as cuda");
   synchronize(device);
   check::Comparison comparison(device, name);
   kParts[part].second(comparison);

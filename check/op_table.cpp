@@ -195,8 +195,12 @@ void add_reductions(std::vector<OpCase>& cases) {
            AT(LIST(3, 17), x[0].at(i) - log_sum_exp(kColumn(x[0], i[1])))},
           {"layer_norm",
            {matrix, {{17}}, {{17}}},
-           OP(detail::layer_norm(x[0], x[1], x[2], 0.01)),
+           OP(layer_norm(x[0], x[1], x[2], 0.01)),
            AT(LIST(3, 17), in_deviations(x[0].at(i), kRow(x[0], i[0]), 0.01) * x[1].at(i) + x[2].at(i))},
+          {"rms_norm",
+           {matrix, {{17}}},
+           OP(rms_norm(x[0], x[1], 0.01)),
+           AT(LIST(3, 17), x[0].at(i) / std::sqrt(squares(kRow(x[0], i[0])) / 17 + 0.01) * x[1].at(i))},
       });
 }
 
@@ -365,6 +369,13 @@ double normalised(const Arrays& x, const Index& axes, const Index& i) {
   return (x[0].at(i) - average(channel)) / std::sqrt(variance + 1e-5) * x[1].values[i[1]] + x[2].values[i[1]];
 }
 
+/// A group norm with two channels in each group.
+double group_normalised(const Arrays& x, const Index& i) {
+  Values group = along(x[0], {2}, {i[0], i[1] / 2 * 2, 0});
+  for (const double value : along(x[0], {2}, {i[0], i[1] / 2 * 2 + 1, 0})) group.push_back(value);
+  return in_deviations(x[0].at(i), group, 0.01) * x[1].values[i[1]] + x[2].values[i[1]];
+}
+
 Tensor norm_of(const Tensors& x, bool training) {
   return batch_norm(x[0], x[1], x[2], full({3}, 0.5, x[0].dtype()), full({3}, 4, x[0].dtype()),
                     {.training = training});
@@ -391,6 +402,10 @@ void add_image_ops(std::vector<OpCase>& cases) {
                     {images},
                     OP(global_avg_pool2d(x[0])),
                     AT(LIST(2, 3), average(along(x[0], {2, 3}, {i[0], i[1], 0, 0})))},
+                   {"group_norm",
+                    {{{2, 6, 5}}, {{6}}, {{6}}},
+                    OP(group_norm(x[0], 3, x[1], x[2], 0.01)),
+                    AT(LIST(2, 6, 5), group_normalised(x, i))},
                    {"batch_norm",
                     {images, channels, channels},
                     OP(norm_of(x, true)),

@@ -4,7 +4,6 @@
 #include <tachy/cli/commands.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/rl/envs/hosted_env.h>
 #include <tachy/rl/train.h>

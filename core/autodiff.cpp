@@ -175,7 +175,7 @@ class Backward {
     for (const Tensor& input : node->inputs) needed.push_back(needs_gradient(input));
     const GradContext context(node, entry.grads, needed);
     if (is_sparse) sparse_.accumulate(*node, context, entry.grads);
-    const Gradients gradients = is_sparse ? Gradients() : node->op->gradient(context);
+    const Gradients gradients = is_sparse ? Gradients() : node->op->differentiate(context);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (needed[i] && gradients[i].defined()) add(node->inputs[i], gradients[i]);
     }

@@ -27,8 +27,8 @@ struct CompileOptions {
   bool recheck = true;
 };
 
-/// The optimisations of compile(), in the order in which they run.
-std::vector<std::string> compiler_passes();
+/// The optimisations of compile() on that device, in the order in which they run.
+std::vector<std::string> compiler_passes(Device device = {});
 
 /// One op of a compiled program.
 struct OpProfile {

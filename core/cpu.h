@@ -25,4 +25,12 @@ std::string instruction_set();
 /// Selects an instruction set for the whole process. Programs already compiled keep their kernels.
 void set_instruction_set(std::string_view name);
 
+namespace detail {
+
+/// The version of OpenBLAS and the kernels that it chose.
+std::string blas_description();
+/// Whether the instruction set in use multiplies bfloat16 on this CPU, and does not emulate it.
+bool has_bfloat16_dot();
+
+}  // namespace detail
 }  // namespace tachy

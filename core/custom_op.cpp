@@ -1,10 +1,10 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy {
 
@@ -12,8 +12,14 @@ using namespace detail;
 
 namespace {
 
+struct CustomAttrs {
+  bool operator==(const CustomAttrs& other) const { return op.name == other.op.name; }
+
+  CustomOp op;
+};
+
 Gradients custom_gradient(const GradContext& c) {
-  const auto& op = *static_cast<const CustomOp*>(c.attrs().payload.get());
+  const CustomOp& op = c.attrs().as<CustomAttrs>().op;
   if (!op.gradient) refuse("grad: the op '{}' has no gradient", op.name);
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
@@ -38,22 +44,23 @@ Gradients custom_gradient(const GradContext& c) {
   }
   return result;
 }
-const OpDef kCustom{"a custom op", custom_gradient};
+const OpDef kCustom{"a custom op", 0, custom_gradient};
 
 Gradients no_gradient(const GradContext& c) {
   refuse("grad: the host kernel '{}' has no derivative; wrap it in a CustomOp that has a gradient",
-         static_cast<const HostKernel*>(c.attrs().payload.get())->name);
+         c.attrs().as<HostKernelAttrs>().name);
 }
-const OpDef kHostKernel{"host_kernel", no_gradient};
 
 }  // namespace
+
+const OpDef detail::ops::host_kernel{"host_kernel", kCallsHost, no_gradient};
 
 std::vector<Tensor> CustomOp::operator()(const Tensors& inputs) const {
   if (!forward) refuse("the op '{}' has no forward function", name);
   std::vector<Tensor> outputs = forward(inputs);
   // New memory, in case forward() returned an input or a tensor that it keeps. compile() drops the copy.
   for (Tensor& output : outputs) output = detach(clone(output));
-  note_history(kCustom, inputs, {.payload = std::make_shared<CustomOp>(*this)}, outputs, false);
+  note_history(kCustom, inputs, CustomAttrs{*this}, outputs);
   return outputs;
 }
 
@@ -70,11 +77,11 @@ std::vector<Tensor> host_kernel(std::string name, const std::vector<Tensor>& inp
   std::vector<Layout> layouts;
   layouts.reserve(outputs.size());
   for (const auto& [shape, dtype] : outputs) layouts.push_back({dtype, shape, {}});
-  auto payload = std::make_shared<HostKernel>(HostKernel{std::move(name), std::move(function)});
   // It was written for the types of the CPU, where a convolution does not turn float32 into bfloat16.
   std::vector<Tensor> readable = inputs;
   for (Tensor& input : readable) input = is_floating(input.dtype()) ? as_floating(input) : input;
-  return apply_many(kHostKernel, readable, {.payload = std::move(payload)}, layouts);
+  return apply_many(ops::host_kernel, readable, HostKernelAttrs{std::move(name), std::move(function)},
+                    layouts);
 }
 
 }  // namespace tachy

@@ -3,8 +3,8 @@
 #include <tachy/core/detail/cuda_module.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/core/device.h>
+#include <tachy/core/error.h>
 
 namespace tachy {
 
@@ -25,6 +25,8 @@ Device parse_device(std::string_view name) {
 std::string to_string(Device device) {
   return device.kind == Device::Kind::cpu ? "cpu" : fmt::format("cuda:{}", device.index);
 }
+
+size_t available_memory(Device device) { return detail::backend_for(device).available_bytes(); }
 
 void require_memory(double bytes, std::string_view purpose, Device device) {
   const auto available = static_cast<double>(detail::backend_for(device).available_bytes());

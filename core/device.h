@@ -16,6 +16,8 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
+constexpr bool is_gpu(Device device) { return device.kind != Device::Kind::cpu; }
+
 /// Reads "cpu", "cuda" or "cuda:N".
 Device parse_device(std::string_view name);
 std::string to_string(Device device);
@@ -24,7 +26,9 @@ std::string to_string(Device device);
 /// waits by itself.
 void synchronize(Device device);
 
-/// Throws an InputError that names `purpose` if `device` cannot spare that many bytes.
+/// The bytes that the device can spare.
+size_t available_memory(Device device = {});
+/// Throws an OutOfMemoryError that names `purpose` if `device` cannot spare that many bytes.
 void require_memory(double bytes, std::string_view purpose, Device device = {});
 
 }  // namespace tachy

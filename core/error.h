@@ -11,10 +11,16 @@ class Error : public std::runtime_error {
 };
 
 /// The caller asked for something that cannot be done: wrong shapes, an unknown name, a value out of range,
-/// a damaged file, more memory than there is.
+/// a damaged file.
 class InputError : public Error {
  public:
   using Error::Error;
+};
+
+/// A device has too little memory for what was asked.
+class OutOfMemoryError : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 }  // namespace tachy

@@ -47,6 +47,7 @@ struct ConvAlgorithms {
   ConvAlgorithms(ConvAlgorithm all = ConvAlgorithm::automatic) : ConvAlgorithms(all, all, all) {}
   ConvAlgorithms(ConvAlgorithm first, ConvAlgorithm second, ConvAlgorithm third)
       : forward(first), input_grad(second), weight_grad(third) {}
+  bool operator==(const ConvAlgorithms&) const = default;
 
   ConvAlgorithm forward;
   ConvAlgorithm input_grad;
@@ -68,6 +69,8 @@ enum class ImageLayout : uint8_t {
 ImageLayout parse_image_layout(std::string_view name);
 
 struct ConvOptions {
+  bool operator==(const ConvOptions&) const = default;
+
   Size2 stride = 1;
   /// Zeros, on both sides.
   Size2 padding = 0;
@@ -108,5 +111,10 @@ struct BatchNormOptions {
 /// value for each channel. The running variance is unbiased, as in PyTorch.
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
                   const Tensor& running_variance, const BatchNormOptions& options = {});
+
+/// Normalises each sample of [batch, channels, ...] over each of `groups` runs of its channels, as in
+/// PyTorch. `weight` and `bias` have one value for each channel, and either may be undefined.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  double epsilon = 1e-5);
 
 }  // namespace tachy

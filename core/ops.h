@@ -124,6 +124,13 @@ Tensor cumsum(const Tensor& x, int axis = -1);
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 
+// Norms over the last axis. `weight` and `bias` are vectors of that size, and either may be undefined.
+
+/// (x - mean) / sqrt(variance + epsilon) * weight + bias, with the biased variance.
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon = 1e-5);
+/// x / sqrt(mean(x * x) + epsilon) * weight.
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon = 1e-6);
+
 /// The matrix product as in NumPy: a vector acts as a row or a column, and leading axes are a batch.
 Tensor matmul(const Tensor& a, const Tensor& b);
 

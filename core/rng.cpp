@@ -10,19 +10,19 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/core/rng.h>
 
 namespace tachy {
 
 using namespace detail;
 
-namespace {
+const OpDef detail::ops::uniform{"uniform", kRandom};
+const OpDef detail::ops::normal{"normal", kRandom};
+const OpDef detail::ops::integers{"integers", kRandom};
+const OpDef detail::ops::split_state{"split_state", kRandom};
 
-// Each op is a pure function of the generator's state, its first input. Its attributes are a DrawPart.
-const OpDef kUniform{"uniform"};
-const OpDef kNormal{"normal"};
-const OpDef kIntegers{"integers"};
-const OpDef kNewState{"split_state"};
+namespace {
 
 /// The part of the whole batch's draw that this rank makes. `stated_axis` is that of with_batch_axis().
 DrawPart part_of_batch(const OpDef& op, const Shape& shape, std::optional<int> stated_axis) {
@@ -52,7 +52,7 @@ DrawPart part_of_batch(const OpDef& op, const Shape& shape, std::optional<int> s
 Tensor draw(const OpDef& op, const std::vector<Tensor>& inputs, const Shape& shape, DType dtype,
             std::optional<int> batch_axis, bool is_replicated) {
   const DrawPart part = is_replicated ? DrawPart{0, shape.numel(), 0} : part_of_batch(op, shape, batch_axis);
-  Tensor result = apply(op, inputs, {{part.first, part.length, part.stride}}, shape, dtype);
+  Tensor result = apply(op, inputs, part, shape, dtype);
   const Tensor count = inputs.front()[1];
   count.assign(count + 1);
   return result;
@@ -92,14 +92,15 @@ Rng::Rng(uint64_t seed, Device device)
     : state_(Tensor::from(std::vector<int64_t>{static_cast<int64_t>(seed), 0}).to(device)) {}
 
 Tensor Rng::uniform(const Shape& shape, DType dtype) const {
-  check_floating(kUniform, dtype);
-  if (dtype != DType::bfloat16) return draw(kUniform, {state_}, shape, dtype, batch_axis_, is_replicated_);
+  check_floating(ops::uniform, dtype);
+  if (dtype != DType::bfloat16)
+    return draw(ops::uniform, {state_}, shape, dtype, batch_axis_, is_replicated_);
   return detach((floor(uniform(shape) * 256) / 256).to(dtype));  // rounding to nearest could give 1
 }
 
 Tensor Rng::uniform(const Shape& shape, double low, double high, DType dtype) const {
   if (!(low <= high)) refuse("Rng::uniform: low must not be above high: {} and {}", low, high);
-  check_floating(kUniform, dtype);
+  check_floating(ops::uniform, dtype);
   const FloatGrid grid = dtype == DType::float64   ? FloatGrid::of<double>()
                          : dtype == DType::float32 ? FloatGrid::of<float>()
                                                    : FloatGrid::of<float>(8);
@@ -116,9 +117,10 @@ Tensor Rng::uniform(const Shape& shape, double low, double high, DType dtype) co
 }
 
 Tensor Rng::normal(const Shape& shape, DType dtype) const {
-  check_floating(kNormal, dtype);
+  check_floating(ops::normal, dtype);
   return detach(
-      draw(kNormal, {state_}, shape, std::max(dtype, DType::float32), batch_axis_, is_replicated_).to(dtype));
+      draw(ops::normal, {state_}, shape, std::max(dtype, DType::float32), batch_axis_, is_replicated_)
+          .to(dtype));
 }
 
 Tensor Rng::integers(const Shape& shape, const Operand& count) const {
@@ -126,7 +128,7 @@ Tensor Rng::integers(const Shape& shape, const Operand& count) const {
   if (given != nullptr ? given->numel() != 1 || is_floating(given->dtype()) : !TensorAccess::integer(count)) {
     refuse("Rng::integers: the count must be one integer");
   }
-  return draw(kIntegers, {state_, as_tensor(count, DType::int64, state_.device())}, shape, DType::int64,
+  return draw(ops::integers, {state_, as_tensor(count, DType::int64, state_.device())}, shape, DType::int64,
               batch_axis_, is_replicated_);
 }
 
@@ -139,7 +141,7 @@ Tensor Rng::bernoulli(const Shape& shape, const Operand& probability) const {
 
 Rng Rng::split() const {
   Rng child = *this;
-  child.state_ = draw(kNewState, {state_}, {2}, DType::int64, std::nullopt, true);
+  child.state_ = draw(ops::split_state, {state_}, {2}, DType::int64, std::nullopt, true);
   return child;
 }
 

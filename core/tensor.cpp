@@ -19,7 +19,7 @@ void refuse_while_recording(std::string_view caller) {
       caller);
 }
 
-const OpDef kTransfer{"transfer",
+const OpDef kTransfer{"transfer", 0,
                       [](const GradContext& c) -> Gradients { return {c.grad().to(c.input().device())}; }};
 
 }  // namespace
@@ -80,7 +80,7 @@ Tensor Tensor::to(Device device) const& {
   } else {
     read("to(device)", address_of(result), numel(), dtype());
   }
-  note_history(kTransfer, {*this}, {}, {result}, false);
+  note_history(kTransfer, {*this}, {}, {result});
   return result;
 }
 

@@ -6,7 +6,6 @@
 #include <limits>
 #include <utility>
 
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
@@ -66,7 +65,7 @@ void Metrics::add(std::string_view name, double value) {
 
 void Metrics::when_ready(const Tensor& values, std::function<void(std::span<const float>)> use) {
   constexpr size_t kMostWaiting = 64;
-  if (tachy::detail::is_gpu(values.device())) {
+  if (is_gpu(values.device())) {
     waiting_.push_back(flatten(values));
     uses_.push_back(std::move(use));
     if (waiting_.size() == kMostWaiting) settle();

@@ -44,4 +44,11 @@ Tensor BatchNorm::operator()(const Tensor& x) const {
   return y;
 }
 
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, double epsilon) : groups_(groups), epsilon_(epsilon) {
+  if (groups < 1 || channels < 1 || channels % groups != 0)
+    refuse("GroupNorm: {} channels do not make {} groups", channels, groups);
+  weight_ = add_parameter("weight", ones({channels}));
+  bias_ = add_parameter("bias", zeros({channels}));
+}
+
 }  // namespace tachy::nn

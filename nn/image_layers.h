@@ -57,4 +57,20 @@ class BatchNorm : public Module {
   double epsilon_;
 };
 
+/// group_norm() with a weight and a bias for each channel.
+class GroupNorm : public Module {
+ public:
+  GroupNorm(int64_t groups, int64_t channels, double epsilon = 1e-5);
+
+  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight_, bias_, epsilon_); }
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+  int64_t groups_;
+  double epsilon_;
+};
+
 }  // namespace tachy::nn

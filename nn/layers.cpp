@@ -4,7 +4,6 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/internal.h>
 #include <tachy/nn/layers.h>
 
 namespace tachy::nn {
@@ -91,8 +90,16 @@ LayerNorm::LayerNorm(int64_t size, double epsilon) : epsilon_(epsilon) {
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
   check_last_axis("LayerNorm", x, weight_);
-  return detail::layer_norm(x, weight_, bias_, epsilon_);
+  return layer_norm(x, weight_, bias_, epsilon_);
 }
+
+RmsNorm::RmsNorm(int64_t size, double epsilon) : epsilon_(epsilon) {
+  if (size < 1 || !(epsilon > 0))
+    refuse("RmsNorm: the size and epsilon must be above 0, not {} and {}", size, epsilon);
+  weight_ = add_parameter("weight", ones({size}));
+}
+
+Tensor RmsNorm::operator()(const Tensor& x) const { return rms_norm(x, weight_, epsilon_); }
 
 Dropout::Dropout(double probability, const Rng& rng) : probability_(probability), rng_(rng.split()) {
   if (!(probability >= 0 && probability < 1))

@@ -70,6 +70,19 @@ class LayerNorm : public Module {
   double epsilon_;
 };
 
+/// rms_norm() with a weight of its own.
+class RmsNorm : public Module {
+ public:
+  explicit RmsNorm(int64_t size, double epsilon = 1e-6);
+
+  Tensor operator()(const Tensor& x) const;
+  const Tensor& weight() const { return weight_; }
+
+ private:
+  Tensor weight_;
+  double epsilon_;
+};
+
 /// In training mode, zeroes each element with the given probability and scales the rest up to keep the mean.
 /// Its generator is split from `rng` and is part of its state(). Inside a Shard, an input whose batch axis is
 /// not the Shard's needs `rng.with_batch_axis(axis)`.

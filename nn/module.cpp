@@ -39,12 +39,11 @@ struct Module::Parts {
   void move_all_to_gpu_if_any_is() const {
     Device gpu;
     visit([&](const std::string&, const Entry& entry) {
-      if (!detail::is_gpu(gpu)) gpu = entry.tensor.device();
+      if (!is_gpu(gpu)) gpu = entry.tensor.device();
     });
-    if (!detail::is_gpu(gpu)) return;
+    if (!is_gpu(gpu)) return;
     visit([&](const std::string&, const Entry& entry) {
-      if (!detail::is_gpu(entry.tensor.device()))
-        detail::move_tensor(entry.tensor, detach(entry.tensor).to(gpu));
+      if (!is_gpu(entry.tensor.device())) detail::move_tensor(entry.tensor, detach(entry.tensor).to(gpu));
     });
   }
 

@@ -158,21 +158,9 @@ Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
 
 void Sgd::update(const std::vector<Tensor>& gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
-    const Tensor& weight = parameters()[i];
-    if (detail::is_gpu(weight.device())) {
-      detail::sgd_update({options_.momentum, options_.weight_decay, options_.nesterov}, step_tensor(),
-                         rate_tensor(), gradients[i], weight,
-                         velocities_.empty() ? Tensor() : velocities_[i]);
-      continue;
-    }
-    const DType dtype = weight.dtype();
-    Tensor direction = gradients[i].to(dtype);
-    if (options_.weight_decay > 0) direction += options_.weight_decay * weight;
-    if (options_.momentum > 0) {
-      velocities_[i].assign(options_.momentum * velocities_[i] + direction);
-      direction = options_.nesterov ? direction + options_.momentum * velocities_[i] : velocities_[i];
-    }
-    weight.assign(weight - rate_tensor().to(dtype) * direction);
+    detail::sgd_update({options_.momentum, options_.weight_decay, options_.nesterov}, step_tensor(),
+                       rate_tensor(), gradients[i], parameters()[i],
+                       velocities_.empty() ? Tensor() : velocities_[i]);
   }
 }
 

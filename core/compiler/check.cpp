@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include <tachy/core/compiler/check.h>
@@ -17,12 +16,7 @@ bool same_buffer(const Buffer& a, const Buffer& b) {
 }
 
 bool same_op(const Instruction& a, const Instruction& b) {
-  const auto same_bits = [](double x, double y) {
-    return std::bit_cast<uint64_t>(x) == std::bit_cast<uint64_t>(y);
-  };
-  return a.op == b.op && a.attrs.ints == b.attrs.ints &&
-         std::ranges::equal(a.attrs.reals, b.attrs.reals, same_bits) && a.inputs == b.inputs &&
-         a.outputs == b.outputs;
+  return a.op == b.op && a.attrs == b.attrs && a.inputs == b.inputs && a.outputs == b.outputs;
 }
 
 }  // namespace

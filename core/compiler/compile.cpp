@@ -1,5 +1,6 @@
 // A compiled function: when it records, and when it replays.
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include <tachy/core/compiler/cache.h>
 #include <tachy/core/compiler/check.h>
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/cuda.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
@@ -49,15 +51,35 @@ bool is_checked(int64_t call) {
   return std::has_single_bit(static_cast<uint64_t>(call)) || call % kLongestGap == 0;
 }
 
+/// The device is not known before the first call, so a name may be that of a pass of any device here.
+void check_pass_names(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    std::vector<std::string> known = compiler_passes();
+    if (std::ranges::count(known, name) == 0 && !cuda_status().devices.empty())
+      known = compiler_passes({Device::Kind::cuda});
+    index_of_name("pass", name, known);
+  }
+}
+
 }  // namespace
 
 struct CompiledCore::State {
   State(Function given_function, CompileOptions given_options)
       : function(std::move(given_function)), options(std::move(given_options)) {}
 
+  // An op that was recorded before the function met its GPU may have a kernel only on the CPU. A second
+  // recording, which knows the GPU from the start, decomposes it.
   Recording record(const CallArguments& given) const {
+    Recording recording = record_on({}, given);
+    const Device device = recording.graph.device;
+    const auto runs_there = [&](const Instruction& op) { return has_kernel(op.call(), device); };
+    if (!is_gpu(device) || std::ranges::all_of(recording.graph.code, runs_there)) return recording;
+    return record_on(device, given);
+  }
+
+  Recording record_on(Device device, const CallArguments& given) const {
     for (const Tensor& argument : given.tensors) address_of(argument);
-    Recorder recorder;
+    Recorder recorder(device);
     std::vector<Tensor> tracers;
     for (const Tensor& argument : given.tensors) tracers.push_back(recorder.argument(argument));
     std::vector<Tensor> outputs = function(tracers, given.lengths);
@@ -120,8 +142,7 @@ struct CompiledCore::State {
 
 CompiledCore::CompiledCore(Function function, CompileOptions options)
     : state_(std::make_unique<State>(std::move(function), std::move(options))) {
-  for (const std::string& name : state_->options.disabled_passes)
-    index_of_name("pass", name, compiler_passes());
+  check_pass_names(state_->options.disabled_passes);
   state_->options.check |= state_->mode == Mode::check;
   state_->options.profile |= state_->mode == Mode::profile;
 }

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include <tachy/core/compiler/graph.h>
-#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
@@ -27,6 +26,12 @@ std::string describe(const Graph& graph, const std::vector<Value>& values) {
 }
 
 }  // namespace
+
+bool Instruction::is(Fn fn) const {
+  if (!has(kElementwise)) return false;
+  const std::vector<Term>& terms = attrs.as<Formula>().terms;
+  return terms.size() == 1 && terms.front() == Term{fn, {0, 1, 2}};
+}
 
 OpCall Instruction::call() const {
   OpCall result{*op, attrs, {}, {}};
@@ -91,8 +96,7 @@ bool overlap(const Value& a, const Value& b) {
 
 std::string describe(const Graph& graph, const Instruction& instruction) {
   return fmt::format("{} {} {}({})", describe(graph, instruction.outputs), instruction.in_place ? "<-" : "=",
-                     label(*instruction.op, instruction.attrs, instruction.inputs.size()),
-                     describe(graph, instruction.inputs));
+                     instruction.attrs.label(instruction.op->name), describe(graph, instruction.inputs));
 }
 
 }  // namespace tachy::detail

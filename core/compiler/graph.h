@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops/schema.h>
 
 // What compile() records: a flat list of ops on views of numbered buffers. Making a view is not an op.
 namespace tachy::detail {
@@ -45,8 +47,13 @@ struct Instruction {
   std::vector<Value> outputs;
   /// If not, each output is the first write to its buffer, and fills it densely.
   bool in_place = false;
+  Lane lane = {};
 
-  bool is(std::string_view name) const { return op != nullptr && op->name == name; }
+  bool is(const OpDef& other) const { return op == &other; }
+  /// Whether it is an elementwise op that applies just that function to its inputs.
+  bool is(Fn fn) const;
+  /// Whether its op has any of the traits.
+  bool has(unsigned traits) const { return op != nullptr && op->has(traits); }
   OpCall call() const;
 };
 

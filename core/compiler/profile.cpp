@@ -67,10 +67,9 @@ std::string conv_trace(const std::vector<OpProfile>& profile) {
   std::map<std::string, double> kinds;
   double total = 0;
   for (const OpProfile& op : profile) {
-    const bool is_norm = op.name.starts_with("batch_norm") || op.name.starts_with("library_norm") ||
-                         op.name == "channel_moments";
+    const bool is_norm = op.name.starts_with("norm") || op.name == "channel_moments";
     kinds[!op.layer.empty()     ? "convolutions"
-          : is_norm             ? "batch norm"
+          : is_norm             ? "norms"
           : op.name == "matmul" ? "matrix products"
                                 : "other ops"] += op.seconds;
     total += op.seconds;

@@ -3,9 +3,7 @@
 #include <utility>
 
 #include <tachy/core/compiler/arena.h>
-#include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/core/compiler/program.h>
-#include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops/image_schema.h>
 
@@ -14,8 +12,7 @@ namespace {
 
 /// One entry per buffer, then one per instruction for its workspace.
 std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
-                                   const std::vector<std::unique_ptr<Kernel>>& kernels,
-                                   const std::vector<Lane>& lanes) {
+                                   const std::vector<std::unique_ptr<Kernel>>& kernels, size_t alignment) {
   std::vector<Lifetime> lifetimes(graph.buffers.size());
   for (int buffer = 0; buffer < std::ssize(graph.buffers); ++buffer) {
     const std::span<const size_t> writers = usage.writers(buffer);
@@ -24,21 +21,13 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
     lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
                          std::max(writers.back(), readers.empty() ? 0 : readers.back()), 0};
     for (const auto users : {writers, readers}) {
-      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << lanes[i].side;
+      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << graph.code[i].lane.side;
     }
   }
   for (size_t i = 0; i < kernels.size(); ++i)
-    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << lanes[i].side});
-  if (is_gpu(graph.device)) {
-    for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, kGpuAlignment);
-  }
+    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << graph.code[i].lane.side});
+  for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, alignment);
   return lifetimes;
-}
-
-double flops_of(const Instruction& instruction) {
-  if (is_conv(*instruction.op)) return ConvShapes(instruction.call()).flops();
-  if (!instruction.is("matmul")) return 0;
-  return 2.0 * instruction.outputs.front().layout.numel() * instruction.inputs.front().layout.shape[-1];
 }
 
 }  // namespace
@@ -46,12 +35,10 @@ double flops_of(const Instruction& instruction) {
 Program::Program(Graph graph, const CompileOptions& options, Arena& arena)
     : graph_(std::move(graph)),
       backend_(backend_for(graph_.device)),
+      copies_operands_(backend_.freezes_addresses()),
       arena_(arena),
       arguments_(graph_.arguments.size()),
       results_(graph_.results.size()) {
-  if (num_threads() > 1 && std::ranges::count(options.disabled_passes, kLanesPass) == 0)
-    lanes_ = deal_to_lanes(graph_);
-  lanes_.resize(graph_.code.size());
   if (options.profile) seconds_.resize(graph_.code.size());
   for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
   lay_out();
@@ -60,7 +47,7 @@ Program::Program(Graph graph, const CompileOptions& options, Arena& arena)
 
 void Program::lay_out() {
   const Usage usage(graph_);
-  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, lanes_));
+  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, backend_.alignment()));
   arena_bytes_ = plan.bytes;
   workspace_offsets_.assign(plan.offsets.begin() + std::ssize(graph_.buffers), plan.offsets.end());
 
@@ -71,7 +58,7 @@ void Program::lay_out() {
     Buffer& buffer = graph_.buffers[i];
     const bool written = !usage.writers(i).empty();
     if (slots[i] != nullptr) slots[i]->written = written;
-    if (slots[i] != nullptr && is_gpu(graph_.device) && (written || !usage.readers(i).empty()))
+    if (slots[i] != nullptr && copies_operands_ && (written || !usage.readers(i).empty()))
       slots[i]->own = buffer.storage = Storage::allocate(buffer.bytes, graph_.device);
     if (buffer.kind != Buffer::Kind::captured) continue;
     captured_.push_back(buffer.storage.get());
@@ -99,7 +86,7 @@ void Program::lay_out() {
     }
   }
   for (size_t i = 0; i < kernels_.size(); ++i)
-    steps_.push_back({kernels_[i].get(), &operands_[firsts[i]], nullptr, lanes_[i]});
+    steps_.push_back({kernels_[i].get(), &operands_[firsts[i]], nullptr, graph_.code[i].lane});
 }
 
 void Program::link() {
@@ -218,7 +205,7 @@ void Program::point(const Slot& slot, const Tensor& tensor) {
 void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& results) {
   check_aliasing(arguments);
   link();
-  if (is_gpu(graph_.device)) copy_in(arguments);
+  if (copies_operands_) copy_in(arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     point(arguments_[i], arguments[i]);
     if (arguments_[i].written) impl_of(arguments[i]).storage->note_write();
@@ -227,7 +214,7 @@ void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
   for (Storage* storage : written_) storage->note_write();
   ++runs_;
   seconds_.empty() ? executable_->run() : backend_.run_timed(steps_, seconds_);
-  if (is_gpu(graph_.device)) copy_out(arguments, std::span(results).last(results_.size()));
+  if (copies_operands_) copy_out(arguments, std::span(results).last(results_.size()));
 }
 
 void Program::copy_in(std::span<const Tensor> arguments) {
@@ -272,9 +259,10 @@ std::vector<OpProfile> Program::profile() const {
     const Instruction& op = graph_.code[i];
     const std::string algorithm(kernels_[i]->algorithm());
     ops.push_back({fmt::format("{}{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm,
-                               lanes_[i].side == 1 ? " in the second lane" : ""),
-                   flops_of(op), seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1),
-                   std::string(op.op->name), algorithm, is_conv(*op.op) ? layer_name(op.call()) : ""});
+                               op.lane.side == 1 ? " in the second lane" : ""),
+                   op.op->flops == nullptr ? 0 : op.op->flops(op.call()),
+                   seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1), std::string(op.op->name),
+                   algorithm, op.has(kConvolution) ? layer_name(op.call()) : ""});
   }
   return ops;
 }

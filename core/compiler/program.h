@@ -78,8 +78,9 @@ class Program {
 
   Graph graph_;
   Backend& backend_;
+  /// Whether each call copies its arguments and results, because the back end freezes addresses.
+  bool copies_operands_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
-  std::vector<Lane> lanes_;
   std::vector<void*> operands_;
   std::vector<Step> steps_;
   std::unique_ptr<Executable> executable_;

@@ -15,7 +15,8 @@ thread_local Recorder* current_recorder = nullptr;
 Recorder* Recorder::current() { return current_recorder; }
 
 // The program serves every later call, so a NoGrad around the first call must not affect the recording.
-Recorder::Recorder() : history_was_enabled_(std::exchange(history_enabled(), true)) {
+Recorder::Recorder(Device device) : history_was_enabled_(std::exchange(history_enabled(), true)) {
+  recording_.graph.device = device;
   current_recorder = this;
 }
 
@@ -97,8 +98,7 @@ void Recorder::note_differentiated(const Tensor& tensor) {
 }
 
 void Recorder::check_backward_through(const Node& node) const {
-  const bool is_view = node.outputs.front().storage == impl_of(node.inputs.front()).storage;
-  if (node.sequence_number > id_ || is_view) return;
+  if (node.sequence_number > id_ || node.op->has(kView)) return;
   refuse(
       "compile: grad reaches back to {}, which ran outside the function, so a replay would use its old "
       "values; move it inside, or detach() its result",

@@ -31,13 +31,15 @@ class Recorder {
   /// Null unless this thread is recording.
   static Recorder* current();
 
-  Recorder();
+  /// The program runs on `device`, unless the function meets a GPU.
+  explicit Recorder(Device device);
   ~Recorder();
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
   /// The tracer for the function's next argument.
   Tensor argument(const Tensor& given);
+  Device device() const { return recording_.graph.device; }
   Tensor temporary(const Shape& shape, DType dtype, Device device);
   /// Makes `tensor` a constant of the program. Nothing else may use its memory.
   void add_constant(const Tensor& tensor);

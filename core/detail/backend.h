@@ -1,7 +1,7 @@
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,25 +13,12 @@
 // synchronize() wait for it.
 namespace tachy::detail {
 
-/// Of every allocation, every temporary and every workspace. A view may start anywhere.
+/// The least alignment of any allocation, temporary or workspace. A view may start anywhere.
 inline constexpr size_t kAlignment = 64;
-
-/// The same on a GPU, whose libraries ask for more.
-inline constexpr size_t kGpuAlignment = 256;
 
 constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) {
   return (bytes + alignment - 1) / alignment * alignment;
 }
-
-constexpr bool is_gpu(Device device) { return device.kind != Device::Kind::cpu; }
-
-/// An op on operands of known layout and unknown address. Offsets are already added to the addresses.
-struct OpCall {
-  const OpDef& op;
-  const Attrs& attrs;
-  std::vector<Layout> inputs;
-  std::vector<Layout> outputs;
-};
 
 /// An OpCall with everything worked out that does not depend on the data: algorithm, tiles, descriptors.
 class Kernel {
@@ -45,7 +32,7 @@ class Kernel {
   virtual std::string_view algorithm() const { return {}; }
 };
 
-/// On the CPU, a program's steps may be dealt to two threads. They are right in their one order too.
+/// Which of two threads runs a step, if a pass has chosen so. Running all steps in order is right too.
 struct Lane {
   int side = 0;
   /// The steps of the other side that must be done first.
@@ -66,7 +53,13 @@ class Executable {
   virtual void run() = 0;
 };
 
-struct NormAttrs;
+struct Graph;
+
+/// A rewrite of a recorded graph. CompileOptions::disabled_passes knows it by its name.
+struct Pass {
+  std::string_view name;
+  std::function<void(Graph&)> run;
+};
 
 class Backend {
  public:
@@ -82,35 +75,33 @@ class Backend {
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
 
-  /// At least one output has elements.
+  /// Of every allocation, and of each temporary within a program's arena.
+  virtual size_t alignment() const = 0;
+
+  /// Whether it has a kernel for this call of an op that has a decomposition. Primitives are never asked for.
+  virtual bool supports(const OpCall& call) const = 0;
+  /// Its passes in order. They run after the passes that serve every device.
+  virtual std::vector<Pass> passes() = 0;
+
+  /// Makes the kernel for a call of which at least one output has elements.
   virtual std::unique_ptr<Kernel> bind(const OpCall& call) = 0;
   virtual void run(const Step& step) = 0;
   /// Runs the steps, waits for them, and adds the time of each to `seconds`.
   virtual void run_timed(std::span<const Step> steps, std::span<double> seconds) = 0;
-  /// The operand arrays stay where they are. On the CPU, the addresses of a program's arguments and results
-  /// in them change between runs; on a GPU none does.
+  /// Whether an Executable keeps the addresses that it first saw, as a CUDA graph does. A program then copies
+  /// its arguments and results, and otherwise it changes their addresses in the steps' operand arrays.
+  virtual bool freezes_addresses() const = 0;
   virtual std::unique_ptr<Executable> link(std::vector<Step> steps) = 0;
-
-  /// If it has "library_norm" and "library_norm_grad" for these images, the bytes that the one leaves for the
-  /// other.
-  virtual std::optional<size_t> library_norm_bytes(const Layout& /*x*/, const NormAttrs& /*attrs*/) {
-    return std::nullopt;
-  }
 };
 
 Backend& backend_for(Device device);
 /// Defined in kernels/cpu.
 Backend& cpu_backend();
 
-/// Binds a kernel, runs it and lets it go.
+/// Binds a kernel and runs it once, as eager ops do.
 void run_once(const OpCall& call, void* const* operands, Device device);
 
 /// Such as "12.5 MB".
 std::string readable_bytes(double bytes);
-
-/// The version of OpenBLAS and the kernels that it chose.
-std::string blas_description();
-/// Whether the instruction set in use multiplies bfloat16 on this CPU, and does not emulate it.
-bool has_bfloat16_dot();
 
 }  // namespace tachy::detail

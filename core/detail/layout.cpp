@@ -2,7 +2,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/layout.h>
-#include <tachy/core/detail/out_of_memory.h>
+#include <tachy/core/error.h>
 
 namespace tachy::detail {
 

@@ -1,14 +1,16 @@
 #include <algorithm>
 
+#include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops.h>
 
 namespace tachy::detail {
 namespace {
 
-/// The GPU that any of them is on, or else `device`.
+/// The GPU that any of the tensors is on, or else `device`.
 Device common_device(const OpDef& op, const std::vector<Tensor>& tensors, Device device) {
   for (const Tensor& tensor : tensors) {
     const Device own = tensor.device();
@@ -20,7 +22,8 @@ Device common_device(const OpDef& op, const std::vector<Tensor>& tensors, Device
   return device;
 }
 
-/// All of them on `device`, or nothing if none needs a copy. A recording settles its devices when it ends.
+/// Copies of the tensors on `device`, or nothing if all are there. A recording places its tensors when it
+/// ends.
 std::optional<std::vector<Tensor>> brought_to(Device device, const std::vector<Tensor>& tensors) {
   if (std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.device() == device; }) ||
       Recorder::current() != nullptr) {
@@ -31,28 +34,49 @@ std::optional<std::vector<Tensor>> brought_to(Device device, const std::vector<T
   return copies;
 }
 
-void run_or_record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
-                   const std::vector<Tensor>& outputs, bool in_place) {
-  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.numel() == 0; })) return;
-  if (Recorder* recorder = Recorder::current()) return recorder->record(op, inputs, attrs, outputs, in_place);
+std::vector<Layout> layouts_of(const std::vector<Tensor>& tensors) {
+  std::vector<Layout> layouts;
+  layouts.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) layouts.push_back(layout_of(tensor));
+  return layouts;
+}
 
-  OpCall call{op, attrs, {}, {}};
+void run_or_record(const OpCall& call, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                   bool in_place) {
+  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.numel() == 0; })) return;
+  if (Recorder* recorder = Recorder::current())
+    return recorder->record(call.op, inputs, call.attrs, outputs, in_place);
   std::vector<void*> operands;
   operands.reserve(inputs.size() + outputs.size());
-  call.inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    call.inputs.push_back(layout_of(input));
-    operands.push_back(address_of(input));
-  }
-  for (const Tensor& output : outputs) {
-    call.outputs.push_back(layout_of(output));
-    operands.push_back(address_of(output));
-  }
+  for (const Tensor& input : inputs) operands.push_back(address_of(input));
+  for (const Tensor& output : outputs) operands.push_back(address_of(output));
   run_once(call, operands.data(), outputs.front().device());
 }
 
-Tensor new_output(const OpDef& op, const Shape& shape, DType dtype, Device device) {
-  check_shape(op.name, shape);
+/// The devices of this thread's PrimitivesOnly guards.
+thread_local std::vector<Device> primitives_only;
+
+/// Whether an op on tensors of `device` is decomposed. A recording that has met a GPU runs all its ops there.
+bool is_decomposed(const OpCall& call, Device device) {
+  if (call.op.decomposition == nullptr) return false;
+  const Recorder* recorder = Recorder::current();
+  return !has_kernel(call, recorder == nullptr || is_gpu(device) ? device : recorder->device());
+}
+
+/// The results of the op's decomposition, as a kernel would give them: dense, and in memory of their own.
+std::vector<Tensor> decompose(const OpCall& call, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> results = call.op.decomposition(inputs, call);
+  if (!std::ranges::equal(results, call.outputs, {}, &Tensor::shape, &Layout::shape))
+    fail("{}: its decomposition does not give the shapes of its outputs", call.op.name);
+  for (size_t i = 0; i < results.size(); ++i) {
+    Tensor& result = results[i] = results[i].to(call.outputs[i].dtype);
+    const auto is_shared = [&](const Tensor& x) { return impl_of(x).storage == impl_of(result).storage; };
+    if (!result.is_contiguous() || std::ranges::any_of(inputs, is_shared)) result = clone(result);
+  }
+  return results;
+}
+
+Tensor new_output(const Shape& shape, DType dtype, Device device) {
   Recorder* recorder = Recorder::current();
   return recorder != nullptr ? recorder->temporary(shape, dtype, device)
                              : allocate_tensor(shape, dtype, device);
@@ -72,9 +96,41 @@ void run_once(const OpCall& call, void* const* operands, Device device) {
   backend.run({kernel.get(), operands, workspace ? workspace->data : nullptr});
 }
 
+PrimitivesOnly::PrimitivesOnly(Device device) { primitives_only.push_back(device); }
+PrimitivesOnly::~PrimitivesOnly() { primitives_only.pop_back(); }
+
+bool has_kernel(const OpCall& call, Device device) {
+  return call.op.decomposition == nullptr ||
+         (std::ranges::count(primitives_only, device) == 0 && backend_for(device).supports(call));
+}
+
+Gradients OpDef::differentiate(const GradContext& context) const {
+  if (gradient != nullptr) return gradient(context);
+  // The caller of grad() may hold a NoGrad, but the decomposition must leave a history.
+  const auto restore = [before = std::exchange(history_enabled(), true)](bool* flag) { *flag = before; };
+  const std::unique_ptr<bool, decltype(restore)> on_exit(&history_enabled(), restore);
+  // With copies the derivatives are partial, even if one input was computed from another.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> wanted;
+  for (size_t i = 0; i < context.input_count(); ++i)
+    inputs.push_back(context.needs(i) ? wanted.emplace_back(clone(context.input(i))) : context.input(i));
+  OpCall call{*this, context.attrs(), layouts_of(inputs), {}};
+  std::vector<Tensor> grads;
+  for (size_t i = 0; i < context.output_count(); ++i) {
+    call.outputs.push_back(layout_of(context.output(i)));
+    grads.push_back(context.grad(i));
+  }
+  const std::vector<Tensor> found = vjp(decompose(call, inputs), grads, wanted);
+  Gradients gradients(inputs.size());
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (context.needs(i)) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
 void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
-                  const std::vector<Tensor>& outputs, bool are_views) {
-  if (op.gradient == nullptr || !has_floats(outputs) || !has_floats(inputs)) {
+                  const std::vector<Tensor>& outputs) {
+  if (!op.is_differentiable() || !has_floats(outputs) || !has_floats(inputs)) {
     if (history_enabled() && Recorder::current() == nullptr) pass_on_weight(inputs, outputs);
     return;
   }
@@ -95,9 +151,9 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
     impl.sequence_number = node->sequence_number;
     impl.output_index = node->outputs.size();
     node->outputs.push_back({impl.storage, impl.layout});
-    if (!are_views) impl.storage->producer = node;
+    if (!op.has(kView)) impl.storage->producer = node;
   }
-  if (Recorder::current() == nullptr) watch_weights(node, outputs, are_views);
+  if (Recorder::current() == nullptr) watch_weights(node, outputs, op.has(kView));
 }
 
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
@@ -105,11 +161,17 @@ std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& input
   const Device device = common_device(op, inputs, {});
   if (const auto copies = brought_to(device, inputs))
     return apply_many(op, *copies, std::move(attrs), outputs);
+  OpCall call{op, attrs, layouts_of(inputs), outputs};
+  for (Layout& layout : call.outputs) {
+    check_shape(op.name, layout.shape);
+    layout = Layout::dense(layout.shape, layout.dtype);
+  }
+  if (is_decomposed(call, device)) return decompose(call, inputs);
   std::vector<Tensor> results;
   results.reserve(outputs.size());
-  for (const Layout& layout : outputs) results.push_back(new_output(op, layout.shape, layout.dtype, device));
-  run_or_record(op, inputs, attrs, results, false);
-  note_history(op, inputs, std::move(attrs), results, false);
+  for (const Layout& layout : outputs) results.push_back(new_output(layout.shape, layout.dtype, device));
+  run_or_record(call, inputs, results, false);
+  note_history(op, inputs, std::move(attrs), results);
   return results;
 }
 
@@ -118,16 +180,25 @@ Tensor apply(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs, co
   return apply_many(op, inputs, std::move(attrs), {Layout{dtype, shape, {}}}).front();
 }
 
-Tensor generate(const OpDef& op, Attrs attrs, const Shape& shape, DType dtype, Device device) {
-  Tensor result = new_output(op, shape, dtype, device);
-  run_or_record(op, {}, attrs, {result}, false);
+Tensor generate(const OpDef& op, const Attrs& attrs, const Shape& shape, DType dtype, Device device) {
+  check_shape(op.name, shape);
+  Tensor result = new_output(shape, dtype, device);
+  run_or_record({op, attrs, {}, {layout_of(result)}}, {}, {result}, false);
   return result;
 }
 
-void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
+void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                     const std::vector<Tensor>& targets) {
-  const auto copies = brought_to(targets.front().device(), inputs);
-  run_or_record(op, copies ? *copies : inputs, attrs, targets, true);
+  const Device device = targets.front().device();
+  if (const auto copies = brought_to(device, inputs)) return apply_in_place(op, *copies, attrs, targets);
+  const OpCall call{op, attrs, layouts_of(inputs), layouts_of(targets)};
+  if (is_decomposed(call, device)) {
+    std::vector<Tensor> operands = inputs;
+    operands.insert(operands.end(), targets.begin(), targets.end());
+    op.decomposition(operands, call);
+    return;
+  }
+  run_or_record(call, inputs, targets, true);
   for (const Tensor& target : targets) impl_of(target).storage->note_write();
 }
 
@@ -136,7 +207,7 @@ std::vector<Tensor> apply_views(const OpDef& op, const Tensor& x, Attrs attrs,
   std::vector<Tensor> results;
   results.reserve(views.size());
   for (const Layout& view : views) results.push_back(make_tensor(impl_of(x).storage, view));
-  note_history(op, {x}, std::move(attrs), results, true);
+  note_history(op, {x}, std::move(attrs), results);
   return results;
 }
 

@@ -29,9 +29,11 @@ constexpr std::array<uint32_t, 4> philox(uint64_t key, uint64_t draw, uint64_t b
   return x;
 }
 
-/// The elements of a larger draw that a random op makes: ranges of `length` elements, which start at `first`
-/// and lie `stride` apart, until its result is full.
+/// The attributes of a random op, which makes these elements of a larger draw: ranges of `length` elements,
+/// which start at `first` and lie `stride` apart, until its result is full.
 struct DrawPart {
+  bool operator==(const DrawPart&) const = default;
+
   int64_t first;
   int64_t length;
   int64_t stride;

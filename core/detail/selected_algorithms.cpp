@@ -6,9 +6,9 @@
 
 #include <tachy/core/conv_tuning.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/precision.h>
 
 namespace tachy {
@@ -52,11 +52,10 @@ ConvAlgorithm fastest(const OpCall& call, const std::vector<ConvAlgorithm>& cand
   for (const auto& operand : operands) addresses.push_back(operand->data);
   std::pair best(std::numeric_limits<double>::infinity(), candidates.front());
   for (const ConvAlgorithm algorithm : candidates) {
-    ConvAttrs named = ConvAttrs::from(call.attrs);
+    ConvAttrs named = call.attrs.as<ConvAttrs>();
     named.options.algorithms = algorithm;
-    const Attrs attrs = named.attrs();
     best = std::min(
-        best, {seconds_of({call.op, attrs, call.inputs, call.outputs}, addresses.data(), device, best.first),
+        best, {seconds_of({call.op, named, call.inputs, call.outputs}, addresses.data(), device, best.first),
                algorithm});
   }
   return best.second;
@@ -72,7 +71,7 @@ SelectedAlgorithms& detail::selected_algorithms() {
 ConvAlgorithm detail::tuned_algorithm(const OpCall& call, const std::vector<ConvAlgorithm>& candidates,
                                       Device device) {
   const ConvShapes shapes(call);
-  const ConvOptions options = ConvAttrs::from(call.attrs).options;
+  const ConvOptions options = call.attrs.as<ConvAttrs>().options;
   std::vector<ConvAlgorithm> fitting = candidates;
   std::erase_if(fitting, [&](ConvAlgorithm each) {
     return !fits(each, options, shapes.weight, call.outputs.front().dtype);

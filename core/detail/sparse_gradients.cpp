@@ -6,18 +6,21 @@ namespace tachy::detail {
 namespace {
 
 // view_regions and sum_regions are each other's gradient. They exist only in histories and have no kernel.
-// The payload of both is the list of regions.
 
-const std::vector<Layout>& regions_of(const GradContext& c) {
-  return *static_cast<const std::vector<Layout>*>(c.attrs().payload.get());
-}
+struct Regions {
+  bool operator==(const Regions&) const = default;
+
+  std::vector<Layout> layouts;
+};
+
+const std::vector<Layout>& regions_of(const GradContext& c) { return c.attrs().as<Regions>().layouts; }
 
 Gradients view_regions_gradient(const GradContext& c) {
   GradientBuffer buffer(c.input_layout().shape, c.input_layout().dtype);
   for (size_t i = 0; i < c.output_count(); ++i) buffer.add(regions_of(c)[i], c.grad(i));
   return {std::move(buffer).finish()};
 }
-const OpDef kViewRegions{"view_regions", view_regions_gradient};
+const OpDef kViewRegions{"view_regions", kView, view_regions_gradient};
 
 Gradients sum_regions_gradient(const GradContext& c) {
   const Tensor whole = c.grad().is_contiguous() ? c.grad() : clone(c.grad());
@@ -28,7 +31,7 @@ Gradients sum_regions_gradient(const GradContext& c) {
   }
   return apply_views(kViewRegions, whole, c.attrs(), views);
 }
-const OpDef kSumRegions{"sum_regions", sum_regions_gradient};
+const OpDef kSumRegions{"sum_regions", 0, sum_regions_gradient};
 
 }  // namespace
 
@@ -61,15 +64,14 @@ Tensor GradientBuffer::finish() && {
   if (!sum_.defined()) return {};
   // The writes above made its first value, so only later ones may invalidate its history.
   impl_of(sum_).storage->version = 0;
-  note_history(kSumRegions, gradients_,
-               {.payload = std::make_shared<std::vector<Layout>>(std::move(regions_))}, {sum_}, false);
+  note_history(kSumRegions, gradients_, Regions{std::move(regions_)}, {sum_});
   return std::move(sum_);
 }
 
 void SparseGradients::plan(const Node& node, bool input_is_requested) {
   const TensorImpl& input = impl_of(node.inputs.front());
   const bool looks_up = is_lookup(*node.op);
-  if (!looks_up && node.outputs.front().storage != input.storage) return;
+  if (!looks_up && !node.op->has(kView)) return;
 
   const auto parent = uses_.find(input.node.get());
   const bool is_base = input_is_requested || parent == uses_.end() || is_lookup(*input.node->op);
@@ -92,7 +94,7 @@ bool SparseGradients::handles(const Node& node) const {
 void SparseGradients::accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads) {
   const auto& [base, regions] = uses_.at(&node);
   if (is_lookup(*node.op))
-    return base->buffer.add_lookup(regions.front(), axis_of(c), scatter_index(*node.op, c), c.grad());
+    return base->buffer.add_lookup(regions.front(), axis_of(c.attrs()), scatter_index(*node.op, c), c.grad());
   for (size_t i = 0; i < grads.size(); ++i) {
     if (grads[i].defined()) base->buffer.add(regions[i], grads[i]);
   }

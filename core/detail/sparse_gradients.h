@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops/schema.h>
 
 // The gradient of a slice or of a lookup (take, gather) is as large as the tensor that it reads, and mostly
 // zeros. Summing one per step would make the gradient of a loop over x[t] quadratic. So when a tensor is read
@@ -17,9 +18,8 @@ bool is_slicing(const OpDef& op);
 /// a slice, split, permute or reshape that can be a view of that layout.
 std::vector<Layout> view_layouts(const Node& node, const Layout& input);
 
-/// Whether it is take or gather.
-bool is_lookup(const OpDef& op);
-/// The index of a lookup, with one entry per element of its output, as scatter_add() takes it.
+inline bool is_lookup(const OpDef& op) { return &op == &ops::take || &op == &ops::gather; }
+/// The index of a take or a gather, with one entry per element of its output, as scatter_add() takes it.
 Tensor scatter_index(const OpDef& op, const GradContext& c);
 
 /// The gradient of one tensor, accumulated from the gradients of its parts. A `region` is the layout of a

@@ -3,8 +3,8 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/error.h>
 
 namespace tachy::detail {
 namespace {

@@ -1,13 +1,14 @@
 // Elementwise ops of several operands.
 
+#include <algorithm>
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/elementwise.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy {
 
@@ -56,7 +57,15 @@ Gradients pow_gradient(const GradContext& c) {
   return result;
 }
 constexpr ElementwiseOp kPow{Fn::pow, Typing::arithmetic, pow_gradient};
-const OpDef kWholeExponent{"whole_exponent"};
+
+/// No other op can throw for a value, so without a kernel the check falls back to the host.
+std::vector<Tensor> check_exponents_on_host(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  return host_kernel("whole_exponent", x, {{x[0].shape(), DType::int64}}, [](auto inputs, auto outputs) {
+    const std::span exponents = inputs[0].template values<int64_t>();
+    if (const int64_t least = std::ranges::min(exponents); least < 0) refuse_exponent(least);
+    std::ranges::copy(exponents, outputs[0].template values<int64_t>().begin());
+  });
+}
 
 template <bool kSmaller>
 Gradients choice_gradient(const GradContext& c) {
@@ -118,6 +127,8 @@ Tensor chosen(const ElementwiseOp& op, const Operand& a, const Operand& b, doubl
 
 }  // namespace
 
+const OpDef detail::ops::whole_exponent{"whole_exponent", 0, nullptr, check_exponents_on_host};
+
 Tensor operator+(const Operand& a, const Operand& b) { return kAdd({a, b}); }
 Tensor operator-(const Operand& a, const Operand& b) { return kSub({a, b}); }
 Tensor operator*(const Operand& a, const Operand& b) { return kMul({a, b}); }
@@ -142,7 +153,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     if (is_number(exponent)) return kPow({widened(base), exponent});
     const Tensor given = TensorAccess::tensor(exponent)->to(DType::int64);
     const Tensor powers = where(widened(base) == 1 || widened(base) == -1, abs(given), given);
-    return kPow({widened(base), apply(kWholeExponent, {powers}, {}, powers.shape(), DType::int64)});
+    return kPow({widened(base), apply(ops::whole_exponent, {powers}, {}, powers.shape(), DType::int64)});
   }
   if (!is_number(base) && is_number(exponent)) {  // the common powers have vector kernels
     const Tensor x = as_floating(*TensorAccess::tensor(base));

@@ -14,9 +14,6 @@ using namespace detail;
 
 namespace {
 
-/// Reads a vector of indices, and values of the target's type with one entry of the axis for each.
-const OpDef kPut{"put"};
-
 /// Whether all that holds the tensor's memory is this handle, and the history that only this handle leads to.
 bool is_only_handle_to_memory(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
@@ -58,6 +55,9 @@ Tensor source_for(std::string_view caller, const Tensor& target, const Operand& 
 
 }  // namespace
 
+/// Reads a vector of indices, and values of the target's type with one entry of the axis for each.
+const OpDef detail::ops::put{"put", kWrites};
+
 void Tensor::refuse_lost_write(const char* caller) const { check_write_is_kept(caller, *this); }
 
 void Tensor::assign(const Operand& value) const& {
@@ -83,7 +83,7 @@ void put(Tensor x, const Tensor& index, const Operand& values, int axis) {
   if (x.numel() == 0) refuse("put: every index is out of range for an axis of size 0");
   shape = x.shape();
   shape[axis] = index.numel();
-  apply_in_place(kPut, {flatten(apart_from(x, index)), reshape(source, shape)}, {{axis}}, {x});
+  apply_in_place(ops::put, {flatten(apart_from(x, index)), reshape(source, shape)}, AxisAttrs{axis}, {x});
 }
 
 }  // namespace tachy

@@ -12,26 +12,34 @@ namespace {
 /// Large enough that latency is nothing beside it, and small enough to cost little memory.
 constexpr int64_t kBucketElements = int64_t{1} << 22;
 
-const OpDef kSum{"sum_over_ranks"};
+/// This rank's share of the batch.
+struct RankWeight {
+  bool operator==(const RankWeight&) const = default;
+
+  double weight;
+};
 
 // The gradient that each rank holds is yet to be multiplied by its weight, and so is the one that this gives.
-Gradients mean_gradient(const GradContext& c) { return {weighted_over_ranks(c.grad(), c.attrs().reals[0])}; }
-const OpDef kMeanOverRanks{"mean_over_ranks", mean_gradient};
+Gradients mean_gradient(const GradContext& c) {
+  return {weighted_over_ranks(c.grad(), c.attrs().as<RankWeight>().weight)};
+}
+const OpDef kMeanOverRanks{"mean_over_ranks", kCollective, mean_gradient};
 
 }  // namespace
+
+const OpDef detail::ops::sum_over_ranks{"sum_over_ranks", kCollective};
 
 Tensor detail::weighted_over_ranks(const Tensor& x, double weight) {
   Tensor result = sum_over_ranks(x.to(std::max(x.dtype(), DType::float32)) * weight);
   result = detach(result.to(x.dtype()));
-  note_history(kMeanOverRanks, {x}, {.reals = {weight}}, {result}, false);
+  note_history(kMeanOverRanks, {x}, RankWeight{weight}, {result});
   return result;
 }
 
 Tensor sum_over_ranks(const Tensor& x) {
   if (rank_count() == 1) return detach(x);
   const DType dtype = is_floating(x.dtype()) ? std::max(x.dtype(), DType::float32) : DType::int64;
-  // A payload of its own keeps compile() from merging or folding it on some ranks only.
-  return apply(kSum, {detach(x).to(dtype)}, {.payload = std::make_shared<char>()}, x.shape(), dtype);
+  return apply(ops::sum_over_ranks, {detach(x).to(dtype)}, {}, x.shape(), dtype);
 }
 
 Tensor mean_over_ranks(const Tensor& x) {

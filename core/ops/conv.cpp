@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy {
@@ -18,12 +18,11 @@ const std::vector<std::string>& algorithm_names() {
   return kNames;
 }
 
-Gradients forward_gradient(const GradContext& c);
-Gradients input_grad_gradient(const GradContext& c);
-Gradients weight_grad_gradient(const GradContext& c);
-const OpDef kForward{"conv2d", forward_gradient};
-const OpDef kInputGrad{"conv2d_input_grad", input_grad_gradient};
-const OpDef kWeightGrad{"conv2d_weight_grad", weight_grad_gradient};
+/// Counted as for a direct convolution, whatever the algorithm.
+double conv_flops(const OpCall& call) {
+  const ConvShapes shapes(call);
+  return 2.0 * shapes.y.numel() * shapes.weight.numel() / shapes.weight[0];
+}
 
 /// The gradient of input i, which is `op` of the incoming gradient and the other input.
 Tensor gradient_by(const OpDef& op, const GradContext& c, size_t i, bool gradient_first) {
@@ -34,16 +33,22 @@ Tensor gradient_by(const OpDef& op, const GradContext& c, size_t i, bool gradien
 }
 
 Gradients forward_gradient(const GradContext& c) {
-  return {gradient_by(kInputGrad, c, 0, true), gradient_by(kWeightGrad, c, 1, false)};
+  return {gradient_by(ops::conv2d_input_grad, c, 0, true), gradient_by(ops::conv2d_weight_grad, c, 1, false)};
 }
 Gradients input_grad_gradient(const GradContext& c) {
-  return {gradient_by(kForward, c, 0, true), gradient_by(kWeightGrad, c, 1, true)};
+  return {gradient_by(ops::conv2d, c, 0, true), gradient_by(ops::conv2d_weight_grad, c, 1, true)};
 }
 Gradients weight_grad_gradient(const GradContext& c) {
-  return {gradient_by(kInputGrad, c, 0, false), gradient_by(kForward, c, 1, false)};
+  return {gradient_by(ops::conv2d_input_grad, c, 0, false), gradient_by(ops::conv2d, c, 1, false)};
 }
 
 }  // namespace
+
+const OpDef detail::ops::conv2d{"conv2d", kConvolution, forward_gradient, nullptr, conv_flops};
+const OpDef detail::ops::conv2d_input_grad{"conv2d_input_grad", kConvolution, input_grad_gradient, nullptr,
+                                           conv_flops};
+const OpDef detail::ops::conv2d_weight_grad{"conv2d_weight_grad", kConvolution, weight_grad_gradient, nullptr,
+                                            conv_flops};
 
 ConvAlgorithm parse_conv_algorithm(std::string_view name) {
   return static_cast<ConvAlgorithm>(index_of_name("convolution algorithm", name, algorithm_names()));
@@ -106,7 +111,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
     }
     *algorithm = ConvAlgorithm::automatic;
   }
-  return apply(kForward, {x.to(dtype), weight.to(dtype)}, attrs.attrs(), shape, dtype);
+  return apply(ops::conv2d, {x.to(dtype), weight.to(dtype)}, attrs, shape, dtype);
 }
 
 }  // namespace tachy

@@ -9,14 +9,8 @@ namespace tachy {
 
 using namespace detail;
 
-namespace {
-
-/// The value is ints[0], or else reals[0].
-const OpDef kFill{"fill"};
-/// Element i is reals[0] + i * reals[1].
-const OpDef kRange{"range"};
-
-}  // namespace
+const OpDef detail::ops::fill{"fill"};
+const OpDef detail::ops::range{"range"};
 
 Tensor detail::as_tensor(const Operand& x, DType dtype, Device device) {
   if (const Tensor* tensor = TensorAccess::tensor(x)) return tensor->to(dtype);
@@ -36,8 +30,8 @@ Tensor full(const Shape& shape, const Operand& value, DType dtype, Device device
   if (const Tensor* tensor = TensorAccess::tensor(value))
     return convert(broadcast_to(tensor->to(device), shape), dtype);
   if (const auto integer = TensorAccess::integer(value); integer && !is_floating(dtype))
-    return generate(kFill, {.ints = {*integer}}, shape, dtype, device);
-  return generate(kFill, {.reals = {TensorAccess::real(value)}}, shape, dtype, device);
+    return generate(ops::fill, FillAttrs{integer, {}}, shape, dtype, device);
+  return generate(ops::fill, FillAttrs{std::nullopt, {TensorAccess::real(value)}}, shape, dtype, device);
 }
 
 Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype(), x.device()); }
@@ -45,12 +39,12 @@ Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype(), x.device
 Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.dtype(), x.device()); }
 
 Tensor arange(int64_t count, DType dtype, Device device) {
-  return generate(kRange, {.reals = {0, 1}}, {count}, dtype, device);
+  return generate(ops::range, RangeAttrs{{0}, {1}}, {count}, dtype, device);
 }
 
 Tensor linspace(double first, double last, int64_t count, DType dtype, Device device) {
   const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
-  Tensor result = generate(kRange, {.reals = {first, step}}, {count}, dtype, device);
+  Tensor result = generate(ops::range, RangeAttrs{{first}, {step}}, {count}, dtype, device);
   if (count > 1) result[-1].assign(last);
   return result;
 }

@@ -60,6 +60,16 @@ DType comparison_type(std::span<const Operand> operands, DType dtype) {
   return all_whole ? DType::int64 : DType::float64;
 }
 
+/// The attributes of an op that is one function. They are made once, and never destroyed.
+const Attrs& attrs_of(Fn fn) {
+  static const auto* const kAll = [] {
+    auto* all = new std::vector<Attrs>;
+    for (size_t i = 0; i < std::size(kFunctions); ++i) all->emplace_back(Formula::single(static_cast<Fn>(i)));
+    return all;
+  }();
+  return (*kAll)[static_cast<size_t>(fn)];
+}
+
 constexpr ElementwiseOp kCopy{Fn::copy, Typing::same, [](const GradContext& c) -> Gradients {
                                 return {c.grad().to(c.input_layout().dtype)};
                               }};
@@ -93,27 +103,26 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
     inputs.push_back(
         broadcast_to(as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device), shape));
   }
-  return apply(*this, inputs, Formula::single(fn).attrs(), shape,
-               typing == Typing::comparison ? DType::boolean : dtype)
+  return apply(*this, inputs, attrs_of(fn), shape, typing == Typing::comparison ? DType::boolean : dtype)
       .to(result);
 }
 
 Tensor detail::convert(const Tensor& x, DType dtype) {
   // So that a copy to bool never has to do more than copy, even once it is fused with float32 ops.
   if (dtype == DType::boolean && x.dtype() != dtype) return x != 0;
-  return apply(kCopy, {x}, Formula::single(Fn::copy).attrs(), x.shape(), dtype);
+  return apply(kCopy, {x}, attrs_of(Fn::copy), x.shape(), dtype);
 }
 
 void detail::copy_into(const Tensor& target, const Tensor& source) {
-  apply_in_place(kCopy, {source}, Formula::single(Fn::copy).attrs(), {target});
+  apply_in_place(kCopy, {source}, attrs_of(Fn::copy), {target});
 }
 
 Tensor detail::send_in_recording(const Tensor& x, Device device) {
   Recorder& recorder = *Recorder::current();
   Tensor result = recorder.temporary(x.shape(), x.dtype(), device);
-  const Attrs attrs = Formula::single(Fn::copy).attrs();
+  const Attrs& attrs = attrs_of(Fn::copy);
   if (x.numel() > 0) recorder.record(kCopy, {x}, attrs, {result}, false);
-  note_history(kCopy, {x}, attrs, {result}, false);
+  note_history(kCopy, {x}, attrs, {result});
   return result;
 }
 

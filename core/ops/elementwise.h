@@ -9,7 +9,7 @@ namespace tachy::detail {
 
 /// How an elementwise op chooses its types, starting from the common type of its operands.
 enum class Typing : uint8_t {
-  /// Keeps it.
+  /// Keeps the common type.
   same,
   /// Counts bools as int64.
   arithmetic,
@@ -17,13 +17,13 @@ enum class Typing : uint8_t {
   real,
   /// Gives bool.
   comparison,
-  /// Keeps that of all but the first operand, a condition.
+  /// Keeps the common type of all but the first operand, a condition.
   selection,
 };
 
 struct ElementwiseOp : OpDef {
   constexpr ElementwiseOp(Fn function, Typing rule, Gradients (*derivative)(const GradContext&) = nullptr)
-      : OpDef{info(function).name, derivative, true}, fn(function), typing(rule) {}
+      : OpDef{info(function).name, kElementwise, derivative}, fn(function), typing(rule) {}
 
   /// Converts and broadcasts the operands first, so a gradient function sees one shape and one type.
   Tensor operator()(std::initializer_list<Operand> operands) const;

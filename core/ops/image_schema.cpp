@@ -7,33 +7,14 @@
 
 namespace tachy::detail {
 
-NormAttrs NormAttrs::from(const Attrs& attrs) {
-  return {attrs.reals[0], attrs.ints[0] != 0, attrs.ints[1] != 0, attrs.ints[2] != 0};
+std::string NormAttrs::label(std::string_view op) const {
+  return fmt::format("{}_{}{}{}", std::array{"layer", "rms", "batch", "batch"}[static_cast<size_t>(kind)], op,
+                     addend ? "+add" : "", relu ? "+relu" : "");
 }
 
-Attrs NormAttrs::attrs() const { return {{training, addend, relu}, {epsilon}}; }
-
-ConvAttrs ConvAttrs::from(const Attrs& attrs) {
-  const std::vector<int64_t>& i = attrs.ints;
-  const auto algorithm = [&](size_t at) { return static_cast<ConvAlgorithm>(i[at]); };
-  ConvAlgorithms algorithms(algorithm(7), algorithm(8), algorithm(9));
-  algorithms.where_it_fits = i[15] != 0;
-  return {{{i[0], i[1]}, {i[2], i[3]}, {i[4], i[5]}, i[6], algorithms, static_cast<ImageLayout>(i[14])},
-          i[10] != 0,
-          i[11] != 0,
-          i[12] != 0,
-          attrs.reals[0],
-          i[13] != 0,
-          attrs.reals[1]};
-}
-
-Attrs ConvAttrs::attrs() const {
-  const auto& [stride, padding, dilation, groups, algorithms, layout] = options;
-  return {{stride.height, stride.width, padding.height, padding.width, dilation.height, dilation.width,
-           groups, static_cast<int64_t>(algorithms.forward), static_cast<int64_t>(algorithms.input_grad),
-           static_cast<int64_t>(algorithms.weight_grad), addend, normalises, relu, normalises_x,
-           static_cast<int64_t>(layout), algorithms.where_it_fits},
-          {epsilon, x_epsilon}};
+std::string ConvAttrs::label(std::string_view op) const {
+  return fmt::format("{}{}{}{}{}", normalises_x ? "batch_norm+relu+" : "", op, addend ? "+add" : "",
+                     normalises ? "+batch_norm" : "", relu ? "+relu" : "");
 }
 
 std::string_view to_string(ConvPass pass) {
@@ -46,8 +27,8 @@ ConvAlgorithm named_for(ConvPass pass, const ConvAlgorithms& algorithms) {
 }
 
 ConvShapes::ConvShapes(const OpCall& call)
-    : pass(call.op.name == "conv2d"              ? ConvPass::forward
-           : call.op.name == "conv2d_input_grad" ? ConvPass::input_grad
+    : pass(&call.op == &ops::conv2d              ? ConvPass::forward
+           : &call.op == &ops::conv2d_input_grad ? ConvPass::input_grad
                                                  : ConvPass::weight_grad),
       x(call.inputs[0].shape),
       weight(call.inputs[1].shape),
@@ -57,7 +38,7 @@ ConvShapes::ConvShapes(const OpCall& call)
 
 std::string layer_name(const OpCall& call) {
   const auto [pass, x, weight, y] = ConvShapes(call);
-  const ConvOptions options = ConvAttrs::from(call.attrs).options;
+  const ConvOptions options = call.attrs.as<ConvAttrs>().options;
   const auto unless = [](Size2 plain, char letter, Size2 size) {
     return size == plain ? "" : fmt::format(",{}{}x{}", letter, size.height, size.width);
   };
@@ -65,15 +46,6 @@ std::string layer_name(const OpCall& call) {
                      unless(1, 's', options.stride), unless(0, 'p', options.padding),
                      unless(1, 'd', options.dilation),
                      options.groups == 1 ? "" : fmt::format(",g{}", options.groups));
-}
-
-PoolAttrs PoolAttrs::from(const Attrs& attrs) {
-  const std::vector<int64_t>& i = attrs.ints;
-  return {{i[0], i[1]}, {i[2], i[3]}, {i[4], i[5]}};
-}
-
-Attrs PoolAttrs::attrs() const {
-  return {{window.height, window.width, stride.height, stride.width, padding.height, padding.width}};
 }
 
 bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype) {

@@ -1,50 +1,64 @@
 #pragma once
 
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/image_ops.h>
+#include <tachy/core/ops/schema.h>
 
-// The attributes and operands of the ops on images.
+// The attributes and operands of norms, convolutions and pooling.
 namespace tachy::detail {
 
-/// "batch_norm" reads x, mean, variance, weight and bias, and then any addend. It gives
-/// relu((x - mean) / sqrt(variance + epsilon) * weight + bias + addend). The statistics come from
-/// "channel_moments", and are then float64.
+/// Where a norm takes its statistics from.
+enum class NormKind : uint8_t {
+  /// The mean and the variance of each row, along the last axis.
+  layer,
+  /// The mean square of each row, with no mean subtracted.
+  rms,
+  /// Two inputs with a value for each channel (axis 1), which channel_moments computed from x.
+  batch,
+  /// Two such inputs that are constants to the gradient, as running statistics are.
+  frozen,
+};
+
+/// The positions of the first inputs of norm and norm_grad. Only the kinds per channel have the last two.
+enum NormInput : uint8_t { kNormX, kNormWeight, kNormBias, kNormMean, kNormVariance };
+
+/// norm gives relu((x - mean) / sqrt(variance + epsilon) * weight + bias + addend). Any addend comes after
+/// the inputs of NormInput.
 ///
-/// "batch_norm_grad" reads the same five, the gradient of that result, and then any addend. It gives the
-/// gradients of x (with the statistics as functions of x, and plus the addend), of the weight and of the
-/// bias.
-///
-/// A GPU's library may do a training step's share of all three. "library_norm" reads x, weight and bias, and
-/// gives the result, the mean, the variance and a state. "library_norm_grad" reads x, weight, bias, the
-/// result, the mean, the state and the gradient, and gives the three gradients. Neither has an addend.
+/// norm_grad reads those inputs, the gradient of the result, and then any addend. It gives the gradient of
+/// x, with the statistics as functions of x, plus the addend. Per channel it also gives the gradients of the
+/// weight and the bias.
 struct NormAttrs {
+  bool operator==(const NormAttrs&) const = default;
+  std::string label(std::string_view op) const;
+  bool is_per_channel() const { return kind >= NormKind::batch; }
+  /// How many of NormInput it has.
+  size_t input_count() const { return is_per_channel() ? 5 : 3; }
+
+  NormKind kind = NormKind::batch;
   double epsilon = 0;
-  /// Whether the statistics are the batch's own.
-  bool training = false;
+  /// Only passes set these two, and only per channel.
   bool addend = false;
   bool relu = false;
-
-  static NormAttrs from(const Attrs& attrs);
-  Attrs attrs() const;
 };
 
 /// Three ops relate an image x, a weight w and a result y, and each one's gradients are the other two:
-/// "conv2d"(x, w) gives y, "conv2d_input_grad"(y, w) gives x, and "conv2d_weight_grad"(x, y) gives w.
+/// conv2d(x, w) gives y, conv2d_input_grad(y, w) gives x, and conv2d_weight_grad(x, y) gives w.
+///
+/// All but `options` is set by the passes of a back end whose kernels can fuse it.
 struct ConvAttrs {
+  bool operator==(const ConvAttrs&) const = default;
+  std::string label(std::string_view op) const;
+
   ConvOptions options;
-  /// What "conv2d" goes on to do, in this order: add one more input; do "batch_norm" by four more; and then a
-  /// ReLU. "conv2d_input_grad" can do the first.
+  /// What conv2d does to its result, in this order: add one more input; apply a norm per channel, by four
+  /// more inputs; apply a ReLU. conv2d_input_grad can do the first.
   bool addend = false;
   bool normalises = false;
   bool relu = false;
   double epsilon = 0;
-  /// Whether x is not stored, but is "batch_norm" and a ReLU of the first input, by the four after the
-  /// second.
+  /// Whether x is a norm per channel and a ReLU of the first input, by the four inputs after the second.
   bool normalises_x = false;
   double x_epsilon = 0;
-
-  static ConvAttrs from(const Attrs& attrs);
-  Attrs attrs() const;
 };
 
 enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
@@ -52,14 +66,9 @@ enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
 std::string_view to_string(ConvPass pass);
 ConvAlgorithm named_for(ConvPass pass, const ConvAlgorithms& algorithms);
 
-inline bool is_conv(const OpDef& op) { return op.name.starts_with("conv2d"); }
-
-/// The shapes of x, w and y in a call of any of the three.
+/// The shapes of x, w and y in a call of any of the three convolution ops.
 struct ConvShapes {
   explicit ConvShapes(const OpCall& call);
-
-  /// As if it were done directly.
-  double flops() const { return 2.0 * y.numel() * weight.numel() / weight[0]; }
 
   ConvPass pass;
   Shape x;
@@ -70,23 +79,22 @@ struct ConvShapes {
 /// Such as "64x32x32>128,k3x3,s2x2,p1x1": the input, the outputs, and each option that is not the default.
 std::string layer_name(const OpCall& call);
 
-/// "max_pool_index" gives, for each window, the position of its greatest element within the channel.
-/// "avg_pool2d" and "avg_unpool2d" are each other's gradient.
+/// max_pool_index gives, for each window, the position of its greatest element within the channel.
+/// avg_pool2d and avg_unpool2d are each other's gradient.
 struct PoolAttrs {
+  bool operator==(const PoolAttrs&) const = default;
+
   Size2 window;
   Size2 stride;
   Size2 padding;
-
-  static PoolAttrs from(const Attrs& attrs);
-  Attrs attrs() const;
 };
 
-/// On the CPU.
+/// Whether the CPU has the algorithm for such a convolution.
 bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype);
 
 /// The layout of [batch, channels, ...] in which each position's channels lie together.
 Layout channels_last(const Shape& shape, DType dtype);
-/// Whether it is that, and not dense as well.
+/// Whether `x` has that layout, and is not dense as well.
 bool is_channels_last(const Layout& x);
 
 /// Where a position beyond an edge is mirrored to. The edge itself is not repeated.

@@ -1,4 +1,4 @@
-// Joining tensors, and picking elements by index.
+// Joining tensors, and selecting elements by index.
 
 #include <algorithm>
 
@@ -21,35 +21,67 @@ Tensor zeros_like_input(const GradContext& c) {
 Gradients concatenate_gradient(const GradContext& c) {
   std::vector<int64_t> sizes;
   sizes.reserve(c.input_count());
-  for (size_t i = 0; i < c.input_count(); ++i) sizes.push_back(c.input_layout(i).shape[axis_of(c)]);
-  return split(c.grad(), sizes, axis_of(c));
+  for (size_t i = 0; i < c.input_count(); ++i) sizes.push_back(c.input_layout(i).shape[axis_of(c.attrs())]);
+  return split(c.grad(), sizes, axis_of(c.attrs()));
 }
-const OpDef kConcatenate{"concatenate", concatenate_gradient};
 
 Gradients gather_gradient(const GradContext& c) {
-  return {scatter_add(zeros_like_input(c), axis_of(c), c.input(1), c.grad())};
+  return {scatter_add(zeros_like_input(c), axis_of(c.attrs()), c.input(1), c.grad())};
 }
-const OpDef kGather{"gather", gather_gradient};
 
 Gradients scatter_add_gradient(const GradContext& c) {
-  return {c.grad(), Tensor(), c.needs(2) ? gather(c.grad(), axis_of(c), c.input(1)) : Tensor()};
+  return {c.grad(), Tensor(), c.needs(2) ? gather(c.grad(), axis_of(c.attrs()), c.input(1)) : Tensor()};
 }
-const OpDef kScatterAdd{"scatter_add", scatter_add_gradient};
 
-/// The index vector of a take, repeated along the other axes of its output.
-Tensor broadcast_index(const GradContext& c) {
-  Tensor index = c.input(1);
-  for (int axis = axis_of(c) + 1; axis < c.grad().rank(); ++axis) index = unsqueeze(index, -1);
-  return broadcast_to(index, c.grad().shape());
+/// A vector of indices along `axis`, repeated to give one for each element of `shape`.
+Tensor index_of_each(Tensor index, int axis, const Shape& shape) {
+  while (++axis < shape.rank()) index = unsqueeze(index, -1);
+  return broadcast_to(index, shape);
 }
 
 Gradients take_gradient(const GradContext& c) {
-  return {scatter_add(zeros_like_input(c), axis_of(c), broadcast_index(c), c.grad())};
+  return {scatter_add(zeros_like_input(c), axis_of(c.attrs()), scatter_index(ops::take, c), c.grad())};
 }
-const OpDef kTake{"take", take_gradient};
 
-const OpDef kOneHot{"one_hot"};
-const OpDef kCropAndFlip{"crop_and_flip"};
+std::vector<Tensor> take_by_gather(const std::vector<Tensor>& x, const OpCall& call) {
+  const int axis = axis_of(call.attrs);
+  return {gather(x[0], axis, index_of_each(x[1], axis, call.outputs[0].shape))};
+}
+
+std::vector<Tensor> one_hot_by_scatter(const std::vector<Tensor>& x, const OpCall& call) {
+  const Tensor index = unsqueeze(x[0], -1);
+  return {
+      scatter_add(zeros(call.outputs[0].shape, DType::int64, index.device()), -1, index, ones_like(index))};
+}
+
+std::vector<Tensor> unslice_by_scatter(const std::vector<Tensor>& x, const OpCall& call) {
+  const auto& [axis, start, stop, step] = call.attrs.as<SliceAttrs>();
+  const Tensor index = start + step * arange(x[0].size(axis), DType::int64, x[0].device());
+  const Tensor empty = zeros(call.outputs[0].shape, x[0].dtype(), x[0].device());
+  return {scatter_add(empty, axis, index_of_each(index, axis, x[0].shape()), x[0])};
+}
+
+Gradients unslice_gradient(const GradContext& c) {
+  const auto& [axis, start, stop, step] = c.attrs().as<SliceAttrs>();
+  return {slice(c.grad(), axis, start, stop, step)};
+}
+
+/// Where reflection padding takes each position from, along an axis of that size.
+Tensor reflect(const Tensor& positions, int64_t size) {
+  const int64_t period = std::max<int64_t>(2 * (size - 1), 1);
+  return abs(positions - round(positions.to(DType::float64) / period) * period).to(DType::int64);
+}
+
+std::vector<Tensor> crop_and_flip_by_gather(const std::vector<Tensor>& x, const OpCall& call) {
+  const Shape& shape = call.outputs[0].shape;
+  const Tensor plan = reshape(transpose(x[1]), {4, shape[0], 1, 1, 1});
+  const Tensor across = arange(shape[3], DType::int64, plan.device());
+  const Tensor rows =
+      reflect(unsqueeze(arange(shape[2], DType::int64, plan.device()), 1) + plan[1], shape[2]);
+  const Tensor columns = reflect(where(plan[3], shape[3] - 1 - across, across) + plan[2], shape[3]);
+  const Tensor images = take(x[0], flatten(plan[0]));
+  return {gather(gather(images, 2, broadcast_to(rows, shape)), 3, broadcast_to(columns, shape))};
+}
 
 bool equal_but_for(int axis, Shape a, const Shape& b) {
   if (a.rank() != b.rank()) return false;
@@ -70,10 +102,16 @@ int check_element_index(std::string_view op, const Tensor& x, int axis, const Te
 
 }  // namespace
 
-bool detail::is_lookup(const OpDef& op) { return &op == &kTake || &op == &kGather; }
+const OpDef detail::ops::concatenate{"concatenate", 0, concatenate_gradient};
+const OpDef detail::ops::gather{"gather", 0, gather_gradient};
+const OpDef detail::ops::scatter_add{"scatter_add", 0, scatter_add_gradient};
+const OpDef detail::ops::take{"take", 0, take_gradient, take_by_gather};
+const OpDef detail::ops::unslice{"unslice", 0, unslice_gradient, unslice_by_scatter};
+const OpDef detail::ops::one_hot{"one_hot", 0, nullptr, one_hot_by_scatter};
+const OpDef detail::ops::crop_and_flip{"crop_and_flip", 0, nullptr, crop_and_flip_by_gather};
 
 Tensor detail::scatter_index(const OpDef& op, const GradContext& c) {
-  return &op == &kTake ? broadcast_index(c) : c.input(1);
+  return &op == &ops::take ? index_of_each(c.input(1), axis_of(c.attrs()), c.grad().shape()) : c.input(1);
 }
 
 void detail::check_index_type(std::string_view op, const Tensor& index) {
@@ -100,7 +138,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
   std::vector<Tensor> inputs;
   inputs.reserve(parts.size());
   for (const Tensor& part : parts) inputs.push_back(part.to(dtype));
-  return apply(kConcatenate, inputs, {{axis}}, shape, dtype);
+  return apply(ops::concatenate, inputs, AxisAttrs{axis}, shape, dtype);
 }
 
 Tensor stack(const std::vector<Tensor>& parts, int axis) {
@@ -117,7 +155,7 @@ Tensor stack(const std::vector<Tensor>& parts, int axis) {
 
 Tensor gather(const Tensor& x, int axis, const Tensor& index) {
   axis = check_element_index("gather", x, axis, index);
-  return apply(kGather, {x, index}, {{axis}}, index.shape(), x.dtype());
+  return apply(ops::gather, {x, index}, AxisAttrs{axis}, index.shape(), x.dtype());
 }
 
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& values) {
@@ -127,7 +165,7 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor&
            to_string(values.shape()));
   }
   const DType dtype = std::max({x.dtype(), values.dtype(), DType::int64});
-  return apply(kScatterAdd, {x.to(dtype), index, values.to(dtype)}, {{axis}}, x.shape(), dtype);
+  return apply(ops::scatter_add, {x.to(dtype), index, values.to(dtype)}, AxisAttrs{axis}, x.shape(), dtype);
 }
 
 Tensor take(const Tensor& x, const Tensor& index, int axis) {
@@ -135,7 +173,7 @@ Tensor take(const Tensor& x, const Tensor& index, int axis) {
   check_index_type("take", index);
   Shape shape = x.shape();
   shape[axis] = index.numel();
-  const Tensor taken = apply(kTake, {x, flatten(index)}, {{axis}}, shape, x.dtype());
+  const Tensor taken = apply(ops::take, {x, flatten(index)}, AxisAttrs{axis}, shape, x.dtype());
   shape.erase(axis);
   for (int i = 0; i < index.rank(); ++i) shape.insert(axis + i, index.size(i));
   return reshape(taken, shape);
@@ -146,13 +184,13 @@ Tensor one_hot(const Tensor& index, int64_t count, DType dtype) {
   if (count < 1) refuse("one_hot: the count must be at least 1, not {}", count);
   Shape shape = index.shape();
   shape.push_back(count);
-  return apply(kOneHot, {index}, {}, shape, dtype);
+  return apply(ops::one_hot, {index}, {}, shape, dtype);
 }
 
 Tensor detail::crop_and_flip(const Tensor& images, const Tensor& plan) {
   Shape shape = images.shape();
   shape[0] = plan.size(0);
-  return apply(kCropAndFlip, {images, plan}, {}, shape, images.dtype());
+  return apply(ops::crop_and_flip, {images, plan}, {}, shape, images.dtype());
 }
 
 }  // namespace tachy

@@ -6,15 +6,18 @@
 // Ops that the library needs and users do not.
 namespace tachy::detail {
 
+/// Throws, naming `op`, unless `index` is int64.
+void check_index_type(std::string_view op, const Tensor& index);
+
 /// The tensor converted, or the number as a scalar.
 Tensor as_tensor(const Operand& x, DType dtype, Device device);
 /// A dense copy of type `dtype`.
 Tensor convert(const Tensor& x, DType dtype);
-/// Shapes must be equal, and the memory must not overlap.
+/// Copies `source` into `target`. Their shapes must be equal, and the memory must not overlap.
 void copy_into(const Tensor& target, const Tensor& source);
 /// Inside compile(): a copy of a CPU tensor that is taken to be on a GPU.
 Tensor send_in_recording(const Tensor& x, Device device);
-/// Whether Precision::bf16 applies to it.
+/// Whether Precision::bf16 applies to ops on `x`.
 bool mixes_precision(const Tensor& x);
 /// `x` itself; or as float32 if it holds integers, or bfloat16 that mixes_precision().
 Tensor as_floating(const Tensor& x);
@@ -44,13 +47,10 @@ Tensor root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, doubl
 /// mean_over_ranks(), with the weight_of_rank() of an earlier time.
 Tensor weighted_over_ranks(const Tensor& x, double weight);
 
-/// Over the last axis, whose size the other two have.
-Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon);
-
 /// -log_softmax(logits) at each row's label.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels);
 
-/// On a GPU, some of `images`, each moved over its mirrored edges and perhaps flipped. Each row of `plan`,
+/// Some of `images`, each shifted with reflection padding and perhaps flipped. Each row of `plan`,
 /// which is int64, holds an image's index, the rows down and the columns across, and 1 to flip it.
 Tensor crop_and_flip(const Tensor& images, const Tensor& plan);
 
@@ -59,7 +59,7 @@ Tensor crop_and_flip(const Tensor& images, const Tensor& plan);
 void adam_update(const AdamAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
                  const Tensor& gradient, const Tensor& parameter, const Tensor& first_moment,
                  const Tensor& second_moment);
-/// Likewise, on a GPU. Without momentum `velocity` is undefined.
+/// One step of SGD, likewise. Without momentum `velocity` is undefined.
 void sgd_update(const SgdAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
                 const Tensor& gradient, const Tensor& parameter, const Tensor& velocity);
 

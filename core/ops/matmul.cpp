@@ -22,8 +22,7 @@ Gradients matmul_gradient(const GradContext& c) {
           c.needs(1) ? product_like(c.input_layout(1), transpose(c.input(0)), c.grad()) : Tensor()};
 }
 
-/// The factors have one type and the same batch axes.
-const OpDef kMatmul{"matmul", matmul_gradient};
+double matmul_flops(const OpCall& call) { return 2.0 * call.outputs[0].numel() * call.inputs[0].shape[-1]; }
 
 Shape batch_of(Shape shape) {
   shape.erase(shape.rank() - 1);
@@ -38,6 +37,9 @@ Shape matrices(Shape batch, int64_t rows, int64_t columns) {
 }
 
 }  // namespace
+
+/// The factors have one type and the same batch axes.
+const OpDef detail::ops::matmul{"matmul", kFixedLayout, matmul_gradient, nullptr, matmul_flops};
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const auto refuse_shapes = [&](std::string_view rule) {
@@ -62,10 +64,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const Shape shape = matrices(*batch, rows, columns);
   if (a.rank() > 2 && b.rank() == 2)
     return reshape(matmul(reshape(a, {batch->numel() * rows, inner}), b), shape);
-  return apply(kMatmul,
+  return apply(ops::matmul,
                {broadcast_to(a.to(dtype), matrices(*batch, rows, inner)),
                 broadcast_to(b.to(dtype), matrices(*batch, inner, columns))},
-               Epilogue().attrs(), shape, dtype);
+               Epilogue(), shape, dtype);
 }
 
 }  // namespace tachy

@@ -1,8 +1,12 @@
+// Layer, RMS, group and batch norm: one op, with one gradient and one decomposition. See NormAttrs.
+
+#include <algorithm>
+
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy {
@@ -11,146 +15,273 @@ using namespace detail;
 
 namespace {
 
-/// The positions of the inputs; see NormAttrs.
-enum Input : uint8_t { kX, kMean, kVariance, kWeight, kBias, kIncoming };
+using Tensors = std::vector<Tensor>;
 
-Shape other_axes(const Tensor& x) {
-  Shape axes{0};
-  for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
+/// All axes but the one along which the weight runs.
+Shape axes_but(int kept, const Tensor& x) {
+  Shape axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != kept) axes.push_back(axis);
+  }
   return axes;
 }
 
-/// One value for each channel, shaped to broadcast against `x`.
+/// A vector with a value for each channel, shaped to broadcast against `x`.
 Tensor per_channel(Tensor values, const Tensor& x) {
   for (int axis = 2; axis < x.rank(); ++axis) values = unsqueeze(values, -1);
   return values;
 }
 
-/// 1 / sqrt(variance + epsilon) of each channel, in the type of the weight.
-Tensor inverse_of(const Tensor& variances, const GradContext& c) {
-  const double epsilon = NormAttrs::from(c.attrs()).epsilon;
-  return rsqrt(variances.to(DType::float64) + epsilon).to(c.input_layout(kWeight).dtype);
+/// A norm's inputs and intermediate values in primitive ops, all shaped to broadcast against x.
+struct PlainNorm {
+  PlainNorm(const Tensors& inputs, const NormAttrs& attrs) {
+    const DType dtype = inputs[kNormWeight].dtype();
+    const Tensor x = inputs[kNormX].to(dtype);
+    const auto vector = [&](NormInput i) {
+      return attrs.is_per_channel() ? per_channel(inputs[i], x) : inputs[i];
+    };
+    const auto inverse_of = [&](const Tensor& spread) {
+      return rsqrt(spread.to(DType::float64) + attrs.epsilon).to(dtype);
+    };
+    weight = vector(kNormWeight);
+    bias = vector(kNormBias);
+    axes = attrs.is_per_channel() ? axes_but(1, x) : Shape(x.rank() - 1);
+    if (attrs.kind == NormKind::frozen) {
+      inverse = inverse_of(vector(kNormVariance));
+      unit = (x - vector(kNormMean)).to(dtype) * inverse;
+      return;
+    }
+    Tensor deviations = attrs.kind == NormKind::rms ? x : centred(x, axes);
+    Tensor scale;
+    if (dtype == DType::float64 && x.numel() > 0) {
+      // Huge values are scaled so that their squares fit, and are still far above epsilon.
+      const Tensor size = max(abs(detach(deviations)), axes, true);
+      scale = where(size > 0x1p480, 0x1p480 / size, 1);
+      deviations = deviations * scale;
+    }
+    double count = 1;
+    for (const int64_t axis : axes) count *= static_cast<double>(x.size(static_cast<int>(axis)));
+    inverse = inverse_of(mean_square(deviations, axes, true, count, DType::float64));
+    unit = deviations * inverse;
+    if (scale.defined()) inverse = inverse * scale;
+  }
+
+  /// The gradients of x, and per channel those of the weight and the bias, from the part of the result's
+  /// gradient `g` that the statistics do not cancel.
+  Tensors gradients(const Tensor& g, const Tensor& uncancelled) const {
+    return {uncancelled * inverse, sum(g * unit, axes), sum(g, axes)};
+  }
+
+  /// The axes over which the statistics are taken.
+  Shape axes;
+  Tensor weight;
+  Tensor bias;
+  /// 1 / sqrt(variance + epsilon).
+  Tensor inverse;
+  /// The result before the weight and the bias.
+  Tensor unit;
+};
+
+Tensors decompose_norm(const Tensors& inputs, const OpCall& call) {
+  const PlainNorm plain(inputs, call.attrs.as<NormAttrs>());
+  return {plain.unit * plain.weight + plain.bias};
 }
 
-/// The gradients of x, the weight and the bias, in plain ops. `inverse` is 1 / sqrt(variance + epsilon).
-std::vector<Tensor> plain_gradients(const Tensor& g, const Tensor& deviations, const Tensor& inverse,
-                                    const Tensor& weight, bool training) {
-  const Shape axes = other_axes(g);
-  const Tensor unit = deviations * inverse;
-  const Tensor free = training ? g - mean(g, axes, true) - unit * mean(g * unit, axes, true) : g;
-  return {(free * inverse * per_channel(weight, g)).to(g.dtype()), sum(g * unit, axes),
-          sum(g, axes).to(weight.dtype())};
+Tensors decompose_norm_grad(const Tensors& inputs, const OpCall& call) {
+  const auto& attrs = call.attrs.as<NormAttrs>();
+  const PlainNorm plain(inputs, attrs);
+  const Tensor g = inputs.back().to(plain.unit.dtype());
+  const Tensor weighted = g * plain.weight;
+  Tensor uncancelled = weighted - plain.unit * mean(weighted * plain.unit, plain.axes, true);
+  if (attrs.kind != NormKind::rms) uncancelled -= mean(weighted, plain.axes, true);
+  return attrs.is_per_channel() ? plain.gradients(g, uncancelled) : Tensors{uncancelled * plain.inverse};
 }
 
-/// Second and higher derivatives differentiate the plain form. It works on copies, so that they are partial
-/// even if one input was computed from another.
-Gradients gradient_of_gradient(const GradContext& c) {
-  const Tensor x = clone(c.input(kX));
-  const Tensor weight = clone(c.input(kWeight));
-  const Tensor g = clone(c.input(kIncoming));
-  const Tensor deviations = centred(x.to(weight.dtype()), other_axes(x));
-  const int64_t count = x.numel() / x.size(1);
-  const Tensor inverse =
-      inverse_of(mean_square(deviations, other_axes(x), true, static_cast<double>(count), DType::float64), c);
-  const std::vector<Tensor> found = vjp(plain_gradients(g, deviations, inverse, weight, true),
-                                        {c.grad(0), c.grad(1), c.grad(2)}, {x, weight, g});
-  return {found[0], {}, {}, found[1], {}, found[2]};
+Tensors decompose_moments(const Tensors& inputs, const OpCall& /*call*/) {
+  const Tensor x = inputs[0].to(DType::float64);
+  return {mean(x, axes_but(1, x)), variance(x, axes_but(1, x), false, 0)};
 }
-const OpDef kNormGrad{"batch_norm_grad", gradient_of_gradient};
 
-std::vector<Tensor> fused_gradients(const OpDef& op, const GradContext& c) {
-  return apply_many(
-      op, {c.input(kX), c.input(kMean), c.input(kVariance), c.input(kWeight), c.input(kBias), c.grad()},
-      c.attrs(), {c.input_layout(kX), c.input_layout(kWeight), c.input_layout(kBias)});
+Tensors inputs_of(const GradContext& c) {
+  Tensors inputs(c.input_count());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = c.input(i);
+  return inputs;
+}
+
+Tensors apply_norm_grad(const GradContext& c, const NormAttrs& attrs) {
+  Tensors inputs = inputs_of(c);
+  inputs.push_back(c.grad());
+  std::vector outputs{c.input_layout(kNormX), c.input_layout(kNormWeight), c.input_layout(kNormBias)};
+  outputs.resize(attrs.is_per_channel() ? 3 : 1);
+  return apply_many(ops::norm_grad, inputs, attrs, outputs);
 }
 
 Gradients norm_gradient(const GradContext& c) {
-  const NormAttrs attrs = NormAttrs::from(c.attrs());
-  const Tensor& x = c.input(kX);
-  const Tensor& weight = c.input(kWeight);
-  const std::vector<Tensor> found =
-      attrs.training ? fused_gradients(kNormGrad, c)
-                     : plain_gradients(c.grad(), x - per_channel(c.input(kMean), x),
-                                       per_channel(inverse_of(c.input(kVariance), c), x), weight, false);
-  return {found[0], {}, {}, found[1], found[2]};
+  const auto& attrs = c.attrs().as<NormAttrs>();
+  if (attrs.kind == NormKind::batch) return apply_norm_grad(c, attrs);
+  const Tensor& x = c.input(kNormX);
+  const Tensor& weight = c.input(kNormWeight);
+  if (attrs.kind == NormKind::frozen) {
+    const PlainNorm plain(inputs_of(c), attrs);
+    const Tensor g = c.grad().to(weight.dtype());
+    Gradients found = plain.gradients(g, g * plain.weight);
+    found[kNormX] = found[kNormX].to(x.dtype());
+    return found;
+  }
+  const auto over_rows = [&](const Tensor& values) { return sum(reshape(values, {-1, weight.numel()}), 0); };
+  Gradients found(3);
+  if (c.needs(kNormX)) found[kNormX] = apply_norm_grad(c, attrs).front();
+  if (c.needs(kNormWeight)) {
+    const Tensor unit =
+        apply(ops::norm, {x, ones_like(weight), zeros_like(weight)}, attrs, x.shape(), x.dtype());
+    found[kNormWeight] = over_rows(c.grad() * unit);
+  }
+  if (c.needs(kNormBias)) found[kNormBias] = over_rows(c.grad());
+  return found;
 }
-const OpDef kNorm{"batch_norm", norm_gradient};
 
-Gradients no_second_derivative(const GradContext& /*c*/) {
-  refuse("grad: synchronised batch norm has no second derivative");
-}
-const OpDef kSharedNormGrad{"batch_norm_grad", no_second_derivative};
+struct SynchronizedAttrs {
+  bool operator==(const SynchronizedAttrs&) const = default;
 
-/// The kernel spreads this rank's sums of g, and of g times the normalised x, over its elements. This puts
-/// their mean over the ranks in their place.
-Gradients shared_norm_gradient(const GradContext& c) {
-  const Tensor& x = c.input(kX);
-  const std::vector<Tensor> found = fused_gradients(kSharedNormGrad, c);
-  const Tensor own = stack({found[1], found[2]});
+  NormAttrs norm;
+  /// This rank's share of the batch.
+  double rank_weight;
+};
+
+const OpDef kSynchronizedGrad{"synchronised batch norm", 0, [](const GradContext& /*c*/) -> Gradients {
+                                refuse("grad: synchronised batch norm has no second derivative");
+                              }};
+
+/// norm_grad subtracts this rank's means of g, and of g times the normalised x. This puts their means over
+/// all ranks in their place.
+Gradients synchronized_gradient(const GradContext& c) {
+  const auto& [attrs, rank_weight] = c.attrs().as<SynchronizedAttrs>();
+  const Tensor& x = c.input(kNormX);
+  const Tensor& weight = c.input(kNormWeight);
+  Tensors found = apply_norm_grad(c, attrs);
+  for (Tensor& gradient : found) gradient = detach(gradient);
+  note_history(kSynchronizedGrad, {x, weight, c.grad()}, {}, found);
+  const Tensor own = stack({found[kNormWeight], found[kNormBias]});
   const int64_t count = x.numel() / x.size(1);
-  const Tensor inverse = inverse_of(c.input(kVariance), c);
-  const Tensor excess =
-      (own - weighted_over_ranks(own, c.attrs().reals.back())) * (inverse * c.input(kWeight) / count);
-  const Tensor rounded_mean = c.input(kMean).to(inverse.dtype());
+  const Tensor inverse = rsqrt(c.input(kNormVariance) + attrs.epsilon).to(weight.dtype());
+  const Tensor excess = (own - weighted_over_ranks(own, rank_weight)) * (inverse * weight / count);
+  const Tensor rounded_mean = c.input(kNormMean).to(weight.dtype());
   const Tensor slope = excess[0] * inverse;
-  const Tensor shift = excess[1] - (c.input(kMean) - rounded_mean).to(inverse.dtype()) * slope;
-  const Tensor gradient =
-      found[0] + ((x - per_channel(rounded_mean, x)) * per_channel(slope, x) + per_channel(shift, x));
-  return {gradient.to(x.dtype()), {}, {}, found[1], found[2]};
+  const Tensor shift = excess[1] - (c.input(kNormMean) - rounded_mean).to(weight.dtype()) * slope;
+  const Tensor correction =
+      (x - per_channel(rounded_mean, x)) * per_channel(slope, x) + per_channel(shift, x);
+  found[kNormX] = (found[kNormX] + correction).to(x.dtype());
+  return found;
 }
-/// Its last attribute is the rank's weight.
-const OpDef kSharedNorm{"batch_norm", shared_norm_gradient};
+const OpDef kSynchronized{"synchronised batch norm", kCollective, synchronized_gradient};
 
-/// Two exchanges, since the squares of large means would cancel the variance away.
-std::vector<Tensor> moments_over_ranks(const std::vector<Tensor>& own) {
+/// Two all-reduces, since the squares of large means would cancel the variance away.
+Tensors moments_over_ranks(const Tensors& own) {
   const NoGrad no_history;
   const Tensor centre = mean_over_ranks(own[0]);
   return {detach(centre), detach(mean_over_ranks(own[1] + square(own[0] - centre)))};
 }
 
-/// The mean and the biased variance of each channel, as float64. In float32 a large mean would lose the
-/// digits that tell the values apart, and the variance of large or small values would not fit.
-const OpDef kMoments{"channel_moments"};
+/// Throws unless epsilon is valid, and each of `vectors` that is defined has a real value for each entry of
+/// the axis.
+void check_norm(std::string_view op, const Tensor& x, int axis, const Tensors& vectors, double epsilon) {
+  if (!(epsilon >= 0)) refuse("{}: epsilon must be at least 0, not {}", op, epsilon);
+  const char* wanted = axis < 0 ? "[..., size]" : "[batch, channels, ...]";
+  if (x.rank() < (axis < 0 ? 1 : 2)) refuse("{}: needs {}, not shape {}", op, wanted, to_string(x.shape()));
+  for (const Tensor& vector : vectors) {
+    if (!vector.defined() || (vector.shape() == Shape(x.size(axis)) && is_floating(vector.dtype()))) continue;
+    refuse("{}: needs {} and a real value for each {}, not {} and {}", op, wanted,
+           axis < 0 ? "entry of the last axis" : "channel", to_string(x.shape()), to_string(vector.shape()));
+  }
+}
+
+/// The type of the result of a norm that is not a batch norm.
+DType result_type(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const auto type_of = [](const Tensor& vector) {
+    return vector.defined() ? vector.dtype() : DType::boolean;
+  };
+  return std::max({floating_type(x), type_of(weight), type_of(bias)});
+}
+
+/// A norm along the last axis, in at least float32 and at least `dtype`.
+Tensor norm_of_rows(NormKind kind, const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon,
+                    DType dtype) {
+  const Tensor input = dtype == DType::float64 ? x.to(dtype) : as_precise(x);
+  const auto vector = [&](const Tensor& given, int otherwise) {
+    return given.defined() ? given.to(input.dtype())
+                           : full({x.size(-1)}, otherwise, input.dtype(), x.device());
+  };
+  return apply(ops::norm, {input, vector(weight, 1), vector(bias, 0)},
+               NormAttrs{kind, usable_epsilon(epsilon, input.dtype())}, x.shape(), input.dtype());
+}
 
 }  // namespace
 
+const OpDef detail::ops::norm{"norm", 0, norm_gradient, decompose_norm};
+const OpDef detail::ops::norm_grad{"norm_grad", 0, nullptr, decompose_norm_grad};
+/// The mean and the biased variance of each channel, as float64. In float32 a large mean would lose the
+/// digits that tell the values apart, and the variance of large or small values would not fit.
+const OpDef detail::ops::channel_moments{"channel_moments", 0, nullptr, decompose_moments};
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  check_norm("layer_norm", x, -1, {weight, bias}, epsilon);
+  const DType dtype = result_type(x, weight, bias);
+  return norm_of_rows(NormKind::layer, x, weight, bias, epsilon, dtype).to(dtype);
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
+  check_norm("rms_norm", x, -1, {weight}, epsilon);
+  const DType dtype = result_type(x, weight, {});
+  return norm_of_rows(NormKind::rms, x, weight, {}, epsilon, dtype).to(dtype);
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias, double epsilon) {
+  check_norm("group_norm", x, 1, {weight, bias}, epsilon);
+  if (groups < 1 || x.size(1) % groups != 0)
+    refuse("group_norm: the channels of shape {} do not make {} groups", to_string(x.shape()), groups);
+  const DType dtype = result_type(x, weight, bias);
+  const Tensor rows = reshape(x, {x.size(0), groups, x.numel() / std::max<int64_t>(x.size(0), 1) / groups});
+  Tensor y = reshape(norm_of_rows(NormKind::layer, rows, {}, {}, epsilon, dtype), x.shape());
+  if (weight.defined()) y *= per_channel(weight, x);
+  if (bias.defined()) y += per_channel(bias, x);
+  return y.to(dtype);
+}
+
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
                   const Tensor& running_variance, const BatchNormOptions& options) {
-  for (const Tensor* values : {&weight, &bias, &running_mean, &running_variance}) {
-    if (x.rank() >= 2 && values->shape() == Shape(x.size(1)) && is_floating(values->dtype())) continue;
-    refuse("batch_norm: needs [batch, channels, ...] and a real value for each channel, not {} and {}",
-           to_string(x.shape()), to_string(values->shape()));
-  }
-  if (!(options.epsilon >= 0 && options.momentum >= 0 && options.momentum <= 1)) {
-    refuse("batch_norm: epsilon must be at least 0 and momentum from 0 to 1, not {} and {}", options.epsilon,
-           options.momentum);
-  }
+  check_norm("batch_norm", x, 1, {weight, bias, running_mean, running_variance}, options.epsilon);
+  if (!(options.momentum >= 0 && options.momentum <= 1))
+    refuse("batch_norm: momentum must be from 0 to 1, not {}", options.momentum);
   const bool stays = x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
   const Tensor input = stays ? x : x.to(std::max(x.dtype(), weight.dtype()));
   // Statistics are never kept in bfloat16.
   const DType dtype = std::max(input.dtype(), DType::float32);
-  std::vector<Tensor> moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};
-  const bool is_shared = options.training && options.synchronized && rank_count() > 1;
+  Tensors moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};
+  const bool synchronizes = options.training && options.synchronized && rank_count() > 1;
   if (options.training) {
     const int64_t own = x.numel() / std::max<int64_t>(x.size(1), 1);
-    const double count = is_shared ? count_over_ranks(own) : static_cast<double>(own);
+    const double count = synchronizes ? count_over_ranks(own) : static_cast<double>(own);
     if (count < 2)
       refuse("batch_norm: training needs more than one value for each channel, not shape {}",
              to_string(x.shape()));
     // Only so small an epsilon lets squares matter that are too small for float32.
     const Tensor measured = options.epsilon < 0x1p-80 ? input.to(DType::float64) : input;
-    moments =
-        apply_many(kMoments, {measured}, {}, std::vector(2, Layout{DType::float64, weight.shape(), {}}));
-    if (is_shared) moments = moments_over_ranks(moments);
+    moments = apply_many(ops::channel_moments, {measured}, {},
+                         std::vector(2, Layout{DType::float64, weight.shape(), {}}));
+    for (Tensor& moment : moments) moment = detach(moment);
+    if (synchronizes) moments = moments_over_ranks(moments);
     running_mean.assign(lerp(running_mean, moments[0].to(dtype), options.momentum));
     running_variance.assign(
         lerp(running_variance, moments[1].to(dtype) * (count / (count - 1.0)), options.momentum));
   }
-  Attrs attrs = NormAttrs{usable_epsilon(options.epsilon, dtype), options.training}.attrs();
-  if (is_shared) attrs.reals.push_back(weight_of_rank());
-  return apply(is_shared ? kSharedNorm : kNorm,
-               {input, moments[0], moments[1], weight.to(dtype), bias.to(dtype)}, std::move(attrs),
-               input.shape(), input.dtype());
+  const NormAttrs attrs{options.training && !synchronizes ? NormKind::batch : NormKind::frozen,
+                        usable_epsilon(options.epsilon, dtype)};
+  const Tensors inputs{input, weight.to(dtype), bias.to(dtype), moments[0], moments[1]};
+  Tensor y = apply(ops::norm, inputs, attrs, input.shape(), input.dtype());
+  if (!synchronizes) return y;
+  y = detach(std::move(y));
+  note_history(kSynchronized, inputs, SynchronizedAttrs{attrs, weight_of_rank()}, {y});
+  return y;
 }
 
 }  // namespace tachy

@@ -6,10 +6,22 @@
 namespace tachy::detail {
 namespace {
 
-const OpDef kAdamUpdate{"adam_update"};
-const OpDef kSgdUpdate{"sgd_update"};
+std::vector<Tensor> sgd_by_assignments(const std::vector<Tensor>& x, const OpCall& call) {
+  const auto& [momentum, weight_decay, nesterov] = call.attrs.as<SgdAttrs>();
+  const Tensor& weight = x[3];
+  Tensor direction = weight_decay > 0 ? x[2] + weight_decay * weight : x[2];
+  if (momentum > 0) {
+    const Tensor& velocity = x[4];
+    velocity.assign(momentum * velocity + direction);
+    direction = nesterov ? direction + momentum * velocity : velocity;
+  }
+  weight.assign(weight - x[1].to(weight.dtype()) * direction);
+  return {};
+}
 
-/// `targets` are the parameter, and then what the optimiser keeps for it.
+constexpr unsigned kStepTraits = kOptimizerStep | kWrites | kFixedLayout;
+
+/// `targets` are the parameter, and then the optimiser's state for it.
 void update(const OpDef& op, const Attrs& attrs, const Tensor& step, const Tensor& learning_rate,
             const Tensor& gradient, std::vector<Tensor> targets) {
   const NoGrad no_history;
@@ -25,15 +37,18 @@ void update(const OpDef& op, const Attrs& attrs, const Tensor& step, const Tenso
 
 }  // namespace
 
+const OpDef ops::adam_update{"adam_update", kStepTraits};
+const OpDef ops::sgd_update{"sgd_update", kStepTraits, nullptr, sgd_by_assignments};
+
 void adam_update(const AdamAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
                  const Tensor& gradient, const Tensor& parameter, const Tensor& first_moment,
                  const Tensor& second_moment) {
-  update(kAdamUpdate, attrs.attrs(), step, learning_rate, gradient, {parameter, first_moment, second_moment});
+  update(ops::adam_update, attrs, step, learning_rate, gradient, {parameter, first_moment, second_moment});
 }
 
 void sgd_update(const SgdAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
                 const Tensor& gradient, const Tensor& parameter, const Tensor& velocity) {
-  update(kSgdUpdate, attrs.attrs(), step, learning_rate, gradient,
+  update(ops::sgd_update, attrs, step, learning_rate, gradient,
          velocity.defined() ? std::vector{parameter, velocity} : std::vector{parameter});
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy {
@@ -11,18 +11,22 @@ using namespace detail;
 
 namespace {
 
-const OpDef kMaxIndex{"max_pool_index"};
-
-Gradients pool_gradient(const GradContext& c);
-Gradients unpool_gradient(const GradContext& c);
-const OpDef kAverage{"avg_pool2d", pool_gradient};
-const OpDef kSpread{"avg_unpool2d", unpool_gradient};
-
 Gradients pool_gradient(const GradContext& c) {
-  return {apply(kSpread, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
+  return {apply(ops::avg_unpool2d, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
 }
 Gradients unpool_gradient(const GradContext& c) {
-  return {apply(kAverage, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
+  return {apply(ops::avg_pool2d, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
+}
+
+/// Average pooling and its gradient are passes of a depthwise convolution with a weight of ones.
+template <const OpDef& kPass>
+std::vector<Tensor> average_by_convolution(const std::vector<Tensor>& x, const OpCall& call) {
+  const auto& [window, stride, padding] = call.attrs.as<PoolAttrs>();
+  const Layout& output = call.outputs[0];
+  const Tensor weight = ones({output.shape[1], 1, window.height, window.width}, output.dtype, x[0].device());
+  const ConvAttrs depthwise{{.stride = stride, .padding = padding, .groups = output.shape[1]}};
+  return {
+      apply(kPass, {x[0] / (window.height * window.width), weight}, depthwise, output.shape, output.dtype)};
 }
 
 void check_images(std::string_view name, const Tensor& x) {
@@ -48,19 +52,24 @@ Tensor pool(const OpDef& op, std::string_view name, const Tensor& x, Size2 windo
     refuse("{}: a window of {}x{} does not fit shape {}", name, window.height, window.width,
            to_string(x.shape()));
   }
-  return apply(op, {x}, PoolAttrs{window, stride, padding}.attrs(), shape, dtype);
+  return apply(op, {x}, PoolAttrs{window, stride, padding}, shape, dtype);
 }
 
 }  // namespace
 
+const OpDef detail::ops::max_pool_index{"max_pool_index"};
+const OpDef detail::ops::avg_pool2d{"avg_pool2d", 0, pool_gradient, average_by_convolution<conv2d>};
+const OpDef detail::ops::avg_unpool2d{"avg_unpool2d", 0, unpool_gradient,
+                                      average_by_convolution<conv2d_input_grad>};
+
 Tensor max_pool2d(const Tensor& x, Size2 window, const PoolOptions& options) {
-  const Tensor index = pool(kMaxIndex, "max_pool2d", x, window, options, DType::int64);
+  const Tensor index = pool(ops::max_pool_index, "max_pool2d", x, window, options, DType::int64);
   return reshape(gather(flatten(x, 2), 2, flatten(index, 2)), index.shape());
 }
 
 Tensor avg_pool2d(const Tensor& x, Size2 window, const PoolOptions& options) {
   const Tensor real = as_floating(x);
-  return pool(kAverage, "avg_pool2d", real, window, options, real.dtype());
+  return pool(ops::avg_pool2d, "avg_pool2d", real, window, options, real.dtype());
 }
 
 Tensor global_avg_pool2d(const Tensor& x) {

@@ -43,49 +43,49 @@ struct Reduction {
 Gradients sum_gradient(const GradContext& c) {
   return {broadcast_to(c.grad().to(c.input_layout().dtype), c.input_layout().shape)};
 }
-const OpDef kSum{"sum", sum_gradient};
 
-// The next two ops divide by their real attribute.
+double divisor_of(const Attrs& attrs) { return attrs.as<ReduceAttrs>().divisor.value_or(1); }
+Shape axes_of(const Attrs& attrs) { return attrs.as<ReduceAttrs>().axes; }
 
 Gradients mean_gradient(const GradContext& c) {
-  const Tensor share = as_precise(c.grad()) / c.attrs().reals[0];
+  const Tensor share = as_precise(c.grad()) / divisor_of(c.attrs());
   return {broadcast_to(share.to(c.input_layout().dtype), c.input_layout().shape)};
 }
-const OpDef kMeanOp{"mean", mean_gradient};
 
 Gradients mean_square_gradient(const GradContext& c) {
   const Tensor& x = c.input();
-  const Tensor factor = as_precise(c.grad()) * (2 / c.attrs().reals[0]);
+  const Tensor factor = as_precise(c.grad()) * (2 / divisor_of(c.attrs()));
   if (factor.dtype() == DType::float32) return {(x * factor).to(x.dtype())};
   // A factor that does not fit float32 is applied in two parts, of which one is a power of two.
   const Tensor size = abs(detach(factor));
   const Tensor part = where(size > 0x1p60, 0x1p60, where(size < 0x1p-60, 0x1p-60, 1.0));
   return {(x * part * (factor / part).to(DType::float32)).to(x.dtype())};
 }
-const OpDef kMeanSquare{"mean_square", mean_square_gradient};
 
 Gradients extreme_gradient(const GradContext& c) {
   const Tensor chosen = (c.input() == c.output()).to(c.output().dtype());
-  return {chosen * (c.grad() / sum(chosen, Shape(c.attrs().ints), true)).to(chosen.dtype())};
+  return {chosen * (c.grad() / sum(chosen, axes_of(c.attrs()), true)).to(chosen.dtype())};
 }
-const OpDef kMax{"max", extreme_gradient};
-const OpDef kMin{"min", extreme_gradient};
-const OpDef kArgmax{"argmax"};
-const OpDef kArgmin{"argmin"};
 
-/// The attributes are the axis, and whether to run from the end.
-Gradients cumsum_gradient(const GradContext& c);
-const OpDef kCumsum{"cumsum", cumsum_gradient};
+/// In float64, and with each term divided first, so that a mean that fits cannot overflow on the way.
+template <bool kSquares>
+std::vector<Tensor> mean_by_sum(const std::vector<Tensor>& x, const OpCall& call) {
+  const Tensor terms = x[0].to(DType::float64);
+  const double divisor = divisor_of(call.attrs);
+  const Tensor total = sum((kSquares ? square(terms) : terms) / divisor, axes_of(call.attrs), true);
+  return {divisor == 0 ? total / divisor : total};
+}
 
 Gradients cumsum_gradient(const GradContext& c) {
   const Tensor g = c.grad();
-  return {apply(kCumsum, {g}, {{c.attrs().ints[0], 1 - c.attrs().ints[1]}}, g.shape(), g.dtype())};
+  const auto [axis, reverse] = c.attrs().as<CumsumAttrs>();
+  return {apply(ops::cumsum, {g}, CumsumAttrs{axis, !reverse}, g.shape(), g.dtype())};
 }
 
 Tensor select(const OpDef& op, const Tensor& x, const Axes& axes, bool keep_axes, DType dtype) {
   const Reduction reduction(op.name, x, axes);
   if (reduction.count == 0) refuse("{}: nothing to choose from in shape {}", op.name, to_string(x.shape()));
-  return reduction.finish(apply(op, {x}, {reduction.axes}, reduction.kept, dtype), keep_axes);
+  return reduction.finish(apply(op, {x}, ReduceAttrs{reduction.axes}, reduction.kept, dtype), keep_axes);
 }
 
 Tensor as_summable(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::int64); }
@@ -102,13 +102,23 @@ double degrees_of_freedom(const Tensor& x, const Axes& axes, int correction) {
 
 }  // namespace
 
+const OpDef detail::ops::sum{"sum", kReduction, sum_gradient};
+const OpDef detail::ops::mean{"mean", kReduction, mean_gradient, mean_by_sum<false>};
+const OpDef detail::ops::mean_square{"mean_square", kReduction, mean_square_gradient, mean_by_sum<true>};
+const OpDef detail::ops::max{"max", kReduction, extreme_gradient};
+const OpDef detail::ops::min{"min", kReduction, extreme_gradient};
+const OpDef detail::ops::argmax{"argmax", kReduction};
+const OpDef detail::ops::argmin{"argmin", kReduction};
+const OpDef detail::ops::cumsum{"cumsum", 0, cumsum_gradient};
+
 Tensor sum(const Tensor& x, const Axes& axes, bool keep_axes) {
   const Reduction reduction("sum", x, axes);
   const Tensor terms = as_summable(x);
   const DType dtype =
       terms.dtype() == DType::bfloat16 && mixes_precision(terms) ? DType::float32 : terms.dtype();
   if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
-  return reduction.finish(apply(kSum, {terms}, {reduction.axes}, reduction.kept, dtype), keep_axes);
+  return reduction.finish(apply(ops::sum, {terms}, ReduceAttrs{reduction.axes}, reduction.kept, dtype),
+                          keep_axes);
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
@@ -116,21 +126,21 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
   const Tensor terms = is_floating(x.dtype()) ? x : as_precise(x);
   const DType dtype = floating_type(x);
   if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
-  const Attrs attrs{reduction.axes, {static_cast<double>(reduction.count)}};
-  return reduction.finish(apply(kMeanOp, {terms}, attrs, reduction.kept, dtype), keep_axes);
+  const ReduceAttrs attrs{reduction.axes, static_cast<double>(reduction.count)};
+  return reduction.finish(apply(ops::mean, {terms}, attrs, reduction.kept, dtype), keep_axes);
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep_axes) {
-  return select(kMax, x, axes, keep_axes, x.dtype());
+  return select(ops::max, x, axes, keep_axes, x.dtype());
 }
 Tensor min(const Tensor& x, const Axes& axes, bool keep_axes) {
-  return select(kMin, x, axes, keep_axes, x.dtype());
+  return select(ops::min, x, axes, keep_axes, x.dtype());
 }
 Tensor argmax(const Tensor& x, int axis, bool keep_axes) {
-  return select(kArgmax, x, axis, keep_axes, DType::int64);
+  return select(ops::argmax, x, axis, keep_axes, DType::int64);
 }
 Tensor argmin(const Tensor& x, int axis, bool keep_axes) {
-  return select(kArgmin, x, axis, keep_axes, DType::int64);
+  return select(ops::argmin, x, axis, keep_axes, DType::int64);
 }
 Tensor any(const Tensor& x, const Axes& axes, bool keep_axes) {
   return sum(x.to(DType::boolean), axes, keep_axes) > 0;
@@ -151,8 +161,8 @@ Tensor detail::centred(const Tensor& x, const Axes& axes) {
 Tensor detail::mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype) {
   if (x.dtype() == DType::float64) return (sum(square(x), axes, keep_axes) / divisor).to(dtype);
   const Reduction reduction("mean_square", x, axes);
-  return reduction.finish(apply(kMeanSquare, {x}, {reduction.axes, {divisor}}, reduction.kept, dtype),
-                          keep_axes);
+  return reduction.finish(
+      apply(ops::mean_square, {x}, ReduceAttrs{reduction.axes, divisor}, reduction.kept, dtype), keep_axes);
 }
 
 Tensor detail::root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor) {
@@ -194,7 +204,8 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keep_axes) {
 
 Tensor cumsum(const Tensor& x, int axis) {
   const Tensor terms = is_floating(x.dtype()) ? as_floating(x) : as_summable(x);
-  return apply(kCumsum, {terms}, {{checked_axis("cumsum", axis, x.shape()), 0}}, x.shape(), terms.dtype());
+  return apply(ops::cumsum, {terms}, CumsumAttrs{checked_axis("cumsum", axis, x.shape())}, x.shape(),
+               terms.dtype());
 }
 
 }  // namespace tachy

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy {
 
@@ -13,11 +14,19 @@ using namespace detail;
 namespace {
 
 Gradients reshape_gradient(const GradContext& c) { return {reshape(c.grad(), c.input_layout().shape)}; }
-const OpDef kReshape{"reshape", reshape_gradient};
+const OpDef kReshape{"reshape", kView, reshape_gradient};
 
-/// The attributes are the order that undoes it.
-Gradients permute_gradient(const GradContext& c) { return {permute(c.grad(), c.attrs().ints)}; }
-const OpDef kPermute{"permute", permute_gradient};
+struct PermuteAttrs {
+  bool operator==(const PermuteAttrs&) const = default;
+
+  /// The order of axes that undoes the permutation.
+  Shape inverse;
+};
+
+Gradients permute_gradient(const GradContext& c) {
+  return {permute(c.grad(), c.attrs().as<PermuteAttrs>().inverse)};
+}
+const OpDef kPermute{"permute", kView, permute_gradient};
 
 Gradients broadcast_gradient(const GradContext& c) {
   const Tensor g = c.grad();
@@ -28,28 +37,20 @@ Gradients broadcast_gradient(const GradContext& c) {
   }
   return {reshape(sum(g, repeated).to(g.dtype()), shape)};
 }
-const OpDef kBroadcast{"broadcast_to", broadcast_gradient};
-
-// slice and unslice are each other's gradient. The attributes of both are axis, start, stop and step.
-
-Gradients unslice_gradient(const GradContext& c) {
-  const std::vector<int64_t>& at = c.attrs().ints;
-  return {slice(c.grad(), static_cast<int>(at[0]), at[1], at[2], at[3])};
-}
-const OpDef kUnslice{"unslice", unslice_gradient};
+const OpDef kBroadcast{"broadcast_to", kView, broadcast_gradient};
 
 Gradients slice_gradient(const GradContext& c) {
-  return {apply(kUnslice, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
+  return {apply(ops::unslice, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
 }
-const OpDef kSlice{"slice", slice_gradient};
+const OpDef kSlice{"slice", kView, slice_gradient};
 
 Gradients split_gradient(const GradContext& c) {
   std::vector<Tensor> pieces;
   pieces.reserve(c.output_count());
   for (size_t i = 0; i < c.output_count(); ++i) pieces.push_back(c.grad(i));
-  return {concatenate(pieces, axis_of(c))};
+  return {concatenate(pieces, axis_of(c.attrs()))};
 }
-const OpDef kSplit{"split", split_gradient};
+const OpDef kSplit{"split", kView, split_gradient};
 
 /// Takes the caller's handle, so that a view of a temporary is the only way left to its memory, and assign()
 /// can tell.
@@ -70,7 +71,6 @@ Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t ste
 bool detail::is_slicing(const OpDef& op) { return &op == &kSlice || &op == &kSplit; }
 
 std::vector<Layout> detail::view_layouts(const Node& node, const Layout& input) {
-  const std::vector<int64_t>& at = node.attrs.ints;
   const Shape& shape = node.outputs.front().layout.shape;
   std::vector<Layout> views;
   if (node.op == &kReshape) {
@@ -78,12 +78,13 @@ std::vector<Layout> detail::view_layouts(const Node& node, const Layout& input) 
   } else if (node.op == &kPermute) {
     views.push_back({input.dtype, shape, shape, input.offset});
     for (int axis = 0; axis < input.rank(); ++axis)
-      views.back().strides[static_cast<int>(at[axis])] = input.strides[axis];
+      views.back().strides[static_cast<int>(node.attrs.as<PermuteAttrs>().inverse[axis])] =
+          input.strides[axis];
   } else if (node.op == &kSlice) {
-    const int axis = static_cast<int>(at[0]);
-    views.push_back(sliced(input, axis, at[1], shape[axis], at[3]));
+    const auto& [axis, start, stop, step] = node.attrs.as<SliceAttrs>();
+    views.push_back(sliced(input, axis, start, shape[axis], step));
   } else if (node.op == &kSplit) {
-    const int axis = static_cast<int>(at[0]);
+    const int axis = axis_of(node.attrs);
     int64_t start = 0;
     for (const Node::Output& output : node.outputs) {
       views.push_back(sliced(input, axis, start, output.layout.shape[axis], 1));
@@ -131,7 +132,7 @@ Tensor permute(Tensor x, const Shape& order) {
   if (order.rank() != x.rank() || std::ranges::count(inverse, -1) > 0) {
     refuse("permute: {} does not name each axis of shape {} once", to_string(order), to_string(x.shape()));
   }
-  return view_of(kPermute, std::move(x), {inverse}, view);
+  return view_of(kPermute, std::move(x), PermuteAttrs{inverse}, view);
 }
 
 Tensor transpose(Tensor x, int axis0, int axis1) {
@@ -187,7 +188,7 @@ Tensor slice(Tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
   step = std::min(step, size + 1);
   const int64_t count = (stop - start + step - 1) / step;
   const Layout view = sliced(layout_of(x), axis, start, count, step);
-  return view_of(kSlice, std::move(x), {{axis, start, stop, step}}, view);
+  return view_of(kSlice, std::move(x), SliceAttrs{axis, start, stop, step}, view);
 }
 
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
@@ -202,7 +203,7 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
   if (views.size() != sizes.size() || start != x.size(axis)) {
     refuse("split: the sizes do not add up to axis {} of shape {}", axis, to_string(x.shape()));
   }
-  return apply_views(kSplit, x, {{axis}}, views);
+  return apply_views(kSplit, x, AxisAttrs{axis}, views);
 }
 
 }  // namespace tachy

@@ -76,7 +76,7 @@ struct GpuChoice {
 GpuChoice examine_gpu(Device gpu, Precision precision) {
   try {
     require_precision(gpu, precision);
-    const size_t free = backend_for(gpu).available_bytes();
+    const size_t free = available_memory(gpu);
     if (free >= kMinFreeBytes) return {gpu, detail::self_test_failure(gpu, precision), free};
     return {gpu, fmt::format("{} has only {} of memory free", to_string(gpu),
                              readable_bytes(static_cast<double>(free)))};

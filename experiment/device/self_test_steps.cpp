@@ -6,7 +6,6 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -69,11 +68,8 @@ std::vector<Tensor> indexing_step(const Rng& rng) {
   const Tensor places = rng.integers({4}, 9);
   put(written, places, symmetric(rng, {4, 8}));
   const Tensor bytes = rng.integers({3, 2, 4, 5}, 256).to(DType::uint8);
-  // The last image, flipped, as the loader of images makes it on a GPU.
   const Tensor flipped =
-      tachy::detail::is_gpu(device)
-          ? tachy::detail::crop_and_flip(bytes, Tensor::from({2, 0, 0, 1}, {1, 4}, DType::int64).to(device))
-          : take(slice(bytes, 0, 2), 4 - arange(5), 3);
+      tachy::detail::crop_and_flip(bytes, Tensor::from({2, 1, -2, 1}, {1, 4}, DType::int64).to(device));
   return with_gradients({rows, picked, written, one_hot(rng.integers({6}, 4), 4), flipped.to(DType::float32),
                          pow(full({7}, 2, DType::int64, device), arange(7, DType::int64, device))},
                         sum(square(rows)) + sum(square(picked)), {table});
@@ -84,8 +80,7 @@ std::vector<Tensor> dense_step(const Rng& rng) {
                       symmetric(rng, {32}),     symmetric(rng, {16, 32}, 0.25),
                       symmetric(rng, {16}),     symmetric(rng, {5, 16})};
   const Tensor hidden = smooth_relu(matmul(p[0], transpose(p[1])) + p[2]);
-  const Tensor normalised =
-      tachy::detail::layer_norm(matmul(hidden, transpose(p[3])) + p[4], p[4], p[4], 1e-5);
+  const Tensor normalised = layer_norm(matmul(hidden, transpose(p[3])) + p[4], p[4], p[4], 1e-5);
   const Tensor logits = matmul(tanh(normalised), transpose(p[5]));
   const Tensor batched = matmul(reshape(p[0], {3, 11, 24}), reshape(p[0], {3, 24, 11}));
   const Tensor loss = nn::cross_entropy(logits, rng.integers({33}, 5), nn::Reduction::sum);

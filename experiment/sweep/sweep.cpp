@@ -2,7 +2,6 @@
 #include <fstream>
 
 #include <tachy/core/cpu.h>
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
@@ -40,7 +39,7 @@ int64_t number_in(const Settings& settings, const std::string& name) {
 
 /// How many of `wanted` parallel runs fit in memory. At least 1: a run that is too large says so itself.
 int jobs_that_fit(int64_t wanted, double bytes_each) {
-  const auto available = static_cast<double>(tachy::detail::cpu_backend().available_bytes());
+  const auto available = static_cast<double>(available_memory());
   return static_cast<int>(
       std::clamp(available / std::max(bytes_each, 1.0), 1.0, static_cast<double>(wanted)));
 }

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <tachy/core/ops/schema.h>
+#include <tachy/core/ops/formula.h>
 #include <tachy/kernels/common/elements.h>
 
 namespace tachy::kernels {

@@ -2,11 +2,13 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <map>
+#include <unordered_map>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/kernels/cpu/system.h>
 #include <tachy/kernels/cpu/two_lanes.h>
 
@@ -57,9 +59,30 @@ class CpuBackend final : public detail::Backend {
   void copy(void* target, const void* source, size_t bytes) override { upload(target, source, bytes); }
   void synchronize() override {}
 
+  size_t alignment() const override { return kAlignment; }
+  bool freezes_addresses() const override { return false; }
+
+  bool supports(const OpCall& call) const override {
+    return binders_.contains(&call.op) && fits_norm_kernels(call);
+  }
+
+  // None of these changes a bit of any result, so none fuses away a rounding to bfloat16.
+  std::vector<detail::Pass> passes() override {
+    using namespace detail;
+    const auto can_fuse = [](const Instruction& op) { return op.outputs[0].layout.dtype != DType::bfloat16; };
+    const LayoutPreferences layouts{[](const Instruction&) { return ImageLayout::nhwc; }, false, true};
+    return {{"fuse_products", fuse_products},
+            {"fuse_image_ops", [=](Graph& graph) { fuse_image_ops(graph, can_fuse); }},
+            {"inline_norms", inline_norms},
+            {"fuse_elementwise", [](Graph& graph) { fuse_elementwise(graph, false); }},
+            {"merge_updates", merge_updates},
+            {"channels_last", [=](Graph& graph) { store_channels_last(graph, layouts); }},
+            {"deal_to_lanes", deal_to_lanes}};
+  }
+
   KernelPtr bind(const OpCall& call) override {
-    if (call.op.elementwise) return bind_elementwise(call);
-    const auto found = binders_.find(call.op.name);
+    if (call.op.has(detail::kElementwise)) return bind_elementwise(call);
+    const auto found = binders_.find(&call.op);
     if (found == binders_.end()) detail::fail("{}: the CPU has no kernel for it", call.op.name);
     return found->second(call);
   }
@@ -85,8 +108,9 @@ class CpuBackend final : public detail::Backend {
   }
 
  private:
-#define TACHY_ENTRY(name) {#name, bind_##name},
-  const std::map<std::string_view, KernelPtr (*)(const OpCall&)> binders_{TACHY_CPU_OPS(TACHY_ENTRY)};
+#define TACHY_ENTRY(name) {&detail::ops::name, bind_##name},
+  const std::unordered_map<const detail::OpDef*, KernelPtr (*)(const OpCall&)> binders_{
+      TACHY_CPU_OPS(TACHY_ENTRY)};
 #undef TACHY_ENTRY
 };
 

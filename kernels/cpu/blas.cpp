@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include <tachy/core/cpu.h>
 #include <tachy/core/detail/backend.h>
 #include <tachy/kernels/cpu/blas.h>
 

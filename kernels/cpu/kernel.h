@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <tachy/core/detail/backend.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/common/elements.h>
 
 // What the CPU's kernels are made with, and the function that binds each.
@@ -58,19 +59,17 @@ KernelPtr staged_dense(const OpCall& call, KernelPtr kernel);
 
 KernelPtr bind_elementwise(const OpCall& call);
 
-// X(name): the op of that name is bound by bind_name().
+// The ops that have a kernel here: bind_NAME() makes that of ops::NAME.
 // clang-format off
 #define TACHY_CPU_OPS(X) \
-  X(adam_update) X(argmax) X(argmin) X(concatenate) X(cumsum) X(fill) X(gather) X(host_kernel) X(integers) \
-  X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) X(scatter_add) X(split_state) X(sum) X(take) \
-  X(layer_norm) X(layer_norm_grad) X(mean) X(mean_square) X(put) X(sum_over_ranks) X(uniform) X(unslice) \
-  X(whole_exponent) \
-  X(avg_pool2d) X(avg_unpool2d) X(batch_norm) X(batch_norm_grad) X(channel_moments) X(conv2d) \
-  X(conv2d_input_grad) X(conv2d_weight_grad) X(max_pool_index)
+  TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(whole_exponent) X(norm) X(norm_grad) \
+  X(channel_moments) X(avg_pool2d) X(avg_unpool2d)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);
 TACHY_CPU_OPS(TACHY_DECLARE)
+TACHY_DECLARE(batch_norm)
+TACHY_DECLARE(batch_norm_grad)
 #undef TACHY_DECLARE
 
 }  // namespace tachy::cpu

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include <tachy/core/ops/schema.h>
+#include <tachy/core/ops/formula.h>
 
 namespace tachy::cpu {
 

@@ -1,16 +1,36 @@
 // What the core sees of the module.
 
+#include <algorithm>
 #include <atomic>
-#include <map>
+#include <unordered_map>
 
 #include <tachy/core/detail/cuda_module.h>
+#include <tachy/core/precision.h>
+#include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/libraries.h>
+#include <tachy/kernels/cuda/passes/passes.h>
 #include <tachy/kernels/cuda/replay.h>
 
 namespace tachy::cuda {
 namespace {
 
 using detail::Step;
+
+/// Tensor cores want NHWC. cuDNN's other kernels, its Winograd and FFT among them, are made for NCHW.
+ImageLayout best_layout(const detail::Instruction& conv) {
+  const DType dtype = conv.outputs.front().layout.dtype;
+  const ConvAlgorithms& named = conv.attrs.as<detail::ConvAttrs>().options.algorithms;
+  const auto needs_nchw = [](ConvAlgorithm each) {
+    return each == ConvAlgorithm::winograd || each > ConvAlgorithm::implicit_gemm;
+  };
+  const bool uses_tensor_cores =
+      dtype == DType::bfloat16 || (dtype == DType::float32 && current_precision() != Precision::fp32);
+  return uses_tensor_cores && std::ranges::none_of(
+                                  std::array{named.forward, named.input_grad, named.weight_grad}, needs_nchw)
+             ? ImageLayout::nhwc
+             : ImageLayout::nchw;
+}
 
 class CudaBackend final : public detail::Backend {
  public:
@@ -44,11 +64,37 @@ class CudaBackend final : public detail::Backend {
     gpu_.use("waiting", [&] { gpu_.synchronize(); });
   }
 
+  size_t alignment() const override { return kGpuAlignment; }
+  bool freezes_addresses() const override { return true; }
+
+  bool supports(const OpCall& call) const override {
+    const bool is_softmax = &call.op == &detail::ops::softmax || &call.op == &detail::ops::log_softmax ||
+                            &call.op == &detail::ops::cross_entropy;
+    return binders_.contains(&call.op) && fits_norm_kernels(call) &&
+           (!is_softmax || call.inputs[0].numel() > 0);
+  }
+
+  std::vector<detail::Pass> passes() override {
+    using namespace detail;
+    // Convolutions are cuDNN's, so nothing is fused into them.
+    const auto can_fuse = [](const Instruction& op) { return !op.has(kConvolution); };
+    return {{"fuse_products", fuse_products},
+            {"fuse_image_ops", [=](Graph& graph) { fuse_image_ops(graph, can_fuse); }},
+            {"fuse_elementwise", [](Graph& graph) { fuse_elementwise(graph, true); }},
+            {"merge_updates", merge_updates},
+            {"channels_last",
+             [](Graph& graph) {
+               store_channels_last(graph, {best_layout, true, false});
+             }},
+            {"library_norms", [this](Graph& graph) { use_library_norms(gpu_, graph); }},
+            {"batch_elementwise", batch_elementwise}};
+  }
+
   KernelPtr bind(const OpCall& call) override {
-    const auto found = binders_.find(call.op.name);
-    if (!call.op.elementwise && found == binders_.end())
-      detail::fail("{}: CUDA has no kernel for it", call.op.name);
-    const Binder binder = call.op.elementwise ? bind_elementwise : found->second;
+    const auto found = binders_.find(&call.op);
+    const bool is_formula = call.op.has(detail::kElementwise);
+    if (!is_formula && found == binders_.end()) detail::fail("{}: CUDA has no kernel for it", call.op.name);
+    const Binder binder = is_formula ? bind_elementwise : found->second;
     return std::make_unique<NamedKernel>(gpu_, call.op.name,
                                          gpu_.use(call.op.name, [&] { return binder(gpu_, call); }));
   }
@@ -61,16 +107,16 @@ class CudaBackend final : public detail::Backend {
     return make_replay(gpu_, std::move(steps));
   }
 
-  std::optional<size_t> library_norm_bytes(const Layout& x, const detail::NormAttrs& attrs) override {
-    return gpu_.use("batch_norm", [&] { return cuda::library_norm_bytes(gpu_, x, attrs); });
-  }
-
  private:
   using Binder = KernelPtr (*)(Gpu&, const OpCall&);
 
   Gpu gpu_;
-#define TACHY_ENTRY(name) {#name, bind_##name},
-  const std::map<std::string_view, Binder> binders_{TACHY_CUDA_OPS(TACHY_ENTRY)};
+#define TACHY_ENTRY(name) {&detail::ops::name, bind_##name},
+  const std::unordered_map<const detail::OpDef*, Binder> binders_{
+      {&kElementwiseBatch, bind_elementwise_batch},
+      {&kCudnnNorm, bind_library_norm},
+      {&kCudnnNormGrad, bind_library_norm_grad},
+      TACHY_CUDA_OPS(TACHY_ENTRY)};
 #undef TACHY_ENTRY
 };
 

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include <tachy/core/error.h>
 #include <tachy/core/ops/schema.h>
-#include <tachy/core/detail/out_of_memory.h>
 #include <tachy/kernels/cuda/gpu.h>
 #include <tachy/kernels/cuda/libraries.h>
 

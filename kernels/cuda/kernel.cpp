@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cuda/kernel.h>
 #include <tachy/kernels/cuda/ops/formulas.h>
 
@@ -46,7 +46,7 @@ KernelPtr staged(Gpu& gpu, const OpCall& call, const std::vector<Layout>& wanted
     stage.layout.offset = 0;
     i < call.inputs.size() ? before.add_copy({i, given[i]}, stage) : after.add_copy(stage, {i, given[i]});
     offsets[i] = bytes;
-    bytes += detail::aligned(wanted[i].extent_bytes(), detail::kGpuAlignment);
+    bytes += detail::aligned(wanted[i].extent_bytes(), kGpuAlignment);
   }
   if (bytes == 0) return kernel;
   const std::shared_ptr inner(std::move(kernel));
@@ -79,7 +79,7 @@ std::vector<Layout> image_operands_of(const OpCall& call, bool channels_last) {
   return layouts;
 }
 
-size_t alignment_of(const Layout& x) { return std::gcd(x.offset_bytes(), detail::kGpuAlignment); }
+size_t alignment_of(const Layout& x) { return std::gcd(x.offset_bytes(), kGpuAlignment); }
 
 std::shared_ptr<void> scratch(Gpu& gpu, size_t bytes, int value) {
   const auto storage = detail::Storage::allocate(bytes, gpu.device());

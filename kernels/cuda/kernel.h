@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <tachy/core/detail/backend.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cuda/gpu.h>
 
@@ -16,6 +17,9 @@ using namespace kernels;
 using detail::Layout;
 using detail::OpCall;
 using KernelPtr = std::unique_ptr<detail::Kernel>;
+
+/// Of every allocation, temporary and workspace, as NVIDIA's libraries ask.
+inline constexpr size_t kGpuAlignment = 256;
 
 /// Queues an op's work, given the addresses of its inputs and then its outputs, and of its workspace. It may
 /// run just once, inside a capture: so it must not wait, allocate, or depend on a value of the host's that
@@ -45,22 +49,18 @@ size_t alignment_of(const Layout& x);
 std::shared_ptr<void> scratch(Gpu& gpu, size_t bytes, int value);
 
 KernelPtr bind_elementwise(Gpu& gpu, const OpCall& call);
-std::optional<size_t> library_norm_bytes(Gpu& gpu, const Layout& x, const detail::NormAttrs& attrs);
 
-// X(name): the op of that name is bound by bind_name().
+// The ops that have a kernel here: bind_NAME() makes that of ops::NAME.
 // clang-format off
 #define TACHY_CUDA_OPS(X) \
-  X(adam_update) X(argmax) X(argmin) X(concatenate) X(cross_entropy) X(cumsum) X(elementwise_batch) X(fill) \
-  X(gather) X(host_kernel) X(integers) X(log_softmax) X(matmul) X(max) X(min) X(normal) X(one_hot) X(range) \
-  X(scatter_add) X(sgd_update) X(softmax) X(split_state) X(sum) X(sum_over_ranks) X(take) X(uniform) \
-  X(layer_norm) X(layer_norm_grad) X(mean) X(mean_square) X(put) X(unslice) X(whole_exponent) \
-  X(avg_pool2d) X(avg_unpool2d) X(batch_norm) X(batch_norm_grad) X(channel_moments) X(conv2d) \
-  X(conv2d_input_grad) X(conv2d_weight_grad) X(crop_and_flip) X(library_norm) X(library_norm_grad) \
-  X(max_pool_index)
+  TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(whole_exponent) X(softmax) \
+  X(log_softmax) X(cross_entropy) X(norm) X(norm_grad) X(channel_moments) X(avg_pool2d) X(avg_unpool2d) \
+  X(crop_and_flip) X(sgd_update)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(Gpu& gpu, const OpCall& call);
 TACHY_CUDA_OPS(TACHY_DECLARE)
+TACHY_DECLARE(elementwise_batch)
 #undef TACHY_DECLARE
 
 }  // namespace tachy::cuda

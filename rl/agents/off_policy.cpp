@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/rl/agents/memory.h>
@@ -64,7 +63,7 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
                                  static_cast<double>(loop.batch_size)};
   require_memory(
       detail::off_policy_bytes(sizes, loop.n_critics) +
-          (tachy::detail::is_gpu(device) ? 0 : detail::replay_buffer_bytes(sizes, loop.buffer_size)),
+          (is_gpu(device) ? 0 : detail::replay_buffer_bytes(sizes, loop.buffer_size)),
       fmt::format("{} networks of these widths (net_arch) with their targets and optimisers, this batch_size "
                   "and this buffer_size",
                   loop.n_critics + 1),

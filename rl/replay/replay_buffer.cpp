@@ -38,8 +38,7 @@ ReplayBuffer::ReplayBuffer(int64_t capacity, int64_t obs_size, int64_t action_si
   }
   const int64_t width = 2 * obs_size + action_size + 2;
   const double bytes = static_cast<double>(capacity) * static_cast<double>(width) * sizeof(float);
-  if (2 * bytes > static_cast<double>(tachy::detail::backend_for(device).available_bytes()))
-    device = Device();
+  if (2 * bytes > static_cast<double>(available_memory(device))) device = Device();
   require_memory(bytes, fmt::format("a replay buffer of {} steps (buffer_size)", capacity), device);
   rows_ = zeros({capacity, width}, DType::float32, device);
   row_.resize(width);

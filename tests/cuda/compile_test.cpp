@@ -1,3 +1,6 @@
+#include <tachy/core/detail/op.h>
+
+#include "core/sliced_loops.h"
 #include "cuda/gpu.h"
 #include "support/random_program.h"
 
@@ -7,10 +10,38 @@ namespace {
 TEST_CASE("random programs agree to the bit as graphs and eagerly") {
   const Arithmetic arithmetic(Precision::fp32, true);
   for (uint64_t seed = 0; seed < 40; ++seed) {
-    CompileOptions options = random_passes(seed);
+    CompileOptions options = random_passes(seed, kGpu);
     options.disabled_passes.emplace_back("fuse_products");  // cuBLASLt may sum in another order
     require_same_bits(seed, options, kGpu);
   }
+}
+
+TEST_CASE("gradients of loops over slices match the CPU's, and agree to the bit as graphs and eagerly") {
+  const Tensor x = Rng(0).normal({7, 4, 6});
+  for (const auto& entry : kReadParts) {
+    CAPTURE(entry.first);
+    const auto gradients = [&](const Tensor& y) { return loop_gradients(entry.second, y); };
+    const Tensors eager = gradients(x.to(kGpu));
+    CHECK(identical(compile(gradients)(x.to(kGpu)), eager));
+    check_close(stack(eager).to(Device()), stack(gradients(x)), 1e-4);
+  }
+}
+
+TEST_CASE("each back end has passes of its own") {
+  const auto has = [](Device device, const char* pass) {
+    return std::ranges::count(compiler_passes(device), pass);
+  };
+  CHECK(has(kGpu, "drop_dead") + has(kGpu, "batch_elementwise") + has({}, "deal_to_lanes") == 3);
+  CHECK(has(kGpu, "deal_to_lanes") + has({}, "batch_elementwise") == 0);
+}
+
+TEST_CASE("an op that was recorded for the CPU is decomposed if the function's GPU has no kernel for it") {
+  const detail::PrimitivesOnly on_gpu(kGpu);
+  const Tensor scale = full({}, 2, DType::float32, kGpu);
+  const auto function = compile([&](const Tensor& x) { return mean(x) * scale; });
+  check_close(function(Tensor::from({1, 2, 6})), {6});
+  CHECK(count_of(function.profile(), "mean") == 0);
+  CHECK(count_of(function.profile(), "sum") == 1);
 }
 
 TEST_CASE("a graph takes arguments wherever they lie, writes to them, and leaves earlier results alone") {

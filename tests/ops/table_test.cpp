@@ -1,6 +1,10 @@
 // The checks that every row of the table goes through.
 
+#include <cstdlib>
+#include <set>
+
 #include <tachy/check/op_inputs.h>
+#include <tachy/core/ops/schema.h>
 
 #include "support/tensors.h"
 
@@ -10,8 +14,11 @@ namespace {
 using namespace check;
 using Function = std::function<Tensor(const Tensors&)>;
 
+/// TACHY_TEST_OP, if set, selects the rows whose names start with it.
 void for_each_case(const std::function<void(const OpCase&)>& check) {
+  const char* selected = std::getenv("TACHY_TEST_OP");
   for (const OpCase& op : op_cases()) {
+    if (selected != nullptr && !op.name.starts_with(selected)) continue;
     INFO(op.name, " of ", to_string(Shape(op.inputs[0].shape)));
     check(op);
   }
@@ -26,6 +33,18 @@ Function second_order(const OpCase& op) {
     Tensor total = zeros({}, floating(x).front().dtype());
     for (const Tensor& gradient : grad(score(op.op(x)), floating(x))) total += score(gradient);
     return total;
+  };
+}
+
+/// The op's value, then its first and second derivatives.
+std::function<Tensors(const Tensors&)> with_derivatives(const OpCase& op) {
+  return [&op, differentiable = is_differentiable(op)](const Tensors& x) {
+    Tensors results{op.op(x)};
+    if (!differentiable) return results;
+    for (const Function& order : {first_order(op), second_order(op)}) {
+      for (const Tensor& gradient : grad(order(x), floating(x))) results.push_back(gradient);
+    }
+    return results;
   };
 }
 
@@ -102,14 +121,7 @@ TEST_CASE("each op's float32 gradient agrees with the float64 one on each instru
 
 TEST_CASE("each op, compiled with its derivatives, gives the bits that it gives eagerly") {
   for_each_case([](const OpCase& op) {
-    const auto function = [&op, differentiable = is_differentiable(op)](const Tensors& x) {
-      Tensors results{op.op(x)};
-      if (!differentiable) return results;
-      for (const Function& order : {first_order(op), second_order(op)}) {
-        for (const Tensor& gradient : grad(order(x), floating(x))) results.push_back(gradient);
-      }
-      return results;
-    };
+    const auto function = with_derivatives(op);
     on_each_instruction_set([&] {
       const auto alone = compile(op.op);
       const auto whole = compile(function);
@@ -120,6 +132,23 @@ TEST_CASE("each op, compiled with its derivatives, gives the bits that it gives 
         CHECK(identical(whole(inputs), function(inputs)));
       }
     });
+  });
+}
+
+TEST_CASE("each op needs only the primitives, and gives the same values and derivatives with them") {
+#define TACHY_NAME(name) #name,
+  const std::set<std::string> composites{TACHY_COMPOSITES(TACHY_NAME)};
+#undef TACHY_NAME
+  for_each_case([&](const OpCase& op) {
+    const auto function = with_derivatives(op);
+    const Tensors inputs = tensors_of(op, draw(op, 5), DType::float32);
+    const Tensors expected = function(inputs);
+    const detail::PrimitivesOnly primitives_only;
+    const auto compiled = compile(function);
+    const Tensors actual = compiled(inputs);
+    for (const OpProfile& kernel : compiled.profile()) CHECK(!composites.contains(kernel.name));
+    CHECK(identical(actual, function(inputs)));
+    for (size_t i = 0; i < actual.size(); ++i) check_close(actual[i], expected[i], 1e-4);
   });
 }
 

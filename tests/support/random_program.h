@@ -101,10 +101,10 @@ class RandomProgram {
 };
 
 /// For odd seeds, without a third of the passes.
-inline CompileOptions random_passes(uint64_t seed) {
+inline CompileOptions random_passes(uint64_t seed, Device device = {}) {
   CompileOptions options;
   RandomStream random(seed + 2);
-  for (const std::string& pass : compiler_passes()) {
+  for (const std::string& pass : compiler_passes(device)) {
     if (seed % 2 == 1 && random.integer(3) == 0) options.disabled_passes.push_back(pass);
   }
   return options;

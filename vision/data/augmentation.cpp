@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <tachy/core/detail/image_attrs.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/vision/data/augmentation.h>
 #include <tachy/vision/data/seeds.h>
 

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include <tachy/core/compile.h>
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/parallel.h>
 #include <tachy/core/detail/ranks.h>

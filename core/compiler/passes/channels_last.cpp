@@ -4,20 +4,19 @@
 
 #include <tachy/core/compiler/passes.h>
 #include <tachy/core/ops/image_schema.h>
-#include <tachy/core/ops/schema.h>
-#include <tachy/core/precision.h>
 
 namespace tachy::detail {
 namespace {
 
 /// Calls `visit` on each operand that the op's kernels want with its channels last.
 template <class Visit>
-void for_each_image(const Graph& graph, const Instruction& op, const Visit& visit) {
-  if (!is_conv(*op.op) && !op.op->name.starts_with("batch_norm") && !op.is("channel_moments")) return;
-  // A GPU wants the weight in the order of the images.
-  const Value* weight = !is_conv(*op.op) || is_gpu(graph.device) ? nullptr
-                        : op.is("conv2d_weight_grad")            ? &op.outputs[0]
-                                                                 : &op.inputs[1];
+void for_each_image(const LayoutPreferences& preferences, const Instruction& op, const Visit& visit) {
+  const bool is_norm =
+      is_batch_norm(op, ops::norm) || is_batch_norm(op, ops::norm_grad) || op.is(ops::channel_moments);
+  if (!is_norm && !op.has(kConvolution)) return;
+  const Value* weight = is_norm || preferences.includes_weights ? nullptr
+                        : op.is(ops::conv2d_weight_grad)        ? &op.outputs[0]
+                                                                : &op.inputs[1];
   for (const auto* values : {&op.inputs, &op.outputs}) {
     for (const Value& value : *values) {
       if (&value != weight && value.layout.rank() == 4) visit(value);
@@ -25,31 +24,22 @@ void for_each_image(const Graph& graph, const Instruction& op, const Visit& visi
   }
 }
 
-bool wants_channels_last(const Instruction& conv, Device device) {
-  const ConvOptions options = ConvAttrs::from(conv.attrs).options;
-  if (options.layout != ImageLayout::automatic || !is_gpu(device)) return options.layout != ImageLayout::nchw;
-  // Tensor cores want it. cuDNN's other kernels, its Winograd and FFT among them, are made for NCHW.
-  const DType dtype = conv.outputs.front().layout.dtype;
-  const ConvAlgorithms& named = options.algorithms;
-  return (dtype == DType::bfloat16 || (dtype == DType::float32 && current_precision() != Precision::fp32)) &&
-         std::ranges::none_of(std::array{named.forward, named.input_grad, named.weight_grad},
-                              [](ConvAlgorithm each) {
-                                return each == ConvAlgorithm::winograd || each > ConvAlgorithm::implicit_gemm;
-                              });
+bool wants_channels_last(const LayoutPreferences& preferences, const Instruction& conv) {
+  const ImageLayout layout = conv.attrs.as<ConvAttrs>().options.layout;
+  return (layout == ImageLayout::automatic ? preferences.of_convolution(conv) : layout) == ImageLayout::nhwc;
 }
 
 /// For each buffer, whether its writer can write any strides, and all its readers see it whole.
-std::vector<bool> free_buffers(const Graph& graph, const Usage& usage) {
+std::vector<bool> free_buffers(const Graph& graph, const Usage& usage, const LayoutPreferences& preferences) {
   std::vector<const Value*> wholes(graph.buffers.size());
   for (const Instruction& op : graph.code) {
-    // These two read their operands as dense, and the others follow any strides.
-    const bool reads_dense = is_update(*op.op) || op.is("matmul");
     for (const Value& x : op.inputs) {
-      if (wholes[x.buffer] != nullptr && (reads_dense || x != *wholes[x.buffer])) wholes[x.buffer] = nullptr;
+      if (wholes[x.buffer] != nullptr && (op.has(kFixedLayout) || x != *wholes[x.buffer]))
+        wholes[x.buffer] = nullptr;
     }
     for (const Value& whole : op.outputs) {
-      bool can_write = op.op->elementwise && whole.layout.rank() == 4;
-      for_each_image(graph, op, [&](const Value& image) { can_write |= &image == &whole; });
+      bool can_write = op.has(kElementwise) && whole.layout.rank() == 4;
+      for_each_image(preferences, op, [&](const Value& image) { can_write |= &image == &whole; });
       if (can_write && usage.is_fixed(whole.buffer)) wholes[whole.buffer] = &whole;
     }
   }
@@ -58,18 +48,18 @@ std::vector<bool> free_buffers(const Graph& graph, const Usage& usage) {
 
 /// Puts a copy between a convolution and a weight, or a weight's gradient, whose layout is not free. The
 /// passes then share it, and it can join other copies in one launch.
-void copy_fixed_weights(Graph& graph) {
-  static const OpDef kCopy{"copy", nullptr, true};
+void copy_fixed_weights(Graph& graph, const LayoutPreferences& preferences) {
+  static const OpDef kCopy{"copy", kElementwise};
   const Usage usage(graph);
   std::vector<Instruction> code;
-  const std::vector<bool> is_free = free_buffers(graph, usage);
+  const std::vector<bool> is_free = free_buffers(graph, usage, preferences);
   // By the buffer and offset of the weight, its latest copy and the position of that.
   std::map<std::pair<int, int64_t>, std::pair<size_t, Instruction>> copies;
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction op = graph.code[i];
-    const bool writes = op.is("conv2d_weight_grad");
-    Value* weight = !is_conv(*op.op) ? nullptr : writes ? &op.outputs[0] : &op.inputs[1];
-    if (weight == nullptr || !wants_channels_last(op, graph.device) || is_free[weight->buffer] ||
+    const bool writes = op.is(ops::conv2d_weight_grad);
+    Value* weight = !op.has(kConvolution) ? nullptr : writes ? &op.outputs[0] : &op.inputs[1];
+    if (weight == nullptr || !wants_channels_last(preferences, op) || is_free[weight->buffer] ||
         channels_last(weight->layout.shape, weight->layout.dtype).is_dense()) {
       code.push_back(op);
       continue;
@@ -78,7 +68,7 @@ void copy_fixed_weights(Graph& graph) {
     const auto new_value = [&] {
       return graph.add_buffer({Buffer::Kind::temporary, dense.extent_bytes()}, dense);
     };
-    const Attrs attrs = Formula::single(Fn::copy).attrs();
+    const Attrs attrs = Formula::single(Fn::copy);
     if (writes) {
       const Value target = std::exchange(*weight, new_value());
       code.insert(code.end(), {op, {&kCopy, attrs, {*weight}, {target}}});
@@ -106,15 +96,15 @@ void move_channels_to_end(Layout& layout) {
 }  // namespace
 
 // It starts from the operands of the ops on images, and spreads through the elementwise ops between them.
-void store_channels_last(Graph& graph) {
-  if (is_gpu(graph.device)) copy_fixed_weights(graph);
+void store_channels_last(Graph& graph, const LayoutPreferences& preferences) {
+  if (preferences.includes_weights) copy_fixed_weights(graph, preferences);
   const Usage usage(graph);
-  const std::vector<bool> is_free = free_buffers(graph, usage);
+  const std::vector<bool> is_free = free_buffers(graph, usage, preferences);
   std::vector<bool> chosen(graph.buffers.size());
   std::vector<bool> pinned(graph.buffers.size());
   for (const Instruction& op : graph.code) {
-    if (!is_conv(*op.op) || wants_channels_last(op, graph.device)) continue;
-    for_each_image(graph, op, [&](const Value& image) { pinned[image.buffer] = true; });
+    if (!op.has(kConvolution) || wants_channels_last(preferences, op)) continue;
+    for_each_image(preferences, op, [&](const Value& image) { pinned[image.buffer] = true; });
   }
   std::vector<int> pending;
   const auto consider = [&](const Value& value) {
@@ -123,16 +113,15 @@ void store_channels_last(Graph& graph) {
     pending.push_back(value.buffer);
   };
   for (const Instruction& op : graph.code) {
-    // A GPU's batch norm takes either layout, and follows its neighbours.
-    if (is_conv(*op.op) || !is_gpu(graph.device)) for_each_image(graph, op, consider);
+    if (op.has(kConvolution) || preferences.includes_norms) for_each_image(preferences, op, consider);
   }
   while (!pending.empty()) {
     const int buffer = pending.back();
     pending.pop_back();
     for (const auto users : {usage.writers(buffer), usage.readers(buffer)}) {
       for (const size_t user : users) {
-        if (!is_conv(*graph.code[user].op)) for_each_image(graph, graph.code[user], consider);
-        if (!graph.code[user].op->elementwise) continue;
+        if (!graph.code[user].has(kConvolution)) for_each_image(preferences, graph.code[user], consider);
+        if (!graph.code[user].has(kElementwise)) continue;
         std::ranges::for_each(graph.code[user].inputs, consider);
         consider(graph.code[user].outputs.front());
       }
@@ -141,7 +130,7 @@ void store_channels_last(Graph& graph) {
 
   for (Instruction& op : graph.code) {
     // An elementwise op walks its operands in the order of their axes.
-    const bool reorder = op.op->elementwise && chosen[op.outputs.front().buffer];
+    const bool reorder = op.has(kElementwise) && chosen[op.outputs.front().buffer];
     for (auto* values : {&op.inputs, &op.outputs}) {
       for (auto& [buffer, layout] : *values) {
         if (chosen[buffer]) layout = channels_last(layout.shape, layout.dtype);

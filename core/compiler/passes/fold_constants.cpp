@@ -19,7 +19,7 @@ void fold_constants(Graph& graph) {
     return usage.is_fixed(x.buffer) && graph.buffers[x.buffer].bytes <= kLargestFolded;
   };
   for (Instruction& instruction : graph.code) {
-    if (instruction.attrs.payload || !std::ranges::all_of(instruction.inputs, is_constant) ||
+    if (!instruction.op->is_pure() || !std::ranges::all_of(instruction.inputs, is_constant) ||
         !std::ranges::all_of(instruction.outputs, can_be_constant)) {
       continue;
     }

@@ -8,7 +8,7 @@ namespace tachy::detail {
 namespace {
 
 bool is_plain_copy(const Instruction& instruction) {
-  if (!instruction.is("copy") || instruction.in_place) return false;
+  if (!instruction.is(Fn::copy) || instruction.in_place) return false;
   const Layout& source = instruction.inputs.front().layout;
   return source.is_dense() && source.dtype == instruction.outputs.front().layout.dtype;
 }
@@ -67,14 +67,14 @@ void read_parts(Graph& graph) {
   }
   for (size_t i = graph.code.size(); i-- > 0;) {
     Instruction& outer = graph.code[i];
-    if (!outer.is("concatenate")) continue;
+    if (!outer.is(ops::concatenate)) continue;
     for (std::vector<Value> pending = std::exchange(outer.inputs, {}); !pending.empty();) {
       const Value part = pending.back();
       pending.pop_back();
       if (usage.is_fixed(part.buffer) && reads[part.buffer] == 1) {
         const size_t at = usage.writers(part.buffer).front();
         Instruction& inner = graph.code[at];
-        if (inner.op == outer.op && inner.attrs.ints == outer.attrs.ints && inner.outputs.front() == part &&
+        if (inner.op == outer.op && inner.attrs == outer.attrs && inner.outputs.front() == part &&
             usage.can_sink(at, i)) {
           pending.insert(pending.end(), inner.inputs.begin(), inner.inputs.end());
           inner = {};

@@ -2,32 +2,29 @@
 #include <set>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
 
-const OpDef kFused{"fused", nullptr, true};
+const OpDef kFused{"fused", kElementwise};
 
-/// A formula is evaluated in one type, so that type must round each term as the op alone would have. A GPU
-/// may keep more bits than bfloat16's between terms.
-bool have_one_type(const Instruction& a, const Instruction& b, Device device) {
+/// A formula is evaluated in one type, so that type must round each term as the op alone would have.
+bool have_one_type(const Instruction& a, const Instruction& b, bool fuses_bfloat16) {
   std::set<DType> types;
   for (const auto* values : {&a.inputs, &a.outputs, &b.inputs, &b.outputs}) {
     for (const Value& value : *values) types.insert(value.layout.dtype);
   }
   types.erase(DType::boolean);
-  return types.size() <= 1 && (is_gpu(device) || !types.contains(DType::bfloat16)) &&
+  return types.size() <= 1 && (fuses_bfloat16 || !types.contains(DType::bfloat16)) &&
          !types.contains(DType::uint8);
 }
 
 /// Appends the terms of `instruction` to `formula`, with its input i as argument `places[i]`.
-void append_terms(Formula& formula, const Instruction& instruction, std::vector<int> places,
-                  size_t input_count) {
-  for (Term term : Formula::from(instruction.attrs).terms) {
+void append_terms(Formula& formula, const Instruction& instruction, std::vector<int> places) {
+  for (Term term : instruction.attrs.as<Formula>().terms) {
     for (int i = 0; i < info(term.fn).arity; ++i) term.args[i] = places[term.args[i]];
     // The kernel stores into any layout, so a copy at the end adds nothing.
-    const int next = static_cast<int>(input_count + formula.terms.size());
+    const int next = static_cast<int>(formula.input_count + formula.terms.size());
     const bool is_idle = term.fn == Fn::copy && !formula.terms.empty() && term.args[0] == next - 1;
     places.push_back(is_idle ? next - 1 : next);
     if (!is_idle) formula.terms.push_back(term);
@@ -35,10 +32,11 @@ void append_terms(Formula& formula, const Instruction& instruction, std::vector<
 }
 
 /// `reader` computing for itself what `producer` gave it; or nothing if it cannot.
-std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader, Device device) {
+std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader,
+                                   bool fuses_bfloat16) {
   const Value& produced = producer.outputs.front();
   const Value& output = reader.outputs.front();
-  if (produced.layout.numel() != output.layout.numel() || !have_one_type(producer, reader, device))
+  if (produced.layout.numel() != output.layout.numel() || !have_one_type(producer, reader, fuses_bfloat16))
     return std::nullopt;
 
   Instruction fused{&kFused, {}, {}, reader.outputs, reader.in_place};
@@ -63,20 +61,20 @@ std::optional<Instruction> inlined(const Instruction& producer, const Instructio
     reader_places.push_back(input.buffer == produced.buffer ? kProduced : place_of(input));
   }
 
-  Formula formula;
   const size_t count = fused.inputs.size();
-  append_terms(formula, producer, producer_places, count);
+  Formula formula{count};
+  append_terms(formula, producer, producer_places);
   std::ranges::replace(reader_places, kProduced, static_cast<int>(count + formula.terms.size() - 1));
-  append_terms(formula, reader, reader_places, count);
+  append_terms(formula, reader, reader_places);
   if (count > Formula::kMaxInputs || formula.terms.size() > Formula::kMaxTerms) return std::nullopt;
-  fused.attrs = formula.attrs();
+  fused.attrs = formula;
   return fused;
 }
 
 }  // namespace
 
 // From the back, so that a value with several readers joins them once they have all become one.
-void fuse_elementwise(Graph& graph) {
+void fuse_elementwise(Graph& graph, bool fuses_bfloat16) {
   const Usage usage(graph);
   std::vector<size_t> now_at(graph.code.size());
   for (size_t i = graph.code.size(); i-- > 0;) {
@@ -84,13 +82,13 @@ void fuse_elementwise(Graph& graph) {
     Instruction& producer = graph.code[i];
     const int buffer = producer.outputs.front().buffer;
     const std::span<const size_t> readers = usage.readers(buffer);
-    if (!producer.op->elementwise || !usage.is_fixed(buffer) || readers.empty()) continue;
+    if (!producer.has(kElementwise) || !usage.is_fixed(buffer) || readers.empty()) continue;
     const size_t at = now_at[readers.front()];
-    if (!graph.code[at].op->elementwise || !usage.can_sink(i, at) ||
+    if (!graph.code[at].has(kElementwise) || !usage.can_sink(i, at) ||
         !std::ranges::all_of(readers, [&](size_t reader) { return now_at[reader] == at; })) {
       continue;
     }
-    if (std::optional<Instruction> fused = inlined(producer, graph.code[at], graph.device)) {
+    if (std::optional<Instruction> fused = inlined(producer, graph.code[at], fuses_bfloat16)) {
       graph.code[at] = std::move(*fused);
       producer = {};
       now_at[i] = at;

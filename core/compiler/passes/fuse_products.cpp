@@ -1,5 +1,4 @@
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
@@ -15,8 +14,8 @@ std::optional<Layout> repeated_row(const Layout& x) {
 /// The product with `next`, an op that reads all of it, added to its epilogue; or nothing if that does not
 /// fit.
 std::optional<Instruction> extended(Instruction product, const Instruction& next) {
-  Epilogue epilogue = Epilogue::from(product.attrs);
-  const Formula formula = Formula::from(next.attrs);
+  Epilogue epilogue = product.attrs.as<Epilogue>();
+  const Formula& formula = next.attrs.as<Formula>();
   const Fn fn = formula.terms.front().fn;
   Value& output = product.outputs.front();
   if (epilogue.activation != Fn::copy || formula.terms.size() != 1 || info(fn).arity > 2) return std::nullopt;
@@ -45,7 +44,7 @@ std::optional<Instruction> extended(Instruction product, const Instruction& next
   } else {
     return std::nullopt;
   }
-  product.attrs = epilogue.attrs();
+  product.attrs = epilogue;
   output.buffer = next.outputs.front().buffer;
   return product;
 }
@@ -56,13 +55,13 @@ std::optional<Instruction> extended(Instruction product, const Instruction& next
 void fuse_products(Graph& graph) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
-    if (!graph.code[i].is("matmul")) continue;
+    if (!graph.code[i].is(ops::matmul)) continue;
     const auto& [buffer, layout] = graph.code[i].outputs.front();
     if (layout.dtype != DType::float32 || !usage.is_fixed(buffer) || usage.readers(buffer).size() != 1)
       continue;
     const size_t reader = usage.readers(buffer).front();
     Instruction& next = graph.code[reader];
-    if (!next.op->elementwise || next.in_place || !usage.can_sink(i, reader)) continue;
+    if (!next.has(kElementwise) || next.in_place || !usage.can_sink(i, reader)) continue;
     if (std::optional<Instruction> fused = extended(graph.code[i], next)) {
       next = std::move(*fused);
       graph.code[i] = {};

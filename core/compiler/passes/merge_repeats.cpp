@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <memory_resource>
 #include <numeric>
 #include <unordered_map>
@@ -24,13 +23,12 @@ void append(Key& key, const Layout& layout) {
   key.insert(key.end(), layout.strides.begin(), layout.strides.end());
 }
 
-/// Equal for instructions that must give equal outputs. `writes` counts those to each buffer so far.
+/// Instructions with equal keys and equal attributes give equal outputs. `writes` counts the writes to each
+/// buffer so far.
 void set_key(Key& key, const Instruction& instruction, const std::vector<int64_t>& writes) {
-  const Attrs& attrs = instruction.attrs;
-  key = {reinterpret_cast<intptr_t>(instruction.op), reinterpret_cast<intptr_t>(attrs.payload.get()),
-         std::ssize(attrs.ints), std::ssize(attrs.reals), std::ssize(instruction.inputs)};
-  key.insert(key.end(), attrs.ints.begin(), attrs.ints.end());
-  for (const double real : attrs.reals) key.push_back(std::bit_cast<int64_t>(real));
+  const size_t attrs = std::hash<std::string>()(instruction.attrs.label({}));
+  key = {reinterpret_cast<intptr_t>(instruction.op), static_cast<int64_t>(attrs),
+         std::ssize(instruction.inputs)};
   for (const Value& input : instruction.inputs) {
     key.insert(key.end(), {input.buffer, writes[input.buffer]});
     append(key, input.layout);
@@ -53,9 +51,10 @@ void merge_repeats(Graph& graph) {
     for (const Value& output : instruction.outputs) ++writes[output.buffer];
     if (!std::ranges::all_of(instruction.outputs, [&](const Value& x) { return usage.is_fixed(x.buffer); }))
       continue;
+    if (!instruction.op->is_pure()) continue;
     set_key(key, instruction, writes);
     const auto [first, added] = seen.try_emplace(key, &instruction);
-    if (added) continue;
+    if (added || first->second->attrs != instruction.attrs) continue;
     for (size_t i = 0; i < instruction.outputs.size(); ++i) {
       renamed[instruction.outputs[i].buffer] = first->second->outputs[i].buffer;
     }

@@ -1,14 +1,12 @@
 #include <tachy/core/compiler/hazards.h>
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
 
 bool can_merge(const Instruction& a, const Instruction& b) {
-  return is_update(*a.op) && b.op == a.op && a.attrs.ints == b.attrs.ints && a.attrs.reals == b.attrs.reals &&
-         a.inputs[0] == b.inputs[0] && a.inputs[1] == b.inputs[1] &&
-         a.outputs.front().layout.dtype == b.outputs.front().layout.dtype;
+  return a.has(kOptimizerStep) && b.op == a.op && a.attrs == b.attrs && a.inputs[0] == b.inputs[0] &&
+         a.inputs[1] == b.inputs[1] && a.outputs.front().layout.dtype == b.outputs.front().layout.dtype;
 }
 
 }  // namespace
@@ -19,7 +17,7 @@ void merge_updates(Graph& graph) {
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& instruction = graph.code[i];
     if (!can_merge(graph.code[at], instruction) || hazards.earliest_position(instruction) > at) at = i;
-    if (is_update(*instruction.op)) hazards.add(instruction, at);
+    if (instruction.has(kOptimizerStep)) hazards.add(instruction, at);
     if (at == i) continue;
     Instruction* first = &graph.code[at];
     first->inputs.push_back(instruction.inputs.back());

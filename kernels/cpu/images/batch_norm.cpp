@@ -159,7 +159,7 @@ KernelPtr bind_channel_moments(const OpCall& call) {
 
 KernelPtr bind_batch_norm(const OpCall& call) {
   const Rows rows(call.inputs.front());
-  const NormAttrs attrs = NormAttrs::from(call.attrs);
+  const NormAttrs attrs = call.attrs.as<NormAttrs>();
   return bind_on_rows(call, [&]<class T>(T) {
     return make_kernel(
         [rows, attrs, normaliser = Normaliser<T>(rows.channels, attrs.epsilon)](Operands x) mutable {
@@ -183,7 +183,7 @@ KernelPtr bind_batch_norm(const OpCall& call) {
 
 KernelPtr bind_batch_norm_grad(const OpCall& call) {
   const Rows rows(call.inputs.front());
-  const NormAttrs attrs = NormAttrs::from(call.attrs);
+  const NormAttrs attrs = call.attrs.as<NormAttrs>();
   return bind_on_rows(call, [&]<class T>(T) {
     return make_kernel(2 * rows.blocks * rows.channels * sizeof(T),
                        [rows, attrs, normaliser = Normaliser<T>(rows.channels, attrs.epsilon)](

@@ -1,5 +1,6 @@
 // Chooses a convolution's algorithm, and gives it its operands in the layouts of conv.h.
 
+#include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/selected_algorithms.h>
 #include <tachy/core/precision.h>
@@ -57,7 +58,7 @@ KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm al
 
 KernelPtr bind_pass(const OpCall& call) {
   const auto [pass, x, w, y] = detail::ConvShapes(call);
-  const ConvAttrs attrs = ConvAttrs::from(call.attrs);
+  const ConvAttrs attrs = call.attrs.as<ConvAttrs>();
   const Conv conv{pass,         attrs.options, x[0],
                   x[1],         y[1],          {w[2], w[3]},
                   {x[2], x[3]}, {y[2], y[3]},  current_precision() == Precision::bf16};

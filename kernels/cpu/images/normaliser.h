@@ -3,11 +3,12 @@
 #include <cmath>
 #include <vector>
 
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {
 
-/// The arithmetic of "batch_norm" on rows of channels. Its gradient and the convolutions use it too, so that
+/// The arithmetic of batch norm on rows of channels. Its gradient and the convolutions use it too, so that
 /// all round alike.
 template <class T>
 class Normaliser {
@@ -20,16 +21,18 @@ class Normaliser {
         scale_(channels),
         bias_(channels) {}
 
-  /// From the four float64 operands that start at `first`: mean, variance, weight and bias. What the mean
+  /// From the four float64 operands that start at `first`: weight, bias, mean and variance. What the mean
   /// loses in rounding to T goes into the bias.
   void prepare(Operands x, size_t first) {
     for (size_t c = 0; c < scale_.size(); ++c) {
-      const auto operand = [&](size_t i) { return x.at<double>(first + i)[c]; };
-      mean_[c] = static_cast<T>(operand(0));
-      mean_rest_[c] = operand(0) - mean_[c];
-      inverse_[c] = 1 / std::sqrt(operand(1) + epsilon_);
-      scale_[c] = static_cast<T>(inverse_[c] * operand(2));
-      bias_[c] = static_cast<T>(operand(3) - mean_rest_[c] * scale_[c]);
+      const auto operand = [&](detail::NormInput i) {
+        return x.at<double>(first + i - detail::kNormWeight)[c];
+      };
+      mean_[c] = static_cast<T>(operand(detail::kNormMean));
+      mean_rest_[c] = operand(detail::kNormMean) - mean_[c];
+      inverse_[c] = 1 / std::sqrt(operand(detail::kNormVariance) + epsilon_);
+      scale_[c] = static_cast<T>(inverse_[c] * operand(detail::kNormWeight));
+      bias_[c] = static_cast<T>(operand(detail::kNormBias) - mean_rest_[c] * scale_[c]);
     }
   }
 

@@ -9,7 +9,7 @@ namespace {
 /// The windows over dense images.
 struct Windows {
   Windows(const OpCall& call, const Layout& large, const Layout& small)
-      : attrs(detail::PoolAttrs::from(call.attrs)), image(large.shape), pooled(small.shape) {}
+      : attrs(call.attrs.as<detail::PoolAttrs>()), image(large.shape), pooled(small.shape) {}
 
   int64_t area() const { return attrs.window.height * attrs.window.width; }
   int64_t plane() const { return image[2] * image[3]; }

@@ -31,7 +31,7 @@ KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep<T>&, con
       pieces.push_back({i - 2, first, std::min(kGrain, count - first)});
     total += count;
   }
-  return make_kernel([pieces, update, a = detail::AdamAttrs::from(call.attrs), outputs = call.inputs.size(),
+  return make_kernel([pieces, update, a = call.attrs.as<detail::AdamAttrs>(), outputs = call.inputs.size(),
                       grain = total < 2 * kGrain ? std::ssize(pieces) : 1](Operands x) {
     const auto step = AdamStep<T>::make(a, static_cast<double>(*x.at<int64_t>(0)), *x.at<double>(1));
     parallel_ranges(std::ssize(pieces), grain, [&](int64_t begin, int64_t end) {

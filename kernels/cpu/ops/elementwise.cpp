@@ -128,7 +128,7 @@ KernelPtr bind_whole_exponent(const OpCall& call) {
 }
 
 KernelPtr bind_elementwise(const OpCall& call) {
-  const Formula formula = Formula::from(call.attrs);
+  const Formula formula = call.attrs.as<Formula>();
   const Layout& output = call.outputs.front();
   if (formula.terms.size() == 1 && formula.terms.front().fn == Fn::copy) {
     return make_kernel([copy = StridedCopy(call.inputs.front(), output)](Operands x) { copy(x[0], x[1]); });

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include <tachy/core/ops/schema.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {
@@ -17,11 +17,12 @@ KernelPtr bind_host_kernel(const OpCall& call) {
       arrays.emplace_back(nullptr, layout.shape, layout.dtype);
     }
   }
-  const auto host = std::static_pointer_cast<const detail::HostKernel>(call.attrs.payload);
-  return staged(call, dense, make_kernel([host, arrays, inputs = call.inputs.size()](Operands x) mutable {
+  return staged(call, dense,
+                make_kernel([attrs = call.attrs, arrays, inputs = call.inputs.size()](Operands x) mutable {
                   for (size_t i = 0; i < arrays.size(); ++i)
                     arrays[i] = HostArray(x[i], arrays[i].shape(), arrays[i].dtype());
-                  host->function(std::span(arrays).first(inputs), std::span(arrays).subspan(inputs));
+                  attrs.as<detail::HostKernelAttrs>().function(std::span(arrays).first(inputs),
+                                                               std::span(arrays).subspan(inputs));
                 }));
 }
 

@@ -68,7 +68,7 @@ void add_compensated(const int64_t* index, const T* values, const AroundAxis& a,
 
 KernelPtr bind_concatenate(const OpCall& call) {
   const Layout& output = call.outputs.front();
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   std::vector<std::pair<StridedCopy, size_t>> parts;
   size_t offset = 0;
   for (const Layout& input : call.inputs) {
@@ -84,9 +84,9 @@ KernelPtr bind_concatenate(const OpCall& call) {
 KernelPtr bind_unslice(const OpCall& call) {
   const Layout& input = call.inputs.front();
   const Layout& output = call.outputs.front();
-  const int axis = static_cast<int>(call.attrs.ints[0]);
-  const size_t offset = call.attrs.ints[1] * output.strides[axis] * size_of(output.dtype);
-  const StridedCopy copy(input, part_of(output, axis, input.shape[axis], call.attrs.ints[3]));
+  const auto& [axis, start, stop, step] = call.attrs.as<detail::SliceAttrs>();
+  const size_t offset = start * output.strides[axis] * size_of(output.dtype);
+  const StridedCopy copy(input, part_of(output, axis, input.shape[axis], step));
   return make_kernel([copy, offset, bytes = output.extent_bytes()](Operands x) {
     std::memset(x[1], 0, bytes);
     copy(x[0], x.at<std::byte>(1) + offset);
@@ -95,7 +95,7 @@ KernelPtr bind_unslice(const OpCall& call) {
 
 // It reads the source where it lies: that may be a whole data set.
 KernelPtr bind_take(const OpCall& call) {
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   const Layout& source = call.inputs[0];
   const Layout from = part_of(source, axis, 1);
   const Layout to = part_of(call.outputs.front(), axis, 1);
@@ -132,7 +132,7 @@ KernelPtr bind_take(const OpCall& call) {
 }
 
 KernelPtr bind_put(const OpCall& call) {
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   const Layout& target = call.outputs.front();
   const Layout from = part_of(call.inputs[1], axis, 1);
   const Layout to = part_of(target, axis, 1);
@@ -148,8 +148,8 @@ KernelPtr bind_put(const OpCall& call) {
 }
 
 KernelPtr bind_gather(const OpCall& call) {
-  const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
-  const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];
+  const AroundAxis a(call.inputs[1].shape, axis_of(call.attrs));
+  const int64_t size = call.inputs[0].shape[axis_of(call.attrs)];
   return staged_dense(call, with_compute_type(call.inputs[0].dtype, [&]<class T>(T) {
                         return make_kernel([a, size](Operands x) {
                           for_each_index(
@@ -160,8 +160,8 @@ KernelPtr bind_gather(const OpCall& call) {
 }
 
 KernelPtr bind_scatter_add(const OpCall& call) {
-  const AroundAxis a(call.inputs[1].shape, call.attrs.ints[0]);
-  const int64_t size = call.inputs[0].shape[static_cast<int>(call.attrs.ints[0])];
+  const AroundAxis a(call.inputs[1].shape, axis_of(call.attrs));
+  const int64_t size = call.inputs[0].shape[axis_of(call.attrs)];
   const bool compensates = is_floating(call.inputs[0].dtype) && a.size > 32;
   const auto bind = [&]<class T>(T) {
     return make_kernel(compensates ? size * a.inner * sizeof(T) : 0, [=](Operands x, void* workspace) {

@@ -171,7 +171,7 @@ KernelPtr bind_product(const OpCall& call) {
   if (dtype == DType::float64 || std::min({a.shape[-2], a.shape[-1], b.shape[-1]}) >= kBlasSide) {
     a = for_blas(a);
     b = for_blas(b);
-    const Epilogue epilogue = Epilogue::from(call.attrs);
+    const Epilogue epilogue = call.attrs.as<Epilogue>();
     if (dtype == DType::float64) {
       return staged(
           call, wanted,
@@ -189,7 +189,7 @@ KernelPtr bind_product(const OpCall& call) {
     if (factor->dtype != dtype) *factor = Layout::dense(factor->shape, dtype);
   }
   return staged(call, wanted,
-                std::make_unique<ProductKernel<float>>(a, b, Epilogue::from(call.attrs), own_method(a, b)));
+                std::make_unique<ProductKernel<float>>(a, b, call.attrs.as<Epilogue>(), own_method(a, b)));
 }
 
 /// A float32 product over so many terms that one running sum would drift. Each `run` of the terms is a
@@ -198,7 +198,7 @@ KernelPtr bind_long_product(const OpCall& call, int64_t run) {
   const Layout& a = call.inputs[0];
   const Layout& b = call.inputs[1];
   const Layout output = Layout::dense(call.outputs.front().shape, DType::float32);
-  const auto bind_run = [&, plain = Epilogue().attrs()](int64_t terms) {
+  const auto bind_run = [&, plain = detail::Attrs(Epilogue())](int64_t terms) {
     OpCall part{call.op, plain, {a, b}, {output}};
     part.inputs[0].shape[-1] = part.inputs[1].shape[-2] = terms;
     return std::shared_ptr(bind_product(part));
@@ -211,7 +211,7 @@ KernelPtr bind_long_product(const OpCall& call, int64_t run) {
   const size_t totals_bytes = detail::aligned(count * sizeof(double));
   const size_t a_step = run * a.strides[-1] * size_of(a.dtype);
   const size_t b_step = run * b.strides[-2] * size_of(b.dtype);
-  const auto multiply = [=, epilogue = Epilogue::from(call.attrs), finish = simd().gemm->finish](
+  const auto multiply = [=, epilogue = call.attrs.as<Epilogue>(), finish = simd().gemm->finish](
                             Operands x, void* workspace) {
     Product<float> p{
         .m = count / columns, .n = columns, .c_stride = columns, .activation = epilogue.activation};

@@ -39,13 +39,9 @@ void draw(const RandomKernels& kernels, const void* state, const detail::DrawPar
   });
 }
 
-detail::DrawPart draw_part(const OpCall& call) {
-  return {call.attrs.ints[0], call.attrs.ints[1], call.attrs.ints[2]};
-}
-
 template <class T, class Make>
 KernelPtr bind_draw(const OpCall& call, Make make) {
-  return make_kernel([kernels = simd().random, make, part = draw_part(call),
+  return make_kernel([kernels = simd().random, make, part = call.attrs.as<detail::DrawPart>(),
                       count = call.outputs.front().numel()](Operands x) {
     draw(*kernels, x[0], part, x.at<T>(1), count, make);
   });
@@ -73,16 +69,15 @@ KernelPtr bind_normal(const OpCall& call) {
 }
 
 KernelPtr bind_integers(const OpCall& call) {
-  return make_kernel(
-      [kernels = simd().random, part = draw_part(call), count = call.outputs.front().numel()](Operands x) {
-        const int64_t choices = *x.at<int64_t>(1);
-        if (choices < 1) detail::refuse("Rng::integers: the count must be at least 1, not {}", choices);
-        draw(*kernels, x[0], part, x.at<int64_t>(2), count,
-             [&](const uint64_t* words, int64_t* out, int64_t size) {
-               for (int64_t i = 0; i < size; ++i)
-                 out[i] = static_cast<int64_t>(detail::below(words[i], choices));
-             });
-      });
+  return make_kernel([kernels = simd().random, part = call.attrs.as<detail::DrawPart>(),
+                      count = call.outputs.front().numel()](Operands x) {
+    const int64_t choices = *x.at<int64_t>(1);
+    if (choices < 1) detail::refuse("Rng::integers: the count must be at least 1, not {}", choices);
+    draw(*kernels, x[0], part, x.at<int64_t>(2), count,
+         [&](const uint64_t* words, int64_t* out, int64_t size) {
+           for (int64_t i = 0; i < size; ++i) out[i] = static_cast<int64_t>(detail::below(words[i], choices));
+         });
+  });
 }
 
 KernelPtr bind_split_state(const OpCall& /*call*/) {

@@ -18,7 +18,7 @@ constexpr int64_t kGrain = 1 << 15;
 struct Reduction {
   explicit Reduction(const OpCall& call) {
     const Layout& x = call.inputs.front();
-    const std::vector<int64_t>& axes = call.attrs.ints;
+    const std::vector<int64_t>& axes = call.attrs.as<detail::ReduceAttrs>().axes;
     input = Layout::dense(x.shape, compute_type(x.dtype));
     bool adjacent = true;
     for (int axis = 0; axis < x.rank(); ++axis) {
@@ -197,7 +197,8 @@ KernelPtr bind_mean(const OpCall& call) {
 KernelPtr bind_mean_square(const OpCall& call) {
   const Reduction r(call);
   const int64_t grain = round_up(kGrain / std::max<int64_t>(r.size, 1) + 1, r.inner > 1 ? 64 : 1);
-  const auto run = [r, grain, divisor = call.attrs.reals[0]](Operands x) {
+  const auto run = [r, grain,
+                    divisor = call.attrs.as<detail::ReduceAttrs>().divisor.value_or(1)](Operands x) {
     parallel_ranges(r.outer * r.inner, grain, [&](int64_t begin, int64_t end) {
       with_wide_vectors([&] { mean_squares(r, x.at<float>(0), divisor, x.at<double>(1), begin, end); });
     });
@@ -206,8 +207,8 @@ KernelPtr bind_mean_square(const OpCall& call) {
 }
 
 KernelPtr bind_cumsum(const OpCall& call) {
-  const AroundAxis a(call.inputs.front().shape, call.attrs.ints[0]);
-  const bool reverse = call.attrs.ints[1] != 0;
+  const AroundAxis a(call.inputs.front().shape, call.attrs.as<detail::CumsumAttrs>().axis);
+  const bool reverse = call.attrs.as<detail::CumsumAttrs>().reverse;
   return staged_dense(call, with_compute_type(call.inputs.front().dtype, [&]<class T>(T) {
                         return make_kernel([a, reverse](Operands x) {
                           for (int64_t i = 0; i < a.outer * a.inner; ++i) {

@@ -1,32 +1,32 @@
 #include <algorithm>
 
-#include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/image_schema.h>
+#include <tachy/kernels/cpu/passes/passes.h>
 
-namespace tachy::detail {
+namespace tachy::cpu {
+
+using namespace detail;
 
 void inline_norms(Graph& graph) {
-  if (is_gpu(graph.device)) return;  // whose convolutions are a library's
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& norm = graph.code[i];
-    if (!norm.is("batch_norm")) continue;
-    const NormAttrs attrs = NormAttrs::from(norm.attrs);
+    if (!norm.is(ops::norm)) continue;
+    const NormAttrs attrs = norm.attrs.as<NormAttrs>();
     const Value& x = norm.outputs.front();
     if (!attrs.relu || attrs.addend || x.layout.dtype == DType::bfloat16 || !usage.is_fixed(x.buffer))
       continue;
     const auto can_take_it = [&](size_t reader) {
       const Instruction& op = graph.code[reader];
-      return (op.is("conv2d") || op.is("conv2d_weight_grad")) && op.inputs.front() == x &&
+      return (op.is(ops::conv2d) || op.is(ops::conv2d_weight_grad)) && op.inputs.front() == x &&
              std::ranges::count(op.inputs, x.buffer, &Value::buffer) == 1 && usage.can_sink(i, reader);
     };
     if (!std::ranges::all_of(usage.readers(x.buffer), can_take_it)) continue;
     for (const size_t reader : usage.readers(x.buffer)) {
       Instruction& op = graph.code[reader];
-      ConvAttrs conv = ConvAttrs::from(op.attrs);
+      ConvAttrs conv = op.attrs.as<ConvAttrs>();
       conv.normalises_x = true;
       conv.x_epsilon = attrs.epsilon;
-      op.attrs = conv.attrs();
+      op.attrs = conv;
       op.inputs.front() = norm.inputs.front();
       op.inputs.insert(op.inputs.begin() + 2, norm.inputs.begin() + 1, norm.inputs.end());
     }
@@ -34,4 +34,4 @@ void inline_norms(Graph& graph) {
   }
 }
 
-}  // namespace tachy::detail
+}  // namespace tachy::cpu

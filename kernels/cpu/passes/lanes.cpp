@@ -7,12 +7,14 @@
 #include <numeric>
 #include <utility>
 
+#include <tachy/core/cpu.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/kernels/cpu/passes/tasks.h>
-#include <tachy/core/ops/image_schema.h>
-#include <tachy/core/ops/schema.h>
 
-namespace tachy::detail {
+namespace tachy::cpu {
+
+using namespace detail;
+
 namespace {
 
 // In microseconds, as measured between two cores that share no cache.
@@ -194,16 +196,16 @@ std::vector<Group> twigs_of(const std::vector<Task>& tasks, const std::vector<Gr
   return twigs;
 }
 
-Sides search(const Graph& graph, const std::vector<Task>& tasks, ScheduleModel& rehearsal) {
+Sides search(const Graph& graph, const std::vector<Task>& tasks, ScheduleModel& model) {
   const std::vector<int> parents = parents_of(tasks);
   const std::vector<Group> branches = branches_of(graph, tasks, parents);
   Sides best(tasks.size());
-  float least = rehearsal.play(best);
+  float least = model.play(best);
   size_t played = 0;
   const auto wins = [&](const Sides& sides) {
     played += tasks.size();
     if (played > kMostTasksPlayed) return false;
-    const float time = rehearsal.play(sides);
+    const float time = model.play(sides);
     if (time >= least) return false;
     least = time;
     best = sides;
@@ -231,7 +233,7 @@ Sides search(const Graph& graph, const std::vector<Task>& tasks, ScheduleModel& 
 std::vector<Instruction> with_updates_apart(const std::vector<Instruction>& code) {
   std::vector<Instruction> apart;
   for (const Instruction& op : code) {
-    if (!is_update(*op.op)) {
+    if (!op.has(kOptimizerStep)) {
       apart.push_back(op);
       continue;
     }
@@ -250,48 +252,44 @@ std::vector<Instruction> with_updates_apart(const std::vector<Instruction>& code
 }
 
 bool may_share(const Graph& graph) {
-  // Convolutions have work for all threads, and the other two must run on the caller's.
-  const auto stays = [](const Instruction& op) {
-    return is_conv(*op.op) || op.is("host_kernel") || op.is("sum_over_ranks");
-  };
+  // A convolution has work for all threads, and the other two kinds must run on the caller's.
+  const auto stays = [](const Instruction& op) { return op.has(kConvolution | kCallsHost | kCollective); };
   size_t bytes = 0;
   size_t operands = 0;
   for (const Instruction& op : graph.code) {
     operands += op.inputs.size() + op.outputs.size();
     for (const Value& output : op.outputs) bytes += output.layout.extent_bytes();
   }
-  return !is_gpu(graph.device) && bytes <= kMostBytes && graph.code.size() <= kMostTasks &&
+  return num_threads() > 1 && bytes <= kMostBytes && graph.code.size() <= kMostTasks &&
          operands <= kMostOperands && std::ranges::none_of(graph.code, stays);
 }
 
 }  // namespace
 
-std::vector<Lane> deal_to_lanes(Graph& graph) {
-  if (!may_share(graph)) return {};
+void deal_to_lanes(Graph& graph) {
+  if (!may_share(graph)) return;
   Graph apart = graph;
   apart.code = with_updates_apart(graph.code);
   const std::vector<Task> tasks = tasks_of(apart);
   float work = 0;
   for (const Task& task : tasks) work += task.cost;
-  if (work < kLeastWork) return {};
-  ScheduleModel rehearsal(tasks, graph.buffers.size());
-  const Sides sides = search(apart, tasks, rehearsal);
-  rehearsal.play(sides);
-  if (rehearsal.span() > kWorthwhile * work) return {};
+  if (work < kLeastWork) return;
+  ScheduleModel model(tasks, graph.buffers.size());
+  const Sides sides = search(apart, tasks, model);
+  model.play(sides);
+  if (model.span() > kWorthwhile * work) return;
 
   graph.code.clear();
-  std::vector<Lane> lanes;
   std::vector<int> done_with(tasks.size());
   std::array<int, 2> counts{};
-  for (const int task : rehearsal.order()) {
-    graph.code.push_back(std::move(apart.code[task]));
-    Lane& lane = lanes.emplace_back(Lane{sides[task]});
+  for (const int task : model.order()) {
+    Lane& lane = graph.code.emplace_back(std::move(apart.code[task])).lane;
+    lane.side = sides[task];
     for (const int earlier : tasks[task].earlier) {
       if (sides[earlier] != sides[task]) lane.after = std::max(lane.after, done_with[earlier]);
     }
     done_with[task] = ++counts[sides[task]];
   }
-  return lanes;
 }
 
-}  // namespace tachy::detail
+}  // namespace tachy::cpu

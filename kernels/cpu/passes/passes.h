@@ -2,17 +2,17 @@
 
 #include <vector>
 
-#include <tachy/core/compiler/graph.h>
-#include <tachy/core/detail/backend.h>
+#include <tachy/core/compiler/passes.h>
 
-namespace tachy::detail {
+// The passes that only the CPU has.
+namespace tachy::cpu {
 
-/// Its name among the passes. It comes last, and is the program's to run.
-inline constexpr const char* kLanesPass = "deal_to_lanes";
+/// Has convolutions apply the batch norm and ReLU before them as they read, so that the normalised images are
+/// never stored.
+void inline_norms(detail::Graph& graph);
 
-/// Deals the instructions of a graph on the CPU to two lanes, so that independent branches such as twin
-/// critics run at the same time, and reorders them to match. It gives the lane of each; or if that would not
-/// pay nothing, and leaves the graph alone.
-std::vector<Lane> deal_to_lanes(Graph& graph);
+/// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
+/// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
+void deal_to_lanes(detail::Graph& graph);
 
-}  // namespace tachy::detail
+}  // namespace tachy::cpu

@@ -1,26 +1,27 @@
 #include <algorithm>
 
 #include <tachy/kernels/cpu/passes/tasks.h>
-#include <tachy/core/ops/schema.h>
 
-namespace tachy::detail {
+namespace tachy::cpu {
+
+using namespace detail;
+
 namespace {
 
 /// Fitted to profiles of the agents' updates.
 double cost_of(const Instruction& op) {
   constexpr double kDispatch = 0.08;
   const auto results = static_cast<double>(op.outputs.front().layout.numel());
-  if (op.is("matmul")) {
+  if (op.is(ops::matmul)) {
     const Layout& a = op.inputs[0].layout;
     const double touched = results + static_cast<double>(a.numel() + op.inputs[1].layout.numel());
-    const double squashed = Epilogue::from(op.attrs).activation == Fn::tanh ? results : 0;
-    return kDispatch + results * static_cast<double>(a.shape[-1]) * 2e-5 + touched * 8e-5 + squashed * 6e-4;
+    const double squashed = op.attrs.as<Epilogue>().activation == Fn::tanh ? results : 0;
+    return kDispatch + op.op->flops(op.call()) * 1e-5 + touched * 8e-5 + squashed * 6e-4;
   }
-  if (op.op->elementwise)
-    return kDispatch + results * static_cast<double>(Formula::from(op.attrs).terms.size()) * 1e-4;
-  if (op.is("sum") || op.is("mean") || op.is("mean_square"))
-    return kDispatch + static_cast<double>(op.inputs.front().layout.numel()) * 5e-5;
-  return kDispatch + results * (op.is("normal") ? 5e-3 : 5e-4);
+  if (op.has(kElementwise))
+    return kDispatch + results * static_cast<double>(op.attrs.as<Formula>().terms.size()) * 1e-4;
+  if (op.has(kReduction)) return kDispatch + static_cast<double>(op.inputs.front().layout.numel()) * 5e-5;
+  return kDispatch + results * (op.has(kRandom) ? 5e-3 : 5e-4);
 }
 
 struct Access {
@@ -64,4 +65,4 @@ std::vector<Task> tasks_of(const Graph& graph) {
   return tasks;
 }
 
-}  // namespace tachy::detail
+}  // namespace tachy::cpu

@@ -5,7 +5,7 @@
 #include <tachy/core/compiler/graph.h>
 
 // A graph as a scheduler sees it: what each instruction costs, and what it must follow.
-namespace tachy::detail {
+namespace tachy::cpu {
 
 struct Task {
   struct Read {
@@ -24,6 +24,6 @@ struct Task {
   std::vector<int> later;
 };
 
-std::vector<Task> tasks_of(const Graph& graph);
+std::vector<Task> tasks_of(const detail::Graph& graph);
 
-}  // namespace tachy::detail
+}  // namespace tachy::cpu

@@ -125,9 +125,9 @@ struct RowStatistics {
 
 /// The statistics in float64, for the rare row whose squares do not fit float32.
 struct WideStatistics {
-  WideStatistics(const float* row, int64_t count, double epsilon) : x(row), size(count) {
-    mean = mean_of([&](int64_t i) { return double{x[i]}; });
-    inverse = 1 / std::sqrt(mean_of([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + epsilon);
+  WideStatistics(const float* row, NormRows rows) : x(row), size(rows.size) {
+    if (rows.centres) mean = mean_of([&](int64_t i) { return double{x[i]}; });
+    inverse = 1 / std::sqrt(mean_of([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + rows.epsilon);
   }
 
   template <class Term>
@@ -147,13 +147,14 @@ struct WideStatistics {
 /// Calls `finish` or `finish_wide` with the start and the statistics of each row. A row's statistics are one
 /// long chain, so those of several rows are worked out before any is used.
 template <class Finish, class FinishWide>
-HWY_INLINE void with_statistics(const float* x, int64_t rows, int64_t size, double epsilon,
-                                const Finish& finish, const FinishWide& finish_wide) {
+HWY_INLINE void with_statistics(const float* x, NormRows rows, const Finish& finish,
+                                const FinishWide& finish_wide) {
+  const int64_t size = rows.size;
   constexpr int64_t kRows = 8;
   RowStatistics all[kRows] = {};
-  for (int64_t first = 0; first < rows; first += kRows) {
-    const int64_t count = std::min(kRows, rows - first);
-    for (int64_t r = 0; r < count; ++r) {
+  for (int64_t first = 0; first < rows.count; first += kRows) {
+    const int64_t count = std::min(kRows, rows.count - first);
+    for (int64_t r = 0; rows.centres && r < count; ++r) {
       const float* row = x + (first + r) * size;
       const float offset = GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
         return Sub(load(row + i, part...), splat(row[0]));
@@ -167,40 +168,40 @@ HWY_INLINE void with_statistics(const float* x, int64_t rows, int64_t size, doub
         const V centred = all[r].centred(load(row + i, part...));
         return Mul(centred, centred);
       });
-      all[r].inverse = 1 / std::sqrt(GetLane(variance) + static_cast<float>(epsilon));
+      all[r].inverse = 1 / std::sqrt(GetLane(variance) + static_cast<float>(rows.epsilon));
     }
     for (int64_t r = 0; r < count; ++r) {
       const int64_t start = (first + r) * size;
       if (all[r].inverse > 0 && all[r].inverse < 0x1p50F) {
         finish(start, all[r]);
       } else {
-        finish_wide(start, WideStatistics(x + start, size, epsilon));
+        finish_wide(start, WideStatistics(x + start, rows));
       }
     }
   }
 }
 
-void layer_norm(const float* x, const float* weight, const float* bias, int64_t rows, int64_t size,
-                double epsilon, float* out) {
+void norm(const float* x, const float* weight, const float* bias, NormRows rows, float* out) {
+  const int64_t size = rows.size;
   const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
     along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
       const V unit = own.unit(load(x + row + i, part...));
       store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
     });
   };
-  with_statistics(x, rows, size, epsilon, finish, [=](int64_t row, const WideStatistics& own) {
+  with_statistics(x, rows, finish, [=](int64_t row, const WideStatistics& own) {
     for (int64_t i = 0; i < size; ++i) out[row + i] = static_cast<float>(own.unit(i) * weight[i] + bias[i]);
   });
 }
 
-void layer_norm_grad(const float* x, const float* weight, const float* incoming, int64_t rows, int64_t size,
-                     double epsilon, float* out) {
+void norm_grad(const float* x, const float* weight, const float* incoming, NormRows rows, float* out) {
+  const int64_t size = rows.size;
   const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
     const auto unit = [=](int64_t i, auto... part) HWY_ATTR { return own.unit(load(x + row + i, part...)); };
     const auto pull = [=](int64_t i, auto... part) HWY_ATTR {
       return Mul(load(incoming + row + i, part...), load(weight + i, part...));
     };
-    const V shift = mean_along(size, pull);
+    const V shift = rows.centres ? mean_along(size, pull) : zero();
     const V slope = mean_along(
         size, [=](int64_t i, auto... part) HWY_ATTR { return Mul(pull(i, part...), unit(i, part...)); });
     along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
@@ -208,16 +209,16 @@ void layer_norm_grad(const float* x, const float* weight, const float* incoming,
             out + row + i, part...);
     });
   };
-  with_statistics(x, rows, size, epsilon, finish, [=](int64_t row, const WideStatistics& own) {
+  with_statistics(x, rows, finish, [=](int64_t row, const WideStatistics& own) {
     const auto pull = [=](int64_t i) { return double{incoming[row + i]} * weight[i]; };
-    const double shift = own.mean_of(pull);
+    const double shift = rows.centres ? own.mean_of(pull) : 0;
     const double slope = own.mean_of([&](int64_t i) { return pull(i) * own.unit(i); });
     for (int64_t i = 0; i < size; ++i)
       out[row + i] = static_cast<float>((pull(i) - shift - own.unit(i) * slope) * own.inverse);
   });
 }
 
-constexpr ReduceKernels kTable{kFold<Sum>, kFold<Greatest>, kFold<Least>, layer_norm, layer_norm_grad};
+constexpr ReduceKernels kTable{kFold<Sum>, kFold<Greatest>, kFold<Least>, norm, norm_grad};
 
 }  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE

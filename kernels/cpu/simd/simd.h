@@ -44,13 +44,21 @@ struct FoldKernels {
   void (*columns)(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out);
 };
 
+/// Dense rows to normalise.
+struct NormRows {
+  int64_t count;
+  int64_t size;
+  double epsilon;
+  /// Whether the mean is subtracted, as in layer norm and not in RMS norm.
+  bool centres;
+};
+
 struct ReduceKernels {
-  /// On dense rows. `third` is the bias, or for the gradient that of the result.
-  using Norm = void (*)(const float* x, const float* weight, const float* third, int64_t rows, int64_t size,
-                        double epsilon, float* out);
+  /// `third` is the bias, or for norm_grad the gradient of the result.
+  using Norm = void (*)(const float* x, const float* weight, const float* third, NormRows rows, float* out);
 
   FoldKernels sum, max, min;
-  Norm layer_norm, layer_norm_grad;
+  Norm norm, norm_grad;
 };
 
 struct RandomKernels {

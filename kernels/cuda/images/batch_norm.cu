@@ -261,10 +261,10 @@ void enqueue(const Gpu& gpu, Job job, const Norm& p) {
   if (job != Job::moments) launch(gpu, kWriters[is_gradient][p.addend != nullptr], {grid.x, grid.y}, p);
 }
 
-KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
+KernelPtr bind_job(Gpu& gpu, const OpCall& call, Job job) {
   const Layout& x = call.inputs[0];
   const detail::NormAttrs attrs =
-      job == Job::moments ? detail::NormAttrs() : detail::NormAttrs::from(call.attrs);
+      job == Job::moments ? detail::NormAttrs() : call.attrs.as<detail::NormAttrs>();
   const detail::AroundAxis a(x.shape, 1);
   Norm p{};
   p.is_planar = a.inner > 1 && !detail::is_channels_last(x);
@@ -282,7 +282,8 @@ KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
   p.count = static_cast<double>(a.outer * a.inner);
   p.epsilon = attrs.epsilon;
   p.relu = attrs.relu;
-  p.has_wide_moments = (job == Job::moments ? call.outputs[0] : call.inputs[1]).dtype == DType::float64;
+  p.has_wide_moments =
+      (job == Job::moments ? call.outputs[0] : call.inputs[detail::kNormMean]).dtype == DType::float64;
 
   const auto run = x.dtype == DType::float64   ? enqueue<double, 1>
                    : x.dtype == DType::float32 ? (p.lanes > 1 ? enqueue<float, 4> : enqueue<float, 1>)
@@ -291,7 +292,7 @@ KernelPtr bind_norm(Gpu& gpu, const OpCall& call, Job job) {
                                                                       std::byte* workspace) mutable {
     p.x = *next++;
     if (job != Job::moments) {
-      for (const void** input : {&p.mean, &p.variance, &p.weight, &p.bias}) *input = *next++;
+      for (const void** input : {&p.weight, &p.bias, &p.mean, &p.variance}) *input = *next++;
       if (job == Job::gradient) p.incoming = *next++;
       if (adds) p.addend = *next++;
       p.output = *next++;
@@ -313,8 +314,8 @@ void variances_from_inverses(const Gpu& gpu, const float* inverse, float* varian
   launch(gpu, undo_inverses, Grid::over(count), {inverse, variance, count, epsilon});
 }
 
-KernelPtr bind_channel_moments(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::moments); }
-KernelPtr bind_batch_norm(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::forward); }
-KernelPtr bind_batch_norm_grad(Gpu& gpu, const OpCall& call) { return bind_norm(gpu, call, Job::gradient); }
+KernelPtr bind_channel_moments(Gpu& gpu, const OpCall& call) { return bind_job(gpu, call, Job::moments); }
+KernelPtr bind_batch_norm(Gpu& gpu, const OpCall& call) { return bind_job(gpu, call, Job::forward); }
+KernelPtr bind_batch_norm_grad(Gpu& gpu, const OpCall& call) { return bind_job(gpu, call, Job::gradient); }
 
 }  // namespace tachy::cuda

@@ -15,7 +15,7 @@ std::vector<ConvAlgorithm> families_of(ConvAlgorithm named) {
 }
 
 ConvMethod choose(Gpu& gpu, Convolution& convolution, const OpCall& call, bool channels_last) {
-  const ConvAlgorithms algorithms = detail::ConvAttrs::from(call.attrs).options.algorithms;
+  const ConvAlgorithms algorithms = call.attrs.as<detail::ConvAttrs>().options.algorithms;
   const detail::ConvPass pass = detail::ConvShapes(call).pass;
   const ConvAlgorithm named = named_for(pass, algorithms);
   if (named == ConvAlgorithm::automatic || named == ConvAlgorithm::tune)
@@ -48,7 +48,7 @@ KernelPtr bind_pass(Gpu& gpu, const OpCall& call) {
     });
   }
   // With `automatic` it follows its operands, which compile() has laid out. float64 has few kernels for NHWC.
-  const ImageLayout layout = detail::ConvAttrs::from(call.attrs).options.layout;
+  const ImageLayout layout = call.attrs.as<detail::ConvAttrs>().options.layout;
   const bool channels_last =
       call.outputs[0].dtype != DType::float64 &&
       (layout == ImageLayout::automatic ? std::ranges::any_of(operands_of(call), detail::is_channels_last)

@@ -35,7 +35,7 @@ Values result_on_cpu(const OpCall& call, Values first, Values second) {
     for (int64_t i = 0; i < std::ssize(second); ++i)
       second[i] *= static_cast<double>(repeats_of_image(i / (shapes.y.numel() / batch), batch));
   }
-  detail::ConvAttrs attrs = detail::ConvAttrs::from(call.attrs);
+  detail::ConvAttrs attrs = call.attrs.as<detail::ConvAttrs>();
   attrs.options.algorithms = ConvAlgorithm::gemm;
   Values result(reference_layout(call, 2).numel());
   void* const operands[] = {first.data(), second.data(), result.data()};
@@ -44,11 +44,9 @@ Values result_on_cpu(const OpCall& call, Values first, Values second) {
     ~FullPrecision() { set_precision(before); }
     Precision before = current_precision();
   } full_precision;
-  detail::run_once({call.op,
-                    attrs.attrs(),
-                    {reference_layout(call, 0), reference_layout(call, 1)},
-                    {reference_layout(call, 2)}},
-                   operands, Device());
+  detail::run_once(
+      {call.op, attrs, {reference_layout(call, 0), reference_layout(call, 1)}, {reference_layout(call, 2)}},
+      operands, Device());
   return result;
 }
 
@@ -83,7 +81,7 @@ std::string disagreement(Gpu& gpu, Convolution& convolution, const ConvMethod& m
   const std::shared_ptr<void> workspace = scratch(gpu, bytes, 0);
   convolution.enqueue(method, operands, workspace.get(), bytes);
 
-  const double terms = detail::ConvShapes(call).flops() / 2 / static_cast<double>(output.numel());
+  const double terms = call.op.flops(call) / 2 / static_cast<double>(output.numel());
   // A sum of that many products is about this large, though a few such sums may all be near zero.
   const double typical = std::sqrt(terms) / 3;
   const double error = arrays[2].error(arranged(result_on_cpu(call, first, second), output), typical);

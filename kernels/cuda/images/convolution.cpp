@@ -70,7 +70,7 @@ Convolution::Convolution(Gpu& gpu, const OpCall& call, bool channels_last)
   weight_.reset(filter, cudnnDestroyFilterDescriptor);
   TACHY_CHECKED(cudnnSetFilter4dDescriptor, filter, dnn_type(dtype_), format, w[0], w[1], w[2], w[3]);
 
-  const ConvOptions o = detail::ConvAttrs::from(call.attrs).options;
+  const ConvOptions o = call.attrs.as<detail::ConvAttrs>().options;
   cudnnConvolutionDescriptor_t made = nullptr;
   TACHY_CHECKED(cudnnCreateConvolutionDescriptor, &made);
   convolution_.reset(made, cudnnDestroyConvolutionDescriptor);

@@ -18,7 +18,7 @@ namespace {
 /// The only one that fuses.
 constexpr cudnnBatchNormMode_t kMode = CUDNN_BATCHNORM_SPATIAL_PERSISTENT;
 
-/// Operands are in the order that NormAttrs gives. The state holds the inverse deviations, then cuDNN's
+/// Operands are those of kCudnnNorm and kCudnnNormGrad. The state holds the inverse deviations, then cuDNN's
 /// reserve.
 class LibraryNorm {
  public:
@@ -72,7 +72,7 @@ class LibraryNorm {
  private:
   static const void* one() { return factor(true, DType::float32); }
   static const void* zero() { return factor(false, DType::float32); }
-  size_t reserve_offset() const { return detail::aligned(channels_ * sizeof(float), detail::kGpuAlignment); }
+  size_t reserve_offset() const { return detail::aligned(channels_ * sizeof(float), kGpuAlignment); }
 
   Gpu& gpu_;
   cudnnHandle_t handle_;
@@ -88,7 +88,7 @@ class LibraryNorm {
 
 KernelPtr bind_direction(Gpu& gpu, const OpCall& call,
                          void (LibraryNorm::*direction)(void* const*, std::byte*) const) {
-  const auto norm = std::make_shared<LibraryNorm>(gpu, call.inputs[0], detail::NormAttrs::from(call.attrs));
+  const auto norm = std::make_shared<LibraryNorm>(gpu, call.inputs[0], call.attrs.as<detail::NormAttrs>());
   const auto enqueue = [norm, direction](void* const* operands, std::byte* workspace) {
     (*norm.*direction)(operands, workspace);
   };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/images/norm_trial.h>
 #include <tachy/kernels/cuda/trial.h>
 
@@ -71,20 +72,20 @@ class NormTrial {
   }
 
   bool is_faster() const {
-    static const detail::OpDef kOp{"batch_norm"};
-    const detail::Attrs attrs = attrs_.attrs();
+    const detail::Attrs attrs = attrs_;
     const Layout& x = images_;
     const Layout v = Layout::dense({x.shape[1]}, DType::float32);
-    const KernelPtr moments = bind_channel_moments(gpu_, {kOp, attrs, {x}, {v, v}});
-    const KernelPtr forward = bind_batch_norm(gpu_, {kOp, attrs, {x, v, v, v, v}, {x}});
-    const KernelPtr backward = bind_batch_norm_grad(gpu_, {kOp, attrs, {x, v, v, v, v, x}, {x, v, v}});
+    const KernelPtr moments = bind_channel_moments(gpu_, {detail::ops::channel_moments, attrs, {x}, {v, v}});
+    const KernelPtr forward = bind_batch_norm(gpu_, {detail::ops::norm, attrs, {x, v, v, v, v}, {x}});
+    const KernelPtr backward =
+        bind_batch_norm_grad(gpu_, {detail::ops::norm_grad, attrs, {x, v, v, v, v, x}, {x, v, v}});
     const auto workspace = scratch(
         gpu_, std::max({moments->workspace_bytes(), forward->workspace_bytes(), backward->workspace_bytes()}),
         0);
     const double own = seconds([&] {
       moments->run(addresses(x_, mean_, variance_).data(), workspace.get());
-      forward->run(addresses(x_, mean_, variance_, weight_, bias_, y_).data(), workspace.get());
-      backward->run(addresses(x_, mean_, variance_, weight_, bias_, dy_, dx_, dweight_, dbias_).data(),
+      forward->run(addresses(x_, weight_, bias_, mean_, variance_, y_).data(), workspace.get());
+      backward->run(addresses(x_, weight_, bias_, mean_, variance_, dy_, dx_, dweight_, dbias_).data(),
                     workspace.get());
     });
     return seconds([&] { run_candidate(x_); }) < own;

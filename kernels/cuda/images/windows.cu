@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads, 2) average(const __grid_constant__ P
 }
 
 KernelPtr bind_pool(Gpu& gpu, const OpCall& call, void (*kernel)(Pool)) {
-  Pool p{Images(call.inputs[0]), Images(call.outputs[0]), detail::PoolAttrs::from(call.attrs)};
+  Pool p{Images(call.inputs[0]), Images(call.outputs[0]), call.attrs.as<detail::PoolAttrs>()};
   return make_kernel([&gpu, kernel, p](void* const* operands, std::byte*) mutable {
     p.input.values.data = operands[0];
     p.output.values.data = operands[1];
@@ -112,7 +112,7 @@ KernelPtr bind_pool(Gpu& gpu, const OpCall& call, void (*kernel)(Pool)) {
 
 /// In float32, the sum over a large window would drift.
 bool sums_in_float64(const OpCall& call) {
-  const Size2 window = detail::PoolAttrs::from(call.attrs).window;
+  const Size2 window = call.attrs.as<detail::PoolAttrs>().window;
   return call.inputs[0].dtype == DType::float64 || window.height * window.width > 64;
 }
 

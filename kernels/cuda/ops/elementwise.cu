@@ -163,12 +163,14 @@ void launch_dense(const Gpu& gpu, const DenseLaunch& dense) {
 }
 
 KernelPtr bind_fill(Gpu& gpu, const OpCall& call) {
-  if (!call.attrs.ints.empty()) return bind_sequence<int64_t>(gpu, call.outputs[0], call.attrs.ints[0], 0);
-  return bind_sequence(gpu, call.outputs[0], call.attrs.reals[0], 0.0);
+  const auto& [integer, real] = call.attrs.as<detail::FillAttrs>();
+  if (integer) return bind_sequence<int64_t>(gpu, call.outputs[0], *integer, 0);
+  return bind_sequence(gpu, call.outputs[0], real.value, 0.0);
 }
 
 KernelPtr bind_range(Gpu& gpu, const OpCall& call) {
-  return bind_sequence(gpu, call.outputs[0], call.attrs.reals[0], call.attrs.reals[1]);
+  const auto& [first, step] = call.attrs.as<detail::RangeAttrs>();
+  return bind_sequence(gpu, call.outputs[0], first.value, step.value);
 }
 
 }  // namespace tachy::cuda

@@ -4,6 +4,7 @@
 
 #include <tachy/kernels/cuda/axes.h>
 #include <tachy/kernels/cuda/ops/formulas.h>
+#include <tachy/kernels/cuda/passes/passes.h>
 
 namespace tachy::cuda {
 namespace {
@@ -75,14 +76,14 @@ Place part_of(const OpCall& call, int axis, int64_t first, int64_t count, int64_
   return part;
 }
 
-KernelPtr bind_parts(Gpu& gpu, const OpCall& call, const std::vector<detail::BatchPart>& parts) {
+KernelPtr bind_parts(Gpu& gpu, const OpCall& call, const std::vector<Formula>& parts) {
   Formulas formulas(gpu);
   size_t input = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     std::vector<Place> places;
     for (; places.size() < parts[i].input_count; ++input) places.push_back({input, call.inputs[input]});
     places.push_back({call.inputs.size() + i, call.outputs[i]});
-    formulas.add(parts[i].formula, places);
+    formulas.add(parts[i], places);
   }
   return as_kernel(std::move(formulas));
 }
@@ -150,15 +151,15 @@ void Formulas::run(void* const* operands) {
 }
 
 KernelPtr bind_elementwise(Gpu& gpu, const OpCall& call) {
-  return bind_parts(gpu, call, {{Formula::from(call.attrs), call.inputs.size()}});
+  return bind_parts(gpu, call, {call.attrs.as<Formula>()});
 }
 
 KernelPtr bind_elementwise_batch(Gpu& gpu, const OpCall& call) {
-  return bind_parts(gpu, call, *static_cast<const std::vector<detail::BatchPart>*>(call.attrs.payload.get()));
+  return bind_parts(gpu, call, call.attrs.as<BatchAttrs>().formulas);
 }
 
 KernelPtr bind_concatenate(Gpu& gpu, const OpCall& call) {
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   Formulas copies(gpu);
   int64_t first = 0;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
@@ -169,10 +170,9 @@ KernelPtr bind_concatenate(Gpu& gpu, const OpCall& call) {
 }
 
 KernelPtr bind_unslice(Gpu& gpu, const OpCall& call) {
-  const std::vector<int64_t>& at = call.attrs.ints;
-  const int axis = static_cast<int>(at[0]);
+  const auto& [axis, start, stop, step] = call.attrs.as<detail::SliceAttrs>();
   Formulas copy(gpu);
-  copy.add_copy({0, call.inputs[0]}, part_of(call, axis, at[1], call.inputs[0].shape[axis], at[3]));
+  copy.add_copy({0, call.inputs[0]}, part_of(call, axis, start, call.inputs[0].shape[axis], step));
   return make_kernel(
       [&gpu, copy, bytes = call.outputs[0].extent_bytes()](void* const* operands, std::byte*) mutable {
         gpu.fill_bytes(operands[1], 0, bytes);

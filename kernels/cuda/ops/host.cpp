@@ -9,8 +9,7 @@ KernelPtr bind_host_kernel(Gpu& gpu, const OpCall& call) {
   std::vector<Tensor> copies;
   copies.reserve(dense.size());
   for (const Layout& x : dense) copies.push_back(detail::allocate_tensor(x.shape, x.dtype));
-  const auto enqueue = [&gpu, dense, copies, inputs = call.inputs.size(),
-                        host = std::static_pointer_cast<const detail::HostKernel>(call.attrs.payload)](
+  const auto enqueue = [&gpu, dense, copies, inputs = call.inputs.size(), attrs = call.attrs](
                            void* const* operands, std::byte*) {
     std::vector<HostArray> arrays;
     arrays.reserve(copies.size());
@@ -18,7 +17,8 @@ KernelPtr bind_host_kernel(Gpu& gpu, const OpCall& call) {
       arrays.emplace_back(detail::address_of(copy), copy.shape(), copy.dtype());
     for (size_t i = 0; i < inputs; ++i)
       gpu.download(detail::address_of(copies[i]), operands[i], dense[i].extent_bytes());
-    host->function(std::span(arrays).first(inputs), std::span(arrays).subspan(inputs));
+    attrs.as<detail::HostKernelAttrs>().function(std::span(arrays).first(inputs),
+                                                 std::span(arrays).subspan(inputs));
     for (size_t i = inputs; i < copies.size(); ++i)
       gpu.upload(operands[i], detail::address_of(copies[i]), dense[i].extent_bytes());
   };

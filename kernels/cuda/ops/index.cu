@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ Looku
 
 KernelPtr bind_picks(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& index_strides) {
   const Layout& table = call.inputs[0];
-  Lookup p(gpu, op, call.outputs[0], index_strides, table, static_cast<int>(call.attrs.ints[0]));
+  Lookup p(gpu, op, call.outputs[0], index_strides, table, axis_of(call.attrs));
   size_t bytes = size_of(table.dtype);
   while (bytes < std::min<size_t>(16, alignment_of(table)) && p.pair_up()) bytes *= 2;
   const auto kernel = bytes == 1   ? gather<uint8_t>
@@ -159,13 +159,13 @@ KernelPtr bind_gather(Gpu& gpu, const OpCall& call) {
 KernelPtr bind_take(Gpu& gpu, const OpCall& call) {
   Shape strides = call.outputs[0].shape;
   for (int axis = 0; axis < strides.rank(); ++axis)
-    strides[axis] = axis == call.attrs.ints[0] ? call.inputs[1].strides[0] : 0;
+    strides[axis] = axis == axis_of(call.attrs) ? call.inputs[1].strides[0] : 0;
   return bind_picks(gpu, call, Fault::Op::take, strides);
 }
 
 KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
   constexpr int64_t kShortLine = 32;
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   const Layout& index = call.inputs[1];
   Layout list = call.inputs[2];
   std::vector<Layout> wanted = operands_of(call);
@@ -194,7 +194,7 @@ KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
 }
 
 KernelPtr bind_put(Gpu& gpu, const OpCall& call) {
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const int axis = axis_of(call.attrs);
   Layout list = call.inputs[1];
   const int64_t entries = std::exchange(list.shape[axis], 1);
   Shape no_strides;

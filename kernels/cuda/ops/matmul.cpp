@@ -80,7 +80,7 @@ Formulas the_rest(const Gpu& gpu, const OpCall& call, const Epilogue& whole, con
   if (whole.addend) then(Fn::add, done.addend);
   then(whole.activation, done.activation == whole.activation);
 
-  detail::Formula formula;
+  detail::Formula formula{places.size()};
   int value = 0;
   for (const Fn fn : functions) {
     const int index = static_cast<int>(formula.terms.size());
@@ -113,7 +113,7 @@ KernelPtr bind_matmul(Gpu& gpu, const OpCall& call) {
                         c.dtype,
                         compute_type_for(c.dtype)};
 
-  const Epilogue whole = Epilogue::from(call.attrs);
+  const Epilogue whole = call.attrs.as<Epilogue>();
   Epilogue done = whole;
   Enqueue multiply;
   if (product.batch == 1 && depth > 0) {

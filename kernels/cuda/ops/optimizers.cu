@@ -100,7 +100,7 @@ KernelPtr bind_update(Gpu& gpu, const OpCall& call, void (*kernel)(Update<Attrs>
   const size_t targets = call.outputs.size() / (call.inputs.size() - 2);
   const auto per_block = static_cast<int64_t>(kThreads * (16 / size_of(call.outputs[0].dtype)));
   return make_kernel(
-      [=, &gpu, inputs = call.inputs, attrs = Attrs::from(call.attrs)](void* const* operands, std::byte*) {
+      [=, &gpu, inputs = call.inputs, attrs = call.attrs.as<Attrs>()](void* const* operands, std::byte*) {
         Update<Attrs> p{static_cast<int64_t*>(operands[0]), static_cast<double*>(operands[1]), attrs, 0, {}};
         int64_t blocks = 0;
         for (size_t i = 2; i < inputs.size(); ++i) {

@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kThreads) draw(const __grid_constant__ Draw p)
 template <class Kind>
 KernelPtr bind_draw(Gpu& gpu, const OpCall& call) {
   constexpr int64_t kPerBlock = kWidest<typename Kind::Type>;
-  const detail::DrawPart part{call.attrs.ints[0], call.attrs.ints[1], call.attrs.ints[2]};
+  const auto part = call.attrs.as<detail::DrawPart>();
   const int64_t ranges = part.length == 0 ? 0 : call.outputs[0].numel() / part.length;
   const int64_t most_skipped = part.stride % kPerBlock == 0 ? part.first % kPerBlock : kPerBlock - 1;
   const int64_t blocks = divided_up(most_skipped + part.length, kPerBlock);

@@ -118,11 +118,12 @@ void launch_fold(const Gpu& gpu, Reduction r, void* input, void* output, int64_t
 /// An op with a divisor is a mean. It adds in float64, where sums and squares of float32 cannot overflow.
 KernelPtr bind_fold(Gpu& gpu, const OpCall& call, Fn fn, bool squares = false) {
   const Layout& x = call.inputs[0];
-  Reduction first(x, call.attrs.ints, call.outputs[0].dtype, fn);
+  const auto& [axes, divisor] = call.attrs.as<detail::ReduceAttrs>();
+  Reduction first(x, axes, call.outputs[0].dtype, fn);
   first.widen(x);
   first.squares = squares;
-  const bool is_mean = !call.attrs.reals.empty();
-  if (is_mean) first.divisor = call.attrs.reals[0];
+  const bool is_mean = divisor.has_value();
+  if (divisor) first.divisor = *divisor;
   const int64_t splits = first.groups.splits(first.kept.count, first.reduced.count / 4);
   const Layout partial =
       Layout::dense({splits, first.kept.count}, is_mean ? DType::float64 : compute_type(x.dtype));
@@ -139,8 +140,9 @@ KernelPtr bind_fold(Gpu& gpu, const OpCall& call, Fn fn, bool squares = false) {
 
 KernelPtr bind_position(Gpu& gpu, const OpCall& call, Fn fn) {
   const auto kernel = with_compute_type(call.inputs[0].dtype, []<class T>(T) { return &find_best<T>; });
-  return make_kernel([&gpu, kernel, r = Reduction(call.inputs[0], call.attrs.ints, DType::int64, fn)](
-                         void* const* operands, std::byte*) mutable {
+  return make_kernel([&gpu, kernel,
+                      r = Reduction(call.inputs[0], call.attrs.as<detail::ReduceAttrs>().axes, DType::int64,
+                                    fn)](void* const* operands, std::byte*) mutable {
     r.input.data = operands[0];
     r.output.data = operands[1];
     launch(gpu, kernel, r.groups.grid<Candidate<double>>(r.kept.count), r);
@@ -184,7 +186,7 @@ KernelPtr bind_argmin(Gpu& gpu, const OpCall& call) { return bind_position(gpu, 
 KernelPtr bind_cumsum(Gpu& gpu, const OpCall& call) {
   const Layout& x = call.inputs[0];
   const Layout& y = call.outputs[0];
-  const int axis = static_cast<int>(call.attrs.ints[0]);
+  const auto [axis, reverse] = call.attrs.as<detail::CumsumAttrs>();
   Shape lines = x.shape;
   lines[axis] = 1;
   Scan p{{nullptr, x.dtype},
@@ -192,7 +194,7 @@ KernelPtr bind_cumsum(Gpu& gpu, const OpCall& call) {
          {lines, {y.strides, x.strides}},
          x.shape[axis],
          {y.strides[axis], x.strides[axis]},
-         call.attrs.ints[1] != 0};
+         reverse};
   return make_kernel([&gpu, p](void* const* operands, std::byte*) mutable {
     p.input.data = operands[0];
     p.output.data = operands[1];

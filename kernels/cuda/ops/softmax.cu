@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kThreads, 2) normalise_rows(const __grid_const
 
 KernelPtr bind_rows(Gpu& gpu, const OpCall& call, Result result) {
   const DType dtype = call.inputs[0].dtype;
-  const detail::AroundAxis a(call.inputs[0].shape, call.attrs.ints[0]);
+  const detail::AroundAxis a(call.inputs[0].shape, axis_of(call.attrs));
   const int64_t rows = a.outer * a.inner;
   const Groups groups = Groups::make(rows, a.size, a.inner > 1);
   const auto enqueue = [=, &gpu](void* const* operands, std::byte*) {

@@ -2,13 +2,15 @@
 #include <utility>
 
 #include <tachy/core/compiler/hazards.h>
-#include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/schema.h>
+#include <tachy/kernels/cuda/passes/passes.h>
 
-namespace tachy::detail {
+namespace tachy::cuda {
+
+using namespace detail;
+
+const OpDef kElementwiseBatch{"elementwise_batch"};
+
 namespace {
-
-const OpDef kBatch{"elementwise_batch"};
 
 /// Beyond this many elements a launch is a small part of the time, and to move an op would cost memory.
 constexpr int64_t kLargest = int64_t{1} << 22;
@@ -42,13 +44,14 @@ std::vector<OpGroup> joined(const Graph& graph, std::vector<OpGroup> groups) {
 
 Instruction as_one(const std::vector<Instruction>& ops) {
   if (ops.size() == 1) return ops.front();
-  auto parts = std::make_shared<std::vector<BatchPart>>();
-  Instruction batch{&kBatch, {.payload = parts}, {}, {}, true};
+  BatchAttrs attrs;
+  Instruction batch{&kElementwiseBatch, {}, {}, {}, true};
   for (const Instruction& op : ops) {
-    parts->push_back({Formula::from(op.attrs), op.inputs.size()});
+    attrs.formulas.push_back(op.attrs.as<Formula>());
     batch.inputs.insert(batch.inputs.end(), op.inputs.begin(), op.inputs.end());
     batch.outputs.push_back(op.outputs.front());
   }
+  batch.attrs = std::move(attrs);
   return batch;
 }
 
@@ -56,11 +59,10 @@ Instruction as_one(const std::vector<Instruction>& ops) {
 
 // First toward the end, where an optimiser's updates gather; then toward the start, as do casts of weights.
 void batch_elementwise(Graph& graph) {
-  if (!is_gpu(graph.device)) return;
   std::vector<OpGroup> groups;
   groups.reserve(graph.code.size());
   for (const Instruction& op : std::exchange(graph.code, {}))
-    groups.push_back({{op}, op.op->elementwise && op.outputs.front().layout.numel() <= kLargest});
+    groups.push_back({{op}, op.has(kElementwise) && op.outputs.front().layout.numel() <= kLargest});
   for (int direction = 0; direction < 2; ++direction) {
     std::ranges::reverse(groups);
     groups = joined(graph, std::move(groups));
@@ -68,4 +70,4 @@ void batch_elementwise(Graph& graph) {
   for (const OpGroup& group : groups) graph.code.push_back(as_one(group.ops));
 }
 
-}  // namespace tachy::detail
+}  // namespace tachy::cuda

@@ -32,7 +32,7 @@ Counts calls_of(const std::function<void()>& action) {
 
 /// Shrinks the GPUs until `gpu` has that much to spare, and returns their old size.
 size_t leave_available(Device gpu, size_t bytes) {
-  const size_t excess = detail::backend_for(gpu).available_bytes() - bytes;
+  const size_t excess = available_memory(gpu) - bytes;
   return std::exchange(simulator::settings().memory_bytes, simulator::settings().memory_bytes - excess);
 }
 

@@ -115,7 +115,7 @@ TEST_CASE_FIXTURE(Libraries, "cuDNN's batch norm is taken only if it is right, a
     });
     const Rng rng(0, kGpu);
     step(rng.normal({batch, 4, 3, 3}), rng.normal({4, 4, 1, 1}), rng.normal({4}));
-    return count_of(step.profile(), "library_norm") == 1;
+    return count_of(step.profile(), "norm_in_cudnn") == 1;
   };
   for (const int64_t batch : {1, 3, 8}) CHECK(is_taken("", batch));
   CHECK(!is_taken("batch_norm", 4));
@@ -142,9 +142,9 @@ TEST_CASE_FIXTURE(Libraries, "cuDNN's batch norm serves NHWC if it will, and our
     const TinyWrn wrn(kGpu, {.depth = 10, .width = 1, .layout = layout});
     for (const auto& [name, tensor] : wrn.after(2)) check_close(tensor, expected.at(name), 1e-3);
     const std::vector<OpProfile> ops = wrn.step.profile();
-    CHECK(count_of(ops, "library_norm") + count_of(ops, "batch_norm") == 7);
-    CHECK(count_of(ops, "library_norm") == count_of(ops, "library_norm_grad"));
-    return count_of(ops, "library_norm");
+    CHECK(count_of(ops, "norm_in_cudnn") + count_of(ops, "norm") == 7);
+    CHECK(count_of(ops, "norm_in_cudnn") == count_of(ops, "norm_grad_in_cudnn"));
+    return count_of(ops, "norm_in_cudnn");
   };
   CHECK(library_norms(ImageLayout::nchw) == 0);
   // The first one's gradient has a residual added, and the last one's is a broadcast.
