@@ -331,6 +331,7 @@ void add_movements(std::vector<OpCase>& cases) {
            {matrix, picks},
            OP(take(x[0], x[1], 1)),
            AT(LIST(3, 3, 7), x[0].at({i[0], whole(x[1].at(i))}))},
+          {"flip", {matrix}, OP(flip(x[0], -2)), AT(LIST(3, 5), x[0].at({2 - i[0], i[1]}))},
           {"one_hot", {picks}, OP(one_hot(x[0], 5)), AT(LIST(3, 7, 5), whole(x[0].at({i[0], i[1]})) == i[2])},
           {"new tensors",
            {{{3, 3}}},

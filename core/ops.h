@@ -167,6 +167,8 @@ Tensor take(const Tensor& x, const Tensor& index, int axis = 0);
 /// broadcast and converted, and as with assign() no gradient flows. Where an index repeats, the last one
 /// wins.
 void put(Tensor x, const Tensor& index, const Operand& values, int axis = 0);
+/// A copy with the order along `axis` reversed.
+Tensor flip(const Tensor& x, int axis);
 /// Adds a last axis of size `count`, with 1 at each index.
 Tensor one_hot(const Tensor& index, int64_t count, DType dtype = DType::float32);
 

@@ -1,0 +1,22 @@
+#include <tachy/core/ops.h>
+#include <tachy/core/ops/schema.h>
+
+namespace tachy {
+namespace {
+
+std::vector<Tensor> decompose_flip(const std::vector<Tensor>& x, const detail::OpCall& call) {
+  const int axis = axis_of(call.attrs);
+  const int64_t size = x[0].size(axis);
+  return {take(x[0], size - 1 - arange(size, DType::int64, x[0].device()), axis)};
+}
+
+constexpr detail::OpDef kFlip{.name = "flip", .decomposition = decompose_flip};
+
+}  // namespace
+
+Tensor flip(const Tensor& x, int axis) {
+  return apply(kFlip, {x}, detail::AxisAttrs{detail::checked_axis("flip", axis, x.shape())}, x.shape(),
+               x.dtype());
+}
+
+}  // namespace tachy
