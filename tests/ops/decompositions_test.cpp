@@ -10,6 +10,7 @@ namespace {
 
 using detail::OpCall;
 using detail::OpDef;
+using Tensors = std::vector<Tensor>;
 
 TEST_CASE("an op that is only a decomposition runs, compiles and is differentiated twice") {
   struct Power {
