@@ -4,8 +4,8 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/core/error.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/core/error.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/migration/vision.h>
 #include <tachy/nn/losses.h>
