@@ -118,9 +118,8 @@ class Export(unittest.TestCase):
         shutil.copytree(Path(GOLDEN, "run-v1"), self.folder / "run")
         self.export("policy")
         self.compare(self.rng.normal(0, 2, (50, 3)))
-        self.assertEqual(
-            sorted(self.metadata), ["activation", "algo", "budget", "env", "policy", "seed", "step"]
-        )
+        architecture = {"policy", "network", "net_arch", "activation", "observation_shape"}
+        self.assertEqual(set(self.metadata), architecture | {"algo", "budget", "env", "seed", "step"})
 
     def write_idx(self) -> None:
         (self.folder / "data").mkdir()
