@@ -8,7 +8,7 @@
 
 namespace tachy::testing {
 
-/// The message of the tachy::Error that `action` throws.
+/// Returns the message of the tachy::Error that `action` throws.
 template <class Action>
 std::string error_of(Action&& action) {
   try {

@@ -11,7 +11,7 @@
 
 namespace tachy::testing {
 
-/// A new folder that goes when this does.
+/// A temporary folder, which the destructor removes.
 class Scratch {
  public:
   Scratch() {
@@ -39,7 +39,7 @@ inline void write_file(const std::filesystem::path& path, const std::string& con
   std::ofstream(path, std::ios::binary) << contents;
 }
 
-/// While it lives, a write that takes a file past `bytes` fails with "File too large".
+/// While this object exists, a write that takes a file past `bytes` fails with "File too large".
 class FileSizeLimit {
  public:
   explicit FileSizeLimit(rlim_t bytes) {

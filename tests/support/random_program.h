@@ -9,8 +9,8 @@ namespace tachy::testing {
 
 using Tensors = std::vector<Tensor>;
 
-/// Views, writes, random draws and gradients. All values are square matrices of one size, so that any op fits
-/// any of them.
+/// A seeded random program of views, in-place writes, random draws and gradients. All values are square
+/// matrices of one size, so any op accepts any of them.
 class RandomProgram {
  public:
   explicit RandomProgram(uint64_t seed, Device device = {})
@@ -48,7 +48,7 @@ class RandomProgram {
   }
 
  private:
-  /// Mostly a recent one, which makes the chains that passes look for.
+  /// Picks an earlier value: usually a recent one, which forms the chains that fusion passes look for.
   Tensor pick() {
     const int64_t reach = random_.integer(3) == 0 ? std::ssize(values_) : 2;
     return values_[values_.size() - 1 - random_.integer(reach)];
@@ -100,7 +100,7 @@ class RandomProgram {
   Tensors values_;
 };
 
-/// For odd seeds, without a third of the passes.
+/// Compile options that, for an odd seed, disable a random third of the passes.
 inline CompileOptions random_passes(uint64_t seed, Device device = {}) {
   CompileOptions options;
   RandomStream random(seed + 2);
@@ -110,7 +110,7 @@ inline CompileOptions random_passes(uint64_t seed, Device device = {}) {
   return options;
 }
 
-/// Runs it eagerly and compiled over several steps.
+/// Runs a random program for several steps, eagerly and compiled, and requires identical results and state.
 inline void require_same_bits(uint64_t seed, const CompileOptions& options, Device device = {}) {
   CAPTURE(seed);
   RandomProgram eager(seed, device);

@@ -10,7 +10,7 @@
 
 #include <tachy/core/cpu.h>
 
-// The sanitizers replace malloc(), and define this.
+// Defined only under a sanitizer, which replaces malloc() and so makes mallinfo2() useless.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
 
