@@ -17,7 +17,7 @@ endif()
 
 # Sources that share a private name with another in their folder, and so are compiled alone.
 set(TACHY_NOT_IN_UNITY core/ops/collectives.cpp tests/cli/sweep_test.cpp tests/cli/vision_test.cpp tests/envs/native_test.cpp
-    tests/experiment/options_test.cpp tests/rl/pitfalls_test.cpp tests/rl/sac_test.cpp tests/simulator/blas_lt.cpp)
+    tests/experiment/options_test.cpp tests/rl/pitfalls_test.cpp tests/rl/sac_test.cpp)
 
 # Compiles the target's sources as one file for each folder, so the templates that they share are compiled once.
 # Private names, those in anonymous namespaces too, must therefore differ within a folder.
@@ -40,7 +40,7 @@ function(tachy_unity_build target)
 endfunction()
 
 # tachy_precompile_headers(TARGET optimised|unoptimised) has the target share a precompiled standard_headers.h.
-# There are two of those, since the compiler refuses one that was made with optimisation for code without, and vice versa.
+# One is made at the build type's optimisation level and one at -O0. A target at any other level cannot use them: GCC crashes.
 function(tachy_precompile_headers target kind)
   get_target_property(type ${target} TYPE)
   get_target_property(is_unity ${target} UNITY_BUILD)

@@ -26,7 +26,6 @@ endif()
 
 if(TACHY_SANITIZE OR TACHY_SANITIZE_THREADS OR CMAKE_BUILD_TYPE STREQUAL Dev)
   target_compile_options(tachy_cpu PRIVATE -O1)
-  tachy_precompile_headers(tachy_cpu optimised)
 else()
   target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endif()
