@@ -33,7 +33,7 @@ macro(tachy_import name debian_package prefix target header library)
 endmacro()
 
 find_package(Threads REQUIRED)
-tachy_find("fmt" libfmt-dev fmt)
+tachy_find("fmt 9" libfmt-dev fmt 9)
 tachy_find("Highway 1.0.3" libhwy-dev hwy 1.0.3)
 tachy_find("OpenBLAS" libopenblas-dev OpenBLAS CONFIG)
 tachy_find("nlohmann/json 3.9" nlohmann-json3-dev nlohmann_json 3.9)

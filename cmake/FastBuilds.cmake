@@ -16,8 +16,8 @@ if(TACHY_BUILD_TOOLS)
 endif()
 
 # Sources that share a private name with another in their folder, and so are compiled alone.
-set(TACHY_NOT_IN_UNITY core/ops/collectives.cpp tests/cli/sweep_test.cpp tests/cli/vision_test.cpp tests/envs/native_test.cpp
-    tests/experiment/options_test.cpp tests/rl/pitfalls_test.cpp tests/rl/sac_test.cpp)
+set(TACHY_NOT_IN_UNITY tests/cli/sweep_test.cpp tests/cli/vision_test.cpp
+    tests/experiment/options_test.cpp)
 
 # Compiles the target's sources as one file for each folder, so the templates that they share are compiled once.
 # Private names, those in anonymous namespaces too, must therefore differ within a folder.

@@ -1,4 +1,4 @@
-"""Fails if an include breaks a rule of docs/architecture.md. --all adds the rules not yet enforced."""
+"""Fails if an include breaks a rule of docs/architecture.md."""
 
 import re
 import sys
@@ -60,27 +60,24 @@ def backend_above_core(path: str, header: str) -> bool:
     return is_backend and not path.startswith(("core/", "kernels/"))
 
 
-Rules = dict[str, Callable[[str, str], bool]]
-ENFORCED: Rules = {
+RULES: dict[str, Callable[[str, str], bool]] = {
     "a layer includes only the layers below it": against_layers,
     "a public header includes no private one": private_in_public,
-}
-NOT_YET_ENFORCED: Rules = {
     "a trainer's parts do not include the trainer": trainer_in_part,
     "nothing above core includes a back end": backend_above_core,
 }
 
 
-def violations(rules: Rules) -> Iterator[str]:
+def violations() -> Iterator[str]:
     files = [file for layer in BELOW for file in sorted((ROOT / layer).rglob("*"))]
     for file in [ROOT / "tachy.h", *files]:
         path = file.relative_to(ROOT).as_posix()
         lines = file.read_text(encoding="utf-8").splitlines() if file.suffix in (".h", ".cpp", ".cu") else []
         for number, line in enumerate(lines, 1):
             if found := INCLUDE.match(line):
-                broken = [rule for rule, breaks in rules.items() if breaks(path, found[1] or found[2])]
+                broken = [rule for rule, breaks in RULES.items() if breaks(path, found[1] or found[2])]
                 yield from (f"{path}:{number}: {line.strip()}: {rule}" for rule in broken)
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(violations(ENFORCED | (NOT_YET_ENFORCED if "--all" in sys.argv else {}))) or None)
+    sys.exit("\n".join(violations()) or None)

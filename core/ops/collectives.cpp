@@ -20,10 +20,10 @@ struct RankWeight {
 };
 
 // The gradient that each rank holds is yet to be multiplied by its weight, and so is the one that this gives.
-Gradients mean_gradient(const GradContext& c) {
+Gradients mean_over_ranks_gradient(const GradContext& c) {
   return {weighted_over_ranks(c.grad(), c.attrs().as<RankWeight>().weight)};
 }
-const OpDef kMeanOverRanks{"mean_over_ranks", kCollective, mean_gradient};
+const OpDef kMeanOverRanks{"mean_over_ranks", kCollective, mean_over_ranks_gradient};
 
 }  // namespace
 

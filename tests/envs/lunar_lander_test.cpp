@@ -11,7 +11,7 @@ using tachy::testing::golden_rows;
 
 namespace {
 
-const std::array<std::string, 2> kIds{"LunarLander-v3", "LunarLanderContinuous-v3"};
+const std::array<std::string, 2> kLanderIds{"LunarLander-v3", "LunarLanderContinuous-v3"};
 
 /// The discrete or the continuous lander, with its episode so far.
 class Flight {
@@ -78,7 +78,7 @@ Estimate estimate(const std::vector<double>& samples) {
 }  // namespace
 
 TEST_CASE("the lander follows Gymnasium's in flight, given the same noise") {
-  for (const std::string& id : kIds) {
+  for (const std::string& id : kLanderIds) {
     for (const auto& row : golden_rows(id + ".flights")) {
       const int seed = static_cast<int>(row[0]);
       Flight flight(id, seed);
@@ -95,7 +95,7 @@ TEST_CASE("the lander follows Gymnasium's in flight, given the same noise") {
 }
 
 TEST_CASE("the lander touches down and comes to rest as Gymnasium's does, given the same noise") {
-  for (const std::string& id : kIds) {
+  for (const std::string& id : kLanderIds) {
     int alike = 0;
     for (const auto& row : golden_rows(id + ".landings")) {
       const Flight flight = piloted(id, static_cast<uint64_t>(row[0]));
@@ -110,7 +110,7 @@ TEST_CASE("the lander touches down and comes to rest as Gymnasium's does, given 
 }
 
 TEST_CASE("a controller does as well on the lander as on Gymnasium's, over 1,000 independent episodes") {
-  for (const std::string& id : kIds) {
+  for (const std::string& id : kLanderIds) {
     std::array<std::vector<double>, 3> samples;
     for (uint64_t seed = 0; seed < 1000; ++seed) {
       const Flight flight = piloted(id, seed);
@@ -132,7 +132,7 @@ TEST_CASE("a controller does as well on the lander as on Gymnasium's, over 1,000
 }
 
 TEST_CASE("the lander terminates on a crash or an exit, and is only truncated when it hovers") {
-  for (const std::string& id : kIds) {
+  for (const std::string& id : kLanderIds) {
     INFO(id);
     Flight fall(id, 0);
     while (!fall.ended()) fall.step(0, 0, 0);

@@ -39,11 +39,11 @@ TEST_CASE("the registry refuses unknown ids, taken ids and empty or null factori
 }
 
 TEST_CASE("of threads that race for an id, exactly one gets it") {
-  constexpr int kIds = 100;
+  constexpr int kCount = 100;
   std::atomic<int> refused = 0;
   std::atomic<int> made = 0;
   const auto race = [&] {
-    for (int i = 0; i < kIds; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       const std::string id = "Race-v" + std::to_string(i);
       try {
         register_env(id, make_wrapped);
@@ -56,6 +56,6 @@ TEST_CASE("of threads that race for an id, exactly one gets it") {
   std::thread rival(race);
   race();
   rival.join();
-  CHECK(refused == kIds);
-  CHECK(made == 2 * kIds);
+  CHECK(refused == kCount);
+  CHECK(made == 2 * kCount);
 }

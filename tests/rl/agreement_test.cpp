@@ -5,6 +5,7 @@
 
 #include <tachy/tachy.h>
 
+#include "rl/overwrite.h"
 #include "support/files.h"
 #include "support/tensors.h"
 
@@ -25,12 +26,6 @@ void on_case(const std::string& name, bool discrete,
   const NamedTensors data =
       under_prefix(name + ".", load_safetensors(golden("algorithms.safetensors")).tensors);
   on_each_instruction_set([&] { body(discrete ? "LunarLander-v3" : "LunarLanderContinuous-v3", data); });
-}
-
-void overwrite(Agent& agent, const NamedTensors& changes) {
-  NamedTensors state = snapshot(agent.state());
-  for (const auto& [name, value] : changes) state.at(name) = value;
-  agent.load_state(state);
 }
 
 void check_state(const NamedTensors& state, const NamedTensors& data) {

@@ -10,6 +10,7 @@
 #include <tachy/rl/agents/advantages.h>
 #include <tachy/tachy.h>
 
+#include "rl/overwrite.h"
 #include "rl/scripted_env.h"
 #include "support/files.h"
 #include "support/tensors.h"
@@ -18,12 +19,6 @@ namespace tachy::testing {
 namespace {
 
 using namespace rl;
-
-void overwrite(Agent& agent, const NamedTensors& changes) {
-  NamedTensors state = snapshot(agent.state());
-  for (const auto& [name, value] : changes) state.at(name) = value;
-  agent.load_state(state);
-}
 
 EnvSource scripted(const ScriptedEnv& script) {
   return [script] { return std::make_unique<ScriptedEnv>(script); };

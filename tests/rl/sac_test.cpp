@@ -5,6 +5,7 @@
 
 #include <tachy/tachy.h>
 
+#include "rl/overwrite.h"
 #include "rl/scripted_env.h"
 #include "support/files.h"
 #include "support/tensors.h"
@@ -24,12 +25,6 @@ struct Scripted {
   ScriptedEnv* env;
   Sac agent;
 };
-
-void overwrite(Agent& agent, const NamedTensors& changes) {
-  NamedTensors state = snapshot(agent.state());
-  for (const auto& [name, value] : changes) state.at(name) = value;
-  agent.load_state(state);
-}
 
 TEST_CASE("ten updates agree with PyTorch from the same weights, batches and noise") {
   const NamedTensors file = load_safetensors(golden("sac.safetensors")).tensors;
