@@ -225,7 +225,7 @@ class EnvAdapter(Adapter):
 
     def save_state(self) -> str:
         state = self._state() | {"seeds_each_reset": self.seeds_each_reset, "in_episode": self.in_episode}
-        state["changed_name"] = self.changed_name()
+        state |= {"changed_name": self.changed_name(), "statistics": dump(self.statistics())}
         return json.dumps(state | ({"start": self.start} if self.needs_replay and self.in_episode else {}))
 
     def load_state(self, text: str) -> bool:

@@ -174,11 +174,7 @@ def settings_of(layer: Any) -> dict[str, Any]:
                 if not is_known:
                     raise
     if _is_mujoco(layer):
-        import mujoco
-
-        model = np.zeros(mujoco.mj_sizeModel(layer.model), np.uint8)
-        mujoco.mj_saveModel(layer.model, None, model)
-        settings["model"] = zlib.crc32(model.data)
+        settings["model"] = zlib.crc32(layer.model.__getstate__())
     if _is_atari(layer):
         settings["ale"] = layer.ale.getFloat("repeat_action_probability")
     return settings
@@ -294,16 +290,6 @@ def all_statistics(env: Any) -> Iterator[tuple[str, RunningMeanStd]]:
     yield from statistics_among(_attributes(env)).items()
     for inner in reversed(inner_envs(env)):
         yield from all_statistics(inner)
-
-
-def statistics_in(saved: Saved) -> Statistics:
-    """The wrappers' running statistics in a result of save(). Of sub-environments, it takes the first."""
-    found: Statistics = {}
-    for layer in saved:
-        found |= statistics_among({name: load(value) for name, value in layer.get("attributes", {}).items()})
-        if "envs" in layer:
-            found |= statistics_in(layer["envs"][0])
-    return found
 
 
 def copy_statistic(

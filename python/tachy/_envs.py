@@ -16,9 +16,9 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tachy import _core
 from tachy._adapters import Adapter, EnvAdapter, no_id_error
 from tachy._core import InputError
-from tachy._env_state import is_known_simulator, layers_of, settings_of, statistics_in
+from tachy._env_state import is_known_simulator, layers_of, settings_of
 from tachy._plain_data import load
-from tachy._vector_envs import SubEnvAdapter, VectorAdapter, first_worker_statistics
+from tachy._vector_envs import SubEnvAdapter, VectorAdapter
 
 
 def _hint_for_unknown_id(name: str, error: Exception) -> str:
@@ -158,11 +158,9 @@ def carry_statistics(saved: _core.SavedAgent, adapters: list[Adapter]) -> list[s
         statistics = load(json.loads(text))
     else:
         try:
-            state = json.loads(saved.env_state())
+            statistics = load(json.loads(saved.env_state()).get("statistics")) or {}
         except ValueError:  # there is no state, or a C++ environment saved it
             return []
-        statistics = first_worker_statistics(load(state.get("workers")) or {})
-        statistics |= statistics_in(state.get("layers", []))
     for adapter in adapters:
         adapter.load_statistics(statistics)
     return sorted(statistics.keys() - adapters[0].statistics().keys())

@@ -39,10 +39,6 @@ def _info_of(infos: Any, index: int) -> Any:
     }
 
 
-def first_worker_statistics(of_workers: dict[str, list[Any]]) -> Statistics:
-    return _env_state.statistics_among({name: values[0] for name, values in of_workers.items()})
-
-
 class Workers:
     """The worker processes of an AsyncVectorEnv, whose environments are reached only by attribute name."""
 
@@ -186,6 +182,7 @@ class VectorAdapter(Adapter):
             "layers": _env_state.save(self.env, self.is_seeded),
             "episodes": [tracker.state() for tracker in self.episodes],
             "workers": dump({} if self.workers is None else self.workers.latest_statistics()),
+            "statistics": dump(self.statistics()),
             "first": dump(self.first),
             "ended": self.ended,
             "is_seeded": self.is_seeded,
@@ -209,7 +206,8 @@ class VectorAdapter(Adapter):
 
     def statistics(self) -> Statistics:
         of_workers = {} if self.workers is None else self.workers.latest_statistics()
-        return first_worker_statistics(of_workers) | super().statistics()
+        of_first = {name: values[0] for name, values in of_workers.items()}
+        return _env_state.statistics_among(of_first) | super().statistics()
 
     def load_statistics(self, statistics: Statistics) -> None:
         super().load_statistics(statistics)
