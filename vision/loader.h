@@ -58,7 +58,6 @@ class Loader {
   Batch batch_on_device(int64_t index);
   std::span<const int64_t> samples_of(int64_t index);
   void prepare(int64_t index);
-  void start_epoch(int64_t epoch);
 
   DatasetPtr data_;
   LoaderOptions options_;

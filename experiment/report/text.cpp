@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <map>
 
 #include <tachy/experiment/report/text.h>
 
@@ -18,17 +19,11 @@ std::string printable(std::string_view text) {
 }
 
 std::string escaped(std::string_view text) {
+  static const std::map<char, std::string> kEntities{
+      {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
   std::string result;
-  for (const char letter : printable(text)) {
-    switch (letter) {
-      case '&': result += "&amp;"; break;
-      case '<': result += "&lt;"; break;
-      case '>': result += "&gt;"; break;
-      case '"': result += "&quot;"; break;
-      case '\'': result += "&#39;"; break;
-      default: result += letter;
-    }
-  }
+  for (const char letter : printable(text))
+    result += kEntities.contains(letter) ? kEntities.at(letter) : std::string(1, letter);
   return result;
 }
 

@@ -161,8 +161,10 @@ def test_files_that_are_not_read_are_counted_and_named(command):
     tinted("train", ["red", "green"])
     for name in ("red/a.jp2", "red/deep/b.CR2", "green/c.jp2", "green/no extension", "green/Thumbs.db"):
         put(f"data/train/{name}", b"pixels")
+    for number in range(8):  # many files of one kind must not hide the others
+        put(f"data/train/green/{number}.xml", b"boxes")
     _, err = command(ONE_STEP + "--eval-split none --out run --quiet")
-    assert all(part in err for part in ("4 files", "a.jp2", "b.CR2", "c.jp2", "no extension"))
+    assert all(part in err for part in ("12 files", "a.jp2", "b.CR2", "c.jp2", "no extension", "and 3 more"))
     for name in ("red/d.webp", "green/e.bmp"):
         put(f"data/train/{name}", b"pixels")
     _, err = command(ONE_STEP + "--eval-split none --out other", 2)

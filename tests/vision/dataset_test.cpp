@@ -82,6 +82,16 @@ TEST_CASE("the error for a bad CIFAR folder names the file and the cause") {
   CHECK_ERROR(load_dataset(folder.path()), "data_batch_2.bin: the label 10 is out of range");
 }
 
+TEST_CASE("a pickle that refers to a value that it lacks is an error") {
+  const Scratch folder;
+  for (const char* opcodes : {"h\x05.", "t.", "Na.", "q\x01.", "}q\x09.",
+                              "}(U\x06labels]U\x04"
+                              "data]u."}) {
+    write_file(folder / "test_batch", "\x80\x02"s + opcodes);
+    CHECK_ERROR(load_dataset(folder.path(), "test"), "test_batch: the pickle is corrupt");
+  }
+}
+
 TEST_CASE("IDX files load gzipped or not, in ranges, and are checked against their headers") {
   const Scratch folder;
   const std::string images = "\0\0\x08\x03\0\0\0\x04\0\0\0\x01\0\0\0\x02"s + "abcdefgh";

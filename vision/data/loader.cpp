@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -6,15 +7,56 @@
 #include <tachy/core/detail/parallel.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/vision/data/access.h>
-#include <tachy/vision/data/augmentation.h>
 #include <tachy/vision/data/seeds.h>
 #include <tachy/vision/loader.h>
 
 namespace tachy::vision {
 
+using detail::Stream;
+using tachy::detail::reflected;
 using tachy::detail::refuse;
+
+namespace {
+
+/// The random crop and flip of one sample.
+struct Augmentation {
+  /// The crop's offset in pixels. Pixels beyond the image's edge are reflected.
+  int64_t down = 0;
+  int64_t across = 0;
+  bool flipped = false;
+};
+
+Augmentation draw_augmentation(const LoaderOptions& options, int64_t epoch, int64_t sample) {
+  constexpr int64_t kPadding = 4;
+  if (!options.augment) return {};
+  RandomStream crops(split_seed(split_seed(seed_for(Stream::crops, options.seed), epoch), sample));
+  RandomStream flips(split_seed(split_seed(seed_for(Stream::flips, options.seed), epoch), sample));
+  return {crops.integer(2 * kPadding + 1) - kPadding, crops.integer(2 * kPadding + 1) - kPadding,
+          options.flip == true && flips.integer(2) != 0};
+}
+
+/// Writes the augmented copy of one image of [channels, height, width].
+void augment(const float* from, const Shape& shape, const Augmentation& augmentation, float* to) {
+  const int64_t height = shape[1];
+  const int64_t width = shape[2];
+  const auto [down, across, flipped] = augmentation;
+  const int64_t begin = std::clamp<int64_t>(-across, 0, width);
+  const int64_t end = std::clamp<int64_t>(width - across, begin, width);
+  for (int64_t channel = 0; channel < shape[0]; ++channel) {
+    for (int64_t y = 0; y < height; ++y, to += width) {
+      const float* row = from + (channel * height + reflected(y + down, height)) * width;
+      for (int64_t x = 0; x < begin; ++x) to[x] = row[reflected(x + across, width)];
+      if (begin < end) std::copy(row + begin + across, row + end + across, to + begin);
+      for (int64_t x = end; x < width; ++x) to[x] = row[reflected(x + across, width)];
+      if (flipped) std::reverse(to, to + width);
+    }
+  }
+}
+
+}  // namespace
 
 Loader::Loader(DatasetPtr data, const LoaderOptions& options)
     : data_(std::move(data)),
@@ -46,9 +88,7 @@ Batch Loader::batch_on_device(int64_t index) {
   std::vector<int64_t> rows;  // per sample: its index, the crop's offset and the flip
   labels_.clear();
   for (const int64_t sample : samples_of(index)) {
-    const auto [down, across, flipped] =
-        options_.augment ? detail::draw_augmentation(options_.seed, epoch_, sample, flips())
-                         : detail::Augmentation();
+    const auto [down, across, flipped] = draw_augmentation(options_, epoch_, sample);
     rows.insert(rows.end(), {sample, down, across, flipped ? 1 : 0});
     labels_.push_back(cached_labels_[sample]);
   }
@@ -83,16 +123,13 @@ Batch Loader::batch(int64_t index) {
   return batch;
 }
 
-void Loader::start_epoch(int64_t epoch) {
-  std::iota(order_.begin(), order_.end(), 0);
-  RandomStream random(split_seed(detail::seed_for(detail::Stream::order, options_.seed), epoch));
-  for (int64_t i = std::ssize(order_) - 1; options_.shuffle && i > 0; --i)
-    std::swap(order_[i], order_[random.integer(i + 1)]);
-  epoch_ = epoch;
-}
-
 std::span<const int64_t> Loader::samples_of(int64_t index) {
-  if (const int64_t epoch = index / batches_per_epoch(); epoch != epoch_) start_epoch(epoch);
+  if (const int64_t epoch = index / batches_per_epoch(); std::exchange(epoch_, epoch) != epoch) {
+    std::iota(order_.begin(), order_.end(), 0);
+    RandomStream random(split_seed(seed_for(Stream::order, options_.seed), epoch));
+    for (int64_t i = std::ssize(order_) - 1; options_.shuffle && i > 0; --i)
+      std::swap(order_[i], order_[random.integer(i + 1)]);
+  }
   const int64_t first = index % batches_per_epoch() * options_.batch_size;
   const std::span<const int64_t> all = std::span(order_).subspan(first, batch_size(index));
   const tachy::detail::Rows own = tachy::detail::shard_of(std::ssize(all));
@@ -108,8 +145,7 @@ void Loader::prepare(int64_t index) {
     const std::span<float> image(&pixels_[i * size], size);
     labels_[i] = detail::read_sample(*data_, samples[i], options_.augment ? original_ : image);
     if (options_.augment)
-      detail::augment(original_.data(), image_shape_,
-                      detail::draw_augmentation(options_.seed, epoch_, samples[i], flips()), image.data());
+      augment(original_.data(), image_shape_, draw_augmentation(options_, epoch_, samples[i]), image.data());
   }
 }
 

@@ -90,24 +90,14 @@ void resize_samples(formats::Samples& samples, int64_t side) {
 SplitReader::SplitReader(const fs::path& folder, const std::string& split)
     : split_(parse_split(folder, split)), format_(detect_format(split_.folder)) {}
 
-bool SplitReader::exists() const {
-  return format_->has_split != nullptr ? format_->has_split(split_) : split_.name != SplitName::val;
-}
-
-const formats::Split& SplitReader::checked_split() const {
-  if (format_->has_split == nullptr && !exists())
-    refuse("{} has no val split; use a range, such as train[-5000:]", split_.folder.string());
-  return split_;
-}
-
 formats::Samples SplitReader::read(const Preprocessing& preprocessing) const {
-  formats::Samples samples = format_->read(checked_split(), preprocessing);
+  formats::Samples samples = format_->read(split_, preprocessing);
   if (preprocessing.image_size > 0) resize_samples(samples, preprocessing.image_size);
   return samples;
 }
 
 formats::SplitSize SplitReader::size(const Preprocessing& preprocessing) const {
-  formats::SplitSize result = format_->size(checked_split(), preprocessing);
+  formats::SplitSize result = format_->size(split_, preprocessing);
   if (const int64_t side = preprocessing.image_size; side > 0) result.shape = {result.shape[0], side, side};
   return result;
 }
@@ -116,7 +106,7 @@ int64_t SplitReader::overlap(const SplitReader& other) const {
   if (format_ != other.format_) return 0;
   if (format_->overlap != nullptr) return format_->overlap(split_, other.split_);
   if (split_.name != other.split_.name || !fs::equivalent(split_.folder, other.split_.folder)) return 0;
-  const int64_t count = std::ssize(format_->read({split_.folder, checked_split().name}, {}).labels);
+  const int64_t count = std::ssize(format_->read({split_.folder, split_.name}, {}).labels);
   const auto [begin, end] = split_.range_in(count);
   const auto [other_begin, other_end] = other.split_.range_in(count);
   return std::max<int64_t>(std::min(end, other_end) - std::max(begin, other_begin), 0);

@@ -15,7 +15,7 @@ class SplitReader {
 
   const formats::Format& format() const { return *format_; }
   /// Whether the data set has this split, with labels. The range is ignored.
-  bool exists() const;
+  bool exists() const { return format_->has_split(split_); }
   /// The samples, preprocessed and resized.
   formats::Samples read(const Preprocessing& preprocessing) const;
   /// Estimates the size of what read() returns, without reading it all.
@@ -24,9 +24,6 @@ class SplitReader {
   int64_t overlap(const SplitReader& other) const;
 
  private:
-  /// Returns the split. Throws for a val split in a format that has only train and test.
-  const formats::Split& checked_split() const;
-
   formats::Split split_;
   const formats::Format* format_;
 };

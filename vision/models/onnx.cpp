@@ -1,8 +1,6 @@
-#include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/onnx.h>
 
@@ -42,25 +40,24 @@ Value onnx_resize_and_crop(OnnxGraph& g, const Value& images, int64_t side) {
   return g.node("Where", {fits, x, g.node("Div", {bytes, g.number(255)})});
 }
 
-OnnxGraph graph_of(const Classifier& classifier) {
+/// `stored` is the metadata of the model file that the classifier was loaded from, if any.
+OnnxGraph graph_of(const Classifier& classifier, OnnxGraph::Metadata stored = {}) {
   const Architecture& architecture = classifier.architecture();
   if (const nn::Module& network = classifier.network(); architecture.model.empty())
     experiment::detail::refuse_to_export("network", typeid(network), "a Wide ResNet or the mlp");
-  const NamedTensors state = classifier.state();
-  OnnxGraph g("classifier", state);
-  g.describe(detail::metadata_of(architecture));
+  const int64_t side = classifier.preprocessing().image_size;
+  TensorFile model = classifier.model();
+  model.metadata.merge(stored);
+  model.metadata.erase("classes");  // the graph has them as a JSON array
+  if (side == 0) model.metadata.erase("image_size");
+  OnnxGraph g("classifier", model.tensors);
+  g.describe(model.metadata);
   if (!classifier.class_names().empty()) g.describe_list("classes", classifier.class_names());
   const auto by_channel = [&](const char* name) {
-    return g.constant(name, reshape(state.at(name), {-1, 1, 1}));
+    return g.constant(name, reshape(model.tensors.at(name), {-1, 1, 1}));
   };
   Value images = g.input("images", {"batch", classifier.channels(), "height", "width"});
-  OnnxGraph::Metadata preprocessing = detail::metadata_of(classifier.preprocessing());
-  if (const int64_t side = classifier.preprocessing().image_size; side > 0) {
-    images = onnx_resize_and_crop(g, images, side);
-  } else {
-    preprocessing.erase("image_size");
-  }
-  g.describe(preprocessing);
+  if (side > 0) images = onnx_resize_and_crop(g, images, side);
   const Value x = g.node("Div", {g.node("Sub", {images, by_channel("input_mean")}), by_channel("input_std")});
   g.output("logits", detail::family_of(architecture.model).to_onnx(g, x),
            {"batch", architecture.num_classes});
@@ -75,12 +72,9 @@ void export_onnx(const Classifier& classifier, const std::filesystem::path& path
 
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
-  OnnxGraph g = graph_of(Classifier::load(file));
-  OnnxGraph::Metadata stored = experiment::detail::read_weights(file).metadata;
-  stored.erase("classes");     // the graph has them as a JSON array
-  stored.erase("image_size");  // the graph has it already, unless it is 0
-  g.describe(stored);
-  g.save(path, file);
+  const Classifier classifier = Classifier::load(file);
+  const OnnxGraph::Metadata stored = experiment::detail::read_weights(file).metadata;
+  graph_of(classifier, stored).save(path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -83,26 +83,17 @@ struct FoundFiles {
 
 /// Text for a message that counts the files and names the first few with each extension.
 std::string describe_files(const std::vector<fs::path>& files, const char* noun, const fs::path& split) {
-  constexpr size_t kMaxNames = 5, kMaxExtensions = 10;
-  std::map<std::string, std::vector<std::string>> by_extension;
-  for (const fs::path& file : files)
-    by_extension[lower_case(file.extension())].push_back(file.lexically_relative(split));
-  std::vector<std::string> parts;
-  size_t named = 0;
-  for (const auto& [extension, names] : by_extension) {
-    if (parts.size() == kMaxExtensions) break;
-    const size_t shown = std::min(names.size(), kMaxNames);
-    parts.push_back(fmt::format("{}", fmt::join(std::span(names).first(shown), ", ")));
-    if (shown < names.size())
-      parts.back() += fmt::format(" and {} more {}", names.size() - shown,
-                                  extension.empty() ? "without an extension" : extension);
-    named += names.size();
+  constexpr size_t kMaxPerExtension = 5, kMaxNames = 50;
+  std::map<std::string, size_t> counts;
+  std::vector<std::string> names;
+  for (const fs::path& file : files) {
+    if (++counts[lower_case(file.extension())] <= kMaxPerExtension && names.size() < kMaxNames)
+      names.push_back(file.lexically_relative(split));
   }
-  if (named < files.size())
-    parts.push_back(fmt::format("and {} with other extensions", files.size() - named));
+  if (names.size() < files.size()) names.push_back(fmt::format("and {} more", files.size() - names.size()));
   return fmt::format("{} {}{} in {} {} neither JPEG nor PNG ({})", files.size(), noun,
                      files.size() == 1 ? "" : "s", split.string(), files.size() == 1 ? "is" : "are",
-                     fmt::join(parts, "; "));
+                     fmt::join(names, ", "));
 }
 
 /// The names of the class folders in a split's folder; none if the path is empty.
@@ -157,6 +148,8 @@ ImageList list_images(const Split& wanted) {
   if (known.empty()) known = own;
 
   ImageList list{{known.begin(), known.end()}, {}};
+  std::map<std::string, int64_t> labels;
+  for (const std::string& name : known) labels.emplace(name, labels.size());
   std::vector<std::string> empty;
   for (const std::string& name : own) {
     found.add_all(split / name);
@@ -164,11 +157,7 @@ ImageList list_images(const Split& wanted) {
       empty.push_back(name);
       continue;
     }
-    const auto sorted_end = list.class_names.begin() + std::ssize(known);
-    const int64_t label =
-        known.contains(name)
-            ? std::lower_bound(list.class_names.begin(), sorted_end, name) - list.class_names.begin()
-            : std::ssize(list.class_names);
+    const int64_t label = labels.emplace(name, labels.size()).first->second;
     if (!known.contains(name)) list.class_names.push_back(name);
     for (fs::path& file : std::exchange(found.images, {})) list.images.push_back({std::move(file), label});
   }

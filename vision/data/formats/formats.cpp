@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <tachy/core/detail/fail.h>
+#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 
 namespace tachy::vision::formats {
@@ -22,6 +22,12 @@ const std::vector<Format>& formats() {
   return kFormats;
 }
 
+bool Split::is_train() const {
+  if (name == SplitName::val)
+    refuse("{} has no val split; use a range, such as train[-5000:]", folder.string());
+  return name == SplitName::train;
+}
+
 std::pair<int64_t, int64_t> Split::range_in(int64_t size) const {
   const int64_t first = index_of_bound(begin, size, 0);
   return {first, std::max(first, index_of_bound(end, size, size))};
@@ -30,9 +36,13 @@ std::pair<int64_t, int64_t> Split::range_in(int64_t size) const {
 std::pair<int64_t, int64_t> Split::nonempty_range_in(int64_t size) const {
   const auto range = range_in(size);
   if (range.first == range.second)
-    tachy::detail::refuse("the split {} is empty: {} has {} images", text, text.substr(0, text.find('[')),
-                          size);
+    refuse("the split {} is empty: {} has {} images", text, text.substr(0, text.find('[')), size);
   return range;
+}
+
+void Samples::add_label(int64_t label) {
+  if (label < 0 || label >= classes) refuse("the label {} is out of range for {} classes", label, classes);
+  labels.push_back(label);
 }
 
 Samples select_range(Samples all, const Split& split) {

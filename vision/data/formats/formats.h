@@ -14,6 +14,8 @@ enum class SplitName : uint8_t { train, test, val };
 
 /// A parsed split, such as "train[:5000]", of the data set in `folder`.
 struct Split {
+  /// For a format that has just train and test. Throws for val.
+  bool is_train() const;
   /// The [begin, end) that the range selects from `size` samples.
   std::pair<int64_t, int64_t> range_in(int64_t size) const;
   /// Like range_in(), but throws if the range is empty.
@@ -30,6 +32,9 @@ struct Split {
 
 /// Labelled images of one shape, stored contiguously.
 struct Samples {
+  /// Throws if the label is out of range.
+  void add_label(int64_t label);
+
   /// [channels, height, width].
   Shape shape;
   int64_t classes = 0;
@@ -54,8 +59,8 @@ struct Format {
   Samples (*read)(const Split& split, const Preprocessing& preprocessing);
   /// Estimates what `read` returns, from headers or from one image.
   SplitSize (*size)(const Split& split, const Preprocessing& preprocessing);
-  /// Whether the data set has the split, with labels. Null for a format that has just train and test.
-  bool (*has_split)(const Split& split) = nullptr;
+  /// Whether the data set has the split, with labels. By default it has just train and test.
+  bool (*has_split)(const Split& split) = [](const Split& split) { return split.name != SplitName::val; };
   /// Counts the samples that two splits share. Null if only ranges of the same split can overlap.
   int64_t (*overlap)(const Split& a, const Split& b) = nullptr;
   /// Whether horizontal flips are known to preserve the labels. If not, the images are tested for that.

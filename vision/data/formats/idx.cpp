@@ -1,7 +1,5 @@
 // MNIST's IDX format: two zero bytes, the type, the rank, a big-endian size for each axis, and the data.
 
-#include <algorithm>
-
 #include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 
@@ -39,7 +37,7 @@ Shape parse_header(std::string_view bytes, int rank) {
 
 /// The paths of a split's image file and label file.
 std::pair<fs::path, fs::path> idx_files(const Split& split) {
-  const bool train = split.name == SplitName::train;
+  const bool train = split.is_train();
   const fs::path images = find_file(split.folder, train, "images", 3);
   const fs::path labels = find_file(split.folder, train, "labels", 1);
   if (images.empty() || labels.empty()) {
@@ -69,11 +67,9 @@ Samples read_idx(const Split& split, const Preprocessing& /*preprocessing*/) {
     return shape[0];
   });
   parse_file(labels, [&](std::string_view bytes) {
-    for (const char label : parse_idx(bytes, 1).second) samples.labels.push_back(static_cast<uint8_t>(label));
+    for (const char label : parse_idx(bytes, 1).second) samples.add_label(static_cast<uint8_t>(label));
     if (std::ssize(samples.labels) != count)
       refuse("it has {} labels for {} images", samples.labels.size(), count);
-    if (const int64_t top = std::ranges::max(samples.labels); top >= samples.classes)
-      refuse("the label {} is out of range for 10 classes", top);
   });
   return select_range(std::move(samples), split);
 }

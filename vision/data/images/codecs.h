@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,18 +14,17 @@ struct Raster {
   /// RGBA pixels, row by row.
   std::vector<uint8_t> bytes;
   /// The Exif block that precedes the pixel data, if any.
-  std::string exif;
+  std::string exif = {};
   /// Exif data in a PNG's text chunk or after its pixel data.
-  std::string other_exif;
-  std::string xmp;
+  std::string other_exif = {};
+  std::string xmp = {};
 };
 
 Raster decode_jpeg(std::string_view bytes);
 Raster decode_png(std::string_view bytes);
 
-/// The orientation tag, from 1 (upright) to 8, of Exif data or an XMP packet; nothing if it has no such tag.
-/// A tag that is not an integer gives 0.
-std::optional<int> exif_orientation(std::string_view exif);
-std::optional<int> xmp_orientation(std::string_view xmp);
+/// The Exif orientation, from 1 (upright) to 8, in the metadata that Preprocessing::orientation names as
+/// `source`. Any other result also means upright.
+int orientation_of(const Raster& raster, const std::string& source);
 
 }  // namespace tachy::vision::detail

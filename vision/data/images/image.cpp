@@ -12,14 +12,6 @@ namespace {
 
 using tachy::detail::refuse;
 
-/// The Exif orientation, from 1 (upright) to 8. Exif takes precedence over XMP, as in Pillow.
-int orientation_of(const Raster& raster, const std::string& source) {
-  if (source == "none") return 1;
-  if (source == "exif") return exif_orientation(raster.exif).value_or(1);
-  const std::optional<int> tag = exif_orientation(raster.exif.empty() ? raster.other_exif : raster.exif);
-  return tag ? *tag : xmp_orientation(raster.xmp).value_or(1);
-}
-
 void blend_over(Raster& raster, const std::string& background) {
   if (background == "none") return;
   const int level = background_level(background);
