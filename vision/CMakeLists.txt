@@ -1,3 +1,3 @@
 tachy_add_layer(vision)
 target_link_libraries(tachy_vision PUBLIC tachy::experiment PRIVATE Threads::Threads PNG::PNG ZLIB::ZLIB JPEG::JPEG
-                                                            exif::exif xxHash::xxhash)
+                                                            EXPAT::EXPAT exif::exif xxHash::xxhash)

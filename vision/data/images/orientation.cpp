@@ -1,12 +1,13 @@
 // Reads an image's orientation tag from Exif or XMP metadata.
 
+#include <expat.h>
 #include <libexif/exif-data.h>
 
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <memory>
 #include <optional>
-#include <regex>
 
 #include <tachy/vision/data/images/codecs.h>
 
@@ -14,6 +15,7 @@ namespace tachy::vision::detail {
 namespace {
 
 constexpr std::string_view kExifHeader("Exif\0\0", 6);
+constexpr std::string_view kXmpTag = "tiff:Orientation";
 
 /// The first value of an Exif entry. The standard requires a SHORT, but editors write other numeric types.
 int64_t first_number(const ExifEntry& entry, ExifByteOrder order) {
@@ -51,15 +53,40 @@ std::optional<int> exif_orientation(std::string_view exif) {
   return static_cast<int>(first_number(*entry, exif_data_get_byte_order(data.get())));
 }
 
-/// The tag may be an attribute or an element. As in Pillow, it is matched as text, since editors write
-/// malformed XML. The repeats are bounded because std::regex recurses on each.
-int xmp_orientation(const std::string& xmp) {
-  static const std::regex kTag(
-      R"(tiff:Orientation(?:\s{0,99}=\s{0,99}["']|(?:\s[^<>]{0,99})?>)\s{0,99}(\d{1,9}))");
-  const size_t start = std::min(xmp.find("tiff:Orientation"), xmp.size());
-  std::cmatch match;
-  return std::regex_search(xmp.data() + start, xmp.data() + xmp.size(), match, kTag) ? std::stoi(match[1])
-                                                                                     : 1;
+/// Parser state for finding the first orientation tag, which may be an attribute or an element.
+struct XmpSearch {
+  std::optional<std::string> value;
+  bool is_inside = false;
+};
+
+std::optional<int> xmp_orientation(std::string_view xmp) {
+  const size_t tag = xmp.find(kXmpTag);
+  if (tag == std::string_view::npos) return std::nullopt;
+  // Parsing starts at the tag's element, since editors leave malformed text, such as a bare &, in others.
+  xmp.remove_prefix(std::min(xmp.rfind('<', tag), xmp.size()));
+  // Any bytes are valid Latin-1, so a caption in the wrong encoding does not hide the tag.
+  const std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser(XML_ParserCreate("ISO-8859-1"),
+                                                                       XML_ParserFree);
+  if (!parser) throw std::bad_alloc();
+  XmpSearch found;
+  XML_SetUserData(parser.get(), &found);
+  XML_SetStartElementHandler(parser.get(), [](void* user, const char* name, const char** attributes) {
+    auto& search = *static_cast<XmpSearch*>(user);
+    for (; *attributes != nullptr && !search.value; attributes += 2) {
+      if (attributes[0] == kXmpTag) search.value = attributes[1];
+    }
+    search.is_inside = !search.value && name == kXmpTag;
+    if (search.is_inside) search.value.emplace();
+  });
+  XML_SetEndElementHandler(parser.get(),
+                           [](void* user, const char*) { static_cast<XmpSearch*>(user)->is_inside = false; });
+  XML_SetCharacterDataHandler(parser.get(), [](void* user, const char* text, int size) {
+    if (auto& search = *static_cast<XmpSearch*>(user); search.is_inside) search.value->append(text, size);
+  });
+  // Parse errors are ignored: a tag found before the error is still used.
+  XML_Parse(parser.get(), xmp.data(), static_cast<int>(xmp.size()), XML_TRUE);
+  if (!found.value) return std::nullopt;
+  return static_cast<int>(std::strtol(found.value->c_str(), nullptr, 10));
 }
 
 }  // namespace
@@ -68,7 +95,7 @@ int orientation_of(const Raster& raster, const std::string& source) {
   if (source == "none") return 1;
   if (source == "exif") return exif_orientation(raster.exif).value_or(1);
   const std::optional<int> tag = exif_orientation(raster.exif.empty() ? raster.other_exif : raster.exif);
-  return tag ? *tag : xmp_orientation(raster.xmp);  // Exif takes precedence, as in Pillow
+  return tag ? *tag : xmp_orientation(raster.xmp).value_or(1);  // Exif takes precedence, as in Pillow
 }
 
 }  // namespace tachy::vision::detail
