@@ -15,19 +15,21 @@ Tensor normalised(const Tensor& images, const Tensors& x) {
   return batch_norm(images, x[1], x[2], zeros_like(x[1]), ones_like(x[1]));
 }
 
-/// Compiled, its batch norm may be the library's. Its bias keeps the ReLU clear of zero.
+/// When this is compiled, its batch norm may be cuDNN's. The bias keeps the ReLU's input away from zero.
 Tensor two_layers(const Tensors& x) {
   const ConvOptions options{.padding = 1, .layout = ImageLayout::nhwc};
   return conv2d(relu(normalised(conv2d(x[0], x[3], options), x)) - 6.5, x[3], options);
 }
 
-/// More parts than one launch takes.
+/// Concatenates more parts than fit in one kernel launch.
 Tensor rows_reversed(const Tensor& x) {
   const Tensors rows = split(x, std::vector<int64_t>(x.size(0), 1), 0);
   return concatenate({rows.rbegin(), rows.rend()}, 0);
 }
 
-std::vector<OpCase> make_cases() {
+}  // namespace
+
+std::vector<OpCase> large_op_cases() {
   const Input images{{4, 8, 12, 12}};
   const Input odd{{3, 5, 7, 9}};
   return {
@@ -81,13 +83,6 @@ std::vector<OpCase> make_cases() {
        OP(conv2d(x[0], x[1], {.padding = 1, .layout = ImageLayout::nhwc}))},
       {"pooling", {odd}, OP(avg_pool2d(max_pool2d(with_channels_last(x[0]), 2, {1}), 3, {2, 1}))},
   };
-}
-
-}  // namespace
-
-const std::vector<OpCase>& large_op_cases() {
-  static const std::vector<OpCase> kCases = make_cases();
-  return kCases;
 }
 
 }  // namespace tachy::check

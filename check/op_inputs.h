@@ -2,19 +2,19 @@
 
 #include <tachy/check/op_table.h>
 
-// What a row of the table is run on.
+// The inputs and the loss with which a row of the op table is tested.
 namespace tachy::check {
 
 using Tensors = std::vector<Tensor>;
 
 enum class Storage : uint8_t { dense, reversed_axes, spaced };
 
-/// Values that float32 holds exactly.
+/// Random inputs for `op`, with values that float32 holds exactly.
 std::vector<Array> draw(const OpCase& op, uint64_t seed);
 Tensors tensors_of(const OpCase& op, const std::vector<Array>& arrays, DType dtype,
                    Storage storage = Storage::dense, Device device = {});
 
-/// A number that depends on every element, and not linearly, so that a linear op has a second derivative too.
+/// A scalar loss that is nonlinear in every element, so that even a linear op has a second derivative.
 Tensor score(const Tensor& y);
 Tensors floating(const Tensors& inputs);
 bool is_differentiable(const OpCase& op);

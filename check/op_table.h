@@ -1,13 +1,11 @@
 #pragma once
 
-#include <string>
-
 #include <tachy/check/naive.h>
 #include <tachy/core/tensor.h>
 
 namespace tachy::check {
 
-/// Uniform between the two limits; with `choices`, an int64 index below that.
+/// A random input: uniform from `low` to `high`, or if `choices` is set, an int64 index below it.
 struct Input {
   Index shape;
   double low = -2;
@@ -24,7 +22,7 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
-/// Rows without a naive form, of the sizes and layouts at which a GPU's kernels take other paths.
-const std::vector<OpCase>& large_op_cases();
+/// Rows without a naive reference, with the sizes and layouts at which a GPU's kernels take other paths.
+std::vector<OpCase> large_op_cases();
 
 }  // namespace tachy::check

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -11,7 +10,6 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/modules.h>
 #include <tachy/core/detail/nvidia_libraries.h>
-#include <tachy/core/detail/ranks.h>
 
 namespace tachy {
 namespace {
@@ -91,17 +89,6 @@ const detail::GpuInfo& detail::gpu_info(Device device) {
 detail::Backend& detail::cuda_backend(Device device) {
   gpu_info(device);
   return loaded().module->backend(device.index);
-}
-
-std::string detail::duplicate_gpu_among_ranks(Device device) {
-  const std::vector<std::string> uuids = gather_texts(gpu_info(device).uuid);
-  for (auto uuid = uuids.begin(); uuid != uuids.end(); ++uuid) {
-    if (const auto first = std::find(uuids.begin(), uuid, *uuid); first != uuid) {
-      return fmt::format("ranks {} and {} have the same GPU, and each rank needs a GPU of its own",
-                         first - uuids.begin(), uuid - uuids.begin());
-    }
-  }
-  return "";
 }
 
 }  // namespace tachy

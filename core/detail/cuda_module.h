@@ -7,7 +7,7 @@ namespace tachy::detail {
 
 struct GpuInfo {
   std::string uuid;
-  /// Such as 80 for sm_80.
+  /// The compute capability, such as 80 for sm_80.
   int capability = 0;
   size_t total_bytes = 0;
   /// Changes with the card, the driver, NVIDIA's libraries and the build of tachy.
@@ -16,13 +16,13 @@ struct GpuInfo {
   bool has_bfloat16() const { return capability >= 80; }
 };
 
-/// What kernels/cuda gives the core, through a function `tachy_cuda_module()` with C linkage.
+/// The interface of the CUDA module (kernels/cuda), which its C function `tachy_cuda_module()` returns.
 class CudaModule {
  public:
   virtual ~CudaModule() = default;
 
   /// Fills in the devices and the versions, and returns each GPU without its fingerprint. It throws an
-  /// InputError if there is none, and an Error if CUDA does not work.
+  /// InputError if there is no GPU, and an Error if CUDA does not work.
   virtual std::vector<GpuInfo> describe(CudaStatus& status) = 0;
   virtual Backend& backend(int index) = 0;
 };
@@ -33,8 +33,5 @@ bool is_cuda_broken();
 /// Both throw an InputError that says why, if there is no such device.
 Backend& cuda_backend(Device device);
 const GpuInfo& gpu_info(Device device);
-
-/// All ranks call it with their GPU. It names two that have the same one, which NCCL refuses, or is empty.
-std::string duplicate_gpu_among_ranks(Device device);
 
 }  // namespace tachy::detail

@@ -12,17 +12,17 @@ namespace {
 
 constexpr std::string_view kPassed = "ok";
 
-/// Each line holds a subject, a tab and a verdict.
-std::filesystem::path verdict_file(Device gpu) {
+/// Each line holds a test's name, a tab and its result.
+std::filesystem::path results_file(Device gpu) {
   return cache_path("gpu-tests/" + gpu_info(gpu).fingerprint);
 }
 
-std::mutex verdicts_mutex;
+std::mutex results_mutex;
 
-/// The verdicts on `gpu` that this process has read or written, by subject. Hold verdicts_mutex.
-std::map<std::string, std::string>& known_verdicts(Device gpu) {
+/// The results for `gpu` that this process has read or written, by test. Hold results_mutex.
+std::map<std::string, std::string>& known_results(Device gpu) {
   static auto* const by_gpu = new std::map<std::pair<std::string, int>, std::map<std::string, std::string>>();
-  return (*by_gpu)[{verdict_file(gpu), gpu.index}];
+  return (*by_gpu)[{results_file(gpu), gpu.index}];
 }
 
 }  // namespace
@@ -40,35 +40,42 @@ void append_line(const std::filesystem::path& file, const std::string& line) {
   std::ofstream(file, std::ios::app) << line + '\n';
 }
 
-std::optional<std::string> recall_verdict(Device gpu, const std::string& subject) {
-  const std::lock_guard lock(verdicts_mutex);
-  auto& verdicts = known_verdicts(gpu);
-  if (!verdicts.contains(subject)) {
-    std::ifstream file(verdict_file(gpu));
-    // A write that was cut short leaves a line without an end, or joins two.
+std::optional<std::string> cached_test_result(Device gpu, const std::string& test) {
+  const std::lock_guard lock(results_mutex);
+  auto& results = known_results(gpu);
+  if (!results.contains(test)) {
+    std::ifstream file(results_file(gpu));
+    // An interrupted write leaves a line without a newline, or joins two lines. Both are skipped.
     for (std::string line; std::getline(file, line) && !file.eof();) {
-      if (!line.starts_with(subject + '\t') || std::ranges::count(line, '\t') != 1) continue;
-      const std::string verdict = line.substr(subject.size() + 1);
-      if (!verdict.empty()) verdicts[subject] = verdict == kPassed ? "" : verdict;
+      if (!line.starts_with(test + '\t') || std::ranges::count(line, '\t') != 1) continue;
+      const std::string result = line.substr(test.size() + 1);
+      if (!result.empty()) results[test] = result == kPassed ? "" : result;
     }
   }
-  const auto found = verdicts.find(subject);
-  return found == verdicts.end() ? std::nullopt : std::optional(found->second);
+  const auto found = results.find(test);
+  return found == results.end() ? std::nullopt : std::optional(found->second);
 }
 
-void remember_verdict(Device gpu, const std::string& subject, std::string verdict) {
+void cache_test_result(Device gpu, const std::string& test, std::string result) {
   std::ranges::replace_if(
-      verdict, [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
-  const std::lock_guard lock(verdicts_mutex);
-  append_line(verdict_file(gpu), subject + '\t' + (verdict.empty() ? std::string(kPassed) : verdict));
-  known_verdicts(gpu)[subject] = std::move(verdict);
+      result, [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
+  const std::lock_guard lock(results_mutex);
+  append_line(results_file(gpu), test + '\t' + (result.empty() ? std::string(kPassed) : result));
+  known_results(gpu)[test] = std::move(result);
 }
 
-void forget_verdicts(Device gpu) {
-  const std::lock_guard lock(verdicts_mutex);
+void clear_test_results(Device gpu) {
+  const std::lock_guard lock(results_mutex);
   std::error_code ignored;
-  std::filesystem::remove(verdict_file(gpu), ignored);
-  known_verdicts(gpu).clear();
+  std::filesystem::remove(results_file(gpu), ignored);
+  known_results(gpu).clear();
+}
+
+std::string run_cached_test(Device gpu, const std::string& test, const std::function<std::string()>& run) {
+  if (const auto cached = cached_test_result(gpu, test)) return *cached;
+  std::string result = run();
+  cache_test_result(gpu, test, result);
+  return result;
 }
 
 }  // namespace tachy::detail

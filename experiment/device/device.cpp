@@ -102,8 +102,7 @@ GpuChoice choose_gpu(Precision precision) {
 
 /// Why the ranks' GPUs cannot all-reduce; empty if they can. Not cached, as it depends on the network.
 std::string collective_problem(Device gpu) {
-  std::string problem = duplicate_gpu_among_ranks(gpu);
-  if (!problem.empty()) return problem;
+  std::string problem;
   try {
     const Tensor values = arange(100, DType::float32);
     const Tensor total = sum_over_ranks((values + this_rank()).to(gpu)).to(Device());

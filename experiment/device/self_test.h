@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-
-#include <tachy/core/precision.h>
 #include <tachy/experiment/device/device_comparison.h>
 
 // The short test that a GPU must pass before a run uses it.

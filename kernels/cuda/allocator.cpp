@@ -29,7 +29,7 @@ Allocator::Allocator() {
             detail::index_of_name("TACHY_CUDA_CACHE mode", mode, {"on", "off"}) == 0;
 }
 
-// Eight sizes to each doubling, and none that wastes more than 2 MiB.
+// Rounds up to one of eight size classes per power of two, and by at most 2 MiB.
 size_t Allocator::block_size(size_t bytes) const {
   bytes = std::max<size_t>(bytes, 1);
   return caches_ ? detail::aligned(bytes, std::clamp<size_t>(std::bit_floor(bytes) / 8, 512, 2 << 20))
@@ -38,37 +38,31 @@ size_t Allocator::block_size(size_t bytes) const {
 
 void* Allocator::allocate(size_t bytes) {
   const size_t size = block_size(bytes);
-  if (const auto found = unused_.extract(size)) {
-    unused_bytes_ -= size;
-    return found.mapped();
-  }
+  if (const auto found = unused_.extract(size)) return found.mapped();
   if (void* data = try_malloc(size)) return data;
   trim(0);
   return try_malloc(size);
 }
 
 void Allocator::trim(size_t least_bytes) {
-  while (!unused_.empty() && unused_.rbegin()->first >= least_bytes) {
-    const auto block = unused_.extract(std::prev(unused_.end()));
-    unused_bytes_ -= block.key();
-    TACHY_CHECKED(cudaFree, block.mapped());
-  }
+  while (!unused_.empty() && unused_.rbegin()->first >= least_bytes)
+    TACHY_CHECKED(cudaFree, unused_.extract(std::prev(unused_.end())).mapped());
 }
 
 void Allocator::release(void* data, size_t bytes) noexcept {
   if (!caches_) {
-    cudaFree(data);  // it can fail only by an earlier error, which stays for the next wait to report
+    cudaFree(data);  // only a sticky earlier error can fail this, and the next wait reports that
     return;
   }
   unused_.emplace(block_size(bytes), data);
-  unused_bytes_ += block_size(bytes);
 }
 
 size_t Allocator::available_bytes() const {
   size_t free = 0;
   size_t total = 0;
   TACHY_CHECKED(cudaMemGetInfo, &free, &total);
-  return free + unused_bytes_;
+  for (const auto& [size, data] : unused_) free += size;
+  return free;
 }
 
 }  // namespace tachy::cuda

@@ -5,8 +5,8 @@
 
 namespace tachy::cuda {
 
-/// Keeps released blocks for later requests of about their size, since cudaMalloc and cudaFree wait for the
-/// device. All work is on one stream, so a block may be handed out again while its old user is still queued.
+/// A caching allocator, since cudaMalloc and cudaFree synchronise the device. All work is on one stream, so a
+/// released block can be reused while kernels that read it are still queued.
 ///
 /// TACHY_CUDA_CACHE=off in the environment gives each request a block of its exact size, for a memory
 /// checker.
@@ -14,10 +14,10 @@ class Allocator {
  public:
   Allocator();
 
-  /// Null if there is not enough, even without the cache.
+  /// Null if the GPU is out of memory, even after the cache is emptied.
   void* allocate(size_t bytes);
   void release(void* data, size_t bytes) noexcept;
-  /// Gives the driver back the unused blocks of at least that size. The libraries and graphs allocate there.
+  /// Frees the cached blocks of at least `least_bytes`, so that libraries and CUDA graphs can use the memory.
   void trim(size_t least_bytes);
   size_t available_bytes() const;
 
@@ -26,7 +26,6 @@ class Allocator {
 
   bool caches_;
   std::multimap<size_t, void*> unused_;
-  size_t unused_bytes_ = 0;
 };
 
 }  // namespace tachy::cuda

@@ -9,15 +9,15 @@ namespace tachy::cuda {
 
 struct Axis {
   int64_t size;
-  /// One for each operand.
+  /// The stride of each operand along this axis.
   std::vector<int64_t> strides;
 };
 
-/// The fewest axes that walk the same elements: at least one, and the one of the first operand's least stride
-/// first.
+/// Coalesces the axes that are contiguous in all operands, and sorts them by the first operand's strides,
+/// smallest first. The result has at least one axis.
 std::vector<Axis> merged_axes(const Shape& shape, const std::vector<Shape>& strides);
 
-/// Such axes in a form that a kernel can take.
+/// Merged axes in fixed-size arrays, with which a kernel maps a linear index to each operand's offset.
 template <size_t kOperands>
 struct Walk {
   Walk() = default;
@@ -29,7 +29,7 @@ struct Walk {
     }
   }
 
-  /// Where element `index` of the walk lies in each operand.
+  /// The offset of element `index` in each operand.
   constexpr std::array<int64_t, kOperands> operator[](int64_t index) const {
     std::array<int64_t, kOperands> offsets{};
     for (int axis = 0; axis < rank; ++axis) {
@@ -40,7 +40,7 @@ struct Walk {
     return offsets;
   }
 
-  /// Whether, but for the first `skipped` axes, each stride of an operand is a multiple of `factor`.
+  /// Whether each stride of `operand`, after the first `skipped` axes, is a multiple of `factor`.
   bool has_multiples(size_t operand, int64_t factor, int skipped) const {
     for (int axis = skipped; axis < rank; ++axis) {
       if (strides[operand][axis] % factor != 0) return false;

@@ -1,4 +1,4 @@
-// What the core sees of the module.
+// The CUDA module's entry point, and its implementation of Backend.
 
 #include <algorithm>
 #include <atomic>
@@ -10,7 +10,6 @@
 #include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/libraries.h>
 #include <tachy/kernels/cuda/passes/passes.h>
-#include <tachy/kernels/cuda/replay.h>
 
 namespace tachy::cuda {
 namespace {
@@ -90,13 +89,23 @@ class CudaBackend final : public detail::Backend {
             {"batch_elementwise", batch_elementwise}};
   }
 
-  KernelPtr bind(const OpCall& call) override {
+  std::unique_ptr<detail::Kernel> bind(const OpCall& call) override {
     const auto found = binders_.find(&call.op);
     const bool is_formula = call.op.has(detail::kElementwise);
-    if (!is_formula && found == binders_.end()) detail::fail("{}: CUDA has no kernel for it", call.op.name);
+    if (!is_formula && found == binders_.end())
+      detail::fail("{}: CUDA has no kernel for this op", call.op.name);
     const Binder binder = is_formula ? bind_elementwise : found->second;
-    return std::make_unique<NamedKernel>(gpu_, call.op.name,
-                                         gpu_.use(call.op.name, [&] { return binder(gpu_, call); }));
+    const std::string_view op = call.op.name;
+    KernelPtr kernel = gpu_.use(op, [&] { return binder(gpu_, call); });
+    kernel->calls_host = call.op.has(detail::kCallsHost);
+    kernel->enqueue = [this, op, enqueue = std::move(kernel->enqueue)](void* const* operands,
+                                                                       std::byte* workspace) {
+      gpu_.use(op, [&] {
+        gpu_.note_queued(op);
+        enqueue(operands, workspace);
+      });
+    };
+    return kernel;
   }
 
   void run(const Step& step) override { step.kernel->run(step.operands, step.workspace); }
@@ -115,12 +124,13 @@ class CudaBackend final : public detail::Backend {
   const std::unordered_map<const detail::OpDef*, Binder> binders_{
       {&kElementwiseBatch, bind_elementwise_batch},
       {&kCudnnNorm, bind_library_norm},
-      {&kCudnnNormGrad, bind_library_norm_grad},
+      {&kCudnnNormGrad, bind_library_norm},
       TACHY_CUDA_OPS(TACHY_ENTRY)};
 #undef TACHY_ENTRY
 };
 
-/// A GPU is found without cuDNN, so a broken one is only noted here.
+/// Detecting GPUs does not need cuDNN, so a cuDNN that fails to load is reported in the text, and is no
+/// error.
 std::string library_versions() {
   const size_t blas = cublasLtGetVersion();
   const std::string text = fmt::format("cuBLAS {}.{}.{}, ", blas / 10000, blas / 100 % 100, blas % 100);
@@ -166,7 +176,7 @@ class Module final : public detail::CudaModule {
     require_unforked();
     const std::lock_guard lock(mutex_);
     try {
-      const Gpu::Selection selection(index);
+      const Gpu::DeviceGuard guard(index);
       if (backends_[index] == nullptr) backends_[index] = new CudaBackend(index);
     } catch (const Failure& failure) {
       detail::fail("starting cuda:{}: {}", index, failure.what());

@@ -4,7 +4,7 @@
 
 namespace tachy::cuda {
 
-/// A bad value that a kernel has met and skipped. It lies in host memory, and the next wait reports it.
+/// An invalid index or value that a kernel skipped. It is in mapped host memory, and the next wait throws it.
 struct Fault {
   enum class Op : int32_t {
     none,
@@ -19,7 +19,7 @@ struct Fault {
     whole_exponent
   };
 
-  /// Whether `value` is from 0 to `limit` - 1. If not, it is noted, unless an earlier one is.
+  /// Whether `value` is from 0 to `limit` - 1. If not, it is recorded, unless an earlier fault is.
   constexpr bool admits(Op where, int64_t value, int64_t limit) {
     if (value >= 0 && value < limit) return true;
     if (op == Op::none) *this = {value, limit, where};

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <utility>
-#include <vector>
 
-#include <tachy/core/error.h>
 #include <tachy/core/ops/schema.h>
 #include <tachy/kernels/cuda/gpu.h>
 #include <tachy/kernels/cuda/libraries.h>
@@ -13,15 +11,15 @@
 namespace tachy::cuda {
 namespace {
 
-/// It must not wait for the default stream, or a user's own work there would break a capture.
+/// The stream is non-blocking, or a user's own work on the default stream would break a capture.
 cudaStream_t make_stream() {
   cudaStream_t stream = nullptr;
   TACHY_CHECKED(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
   return stream;
 }
 
-/// Without one, the runtime names device 0; and to go back to that would take hundreds of megabytes there for
-/// a context that nobody wants. Only the driver can tell, and nothing may link to it.
+/// Without a context, cudaGetDevice returns 0, and restoring that device would create an unwanted context of
+/// hundreds of megabytes. Only the driver API can tell, and it is looked up since nothing may link to it.
 bool thread_has_context() {
   static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   static void* const query = driver == nullptr ? nullptr : dlsym(driver, "cuCtxGetCurrent");
@@ -29,7 +27,7 @@ bool thread_has_context() {
   return query == nullptr || (reinterpret_cast<int (*)(void**)>(query)(&context) == 0 && context != nullptr);
 }
 
-/// Unlike a std::thread::id, it is never used again.
+/// An id for this thread that, unlike a std::thread::id, is never reused.
 uint64_t thread_number() {
   static std::atomic<uint64_t> next;
   thread_local const uint64_t number = next++;
@@ -48,14 +46,14 @@ uint64_t thread_number() {
 
 }  // namespace
 
-// Even where it is the default, for that gives a new thread the context that the libraries need.
-Gpu::Selection::Selection(int index) : before_(index) {
+// cudaSetDevice is called even for the current device: it gives a new thread the context that libraries need.
+Gpu::DeviceGuard::DeviceGuard(int index) : before_(index) {
   if (thread_has_context()) TACHY_CHECKED(cudaGetDevice, &before_);
   restores_ = before_ != index;
   TACHY_CHECKED(cudaSetDevice, index);
 }
 
-Gpu::Selection::~Selection() {
+Gpu::DeviceGuard::~DeviceGuard() {
   if (restores_) cudaSetDevice(before_);
 }
 
@@ -68,10 +66,6 @@ Gpu::Gpu(int index) : device_{Device::Kind::cuda, index}, stream_(make_stream())
   fault_ = new (memory) Fault{};
   TACHY_CHECKED(cudaHostGetDevicePointer, &memory, fault_, 0);
   fault_on_device_ = static_cast<Fault*>(memory);
-}
-
-void Gpu::explain(std::string_view what, const Failure& failure) const {
-  detail::fail("{} on {}: {}", what, to_string(device_), failure.what());
 }
 
 void Gpu::release(void* data, size_t bytes) noexcept {
@@ -91,13 +85,13 @@ void Gpu::note_queued(std::string_view op) {
 }
 
 template <class Wait>
-void Gpu::after(const Wait& wait) {
+void Gpu::wait_and_check(const Wait& wait) {
   try {
     wait();
   } catch (const Failure& failure) {
     throw Failure(
         fmt::format("{}\nThe latest op to be queued was {}; with CUDA_LAUNCH_BLOCKING=1 and "
-                    "TACHY_COMPILE=off, the one at fault is named",
+                    "TACHY_COMPILE=off, the failing op is named",
                     failure.what(), latest_op_));
   }
   if (health_check_) health_check_();
@@ -111,27 +105,26 @@ void Gpu::after(const Wait& wait) {
 }
 
 void Gpu::download(void* host, const void* source, size_t bytes) {
-  if (bytes > 0) after([&] { transfers_.download(host, source, bytes); });
+  if (bytes > 0) wait_and_check([&] { transfers_.download(host, source, bytes); });
 }
 
 void Gpu::synchronize() {
-  after([&] { TACHY_CHECKED(cudaStreamSynchronize, stream_); });
+  wait_and_check([&] { TACHY_CHECKED(cudaStreamSynchronize, stream_); });
 }
 
-// All are queued before any is waited for, so that the host's share of a launch mostly hides behind the last
-// op.
+// All steps are queued before the one wait, so that launch overhead mostly overlaps the previous step.
 void Gpu::run_timed(std::span<const detail::Step> steps, std::span<double> seconds) {
-  std::vector<Event> marks(steps.size() + 1);
-  for (Event& mark : marks) mark = make_event(cudaEventDefault);
-  TACHY_CHECKED(cudaEventRecord, marks.front().get(), stream_);
+  std::vector<Event> events(steps.size() + 1);
+  for (Event& event : events) event = make_event(cudaEventDefault);
+  TACHY_CHECKED(cudaEventRecord, events.front().get(), stream_);
   for (size_t i = 0; i < steps.size(); ++i) {
     steps[i].kernel->run(steps[i].operands, steps[i].workspace);
-    TACHY_CHECKED(cudaEventRecord, marks[i + 1].get(), stream_);
+    TACHY_CHECKED(cudaEventRecord, events[i + 1].get(), stream_);
   }
   synchronize();
   for (size_t i = 0; i < steps.size(); ++i) {
     float milliseconds = 0;
-    TACHY_CHECKED(cudaEventElapsedTime, &milliseconds, marks[i].get(), marks[i + 1].get());
+    TACHY_CHECKED(cudaEventElapsedTime, &milliseconds, events[i].get(), events[i + 1].get());
     seconds[i] += milliseconds * 1e-3;
   }
 }
@@ -148,7 +141,7 @@ cublasContext* Gpu::blas() {
   cublasHandle_t made = nullptr;
   TACHY_CHECKED(cublasCreate, &made);
   Owned<cublasHandle_t, cublasDestroy> handle(made);
-  TACHY_CHECKED(cublasSetStream, made, stream_);  // first, for it discards the workspace
+  TACHY_CHECKED(cublasSetStream, made, stream_);  // first, since it resets the workspace
   TACHY_CHECKED(cublasSetWorkspace, made, blas_workspace(), kBlasWorkspaceBytes);
   return blas_ = handle.release();
 }

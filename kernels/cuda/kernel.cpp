@@ -6,36 +6,20 @@
 #include <tachy/kernels/cuda/ops/formulas.h>
 
 namespace tachy::cuda {
-namespace {
-
-class Bound final : public detail::Kernel {
- public:
-  Bound(Enqueue enqueue, size_t bytes, std::string algorithm)
-      : enqueue_(std::move(enqueue)), bytes_(bytes), algorithm_(std::move(algorithm)) {}
-
-  void run(void* const* operands, void* workspace) override {
-    enqueue_(operands, static_cast<std::byte*>(workspace));
-  }
-  size_t workspace_bytes() const override { return bytes_; }
-  std::string_view algorithm() const override { return algorithm_; }
-
- private:
-  Enqueue enqueue_;
-  size_t bytes_;
-  std::string algorithm_;
-};
-
-}  // namespace
 
 KernelPtr make_kernel(Enqueue enqueue, size_t workspace_bytes, std::string algorithm) {
-  return std::make_unique<Bound>(std::move(enqueue), workspace_bytes, std::move(algorithm));
+  auto kernel = std::make_unique<CudaKernel>();
+  kernel->enqueue = std::move(enqueue);
+  kernel->bytes = workspace_bytes;
+  kernel->name = std::move(algorithm);
+  return kernel;
 }
 
 KernelPtr staged(Gpu& gpu, const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel,
                  size_t alignment) {
   const std::vector<Layout> given = operands_of(call);
   const size_t count = given.size();
-  // The copies see the caller's addresses, and after them those that the kernel gets.
+  // The copies' operands are the caller's addresses, followed by the addresses that the kernel gets.
   Formulas before(gpu);
   Formulas after(gpu);
   std::vector<std::optional<size_t>> offsets(count);
@@ -49,18 +33,18 @@ KernelPtr staged(Gpu& gpu, const OpCall& call, const std::vector<Layout>& wanted
     bytes += detail::aligned(wanted[i].extent_bytes(), kGpuAlignment);
   }
   if (bytes == 0) return kernel;
-  const std::shared_ptr inner(std::move(kernel));
   return make_kernel(
-      [=, addresses = std::vector<void*>(2 * count)](void* const* operands, std::byte* workspace) mutable {
+      [=, inner = kernel->enqueue, addresses = std::vector<void*>(2 * count)](void* const* operands,
+                                                                              std::byte* workspace) mutable {
         for (size_t i = 0; i < count; ++i) {
           addresses[i] = operands[i];
           addresses[count + i] = offsets[i] ? workspace + *offsets[i] : operands[i];
         }
         before.run(addresses.data());
-        inner->run(&addresses[count], workspace + bytes);
+        inner(&addresses[count], workspace + bytes);
         after.run(addresses.data());
       },
-      bytes + inner->workspace_bytes(), std::string(inner->algorithm()));
+      bytes + kernel->bytes, kernel->name);
 }
 
 std::vector<Layout> operands_of(const OpCall& call) {
@@ -69,9 +53,7 @@ std::vector<Layout> operands_of(const OpCall& call) {
   return layouts;
 }
 
-std::vector<Layout> dense_operands_of(const OpCall& call) { return image_operands_of(call, false); }
-
-std::vector<Layout> image_operands_of(const OpCall& call, bool channels_last) {
+std::vector<Layout> dense_operands_of(const OpCall& call, bool channels_last) {
   std::vector<Layout> layouts = operands_of(call);
   for (Layout& x : layouts)
     x = channels_last && x.rank() > 2 ? detail::channels_last(x.shape, x.dtype)

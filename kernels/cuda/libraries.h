@@ -3,14 +3,16 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cudnn.h>
+#include <dlfcn.h>
 
+#include <filesystem>
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/layout.h>
 #include <tachy/kernels/cuda/status.h>
 
-// What the calls of cuBLAS and cuDNN share.
+// Error checks, types and descriptors for calls to cuBLAS and cuDNN.
 namespace tachy::cuda {
 
 inline void check(cublasStatus_t status, std::string_view call) {
@@ -21,15 +23,24 @@ inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) report(call, cudnnGetErrorString(status));
 }
 
-/// cuDNN loads its parts when they are first called, and ends the process if one is missing. This loads a
-/// part, such as "graph", from beside the main library, or throws a Failure. Any call of cuDNN needs that
-/// one.
-void load_cudnn_part(std::string_view part);
+/// Loads a sub-library of cuDNN from beside the main one, or throws a Failure. cuDNN would load it on first
+/// use, and abort the process if it is missing. Every cuDNN call needs the sub-library "graph".
+inline void load_cudnn_part(std::string_view part) {
+  const std::string name = fmt::format("libcudnn_{}.so.{}", part, CUDNN_MAJOR);
+  if (dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr) return;
+  Dl_info main_library{};
+  std::filesystem::path path = name;
+  if (dladdr(reinterpret_cast<void*>(&cudnnGetVersion), &main_library) != 0) {
+    const auto beside = std::filesystem::path(main_library.dli_fname).replace_filename(name);
+    if (std::error_code ignored; exists(beside, ignored)) path = beside;
+  }
+  if (dlopen(path.c_str(), RTLD_LAZY) == nullptr) report("loading cuDNN", dlerror());
+}
 
-/// Both libraries count in int.
+/// `size` as the int that cuBLAS and cuDNN take. It throws if that overflows.
 inline int narrowed(std::string_view op, int64_t size) {
   if (size > std::numeric_limits<int>::max())
-    detail::refuse("{}: {} is more elements than NVIDIA's libraries can count; work in parts", op, size);
+    detail::refuse("{}: {} elements exceed the 32-bit sizes of cuBLAS and cuDNN; split the tensor", op, size);
   return static_cast<int>(size);
 }
 

@@ -1,8 +1,9 @@
-#include <algorithm>
+// Replays a compiled program as CUDA graphs.
+
 #include <atomic>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/kernels/cuda/replay.h>
+#include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {
 namespace {
@@ -16,7 +17,7 @@ void enqueue(std::span<const Step> steps) {
 }
 
 GraphExec capture(cudaStream_t stream, std::span<const Step> steps) {
-  // In this mode, what other threads do with other devices does not disturb it.
+  // In thread-local mode, other threads' calls on other devices do not break the capture.
   TACHY_CHECKED(cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal);
   cudaGraph_t made = nullptr;
   try {
@@ -39,13 +40,10 @@ class Replay final : public detail::Executable {
 
   void run() override {
     gpu_.use("a compiled function", [&] {
-      if (!is_warm_) {
-        enqueue(steps_);
-        is_warm_ = true;
-        return;
-      }
-      if (stretches_.empty()) stretches_ = captured_if_possible();
-      for (const auto& [steps, graph] : stretches_) {
+      if (is_warm_ && segments_.empty() && !capture_failed_) try_capture();
+      if (segments_.empty()) enqueue(steps_);
+      is_warm_ = true;
+      for (const auto& [steps, graph] : segments_) {
         gpu_.note_queued("a compiled function");
         graph ? TACHY_CHECKED(cudaGraphLaunch, graph.get(), gpu_.stream()) : enqueue(steps);
       }
@@ -53,46 +51,45 @@ class Replay final : public detail::Executable {
   }
 
  private:
-  struct Stretch {
+  struct Segment {
     std::span<const Step> steps;
-    /// Null for a host kernel, and where the capture failed.
+    /// Null for a host kernel.
     GraphExec graph;
   };
 
-  std::vector<Stretch> captured() const {
+  std::vector<Segment> captured() const {
     const auto runs_on_host = [](const Step& step) {
-      return static_cast<NamedKernel*>(step.kernel)->runs_on_host();
+      return static_cast<CudaKernel*>(step.kernel)->calls_host;
     };
-    std::vector<Stretch> stretches;
+    std::vector<Segment> segments;
     for (auto first = steps_.begin(); first != steps_.end();) {
       const bool on_host = runs_on_host(*first);
       const std::span steps(first, on_host ? first + 1 : std::find_if(first, steps_.end(), runs_on_host));
-      stretches.push_back({steps, on_host ? nullptr : capture(gpu_.stream(), steps)});
+      segments.push_back({steps, on_host ? nullptr : capture(gpu_.stream(), steps)});
       first += std::ssize(steps);
     }
-    return stretches;
+    return segments;
   }
 
   /// Nothing runs during a capture, so after a failed one the steps can be queued as on the first call.
-  std::vector<Stretch> captured_if_possible() const {
+  void try_capture() {
     try {
-      return captured();
+      segments_ = captured();
     } catch (const Error& error) {
+      capture_failed_ = true;
       static std::atomic_flag has_warned;
       if (!has_warned.test_and_set()) {
         detail::warn_once(fmt::format("a compiled function runs without a CUDA graph, and so more slowly: {}",
                                       error.what()));
       }
     }
-    std::vector<Stretch> whole;
-    whole.push_back({steps_, nullptr});
-    return whole;
   }
 
   Gpu& gpu_;
   std::vector<Step> steps_;
   bool is_warm_ = false;
-  std::vector<Stretch> stretches_;
+  bool capture_failed_ = false;
+  std::vector<Segment> segments_;
 };
 
 }  // namespace

@@ -12,8 +12,7 @@ bool forked = false;
 std::string advice_for(cudaError_t status) {
   if (status == cudaErrorNoKernelImageForDevice) {
     return "; this build has no code for this GPU. tachy needs sm_75 or later, and TACHY_CUDA_ARCHITECTURES "
-           "must "
-           "include the GPU if it is set";
+           "must include the GPU if it is set";
   }
   int driver = 0;
   if ((status != cudaErrorInsufficientDriver && status != cudaErrorUnsupportedPtxVersion &&
@@ -23,8 +22,7 @@ std::string advice_for(cudaError_t status) {
   }
   return fmt::format(
       "; the driver supports CUDA {}, and tachy was built with CUDA {}: update the NVIDIA driver, or build "
-      "tachy "
-      "with an older toolkit",
+      "tachy with an older toolkit",
       cuda_version_name(driver), cuda_version_name(CUDART_VERSION));
 }
 
@@ -36,7 +34,7 @@ void report(std::string_view call, const char* cause) {
 
 void report(std::string_view call, cudaError_t status) {
   const std::string cause = cudaGetErrorString(status) + advice_for(status);
-  cudaGetLastError();  // or a later call of a library's would report it again
+  cudaGetLastError();  // clears the error, or a later library call would report it again
   report(call, cause.c_str());
 }
 
@@ -53,9 +51,8 @@ bool is_forked_child() { return forked; }
 void require_unforked() {
   if (!forked) return;
   detail::refuse(
-      "this process was forked after CUDA had started, and cannot use a GPU; use the CPU in it, or start it "
-      "anew, "
-      "as Python's multiprocessing and AsyncVectorEnv do with the context \"spawn\"");
+      "this process was forked after CUDA had started, and cannot use a GPU; use the CPU in it, or spawn "
+      "it, as Python's multiprocessing and AsyncVectorEnv do with the context \"spawn\"");
 }
 
 Event make_event(unsigned flags) {

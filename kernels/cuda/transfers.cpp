@@ -17,7 +17,7 @@ std::byte* pinned_block() {
 
 }  // namespace
 
-Transfers::Transfers(cudaStream_t stream) : stream_(stream), landing_(pinned_block()) {
+Transfers::Transfers(cudaStream_t stream) : stream_(stream), download_block_(pinned_block()) {
   for (Block& block : ring_) block = {Pinned(pinned_block()), make_event(cudaEventDisableTiming)};
 }
 
@@ -43,10 +43,10 @@ void Transfers::upload(void* target, const void* host, size_t bytes) {
 void Transfers::download(void* host, const void* source, size_t bytes) {
   for (size_t done = 0; done < bytes; done += kBlockBytes) {
     const size_t part = std::min(bytes - done, kBlockBytes);
-    TACHY_CHECKED(cudaMemcpyAsync, landing_.get(), static_cast<const std::byte*>(source) + done, part,
+    TACHY_CHECKED(cudaMemcpyAsync, download_block_.get(), static_cast<const std::byte*>(source) + done, part,
                   cudaMemcpyDeviceToHost, stream_);
     TACHY_CHECKED(cudaStreamSynchronize, stream_);
-    std::memcpy(static_cast<std::byte*>(host) + done, landing_.get(), part);
+    std::memcpy(static_cast<std::byte*>(host) + done, download_block_.get(), part);
   }
 }
 

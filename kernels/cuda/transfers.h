@@ -12,9 +12,9 @@ class Transfers {
  public:
   explicit Transfers(cudaStream_t stream);
 
-  /// `host` is free again when it returns. It waits only if the device is a whole ring of uploads behind.
+  /// `host` may be reused on return. It waits only if the ring of pinned blocks is full.
   void upload(void* target, const void* host, size_t bytes);
-  /// Waits for all that is queued.
+  /// Waits for all queued work.
   void download(void* host, const void* source, size_t bytes);
 
  private:
@@ -22,7 +22,7 @@ class Transfers {
 
   struct Block {
     Pinned memory;
-    /// Follows the last upload from it.
+    /// Recorded after the last upload from this block.
     Event drained;
   };
 
@@ -30,7 +30,7 @@ class Transfers {
   std::array<Block, 4> ring_;
   size_t current_ = 0;
   size_t used_ = 0;
-  Pinned landing_;
+  Pinned download_block_;
 };
 
 }  // namespace tachy::cuda

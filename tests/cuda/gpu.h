@@ -11,7 +11,8 @@ namespace tachy::testing {
 
 inline constexpr Device kGpu{Device::Kind::cuda, 0};
 
-/// Sets the thread's arithmetic, and leaves it at the defaults and without picks.
+/// Sets the thread's precision and determinism. Afterwards it resets them, and clears the selected
+/// algorithms.
 struct Arithmetic {
   explicit Arithmetic(Precision precision = Precision::fp32, bool deterministic = false) {
     set_precision(precision);

@@ -62,7 +62,7 @@ void allocate(void** result, size_t bytes, int device, bool mapped) {
   ++tally().mallocs;
 }
 
-/// They nest, as when a collective runs amid a stream's work.
+/// These scopes nest, as when a collective runs during a stream's work.
 int accesses = 0;
 
 void release(void* begin, bool on_host) {

@@ -8,7 +8,7 @@ namespace {
 
 struct Plan {
   BatchNorm norm;
-  View parameter;  // The shape of the scale and its like.
+  View parameter;  // The shape of the per-channel vectors.
   bool adds = false;
   bool persistent = false;  // The NHWC kernel, which alone needs a workspace and a reserve space.
   uint64_t fingerprint = 0;
@@ -238,7 +238,7 @@ cudnnStatus_t cudnnBatchNormalizationBackwardEx(
     bind_space(work, "the reserve space", reserveSpace, reserveSpaceSizeInBytes, plan.reserve_bytes());
     work.run = [plan, workSpace, workSpaceSizeInBytes, reserveSpace] {
       scribble(workSpace, workSpaceSizeInBytes);
-      // A GPU would compute wrong gradients without a word.
+      // A GPU would silently compute wrong gradients.
       require(!plan.persistent || reserve_pattern(plan) == std::string_view(static_cast<char*>(reserveSpace),
                                                                             plan.reserve_bytes()),
               cudaErrorLaunchFailure, "the reserve space, y or the bias is not as the forward pass left it");

@@ -26,7 +26,7 @@ struct Thread {
   uint3 index;
   Status status;
   Fiber* fiber;
-  // What it waits for in its warp.
+  // The warp-level call that the thread is waiting in.
   Exchange kind;
   unsigned mask, source;
   uint64_t offered, received;
@@ -54,7 +54,7 @@ struct Block {
   int idle_count;
 } block;
 
-// Turns a thread's number into its turn, and back.
+// Maps a thread's index to its place in the run order, and back.
 int turn_of(int thread) { return block.reversed ? block.size - 1 - thread : thread; }
 
 void wake(int thread) {

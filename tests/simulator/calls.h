@@ -1,4 +1,4 @@
-// What every stand-in shares: one lock, refusals, counters and the current device.
+// What every mock function shares: one lock, errors, counters and the current device.
 // Everything in the simulator's own headers is for use inside `call`, which holds the lock.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace tachy::simulator {
 
-// Thrown to end a stand-in's call, or queued work, with an error.
+// Thrown to end a mock's call, or queued work, with an error.
 struct Refusal {
   int status;
   bool from_runtime;  // `status` is a cudaError_t, which a library reports as its own general failure.
@@ -28,7 +28,7 @@ template <class Status>
 void require(bool condition, Status status, const char* reason) {
   if (!condition) refuse(status, reason);
 }
-// For a reason that begins with an argument's name.
+// Refuses with a message that begins with an argument's name.
 template <class Status>
 void require(bool condition, Status status, const char* subject, const char* reason) {
   if (!condition) throw_refusal(status, std::is_same_v<Status, cudaError_t>, subject, reason);
@@ -58,7 +58,7 @@ cudaError_t runtime_call(const char* name, const Body& body, cudaError_t failure
 // Whether `fail_next` named `function`; true only once.
 bool take_failure(const char* function);
 
-// What multiplies the results of a part that may be the `defect`.
+// The factor on the results of `part`: 1, or slightly more if the `defect` setting names it.
 inline double skew(const char* part) { return settings().defect == part ? 1.01 : 1; }
 inline int driver_version() {
   return settings().driver_version != 0 ? settings().driver_version : CUDART_VERSION;
@@ -66,8 +66,8 @@ inline int driver_version() {
 
 Counts& tally();
 int device_count();
-int& current_device();      // Of this host thread.
-cudaError_t& last_error();  // Of this host thread.
+int& current_device();      // Per host thread.
+cudaError_t& last_error();  // Per host thread.
 
 // Failed work leaves a sticky error: later work on its device is dropped, and calls that use the device
 // refuse.
@@ -85,7 +85,7 @@ inline uint64_t mix(uint64_t hash, uint64_t value) {
   return hash ^ (hash >> 29);
 }
 
-// The one T, never destroyed, because the static destructors of other libraries still call the stand-ins.
+// The one T, never destroyed, because the static destructors of other libraries still call the mocks.
 template <class T>
 T& lasting() {
   static T* const instance = new T();

@@ -1,6 +1,6 @@
 // What a test can read from the simulated GPUs and change about them.
 //
-// The simulator stands in for the CUDA runtime, cuBLAS, cuBLASLt and cuDNN. It follows NVIDIA's documentation
+// The simulator mocks the CUDA runtime, cuBLAS, cuBLASLt and cuDNN. It follows NVIDIA's documentation
 // and has not been compared with a GPU. Where the documentation is silent it takes the stricter reading, and
 // the comment there says "Assumed".
 //
@@ -22,13 +22,13 @@ struct Counts {
   int64_t library_calls = 0;    // Products, convolutions and batch norms.
   int64_t graph_launches = 0;
   int64_t captures = 0;          // Captures begun.
-  int64_t synchronizations = 0;  // Of streams and events.
+  int64_t synchronizations = 0;  // Waits on streams and events.
   int64_t mallocs = 0;           // cudaMalloc and cudaHostAlloc.
   int64_t copies = 0;
   int64_t pageable_copies = 0;  // Those of `copies` with an end in pageable memory.
   int64_t float_atomics = 0;    // Executions of atomicAdd on float or double.
   int64_t convolutions = 0;     // Executions of any of the three passes.
-  int64_t graph_nodes = 0;      // Of the last graph instantiated.
+  int64_t graph_nodes = 0;      // Nodes in the last graph instantiated.
 };
 Counts counts();
 
@@ -44,7 +44,7 @@ struct Settings {
   bool slow_batch_norm = false;
   bool lt_finds_algorithms = true;        // If not, the heuristic succeeds with no results.
   bool reverse_conv_costs = false;        // The slowest convolution algorithms become the fastest.
-  size_t memory_bytes = size_t{2} << 30;  // Of each device.
+  size_t memory_bytes = size_t{2} << 30;  // The memory of each device.
   // What goes wrong without an error. "products", "convolutions", "winograd", "batch_norm", "batch_norm_grad"
   // and "all_reduce" give results that are 1% too large. "graphs" lose their last node. With "lost_peer", the
   // fifth all-reduce does not end until the communicator is aborted.

@@ -24,7 +24,7 @@ constexpr unsigned kGeneral = kBfloat16 | kDouble | kDilation | kNhwcFilter;
 struct Algorithm {
   Method method;
   unsigned abilities = 0;
-  int cost = 0;  // Made up, from 1 to 7.
+  int cost = 0;  // An invented relative run time, from 1 to 7.
 
   bool has(Ability ability) const { return (abilities & ability) != 0; }
 };
@@ -182,7 +182,8 @@ void check_support(const Plan& plan) {
   }
 }
 
-// Made up, but it grows with the problem and differs between algorithms and math types, as the real one does.
+// An invented size, which grows with the problem and differs between algorithms and math types, as the real
+// one does.
 size_t workspace_bytes(const Plan& plan, int number) {
   if (plan.algorithm.has(kNoWorkspace)) return 0;
   const Convolution& conv = plan.conv;

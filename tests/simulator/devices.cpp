@@ -1,4 +1,4 @@
-// The runtime's questions about devices, versions and errors.
+// Mocks of the runtime's queries about devices, versions and errors.
 #include <cstdio>
 
 #include "blocks.h"
@@ -107,7 +107,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     prop->maxThreadsDim[2] = kMaxBlockDepth;
     prop->maxGridSize[0] = kMaxGridWidth;
     prop->maxGridSize[1] = prop->maxGridSize[2] = kMaxGridHeight;
-    // Few, so that grids sized to fill the device stay cheap and their threads loop.
+    // Few multiprocessors, so that grids sized to fill the device stay cheap and their threads loop.
     prop->multiProcessorCount = 2;
     prop->maxThreadsPerMultiProcessor = 2048;
     prop->maxBlocksPerMultiProcessor = 32;
@@ -128,7 +128,7 @@ const char* cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
 const char* cudaGetErrorString(cudaError_t error) { return text_of(error).description; }
 
 cudaError_t cudaGetLastError() {
-  // A sticky error replaces the last one again and again.
+  // A sticky error is not cleared by reading it.
   runtime_call(__func__, [] {
     if (has_fault(current_device())) require_healthy(current_device());
   });

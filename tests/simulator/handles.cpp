@@ -52,7 +52,7 @@ void add_workspace(Work& work, const char* name, void* begin, size_t bytes) {
 }
 
 bool overlaps_itself(const View& view) {
-  // It cannot if each axis steps over all that the axes with smaller strides span.
+  // Elements cannot overlap if each stride is at least the extent of the axes with smaller strides.
   for (int axis = 0; axis < 4; ++axis) {
     int64_t span = 0;
     for (int other = 0; other < 4; ++other) {

@@ -37,7 +37,7 @@ void add_workspace(Work& work, const char* name, void* begin, size_t bytes);
 // Whether two elements could share an address.
 bool overlaps_itself(const View& view);
 
-// Of the type, sizes and strides.
+// A hash of the view's type, sizes and strides.
 uint64_t fingerprint(uint64_t hash, const View& view);
 
 // Reads the host scalars, which are double for double data and otherwise float.

@@ -10,8 +10,8 @@ namespace tachy::cuda {
 /// A block's threads in groups, each of which reduces one item. The order of a sum follows from the sizes
 /// alone.
 struct Groups {
-  /// For `items` with work for `members` threads each. Neighbouring threads should read neighbouring memory:
-  /// either within an item, or from item to item.
+  /// Groups for `items` that each have work for `members` threads. Reads are coalesced within an item, or
+  /// across items if those are adjacent in memory.
   static Groups make(int64_t items, int64_t members, bool items_are_adjacent) {
     const auto power = [](int64_t count, int most) {
       return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(count, most)));
@@ -20,11 +20,11 @@ struct Groups {
     return {size, items_are_adjacent ? kThreads / size : 1};
   }
 
-  /// Blocks along y share the work of an item, where there is enough of it and the items are few.
+  /// How many blocks along y share each item: more than one if the items are few and long.
   int64_t splits(int64_t items, int64_t members) const {
     constexpr int64_t kEnoughBlocks = 1024;
-    constexpr int64_t kLeastTurns = 8;
-    return std::max<int64_t>(std::min(kEnoughBlocks / blocks(items), members / (size * kLeastTurns)), 1);
+    constexpr int64_t kMinIterations = 8;
+    return std::max<int64_t>(std::min(kEnoughBlocks / blocks(items), members / (size * kMinIterations)), 1);
   }
   int64_t blocks(int64_t items) const { return divided_up(items, kThreads / size); }
   template <class Value>
@@ -59,7 +59,7 @@ struct Groups {
     return value;
   }
 
-  /// The members of a group, and the threads from one to the next.
+  /// The threads in a group, and the distance in threadIdx from one of them to the next.
   int size;
   int stride;
 

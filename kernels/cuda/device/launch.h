@@ -12,7 +12,7 @@ extern __shared__ __align__(16) unsigned char tachy_shared_memory[];
 
 namespace tachy::cuda {
 
-/// In a block, unless a kernel says otherwise.
+/// The default number of threads in a block.
 inline constexpr int kThreads = 256;
 
 template <class T>
@@ -25,7 +25,7 @@ __device__ inline int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockD
 constexpr int64_t divided_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 struct Grid {
-  /// A thread for each of `count` things.
+  /// One thread for each of `count` elements.
   static Grid over(int64_t count) { return {divided_up(count, kThreads)}; }
 
   int64_t x;
@@ -34,7 +34,7 @@ struct Grid {
   int threads = kThreads;
 };
 
-/// Each kernel takes one struct, as a `__grid_constant__` so that to index it makes no copy.
+/// Each kernel takes one struct, as a `__grid_constant__` so that indexing it makes no local copy.
 template <class Parameters>
 void launch(const Gpu& gpu, void (*kernel)(Parameters), const Grid& grid, const Parameters& parameters) {
   static_assert(sizeof(Parameters) <= 4096);

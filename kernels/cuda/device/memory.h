@@ -2,10 +2,10 @@
 
 #include <tachy/kernels/cuda/device/launch.h>
 
-// Loads and stores.
+// Vectorised loads and stores, and access to arrays of any dtype.
 namespace tachy::cuda {
 
-/// Neighbours that move in one access.
+/// Adjacent elements that one vector instruction loads or stores.
 template <class T, int kLanes>
 struct alignas(sizeof(T) * kLanes) Pack {
   __device__ T& operator[](int lane) { return lanes[lane]; }
@@ -14,11 +14,11 @@ struct alignas(sizeof(T) * kLanes) Pack {
   T lanes[kLanes];
 };
 
-/// The lanes of the widest access.
+/// The elements in the widest access, of 16 bytes.
 template <class T>
 inline constexpr int kWidest = 16 / sizeof(T);
 
-/// The first `count` lanes from elements `stride` apart, in one access if they allow it; the others are zero.
+/// Loads `count` elements `stride` apart, in one access if they are dense and aligned. Other lanes are zero.
 template <class T, int kLanes>
 __device__ Pack<T, kLanes> load_lanes(const T* first, int64_t stride, int count) {
   using Whole = Pack<T, kLanes>;

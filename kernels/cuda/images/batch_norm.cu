@@ -1,5 +1,6 @@
-// Batch norm with its ReLU and addition, in both directions and both layouts. A thread keeps to one column: a
-// channel in NCHW, or a pack of channels in NHWC. Blocks leave partial sums, which are combined in float64.
+// Batch norm with its ReLU and addition, in both directions and both layouts. Each thread works on one
+// column: a channel in NCHW, or a pack of channels in NHWC. Blocks leave partial sums, which are combined in
+// float64.
 
 #include <limits>
 #include <numeric>
@@ -16,7 +17,7 @@ struct Norm {
   __device__ int64_t channel(int64_t column, int lane) const {
     return is_planar ? column : column * lanes + lane;
   }
-  /// In packs.
+  /// The offset, in packs, of pack `i` of a column.
   __device__ int64_t place(int64_t column, int64_t i) const {
     if (!is_planar) return i * columns + column;
     const int64_t image = i / plane;
@@ -36,7 +37,7 @@ struct Norm {
   void* sums;
   /// A column has `packs` packs, in NCHW `plane` of them in a row.
   int64_t channels, columns, packs, plane, splits;
-  /// The values of a channel.
+  /// The number of values in a channel.
   double count;
   double epsilon;
   Groups groups;
@@ -58,16 +59,16 @@ __device__ T at(const void* values, int64_t i) {
   return static_cast<const T*>(values)[i];
 }
 
-/// The arithmetic of one channel. The gradient repeats it to learn what the ReLU let through.
+/// The affine transform of one channel. The backward pass recomputes it for the ReLU's mask.
 template <class T>
 struct Channel {
   __device__ static T inverse(const Norm& p, int64_t c) {
-    // A power of two brings the sum into the range of float32, whose root is much the faster.
+    // A power of two brings the sum into the range of float32, whose square root is much faster.
     const double spread = p.moment(p.variance, c) + p.epsilon;
     const double factor = spread > 0x1p100 ? 0x1p-80 : spread < 0x1p-100 ? 0x1p80 : 1;
     return static_cast<T>(factor) / std::sqrt(static_cast<T>(spread * factor * factor));
   }
-  /// What the mean loses in rounding to T. It goes into the bias.
+  /// The error of rounding the mean to T, which is folded into the bias.
   __device__ static T mean_rest(const Norm& p, int64_t c) {
     return static_cast<T>(p.moment(p.mean, c) - static_cast<T>(p.moment(p.mean, c)));
   }
@@ -85,8 +86,8 @@ struct Channel {
 template <class Stored>
 using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
-/// Calls `use` with the place of each of this thread's packs, and with those of x and of two more operands
-/// where they are not null. The loads of two turns are under way together.
+/// Calls `use` with the offset of each of this thread's packs, and with those of x and of two more operands
+/// where they are not null. It is unrolled twice, to keep more loads in flight.
 template <class Whole, class Use>
 __device__ void for_each_pack(const Norm& p, int64_t column, const void* second, const void* third,
                               const Use& use) {
@@ -151,7 +152,7 @@ __global__ void __launch_bounds__(kThreads, 2) partial_sums(const __grid_constan
   }
 }
 
-/// `groups` is over the channels and the splits here.
+/// Combines the blocks' partial sums. Here the items of `groups` are channels, and their members splits.
 template <class Stored, bool kGradient>
 __global__ void __launch_bounds__(kThreads) finish_sums(const __grid_constant__ Norm p) {
   using T = Real<Stored>;
@@ -303,7 +304,7 @@ KernelPtr bind_job(Gpu& gpu, const OpCall& call, Job job) {
   };
   const size_t bytes =
       job == Job::forward ? 0 : (p.splits + 1) * p.channels * 2 * size_of(compute_type(x.dtype));
-  return staged(gpu, call, image_operands_of(call, !p.is_planar), make_kernel(point_and_run, bytes),
+  return staged(gpu, call, dense_operands_of(call, !p.is_planar), make_kernel(point_and_run, bytes),
                 p.lanes * size_of(x.dtype));
 }
 

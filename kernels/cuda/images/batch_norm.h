@@ -1,17 +1,15 @@
 #pragma once
 
-#include <optional>
-
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {
 
-/// The kernels of norm and norm_grad per channel: tachy's own, and cuDNN's.
+/// tachy's own kernels for norm and norm_grad per channel.
 KernelPtr bind_batch_norm(Gpu& gpu, const OpCall& call);
 KernelPtr bind_batch_norm_grad(Gpu& gpu, const OpCall& call);
+/// The kernel of kCudnnNorm or kCudnnNormGrad.
 KernelPtr bind_library_norm(Gpu& gpu, const OpCall& call);
-KernelPtr bind_library_norm_grad(Gpu& gpu, const OpCall& call);
 
 /// If cuDNN's batch norm should be used for these images, the bytes of state that its forward pass leaves for
 /// its backward pass.

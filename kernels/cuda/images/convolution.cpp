@@ -1,5 +1,4 @@
-// All the calls of cuDNN's legacy convolutions. They are deprecated, but they alone take an algorithm by
-// name.
+// cuDNN's legacy convolution API. It is deprecated, but only it lets the caller name an algorithm.
 
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/convolution.h>
@@ -17,7 +16,7 @@ struct Entry {
   const char* name;
   ConvAlgorithm family;
   int algorithm;
-  bool repeats = true;
+  bool deterministic = true;
 };
 
 constexpr Entry kAlgorithms[] = {
@@ -45,8 +44,8 @@ constexpr Entry kAlgorithms[] = {
     {ConvPass::weight_grad, "fft_tiling", fft, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING},
 };
 
-/// The default allows TF32, so strict float32 must say otherwise. Which of the other two reaches the tensor
-/// cores differs from version to version, so both are candidates.
+/// DEFAULT_MATH allows TF32, so strict float32 needs FMA_MATH. Whether DEFAULT_MATH or TENSOR_OP_MATH uses
+/// the tensor cores depends on cuDNN's version, so both are candidates.
 std::vector<cudnnMathType_t> math_types(DType dtype) {
   if (dtype == DType::float64) return {CUDNN_DEFAULT_MATH};
   if (dtype == DType::bfloat16) return {CUDNN_TENSOR_OP_MATH, CUDNN_DEFAULT_MATH};
@@ -83,7 +82,7 @@ Convolution::Convolution(Gpu& gpu, const OpCall& call, bool channels_last)
 std::vector<ConvMethod> Convolution::methods() const {
   std::vector<ConvMethod> found;
   for (const Entry& entry : kAlgorithms) {
-    if (entry.pass != pass_ || (is_deterministic() && !entry.repeats)) continue;
+    if (entry.pass != pass_ || (is_deterministic() && !entry.deterministic)) continue;
     for (const cudnnMathType_t math : math_types(dtype_))
       found.push_back({fmt::format("{}{}", entry.name, math == CUDNN_TENSOR_OP_MATH ? "+tensor" : ""),
                        entry.family, entry.algorithm, math});
@@ -106,10 +105,10 @@ std::optional<size_t> Convolution::workspace_bytes(const ConvMethod& method) {
           : cudnnGetConvolutionBackwardFilterWorkspaceSize(
                 handle_, x_.get(), y_.get(), c, weight_.get(),
                 static_cast<cudnnConvolutionBwdFilterAlgo_t>(method.algorithm), &bytes);
-  // The thousands give the kind of a status. The descriptors are sound, so a bad parameter is the algorithm.
+  // A status's thousands are its category. The descriptors are valid, so BAD_PARAM refers to the algorithm.
   const int kind = status / 1000 * 1000;
   if (kind == CUDNN_STATUS_NOT_SUPPORTED || kind == CUDNN_STATUS_BAD_PARAM) return std::nullopt;
-  check(status, "cuDNN's query of the workspace");
+  check(status, "cuDNN's workspace query");
   return bytes;
 }
 

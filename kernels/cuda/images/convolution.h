@@ -20,9 +20,10 @@ class Convolution {
  public:
   Convolution(Gpu& gpu, const OpCall& call, bool channels_last);
 
-  /// Those that this thread's precision and determinism allow. Within a family, the likely best comes first.
+  /// The methods that this thread's precision and determinism allow. Within a family, the likely fastest is
+  /// first.
   std::vector<ConvMethod> methods() const;
-  /// Nothing if it does not fit.
+  /// Empty if cuDNN does not support `method` for this convolution.
   std::optional<size_t> workspace_bytes(const ConvMethod& method);
   void enqueue(const ConvMethod& method, void* const* operands, void* workspace, size_t bytes);
 
@@ -35,17 +36,5 @@ class Convolution {
   std::shared_ptr<cudnnFilterStruct> weight_;
   std::shared_ptr<cudnnConvolutionStruct> convolution_;
 };
-
-/// The pass, the sizes, the layout and this thread's arithmetic, as in "forward:2x8x8x8>8,k3x3,nchw,tf32".
-std::string problem_name(const OpCall& call, bool channels_last);
-
-/// Whether a method that fits gives the CPU's result, but for rounding. It is run once for each card and
-/// problem.
-bool agrees_with_cpu(Gpu& gpu, Convolution& convolution, const ConvMethod& method, const OpCall& call,
-                     bool channels_last);
-
-/// The fastest method that agrees with the CPU, by this thread's picks, or else the machine's cache, or else
-/// a measurement, which both keep.
-ConvMethod tuned_method(Gpu& gpu, Convolution& convolution, const OpCall& call, bool channels_last);
 
 }  // namespace tachy::cuda

@@ -1,13 +1,13 @@
-// cuDNN's batch norm, with its ReLU, for a training step in NHWC.
-
-#include <functional>
+// cuDNN's batch norm, with its ReLU, for a training step in NHWC, and the test that decides whether to use
+// it.
 
 #include <tachy/core/detail/gpu_cache.h>
-#include <tachy/core/ops/image_schema.h>
+#include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>
-#include <tachy/kernels/cuda/images/norm_trial.h>
 #include <tachy/kernels/cuda/libraries.h>
+#include <tachy/kernels/cuda/passes/passes.h>
+#include <tachy/kernels/cuda/validation.h>
 
 // NVIDIA has deprecated these calls for its graph API, but cuDNN 9 has them.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -15,11 +15,11 @@
 namespace tachy::cuda {
 namespace {
 
-/// The only one that fuses.
+/// The only mode that fuses a ReLU.
 constexpr cudnnBatchNormMode_t kMode = CUDNN_BATCHNORM_SPATIAL_PERSISTENT;
 
-/// Operands are those of kCudnnNorm and kCudnnNormGrad. The state holds the inverse deviations, then cuDNN's
-/// reserve.
+/// The operands are those of kCudnnNorm and kCudnnNormGrad. The state holds the inverse standard deviations,
+/// and then cuDNN's reserve space.
 class LibraryNorm {
  public:
   LibraryNorm(Gpu& gpu, const Layout& x, const detail::NormAttrs& attrs)
@@ -86,51 +86,116 @@ class LibraryNorm {
   size_t reserve_bytes_ = 0;
 };
 
-KernelPtr bind_direction(Gpu& gpu, const OpCall& call,
-                         void (LibraryNorm::*direction)(void* const*, std::byte*) const) {
-  const auto norm = std::make_shared<LibraryNorm>(gpu, call.inputs[0], call.attrs.as<detail::NormAttrs>());
-  const auto enqueue = [norm, direction](void* const* operands, std::byte* workspace) {
-    (*norm.*direction)(operands, workspace);
+/// Random inputs for the distinct images of a test batch, and the results of both passes in float64.
+struct NormReference {
+  NormReference(const Layout& images, const detail::NormAttrs& attrs) {
+    const Shape channels{1, images.shape[1], 1, 1};
+    const int64_t count = images.numel() / images.shape[1];
+    const auto total = [&](const Tensor& terms) {
+      return sum(terms * image_counts(images.shape[0]), {0, 2, 3}, true);
+    };
+    // A mean far above the standard deviation exposes a variance that suffers from cancellation.
+    x = random_values(distinct_images(images.shape), images.dtype, 0,
+                      images.dtype == DType::float32 ? 100 : 8);
+    weight = random_values(channels, DType::float32, 2, 1.5);
+    bias = random_values(channels, DType::float32, 3);
+    mean = total(x) / count;
+    variance = total(square(x - mean)) / count;
+    const Tensor inverse = rsqrt(variance + attrs.epsilon);
+    const Tensor unit = (x - mean) * inverse;
+    y = unit * weight + bias;
+    // Rounding may put an input of the ReLU on either side of zero, so the gradient is zero near there.
+    dy = where(abs(y) < 0.05, 0, random_values(x.shape(), images.dtype, 1));
+    const Tensor gated = attrs.relu ? where(y < 0, 0, dy) : dy;
+    if (attrs.relu) y = relu(y);
+    dbias = total(gated);
+    dweight = total(gated * unit);
+    dx = (gated - (dbias + unit * dweight) / count) * inverse * weight;
+  }
+
+  Tensor x, weight, bias, dy;
+  Tensor y, mean, variance, dx, dweight, dbias;
+};
+
+/// Why cuDNN's batch norm should not be used for `images`. Empty if it agrees with the CPU, propagates NaN,
+/// and is faster than tachy's own kernels.
+std::string validate_norm(Gpu& gpu, const LibraryNorm& library, const Layout& images,
+                          const detail::NormAttrs& attrs) {
+  const NormReference expected(images, attrs);
+  const Layout row = Layout::dense(expected.mean.shape(), DType::float32);
+  const TestOperand x(gpu, images, expected.x), dy(gpu, images, expected.dy), y(gpu, images), dx(gpu, images);
+  const TestOperand weight(gpu, row, expected.weight), bias(gpu, row, expected.bias);
+  const TestOperand mean(gpu, row), variance(gpu, row), dweight(gpu, row), dbias(gpu, row);
+  const TestOperand state(gpu, Layout::dense({library.state_bytes()}, DType::uint8));
+
+  const Layout vector = Layout::dense({images.shape[1]}, DType::float32);
+  const KernelPtr moments =
+      bind_channel_moments(gpu, {detail::ops::channel_moments, attrs, {images}, {vector, vector}});
+  const KernelPtr forward =
+      bind_batch_norm(gpu, {detail::ops::norm, attrs, {images, vector, vector, vector, vector}, {images}});
+  const KernelPtr backward = bind_batch_norm_grad(gpu, {detail::ops::norm_grad,
+                                                        attrs,
+                                                        {images, vector, vector, vector, vector, images},
+                                                        {images, vector, vector}});
+  const auto memory = scratch(
+      gpu, std::max({library.workspace_bytes(), moments->bytes, forward->bytes, backward->bytes}), 0xFF);
+  auto* const workspace = static_cast<std::byte*>(memory.get());
+  const auto addresses = [](const auto&... operands) { return std::array{operands.data()...}; };
+  const auto run_library = [&](const TestOperand& input) {
+    library.forward(addresses(input, weight, bias, y, mean, variance, state).data(), workspace);
+    library.backward(addresses(input, weight, bias, y, mean, state, dy, dx, dweight, dbias).data(),
+                     workspace);
   };
-  // cuDNN's mean and variance are float32, and a program's are float64.
-  std::vector<Layout> wanted = operands_of(call);
-  for (Layout& x : wanted) x.dtype = std::min(x.dtype, DType::float32);
-  return staged(gpu, call, wanted, make_kernel(enqueue, norm->workspace_bytes(), "cuDNN"));
+  const auto run_own = [&] {
+    moments->run(addresses(x, mean, variance).data(), workspace);
+    forward->run(addresses(x, weight, bias, mean, variance, y).data(), workspace);
+    backward->run(addresses(x, weight, bias, mean, variance, dy, dx, dweight, dbias).data(), workspace);
+  };
+
+  run_library(x);
+  const double error =
+      std::max({y.relative_error(expected.y), dx.relative_error(expected.dx),
+                dweight.relative_error(expected.dweight), dbias.relative_error(expected.dbias)});
+  if (error > (images.dtype == DType::bfloat16 ? 1e-2 : 1e-4) ||
+      std::max(mean.relative_error(expected.mean), variance.relative_error(expected.variance)) > 1e-4)
+    return "it disagrees with the CPU";
+  const TestOperand nans(gpu, images);
+  run_library(nans);
+  if (!std::isinf(y.relative_error(expected.y))) return "it does not propagate NaN";
+  return benchmark(gpu, [&] { run_library(x); }) < benchmark(gpu, run_own)
+             ? ""
+             : "it is no faster than tachy's own";
 }
 
 }  // namespace
 
-// Which types and sizes it fuses depends on the GPU and the version, and only a run tells for sure. A choice
-// by timing might go the other way next time, so a run that must repeat makes none.
+// Which types and sizes cuDNN fuses depends on the GPU and the version, and only running it tells. A
+// benchmark could come out differently next time, so deterministic runs never use it.
 std::optional<size_t> library_norm_bytes(Gpu& gpu, const Layout& x, const detail::NormAttrs& attrs) {
   if (x.dtype == DType::float64 || x.numel() == 0 || x.numel() > INT32_MAX || is_deterministic())
     return std::nullopt;
   gpu.dnn();
   try {
     const LibraryNorm norm(gpu, x, attrs);
-    const std::string subject =
+    const std::string test =
         fmt::format("cuDNN's batch norm{} of {} {}, epsilon {}", attrs.relu ? " and ReLU" : "",
                     to_string(x.dtype), to_string(x.shape), attrs.epsilon);
-    std::optional<std::string> verdict = detail::recall_verdict(gpu.device(), subject);
-    if (!verdict) {
-      verdict = objection_to_norm(
-          gpu, x, attrs,
-          {std::bind_front(&LibraryNorm::forward, &norm), std::bind_front(&LibraryNorm::backward, &norm),
-           norm.state_bytes(), norm.workspace_bytes()});
-      detail::remember_verdict(gpu.device(), subject, *verdict);
-    }
-    if (verdict->empty()) return norm.state_bytes();
+    const auto validate = [&] { return validate_norm(gpu, norm, x, attrs); };
+    if (detail::run_cached_test(gpu.device(), test, validate).empty()) return norm.state_bytes();
   } catch (const Failure&) {
-    gpu.synchronize();  // which throws if that was more than a refusal
+    gpu.synchronize();  // throws if the GPU has failed, and cuDNN has not just refused the call
   }
   return std::nullopt;
 }
 
 KernelPtr bind_library_norm(Gpu& gpu, const OpCall& call) {
-  return bind_direction(gpu, call, &LibraryNorm::forward);
-}
-KernelPtr bind_library_norm_grad(Gpu& gpu, const OpCall& call) {
-  return bind_direction(gpu, call, &LibraryNorm::backward);
+  const auto norm = std::make_shared<LibraryNorm>(gpu, call.inputs[0], call.attrs.as<detail::NormAttrs>());
+  const auto pass = &call.op == &kCudnnNorm ? &LibraryNorm::forward : &LibraryNorm::backward;
+  // cuDNN's mean and variance are float32, and a program's are float64.
+  std::vector<Layout> wanted = operands_of(call);
+  for (Layout& x : wanted) x.dtype = std::min(x.dtype, DType::float32);
+  return staged(gpu, call, wanted,
+                make_kernel(std::bind_front(pass, norm), norm->workspace_bytes(), "cuDNN"));
 }
 
 }  // namespace tachy::cuda

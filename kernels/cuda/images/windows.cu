@@ -17,7 +17,7 @@ struct Images {
   }
 
   constexpr int64_t count() const { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
-  /// The `i`th in row-major order.
+  /// The `i`th pixel in row-major order.
   __device__ Pixel pixel(int64_t i) const {
     const int64_t row = i / sizes[3];
     const int64_t plane = row / sizes[2];
@@ -34,7 +34,7 @@ struct Images {
   int64_t strides[4] = {};
 };
 
-/// The output is dense.
+/// The parameters of a pooling kernel, whose output is dense.
 struct Pool {
   Images input;
   Images output;

@@ -1,4 +1,4 @@
-// Sums over ranks by NCCL, which is loaded only then.
+// All-reduce by NCCL, which is loaded on first use.
 
 #include <dlfcn.h>
 
@@ -45,11 +45,11 @@ struct Nccl {
   TACHY_FOUND(ncclAllReduce);
 };
 
-/// If one rank cannot load it, all throw.
+/// Loads NCCL. If one rank cannot, all ranks throw.
 Nccl load_on_all_ranks() {
   std::string problem;
   try {
-    [[maybe_unused]] const Nccl trial;
+    [[maybe_unused]] const Nccl loaded;
   } catch (const Error& error) {
     problem = error.what();
   }
@@ -59,12 +59,16 @@ Nccl load_on_all_ranks() {
   return {};
 }
 
-/// It lives as long as the process. Making it waits for all ranks.
+/// NCCL's communicator, which lives as long as the process. Its constructor waits for all ranks.
 class Communicator : Nccl {
  public:
   explicit Communicator(Gpu& gpu) : Nccl(load_on_all_ranks()), device_(gpu.device()) {
-    if (const std::string duplicate = detail::duplicate_gpu_among_ranks(device_); !duplicate.empty())
-      detail::refuse("{}", duplicate);
+    const std::vector<std::string> uuids = detail::gather_texts(detail::gpu_info(device_).uuid);
+    for (auto uuid = uuids.begin(); uuid != uuids.end(); ++uuid) {
+      if (const auto first = std::find(uuids.begin(), uuid, *uuid); first != uuid)
+        detail::refuse("ranks {} and {} have the same GPU, and each rank needs a GPU of its own",
+                       first - uuids.begin(), uuid - uuids.begin());
+    }
     ncclUniqueId id{};
     detail::on_first_rank([&] { TACHY_CHECKED(ncclGetUniqueId, &id); });
     detail::transport()->broadcast(&id, sizeof id);
@@ -83,7 +87,7 @@ class Communicator : Nccl {
   }
 
  private:
-  /// The first asynchronous error. Once there is one, the handle is left to watch().
+  /// The first asynchronous error. After it, only watch() touches the handle.
   ncclResult_t poll() {
     const std::lock_guard lock(mutex_);
     if (error_ != ncclSuccess) return error_;
@@ -92,8 +96,8 @@ class Communicator : Nccl {
     return error_;
   }
 
-  /// After a network error an all-reduce never ends, nor does any CUDA call that waits for it. Only an abort
-  /// from another thread frees them.
+  /// A watchdog. After a network error an all-reduce never ends, nor does any CUDA call that waits for it.
+  /// Only an abort from another thread frees them.
   void watch() {
     while (poll() == ncclSuccess) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     ncclCommAbort(handle_);

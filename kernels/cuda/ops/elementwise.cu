@@ -1,5 +1,5 @@
 // An interpreter of formulas, so that fusion needs no compiler at run time. Registers cannot be indexed, so
-// values lie in shared memory, which is about ten times as fast as the memory that they come from. A thread
+// values are kept in shared memory, which is about ten times as fast as global memory. A thread
 // touches only its own slots.
 
 #include <tachy/kernels/common/scalar_functions.h>
@@ -37,7 +37,7 @@ __device__ Values applied(Fn fn, const Values& a, const Values& b, const Values&
   return a;
 }
 
-/// Where one pack lies along each axis of a job.
+/// The index of one pack along each axis of a job.
 struct Position {
   __device__ Position(int64_t pack, const int64_t* sizes, int axes, int lanes) : rank(axes) {
 #pragma unroll
@@ -64,7 +64,7 @@ struct Position {
 
   int64_t at[Shape::kMaxRank] = {};
   int rank;
-  /// The lanes that exist.
+  /// How many lanes are within bounds.
   int count;
 };
 

@@ -1,6 +1,6 @@
-// Turns formulas into launches, and binds the ops that are nothing more.
+// Packs elementwise formulas into kernel launches, and binds the ops that need only such formulas or copies.
 
-#include <algorithm>
+#include <numeric>
 
 #include <tachy/kernels/cuda/axes.h>
 #include <tachy/kernels/cuda/ops/formulas.h>
@@ -12,16 +12,17 @@ namespace {
 using detail::Fn;
 using detail::Formula;
 
+/// The fewest elements for which an op gets a DenseLaunch.
 constexpr int64_t kLeastDense = 1 << 16;
 
-/// A slot is used again once its value has been read for the last time.
+/// Assigns shared-memory slots to a formula's values. A slot is reused after its value's last read.
 std::vector<FormulaLaunch::Step> steps_of(const Formula& formula, size_t inputs) {
   std::vector<size_t> last_read(inputs + formula.terms.size());
   for (size_t i = 0; i < formula.terms.size(); ++i) {
     for (int k = 0; k < info(formula.terms[i].fn).arity; ++k) last_read[formula.terms[i].args[k]] = i;
   }
   std::vector<size_t> holds(inputs);
-  for (size_t i = 0; i < inputs; ++i) holds[i] = i;
+  std::iota(holds.begin(), holds.end(), 0);
   std::vector<FormulaLaunch::Step> steps;
   for (const detail::Term& term : formula.terms) {
     const auto slot_of = [&](int k) {
@@ -93,7 +94,7 @@ KernelPtr bind_parts(Gpu& gpu, const OpCall& call, const std::vector<Formula>& p
 void Formulas::add(const Formula& formula, const std::vector<Place>& places) {
   const Layout& output = places.back().layout;
   if (output.numel() == 0) return;
-  // In the order of the output. But for bools and copies, the operands have one type.
+  // The loop follows the output's memory order. Except for bools and copies, the operands have one type.
   std::vector<Shape> strides{output.strides};
   DType dtype = output.dtype;
   for (size_t i = 0; i + 1 < places.size(); ++i) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <tachy/core/ops/schema.h>
 #include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {
@@ -23,14 +22,14 @@ struct FormulaLaunch {
   };
 
   struct Job {
-    /// A pack is what a slot holds: neighbours along the first axis. Each thread does one.
+    /// The number of packs, one per thread. A pack is the 16 bytes of adjacent elements that a slot holds.
     int64_t packs;
     uint32_t first_block;
-    /// Where its entries start in the lists below. Its operands are the inputs and then the output. Its
-    /// numbers are the sizes, and then each operand's strides.
+    /// Where the job's entries start in the arrays below. Its operands are the inputs and then the output.
+    /// Its numbers are the sizes, and then each operand's strides.
     uint8_t first_operand, first_step, first_number;
     uint8_t inputs, steps, rank;
-    /// The type of its arithmetic.
+    /// The type in which the job computes.
     DType type;
   };
 
@@ -42,8 +41,8 @@ struct FormulaLaunch {
   int job_count;
 };
 
-/// One function of large, aligned, dense operands of one type: residual sums and their like, which should not
-/// pay for an interpreter.
+/// One function of large, aligned, dense operands of one type, such as a residual addition. It skips the
+/// interpreter.
 struct DenseLaunch {
   void* addresses[3];
   int64_t packs;

@@ -1,9 +1,9 @@
 #include <tachy/core/detail/tensor_impl.h>
-#include <tachy/kernels/cuda/ops/formulas.h>
+#include <tachy/kernels/cuda/kernel.h>
 
 namespace tachy::cuda {
 
-// The one kernel that waits, and so stays out of graphs.
+// Downloads the inputs, calls the function and uploads the outputs. It waits, so no CUDA graph can hold it.
 KernelPtr bind_host_kernel(Gpu& gpu, const OpCall& call) {
   const std::vector<Layout> dense = dense_operands_of(call);
   std::vector<Tensor> copies;

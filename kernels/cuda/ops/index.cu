@@ -1,5 +1,4 @@
-// Kernels that pick elements by index. Each reads its operands where they lie: one may be a whole replay
-// buffer.
+// Gather and scatter kernels. They read strided operands without a copy, since one may be a replay buffer.
 
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cuda/axes.h>
@@ -21,7 +20,7 @@ struct Lookup {
         op(name),
         walk(list_layout.shape, {list_layout.strides, index_strides, table_layout.strides}) {}
 
-  /// Takes two neighbours as one element, if they always move together.
+  /// Doubles the element size, if pairs of adjacent elements are always gathered together.
   bool pair_up() {
     const bool can = walk.sizes[0] % 2 == 0 && walk.strides[kList][0] == 1 && walk.strides[kTable][0] == 1 &&
                      walk.strides[kIndex][0] == 0 && stride % 2 == 0 && walk.has_multiples(kList, 2, 1) &&
@@ -37,7 +36,7 @@ struct Lookup {
   void* list = nullptr;
   const int64_t* index = nullptr;
   void* table = nullptr;
-  /// Of the table, along the axis.
+  /// The table's size and stride along the indexed axis.
   int64_t size;
   int64_t stride;
   Fault* fault;
@@ -56,7 +55,7 @@ __global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ Looku
   static_cast<Bits*>(p.list)[at[Lookup::kList]] = value;
 }
 
-KernelPtr bind_picks(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& index_strides) {
+KernelPtr bind_lookup(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& index_strides) {
   const Layout& table = call.inputs[0];
   Lookup p(gpu, op, call.outputs[0], index_strides, table, axis_of(call.attrs));
   size_t bytes = size_of(table.dtype);
@@ -75,10 +74,10 @@ KernelPtr bind_picks(Gpu& gpu, const OpCall& call, Fault::Op op, const Shape& in
 }
 
 struct Scatter {
-  Lookup picks;
+  Lookup lookup;
   DType list_type;
-  /// A thread adds this many entries along the axis, these steps apart in the list and the index. With all of
-  /// them it alone writes its line of the table, and needs no atomics.
+  /// Each thread adds `entries` values along the axis, `steps` apart in the list and the index. A thread that
+  /// adds the whole axis is the only writer of its line of the table, and needs no atomics.
   int64_t entries;
   int64_t steps[2];
   bool is_atomic;
@@ -94,7 +93,7 @@ __device__ void add_atomically(T* total, T value) {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) scatter(const __grid_constant__ Scatter s) {
-  const Lookup& p = s.picks;
+  const Lookup& p = s.lookup;
   if (thread_in_grid() >= p.walk.count) return;
   const auto at = p.walk[thread_in_grid()];
   for (int64_t k = 0; k < s.entries; ++k) {
@@ -109,7 +108,7 @@ __global__ void __launch_bounds__(kThreads) scatter(const __grid_constant__ Scat
 /// One thread writes each line of the table, in order, so that the last of equal indices wins.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) overwrite(const __grid_constant__ Scatter s) {
-  const Lookup& p = s.picks;
+  const Lookup& p = s.lookup;
   if (thread_in_grid() >= p.walk.count) return;
   const auto at = p.walk[thread_in_grid()];
   for (int64_t k = 0; k < s.entries; ++k) {
@@ -153,14 +152,14 @@ __global__ void __launch_bounds__(kThreads) whole_exponent(const __grid_constant
 }  // namespace
 
 KernelPtr bind_gather(Gpu& gpu, const OpCall& call) {
-  return bind_picks(gpu, call, Fault::Op::gather, call.inputs[1].strides);
+  return bind_lookup(gpu, call, Fault::Op::gather, call.inputs[1].strides);
 }
 
 KernelPtr bind_take(Gpu& gpu, const OpCall& call) {
   Shape strides = call.outputs[0].shape;
   for (int axis = 0; axis < strides.rank(); ++axis)
     strides[axis] = axis == axis_of(call.attrs) ? call.inputs[1].strides[0] : 0;
-  return bind_picks(gpu, call, Fault::Op::take, strides);
+  return bind_lookup(gpu, call, Fault::Op::take, strides);
 }
 
 KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
@@ -185,10 +184,10 @@ KernelPtr bind_scatter_add(Gpu& gpu, const OpCall& call) {
   const auto kernel = with_compute_type(table.dtype, []<class T>(T) { return &scatter<T>; });
   const auto enqueue = [&gpu, kernel, s, copy](void* const* operands, std::byte*) mutable {
     copy.run(operands);
-    s.picks.index = static_cast<int64_t*>(operands[1]);
-    s.picks.list = operands[2];
-    s.picks.table = operands[3];
-    launch(gpu, kernel, Grid::over(s.picks.walk.count), s);
+    s.lookup.index = static_cast<int64_t*>(operands[1]);
+    s.lookup.list = operands[2];
+    s.lookup.table = operands[3];
+    launch(gpu, kernel, Grid::over(s.lookup.walk.count), s);
   };
   return staged(gpu, call, wanted, make_kernel(enqueue, 0, is_atomic ? "atomics" : ""));
 }
@@ -210,10 +209,10 @@ KernelPtr bind_put(Gpu& gpu, const OpCall& call) {
                       : bytes == 4 ? overwrite<uint32_t>
                                    : overwrite<uint64_t>;
   return make_kernel([&gpu, kernel, s](void* const* operands, std::byte*) mutable {
-    s.picks.index = static_cast<int64_t*>(operands[0]);
-    s.picks.list = operands[1];
-    s.picks.table = operands[2];
-    launch(gpu, kernel, Grid::over(s.picks.walk.count), s);
+    s.lookup.index = static_cast<int64_t*>(operands[0]);
+    s.lookup.list = operands[1];
+    s.lookup.table = operands[2];
+    launch(gpu, kernel, Grid::over(s.lookup.walk.count), s);
   });
 }
 

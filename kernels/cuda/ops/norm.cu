@@ -13,7 +13,7 @@ namespace {
 struct NormRows {
   const float* x;
   const float* weight;
-  /// The bias, or for the gradient that of the result.
+  /// The bias in the forward pass, and the result's gradient in the backward pass.
   const float* third;
   float* output;
   int64_t rows, size;

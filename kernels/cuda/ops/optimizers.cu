@@ -11,13 +11,13 @@ template <class Attrs>
 struct Update {
   struct Parameter {
     void* gradient;
-    /// The weight, and then what the optimiser keeps for it.
+    /// The weight, and then its optimiser state.
     void* targets[3];
     int64_t count;
     int64_t first_block;
   };
 
-  /// On the device, where a graph reads them anew at each launch.
+  /// The step count and the learning rate are in device memory, so that a CUDA graph does not freeze them.
   const int64_t* steps;
   const double* rate;
   Attrs attrs;

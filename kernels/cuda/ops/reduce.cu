@@ -25,7 +25,7 @@ struct Reduction {
                           kept.count > 1 && kept.strides[0][0] < reduced.strides[0][0]);
   }
 
-  /// Takes the terms four at a time, if they lie so.
+  /// Loads the terms four at a time, if they are contiguous and aligned.
   void widen(const Layout& x) {
     is_wide = x.dtype == DType::float32 && alignment_of(x) >= 16 && reduced.strides[0][0] == 1 &&
               reduced.sizes[0] % 4 == 0 && reduced.has_multiples(0, 4, 1) && kept.has_multiples(0, 4, 0);
@@ -45,7 +45,7 @@ struct Reduction {
   bool squares = false;
   /// What a float64 total is divided by.
   double divisor = 1;
-  /// Of the input and the output; and of the input.
+  /// The kept axes, in the input and the output; and the reduced axes, in the input.
   Walk<2> kept;
   Walk<1> reduced;
   Groups groups{};
@@ -91,7 +91,7 @@ struct Candidate {
   int64_t index;
 };
 
-/// The first of the best, where NaN beats all.
+/// argmax and argmin. Ties go to the first index, and NaN wins over any number.
 template <class T>
 __global__ void __launch_bounds__(kThreads) find_best(const __grid_constant__ Reduction p) {
   const auto better = [&](const Candidate<T>& a, const Candidate<T>& b) {
@@ -159,8 +159,8 @@ struct Scan {
   bool reverse;
 };
 
-// A thread does a whole line, in order. Sums in any other order could fall where a term is zero, and a
-// categorical draw would then pick what cannot happen.
+// One thread sums a whole line in order. In any other order, rounding could change the sum at a term of zero,
+// and a categorical draw could then sample an outcome of probability zero.
 template <class T>
 __global__ void __launch_bounds__(kThreads) scan(const __grid_constant__ Scan p) {
   if (thread_in_grid() >= p.lines.count) return;

@@ -12,16 +12,16 @@ const OpDef kElementwiseBatch{"elementwise_batch"};
 
 namespace {
 
-/// Beyond this many elements a launch is a small part of the time, and to move an op would cost memory.
+/// Larger ops are not batched: launch overhead is negligible for them, and moving them would cost memory.
 constexpr int64_t kLargest = int64_t{1} << 22;
 
-/// Ops that may run in any order; or one op that stays where it is.
+/// A batch of independent elementwise ops, or a single op that does not move.
 struct OpGroup {
   std::vector<Instruction> ops;
   bool is_batch;
 };
 
-/// Each batch joins the first one before it that it can reach.
+/// Merges each batch into the earliest batch that its data dependencies allow.
 std::vector<OpGroup> joined(const Graph& graph, std::vector<OpGroup> groups) {
   std::vector<OpGroup> result;
   std::vector<size_t> batches;
@@ -57,7 +57,7 @@ Instruction as_one(const std::vector<Instruction>& ops) {
 
 }  // namespace
 
-// First toward the end, where an optimiser's updates gather; then toward the start, as do casts of weights.
+// Ops move first toward the end, which gathers optimiser updates, then toward the start, which gathers casts.
 void batch_elementwise(Graph& graph) {
   std::vector<OpGroup> groups;
   groups.reserve(graph.code.size());

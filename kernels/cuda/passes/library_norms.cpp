@@ -24,7 +24,7 @@ struct Positions {
   size_t gradient;
 };
 
-std::optional<Positions> find_partners(const Graph& graph, const Usage& usage, size_t at) {
+std::optional<Positions> find_related_ops(const Graph& graph, const Usage& usage, size_t at) {
   const Instruction& norm = graph.code[at];
   const int mean = norm.inputs[kNormMean].buffer;
   if (!usage.is_fixed(mean) || !usage.is_fixed(norm.outputs.front().buffer)) return std::nullopt;
@@ -39,31 +39,27 @@ std::optional<Positions> find_partners(const Graph& graph, const Usage& usage, s
       continue;
     const NormAttrs back = gradient.attrs.as<NormAttrs>();
     const NormAttrs forth = norm.attrs.as<NormAttrs>();
-    // The library would leave an addition to another pass over the images.
+    // With cuDNN, a fused addition would need another pass over the images.
     const bool match =
         back.relu == forth.relu && back.epsilon == forth.epsilon && !back.addend && !forth.addend;
-    const auto is_steady = [&](const Value& x) {
+    const auto is_unchanged = [&](const Value& x) {
       return !usage.is_written_between(x.buffer, moments, reader);
     };
-    const auto is_ready = [&](NormInput i) { return is_steady(norm.inputs[i]); };
-    if (match && is_ready(kNormX) && is_ready(kNormWeight) && is_ready(kNormBias))
+    if (match && std::ranges::all_of(std::span(norm.inputs).first(kNormMean), is_unchanged))
       return Positions{moments, at, reader};
   }
   return std::nullopt;
 }
 
-/// Whether the library can read and write the operands where they lie.
+/// Whether cuDNN can read and write the operands without a copy.
 bool has_plain_operands(const Instruction& norm, const Instruction& gradient) {
-  const std::array images{&norm.inputs[kNormX], &norm.outputs.front(), &gradient.inputs[kIncoming],
-                          &gradient.outputs.front()};
-  const std::array vectors{&norm.inputs[kNormWeight], &norm.inputs[kNormBias]};
-  return std::ranges::all_of(images,
-                             [](const Value* x) {
-                               return x->layout.rank() == 4 && is_channels_last(x->layout) &&
-                                      x->layout.offset == 0;
-                             }) &&
-         std::ranges::all_of(vectors,
-                             [](const Value* x) { return x->layout.is_dense() && x->layout.offset == 0; });
+  const auto is_nhwc = [](const Value& x) {
+    return x.layout.rank() == 4 && is_channels_last(x.layout) && x.layout.offset == 0;
+  };
+  const auto is_dense = [](const Value& x) { return x.layout.is_dense() && x.layout.offset == 0; };
+  return is_nhwc(norm.inputs[kNormX]) && is_nhwc(norm.outputs[0]) && is_nhwc(gradient.inputs[kIncoming]) &&
+         is_nhwc(gradient.outputs[0]) && is_dense(norm.inputs[kNormWeight]) &&
+         is_dense(norm.inputs[kNormBias]);
 }
 
 void rewrite(Graph& graph, const Positions& at, size_t state_bytes) {
@@ -92,7 +88,7 @@ void use_library_norms(Gpu& gpu, Graph& graph) {
   for (size_t i = 0; i < graph.code.size(); ++i) {
     const Instruction& norm = graph.code[i];
     if (!is_batch_norm(norm, ops::norm)) continue;
-    const std::optional<Positions> at = find_partners(graph, usage, i);
+    const std::optional<Positions> at = find_related_ops(graph, usage, i);
     if (!at || !has_plain_operands(norm, graph.code[at->gradient])) continue;
     const std::optional<size_t> bytes = gpu.use("batch_norm", [&] {
       return library_norm_bytes(gpu, norm.inputs[kNormX].layout, norm.attrs.as<NormAttrs>());

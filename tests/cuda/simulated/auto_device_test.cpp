@@ -64,7 +64,8 @@ TEST_CASE_FIXTURE(Simulated, "code that the driver cannot load is reported with 
   check_mentions(line, "update the NVIDIA driver");
 }
 
-TEST_CASE_FIXTURE(Fixture, "a verdict holds for one card and driver, and tachy check renews it") {
+TEST_CASE_FIXTURE(Fixture,
+                  "a cached self-test result holds for one card and driver, and tachy check renews it") {
   const std::string machine = "XDG_CACHE_HOME=$PWD/cache TACHY_SIMULATOR_DEVICES=1 ";
   const std::string broken = machine + "TACHY_SIMULATOR_DEFECT=convolutions ";
   const auto says = [&](const std::string& arguments, const std::string& environment, const std::string& part,

@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Fixture, "an agent on a GPU resumes to the bit, and its run op
 
 TEST_CASE_FIXTURE(
     Vision,
-    "a deterministic run in bf16 stores its picks, and its config and a resumed run repeat its bits") {
+    "a deterministic run in bf16 stores its algorithms, and its config and a resumed run reproduce it") {
   succeed(kWrn + "--precision bf16 --deterministic --dropout 0.1 --out a");
   check_mentions(contents_of(folder / "a/config.toml"), "nhwc,bfloat16,deterministic=");
   succeed("vision train --config a/config.toml --out b --stop-after 3");

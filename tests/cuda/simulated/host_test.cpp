@@ -1,4 +1,4 @@
-// What the host asks of the runtime, and what it makes of a failure.
+// Counts the back end's calls to the CUDA runtime, and tests how it handles their failures.
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-// Each way that cuBLASLt and cuDNN may turn out to behave.
+// The back end under each behaviour that the documentation of cuBLASLt and cuDNN allows.
 
 #include "cuda/simulated/fixture.h"
 
@@ -49,30 +49,30 @@ TEST_CASE_FIXTURE(Libraries, "winograd is fused where cuDNN has that, and the tr
 
 TEST_CASE_FIXTURE(
     Libraries,
-    "auto measures a shape once; stored picks come before the cache, and the cache before a measurement") {
+    "auto measures a shape once; stored algorithms come before the cache, and that before a benchmark") {
   const std::string first = algorithms_of();
-  const std::string picks = conv_picks();
+  const std::string selected = conv_picks();
   check_mentions(first, "atomic");
-  check_mentions(picks, ":forward:2x8x8x8>8,k3x3,p1x1,nchw,float32=winograd");
-  check_mentions(picks, ",cudnn9");
+  check_mentions(selected, ":forward:2x8x8x8>8,k3x3,p1x1,nchw,float32=winograd");
+  check_mentions(selected, ",cudnn9");
 
   settings.reverse_conv_costs = true;
   set_conv_picks("");
   CHECK(algorithms_of() == first);
   CHECK(algorithms_of({}, 3) != first);
   write_file(cache / "tachy/conv-picks",
-             "a damaged line\n" + picks.substr(0, picks.find('=')) + "=unknown\n");
+             "a damaged line\n" + selected.substr(0, selected.find('=')) + "=unknown\n");
   set_conv_picks("");
   CHECK(algorithms_of() != first);
-  set_conv_picks(picks);
+  set_conv_picks(selected);
   CHECK(algorithms_of() == first);
-  set_conv_picks(picks.substr(0, picks.find('=')) + "=unknown");
-  CHECK_ERROR(algorithms_of(), "the stored pick unknown does not fit");
+  set_conv_picks(selected.substr(0, selected.find('=')) + "=unknown");
+  CHECK_ERROR(algorithms_of(), "the stored algorithm unknown does not fit");
 }
 
 TEST_CASE_FIXTURE(
     Libraries,
-    "auto passes over what does not repeat, what fails to run, and a cache that cannot be written") {
+    "auto skips nondeterministic and failing algorithms, and tolerates a cache that cannot be written") {
   write_file(cache / "tachy", "a file");
   set_deterministic(true);
   simulator::fail_next("cudnnConvolutionForward");
@@ -80,9 +80,9 @@ TEST_CASE_FIXTURE(
   check_mentions(conv_picks(), ",deterministic=");
 }
 
-TEST_CASE_FIXTURE(Libraries, "an algorithm that disagrees with the CPU is dropped, however it was picked") {
+TEST_CASE_FIXTURE(Libraries, "an algorithm that disagrees with the CPU is dropped, however it was selected") {
   check_mentions(algorithms_of(), "winograd");
-  const std::string picks = conv_picks();
+  const std::string selected = conv_picks();
   const std::string cached = contents_of(cache / "tachy/conv-picks");
 
   // Another machine, with a GPU of the same name.
@@ -91,7 +91,7 @@ TEST_CASE_FIXTURE(Libraries, "an algorithm that disagrees with the CPU is droppe
   const auto avoids_winograd = [&] { return algorithms_of().find("winograd") == std::string::npos; };
   set_conv_picks("");
   CHECK(avoids_winograd());
-  set_conv_picks(picks);
+  set_conv_picks(selected);
   CHECK(avoids_winograd());
   CHECK(conv_picks().find("winograd") == std::string::npos);
   write_file(other.cache / "tachy/conv-picks", cached);
