@@ -1,7 +1,6 @@
 #include <tachy/check/op_inputs.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/internal.h>
 #include <tachy/nn/losses.h>
 
 namespace tachy::check {

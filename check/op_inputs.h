@@ -5,8 +5,6 @@
 // The inputs and the loss with which a row of the op table is tested.
 namespace tachy::check {
 
-using Tensors = std::vector<Tensor>;
-
 enum class Storage : uint8_t { dense, reversed_axes, spaced };
 
 /// Random inputs for `op`, with values that float32 holds exactly.

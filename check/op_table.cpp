@@ -7,12 +7,10 @@
 #include <tachy/core/custom_op.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/internal.h>
 
 namespace tachy::check {
 namespace {
 
-using Tensors = std::vector<Tensor>;
 using Arrays = std::vector<Array>;
 using Values = std::vector<double>;
 using Cases = std::vector<OpCase>;

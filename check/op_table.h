@@ -5,6 +5,8 @@
 
 namespace tachy::check {
 
+using Tensors = std::vector<Tensor>;
+
 /// A random input: uniform from `low` to `high`, or if `choices` is set, an int64 index below it.
 struct Input {
   Index shape;
@@ -17,7 +19,7 @@ struct Input {
 struct OpCase {
   std::string name;
   std::vector<Input> inputs;
-  std::function<Tensor(const std::vector<Tensor>&)> op;
+  std::function<Tensor(const Tensors&)> op;
   std::function<Array(const std::vector<Array>&)> naive;
 };
 

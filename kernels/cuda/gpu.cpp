@@ -34,7 +34,7 @@ uint64_t thread_number() {
   return number;
 }
 
-[[noreturn]] void report(const Fault& fault) {
+[[noreturn]] void throw_fault(const Fault& fault) {
   if (fault.op == Fault::Op::integers)
     detail::refuse("Rng::integers: the count must be at least 1, not {}", fault.size);
   if (fault.op == Fault::Op::whole_exponent) detail::refuse_exponent(fault.index);
@@ -101,7 +101,7 @@ void Gpu::wait_and_check(const Wait& wait) {
     for (const uint64_t thread : queuing_threads_) unreported_.emplace(thread, fault);
   }
   queuing_threads_.clear();
-  if (const auto own = unreported_.extract(thread_number())) report(own.mapped());
+  if (const auto own = unreported_.extract(thread_number())) throw_fault(own.mapped());
 }
 
 void Gpu::download(void* host, const void* source, size_t bytes) {
