@@ -32,7 +32,7 @@ def libraries_of(program: Path) -> dict[str, Path]:
 
 
 def pack(build: Path, target: Path) -> int:
-    """Returns the bundle's bytes."""
+    """Writes the bundle, and returns its size in bytes."""
     files = {name: build / name for name in PROGRAMS}
     for name in PROGRAMS:
         files |= libraries_of(build / name)

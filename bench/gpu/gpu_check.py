@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from gpu_bundle import pack, pip_library_folders
-from gpu_marks import marks_table, times_table
 from gpu_report import Report
+from gpu_tables import speedup_table, times_table
 
 HERE = Path(__file__).resolve().parent
-# Each step is cut short when these have passed since the start, so the steps go in order of worth.
+# The time limit of the whole check. Steps past it are cut short, so the most useful ones run first.
 TOTAL_SECONDS = 460
 
 
@@ -30,7 +30,7 @@ class Sizes:
 
 
 FULL = Sizes(["wrn-16-4", "wrn-28-10"], ["sac-small", "sac-lander", "sac-wide"], 128, 0.5, "cuda")
-TRIAL = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu")
+SMOKE_TEST = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu")
 
 
 class Check:
@@ -82,19 +82,19 @@ class Check:
             self.sizes,
             {"PYTHONPATH": f"{HERE.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")},
         )
-        ours = self.report.figures("tachy's SAC", self.bench("sac", sizes.agents), 30, self.env)
-        ours += self.report.figures("tachy's Wide ResNet", self.bench("wrn", sizes.networks), 90, self.env)
+        ours = self.report.timings("tachy's SAC", self.bench("sac", sizes.agents), 30, self.env)
+        ours += self.report.timings("tachy's Wide ResNet", self.bench("wrn", sizes.networks), 90, self.env)
         theirs = []
         has_torch = find_spec("torch") is not None
         if with_peers and has_torch:
-            theirs += self.report.figures(
+            theirs += self.report.timings(
                 "PyTorch's SAC", self.peer("peer_gpu_sac.py", *sizes.agents), 45, path
             )
             wrn = self.peer("peer_gpu_wrn.py", "--batch-size", sizes.batch_size, *sizes.networks)
-            theirs += self.report.figures("PyTorch's Wide ResNet", wrn, 100, path)
+            theirs += self.report.timings("PyTorch's Wide ResNet", wrn, 100, path)
         else:
             self.report.add("PyTorch", "skipped", "It is left out." if has_torch else "It is not installed.")
-        self.report.headline = marks_table(ours, theirs)
+        self.report.headline = speedup_table(ours, theirs)
         self.report.add("Every time", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
 
     def sanitizer(self, runs: list[tuple[str, str]]) -> None:
@@ -104,7 +104,7 @@ class Check:
                 f"compute-sanitizer: {runs[0][1]} and more", "skipped", "It is not on the PATH."
             )
         for kind, part in runs:
-            # Races are sought only in our kernels, and the libraries' own probing calls are no errors.
+            # Check only tachy's kernels for races, and ignore the API calls that libraries expect to fail.
             only = ["--kernel-name", "kns=tachy"] if kind == "racecheck" else ["--report-api-errors", "no"]
             command = [
                 tool,
@@ -140,6 +140,13 @@ class Check:
         ):
             self.report.step(title, self.bench(kind, workloads), limit, self.env, is_markdown=True)
 
+    def rejected_algorithms(self) -> None:
+        """Lists the back end's failed run-time tests, from the cache that the other steps have filled."""
+        files = Path(self.env["XDG_CACHE_HOME"]).glob("tachy/gpu-tests/*")
+        results = {line for file in files for line in file.read_text().splitlines()}
+        failed = ["- " + line.replace("\t", ": ") for line in sorted(results) if not line.endswith("\tok")]
+        self.report.add("Rejected algorithms", "ok", "\n".join(failed) or f"None of {len(results)} tested.")
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
@@ -149,7 +156,7 @@ def main() -> int:
         "--bundle", type=Path, metavar="FILE.tar.gz", help="only pack it all for another host"
     )
     parser.add_argument(
-        "--trial", action="store_true", help="tiny sizes, and PyTorch on the CPU: it tries the script"
+        "--trial", action="store_true", help="tiny sizes, and PyTorch on the CPU, to test this script"
     )
     parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
@@ -162,14 +169,14 @@ def main() -> int:
         report = Report(
             options.report,
             TOTAL_SECONDS,
-            "A trial at tiny sizes: its times mean nothing." if options.trial else "",
+            "A smoke test at tiny sizes: its times mean nothing." if options.trial else "",
         )
     except OSError as error:
         print(f"gpu-check: {error}", file=sys.stderr)
         return 2
-    # With an empty cache of picks, so that tuning is tried too.
+    # An empty cache makes the back end validate and autotune every algorithm.
     with tempfile.TemporaryDirectory() as cache:
-        check = Check(build, report, TRIAL if options.trial else FULL, cache)
+        check = Check(build, report, SMOKE_TEST if options.trial else FULL, cache)
         if check.machine():
             check.tests()
             check.steps(not options.no_peers)
@@ -177,6 +184,7 @@ def main() -> int:
             check.sanitizer([("memcheck", "large-ops"), ("racecheck", "large-ops")])
             check.kernels()
             check.sanitizer([("memcheck", "sac"), ("memcheck", "wrn")])
+            check.rejected_algorithms()
     print(f"{report.headline}\nThe report is {options.report}")
     return 0 if report.passed() else 1
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-Figure = dict[str, Any]
+Timing = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def fenced(text: str) -> str:
 
 
 class Report:
-    """The file is written again after each step, so that a run that is killed leaves what it had."""
+    """A Markdown report. It is rewritten after each step, so that a killed run leaves its results so far."""
 
     def __init__(self, path: Path, seconds: float, caution: str) -> None:
         self.path, self.caution = path, caution
@@ -80,16 +80,16 @@ class Report:
         body = finished.out.strip() if is_markdown else fenced(finished.out)
         self.add(title, finished.status, f"{body}\n\n{fenced(finished.err)}")
 
-    def figures(self, title: str, command: list[object], seconds: float, env: dict[str, str]) -> list[Figure]:
-        """Those of a command that prints one JSON object to a line."""
+    def timings(self, title: str, command: list[object], seconds: float, env: dict[str, str]) -> list[Timing]:
+        """Runs a benchmark that prints one JSON object per line, and returns those objects."""
         finished = self.run(command, seconds, env)
-        figures = []
+        timings = []
         for line in finished.out.splitlines():
             with contextlib.suppress(ValueError):
-                figures += [json.loads(line)] if line.startswith("{") else []
-        has_errors = any("error" in figure for figure in figures)
+                timings += [json.loads(line)] if line.startswith("{") else []
+        has_errors = any("error" in timing for timing in timings)
         self.add(title, "INCOMPLETE" if finished.ok and has_errors else finished.status, fenced(finished.err))
-        return figures
+        return timings
 
     def add(self, title: str, status: str, body: str) -> None:
         now = time.monotonic()

@@ -25,6 +25,8 @@ constexpr Setting kSettings[] = {
     {Precision::fp32, "nchw", "winograd_nonfused"},
     {Precision::fp32, "nchw", "fft"},
     {Precision::fp32, "nhwc", "auto"},
+    {Precision::tf32, "nchw", "winograd_fused"},
+    {Precision::tf32, "nchw", "winograd_nonfused"},
     {Precision::tf32, "nchw", "auto"},
     {Precision::tf32, "nhwc", "auto"},
     {Precision::bf16, "nchw", "auto"},
@@ -39,7 +41,7 @@ class Convolution {
         weight_(rng_.normal({l.outputs, l.inputs, l.kernel, l.kernel})),
         incoming_(rng_.normal({batch, l.outputs, l.side / l.stride, l.side / l.stride})) {}
 
-  /// A cell of the table. The time is the op's own, with its operands as they lie inside a network.
+  /// A cell of the table. The time is the op's own, with its operands laid out as inside a network.
   std::string cell(int pass, const Setting& s) const {
     const Tensor expected = compile([&] { return result(pass, kSettings[0], x_, weight_, incoming_); })();
     set_precision(s.precision);
@@ -54,8 +56,11 @@ class Convolution {
     };
     std::string text;
     try {
-      text = agrees(compile(function)(), expected, s.precision) ? timed([&] { return sum(function()); })
-                                                                : "WRONG";
+      // The second call runs as a CUDA graph.
+      const auto compiled = compile(function);
+      bool is_right = true;
+      for (int call = 0; call < 2; ++call) is_right &= agrees(compiled(), expected, s.precision);
+      text = is_right ? timed([&] { return sum(function()); }) : "WRONG";
     } catch (const InputError&) {
       text = "does not fit";
     } catch (const Error& error) {
@@ -76,7 +81,7 @@ class Convolution {
     return pass == 0 ? y : vjp({y}, {incoming}, {pass == 1 ? x : weight})[0];
   }
 
-  /// Several in a row, so that the host's share of the first hides those of the others.
+  /// The best of three calls in a row, since launch overhead is hidden for all but the first.
   static std::string timed(const std::function<Tensor()>& function) {
     const auto compiled = compile([&] { return function() + function() + function(); },
                                   {.profile = true, .disabled_passes = {"merge_repeats"}});

@@ -1,4 +1,4 @@
-"""What the PyTorch peers on a GPU share: their options, graph capture, timing and the lines they print."""
+"""Options, CUDA graph capture, timing and output for the PyTorch benchmarks on a GPU."""
 
 import argparse
 import json

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_wrn import wide_resnet
 
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
-# Each precision's likelier winner is early, so that --limit cuts the least useful.
+# The layout that is likely faster in each precision comes first, so that --limit cuts the least useful.
 SETTINGS = [
     ("bf16", "channels-last"),
     ("tf32", "channels-last"),
@@ -63,7 +63,7 @@ def main() -> None:
         "--limit",
         type=float,
         default=35,
-        help="seconds for each network, after which no variant starts; what one leaves goes to the next",
+        help="seconds for each network, after which no variant starts; unused time goes to the next network",
     )
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True

@@ -1,4 +1,4 @@
-// Whole steps of Wide ResNet and updates of SAC, with the same work as the peers beside this file.
+// Whole steps of Wide ResNet and updates of SAC, with the same work as the PyTorch scripts beside this file.
 
 #include <fmt/core.h>
 
@@ -15,19 +15,19 @@ constexpr Precision kPrecisions[] = {Precision::bf16, Precision::tf32, Precision
 /// Times `step`, which returns a loss, or reports why it could not.
 void report(const std::string& workload, const char* variant, const std::function<Tensor()>& step,
             double seconds) {
-  std::string figures;
+  std::string fields;
   try {
     const auto [median, low, high] = time_of([&] { step(); }, seconds);
     if (!std::isfinite(sum(step()).item<double>())) throw Error("the loss is not finite");
-    figures = fmt::format(R"("ms": {}, "low": {}, "high": {})", median, low, high);
+    fields = fmt::format(R"("ms": {}, "low": {}, "high": {})", median, low, high);
   } catch (const Error& error) {
     std::string text = error.what();
     std::ranges::replace_if(
         text, [](char letter) { return letter < ' ' || letter == '"' || letter == '\\'; }, ' ');
-    figures = fmt::format(R"("error": "{}")", text);
+    fields = fmt::format(R"("error": "{}")", text);
   }
   print_line(fmt::format(R"({{"workload": "{}", "precision": "{}", "variant": "{}", {}}})", workload,
-                         to_string(current_precision()), variant, figures));
+                         to_string(current_precision()), variant, fields));
 }
 
 struct Training {
@@ -57,7 +57,7 @@ struct Training {
 
 }  // namespace
 
-// The defaults come first. The others show whether those are well chosen.
+// The default settings are timed first. The other variants show whether the defaults are the fastest.
 void time_networks(const Request& request) {
   for (const std::string variant : {"default", "own batch norm", "other layout", "deterministic"}) {
     for (const std::string& name : request.workloads) {

@@ -47,17 +47,18 @@ class GpuCheck(unittest.TestCase):
                 "Traces",
                 "Dense layers",
                 "Convolutions",
+                "Rejected algorithms",
             ):
                 self.assertIn(f"| {step} | ok |", report)
             self.assertIn("not measured", report)
 
-    def test_a_mark_is_against_the_best_variant_and_needs_them_all(self) -> None:
-        from gpu_marks import marks_table
+    def test_the_speedup_is_against_the_best_variant_and_needs_them_all(self) -> None:
+        from gpu_tables import speedup_table
 
         ours = [timed("default", 1), timed("deterministic", 0.1)]
-        self.assertIn("| 1.50 | 2.0: missed", marks_table(ours, [timed("eager", 9), timed("graph", 1.5)]))
-        self.assertIn("| 3.00 | 2.0: met", marks_table(ours, [timed("eager", 9), timed("graph", 3)]))
-        self.assertIn("2.0: open", marks_table(ours, [timed("eager", 9)]))
+        self.assertIn("| 1.50 | 2.0: missed", speedup_table(ours, [timed("eager", 9), timed("graph", 1.5)]))
+        self.assertIn("| 3.00 | 2.0: met", speedup_table(ours, [timed("eager", 9), timed("graph", 3)]))
+        self.assertIn("2.0: open", speedup_table(ours, [timed("eager", 9)]))
 
 
 unittest.main()

@@ -1,5 +1,0 @@
-add_executable(tachy_gpu_probe cublas_nccl.cpp cudnn_conv.cpp cudnn_norm.cpp probe.cpp)
-tachy_configure(tachy_gpu_probe)
-target_compile_options(tachy_gpu_probe PRIVATE -O1)
-target_link_libraries(tachy_gpu_probe PRIVATE CUDA::cudart_static CUDA::cublasLt tachy_cudnn fmt::fmt ${CMAKE_DL_LIBS})
-set_target_properties(tachy_gpu_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
