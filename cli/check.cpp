@@ -12,11 +12,10 @@ namespace tachy::cli {
 int check(const Request& request) {
   constexpr size_t kShownFailures = 10;
   const experiment::Settings& settings = request.settings;
-  const Device device = parse_device(settings.contains("device") ? settings.at("device") : "cuda");
-  set_deterministic(settings.contains("deterministic") && settings.at("deterministic") == "true");
-  const std::vector<std::string> names =
-      settings.contains("only") ? std::vector{settings.at("only")} : check_names();
+  const Device device = parse_device(experiment::option_or<std::string>(settings, "device", "cuda"));
+  set_deterministic(experiment::option_or(settings, "deterministic", false));
   const bool runs_all = !settings.contains("only");
+  const std::vector<std::string> names = runs_all ? check_names() : std::vector{settings.at("only").text()};
   if (runs_all && device.kind == Device::Kind::cuda) experiment::detail::forget_self_tests(device);
   size_t failures = 0;
   for (const std::string& name : names) {

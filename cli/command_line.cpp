@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 
@@ -20,6 +21,10 @@ namespace tachy::cli {
 namespace {
 
 using experiment::OptionHelp;
+using experiment::OptionType;
+
+/// How help shows the argument of each OptionType.
+constexpr std::array kTypeNames{"BOOL", "INT", "NUMBER", "NUMBER|auto", "N,N,...", "NAME"};
 
 /// Writes a switch as --[no-]name.
 class HelpFormatter final : public CLI::Formatter {
@@ -31,7 +36,7 @@ class HelpFormatter final : public CLI::Formatter {
 };
 
 /// The algorithm whose options `rl ... --algo NAME --help` should list; empty for any other command line.
-std::string algorithm_to_explain(std::span<char*> arguments) {
+std::string algorithm_for_help(std::span<char*> arguments) {
   const std::vector<std::string_view> words(arguments.begin(), arguments.end());
   const bool asks = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
   std::string algo;
@@ -58,11 +63,12 @@ void add_setting(CLI::App& command, const OptionHelp& option, Request& request) 
   std::string flag = option.name;
   std::ranges::replace(flag, '_', '-');
   const std::string help =
-      option.value.empty() ? option.help : fmt::format("{} [{}]", option.help, option.value);
-  const auto store = [&request, name = option.name](const std::string& text) {
+      option.value == "" ? option.help : fmt::format("{} [{}]", option.help, option.value.text());
+  const auto store = [&request, name = option.name, flag](const std::string& text) {
     request.settings[name] = text;
+    request.settings[name].flag = "--" + flag;
   };
-  if (option.form == "BOOL") {
+  if (option.type == OptionType::boolean) {
     command
         .add_flag_function(
             fmt::format("--{0},!--no-{0}", flag),
@@ -71,17 +77,23 @@ void add_setting(CLI::App& command, const OptionHelp& option, Request& request) 
   } else if (option.name == "data" || option.name == "weights" || option.name == "video") {
     require_path(command.add_option_function<std::string>("--" + flag, store, help));
   } else {
-    command.add_option_function<std::string>("--" + flag, store, help)->type_name(std::string(option.form));
+    command.add_option_function<std::string>("--" + flag, store, help)
+        ->type_name(kTypeNames.at(static_cast<size_t>(option.type)));
   }
 }
 
+/// Adds a flag for a count, which is parsed as options are, so that 1e6 is accepted.
+void add_count(CLI::App& command, const std::string& flag, int64_t& count, const std::string& help) {
+  const auto store = [&count, flag](const std::string& text) {
+    count = experiment::OptionValue(text).as<int64_t>(flag, experiment::Range::at_least(0));
+  };
+  command.add_option_function<std::string>(flag, store, help)->type_name("INT");
+}
+
 void add_launch_flags(CLI::App& command, Request& request) {
-  command
-      .add_option("--stop-after", request.stop_after,
-                  "Write a checkpoint at this step, counted from the start, and exit")
-      ->type_name("INT");
-  command.add_option("--jobs", request.jobs, "Parallel runs in a sweep; 0 for one per CPU, or per GPU")
-      ->type_name("INT");
+  add_count(command, "--stop-after", request.stop_after,
+            "Write a checkpoint at this step, counted from the start, and exit");
+  add_count(command, "--jobs", request.jobs, "Parallel runs in a sweep; 0 for one per CPU, or per GPU");
   command.add_flag("--quiet", request.quiet, "Print nothing but errors and warnings");
 }
 
@@ -158,11 +170,11 @@ CLI::App& add_report(CLI::App& parent, ReportRequest& request) {
 
 int run(int argc, char** argv, const rl::Callback& callback) {
   // An unsupported launcher is an error only for the commands that train or evaluate.
-  std::exception_ptr launcher_problem;
+  std::exception_ptr launcher_error;
   try {
     join_ranks();
   } catch (const InputError&) {
-    launcher_problem = std::current_exception();
+    launcher_error = std::current_exception();
   }
   Request request{.callback = callback};
   CLI::App app("tachy: reinforcement learning and vision near the hardware's limit, repeatable to the bit",
@@ -173,7 +185,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   app.get_formatter()->column_width(34);
 
   CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
-  add_train(rl, "an agent", rl::train_options(algorithm_to_explain({argv, argv + argc})), request)
+  add_train(rl, "an agent", rl::train_options(algorithm_for_help({argv, argv + argc})), request)
       .footer(
           "Defaults are in brackets. A task's preset (see `tachy info`) overrides those, the config "
           "file\noverrides the preset, and flags override all. With --algo, this lists only that algorithm's "
@@ -193,11 +205,12 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   require_path(resume_command.add_option("run", request.path, "Folder of a run or a sweep")->required());
   add_launch_flags(resume_command, request);
   for (const OptionHelp& option : std::vector<OptionHelp>{
-           {"steps", "For RL, a new total of steps, counted from the start", "INT", ""},
-           {"threads", "Maximum number of threads; results do not depend on it", "INT", ""},
-           {"data", "For vision, the path of the data set if it has moved", "NAME", ""},
-           {"device", "Continue on this device, which may round differently: cpu or cuda[:N]", "NAME", ""},
-           {"precision", "Continue in this precision: fp32, tf32 or bf16", "NAME", ""}})
+           {"steps", "For RL, a new total of steps, counted from the start", OptionType::integer},
+           {"threads", "Maximum number of threads; results do not depend on it", OptionType::integer},
+           {"data", "For vision, the path of the data set if it has moved", OptionType::text},
+           {"device", "Continue on this device, which may round differently: cpu or cuda[:N]",
+            OptionType::text},
+           {"precision", "Continue in this precision: fp32, tf32 or bf16", OptionType::text}})
     add_setting(resume_command, option, request);
 
   ReportRequest report_request;
@@ -209,11 +222,12 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   add_path(export_command, "--out", onnx_file, "ONNX file to write [the model's path, ending in .onnx]");
 
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
-  add_setting(check_command, {"device", "GPU to check: cuda or cuda:N", "NAME", "cuda"}, request);
+  add_setting(check_command, {"device", "GPU to check: cuda or cuda:N", OptionType::text, "cuda"}, request);
   add_setting(check_command,
-              {"only", "Run only this check: " + CLI::detail::join(check_names(), ", "), "NAME", ""},
+              {"only", "Run only this check: " + CLI::detail::join(check_names(), ", "), OptionType::text},
               request);
-  add_setting(check_command, {"deterministic", "Use only deterministic kernels", "BOOL", "false"}, request);
+  add_setting(check_command, {"deterministic", "Use only deterministic kernels", OptionType::boolean, false},
+              request);
 
   app.add_subcommand("info", "Show the features of this build and this machine")
       ->add_flag("--json", request.json, "Print the result as one JSON object");
@@ -227,7 +241,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   }
   refuse_extra_arguments(app);
   if (argc > 0) request.program = std::filesystem::path(argv[0]).filename();
-  if (launcher_problem && (rl || vision || resume_command)) std::rethrow_exception(launcher_problem);
+  if (launcher_error && (rl || vision || resume_command)) std::rethrow_exception(launcher_error);
   if (rl || vision) {
     const Field field = rl ? Field::rl : Field::vision;
     return (rl ? rl : vision).got_subcommand("train") ? train(field, request) : eval(field, request);

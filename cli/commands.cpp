@@ -15,7 +15,7 @@
 #include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/sweep/grid.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
@@ -68,11 +68,6 @@ class DefaultFolder {
   std::string path_;
 };
 
-experiment::Launch launch_of(const Request& request) {
-  return {request.path, experiment::detail::parse_count("stop_after", request.stop_after), request.quiet,
-          request.overwrite};
-}
-
 void print_stderr(const std::string& text) {
   if (this_rank() == 0) std::fputs(text.c_str(), stderr);
 }
@@ -89,9 +84,9 @@ std::string describe(const experiment::Scores& scores, const std::string& split)
                      scores.at(2).second);
 }
 
-int conclude(const experiment::Summary& summary, const experiment::Launch& launch, const Request& request) {
+int print_outcome(const experiment::Summary& summary, const Request& request) {
   if (!summary.finished) {
-    if (!launch.quiet || summary.signal != 0) {
+    if (!request.quiet || summary.signal != 0) {
       print_stderr(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
                                shell_word(summary.folder)));
     }
@@ -99,14 +94,13 @@ int conclude(const experiment::Summary& summary, const experiment::Launch& launc
   }
   if (summary.updates == 0)
     print_stderr("warning: the run ended before its first update; see --learning-starts or --n-steps\n");
-  if (launch.quiet) return 0;
+  if (request.quiet) return 0;
   print(fmt::format("{} steps in {:.1f} s of training, saved in {}\n", summary.steps, summary.seconds.train,
                     summary.folder.string()));
   return summary.eval.empty() ? 0 : print(describe(summary.eval, summary.eval_split));
 }
 
-int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& launch,
-             const Request& request) {
+int print_outcome(const experiment::SweepSummary& sweep, const Request& request) {
   const std::string folder = shell_word(sweep.folder.string());
   size_t finished = 0;
   size_t failed = 0;
@@ -117,10 +111,10 @@ int conclude(const experiment::SweepSummary& sweep, const experiment::Launch& la
     print_stderr(fmt::format("tachy: {}: {}\n", run.folder, run.error));
   }
   const size_t left = sweep.runs.size() - finished - failed;
-  if (left > 0 && (!launch.quiet || sweep.signal != 0))
+  if (left > 0 && (!request.quiet || sweep.signal != 0))
     print_stderr(fmt::format("stopped with {} runs unfinished; to go on: {} resume {}\n", left,
                              request.program, folder));
-  if (left == 0 && !launch.quiet)
+  if (left == 0 && !request.quiet)
     print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,
                       sweep.runs.size(), folder));
   return left > 0 && sweep.signal != 0 ? 128 + sweep.signal : failed > 0 ? 1 : 0;
@@ -146,12 +140,13 @@ experiment::Sweep sweep_of(Field field, const Request& request) {
 
 /// Refuses a flag that another option leaves without effect. A config file may hold both, as a run's does.
 void refuse_ineffective_flags(const experiment::Settings& flags, const experiment::Settings& all) {
-  const auto value_of = [](const experiment::Settings& settings, const char* name, const char* otherwise) {
-    return settings.contains(name) ? settings.at(name) : otherwise;
+  const auto is_other_than = [](const experiment::Settings& settings, const char* name, const char* value) {
+    return settings.contains(name) && settings.at(name) != value;
   };
-  if (value_of(flags, "eval_every", "0") != "0" && value_of(all, "eval_episodes", "") == "0")
+  if (is_other_than(flags, "eval_every", "0") && all.contains("eval_episodes") &&
+      all.at("eval_episodes") == 0)
     detail::refuse("--eval-every would have no effect, since --eval-episodes is 0");
-  if (value_of(flags, "target_entropy", "auto") != "auto" && value_of(all, "ent_coef", "auto") != "auto")
+  if (is_other_than(flags, "target_entropy", "auto") && is_other_than(all, "ent_coef", "auto"))
     detail::refuse("--target-entropy would have no effect, since --ent-coef is fixed");
 }
 
@@ -164,36 +159,35 @@ experiment::Runner runner_of(Field field, const Request& request) {
 int train(Field field, const Request& request) {
   const experiment::Sweep sweep = sweep_of(field, request);
   refuse_ineffective_flags(request.settings, sweep.settings);
-  experiment::Launch launch = launch_of(request);
-  const int64_t jobs = experiment::detail::parse_count("jobs", request.jobs);
+  experiment::Launch launch{request.path, request.stop_after, request.quiet, request.overwrite};
   std::optional<DefaultFolder> claimed;
   if (launch.folder.empty()) {
     const char* key = field == Field::rl ? "env" : "model";
     const char* otherwise = field == Field::vision && !sweep.grid.contains(key) ? "wrn" : "sweep";
     detail::on_first_rank(
-        [&] { claimed.emplace(sweep.settings.contains(key) ? sweep.settings.at(key) : otherwise); });
+        [&] { claimed.emplace(experiment::option_or<std::string>(sweep.settings, key, otherwise)); });
     launch.folder = detail::text_of_first_rank(claimed ? claimed->path() : "");
   }
   const experiment::Runner runner = runner_of(field, request);
   if (sweep.grid.empty() && sweep.seeds.empty())
-    return conclude(runner.train(sweep.settings, launch), launch, request);
-  return conclude(experiment::start_sweep(sweep, runner, launch, jobs), launch, request);
+    return print_outcome(runner.train(sweep.settings, launch), request);
+  return print_outcome(experiment::start_sweep(sweep, runner, launch, request.jobs), request);
 }
 
 int resume(const Request& request) {
-  const experiment::Launch launch = launch_of(request);
-  const int64_t jobs = experiment::detail::parse_count("jobs", request.jobs);
+  const experiment::Launch launch{request.path, request.stop_after, request.quiet};
   if (const std::optional<std::string> kind = experiment::detail::sweep_kind(launch.folder)) {
     const experiment::Runner runner = runner_of(kind == "vision" ? Field::vision : Field::rl, request);
-    return conclude(experiment::resume_sweep(runner, launch, request.settings, jobs), launch, request);
+    return print_outcome(experiment::resume_sweep(runner, launch, request.settings, request.jobs), request);
   }
   const experiment::Settings stored = experiment::detail::stored_settings(launch.folder);
   const bool is_vision = stored.contains("data");
   if (!is_vision && stored.contains("augment"))
     detail::refuse("{} was trained on arrays in Python; resume it there, by fit(..., resume=True)",
                    launch.folder.string());
-  return conclude(runner_of(is_vision ? Field::vision : Field::rl, request).resume(launch, request.settings),
-                  launch, request);
+  return print_outcome(
+      runner_of(is_vision ? Field::vision : Field::rl, request).resume(launch, request.settings), launch,
+      request);
 }
 
 int eval(Field field, const Request& request) {
@@ -206,10 +200,9 @@ int eval(Field field, const Request& request) {
 
 int report(const ReportRequest& request) {
   if (this_rank() > 0) return 0;
-  experiment::ReportOptions options{.metric = request.metric};
-  experiment::OptionSet set;
-  set.add("target", options.target, experiment::Range::any(), "");
-  set.set({{"target", request.target}});
+  const experiment::ReportOptions options{
+      .metric = request.metric,
+      .target = experiment::OptionValue(request.target).as<std::optional<double>>("--target")};
   const experiment::Report report({request.runs.begin(), request.runs.end()}, options);
   report.save(request.page, request.csv);
   for (const std::string& problem : report.problems()) print_stderr("warning: " + problem + '\n');

@@ -4,7 +4,7 @@
 
 #include <tachy/rl/train.h>
 
-// What each command does once its flags are read. Each returns the exit status.
+// The commands, which run once the flags are parsed. Each returns the exit status.
 namespace tachy::cli {
 
 enum class Field : uint8_t { rl, vision };
@@ -12,14 +12,14 @@ enum class Field : uint8_t { rl, vision };
 struct Request {
   /// The program's name, for hints. A user's own main() may have algorithms that `tachy` lacks.
   std::string program = "tachy";
-  /// The flags that are options of the library.
+  /// The flags that set options of a run or an evaluation.
   experiment::Settings settings = {};
   /// The run's folder or model.
   std::string path = {};
   std::string config = {};
-  std::string stop_after = "0";
+  int64_t stop_after = 0;
   std::optional<std::string> seeds = {};
-  std::string jobs = "0";
+  int64_t jobs = 0;
   bool quiet = false;
   bool overwrite = false;
   bool json = false;

@@ -20,7 +20,7 @@ std::string info(bool as_json) {
     };
     nlohmann::ordered_json presets = nlohmann::ordered_json::array();
     for (const auto& [algo, env, settings] : rl::presets())
-      presets.push_back({{"algo", algo}, {"env", env}, {"options", settings}});
+      presets.push_back({{"algo", algo}, {"env", env}, {"options", to_metadata(settings)}});
     const nlohmann::ordered_json object{
         {"version", TACHY_VERSION},
         {"cpu",
@@ -66,7 +66,7 @@ std::string info(bool as_json) {
       fmt::format("{}{}", fmt::join(rl::env_ids(), ", "), in_python ? ", and any of Gymnasium's" : ""));
   for (const auto& [algo, env, settings] : rl::presets()) {
     std::string options;
-    for (const auto& [name, value] : settings) options += fmt::format(" {}={}", name, value);
+    for (const auto& [name, value] : settings) options += fmt::format(" {}={}", name, value.text());
     add("preset", fmt::format("{} on {}:{}", algo, env, options));
   }
   return text;

@@ -7,19 +7,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include <tachy/nn/layers.h>
 
 // An option is declared once, as a row X(type, name, default, range, help) of a list. TACHY_OPTIONS(list)
-// makes the rows into the members of a struct and into an OptionSet, which serves the flags and the config
-// file.
+// makes the rows into the members of a struct and into an OptionSet, which serves the flags, the config
+// file and Python's keywords.
 namespace tachy::experiment {
 
-/// Options by name, as one would type their values: {{"batch_size", "64"}, {"net_arch", "64,64"}}.
-using Settings = std::map<std::string, std::string>;
-
-/// What a number, or each number of a list, must lie in.
+/// The bounds on a number, or on each number of a list.
 struct Range {
   static constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
@@ -33,46 +31,92 @@ struct Range {
   bool excludes_low = false;
 };
 
-/// The name, help text and default of an option.
+/// The value that is given for an option. The string "auto" stands for an empty std::optional.
+struct OptionValue {
+  using List = std::vector<OptionValue>;
+
+  OptionValue(std::string text = "") : variant(std::move(text)) {}
+  OptionValue(const char* text) : variant(std::string(text)) {}
+  template <class Number>
+  requires std::is_arithmetic_v<Number> OptionValue(Number number) : variant(number) {}
+  OptionValue(List list) : variant(std::move(list)) {}
+  OptionValue(std::initializer_list<int64_t> list) : variant(List(list.begin(), list.end())) {}
+
+  /// Converts to one of the types that OptionSet::add() takes, enums aside. A string is parsed as a flag's
+  /// argument is. If the type or the range does not fit, it throws an error that calls the option `name`.
+  template <class T>
+  T as(const std::string& name, Range range = {}) const;
+  /// The value as it would follow its flag, such as 64,64 for a list.
+  std::string text() const;
+
+  /// Values compare by text(), so 64 equals 64.0 and "64".
+  bool operator==(const OptionValue& other) const { return text() == other.text(); }
+  std::strong_ordering operator<=>(const OptionValue& other) const { return text() <=> other.text(); }
+
+  std::variant<std::string, bool, int64_t, double, List> variant;
+  /// The command-line flag that gave the value, if one did. Errors use it in place of the option's name.
+  std::string flag = {};
+};
+
+/// Options by name: {{"batch_size", 64}, {"net_arch", {64, 64}}, {"ent_coef", "auto"}}.
+using Settings = std::map<std::string, OptionValue>;
+/// The text entries in the header of a checkpoint or a model file.
+using Metadata = std::map<std::string, std::string>;
+
+/// The text() of each value.
+Metadata to_metadata(const Settings& settings);
+
+/// The option `name` as a T, or `fallback` if it is not set.
+template <class T>
+T option_or(const Settings& settings, const std::string& name, T fallback) {
+  return settings.contains(name) ? settings.at(name).as<T>(name) : fallback;
+}
+
+enum class OptionType : uint8_t { boolean, integer, real, real_or_auto, integers, text };
+
+/// The name, help text, type and default of an option.
 struct OptionHelp {
   std::string name;
   std::string help;
-  std::string_view form;
-  std::string value;
+  OptionType type;
+  OptionValue value = {};
 };
 
 /// A view of the members of one or more structs of options, which must outlive it.
 class OptionSet {
  public:
-  struct Option {
-    std::string name;
-    std::string help;
-    /// For help texts: "BOOL", "INT", "NUMBER", "NUMBER|auto", "N,N,..." or "NAME".
-    std::string_view form;
-    std::function<std::string()> text;
-    /// Throws, and changes nothing, unless the text is a value within the range.
-    std::function<void(std::string_view)> parse;
-  };
+  /// The options that one struct declares.
+  template <class Options>
+  static OptionSet of(Options& options) {
+    OptionSet set;
+    options.declare(set);
+    return set;
+  }
 
-  /// T is bool, int64_t, double, std::optional<double> (nothing is "auto"), std::vector<int64_t>,
+  /// T is bool, int64_t, double, std::optional<double> (empty for "auto"), std::vector<int64_t>,
   /// std::string, nn::Activation or nn::Init.
   template <class T>
   void add(std::string name, T& member, Range range, std::string help);
 
   void remove(std::string_view name);
 
-  const std::vector<Option>& options() const { return options_; }
-  /// With the members' present values as the defaults.
+  /// Describes each option, with its member's current value as the default.
   std::vector<OptionHelp> help() const;
-  /// Throws for an unknown name, with the nearest known one, and for a value that does not fit.
+  /// Throws for an unknown name, suggesting the nearest known one, and for a value that does not fit.
   void set(const Settings& settings) const;
   /// Throws if a member is out of its range.
   void check() const;
   Settings settings() const;
-  /// A config file that holds every option.
+  /// The text of a config file that holds every option.
   std::string toml() const;
 
  private:
+  struct Option : OptionHelp {
+    std::function<OptionValue()> get;
+    /// Throws, and changes nothing, unless the value fits the type and the range.
+    std::function<void(const OptionValue&)> set;
+  };
+
   std::vector<Option> options_;
 };
 
@@ -81,12 +125,10 @@ Settings read_config(const std::filesystem::path& path);
 /// `source` names the text in errors.
 Settings parse_config(std::string_view text, const std::string& source);
 
-/// `options`, once each member is found to be in its range.
+/// Returns `options`, or throws if a member is out of its range.
 template <class Options>
 Options checked(Options options) {
-  OptionSet set;
-  options.declare(set);
-  set.check();
+  OptionSet::of(options).check();
   return options;
 }
 

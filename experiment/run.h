@@ -101,6 +101,8 @@ struct Job {
   std::function<bool()> after_step = {};
   /// The name of the split that `evaluate` uses, if any.
   std::string eval_split = {};
+  /// Extra metadata for the run's model file.
+  Metadata metadata = {};
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.
@@ -113,10 +115,10 @@ class SavedRun {
  public:
   explicit SavedRun(const std::filesystem::path& folder);
 
-  /// The options of the run, from which to make its Job again.
-  Settings settings() const;
+  /// The options of the run, overridden by `changes`, from which to make its Job again.
+  Settings settings(Settings changes = {}) const;
   int64_t step() const;
-  /// Restores the trainer and trains on, exactly as if the run had never stopped.
+  /// Restores the trainer and continues training, exactly as if the run had never stopped.
   Summary resume(const Job& job, const Launch& launch) &&;
 
  private:

@@ -9,7 +9,7 @@ struct Sweep {
   /// The options that all runs share.
   Settings settings = {};
   /// The values to try for some options. Every combination is a point.
-  std::map<std::string, std::vector<std::string>> grid = {};
+  std::map<std::string, std::vector<OptionValue>> grid = {};
   /// If empty, the seed in `settings` is used.
   std::vector<int64_t> seeds = {};
 };

@@ -224,7 +224,7 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   metrics_.settle();
 }
 
-void Trainer::save_checkpoint(const std::filesystem::path& path, Settings metadata) const {
+void Trainer::save_checkpoint(const std::filesystem::path& path, Metadata metadata) const {
   TensorFile file = if_finite({state(), std::move(metadata)}, steps());
   nlohmann::json roles;
   for (const auto& [name, tensor] : file.tensors) {
@@ -243,7 +243,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
     const Settings own = parse_config(options_toml_, "options");
     for (const auto& [name, value] : parse_config(file.metadata["options"], "options")) {
       if (own.contains(name) && own.at(name) != value)
-        refuse("{} was {}, and is now {}", name, value, own.at(name));
+        refuse("{} was {}, and is now {}", name, value.text(), own.at(name).text());
     }
     restore(file);
   } catch (const InputError& error) {
@@ -265,7 +265,7 @@ void Trainer::restore(const TensorFile& checkpoint) {
   run_position_ = detail::position_of(checkpoint);
 }
 
-void Trainer::save_model(const std::filesystem::path& path, Settings metadata) const {
+void Trainer::save_model(const std::filesystem::path& path, Metadata metadata) const {
   TensorFile file = if_finite(model(), steps());
   file.metadata.merge(metadata);
   detail::write_model(path, std::move(file));

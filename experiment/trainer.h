@@ -111,17 +111,17 @@ class Trainer {
   /// The contents of a model file: the weights and statistics, with model_metadata().
   virtual TensorFile model() const;
   /// Describes the model, its architecture above all. Checkpoints carry it too.
-  virtual Settings model_metadata() const { return {}; }
+  virtual Metadata model_metadata() const { return {}; }
 
   /// Writes state() to a file. The old file stays if that fails, or if a value is not finite. All ranks hold
   /// the same state, so one of them should save, and all should load.
-  void save_checkpoint(const std::filesystem::path& path, Settings metadata = {}) const;
+  void save_checkpoint(const std::filesystem::path& path, Metadata metadata = {}) const;
   /// Throws, and changes nothing, if the checkpoint was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);
   /// load_state() from a checkpoint that has been read. It also sets run_position().
   void restore(const TensorFile& checkpoint);
   /// Writes model() to a file, as safely as save_checkpoint() does.
-  void save_model(const std::filesystem::path& path, Settings metadata = {}) const;
+  void save_model(const std::filesystem::path& path, Metadata metadata = {}) const;
 
   /// Identifies a checkpoint in a run's folder.
   struct RunPosition {

@@ -52,7 +52,7 @@ class Agent : public experiment::Trainer {
   int64_t updates() const override;
   TensorFile model() const override;
   /// The policy's architecture, and labels().
-  experiment::Settings model_metadata() const override;
+  experiment::Metadata model_metadata() const override;
   double input_seconds() const override;
   void gather_state() override;
   std::vector<int64_t> episode_restarts() const override;

@@ -14,7 +14,7 @@ namespace tachy::rl {
 
 /// User code to run during training. Every rank calls it, and rank 0's metrics are logged.
 struct Callback {
-  /// More columns of metrics.csv, for `agent.metrics().add(name, value)`. A resumed run needs the same.
+  /// Extra columns of metrics.csv, for `agent.metrics().add(name, value)`. A resume must repeat them.
   std::vector<std::string> metrics = {};
   /// Runs after each step. If it returns false, the run writes a checkpoint and returns.
   std::function<bool(Agent& agent)> after_step = {};
@@ -28,15 +28,15 @@ experiment::Summary train(const experiment::Settings& settings, const experiment
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
                            const Callback& callback = {});
 
-/// About how many bytes of memory train() takes at most with these settings on the CPU: its networks, their
-/// targets, optimisers and activations, and as much of the replay buffer or the rollout as its steps fill.
+/// Estimates the peak bytes of memory that train() needs on the CPU: networks, target networks, optimisers,
+/// activations, and the part of the replay buffer or the rollout that the run fills.
 double memory_needed(const experiment::Settings& settings);
 
-/// train() and resume(), for a sweep.
+/// train() and resume(), packaged for a sweep.
 experiment::Runner runner(const Callback& callback = {});
 
-/// Scores a model file, or that of a run's folder: return_mean, return_std and episodes. The settings are
-/// those of eval_options(). Given only the same number of episodes, it repeats the run's own evaluation.
+/// Evaluates a model file or a run's folder, and returns return_mean, return_std and episodes. The settings
+/// are those of eval_options(). With the run's number of episodes, it repeats the run's own evaluation.
 experiment::Scores evaluate_model(const std::filesystem::path& path,
                                   const experiment::Settings& settings = {});
 
@@ -48,10 +48,10 @@ namespace detail {
 
 struct AgentMaker {
   std::function<std::unique_ptr<Agent>(EnvSource, uint64_t seed, Device)> make;
-  /// The default of the options' `actor`, if they have one.
+  /// Makes the custom actor network, if the algorithm's options have one by default.
   NetworkMaker actor;
 };
-/// Adds an algorithm's options to the set, and returns what makes an agent from their values.
+/// Adds an algorithm's options to the set, and returns a factory that makes an agent from their values.
 using Declarer = AgentMaker (*)(experiment::OptionSet&);
 
 template <class Algorithm, class Options>

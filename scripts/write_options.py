@@ -1,8 +1,9 @@
-"""Prints python/tachy/_options.py from the engine's tables. A test says when that is due."""
+"""Prints python/tachy/_options.py from the C++ options. A test fails if that file is out of date."""
 
 from collections.abc import Iterable
 
 from tachy import _core
+from tachy._vision import FIXED_BY_CONSTRUCTOR
 
 HEAD = '''"""The keywords, for type checkers and editors. scripts/write_options.py writes this file."""
 
@@ -11,21 +12,22 @@ from typing import Any, TypedDict
 
 from tachy._training import AnyPath
 '''
-TYPES = {
-    "BOOL": "bool",
-    "INT": "float",  # 1e6 is a whole number too
-    "NUMBER": "float",
-    "NUMBER|auto": "float | str",
-    "NAME": "str",
-    "N,N,...": "Sequence[int]",
-}
-OF_ALL_AGENTS = ["out: AnyPath | None", "overwrite: bool", "eval_env: Any", "metrics: Sequence[str]"]
-OF_THE_NETWORK = ("model", "classes", "dropout", "conv_algo", "layout", "device")
+AGENT_KEYWORDS = ["out: AnyPath | None", "overwrite: bool", "eval_env: Any", "metrics: Sequence[str]"]
+OFF_POLICY, ON_POLICY = ["sac", "td3", "ddpg", "dqn"], ["ppo", "trpo", "vpg"]
+# The name and base of each class, and the algorithms whose shared options it declares.
+CLASSES = [
+    ("Agent", "TypedDict", OFF_POLICY + ON_POLICY),
+    ("OffPolicy", "Agent", OFF_POLICY),
+    ("OnPolicy", "Agent", ON_POLICY),
+    *((algo.upper(), "OffPolicy", [algo]) for algo in OFF_POLICY),
+    *((algo.upper(), "OnPolicy", [algo]) for algo in ON_POLICY),
+]
 
 
-def fields(rows: Iterable[tuple[str, str, str, str]]) -> list[str]:
-    types = {name: TYPES[form] + (" | None" if name == "seed" else "") for name, form, _, _ in rows}
-    return [f"{name}: {kind}" for name, kind in types.items() if name not in ("algo", "env")]
+def fields(options: Iterable[_core.Option]) -> list[str]:
+    types = {x.name: "float" if x.type == "int" else x.type for x in options}  # 1e6 is a whole number too
+    lines = {name: f"{name}: {kind}" + (" | None" if name == "seed" else "") for name, kind in types.items()}
+    return [line for name, line in lines.items() if name not in ("algo", "env")]
 
 
 def typed_dict(name: str, base: str, lines: Iterable[str]) -> str:
@@ -33,17 +35,18 @@ def typed_dict(name: str, base: str, lines: Iterable[str]) -> str:
 
 
 def text() -> str:
-    agents = {
-        algo: fields(_core.agent_options(algo))
-        for algo in ["sac", "td3", "ddpg", "dqn", "ppo", "trpo", "vpg"]
-    }
-    shared = [line for line in agents["sac"] if all(line in lines for lines in agents.values())]
-    parts = [HEAD, typed_dict("Agent", "TypedDict", [*OF_ALL_AGENTS, *shared])]
-    for algo, lines in agents.items():
-        parts.append(typed_dict(algo.upper(), "Agent", [line for line in lines if line not in shared]))
-    rows = _core.classifier_options()
-    parts.append(typed_dict("Fit", "TypedDict", fields(row for row in rows if row[0] not in OF_THE_NETWORK)))
-    parts.append(typed_dict("WideResNet", "Fit", fields(row for row in rows if row[0] in OF_THE_NETWORK)))
+    parts, declared = [HEAD], {"TypedDict": list[str]()}
+    for name, base, algos in CLASSES:
+        each = [AGENT_KEYWORDS + fields(_core.agent_options(algo)) for algo in algos]
+        declared[name] = [line for line in each[0] if all(line in lines for lines in each)]
+        parts.append(typed_dict(name, base, [line for line in declared[name] if line not in declared[base]]))
+    options = _core.classifier_options({})
+    parts.append(
+        typed_dict("Fit", "TypedDict", fields(x for x in options if x.name not in FIXED_BY_CONSTRUCTOR))
+    )
+    parts.append(
+        typed_dict("WideResNet", "Fit", fields(x for x in options if x.name in FIXED_BY_CONSTRUCTOR))
+    )
     return "".join(parts)
 
 

@@ -5,7 +5,7 @@
 
 #include <tachy/experiment/sweep.h>
 
-// What the commands `tachy vision train`, `tachy resume` and `tachy vision eval` do.
+// The functions behind `tachy vision train`, `tachy resume` and `tachy vision eval`.
 namespace tachy::vision {
 
 /// Trains a new run. `settings` must name the `data`.
@@ -22,7 +22,7 @@ experiment::Runner runner();
 /// image of each split.
 double memory_needed(const experiment::Settings& settings);
 
-/// Scores a model file, or that of a run's folder: accuracy, loss, samples and, if the model was
+/// Evaluates a model file or a run's folder, and returns accuracy, loss, samples and, if the model was
 /// trained on some of the samples, training_samples. The settings are those of eval_options(). The data, the
 /// split, the preprocessing and the precision are the run's unless they are given.
 experiment::Scores evaluate_model(const std::filesystem::path& path,

@@ -50,7 +50,7 @@ class Trainer : public experiment::Trainer {
   int64_t updates() const override { return steps_; }
   /// The classifier's model file, whose tensors have PyTorch's names.
   TensorFile model() const override { return {classifier_.model().tensors, model_metadata()}; }
-  experiment::Settings model_metadata() const override { return classifier_.model().metadata; }
+  experiment::Metadata model_metadata() const override { return classifier_.model().metadata; }
 
  private:
   void register_state();

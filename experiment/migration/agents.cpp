@@ -13,19 +13,14 @@ namespace tachy::experiment::detail {
 namespace {
 
 /// Whether a TD3 or DDPG run took its noise from one of the presets of format 1.
-bool had_noise_preset(Settings options) {
+bool had_noise_preset(const Settings& options, const std::string& algo, const std::string& env) {
   const std::map<std::string, std::set<std::string>> presets{
       {"ddpg", {"Pendulum-v1", "MountainCarContinuous-v0"}},
       {"td3",
        {"Pendulum-v1", "MountainCarContinuous-v0", "LunarLanderContinuous-v3", "HalfCheetah-v5", "Hopper-v5",
         "Walker2d-v5", "Ant-v5"}}};
-  bool applies = true;
-  OptionSet set;
-  set.add("preset", applies, {}, "");
-  if (options.contains("preset")) set.set({{"preset", options["preset"]}});
-  const std::string& env = options["env"];
-  return applies &&
-         presets.at(options["algo"]).contains(env.starts_with("gymnasium:") ? env.substr(10) : env);
+  return option_or(options, "preset", true) &&
+         presets.at(algo).contains(env.starts_with("gymnasium:") ? env.substr(10) : env);
 }
 
 /// Format 1 left the architecture to be inferred from the tensors.
@@ -43,8 +38,8 @@ void describe_architecture(TensorFile& model) {
   model.metadata["net_arch"] = fmt::format("{}", fmt::join(widths, ","));
 }
 
-/// Python's save() put the training state under "training.", with a second copy of the policy. The copy
-/// that is dropped is that hidden one.
+/// Python's save() put the training state under "training.", with a second copy of the policy. That
+/// second copy is dropped.
 void merge_training_state(TensorFile& model) {
   NamedTensors training = under_prefix("training.", model.tensors);
   std::erase_if(model.tensors, [](const auto& entry) { return entry.first.starts_with("training."); });
@@ -82,10 +77,11 @@ void migrate_agent(TensorFile& file, const std::filesystem::path& path) {
 }
 
 void migrate_agent(Settings& options) {
-  const std::string algo = options.contains("algo") ? options.at("algo") : "";
+  const std::string algo = options.contains("algo") ? options.at("algo").text() : "";
   if (algo == "trpo") options.emplace("kl_reduction", "sum");
-  if ((algo == "td3" || algo == "ddpg") && options.contains("env") && !had_noise_preset(options))
-    options.emplace("noise_std", "0");
+  if ((algo == "td3" || algo == "ddpg") && options.contains("env") &&
+      !had_noise_preset(options, algo, options.at("env").text()))
+    options.emplace("noise_std", 0.0);
 }
 
 }  // namespace tachy::experiment::detail

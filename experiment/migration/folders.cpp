@@ -25,17 +25,17 @@ std::optional<std::string> read_format_1_error(const fs::path& folder) {
 }
 
 void rename_format_1_split(Settings& config) {
-  if (!config.contains("data") || !config.contains("eval_split") || !config["eval_split"].starts_with("test"))
-    return;
+  const std::string split = config.contains("eval_split") ? config["eval_split"].text() : "";
+  if (!config.contains("data") || !split.starts_with("test")) return;
   bool has_val = false;
   std::error_code error;
-  for (fs::directory_iterator entry(config["data"], error), end; !error && entry != end;
+  for (fs::directory_iterator entry(config["data"].text(), error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = folded_name(entry->path().filename());
     if (name == "test" || name == "testing") return;
     has_val |= name == "val" || name == "valid" || name == "validation";
   }
-  if (has_val) config["eval_split"].replace(0, 4, "val");
+  if (has_val) config["eval_split"] = "val" + split.substr(4);
 }
 
 }  // namespace tachy::experiment::detail

@@ -4,20 +4,19 @@
 
 #include <tachy/core/random_stream.h>
 #include <tachy/experiment/migration/migration.h>
-#include <tachy/experiment/migration/vision.h>
 #include <tachy/experiment/run/formats.h>
 
 namespace tachy::experiment::detail {
 namespace {
 
 /// The metadata for the two built-in models of format 1; nothing for a user's network.
-Settings format_1_architecture(const NamedTensors& weights) {
+Metadata format_1_architecture(const NamedTensors& weights) {
   const auto size = [&](const std::string& name, int rank, int axis) {
     return weights.contains(name) && weights.at(name).rank() == rank ? weights.at(name).size(axis) : 0;
   };
   const int64_t channels = weights.at("input_mean").numel();
   const auto metadata = [&](const std::string& model, int64_t classes) {
-    return Settings{{"model", model},
+    return Metadata{{"model", model},
                     {"num_classes", std::to_string(classes)},
                     {"input_channels", std::to_string(channels)}};
   };
@@ -27,7 +26,7 @@ Settings format_1_architecture(const NamedTensors& weights) {
     return metadata(fmt::format("wrn-{}-{}", 6 * blocks + 4, width), size("fc.weight", 2, 0));
   if (channels == 0 || size("layers.0.weight", 2, 0) != 512 || size("layers.2.weight", 2, 1) != 256)
     return {};
-  Settings mlp = metadata("mlp", size("layers.2.weight", 2, 0));
+  Metadata mlp = metadata("mlp", size("layers.2.weight", 2, 0));
   mlp["pixels"] = std::to_string(size("layers.0.weight", 2, 1) / channels);
   return mlp;
 }
@@ -53,7 +52,7 @@ void migrate_vision(Settings& options) {
   if (!options.contains("data")) return;
   options.insert({{"background", "none"}, {"orientation", "exif"}, {"flip", "horizontal"}});
   // eval_every was accepted, and ignored, in a run without evaluation.
-  if (options.contains("eval_split") && options.at("eval_split") == "none") options["eval_every"] = "0";
+  if (options.contains("eval_split") && options.at("eval_split") == "none") options["eval_every"] = 0;
 }
 
 bool is_same_data(const NamedTensors& saved, int64_t fingerprint, int64_t count, int64_t image_floats,

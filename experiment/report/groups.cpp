@@ -1,4 +1,4 @@
-// Which runs belong together, what they are called, and how they differ.
+// Groups runs by their options, names the groups, and finds the options in which they differ.
 
 #include <fmt/format.h>
 
@@ -24,7 +24,7 @@ constexpr std::array kConditions{"steps", "epochs", "max_steps", "threads", "ran
 fs::path normalized(const fs::path& path) { return (path / "").lexically_normal().parent_path(); }
 
 /// The folder of a run, or of the sweep that it is a seed of.
-fs::path home_of(const Run& run) {
+fs::path group_folder_of(const Run& run) {
   const fs::path path = normalized(fs::absolute(run.folder));
   return is_seed_folder(path) ? path.parent_path() : path;
 }
@@ -38,7 +38,7 @@ fs::path common_folder(const fs::path& a, const fs::path& b) {
 Settings options_of(const Run& run) {
   Settings options = run.options;
   for (const char* name : kIgnoredOptions) options.erase(name);
-  if (options.contains("data")) options["data"] = normalized(options["data"]);
+  if (options.contains("data")) options["data"] = normalized(options["data"].text()).string();
   return options;
 }
 
@@ -52,11 +52,11 @@ std::vector<Group> groups_of(const std::vector<Run>& runs) {
   std::vector<Group> groups;
   std::vector<std::set<std::string>> seeds_by_group;
   std::map<Settings, std::vector<size_t>> by_options;
-  std::map<fs::path, size_t> by_home;
+  std::map<fs::path, size_t> by_folder;
   for (const Run& run : runs) {
     if (run.options.empty()) continue;
     Settings key = options_of(run);
-    key.emplace("ranks", "1");  // a run without a summary does not say
+    key.emplace("ranks", 1);  // a run without a summary does not say
     const std::string seed = option_of(run.options, "seed");
     std::vector<size_t>& candidates = by_options[key];
     const auto last = std::find_if(candidates.rbegin(), candidates.rend(), [&](size_t i) {
@@ -68,13 +68,13 @@ std::vector<Group> groups_of(const std::vector<Run>& runs) {
     seeds_by_group[place].insert(seed);
     groups[place].options.merge(options_of(run));
     groups[place].seeds.push_back({&run});
-    size_t& latest = by_home[home_of(run)];
+    size_t& latest = by_folder[group_folder_of(run)];
     latest = std::max(latest, place);
   }
   // A seed that failed before it wrote a config must still count against its sweep.
   for (const Run& run : runs) {
     if (!run.options.empty()) continue;
-    const auto [entry, is_new] = by_home.emplace(home_of(run), groups.size());
+    const auto [entry, is_new] = by_folder.emplace(group_folder_of(run), groups.size());
     (is_new ? groups.emplace_back() : groups[entry->second]).seeds.push_back({&run});
   }
   // Sort by seed, so that no confidence interval depends on the order of the arguments.
@@ -89,10 +89,10 @@ std::vector<Group> groups_of(const std::vector<Run>& runs) {
 
 std::string task_name(const Group& group) {
   const Settings& options = group.options;
-  if (options.contains("env")) return options.at("env");
+  if (options.contains("env")) return options.at("env").text();
   if (options.contains("data")) {
     const std::string split = option_of(options, "eval_split");
-    return fmt::format("{}, {}", options.at("data"),
+    return fmt::format("{}, {}", options.at("data").text(),
                        split == "none" ? "not evaluated" : "evaluated on " + split);
   }
   if (!options.empty()) return "Runs that name no task";
@@ -107,8 +107,8 @@ std::string task_name(const Group& group) {
 bool name_by_folders(std::vector<Group>& groups) {
   std::vector<fs::path> folders;
   for (const Group& group : groups) {
-    fs::path& folder = folders.emplace_back(home_of(*group.seeds.front().run));
-    for (const Seed& seed : group.seeds) folder = common_folder(folder, home_of(*seed.run));
+    fs::path& folder = folders.emplace_back(group_folder_of(*group.seeds.front().run));
+    for (const Seed& seed : group.seeds) folder = common_folder(folder, group_folder_of(*seed.run));
   }
   fs::path top = folders.front().parent_path();
   // Once sorted, any folder that lies within another comes straight after it.
@@ -130,7 +130,7 @@ void name_by_options(std::vector<Group>& groups) {
   std::map<std::string, std::map<std::string, std::set<std::string>>> values;
   for (const Group& group : groups) {
     auto& of_method = values[method_of(group)];
-    for (const auto& [name, value] : group.options) of_method[name].insert(value);
+    for (const auto& [name, value] : group.options) of_method[name].insert(value.text());
   }
   for (Group& group : groups) {
     group.name = method_of(group);
@@ -138,7 +138,8 @@ void name_by_options(std::vector<Group>& groups) {
     int count = 0;
     for (const auto& option : group.options) {
       if (of_method.at(option.first).size() > 1 && count++ < kMaxOptions)
-        group.name += fmt::format("{}{}={}", group.name.empty() ? "" : " ", option.first, option.second);
+        group.name +=
+            fmt::format("{}{}={}", group.name.empty() ? "" : " ", option.first, option.second.text());
     }
   }
   std::map<std::string, int> uses;
@@ -188,7 +189,7 @@ void find_differences(Task& task) {
         for (const Seed& seed : group.seeds) own.insert(seed.run->threads);
         own.erase("");
       } else if (group.options.contains(name)) {
-        own = {group.options.at(name)};
+        own = {group.options.at(name).text()};
       }
       option.values.push_back(fmt::format("{}", fmt::join(own, " or ")));
       (own.empty() ? methods_without : methods_with).insert(method_of(group));

@@ -28,9 +28,9 @@ std::string text_of(const Run& run, const char* file) {
   return text;
 }
 
-void take_config(Run& run, const std::string& text) { run.options = parse_config(text, kConfigFile); }
+void read_options(Run& run, const std::string& text) { run.options = parse_config(text, kConfigFile); }
 
-void take_summary(Run& run, const std::string& text) {
+void read_summary(Run& run, const std::string& text) {
   const Summary summary = parse_summary(text);
   run.status = summary.finished ? Status::finished : Status::unfinished;
   run.steps = summary.steps;
@@ -40,12 +40,12 @@ void take_summary(Run& run, const std::string& text) {
   for (const auto& [name, value] : summary.eval) run.eval["eval_" + name] = is_usable(value) ? value : NAN;
   if (run.options.empty()) return;
   run.options["device"] = tachy::to_string(summary.device);
-  run.options["ranks"] = std::to_string(summary.ranks);
+  run.options["ranks"] = summary.ranks;
   if (summary.eval_split.empty()) rename_format_1_split(run.options);
 }
 
 /// Calls `use` on the text of `file`, or if that fails, on its copy in the checkpoint's metadata `key`.
-void take(Run& run, const char* file, const char* key, void (*use)(Run&, const std::string&)) {
+void read_with_fallback(Run& run, const char* file, const char* key, void (*use)(Run&, const std::string&)) {
   try {
     return use(run, text_of(run, file));
   } catch (const Error& error) {
@@ -96,7 +96,7 @@ std::string fault_of(const Run& run, const MetricsTable& table, const MetricsTab
 }
 
 /// Reads metrics.csv, and returns the step of its last row.
-double take_metrics(Run& run, const std::string& metric) {
+double read_metrics(Run& run, const std::string& metric) {
   MetricsTable table(text_of(run, kMetricsFile));
   std::vector<std::string>& columns = table.columns;
   if (columns.empty())
@@ -175,16 +175,16 @@ const char* to_string(Status status) {
 
 std::string option_of(const Settings& options, const std::string& name) {
   const auto found = options.find(name);
-  return found == options.end() ? "" : found->second;
+  return found == options.end() ? "" : found->second.text();
 }
 
 Run read_run(const fs::path& folder, const std::string& metric) {
   Run run{folder};
-  take(run, kConfigFile, "config", take_config);
-  take(run, kSummaryFile, "summary", take_summary);
+  read_with_fallback(run, kConfigFile, "config", read_options);
+  read_with_fallback(run, kSummaryFile, "summary", read_summary);
   std::optional<double> last_step;
   try {
-    last_step = take_metrics(run, metric);
+    last_step = read_metrics(run, metric);
   } catch (const Error& error) {
     run.problems.emplace_back(error.what());
   }

@@ -4,9 +4,9 @@
 
 namespace tachy::experiment::detail {
 
-/// start_run() for a host such as Python, which handles signals itself. With `continues`, the trainer already
-/// has the state of the folder's run, and trains on from there. That throws if another process has changed
-/// the run since.
+/// start_run() for a host such as Python, which handles signals itself. With an empty folder it writes no
+/// files. With `continues`, the trainer already has the state of the folder's run, and continues from there;
+/// that throws if another process has changed the run since.
 Summary run_in_host(const Job& job, const Launch& launch, bool continues);
 
 /// The options of the run that a resume of `folder` would continue. It reads only the checkpoint's header.

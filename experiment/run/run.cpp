@@ -20,6 +20,8 @@ using tachy::detail::refuse;
 
 namespace {
 
+constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
 std::vector<std::string> columns_of(const Job& job) {
   std::vector<std::string> columns(detail::kLeadingColumns.begin(), detail::kLeadingColumns.end());
   for (const std::string& name : job.trainer.metrics().names()) columns.push_back(name);
@@ -34,33 +36,36 @@ std::vector<std::string> columns_of(const Job& job) {
 /// All ranks run the loop in lockstep.
 class RunLoop {
  public:
-  RunLoop(const Job& job, const Launch& launch, bool handles_signals = true, bool has_stages_left = false)
-      : stop_(static_cast<bool>(job.after_step), handles_signals),
+  /// A host such as Python handles signals itself, and may give no folder, so that nothing is written.
+  RunLoop(const Job& job, const Launch& launch, bool is_hosted = false)
+      : stop_(static_cast<bool>(job.after_step), !is_hosted),
         job_(job),
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
         columns_(columns_of(job)),
         device_(prepare(options_)),
-        has_stages_left_(has_stages_left),
-        store_(job, launch) {}
+        is_hosted_(is_hosted),
+        logged_(trainer_.steps()) {
+    if (!is_hosted || !launch.folder.empty()) store_.emplace(job, launch);
+  }
 
   Summary start() {
-    store_.start();
-    logged_ = trainer_.steps();
+    if (!store_) return train();
+    store_->start();
     return train_and_conclude(true);
   }
 
-  /// Restores the trainer from `checkpoint`, which may come from another folder, and trains on.
+  /// Restores the trainer from `checkpoint`, which may come from another folder, and continues training.
   Summary resume(TensorFile checkpoint) {
-    store_.resume(&checkpoint);
+    store_->resume(&checkpoint);
     trainer_.restore(checkpoint);
     checkpoint.tensors.clear();
     return continue_from(checkpoint);
   }
 
-  /// Trains on with a trainer that already has the state of the folder's run.
-  Summary resume_in_memory() { return continue_from(store_.resume(nullptr)); }
+  /// Continues with a trainer that already has the state of the folder's run.
+  Summary resume_in_memory() { return continue_from(store_->resume(nullptr)); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -68,7 +73,7 @@ class RunLoop {
   Summary continue_from(const TensorFile& checkpoint) {
     // Several environments step together, and so may overshoot the total steps that the run had.
     const Settings stored = parse_config(detail::metadata_of(checkpoint, "config"), "the checkpoint");
-    const bool is_lowered = !stored.contains("steps") || options_.steps < std::stod(stored.at("steps"));
+    const bool is_lowered = options_.steps < option_or(stored, "steps", kNever);
     if (trainer_.steps() > options_.steps && is_lowered)
       refuse("steps is {}, but the run is already at step {}", options_.steps, trainer_.steps());
     if (launch_.stop_after > 0 && launch_.stop_after <= trainer_.steps()) {
@@ -87,10 +92,11 @@ class RunLoop {
   }
 
   Summary train_and_conclude(bool is_new) {
-    std::optional<detail::Destination>& folder = store_.destination();
+    std::optional<detail::Destination>& folder = store_->destination();
     const int64_t first = trainer_.steps();
     try {
       if (is_new) save();
+      store_->open(columns_, logged_);
       train();
     } catch (const std::exception& error) {
       // Bad input, or an environment that throws, before the first step leaves the folder as it was.
@@ -100,27 +106,30 @@ class RunLoop {
         is_new && !has_failed && trainer_.steps() == first ? folder->abandon() : folder->fail(error.what());
       throw;
     }
+    // One of several learn() calls from Python stops short of the total steps in the run's config.
+    const bool is_partial =
+        is_hosted_ &&
+        options_.steps < option_or<int64_t>(parse_config(job_.config, "the config"), "steps", 0);
     detail::on_folder_rank([&] {
-      summary_.signal != 0 ? folder->interrupt() : folder->conclude(summary_.finished && !has_stages_left_);
+      summary_.signal != 0 ? folder->interrupt() : folder->conclude(summary_.finished && !is_partial);
     });
     summary_.folder = folder ? folder->current_name() : launch_.folder;
     return summary_;
   }
 
-  void train() {
-    store_.open(columns_, logged_);
+  Summary train() {
     stop_.all_reduce();
 
     detail::Progress progress(trainer_.steps(), options_.steps, launch_.quiet || this_rank() > 0);
     if (!job_.note.empty()) progress.say(job_.note);
     // Each iteration first does what is due at this step, so a resume repeats an interrupted evaluation.
     while (log_if_due(progress) && trainer_.steps() < last_step() && !stop_.is_requested()) {
-      if (is_due(options_.checkpoint_every, store_.saved_step())) save();
+      if (is_due(options_.checkpoint_every, saved_step())) save();
       add_elapsed(summary_.seconds.other);
       const double input_before = trainer_.input_seconds();
-      const int64_t next_event = std::min(
-          {next_due(options_.log_every, logged_), next_due(options_.checkpoint_every, store_.saved_step()),
-           next_due(job_.evaluate ? options_.eval_every : 0, logged_), last_step()});
+      const int64_t next_event =
+          std::min({next_due(options_.log_every, logged_), next_due(options_.checkpoint_every, saved_step()),
+                    next_due(job_.evaluate ? options_.eval_every : 0, logged_), last_step()});
       do {
         with_recovery([&] {
           trainer_.step();
@@ -138,14 +147,16 @@ class RunLoop {
     save();
     stop_.all_reduce();
     summary_.signal = summary_.finished ? 0 : stop_.signal();
+    return summary_;
   }
 
   /// Runs `action`, and adds the step of the last checkpoint to the message of any Error.
   template <class Action>
   std::invoke_result_t<Action> with_recovery(const Action& action) {
+    if (!store_) return action();
     const auto with_note = [&](const Error& error) {
-      return fmt::format("{}\nThe checkpoint of step {} stays in {}", error.what(), store_.saved_step(),
-                         store_.folder_name());
+      return fmt::format("{}\nThe checkpoint of step {} stays in {}", error.what(), saved_step(),
+                         store_->folder_name());
     };
     try {
       return action();
@@ -181,7 +192,7 @@ class RunLoop {
 
   /// The first multiple of `every` after step `last`. For an `every` of 0 it never comes.
   static int64_t next_due(int64_t every, int64_t last) {
-    return every > 0 ? last - last % every + every : std::numeric_limits<int64_t>::max();
+    return every > 0 ? last - last % every + every : kNever;
   }
 
   bool is_due(int64_t every, int64_t last) const { return trainer_.steps() >= next_due(every, last); }
@@ -200,8 +211,11 @@ class RunLoop {
       scores = with_recovery([&] { return evaluate(); });
       add_elapsed(summary_.seconds.eval);
       if (sum_over_ranks(Tensor::from({scores.empty() ? 1.0 : 0.0})).item<double>() > 0) return false;
-      note_scores(scores, progress);
+      record_scores(scores, progress);
     }
+    const bool takes_metrics = store_ || is_due(options_.log_every, logged_);
+    logged_ = step;
+    if (!takes_metrics) return true;
     std::vector<std::optional<double>> row{step, trainer_.updates(), summary_.seconds.train};
     const std::vector<std::optional<double>> means = trainer_.metrics().take();
     if (!means.empty() && means.front())
@@ -209,12 +223,11 @@ class RunLoop {
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
     row.resize(row.size() - scores.size() + job_.score_names.size());
-    store_.append(row);
-    logged_ = step;
+    if (store_) store_->append(row);
     return true;
   }
 
-  void note_scores(const std::vector<double>& scores, detail::Progress& progress) {
+  void record_scores(const std::vector<double>& scores, detail::Progress& progress) {
     if (scores.size() != job_.score_names.size())
       refuse("the evaluation gave {} scores for {} names", scores.size(), job_.score_names.size());
     summary_.eval_step = trainer_.steps();
@@ -228,6 +241,7 @@ class RunLoop {
   }
 
   void save() {
+    if (!store_) return;
     summary_.steps = trainer_.steps();
     summary_.updates = trainer_.updates();
     summary_.episode_restarts = trainer_.episode_restarts();
@@ -239,12 +253,14 @@ class RunLoop {
     summary_.finished = at_end() && logged_ == trainer_.steps();
     add_elapsed(summary_.seconds.other);
     require_same_model();
-    store_.save_checkpoint(summary_, logged_);
+    store_->save_checkpoint(summary_, logged_);
     add_elapsed(summary_.seconds.other);
-    store_.save_summary(summary_);
+    store_->save_summary(summary_);
   }
 
-  bool is_saved() const { return store_.saved_step() == trainer_.steps(); }
+  /// The step of the latest checkpoint. Without a folder there is never anything to save.
+  int64_t saved_step() const { return store_ ? store_->saved_step() : trainer_.steps(); }
+  bool is_saved() const { return saved_step() == trainer_.steps(); }
 
   void require_same_model() const {
     if (rank_count() == 1) return;
@@ -270,12 +286,11 @@ class RunLoop {
   const Launch& launch_;
   std::vector<std::string> columns_;
   Device device_;
-  /// Whether the job stops short of the run's total steps, as one of several learn() calls from Python does.
-  bool has_stages_left_;
-  detail::RunStore store_;
+  bool is_hosted_;
+  std::optional<detail::RunStore> store_;
   Summary summary_;
   /// The step of the last row of metrics.
-  int64_t logged_ = 0;
+  int64_t logged_;
 };
 
 }  // namespace
@@ -287,9 +302,7 @@ Summary SavedRun::resume(const Job& job, const Launch& launch) && {
 }
 
 Summary detail::run_in_host(const Job& job, const Launch& launch, bool continues) {
-  const Settings config = parse_config(job.config, "the config");
-  RunLoop loop(job, launch, false,
-               config.contains("steps") && job.options.steps < std::stod(config.at("steps")));
+  RunLoop loop(job, launch, true);
   return continues ? loop.resume_in_memory() : loop.start();
 }
 

@@ -131,8 +131,9 @@ void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
   on_folder_rank([&] {
     if (metrics_) metrics_->restore_if_edited();
     if (config != job_.config) replace_file(folder_->path() / kConfigFile, config);
-    job_.trainer.save_model(folder_->path() / kModelFile, {{"step", std::to_string(saved_step_)},
-                                                           {"budget", std::to_string(job_.options.steps)}});
+    Metadata metadata{{"step", std::to_string(saved_step_)}, {"budget", std::to_string(job_.options.steps)}};
+    metadata.insert(job_.metadata.begin(), job_.metadata.end());
+    job_.trainer.save_model(folder_->path() / kModelFile, metadata);
   });
 }
 
@@ -160,11 +161,12 @@ SavedRun::SavedRun(const fs::path& folder) : path_(detail::checkpoint_to_resume(
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
 }
 
-Settings SavedRun::settings() const {
-  Settings settings = parse_config(file_.metadata.at("config"), path_.string());
-  // A run that has begun on the CPU stays there, whatever the machine has by now.
-  if (settings.contains("device") && settings["device"] == "auto") settings["device"] = "cpu";
-  return settings;
+Settings SavedRun::settings(Settings changes) const {
+  Settings stored = parse_config(file_.metadata.at("config"), path_.string());
+  // A run that began on the CPU stays there, even if the machine now has a GPU.
+  if (stored.contains("device") && stored["device"] == "auto") stored["device"] = "cpu";
+  changes.merge(stored);
+  return changes;
 }
 
 int64_t SavedRun::step() const { return detail::parse_summary(detail::metadata_of(file_, "summary")).steps; }

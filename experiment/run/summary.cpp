@@ -55,7 +55,7 @@ bool detail::is_summary(const std::string& text) {
 }
 
 std::optional<Trainer::RunPosition> detail::position_of(const TensorFile& checkpoint) {
-  const Settings& metadata = checkpoint.metadata;
+  const Metadata& metadata = checkpoint.metadata;
   if (!metadata.contains("summary")) return std::nullopt;
   return Trainer::RunPosition{metadata.contains("run_id") ? metadata.at("run_id") : "",
                               parse_summary(metadata.at("summary")).steps};

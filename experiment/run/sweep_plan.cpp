@@ -20,8 +20,11 @@ using tachy::detail::refuse;
 std::string plan_json(const SweepPlan& plan) {
   Json runs = Json::array();
   for (const auto& [folder, settings] : plan.runs)
-    runs.push_back({{"folder", folder}, {"options", settings}});
-  return Json{{kVersionKey, kFormatVersion}, {"kind", plan.kind}, {"changes", plan.changes}, {"runs", runs}}
+    runs.push_back({{"folder", folder}, {"options", to_metadata(settings)}});
+  return Json{{kVersionKey, kFormatVersion},
+              {"kind", plan.kind},
+              {"changes", to_metadata(plan.changes)},
+              {"runs", runs}}
              .dump(2) +
          '\n';
 }
@@ -32,8 +35,10 @@ SweepPlan parse_plan(const std::string& text, const std::string& source) {
   try {
     const Json object = Json::parse(text);
     check_version(object.at(kVersionKey).dump(), source);
-    plan = {object.at("kind"), {}, object.at("changes")};
-    for (const Json& run : object.at("runs")) plan.runs.push_back({run.at("folder"), run.at("options")});
+    const auto settings_of = [](const Metadata& texts) { return Settings(texts.begin(), texts.end()); };
+    plan = {object.at("kind"), {}, settings_of(object.at("changes").get<Metadata>())};
+    for (const Json& run : object.at("runs"))
+      plan.runs.push_back({run.at("folder"), settings_of(run.at("options").get<Metadata>())});
     for (SweepPlan::Run& run : plan.runs) migrate(run.settings, object.at(kVersionKey));
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); remove it, and resume each run by itself", source, error.what());

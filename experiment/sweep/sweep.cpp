@@ -10,8 +10,8 @@
 #include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
+#include <tachy/experiment/sweep/grid.h>
 #include <tachy/experiment/sweep/parallel_runs.h>
-#include <tachy/experiment/sweep/sweep_file.h>
 
 namespace tachy::experiment {
 
@@ -30,11 +30,6 @@ bool broadcast_flag(bool value) { return !text_of_first_rank(value ? "yes" : "")
 bool exists_on_first_rank(const fs::path& path) {
   std::error_code error;
   return broadcast_flag(fs::exists(path, error));
-}
-
-/// The value of an integer option; 0 if it is not set.
-int64_t number_in(const Settings& settings, const std::string& name) {
-  return settings.contains(name) ? detail::parse_count(name, settings.at(name)) : 0;
 }
 
 /// How many of `wanted` parallel runs fit in memory. At least 1: a run that is too large says so itself.
@@ -63,7 +58,8 @@ class Sweeper {
     std::optional<SweepPlan> joined;
     if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile))
       joined = detail::with_more_seeds(stored_plan(), plan_);
-    on_folder_rank([&] { launch_.overwrite ? make_room() : require_room(joined.has_value()); });
+    on_folder_rank(
+        [&] { launch_.overwrite ? prepare_overwrite() : require_free_folder(joined.has_value()); });
     broadcast_folder();
     if (joined) plan_ = *joined;
     train_unfinished();
@@ -99,14 +95,14 @@ class Sweeper {
 
   fs::path folder_of(size_t run) const { return folder_ / plan_.runs[run].folder; }
 
-  void require_room(bool joins_a_sweep) const {
+  void require_free_folder(bool joins_a_sweep) const {
     if (!joins_a_sweep) detail::require_no_sweep(folder_);
     // A config.toml alone is the user's, such as the one with the grid.
     if (detail::holds_run(folder_)) detail::require_no_run(folder_);
     for (size_t i = 0; i < plan_.runs.size(); ++i) detail::require_no_run(folder_of(i));
   }
 
-  void make_room() {
+  void prepare_overwrite() {
     std::vector<std::string> runs(plan_.runs.size());
     std::ranges::transform(plan_.runs, runs.begin(), &SweepPlan::Run::folder);
     destination_->overwrite(runs);
@@ -127,11 +123,12 @@ class Sweeper {
     return result_;
   }
 
+  /// `settings`, overridden by the plan's stored changes and then by those of this resume.
   Settings with_changes(Settings settings) const {
-    for (const Settings* each : {&plan_.changes, &changes_}) {
-      for (const auto& [name, value] : *each) settings[name] = value;
-    }
-    return settings;
+    Settings changed = changes_;
+    changed.insert(plan_.changes.begin(), plan_.changes.end());
+    changed.merge(settings);
+    return changed;
   }
 
   /// The run's summary.json, on all ranks; a default Summary if it is missing or damaged.
@@ -146,9 +143,9 @@ class Sweeper {
   }
 
   /// The total steps in the config of a run's checkpoint; 0 if it has no checkpoint.
-  int64_t budget_of(size_t run) const {
+  int64_t stored_total_steps(size_t run) const {
     if (!exists_on_first_rank(folder_of(run) / detail::kCheckpointFile)) return 0;
-    return number_in(detail::stored_settings(folder_of(run)), "steps");
+    return option_or<int64_t>(detail::stored_settings(folder_of(run)), "steps", 0);
   }
 
   void train_unfinished() {
@@ -161,14 +158,14 @@ class Sweeper {
       const bool uses_gpu = runner_.check(settings);
       result_.runs.push_back({plan_.runs[i].folder, summary_of(i)});
       const Summary& so_far = result_.runs[i].summary;
-      if (const int64_t steps = number_in(changes_, "steps");
-          steps > 0 && steps < so_far.steps && steps < budget_of(i))
+      if (const int64_t steps = option_or<int64_t>(changes_, "steps", 0);
+          steps > 0 && steps < so_far.steps && steps < stored_total_steps(i))
         refuse("steps is {}, but {} is already at step {}", steps, plan_.runs[i].folder, so_far.steps);
-      if (so_far.finished && so_far.steps >= number_in(plan_.changes, "steps")) continue;
+      if (so_far.finished && so_far.steps >= option_or<int64_t>(plan_.changes, "steps", 0)) continue;
       if (launch_.stop_after > 0 && so_far.steps >= launch_.stop_after) continue;
       left.push_back(i);
       wants_gpu |= uses_gpu;
-      threads = std::max(threads, number_in(settings, "threads"));
+      threads = std::max(threads, option_or<int64_t>(settings, "threads", 0));
       if (runner_.bytes) bytes = std::max(bytes, runner_.bytes(settings));
     }
     on_folder_rank([&] {
@@ -190,7 +187,7 @@ class Sweeper {
                              jobs, jobs < wanted ? ", since no more fit in memory" : ""));
     detail::run_in_parallel(
         left.size(), jobs, signals_, progress, [&](size_t i) { return train(left[i], true); },
-        [&](size_t i, const TaskResult& outcome) { note_end(left[i], outcome, progress); });
+        [&](size_t i, const TaskResult& outcome) { record_outcome(left[i], outcome, progress); });
     if (signals_.received() != 0) result_.signal = signals_.received();
   }
 
@@ -202,7 +199,7 @@ class Sweeper {
         if (!shared) tachy::detail::fail("{}: {}", plan_.runs[run].folder, outcome.error);
         outcome = {*shared, broadcast_flag(outcome.is_input_error)};
       }
-      note_end(run, outcome, progress);
+      record_outcome(run, outcome, progress);
       result_.signal = outcome.signal;
       if (outcome.signal != 0) return;
     }
@@ -215,7 +212,7 @@ class Sweeper {
     return runner_.train(with_changes(plan_.runs[run].settings), launch).signal;
   }
 
-  void note_end(size_t index, const TaskResult& outcome, detail::Progress& progress) {
+  void record_outcome(size_t index, const TaskResult& outcome, detail::Progress& progress) {
     SweepSummary::Run& run = result_.runs[index];
     run.summary = summary_of(index);
     run.summary.signal = outcome.signal;

@@ -74,7 +74,8 @@ struct SavedAgent {
 /// The C++ side of a Python agent: either a Training, or a loaded policy that only predicts.
 class Agent {
  public:
-  Agent(const Path& path, uint64_t seed, const std::string& device) {
+  Agent(const Path& path, const experiment::OptionValue& given_seed, const std::string& device) {
+    const auto seed = given_seed.as<int64_t>("seed", experiment::Range::at_least(0));
     const EngineCall call;
     const Path source = experiment::detail::model_path(path);
     file_ = experiment::detail::read_model(source);
@@ -116,7 +117,7 @@ class Agent {
     return 0;
   }
 
-  Floats predict(const Given<float>& rows, bool greedy) {
+  Floats predict(const InputArray<float>& rows, bool greedy) {
     const ExclusiveUse use(holder_);
     Tensor actions;
     {
@@ -135,14 +136,14 @@ class Agent {
   }
 
   /// Trains up to step `end` of a run whose schedules span `budget` steps.
-  void learn(int64_t end, int64_t budget, bool evaluates, const Session& session) {
+  void learn(int64_t end, int64_t budget, bool evaluates, nb::handle session) {
     const ExclusiveUse use(holder_);
     use.require_outermost("learn()");
     training().set_budget(budget);
     experiment::Job job = training().job();
     job.options.steps = end;
     if (!evaluates) job.evaluate = nullptr;
-    drive(job, session);
+    run_session(job, session);
   }
 
   /// Writes the model, and unless `only_policy` the critics, optimisers and options that more training needs.
@@ -158,9 +159,7 @@ class Agent {
       if (const std::string text = wrapper_statistics(); !text.empty())
         file.metadata["wrapper_statistics"] = text;
     }
-    if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
-      detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
-    experiment::detail::write_model(path, std::move(file));
+    write_finite_model(path, std::move(file));
   }
 
   /// The state of the generator that predict() samples actions from.
@@ -194,11 +193,16 @@ class Agent {
     if (auto* off_policy = dynamic_cast<rl::OffPolicyAgent*>(&agent())) off_policy->skip_random_actions();
   }
 
-  /// Runs `action` on the agent, or throws if another thread is using it.
-  template <class Action>
-  auto with(const Action& action) {
-    const ExclusiveUse use(holder_);
-    return action(agent());
+  int64_t steps() { return exclusive(&rl::Agent::steps); }
+  int64_t updates() { return exclusive(&rl::Agent::updates); }
+  std::map<std::string, double> metrics() { return exclusive(&rl::Agent::latest_metrics); }
+
+  void declare(const std::string& name) {
+    exclusive([&](rl::Agent& own) { own.metrics().declare(name); });
+  }
+
+  void record(const std::string& name, double value) {
+    exclusive([&](rl::Agent& own) { own.metrics().add(name, value); });
   }
 
   void export_onnx(const Path& path) {
@@ -207,12 +211,12 @@ class Agent {
   }
 
   /// The adapters of the training environments; none if the agent was given an id.
-  std::span<const nb::handle> training_adapters() const {
-    return std::span(adapters_).subspan(has_evaluation_adapter_ ? 1 : 0);
+  std::vector<nb::handle> training_adapters() const {
+    return {adapters_.begin() + (has_evaluation_adapter_ ? 1 : 0), adapters_.end()};
   }
 
   const rl::Policy& policy() { return training_ ? agent().policy() : *loaded_; }
-  Settings labels() { return training_ ? agent().model_metadata() : file_.metadata; }
+  experiment::Metadata labels() { return training_ ? agent().model_metadata() : file_.metadata; }
 
   Training& training() {
     if (!training_)
@@ -224,6 +228,13 @@ class Agent {
 
  private:
   rl::Agent& agent() { return training().agent(); }
+
+  /// Runs `action` on the agent, or throws if another thread is using it.
+  template <class Action>
+  std::invoke_result_t<Action, rl::Agent&> exclusive(const Action& action) {
+    const ExclusiveUse use(holder_);
+    return std::invoke(action, agent());
+  }
 
   std::string wrapper_statistics() const {
     if (training_adapters().empty()) return "";
@@ -253,20 +264,12 @@ class Agent {
   ExclusiveUse::Holder holder_;
 };
 
-std::vector<std::tuple<std::string, std::string, std::string, std::string>> options_of(
-    const std::string& algo) {
-  std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
-  for (const auto& [name, help, form, value] : rl::detail::Plan(algo).set.help())
-    rows.emplace_back(name, form, value, help);
-  return rows;
-}
-
 }  // namespace
 
 void bind_agents(nb::module_& module) {
   using Unlocked = nb::call_guard<EngineCall>;
   module.def("native_ids", rl::env_ids);
-  module.def("agent_options", options_of, "algo"_a, "The name, type, default and help of each option.");
+  module.def("agent_options", [](const std::string& algo) { return rl::detail::Plan(algo).set.help(); });
   nb::class_<SavedAgent>(module, "SavedAgent")
       .def(nb::init<const Path&, bool>(), "path"_a, "resumes"_a, Unlocked())
       .def("settings", &SavedAgent::settings)
@@ -276,7 +279,8 @@ void bind_agents(nb::module_& module) {
   static const std::array<PyType_Slot, 2> kSlots{
       {{Py_tp_traverse, reinterpret_cast<void*>(&Agent::traverse)}, {}}};
   nb::class_<Agent>(module, "Agent", nb::type_slots(kSlots.data()))
-      .def(nb::init<const Path&, uint64_t, const std::string&>(), "path"_a, "seed"_a, "device"_a)
+      .def(nb::init<const Path&, const experiment::OptionValue&, const std::string&>(), "path"_a, "seed"_a,
+           "device"_a)
       .def(nb::init<const Settings&, bool, const std::optional<nb::callable>&, int64_t,
                     const std::optional<nb::object>&>(),
            "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none())
@@ -291,12 +295,7 @@ void bind_agents(nb::module_& module) {
       .def("export_onnx", &Agent::export_onnx, "path"_a, Unlocked())
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)
-      .def("training_adapters",
-           [](Agent& self) {
-             nb::list adapters;
-             for (const nb::handle adapter : self.training_adapters()) adapters.append(adapter);
-             return adapters;
-           })
+      .def("training_adapters", &Agent::training_adapters)
       .def("sizes",
            [](Agent& self) {
              const rl::Policy& policy = self.policy();
@@ -304,22 +303,11 @@ void bind_agents(nb::module_& module) {
                                policy.action_space().count());
            })
       .def("settings", [](Agent& self) { return self.training().plan().set.settings(); })
-      .def("steps", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.steps(); }); })
-      .def("updates", [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.updates(); }); })
-      .def("metrics",
-           [](Agent& self) { return self.with([](rl::Agent& agent) { return agent.latest_metrics(); }); })
-      .def(
-          "declare",
-          [](Agent& self, const std::string& name) {
-            self.with([&](rl::Agent& agent) { agent.metrics().declare(name); });
-          },
-          "name"_a)
-      .def(
-          "record",
-          [](Agent& self, const std::string& name, double value) {
-            self.with([&](rl::Agent& agent) { agent.metrics().add(name, value); });
-          },
-          "name"_a, "value"_a);
+      .def("steps", &Agent::steps)
+      .def("updates", &Agent::updates)
+      .def("metrics", &Agent::metrics)
+      .def("declare", &Agent::declare, "name"_a)
+      .def("record", &Agent::record, "name"_a, "value"_a);
 }
 
 }  // namespace tachy::python

@@ -15,8 +15,6 @@
 #include <tachy/vision/train/scores.h>
 
 #include "common.h"
-// Only after nanobind.h:
-#include <nanobind/stl/variant.h>
 
 namespace tachy::python {
 namespace {
@@ -24,8 +22,8 @@ namespace {
 using namespace nb::literals;
 using detail::refuse;
 using experiment::Settings;
-using Images = std::variant<Given<uint8_t>, Given<float>>;
-using Labelled = std::pair<Images, Given<int64_t>>;
+using Images = std::variant<InputArray<uint8_t>, InputArray<float>>;
+using Labelled = std::pair<Images, InputArray<int64_t>>;
 
 /// The batch size for prediction and evaluation, which is smaller for large images.
 int64_t inference_batch_size(const Shape& image_shape) {
@@ -80,19 +78,20 @@ class Classifier {
     precision_ = parse_precision(config.run.precision);
     const ScopedPrecision scope(precision_);
     const vision::ClassifierOptions options = config.prepare();
-    if (weights) adopt(vision::Classifier::load(*weights, options));
+    if (weights) set_network(vision::Classifier::load(*weights, options));
   }
 
-  experiment::Scores fit(const Settings& settings, const Labelled& given,
-                         const std::optional<Labelled>& eval_data, const nb::callable& on_start,
-                         const Session& session) {
+  /// Returns the scores of the latest evaluation; without a run folder, none unless it was at the last step.
+  experiment::Scores fit(Settings settings, const Labelled& given, const std::optional<Labelled>& eval_data,
+                         const nb::callable& on_start, nb::handle session) {
     const ExclusiveUse use(holder_);
     use.require_outermost("fit()");
     // With device="auto", an existing network stays on its device, even if another GPU is now freer.
-    Settings placed = settings;
-    if (std::string& device = placed.emplace("device", "auto").first->second; classifier_ && device == "auto")
-      device = to_string(classifier_->device());
-    ArrayConfig config(placed);
+    if (classifier_ && settings.emplace("device", "auto").first->second == "auto")
+      settings["device"] = to_string(classifier_->device());
+    ArrayConfig config(settings);
+    const bool resumes = nb::cast<bool>(session.attr("resumes"));
+    const Path folder = resumes ? nb::cast<Path>(session.attr("folder")) : Path();
     const ScopedPrecision scope(parse_precision(config.run.precision));
     std::optional<vision::Trainer> trainer;
     vision::DatasetPtr test;
@@ -106,10 +105,10 @@ class Classifier {
       require_memory(config.training_bytes(image_shape_for(*data), data->classes(), data->size()),
                      "this training (a smaller batch size or network takes less)");
       training_samples_ = test ? vision::detail::count_duplicates(*data, *test) : 0;
-      if (!classifier_) adopt(vision::Classifier(data, config.prepare()));
+      if (!classifier_) set_network(vision::Classifier(data, config.prepare()));
       trainer.emplace(*classifier_, data, config.training, config.run.seed);
-      if (session.goes_on)
-        trainer->load_checkpoint(experiment::detail::folder_to_resume(*session.folder) /
+      if (resumes)
+        trainer->load_checkpoint(experiment::detail::folder_to_resume(folder) /
                                  experiment::detail::kCheckpointFile);
     }
     if (config.training.augment) config.training.flip = trainer->flips() ? "horizontal" : "none";
@@ -123,9 +122,10 @@ class Classifier {
     const std::unique_ptr<Classifier, void (*)(Classifier*)> on_exit(
         this, [](Classifier* self) { self->steps_ = std::exchange(self->trainer_, nullptr)->steps(); });
     on_start(trainer->steps(), trainer->budget());
-    experiment::Scores scores = drive(job, session);
+    const experiment::Summary summary = run_session(job, session);
     metrics_ = trainer->metrics().latest();
-    return scores;
+    return !summary.folder.empty() || summary.eval_step == trainer->steps() ? summary.eval
+                                                                            : experiment::Scores();
   }
 
   Floats logits(const Images& given) {
@@ -150,7 +150,7 @@ class Classifier {
     return to_numpy(all);
   }
 
-  std::vector<double> evaluate(const Labelled& given) {
+  experiment::Scores evaluate(const Labelled& given) {
     const ExclusiveUse use(holder_);
     const auto interrupted = [] {
       check_signals();
@@ -158,17 +158,13 @@ class Classifier {
     };
     const ScopedPrecision scope(precision());
     const vision::DatasetPtr data = dataset_of(given, classes());
-    const auto [accuracy, loss, samples] =
-        vision::evaluate(trained(), data, {inference_batch_size(data->image_shape()), interrupted});
-    return {accuracy, loss, static_cast<double>(samples)};
+    return vision::detail::scores_of(
+        vision::evaluate(trained(), data, {inference_batch_size(data->image_shape()), interrupted}));
   }
 
   void save(const Path& path) {
     const ExclusiveUse use(holder_);
-    TensorFile file = trained().model();
-    if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
-      detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
-    experiment::detail::write_model(path, std::move(file));
+    write_finite_model(path, trained().model());
   }
 
   void export_onnx(const Path& path) {
@@ -227,7 +223,7 @@ class Classifier {
   /// The precision for inference. Inside a callback, that is the precision of the running fit().
   Precision precision() const { return trainer_ != nullptr ? current_precision() : precision_; }
 
-  void adopt(const vision::Classifier& classifier) {
+  void set_network(const vision::Classifier& classifier) {
     classifier_ = classifier;
     forward_.emplace([classifier](const Tensor& images) { return classifier(images); });
   }
@@ -254,16 +250,15 @@ class Classifier {
 
 void bind_classifiers(nb::module_& module) {
   using Unlocked = nb::call_guard<EngineCall>;
-  module.def("classifier_options", [] {
-    std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
-    for (const auto& [name, help, form, value] : ArrayConfig().set.help())
-      rows.emplace_back(name, form, value, help);
-    return rows;
+  module.def("classifier_options", [](const Settings& settings) {
+    ArrayConfig config;
+    config.set.set(settings);
+    return config.set.help();
   });
   module.def("run_settings", experiment::detail::stored_settings, "folder"_a, Unlocked());
   nb::class_<Classifier>(module, "Classifier")
       .def(nb::init<const Settings&, const std::optional<Path>&>(), "settings"_a, "weights"_a.none())
-      .def("fit", &Classifier::fit, "settings"_a, "data"_a, "held_out"_a.none(), "announce"_a, "session"_a)
+      .def("fit", &Classifier::fit, "settings"_a, "data"_a, "eval_data"_a.none(), "on_start"_a, "session"_a)
       .def("logits", &Classifier::logits, "images"_a)
       .def("evaluate", &Classifier::evaluate, "data"_a, Unlocked())
       .def("save", &Classifier::save, "path"_a, Unlocked())

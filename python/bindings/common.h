@@ -8,6 +8,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
@@ -16,6 +17,19 @@
 #include <tachy/experiment/run.h>
 #include <tachy/rl/env.h>
 
+/// An option's value crosses as a str, bool, int, float or list.
+template <>
+struct nanobind::detail::type_caster<tachy::experiment::OptionValue> {
+  NB_TYPE_CASTER(tachy::experiment::OptionValue, const_name("object"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return try_cast(source, value.variant);
+  }
+  static handle from_cpp(const Value& option, rv_policy policy, cleanup_list* cleanup) noexcept {
+    return make_caster<decltype(option.variant)>::from_cpp(option.variant, policy, cleanup);
+  }
+};
+
 // Shared by the bindings of tachy._core, the package's private module. C++ work runs without the GIL.
 namespace tachy::python {
 
@@ -23,7 +37,7 @@ namespace nb = nanobind;
 using Path = std::filesystem::path;
 using Floats = nb::ndarray<nb::numpy, float>;
 template <class T>
-using Given = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+using InputArray = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
 void bind_agents(nb::module_& module);
 void bind_classifiers(nb::module_& module);
@@ -51,10 +65,13 @@ void raise_if_must_exit();
 Floats to_numpy(const Tensor& values);
 
 template <class T>
-Tensor to_tensor(const Given<T>& array) {
+Tensor to_tensor(const InputArray<T>& array) {
   return Tensor::from(std::span(array.data(), array.size()),
                       Shape(std::vector<int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim())));
 }
+
+/// Writes a model file. Throws if a tensor holds NaN or infinity.
+void write_finite_model(const Path& path, TensorFile file);
 
 /// In a catch block, rethrows `error`. A Python InputError becomes the C++ one, which callers can catch.
 [[noreturn]] void rethrow(nb::python_error& error);
@@ -82,22 +99,8 @@ class ExclusiveUse {
   bool is_outermost_;
 };
 
-/// The callbacks and the run folder of one call of learn() or fit().
-struct Session {
-  /// Called with the step count at most every 50 ms. Returns whether to continue.
-  nb::callable tick;
-  /// Called after each step. Returns whether to continue.
-  std::optional<nb::callable> callback;
-  /// Called with the scores of each evaluation.
-  nb::callable on_evaluation;
-  std::optional<Path> folder;
-  bool overwrite = false;
-  /// Whether the folder already holds this trainer's run, which is then continued.
-  bool goes_on = false;
-};
-
-/// Trains up to the job's `steps`. Returns the scores of the run's latest evaluation, or without a folder
-/// those of the final one. Needs the GIL.
-experiment::Scores drive(experiment::Job job, const Session& session);
+/// Trains up to the job's `steps`, with the callbacks and the run folder of a Session of tachy/_training.py.
+/// Needs the GIL.
+experiment::Summary run_session(experiment::Job job, nb::handle session);
 
 }  // namespace tachy::python

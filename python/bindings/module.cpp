@@ -4,6 +4,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/nvidia_libraries.h>
+#include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 
@@ -20,6 +21,12 @@ Floats to_numpy(const Tensor& values) {
   return {kept->data(), shape.size(), shape.data(), owner};
 }
 
+void write_finite_model(const Path& path, TensorFile file) {
+  if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
+    detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
+  experiment::detail::write_model(path, std::move(file));
+}
+
 void rethrow(nb::python_error& error) {
   if (error.matches(nb::module_::import_("tachy._core").attr("InputError")))
     throw InputError(nb::str(error.value()).c_str());
@@ -27,9 +34,9 @@ void rethrow(nb::python_error& error) {
 }
 
 ExclusiveUse::ExclusiveUse(Holder& holder) : holder_(holder) {
-  std::thread::id inside;
-  is_outermost_ = holder.compare_exchange_strong(inside, std::this_thread::get_id());
-  if (!is_outermost_ && inside != std::this_thread::get_id())
+  std::thread::id current;
+  is_outermost_ = holder.compare_exchange_strong(current, std::this_thread::get_id());
+  if (!is_outermost_ && current != std::this_thread::get_id())
     detail::refuse("another thread is using this object; wait for it, or use the object from a callback");
 }
 
@@ -41,45 +48,10 @@ void ExclusiveUse::require_outermost(std::string_view call) const {
   if (!is_outermost_) detail::refuse("{} cannot be called while the same object is training", call);
 }
 
-namespace {
-
-experiment::Scores named_scores(const experiment::Job& job, const std::vector<double>& values) {
-  experiment::Scores scores;
-  for (size_t i = 0; i < values.size(); ++i) scores.emplace_back(job.score_names.at(i), values[i]);
-  return scores;
-}
-
-/// Trains without writing files. Returns the scores of the final evaluation, or none if it stops early.
-experiment::Scores run_without_folder(const experiment::Job& job) {
-  experiment::Trainer& trainer = job.trainer;
-  const experiment::RunOptions& options = job.options;
-  experiment::prepare(options);
-  const auto has_passed = [&](int64_t every, int64_t since) {
-    return every > 0 && trainer.steps() / every > since / every;
-  };
-  experiment::Scores scores;
-  bool keep_going = true;
-  for (int64_t before = trainer.steps(); keep_going && trainer.steps() < options.steps;) {
-    if (has_passed(options.log_every, before)) trainer.metrics().take();
-    before = trainer.steps();
-    trainer.step();
-    keep_going = job.after_step();
-    if (!job.evaluate) continue;
-    if (trainer.steps() >= options.steps) {
-      scores = named_scores(job, job.evaluate({}));
-    } else if (has_passed(options.eval_every, before) && job.evaluate({}).empty()) {
-      break;
-    }
-  }
-  trainer.metrics().settle();
-  return scores;
-}
-
-}  // namespace
-
-experiment::Scores drive(experiment::Job job, const Session& session) {
+experiment::Summary run_session(experiment::Job job, nb::handle session) {
   using Clock = std::chrono::steady_clock;
   experiment::Trainer& trainer = job.trainer;
+  // At most every 50 ms, this runs Python's signal handlers and updates the progress bar.
   auto is_stopped = [&, ticked = Clock::now()]() mutable {
     if (must_exit()) return true;
     const Clock::time_point now = Clock::now();
@@ -87,12 +59,13 @@ experiment::Scores drive(experiment::Job job, const Session& session) {
     ticked = now;
     const nb::gil_scoped_acquire lock;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    return !nb::cast<bool>(session.tick(trainer.steps()));
+    return !nb::cast<bool>(session.attr("tick")(trainer.steps()));
   };
-  job.after_step = [&] {
-    if (session.callback) {
+  const nb::object after_step = session.attr("after_step");
+  job.after_step = [&, has_callbacks = nb::len(session.attr("callbacks")) > 0] {
+    if (has_callbacks) {
       const nb::gil_scoped_acquire lock;
-      if (!nb::cast<bool>((*session.callback)())) return false;
+      if (!nb::cast<bool>(after_step())) return false;
     }
     return !is_stopped();
   };
@@ -100,19 +73,19 @@ experiment::Scores drive(experiment::Job job, const Session& session) {
     job.evaluate = [&, evaluate = job.evaluate](const auto& /*by_signal*/) {
       std::vector<double> values = evaluate(std::ref(is_stopped));
       const nb::gil_scoped_acquire lock;
-      if (!values.empty()) session.on_evaluation(named_scores(job, values));
+      if (!values.empty()) session.attr("on_evaluation")(job.score_names, values);
       return values;
     };
-  experiment::Scores scores;
+  const experiment::Launch launch{nb::cast<std::optional<Path>>(session.attr("folder")).value_or(Path()), 0,
+                                  true, nb::cast<bool>(session.attr("overwrite"))};
+  const bool resumes = nb::cast<bool>(session.attr("resumes"));
+  experiment::Summary summary;
   {
     const EngineCall call;
-    scores = session.folder ? experiment::detail::run_in_host(
-                                  job, {*session.folder, 0, true, session.overwrite}, session.goes_on)
-                                  .eval
-                            : run_without_folder(job);
+    summary = experiment::detail::run_in_host(job, launch, resumes && !launch.folder.empty());
   }
   raise_if_must_exit();
-  return scores;
+  return summary;
 }
 
 namespace {
@@ -141,10 +114,14 @@ NB_MODULE(_core, module) {
     if (Path folder; nb::try_cast(entry, folder)) tachy::detail::python_package_folders().push_back(folder);
   }
 
-  nb::class_<Session>(module, "Session")
-      .def(nb::init<nb::callable, std::optional<nb::callable>, nb::callable, std::optional<Path>, bool,
-                    bool>(),
-           "tick"_a, "callback"_a.none(), "on_evaluation"_a, "folder"_a.none(), "overwrite"_a, "goes_on"_a);
+  using experiment::OptionHelp;
+  static constexpr std::array kTypeNames{"bool", "int", "float", "float | str", "Sequence[int]", "str"};
+  nb::class_<OptionHelp>(module, "Option")
+      .def_ro("name", &OptionHelp::name)
+      .def_ro("help", &OptionHelp::help)
+      .def_ro("value", &OptionHelp::value)
+      .def_prop_ro("type",
+                   [](const OptionHelp& self) { return kTypeNames.at(static_cast<size_t>(self.type)); });
   module.def("command_line", run_command_line, "words"_a);
   module.def(
       "model_metadata",

@@ -15,16 +15,7 @@ from tachy import _core
 from tachy._core import InputError
 from tachy._guards import FixedOptions, OptionValues, constructor
 from tachy._spaces import Codec, Misfit, plain_codec
-from tachy._training import (
-    RENAMED,
-    AnyPath,
-    Session,
-    describe_options,
-    fresh_seed,
-    full_path,
-    settings_of,
-    typed,
-)
+from tachy._training import RENAMED, AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:
     import gymnasium
@@ -53,16 +44,15 @@ class Agent(FixedOptions):
     def __init_subclass__(cls) -> None:
         if "algo" in vars(cls) and cls.algo not in CLASSES:
             CLASSES[cls.algo] = cls
-            cls._option_names.update(name for name, *_ in _core.agent_options(cls.algo))
-            cls.__doc__ = (
-                f"{cls.__doc__}\n{Agent._make.__doc__}{describe_options(_core.agent_options(cls.algo))}"
-            )
+            options = _core.agent_options(cls.algo)
+            cls._option_names.update(option.name for option in options)
+            cls.__doc__ = f"{cls.__doc__}\n{Agent._make.__doc__}{describe_options(options)}"
 
     def _make(
         self,
         env: AnyEnv,
         options: Mapping[str, Any],
-        stored: Mapping[str, str] | None = None,
+        stored: Mapping[str, Any] | None = None,
         misplaced: Sequence[object] = (),
     ) -> None:
         """
@@ -71,7 +61,7 @@ class Agent(FixedOptions):
         out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
             holds.
         eval_env: The environment to evaluate on, if `env` is not an id or a function.
-        metrics: The names of more metrics, for record().
+        metrics: The names of extra metrics, for record().
         """
         options = dict(options)
         out, eval_env = options.pop("out", None), options.pop("eval_env", None)
@@ -87,14 +77,14 @@ class Agent(FixedOptions):
         if isinstance(env, str) and eval_env is None:
             engine = _core.Agent(settings | {"env": env}, stored is None, None, 0, None)
         else:
-            engine = self._on_own_envs(env, eval_env, settings, given, stored is None)
-        self._adopt(engine)
+            engine = self._engine_for_python_env(env, eval_env, settings, given, stored is None)
+        self._set_engine(engine)
         resolved = engine.settings()
         self._refuse_ineffective_keywords(given, resolved, out is not None, overwrite, eval_env is not None)
-        self._budget = int(resolved["steps"])
-        self._span = self._budget if "steps" in given else 0
+        self._budget = resolved["steps"]
+        self._schedule_end = self._budget if "steps" in given else 0
         self._was_asked_to_evaluate = (
-            eval_env is not None or "eval_episodes" in given or resolved["eval_every"] != "0"
+            eval_env is not None or "eval_episodes" in given or resolved["eval_every"] != 0
         )
         for name in [metrics] if isinstance(metrics, str) else metrics:
             engine.declare(name)
@@ -102,28 +92,28 @@ class Agent(FixedOptions):
 
     def _refuse_ineffective_keywords(
         self,
-        given: Mapping[str, str],
-        resolved: Mapping[str, str],
+        given: Mapping[str, Any],
+        resolved: Mapping[str, Any],
         has_folder: bool,
         overwrite: bool,
         has_eval_env: bool,
     ) -> None:
         """Refuses a keyword that would have no effect, given the other options."""
-        defaults = {name: value for name, _, value, _ in _core.agent_options(self.algo)}
+        defaults = {option.name: option.value for option in _core.agent_options(self.algo)}
         asked = {name for name in given if resolved[name] != defaults[name]}
         if not has_folder and overwrite:
             raise InputError("overwrite is for a run's folder; give that as out")
-        if not has_folder and "checkpoint_every" in asked and resolved["checkpoint_every"] != "0":
+        if not has_folder and "checkpoint_every" in asked and resolved["checkpoint_every"] != 0:
             raise InputError("checkpoint_every needs a folder to write to; give that as out")
-        if resolved["eval_episodes"] == "0" and (has_eval_env or "eval_every" in asked):
+        if resolved["eval_episodes"] == 0 and (has_eval_env or "eval_every" in asked):
             name = "eval_env" if has_eval_env else "eval_every"
             raise InputError(f"{name} would have no effect, since eval_episodes is 0")
         if "target_entropy" in asked and resolved["ent_coef"] != "auto":
             raise InputError("target_entropy would have no effect, since ent_coef is fixed")
 
     @staticmethod
-    def _on_own_envs(
-        env: Any, eval_env: Any, settings: dict[str, str], given: Mapping[str, str], is_new: bool
+    def _engine_for_python_env(
+        env: Any, eval_env: Any, settings: dict[str, Any], given: Mapping[str, Any], is_new: bool
     ) -> _core.Agent:
         from tachy import _envs
 
@@ -134,15 +124,15 @@ class Agent(FixedOptions):
             )
         source = _envs.source_of(env)
         if source.count is not None:
-            if given.get("n_envs", str(source.count)) != str(source.count):
+            if given.get("n_envs", source.count) != source.count:
                 raise InputError(
-                    f"n_envs is {given['n_envs']}, but env holds {source.count}; for another number, give "
+                    f"n_envs is {given['n_envs']!r}, but env holds {source.count}; for another number, give "
                     "an id or a function that makes one"
                 )
-            settings["n_envs"] = str(source.count)
+            settings["n_envs"] = source.count
         settings["env"] = source.name
-        settings.setdefault("preset", "false")
-        if eval_env is None and source.count is None and settings.get("eval_episodes") != "0":
+        settings.setdefault("preset", False)
+        if eval_env is None and source.count is None and settings.get("eval_episodes") != 0:
             eval_env = env
         evaluation = None
         if eval_env is not None:
@@ -157,12 +147,12 @@ class Agent(FixedOptions):
         if evaluation is not None:
             evaluation.trainer = source.first
         if evaluation is None and "eval_episodes" not in settings.keys() - given.keys():
-            if given.get("eval_episodes", given.get("eval_every", "0")) != "0":
+            if given.get("eval_episodes", given.get("eval_every", 0)) != 0:
                 raise InputError("evaluation needs an environment of its own; give eval_env")
-            settings["eval_episodes"] = "0"
+            settings["eval_episodes"] = 0
         return _core.Agent(settings, is_new, source.make, source.first.observations.size, evaluation)
 
-    def _adopt(self, engine: _core.Agent) -> None:
+    def _set_engine(self, engine: _core.Agent) -> None:
         self._engine = engine
         labels = engine.labels()
         observation_size, action_size, choices = engine.sizes()
@@ -175,9 +165,9 @@ class Agent(FixedOptions):
                 plain_codec(action_size, choices),
             )
         # The option `steps`, and the step at which schedules end unless a call goes further.
-        self._budget = self._span = 0
+        self._budget = self._schedule_end = 0
         # The steps by which learn() calls have overshot their ends, since several environments step together.
-        self._excess = 0
+        self._overshoot = 0
         self._folder = None
         self._overwrite = self._has_run = self._was_asked_to_evaluate = False
         # The seed and device of an agent that only predicts.
@@ -185,7 +175,7 @@ class Agent(FixedOptions):
         self.evaluation = {}
 
     def _require_spaces_of(self, saved: _core.SavedAgent, path: AnyPath) -> None:
-        """Refuses a saved agent with other spaces. The engine itself compares the action bounds."""
+        """Refuses a saved agent whose spaces differ. The engine itself compares the action bounds."""
 
         def outline(codec: Codec) -> str:
             starts = [start for part in codec.parts for start in part.starts]
@@ -197,7 +187,7 @@ class Agent(FixedOptions):
             if outline(theirs) != outline(own):
                 raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
 
-    def _carry_statistics(self, saved: _core.SavedAgent, path: AnyPath) -> str:
+    def _load_wrapper_statistics(self, saved: _core.SavedAgent, path: AnyPath) -> str:
         """Loads saved statistics into the normalizing wrappers. Returns a message if one is missing."""
         if not (adapters := self._engine.training_adapters()):
             return ""
@@ -225,19 +215,16 @@ class Agent(FixedOptions):
         """
         if env is not None:
             return cls._load_to_learn(path, env, options)
-        seed, device = options.pop("seed", 0), options.pop("device", "cpu")
-        if options:
+        if others := [name for name in options if name not in ("seed", "device")]:
             raise InputError(
-                f"without an env, load() takes only seed and device, and not {', '.join(options)}"
+                f"without an env, load() takes only seed and device, and not {', '.join(others)}"
             )
-        seed = fresh_seed() if seed is None else seed
-        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-            raise InputError(f"seed must be a whole number from 0, or None, not {seed!r}")
-        engine = _core.Agent(path, int(seed), device)
+        settings: dict[str, Any] = {"seed": 0, "device": "cpu"} | settings_of(options)
+        engine = _core.Agent(path, settings["seed"], settings["device"])
         kind = cls._class_for(engine.labels().get("algo"), path)
         agent = kind.__new__(kind)
-        agent._adopt(engine)
-        agent._policy_options = {"seed": seed, "device": device}
+        agent._set_engine(engine)
+        agent._policy_options = settings
         return agent
 
     @classmethod
@@ -249,15 +236,15 @@ class Agent(FixedOptions):
         stored = {name: value for name, value in saved.settings().items() if not name.startswith("eval_")}
         if "exploration_final_eps" in stored:
             stored["exploration_initial_eps"] = (stored | settings_of(options))["exploration_final_eps"]
-        agent = cls._blank(cls._class_for(stored.get("algo"), path), path)
+        agent = cls._new_uninitialized(cls._class_for(stored.get("algo"), path), path)
         agent._make(env, options, stored | {"device": "auto"})
         for name, value in agent._engine.settings().items():
             if name in FIXED_BY_WEIGHTS and value != stored.get(name, value):
                 raise InputError(f"the weights in {path} have {name}={stored[name]}, which cannot be changed")
         agent._require_spaces_of(saved, path)
         agent._engine.start_from(saved)
-        if lack := agent._carry_statistics(saved, path):
-            warnings.warn(f"{lack}, so it will see values of another scale", stacklevel=3)
+        if missing := agent._load_wrapper_statistics(saved, path):
+            warnings.warn(f"{missing}, so it will see values of another scale", stacklevel=3)
         return agent
 
     def __getstate__(self) -> dict[str, Any]:
@@ -277,7 +264,7 @@ class Agent(FixedOptions):
         vars(self).update(state, _engine=engine)
 
     @classmethod
-    def _blank(cls, kind: type[Self], path: AnyPath) -> Self:
+    def _new_uninitialized(cls, kind: type[Self], path: AnyPath) -> Self:
         if kind is Agent:
             raise InputError(f"{path} is not from one of the algorithms {', '.join(CLASSES)}")
         return kind.__new__(kind)
@@ -305,33 +292,33 @@ class Agent(FixedOptions):
             raise InputError(f"total_timesteps must be a whole number from 0, not {total_timesteps!r}")
         else:
             end = steps + int(total_timesteps)
-            if steps < self._span < end <= self._span + self._excess:
-                end = self._span
+            if steps < self._schedule_end < end <= self._schedule_end + self._overshoot:
+                end = self._schedule_end
         if (
             total_timesteps is None
             and self._has_run
             and self._folder is not None
-            and end <= self._span <= steps
+            and end <= self._schedule_end <= steps
         ):
-            end = self._span  # a run that was stopped in its last evaluation must still evaluate
+            end = self._schedule_end  # a run that was stopped in its last evaluation must still evaluate
         elif end <= steps:
             return self
-        if 0 < self._span < end and steps > 0 and self._anneals():
+        if 0 < self._schedule_end < end and steps > 0 and self._anneals():
             warnings.warn(
-                f"the schedule was to end at step {self._span} and is stretched to step {end}, so what it "
+                f"the schedule was to end at step {self._schedule_end} and is stretched to step {end}, so what it "
                 "had lowered rises again; give steps, the total of all calls, to the constructor",
                 stacklevel=2,
             )
-        with Session(self, callback, progress_bar, self._folder) as session:
+        with Session(self, callback, progress_bar, self._folder, self._overwrite, self._has_run) as session:
             session.start(steps, end)
-            span = max(self._span, end)
+            schedule_end = max(self._schedule_end, end)
             evaluates = self._folder is not None or self._was_asked_to_evaluate
             try:
-                self._engine.learn(end, span, evaluates, session.for_engine(self._overwrite, self._has_run))
+                self._engine.learn(end, schedule_end, evaluates, session)
             finally:
                 if self.steps > steps:  # a run that fails at once leaves no files
-                    self._has_run, self._span = True, span
-                    self._excess += max(self.steps - end, 0)
+                    self._has_run, self._schedule_end = True, schedule_end
+                    self._overshoot += max(self.steps - end, 0)
         if self.updates == 0 and self.steps >= end:
             warnings.warn(
                 "learn() ended before the first update; see learning_starts or n_steps", stacklevel=2
@@ -339,9 +326,10 @@ class Agent(FixedOptions):
         return self
 
     def _anneals(self) -> bool:
+        """Whether a schedule is not constant, and ends with the run."""
         settings = self._engine.settings()
         schedules = {value for name, value in settings.items() if name.endswith("_schedule")}
-        return settings["schedule_steps"] == "0" and schedules != {"constant"}
+        return settings["schedule_steps"] == 0 and schedules != {"constant"}
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -407,12 +395,7 @@ class Agent(FixedOptions):
     @property
     def options(self) -> dict[str, Any]:
         """Every option's resolved value, read-only. An agent that only predicts has `seed` and `device`."""
-        values = self._policy_options
-        if not values:
-            settings = self._engine.settings() | {"steps": str(self._budget)}
-            values = {
-                name: typed(form, settings[name]) for name, form, _, _ in _core.agent_options(self.algo)
-            }
+        values = self._policy_options or self._engine.settings() | {"steps": self._budget}
         return OptionValues(values, self._refuse_assignment)
 
 
@@ -427,16 +410,16 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     saved = _core.SavedAgent(path, resumes=True)
     folder = full_path(path) if full_path(path).is_dir() else None
     stored = saved.settings()
-    agent = Agent._blank(Agent._class_for(stored.get("algo"), path), path)
+    agent = Agent._new_uninitialized(Agent._class_for(stored.get("algo"), path), path)
     if stored["device"] == "auto":
         stored["device"] = "cpu"
     agent._make(stored["env"] if env is None else env, changes, stored)
     agent._require_spaces_of(saved, path)
-    if folder is not None and stored["eval_episodes"] != "0" and not agent._engine.evaluates():
+    if folder is not None and stored["eval_episodes"] != 0 and not agent._engine.evaluates():
         raise InputError(f"the run in {path} is evaluated; give eval_env as it was")
-    if lack := agent._carry_statistics(saved, path):
-        raise InputError(f"{lack}; give env as it was")
+    if missing := agent._load_wrapper_statistics(saved, path):
+        raise InputError(f"{missing}; give env as it was")
     agent._engine.restore(saved)
-    agent._span, agent.evaluation = agent._budget, dict(saved.evaluation())
+    agent._schedule_end, agent.evaluation = agent._budget, dict(saved.evaluation())
     agent._folder, agent._has_run = folder, folder is not None
     return agent

@@ -1,4 +1,4 @@
-"""What agents and classifiers share: options as text, callbacks, the progress bar and the run's folder."""
+"""What agents and classifiers share: keywords, callbacks, the progress bar and the run's folder."""
 
 from __future__ import annotations
 
@@ -37,23 +37,21 @@ def full_path(path: AnyPath) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def as_text(value: object) -> str:
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
+def _builtin(value: object) -> object:
+    """The value as a bool, int, float, str or list. A path, or any other object, becomes its str()."""
     if isinstance(value, list | tuple | np.ndarray):
-        return ",".join(map(as_text, value))
-    return str(value)
+        return [_builtin(entry) for entry in value]
+    if isinstance(value, np.floating):
+        return float(str(value))  # np.float32(0.99) means 0.99, and not 0.9900000095
+    if isinstance(value, np.bool_ | np.integer):
+        return value.item()
+    return value if isinstance(value, int | float) else str(value)
 
 
-def fresh_seed() -> int:
-    """A random seed from the operating system, small enough for any file or library to store exactly."""
-    return secrets.randbits(31)
-
-
-def settings_of(options: Mapping[str, object]) -> dict[str, str]:
-    """The options as text. None leaves an option at its default, but seed=None draws a random seed."""
+def settings_of(options: Mapping[str, object]) -> dict[str, Any]:
+    """The options as built-in values. None leaves an option at its default, but seed=None draws a random seed."""
     if options.get("seed", 0) is None:
-        options = {**options, "seed": fresh_seed()}
+        options = {**options, "seed": secrets.randbits(31)}  # any file or library stores 31 bits exactly
     for name, value in options.items():
         if name in RENAMED:
             raise _core.InputError(f"there is no option {name}; use {RENAMED[name]}")
@@ -61,29 +59,16 @@ def settings_of(options: Mapping[str, object]) -> dict[str, str]:
             raise _core.InputError(
                 f"{name} must be a value, not {value!r}; schedules and activations go by name"
             )
-    return {name: as_text(value) for name, value in options.items() if value is not None}
+    return {name: _builtin(value) for name, value in options.items() if value is not None}
 
 
-def typed(form: str, text: str) -> Any:
-    """An option's value, from its text."""
-    if form == "N,N,...":
-        return [int(part) for part in text.split(",") if part]
-    if form == "BOOL":
-        return text == "true"
-    return text if form == "NAME" or text == "auto" else int(text) if form == "INT" else float(text)
-
-
-def describe_options(rows: Iterable[tuple[str, str, str, str]]) -> str:
-    lines = [
-        f"    {name}={typed(form, value)!r}: {text}"
-        for name, form, value, text in rows
-        if name not in ("algo", "env")
-    ]
+def describe_options(options: Iterable[_core.Option]) -> str:
+    lines = [f"    {x.name}={x.value!r}: {x.help}" for x in options if x.name not in ("algo", "env")]
     return "\n\nOptions, with their defaults:\n" + "\n".join(lines)
 
 
 class Session:
-    """A context manager for one training call: its callbacks, progress bar and signal handling."""
+    """A context manager for one training call: its callbacks, progress bar, signals and run folder."""
 
     def __init__(
         self,
@@ -91,6 +76,8 @@ class Session:
         callback: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None,
         shows_bar: bool,
         folder: Path | None,
+        overwrite: bool,
+        resumes: bool,
     ) -> None:
         self.callbacks = (
             list(callback) if isinstance(callback, Sequence) else [] if callback is None else [callback]
@@ -101,6 +88,7 @@ class Session:
                     f"a callback must be a function of the agent, not a {type(each).__name__}"
                 )
         self.owner, self.shows_bar, self.folder = owner, shows_bar, folder
+        self.overwrite, self.resumes = overwrite, resumes
         self.bar: Any = None
 
     def __enter__(self) -> Session:
@@ -123,6 +111,7 @@ class Session:
             self.bar = tqdm(total=budget, initial=steps, unit="step")
 
     def tick(self, steps: int) -> bool:
+        """Updates the progress bar, and returns whether to continue."""
         if self.bar is not None:
             metrics = self.owner.metrics
             shown = {name: f"{metrics[name]:.4g}" for name in ("episode_return", "loss") if name in metrics}
@@ -134,9 +123,5 @@ class Session:
         results = [callback(self.owner) for callback in self.callbacks]
         return all(result is None or bool(result) for result in results)
 
-    def on_evaluation(self, scores: Iterable[tuple[str, float]]) -> None:
-        self.owner.evaluation = dict(scores)
-
-    def for_engine(self, overwrite: bool, goes_on: bool) -> _core.Session:
-        after_step = self.after_step if self.callbacks else None
-        return _core.Session(self.tick, after_step, self.on_evaluation, self.folder, overwrite, goes_on)
+    def on_evaluation(self, names: Sequence[str], scores: Sequence[float]) -> None:
+        self.owner.evaluation = dict(zip(names, scores, strict=True))

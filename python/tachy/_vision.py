@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tachy import _core
 from tachy._core import InputError
 from tachy._guards import FixedOptions, OptionValues, constructor
-from tachy._training import AnyPath, Session, describe_options, full_path, settings_of, typed
+from tachy._training import AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -45,7 +45,7 @@ class WideResNet(FixedOptions):
     """
 
     _option_names = frozenset(
-        {"depth", "width", "channels_last", "lr", *(name for name, *_ in _core.classifier_options())}
+        {"depth", "width", "channels_last", "lr", *(x.name for x in _core.classifier_options({}))}
     )
     _to_change_option = "give options to the constructor or to fit()"
 
@@ -60,7 +60,7 @@ class WideResNet(FixedOptions):
         self._start({"model": f"wrn-{depth}-{width}", **settings_of(options)}, None, channels_last)
         self._seed_is_random = options.get("seed", 0) is None
 
-    def _start(self, settings: dict[str, str], weights: AnyPath | None, channels_last: bool | None) -> None:
+    def _start(self, settings: dict[str, Any], weights: AnyPath | None, channels_last: bool | None) -> None:
         self._settings = self._latest_settings = settings
         self._channels_last = channels_last
         self._engine = _core.Classifier(settings, weights)
@@ -119,7 +119,7 @@ class WideResNet(FixedOptions):
             raise InputError(f"{'resume' if resume else 'overwrite'} needs the run's folder as out")
         _refuse_options(options, FIXED_BY_CONSTRUCTOR, "fit()")
         settings = self._settings | settings_of(options)
-        if eval_data is None and settings.get("eval_every", "0") != "0":
+        if eval_data is None and settings.get("eval_every", 0) != 0:
             raise InputError("eval_every needs eval_data")
         if resume and out is not None and options.get("seed", None if self._seed_is_random else 0) is None:
             settings["seed"] = _core.run_settings(out)["seed"]
@@ -136,10 +136,9 @@ class WideResNet(FixedOptions):
                 )
             session.start(steps, budget)
 
-        with Session(self, callback, progress_bar, None if out is None else full_path(out)) as session:
-            scores = self._engine.fit(
-                settings, data, held_out, on_start, session.for_engine(overwrite, resume)
-            )
+        folder = None if out is None else full_path(out)
+        with Session(self, callback, progress_bar, folder, overwrite, resume) as session:
+            scores = self._engine.fit(settings, data, held_out, on_start, session)
         self.evaluation = dict(scores)
         if eval_data is not None and out is None and not scores:
             self.evaluation = self.evaluate(*eval_data)
@@ -157,8 +156,7 @@ class WideResNet(FixedOptions):
 
     def evaluate(self, images: ArrayLike, labels: ArrayLike) -> dict[str, float]:
         """The accuracy, from 0 to 1, the mean loss, and the count of samples."""
-        accuracy, loss, samples = self._engine.evaluate(self._labelled(images, labels))
-        return {"accuracy": accuracy, "loss": loss, "samples": samples}
+        return dict(self._engine.evaluate(self._labelled(images, labels)))
 
     def save(self, path: AnyPath) -> None:
         self._engine.save(path)
@@ -180,10 +178,7 @@ class WideResNet(FixedOptions):
     @property
     def options(self) -> dict[str, Any]:
         """The value of every option in the latest fit(), or before any fit() the constructor's."""
-        values = {
-            name: typed(form, self._latest_settings.get(name, default))
-            for name, form, default, _ in _core.classifier_options()
-        }
+        values = {option.name: option.value for option in _core.classifier_options(self._latest_settings)}
         return OptionValues(values, self._refuse_assignment)
 
     @property
@@ -269,4 +264,4 @@ class WideResNet(FixedOptions):
         return pixels, np.ascontiguousarray(numbers.ravel(), np.int64)
 
 
-WideResNet.__doc__ = f"{WideResNet.__doc__}{describe_options(_core.classifier_options())}"
+WideResNet.__doc__ = f"{WideResNet.__doc__}{describe_options(_core.classifier_options({}))}"

@@ -145,8 +145,8 @@ TensorFile Agent::model() const {
   return file;
 }
 
-experiment::Settings Agent::model_metadata() const {
-  experiment::Settings metadata = policy().model().metadata;
+experiment::Metadata Agent::model_metadata() const {
+  experiment::Metadata metadata = policy().model().metadata;
   metadata.insert(labels_.begin(), labels_.end());
   if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
     metadata.merge(hosted->labels());

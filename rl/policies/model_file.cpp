@@ -16,11 +16,8 @@ using tachy::detail::refuse;
 
 /// A list of sizes in the metadata, such as "256,256".
 std::vector<int64_t> sizes_in(const TensorFile& file, const std::string& key) {
-  std::vector<int64_t> sizes;
-  experiment::OptionSet set;
-  set.add(key, sizes, experiment::Range::at_least(1), "");
-  set.set({{key, metadata_of(file, key)}});
-  return sizes;
+  return experiment::OptionValue(metadata_of(file, key))
+      .as<std::vector<int64_t>>(key, experiment::Range::at_least(1));
 }
 
 NetworkMaker maker_in(const TensorFile& file, const NetworkSpec& spec, const NetworkMaker& custom) {

@@ -11,7 +11,7 @@ Preset parse_preset(const std::string& path, std::string_view text) {
   const auto algo = settings.extract("algo");
   const auto env = settings.extract("env");
   if (!algo || !env) tachy::detail::fail("{}: a preset must set algo and env", path);
-  return {algo.mapped(), env.mapped(), settings};
+  return {algo.mapped().text(), env.mapped().text(), settings};
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ namespace {
   X(int64_t, seed, 0, at_least(0), "Seed of the evaluation episodes") \
   X(std::string, device, "cpu", any(), "Device to run the policy on: cpu or cuda[:N]") \
   X(bool, greedy, true, any(), "Take the policy's deterministic action, and not a sample") \
-  X(int64_t, threads, 0, from(0, 1024), "Most threads to use; 0 for all CPUs") \
+  X(int64_t, threads, 0, from(0, 1024), "Maximum number of threads; 0 for all CPUs") \
   X(std::string, video, "", any(), "Record one more episode to this .gif or .mp4 file; needs the Python package")
 // clang-format on
 
@@ -59,8 +59,12 @@ experiment::Summary train(const Settings& settings, const experiment::Launch& la
 
 experiment::Summary resume(const experiment::Launch& launch, const Settings& changes,
                            const Callback& callback) {
+  for (const auto& [name, value] : changes) {
+    if (name != "steps" && name != "threads" && name != "device" && name != "precision")
+      refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
+  }
   experiment::SavedRun saved(launch.folder);
-  Training training(detail::changed(saved.settings(), changes), false);
+  Training training(saved.settings(changes), false);
   return std::move(saved).resume(job_with(training, callback), launch);
 }
 
@@ -87,17 +91,13 @@ experiment::Runner runner(const Callback& callback) {
 }
 
 experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {
-  ModelEvalOptions options;
-  OptionSet set;
-  options.declare(set);
-  Settings stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
+  experiment::Metadata stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
   experiment::detail::warn_if_unfinished(stored);
   const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
   const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
-  const bool seeds_each_episode = detail::seeds_each_episode(stored);
-  std::erase_if(stored, [](const auto& entry) { return entry.first != "env" && entry.first != "seed"; });
-  set.set(stored);
-  set.set(settings);
+  ModelEvalOptions options{.env = stored["env"]};
+  if (stored.contains("seed")) OptionSet::of(options).set({{"seed", stored["seed"]}});
+  OptionSet::of(options).set(settings);
   if (options.env.empty())
     refuse("{} does not say which environment it is for; name one with {}", path.string(),
            tachy::detail::option_name("env"));
@@ -112,31 +112,32 @@ experiment::Scores evaluate_model(const std::filesystem::path& path, const Setti
                                       .seed = seed,
                                       .greedy = options.greedy,
                                       .across_ranks = true,
-                                      .seeds_each_episode = seeds_each_episode});
+                                      .seeds_each_episode = detail::seeds_each_episode(stored)});
   if (recorded) evaluate(*policy, *recorded, {1, seed, options.greedy});
   return detail::scores_of(result);
 }
 
-// An option's help and default name the algorithms where those differ, or where some lack the option.
+// If algorithms differ in an option's help or default, or some lack the option, its text names the
+// algorithms.
 std::vector<OptionHelp> train_options(const std::string& algo) {
-  using Users = std::map<std::string, std::vector<std::string>>;
+  using AlgosByText = std::map<std::string, std::vector<std::string>>;
   const std::vector<std::string> algos = algo.empty() ? algorithm_names() : std::vector{algo};
   std::vector<OptionHelp> rows;
-  std::map<std::string, std::pair<Users, Users>> texts_and_values;
+  std::map<std::string, std::pair<AlgosByText, AlgosByText>> texts_and_values;
   for (const std::string& each : algos) {
     for (const OptionHelp& option : Plan(each).set.help()) {
       if (!texts_and_values.contains(option.name)) rows.push_back(option);
-      if (option.form == "NUMBER|auto")
-        std::ranges::find(rows, option.name, &OptionHelp::name)->form = option.form;
+      if (option.type == experiment::OptionType::real_or_auto)
+        std::ranges::find(rows, option.name, &OptionHelp::name)->type = option.type;
       texts_and_values[option.name].first[option.help].push_back(each);
-      texts_and_values[option.name].second[option.value].push_back(each);
+      texts_and_values[option.name].second[option.value.text()].push_back(each);
     }
   }
-  const auto merged = [&](const Users& users, bool names_a_part) {
-    const auto& [first, its_users] = *users.begin();
-    if (users.size() == 1 && (!names_a_part || its_users.size() == algos.size())) return first;
+  const auto merged = [&](const AlgosByText& groups, bool lists_subset) {
+    const auto& [first, first_algos] = *groups.begin();
+    if (groups.size() == 1 && (!lists_subset || first_algos.size() == algos.size())) return first;
     std::vector<std::string> parts;
-    for (const auto& [text, names] : users)
+    for (const auto& [text, names] : groups)
       parts.push_back(fmt::format("{}: {}", fmt::join(names, ", "), text));
     return fmt::format("{}", fmt::join(parts, "; "));
   };
@@ -151,9 +152,7 @@ std::vector<OptionHelp> train_options(const std::string& algo) {
 
 std::vector<OptionHelp> eval_options() {
   ModelEvalOptions options;
-  OptionSet set;
-  options.declare(set);
-  std::vector<OptionHelp> rows = set.help();
+  std::vector<OptionHelp> rows = OptionSet::of(options).help();
   std::ranges::find(rows, "seed", &OptionHelp::name)->value = "the run's";
   return rows;
 }

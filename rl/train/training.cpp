@@ -11,14 +11,14 @@
 
 namespace tachy::rl::detail {
 
-using experiment::OptionSet;
+using experiment::OptionType;
 using experiment::Settings;
 using tachy::detail::refuse;
 
 namespace {
 
 /// Throws for an option that only other algorithms have.
-void refuse_options_of_others(const Settings& settings, const Plan& plan, const std::string& algo) {
+void refuse_options_of_others(const Settings& settings, const Plan& plan) {
   const Settings own = plan.set.settings();
   for (const auto& [name, value] : settings) {
     if (own.contains(name)) continue;
@@ -27,21 +27,26 @@ void refuse_options_of_others(const Settings& settings, const Plan& plan, const 
       if (Plan(other).set.settings().contains(name)) owners.push_back(other);
     }
     if (!owners.empty())
-      refuse("{} does not use the option {}, which is for {}", algo, name, fmt::join(owners, ", "));
+      refuse("{} does not use the option {}, which is for {}", plan.task.algo, name, fmt::join(owners, ", "));
   }
 }
 
 /// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
 /// type.
 template <class T>
-T option_or(const OptionSet& set, const std::string& name, T fallback) {
-  OptionSet wanted;
-  wanted.add(name, fallback, {}, "");
-  const OptionSet::Option& option = wanted.options().front();
-  for (const OptionSet::Option& own : set.options()) {
-    if (own.name == name && own.form == option.form) option.parse(own.text());
+T common_option(const Plan& plan, const std::string& name, OptionType type, T fallback) {
+  for (const experiment::OptionHelp& option : plan.set.help()) {
+    if (option.name == name && option.type == type) return option.value.as<T>(name);
   }
   return fallback;
+}
+
+int64_t count_option(const Plan& plan, const std::string& name, int64_t fallback = 0) {
+  return common_option(plan, name, OptionType::integer, fallback);
+}
+
+std::vector<int64_t> net_arch_of(const Plan& plan) {
+  return common_option<std::vector<int64_t>>(plan, "net_arch", OptionType::integers, {});
 }
 
 }  // namespace
@@ -54,9 +59,8 @@ Plan::Plan(const std::string& algo) {
 }
 
 Plan::Plan(const Settings& settings, bool presets_apply)
-    : Plan(settings.contains("algo") ? settings.at("algo") : TaskOptions().algo) {
-  if (settings.contains("algo")) task.algo = settings.at("algo");
-  refuse_options_of_others(settings, *this, task.algo);
+    : Plan(experiment::option_or(settings, "algo", TaskOptions().algo)) {
+  refuse_options_of_others(settings, *this);
   set.set(settings);
   if (task.env.empty())
     refuse("name an environment, such as {}", tachy::detail::option_name("env", "LunarLanderContinuous-v3"));
@@ -70,20 +74,19 @@ Plan::Plan(const Settings& settings, bool presets_apply)
 
 // SAC's update takes about 32 operations for each weight and sample.
 double Plan::flops_per_step(int64_t observation_size) const {
-  const auto batch_size = option_or<int64_t>(set, "batch_size", 0);
-  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
   double weights = 0;
   auto inputs = static_cast<double>(observation_size);
-  for (const int64_t width : widths) weights += std::exchange(inputs, width) * static_cast<double>(width);
-  return 32 * weights * static_cast<double>(batch_size);
+  for (const int64_t width : net_arch_of(*this))
+    weights += std::exchange(inputs, width) * static_cast<double>(width);
+  return 32 * weights * static_cast<double>(count_option(*this, "batch_size"));
 }
 
 double Plan::bytes(const Env& env) const {
   constexpr double kProgramBytes = 32e6;
-  const auto count = [&](const char* name, int64_t fallback) { return option_or(set, name, fallback); };
+  const auto count = [&](const char* name, int64_t fallback) { return count_option(*this, name, fallback); };
   const Space observations = env.observation_space();
   const Space actions = env.action_space();
-  const auto widths = option_or<std::vector<int64_t>>(set, "net_arch", {});
+  const auto widths = net_arch_of(*this);
   AgentSizes sizes{observations, actions, widths, static_cast<double>(count("batch_size", 0))};
   if (const int64_t capacity = count("buffer_size", 0); capacity > 0) {
     return kProgramBytes + off_policy_bytes(sizes, count("n_critics", actions.is_discrete() ? 0 : 1)) +
@@ -97,31 +100,22 @@ double Plan::bytes(const Env& env) const {
 Settings Plan::raised_for_ranks(const Settings& given) const {
   const Settings now = set.settings();
   if (given.contains("n_envs") || !now.contains("n_envs")) return {};
-  const double factor = rank_count() / std::stod(now.at("n_envs"));
+  const double factor = rank_count() / experiment::option_or(now, "n_envs", 1.0);
   if (factor <= 1) return {};
-  Settings raised{{"n_envs", std::to_string(rank_count())}};
+  Settings raised{{"n_envs", rank_count()}};
   const bool replays = now.contains("gradient_steps");
   const char* other = replays ? "gradient_steps" : "n_steps";
-  if (!given.contains(other) && now.contains(other) && std::stod(now.at(other)) > 0)
-    raised[other] = fmt::format("{}", std::ceil(std::stod(now.at(other)) * (replays ? factor : 1 / factor)));
+  if (const double count = experiment::option_or(now, other, 0.0); count > 0 && !given.contains(other))
+    raised[other] = std::ceil(count * (replays ? factor : 1 / factor));
   std::vector<std::string> parts;
   for (const auto& [name, value] : raised)
-    parts.push_back(fmt::format("{} is {} and not {}", name, value, now.at(name)));
+    parts.push_back(fmt::format("{} is {} and not {}", name, value.text(), now.at(name).text()));
   tachy::detail::warn_once(
       fmt::format("so that each rank has an environment, {}", fmt::join(parts, ", and ")));
   return raised;
 }
 
-Settings changed(Settings settings, const Settings& changes) {
-  for (const auto& [name, value] : changes) {
-    if (name != "steps" && name != "threads" && name != "device" && name != "precision")
-      refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
-    settings[name] = value;
-  }
-  return settings;
-}
-
-bool seeds_each_episode(const Settings& metadata) {
+bool seeds_each_episode(const experiment::Metadata& metadata) {
   return metadata.contains("observation_parts") && !metadata.contains("seeded_resets");
 }
 
@@ -135,7 +129,7 @@ Training::Training(const Settings& settings, bool is_new, const std::optional<Ow
     : plan_(settings, is_new), evaluation_(own ? own->evaluation : make_env(plan_.task.env)) {
   const TaskOptions& task = plan_.task;
   if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
-  note_ = experiment::choose_device(
+  device_note_ = experiment::choose_device(
       plan_.run, plan_.flops_per_step(own ? own->observation_size : evaluation_->observation_space().size()));
   if (plan_.run.precision == "bf16" && plan_.run.device == "cpu" && !plan_.make_agent.actor)
     tachy::detail::warn_once("on the CPU only convolutions take bf16, so MLPs stay in fp32");
@@ -152,7 +146,8 @@ void Training::set_budget(int64_t steps) {
 }
 
 experiment::Job Training::job() {
-  experiment::Job job{.trainer = *agent_, .options = plan_.run, .config = plan_.set.toml(), .note = note_};
+  experiment::Job job{
+      .trainer = *agent_, .options = plan_.run, .config = plan_.set.toml(), .note = device_note_};
   const int64_t episodes = plan_.task.eval_episodes;
   if (episodes == 0 || !evaluation_) return job;
   for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);

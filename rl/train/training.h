@@ -3,7 +3,7 @@
 #include <tachy/rl/evaluate.h>
 #include <tachy/rl/train.h>
 
-// Builds an agent from options given as text, for the command line and for Python.
+// Builds an agent from its settings, for the command line and for Python.
 namespace tachy::rl::detail {
 
 // clang-format off
@@ -20,19 +20,19 @@ struct TaskOptions {
 
 /// Every option of a run of one algorithm.
 struct Plan {
-  /// With every option at its default.
+  /// Leaves every option at its default.
   explicit Plan(const std::string& algo);
   /// `settings` override the task's preset, if that applies.
   Plan(const experiment::Settings& settings, bool presets_apply);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  /// Changes, to options that were not `given`, that give each rank an environment and keep about the same
-  /// number of updates per step.
+  /// New values that raise n_envs to the number of ranks, and keep about the same number of updates per step.
+  /// Options that were `given` are left alone.
   experiment::Settings raised_for_ranks(const experiment::Settings& given) const;
   /// A rough count of the floating-point operations in one update.
   double flops_per_step(int64_t observation_size) const;
-  /// As memory_needed(), on this environment.
+  /// The estimate of memory_needed(), for this environment.
   double bytes(const Env& env) const;
 
   TaskOptions task;
@@ -41,12 +41,9 @@ struct Plan {
   experiment::OptionSet set;
 };
 
-/// The settings of a stored run, with those changes that a resumed one may make.
-experiment::Settings changed(experiment::Settings settings, const experiment::Settings& changes);
-
 /// From a model's metadata: whether it trains on a Gymnasium environment that gets a seed at every reset.
 /// One that is seeded only at its first reset has the label "seeded_resets".
-bool seeds_each_episode(const experiment::Settings& metadata);
+bool seeds_each_episode(const experiment::Metadata& metadata);
 
 experiment::Scores scores_of(const Evaluation& evaluation);
 
@@ -72,7 +69,7 @@ class Training {
  private:
   Plan plan_;
   std::shared_ptr<Env> evaluation_;
-  std::string note_;
+  std::string device_note_;
   std::unique_ptr<Agent> agent_;
 };
 

@@ -134,9 +134,9 @@ TEST_CASE_FIXTURE(Fixture, "info and help describe the build") {
   CHECK(info["cuda"]["devices"] == cuda_status().devices.size());
   CHECK(info["cpu"]["threads"] == available_cpus());
   check_mentions(run("info", "TACHY_SIMD=baseline").out, "instruction set  baseline");
-  check_mentions(succeed("rl train --help"), "The discount [0.99]");
+  check_mentions(succeed("rl train --help"), "Discount factor [0.99]");
   const std::string help = succeed("rl train --algo sac --algo ppo --help");
-  check_mentions(help, "Passes over each rollout [10]");
+  check_mentions(help, "Epochs of minibatch updates on each rollout [10]");
   check_mentions(help, "--[no-]normalize-obs ");
   CHECK(help.find("--buffer-size") == std::string::npos);
   check_refused("rl train --help --algo=pop", "did you mean");

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/sweep/grid.h>
 
 #include "cli/fixture.h"
 

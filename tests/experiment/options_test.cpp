@@ -47,6 +47,26 @@ TEST_CASE_FIXTURE(Fixture, "values are read as people type them") {
   CHECK(!options.weight);
 }
 
+TEST_CASE_FIXTURE(Fixture, "typed values are taken as they are, and one of another type is refused") {
+  set.set({{"batch_size", 1e6}, {"tau", 1}, {"weight", 0.1 + 0.2}, {"widths", {64, 32}}, {"loud", true}});
+  CHECK(options.batch_size == 1'000'000);
+  CHECK(options.tau == 1);
+  CHECK(options.weight == 0.1 + 0.2);
+  CHECK(options.widths == std::vector<int64_t>{64, 32});
+  CHECK(options.loud);
+  set.set({{"batch_size", INT64_MAX}, {"widths", 5}});
+  CHECK(options.batch_size == INT64_MAX);
+  CHECK(options.widths == std::vector<int64_t>{5});
+  CHECK_ERROR(set.set({{"batch_size", true}}), "batch_size must be a whole number, not true");
+  CHECK_ERROR(set.set({{"loud", 1}}), "loud must be true or false, not 1");
+  CHECK_ERROR(set.set({{"name", 1}}), "name must be a string, not 1");
+  CHECK_ERROR(set.set(parse_config("tau = [0.5]", "")), "tau must be a finite number, not [0.5]");
+  CHECK_ERROR(set.set(parse_config("widths = [64.5]", "")), "widths must be whole numbers");
+  experiment::OptionValue typed_as_flag = "0";
+  typed_as_flag.flag = "--batch-size";
+  CHECK_ERROR(set.set({{"batch_size", typed_as_flag}}), "--batch-size must be at least 1");
+}
+
 TEST_CASE_FIXTURE(Fixture, "a bad value names the option and the rule, and changes nothing") {
   const Settings before = set.settings();
   CHECK_ERROR(set.set({{"batch_size", "0"}}), "batch_size must be at least 1, not 0");

@@ -121,6 +121,11 @@ def test_other_threads_run_and_ctrl_c_stops_it(out):
     ("call", "cause"),
     [
         (lambda: tachy.SAC("Pendulum-v1", gama=0.9), "did you mean 'gamma'"),
+        (lambda: tachy.SAC("Pendulum-v1", batch_size=True), "^batch_size must be a whole number"),
+        (lambda: tachy.SAC("Pendulum-v1", gamma="high"), "^gamma must be a finite number, not 'high'"),
+        (lambda: tachy.SAC("Pendulum-v1", net_arch=[64.5]), r"^net_arch must be whole .* not \[64.5\]"),
+        (lambda: tachy.SAC("Pendulum-v1", device=0), "^device must be a string"),
+        (lambda: tachy.SAC("Pendulum-v1", seed=2**70), "^seed is too large"),
         (lambda: tachy.SAC("Pendulum-v1", clip_range=0.1), "which is for ppo"),
         (lambda: tachy.SAC("Pendulum-v1", policy_kwargs={}), "use net_arch"),
         (lambda: tachy.SAC("Pendulum-v1", learning_rate=lambda left: left), "go by name"),
@@ -138,6 +143,13 @@ def test_other_threads_run_and_ctrl_c_stops_it(out):
 def test_a_mistake_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_options_take_numpy_values_and_come_back_typed():
+    given = {"steps": 1e6, "gamma": np.float32(0.9), "batch_size": np.int64(8), "tau": 1, "ent_coef": "auto"}
+    options = tachy.SAC("Pendulum-v1", net_arch=np.array([4, 5]), preset=np.False_, **given).options
+    names = [*given, "net_arch", "preset"]
+    assert repr([options[name] for name in names]) == "[1000000, 0.9, 8, 1.0, 'auto', [4, 5], False]"
 
 
 def test_options_given_to_load_hold():

@@ -53,7 +53,7 @@ NamedTensors checkpoint_in(const std::filesystem::path& folder) {
 TEST_CASE(
     "each algorithm repeats on another number of threads, and across a stop; its model repeats its score") {
   for (const Settings& settings : tiny_runs()) {
-    INFO(settings.at("algo"), " on ", settings.at("env"));
+    INFO(settings.at("algo").text(), " on ", settings.at("env").text());
     const Scratch folder;
     const experiment::Summary whole = train(with(settings, {{"threads", "1"}}), {folder / "a", 0, true});
     CHECK(whole.updates > 0);
@@ -70,7 +70,8 @@ TEST_CASE(
 TEST_CASE("the smallest and oddest sizes of batch and rollout train to finite weights") {
   const Scratch folder;
   const auto check = [&](const Settings& settings) {
-    INFO(settings.at("algo"), " on ", settings.at("env"), ", n_steps ", settings.at("n_steps"));
+    INFO(settings.at("algo").text(), " on ", settings.at("env").text(), ", n_steps ",
+         settings.at("n_steps").text());
     // A run saves nothing that is not finite.
     const Settings base{{"preset", "false"}, {"steps", "12"}, {"net_arch", "4"}, {"eval_episodes", "0"}};
     CHECK(train(with(base, settings), {folder / "run", 0, true, true}).updates > 0);

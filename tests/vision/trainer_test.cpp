@@ -285,7 +285,7 @@ TEST_CASE(
 
 TEST_CASE("a model of format version 1 gains its architecture and its preprocessing as it is read") {
   TensorFile file = experiment::detail::read_model(golden("runs-v1/image/model.safetensors"));
-  const experiment::Settings expected{{"model", "wrn-10-1"},
+  const experiment::Metadata expected{{"model", "wrn-10-1"},
                                       {"num_classes", "10"},
                                       {"input_channels", "1"},
                                       {"background", "none"},

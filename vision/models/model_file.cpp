@@ -8,25 +8,16 @@
 
 namespace tachy::vision::detail {
 
-using experiment::Settings;
 using tachy::detail::refuse;
 
 namespace {
 
 template <class Options>
-Settings options_to_metadata(Options& options) {
-  experiment::OptionSet set;
-  options.declare(set);
-  return set.settings();
-}
-
-template <class Options>
-Options options_from_metadata(const Settings& metadata) {
+Options options_in(const experiment::Metadata& stored) {
   Options options;
-  experiment::OptionSet set;
-  options.declare(set);
+  const auto set = experiment::OptionSet::of(options);
   for (const auto& [name, value] : set.settings()) {
-    if (metadata.contains(name)) set.set({{name, metadata.at(name)}});
+    if (stored.contains(name)) set.set({{name, stored.at(name)}});
   }
   return options;
 }
@@ -45,20 +36,23 @@ std::string abridged(std::span<const std::string> items) {
 
 }  // namespace
 
-Settings metadata_of(Preprocessing preprocessing) { return options_to_metadata(preprocessing); }
+experiment::Metadata metadata_of(Preprocessing preprocessing) {
+  return to_metadata(experiment::OptionSet::of(preprocessing).settings());
+}
 
-Settings metadata_of(Architecture architecture) {
-  Settings metadata = architecture.model.empty() ? Settings() : options_to_metadata(architecture);
+experiment::Metadata metadata_of(Architecture architecture) {
+  if (architecture.model.empty()) return {};
+  experiment::Metadata metadata = to_metadata(experiment::OptionSet::of(architecture).settings());
   if (architecture.pixels == 0) metadata.erase("pixels");
   return metadata;
 }
 
-Preprocessing preprocessing_in(const Settings& metadata) {
-  return options_from_metadata<Preprocessing>(metadata);
+Preprocessing preprocessing_in(const experiment::Metadata& metadata) {
+  return options_in<Preprocessing>(metadata);
 }
 
 Architecture architecture_of(const TensorFile& file) {
-  if (has_architecture(file)) return options_from_metadata<Architecture>(file.metadata);
+  if (has_architecture(file)) return options_in<Architecture>(file.metadata);
   std::string needs;
   for (const ModelFamily& family : families()) {
     std::vector<std::string> missing;

@@ -5,10 +5,10 @@
 // A classifier's model file: its metadata, and the check that its tensors fit a network.
 namespace tachy::vision::detail {
 
-experiment::Settings metadata_of(Preprocessing preprocessing);
-experiment::Settings metadata_of(Architecture architecture);
+experiment::Metadata metadata_of(Preprocessing preprocessing);
+experiment::Metadata metadata_of(Architecture architecture);
 /// Options that the metadata lacks keep their defaults.
-Preprocessing preprocessing_in(const experiment::Settings& metadata);
+Preprocessing preprocessing_in(const experiment::Metadata& metadata);
 
 /// The architecture in a file's metadata. For a file without one, such as PyTorch's, it is inferred from the
 /// tensors; if they are those of no built-in model, the error lists their names.

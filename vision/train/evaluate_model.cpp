@@ -9,12 +9,13 @@
 #include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/train.h>
+#include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
-#include <tachy/vision/train/source_run.h>
 
 namespace tachy::vision {
 
 namespace fs = std::filesystem;
+using experiment::Metadata;
 using experiment::Settings;
 
 namespace {
@@ -30,9 +31,11 @@ struct EvalConfig {
       set.remove(name);
   }
   /// The `stored` options of the model's run, overridden by the `given` ones.
-  EvalConfig(const Settings& stored, const Settings& given) : EvalConfig() {
+  EvalConfig(const Metadata& stored, const Settings& given) : EvalConfig() {
     preprocessing = detail::preprocessing_in(stored);
-    detail::inherit(set, stored, {"data", "eval_split", "precision"});
+    for (const char* name : {"data", "eval_split", "precision"}) {
+      if (stored.contains(name)) set.set({{name, stored.at(name)}});
+    }
     if (source.eval_split == "none") source.eval_split = "auto";
     set.set(given);
     source.choose_eval_split(!given.contains("eval_split"));
@@ -50,7 +53,7 @@ struct EvalConfig {
 
 /// The number of evaluated samples that the model was trained on. If the run's data folder is gone, the
 /// evaluated folder is assumed to be the same data, moved.
-int64_t training_samples(const detail::DataOptions& evaluated, const Settings& stored) {
+int64_t training_samples(const detail::DataOptions& evaluated, const Metadata& stored) {
   std::error_code error;
   const bool is_in_place = stored.contains("data") && fs::is_directory(stored.at("data"), error);
   const std::string& folder = is_in_place ? stored.at("data") : evaluated.data;
@@ -58,13 +61,13 @@ int64_t training_samples(const detail::DataOptions& evaluated, const Settings& s
       stored.at("eval_split") == evaluated.eval_split &&
       fs::equivalent(tachy::detail::expand_home(folder), tachy::detail::expand_home(evaluated.data), error))
     return std::stoll(stored.at("eval_copies"));
-  return detail::samples_seen_in_training(evaluated, folder, stored);
+  return evaluated.samples_seen_by(stored, folder);
 }
 
 }  // namespace
 
 experiment::Scores evaluate_model(const fs::path& path, const Settings& settings) {
-  const Settings stored = detail::source_run_settings(path);
+  const Metadata stored = detail::source_run_of(path);
   const Architecture architecture = detail::architecture_in(path);
   EvalConfig config(stored, settings);
   experiment::RunOptions& run = config.run;
@@ -96,7 +99,7 @@ experiment::Scores evaluate_model(const fs::path& path, const Settings& settings
 }
 
 std::string evaluated_split(const fs::path& path, const Settings& settings) {
-  return EvalConfig(detail::source_run_settings(path), settings).source.eval_split;
+  return EvalConfig(detail::source_run_of(path), settings).source.eval_split;
 }
 
 std::vector<experiment::OptionHelp> eval_options() { return EvalConfig().set.help(); }

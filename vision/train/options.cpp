@@ -1,5 +1,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ranks.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
 #include <tachy/vision/data/split.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/train/options.h>
@@ -14,6 +16,17 @@ const std::string& DataOptions::folder() const {
 void DataOptions::choose_eval_split(bool is_stored) {
   if (eval_split == "auto" || (is_stored && eval_split != "none"))
     eval_split = held_out_split(folder(), eval_split == "auto" ? "test" : eval_split);
+}
+
+int64_t DataOptions::samples_seen_by(const experiment::Metadata& source_run,
+                                     const std::string& its_folder) const {
+  if (!source_run.contains("train_split")) return 0;
+  const SplitReader reader(folder(), eval_split);
+  try {
+    return reader.overlap({its_folder, source_run.at("train_split")});
+  } catch (const InputError&) {
+    return 0;  // the training split no longer exists, so it cannot overlap
+  }
 }
 
 void TrainingConfig::declare_common() {
@@ -51,6 +64,16 @@ ClassifierOptions TrainingConfig::prepare() const {
           parse_image_layout(kernels.layout),
           static_cast<uint64_t>(run.seed),
           experiment::prepare(run)};
+}
+
+experiment::Metadata source_run_of(const std::filesystem::path& path) {
+  const std::filesystem::path model = experiment::detail::model_path(path);
+  const std::filesystem::path config = model.parent_path() / experiment::detail::kConfigFile;
+  experiment::Metadata stored = experiment::detail::read_weights(model).metadata;
+  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
+                             stored.contains("budget") && std::filesystem::exists(config, error))
+    stored.merge(to_metadata(experiment::read_config(config)));
+  return stored;
 }
 
 }  // namespace tachy::vision::detail

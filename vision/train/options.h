@@ -28,6 +28,9 @@ struct DataOptions {
   /// Replaces an `eval_split` of "auto" by test or val. A split that comes from a stored run also changes
   /// between those two if the data set has only the other.
   void choose_eval_split(bool is_stored = false);
+  /// The number of samples of the evaluation split that `source_run` trained on, with its data in
+  /// `its_folder`.
+  int64_t samples_seen_by(const experiment::Metadata& source_run, const std::string& its_folder) const;
 };
 
 struct ModelOptions {
@@ -59,5 +62,9 @@ struct TrainingConfig {
   experiment::RunOptions run{.checkpoint_every = 500, .log_every = 50};
   experiment::OptionSet set;
 };
+
+/// Describes the run that trained a model: its metadata, and its config if the file is still in the run's
+/// folder.
+experiment::Metadata source_run_of(const std::filesystem::path& path);
 
 }  // namespace tachy::vision::detail

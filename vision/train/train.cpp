@@ -19,8 +19,8 @@
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/train.h>
 #include <tachy/vision/train/labels.h>
+#include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
-#include <tachy/vision/train/source_run.h>
 
 namespace tachy::vision {
 
@@ -39,12 +39,10 @@ namespace {
   X(bool, trace, false, any(), "At the end, print each layer's shape, algorithms, time and GFLOP/s")
 // clang-format on
 
-struct CommandOptions {
-  TACHY_OPTIONS(TACHY_VISION_RUN_OPTIONS)
-};
-
 /// Every option of a run.
-struct RunConfig : CommandOptions, detail::TrainingConfig {
+struct RunConfig : detail::TrainingConfig {
+  TACHY_OPTIONS(TACHY_VISION_RUN_OPTIONS)
+
   RunConfig() {
     source.declare(set);
     declare(set);
@@ -58,8 +56,7 @@ struct RunConfig : CommandOptions, detail::TrainingConfig {
     if (!weights.empty()) {
       if (!given.contains("model")) net.model = detail::architecture_in(weights).model;
       if (!given.contains("image_size") || !given.contains("background") || !given.contains("orientation"))
-        detail::inherit(set, detail::source_run_settings(weights),
-                        {"image_size", "background", "orientation"});
+        preprocessing = detail::preprocessing_in(detail::source_run_of(weights));
       apply(given);
     }
     if (!given.contains("augment")) training.augment = detail::family_of(net.model).augment;
@@ -94,32 +91,12 @@ struct RunConfig : CommandOptions, detail::TrainingConfig {
   Preprocessing preprocessing;
 };
 
-/// A trainer whose model files also record the splits, the precision, and the number of evaluation images
-/// that are `copies` of training images.
-class RunTrainer final : public Trainer {
- public:
-  RunTrainer(const Classifier& classifier, const DatasetPtr& data, const RunConfig& config, int64_t copies)
-      : Trainer(classifier, data, config.training, config.run.seed, {.profile = config.trace}),
-        metadata_{{"train_split", config.train_split},
-                  {"eval_split", config.source.eval_split},
-                  {"precision", config.run.precision}} {
-    metadata_.merge(Trainer::model_metadata());
-    if (copies > 0) metadata_["eval_copies"] = std::to_string(copies);
-  }
-
-  Settings model_metadata() const override { return metadata_; }
-
- private:
-  Settings metadata_;
-};
-
 /// Throws if the initial weights were trained on samples of the evaluation split.
 void require_unseen_by_weights(const RunConfig& config) {
   if (config.weights.empty() || config.source.eval_split == "none") return;
-  const Settings stored = detail::source_run_settings(config.weights);
+  const experiment::Metadata stored = detail::source_run_of(config.weights);
   if (!stored.contains("data")) return;
-  if (const int64_t count = detail::samples_seen_in_training(config.source, stored.at("data"), stored);
-      count > 0) {
+  if (const int64_t count = config.source.samples_seen_by(stored, stored.at("data")); count > 0) {
     refuse("{} was trained on {} images of the evaluation split {}; give another --eval-split, or none",
            config.weights, count, config.source.eval_split);
   }
@@ -192,7 +169,9 @@ experiment::Summary run_training(const Settings& settings, const experiment::Lau
     classifier.load_weights(config.weights);
     classifier.set_preprocessing(config.preprocessing);
   }
-  int64_t copies = 0;
+  experiment::Metadata metadata{{"train_split", config.train_split},
+                                {"eval_split", source.eval_split},
+                                {"precision", config.run.precision}};
   if (test) {
     detail::label_map(classifier, *test);  // reports an unknown class now, not after training
     if (const int64_t count = detail::count_duplicates(*data, *test); count > 0) {
@@ -200,18 +179,19 @@ experiment::Summary run_training(const Settings& settings, const experiment::Lau
           "{} of the {} images of {} are also training images, and for those the score is training accuracy",
           count, test->size(), source.eval_split));
       // Public data sets have a few duplicates, and their published scores include them.
-      if (100 * count > test->size()) copies = count;
+      if (100 * count > test->size()) metadata["eval_copies"] = std::to_string(count);
     }
-    if (copies > 0 && split == source.eval_split) split += kOnTrainingData;
+    if (metadata.contains("eval_copies") && split == source.eval_split) split += kOnTrainingData;
   }
   if (config.training.augment && config.training.flip == "auto")
     config.training.flip = data->allows_flips() ? "horizontal" : "none";
 
-  RunTrainer trainer(classifier, data, config, copies);
+  Trainer trainer(classifier, data, config.training, config.run.seed, {.profile = config.trace});
   config.run.steps = trainer.budget();
   experiment::Job job{
       .trainer = trainer, .options = config.run, .config = config.set.toml(), .note = device_note};
   job.eval_split = split;
+  job.metadata = metadata;
   job.latest_config = [&] {
     config.conv_picks = gather_conv_picks();
     return config.set.toml();
@@ -233,8 +213,6 @@ experiment::Summary train(const Settings& settings, const experiment::Launch& la
 }
 
 experiment::Summary resume(const experiment::Launch& launch, const Settings& changes) {
-  experiment::SavedRun saved(launch.folder);
-  Settings settings = saved.settings();
   for (const auto& [name, value] : changes) {
     if (name != "threads" && name != "data" && name != "device" && name != "precision") {
       refuse(
@@ -242,9 +220,9 @@ experiment::Summary resume(const experiment::Launch& launch, const Settings& cha
           "train further, start a new run with --weights",
           name);
     }
-    settings[name] = value;
   }
-  return run_training(settings, launch, &saved);
+  experiment::SavedRun saved(launch.folder);
+  return run_training(saved.settings(changes), launch, &saved);
 }
 
 double memory_needed(const Settings& settings) {

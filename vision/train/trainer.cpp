@@ -7,7 +7,7 @@
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/error.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/migration/vision.h>
+#include <tachy/experiment/migration/migration.h>
 #include <tachy/nn/losses.h>
 #include <tachy/vision/data/access.h>
 #include <tachy/vision/data/statistics.h>

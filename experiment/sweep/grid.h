@@ -6,12 +6,10 @@
 // Expands a sweep's seeds and grid into a list of runs.
 namespace tachy::experiment::detail {
 
-/// Parses a non-negative integer as options are parsed, so 1e6 is accepted. Errors call it `name`.
-int64_t parse_count(const std::string& name, const std::string& text);
 /// Parses a list of seeds and ranges, such as "0-4" or "0,2,10-12".
 std::vector<int64_t> parse_seeds(std::string_view text);
 
-/// The runs are ordered seed by seed, so that an interrupted sweep has results for every grid point.
+/// Lists a sweep's runs seed by seed, so that an interrupted sweep has results for every grid point.
 SweepPlan plan_of(const Sweep& sweep, const Runner& runner);
 
 /// `stored` with the runs of `more` appended; nullopt unless these are the same grid points with new seeds.

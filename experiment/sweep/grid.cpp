@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <sstream>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/experiment/sweep/sweep_file.h>
+#include <tachy/experiment/sweep/grid.h>
 
 namespace tachy::experiment::detail {
 
@@ -12,7 +13,7 @@ using tachy::detail::refuse;
 
 namespace {
 
-constexpr double kMaxRuns = 100'000;
+constexpr int64_t kMaxRuns = 100'000;
 /// File systems allow 255 bytes in a name.
 constexpr size_t kMaxFolderName = 200;
 
@@ -29,17 +30,17 @@ std::string name_part(std::string value) {
 /// Every combination of the values in the grid, each with a folder name of its own.
 std::vector<SweepPlan::Run> points_of(const Sweep& sweep) {
   std::vector<SweepPlan::Run> points{{"", sweep.settings}};
-  auto count = static_cast<double>(std::max<size_t>(sweep.seeds.size(), 1));
+  int64_t count = std::max<int64_t>(std::ssize(sweep.seeds), 1);
   for (const auto& [name, values] : sweep.grid) {
     if (values.empty() || std::set(values.begin(), values.end()).size() < values.size())
       refuse("the grid must have values for {}, and none twice", name);
-    count *= static_cast<double>(values.size());
+    count *= std::ssize(values);
     if (count > kMaxRuns) refuse("a sweep may have at most {} runs", kMaxRuns);
     for (const SweepPlan::Run& before : std::exchange(points, {})) {
-      for (const std::string& value : values) {
+      for (const OptionValue& value : values) {
         points.push_back(before);
-        points.back().folder +=
-            fmt::format("{}{}={}", before.folder.empty() ? "" : ",", name_part(name), name_part(value));
+        points.back().folder += fmt::format("{}{}={}", before.folder.empty() ? "" : ",", name_part(name),
+                                            name_part(value.text()));
         points.back().settings[name] = value;
       }
     }
@@ -54,12 +55,22 @@ std::vector<SweepPlan::Run> points_of(const Sweep& sweep) {
 
 }  // namespace
 
-int64_t parse_count(const std::string& name, const std::string& text) {
-  int64_t count = 0;
-  OptionSet set;
-  set.add(name, count, Range::at_least(0), "");
-  set.set({{name, text}});
-  return count;
+std::vector<int64_t> parse_seeds(std::string_view text) {
+  std::vector<int64_t> seeds;
+  std::istringstream parts(std::string(text) + ',');
+  for (std::string part; std::getline(parts, part, ',');) {
+    std::istringstream words(part);
+    int64_t first = -1;
+    char dash = '-';
+    bool is_read = static_cast<bool>(words >> first);
+    int64_t last = first;
+    if (words >> dash) is_read = static_cast<bool>(words >> last);
+    if (!is_read || dash != '-' || words >> dash || first < 0 || last < first)
+      refuse("seeds must look like 0-4 or 0,2,10-12, not '{}'", text);
+    if (last - first >= kMaxRuns - std::ssize(seeds)) refuse("a sweep may have at most {} seeds", kMaxRuns);
+    for (int64_t i = 0; i <= last - first; ++i) seeds.push_back(first + i);
+  }
+  return seeds;
 }
 
 SweepPlan plan_of(const Sweep& sweep, const Runner& runner) {
@@ -67,8 +78,7 @@ SweepPlan plan_of(const Sweep& sweep, const Runner& runner) {
   if (std::set(sweep.seeds.begin(), sweep.seeds.end()).size() < sweep.seeds.size())
     refuse("the seeds must differ, but one is given twice");
   std::vector<SweepPlan::Run> points = points_of(sweep);
-  const int64_t only_seed =
-      sweep.settings.contains("seed") ? parse_count("seed", sweep.settings.at("seed")) : 0;
+  const auto only_seed = option_or<int64_t>(sweep.settings, "seed", 0);
   for (SweepPlan::Run& point : points) {
     try {
       runner.check(point.settings);
@@ -81,7 +91,7 @@ SweepPlan plan_of(const Sweep& sweep, const Runner& runner) {
   for (const int64_t seed : sweep.seeds.empty() ? std::vector{only_seed} : sweep.seeds) {
     for (const SweepPlan::Run& point : points) {
       plan.runs.push_back({(fs::path(point.folder) / fmt::format("seed-{}", seed)).string(), point.settings});
-      plan.runs.back().settings["seed"] = std::to_string(seed);
+      plan.runs.back().settings["seed"] = seed;
     }
   }
   return plan;
