@@ -186,8 +186,7 @@ int resume(const Request& request) {
     detail::refuse("{} was trained on arrays in Python; resume it there, by fit(..., resume=True)",
                    launch.folder.string());
   return print_outcome(
-      runner_of(is_vision ? Field::vision : Field::rl, request).resume(launch, request.settings), launch,
-      request);
+      runner_of(is_vision ? Field::vision : Field::rl, request).resume(launch, request.settings), request);
 }
 
 int eval(Field field, const Request& request) {

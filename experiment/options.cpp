@@ -155,7 +155,7 @@ template <class T>
 void OptionSet::add(std::string name, T& member, Range range, std::string help) {
   if (std::ranges::count(options_, name, &Option::name) > 0)
     refuse("the option '{}' is declared twice", name);
-  std::function<void(const OptionValue&)> assign = [&member, name, range](const OptionValue& value) {
+  std::function<void(const OptionValue&)> assign = [=, &member](const OptionValue& value) {
     if constexpr (std::is_same_v<T, nn::Activation>) {
       member = nn::parse_activation(value.as<std::string>(name));
     } else if constexpr (std::is_same_v<T, nn::Init>) {

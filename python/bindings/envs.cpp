@@ -59,7 +59,7 @@ class PythonEnv final : public rl::detail::HostedEnv {
 
   rl::Space observation_space() const override { return observations_; }
   rl::Space action_space() const override { return actions_; }
-  experiment::Metadata labels() const override { return call<experiment::Settings>("labels"); }
+  experiment::Metadata labels() const override { return call<experiment::Metadata>("labels"); }
   bool is_sub_env() const override { return is_sub_env_; }
   void set_action(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
   bool was_idle() const override { return was_autoreset_; }

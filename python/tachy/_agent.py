@@ -169,7 +169,8 @@ class Agent(FixedOptions):
         # The steps by which learn() calls have overshot their ends, since several environments step together.
         self._overshoot = 0
         self._folder = None
-        self._overwrite = self._has_run = self._was_asked_to_evaluate = False
+        self._has_run: bool = False
+        self._overwrite = self._was_asked_to_evaluate = False
         # The seed and device of an agent that only predicts.
         self._policy_options: dict[str, Any] = {}
         self.evaluation = {}
@@ -305,8 +306,8 @@ class Agent(FixedOptions):
             return self
         if 0 < self._schedule_end < end and steps > 0 and self._anneals():
             warnings.warn(
-                f"the schedule was to end at step {self._schedule_end} and is stretched to step {end}, so what it "
-                "had lowered rises again; give steps, the total of all calls, to the constructor",
+                f"the schedule was to end at step {self._schedule_end} and is stretched to step {end}, so "
+                "what it had lowered rises again; give steps, the total of all calls, to the constructor",
                 stacklevel=2,
             )
         with Session(self, callback, progress_bar, self._folder, self._overwrite, self._has_run) as session:

@@ -35,25 +35,28 @@ class Agent(TypedDict, total=False):
     schedule_steps: float
 
 
-class SAC(Agent, total=False):
+class OffPolicy(Agent, total=False):
     buffer_size: float
     learning_starts: float
     batch_size: float
     tau: float
     train_freq: float
     gradient_steps: float
+
+
+class OnPolicy(Agent, total=False):
+    gae_lambda: float
+    normalize_advantage: bool
+    log_std_init: float
+
+
+class SAC(OffPolicy, total=False):
     ent_coef: float | str
     target_entropy: float | str
     n_critics: float
 
 
-class TD3(Agent, total=False):
-    buffer_size: float
-    learning_starts: float
-    batch_size: float
-    tau: float
-    train_freq: float
-    gradient_steps: float
+class TD3(OffPolicy, total=False):
     policy_delay: float
     target_policy_noise: float
     target_noise_clip: float
@@ -62,24 +65,12 @@ class TD3(Agent, total=False):
     noise_std: float
 
 
-class DDPG(Agent, total=False):
-    buffer_size: float
-    learning_starts: float
-    batch_size: float
-    tau: float
-    train_freq: float
-    gradient_steps: float
+class DDPG(OffPolicy, total=False):
     noise_type: str
     noise_std: float
 
 
-class DQN(Agent, total=False):
-    buffer_size: float
-    learning_starts: float
-    batch_size: float
-    tau: float
-    train_freq: float
-    gradient_steps: float
+class DQN(OffPolicy, total=False):
     target_update_interval: float
     exploration_fraction: float
     exploration_initial_eps: float
@@ -88,8 +79,7 @@ class DQN(Agent, total=False):
     double_q: bool
 
 
-class PPO(Agent, total=False):
-    gae_lambda: float
+class PPO(OnPolicy, total=False):
     batch_size: float
     n_epochs: float
     clip_range: float
@@ -99,12 +89,9 @@ class PPO(Agent, total=False):
     vf_coef: float
     max_grad_norm: float
     target_kl: float
-    normalize_advantage: bool
-    log_std_init: float
 
 
-class TRPO(Agent, total=False):
-    gae_lambda: float
+class TRPO(OnPolicy, total=False):
     batch_size: float
     n_critic_updates: float
     target_kl: float
@@ -113,17 +100,12 @@ class TRPO(Agent, total=False):
     cg_damping: float
     line_search_max_iter: float
     line_search_shrinking_factor: float
-    normalize_advantage: bool
-    log_std_init: float
 
 
-class VPG(Agent, total=False):
-    gae_lambda: float
+class VPG(OnPolicy, total=False):
     critic_learning_rate: float
     n_critic_updates: float
     ent_coef: float
-    normalize_advantage: bool
-    log_std_init: float
 
 
 class Fit(TypedDict, total=False):
@@ -148,8 +130,8 @@ class Fit(TypedDict, total=False):
 
 
 class WideResNet(Fit, total=False):
-    model: str
     classes: float
+    model: str
     dropout: float
     conv_algo: str
     layout: str

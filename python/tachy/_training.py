@@ -49,7 +49,7 @@ def _builtin(value: object) -> object:
 
 
 def settings_of(options: Mapping[str, object]) -> dict[str, Any]:
-    """The options as built-in values. None leaves an option at its default, but seed=None draws a random seed."""
+    """The options as built-in values. None means the default, but seed=None draws a random seed."""
     if options.get("seed", 0) is None:
         options = {**options, "seed": secrets.randbits(31)}  # any file or library stores 31 bits exactly
     for name, value in options.items():

@@ -38,7 +38,7 @@ TEST_CASE_FIXTURE(Fixture, "flags override the config file, which overrides the 
   succeed("rl train --config c.toml --batch-size 6");
   const experiment::Settings tuned = experiment::read_config(folder / "runs/Pendulum-v1-1/config.toml");
   CHECK(std::vector{tuned.at("steps"), tuned.at("batch_size"), tuned.at("net_arch")} ==
-        std::vector<std::string>{"7", "6", "64,64"});
+        experiment::OptionValue::List{7, 6, {64, 64}});
   succeed("rl train --config c.toml --no-preset");
   CHECK(experiment::read_config(folder / "runs/Pendulum-v1-2/config.toml").at("net_arch") == "256,256");
   CHECK(summary("runs/Pendulum-v1-2")["eval"].is_null());
