@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <filesystem>
 #include <functional>
 #include <limits>
@@ -37,6 +38,7 @@ struct OptionValue {
 
   OptionValue(std::string text = "") : variant(std::move(text)) {}
   OptionValue(const char* text) : variant(std::string(text)) {}
+  OptionValue(const std::filesystem::path& path) : variant(path.string()) {}
   template <class Number>
   requires std::is_arithmetic_v<Number> OptionValue(Number number) : variant(number) {}
   OptionValue(List list) : variant(std::move(list)) {}

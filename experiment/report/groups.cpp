@@ -38,7 +38,7 @@ fs::path common_folder(const fs::path& a, const fs::path& b) {
 Settings options_of(const Run& run) {
   Settings options = run.options;
   for (const char* name : kIgnoredOptions) options.erase(name);
-  if (options.contains("data")) options["data"] = normalized(options["data"].text()).string();
+  if (options.contains("data")) options["data"] = normalized(options["data"].text());
   return options;
 }
 

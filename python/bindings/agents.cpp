@@ -47,7 +47,7 @@ struct SavedAgent {
         is_checkpoint ? experiment::detail::read_checkpoint(source) : experiment::detail::read_model(source);
     if (file.metadata.contains("config")) return;
     if (is_checkpoint) refuse("{} does not say what options it was trained with", path.string());
-    refuse("{} holds only a policy; to learn on, give the folder of its run, or a file from save()",
+    refuse("{} holds only a policy; to continue training, give the folder of its run, or a file from save()",
            source.string());
   }
 
@@ -182,7 +182,7 @@ class Agent {
   /// Restores the whole state of a checkpoint.
   void restore(const SavedAgent& saved) {
     if (!experiment::detail::is_checkpoint(saved.file))
-      refuse("{} is a model and not a checkpoint; to learn on from its weights, use load(path, env)",
+      refuse("{} is a model and not a checkpoint; to train from its weights, use load(path, env)",
              saved.path.string());
     with_path_in_errors(saved, [&] { agent().restore(saved.file); });
   }
