@@ -17,7 +17,7 @@ struct Sides {
   int64_t m, k, n;
 };
 
-/// Cubes, and seeded shapes whose sides are spread evenly in their logarithm.
+/// Cubes, and seeded shapes whose sides are log-uniform.
 std::vector<Sides> usual_shapes() {
   std::vector<Sides> shapes;
   for (const int64_t side : {16, 17, 31, 32, 63, 64, 100, 128, 255, 256, 512, 769, 1023, 1024})
@@ -42,7 +42,7 @@ double seconds_for(int64_t turns, const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / turns;
 }
 
-/// GFLOP/s of tachy and of OpenBLAS: for each the best of some rounds, which alternate.
+/// GFLOP/s of tachy and of OpenBLAS: for each, the best of several alternating rounds.
 std::pair<double, double> rates(const Sides& sides, bool a_transposed, bool b_transposed) {
   const int64_t m = sides.m;
   const int64_t k = sides.k;
@@ -50,7 +50,7 @@ std::pair<double, double> rates(const Sides& sides, bool a_transposed, bool b_tr
   const Rng rng(0);
   const Tensor stored_a = rng.normal(a_transposed ? Shape(k, m) : Shape(m, k));
   const Tensor stored_b = rng.normal(b_transposed ? Shape(n, k) : Shape(k, n));
-  // As arguments, so that nothing about them can be kept from call to call.
+  // The factors are arguments, so that compile() cannot treat them as constants.
   const Tensor a = a_transposed ? transpose(stored_a) : stored_a;
   const Tensor b = b_transposed ? transpose(stored_b) : stored_b;
   const auto ours = compile([](const Tensor& left, const Tensor& right) { return matmul(left, right); });

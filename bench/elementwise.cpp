@@ -28,7 +28,7 @@ void normal(benchmark::State& state) {
 }
 BENCHMARK(normal);
 
-/// After one gradient and then so many of zero. The first moment would be subnormal from about step 800, for
+/// Adam after one gradient and many zero ones. The first moment would be subnormal from about step 800, for
 /// good; the time must not change, on any number of threads.
 void adam_after_zeros(benchmark::State& state) {
   set_num_threads(static_cast<int>(state.range(1)));

@@ -163,7 +163,7 @@ void run_once(const Case& which, int64_t length) {
   fmt::print("{:.3f} ms\n", thread_milliseconds() - start);
 }
 
-/// The least time of three runs, each in a new process. Within one process only short programs would find
+/// The shortest time of three runs, each in a new process. Within one process only short programs would find
 /// their memory already mapped.
 double best_milliseconds(const char* program, const Case& which, int64_t length) {
   std::array<double, 3> times{};

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kBatch = 128;
 
-/// Random images with their channels last, as they lie inside a compiled network.
+/// Random images in channels-last layout, as inside a compiled network.
 Tensor images(int64_t channels, int64_t side, const Rng& rng) {
   return detach(permute(rng.normal({kBatch, side, side, channels}), {0, 3, 1, 2}));
 }

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <set>
-#include <tuple>
 #include <vector>
 
 namespace tachy::bench {
@@ -10,13 +10,10 @@ namespace tachy::bench {
 struct Layer {
   int64_t inputs, outputs, side, kernel, stride;
 
-  bool operator<(const Layer& other) const {
-    return std::tie(inputs, outputs, side, kernel, stride) <
-           std::tie(other.inputs, other.outputs, other.side, other.kernel, other.stride);
-  }
+  auto operator<=>(const Layer&) const = default;
 };
 
-/// Every shape of the Wide ResNets of these widths.
+/// Every shape of convolution in the Wide ResNets of these widths.
 inline std::set<Layer> layers(const std::vector<int64_t>& widths) {
   std::set<Layer> found{{3, 16, 32, 3, 1}};
   for (const int64_t width : widths) {

@@ -1,4 +1,4 @@
-// The limit that the other figures are shares of: independent multiply-adds that never leave the registers.
+// Measures a core's peak FLOP/s, by independent multiply-adds that never leave the registers.
 
 #include "peak.h"
 

@@ -5,14 +5,13 @@
 
 #include <tachy/core/compile.h>
 
-// How to see, and to keep, the choices of algorithm for convolutions.
+// Inspecting, saving and restoring the algorithms that were selected for convolutions.
 namespace tachy {
 
-/// What ConvAlgorithm::tune, or a GPU, has picked on this thread, by pass and shape, as text. Timing can pick
-/// otherwise next time, and the bits of a result follow the picks: to repeat one, store this and set it
-/// again.
+/// The algorithms that ConvAlgorithm::tune, or a GPU, has selected on this thread, by pass and shape, as
+/// text. They are chosen by timing and affect rounding: to repeat a result, pass this to set_conv_picks().
 std::string conv_picks();
-/// Replaces all of this thread's picks. Programs already compiled keep their kernels.
+/// Replaces all of this thread's selected algorithms. Programs already compiled keep their kernels.
 void set_conv_picks(const std::string& picks);
 
 /// A table of a program's convolutions, layer by layer, with each pass's algorithm, time and GFLOP/s; then

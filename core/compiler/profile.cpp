@@ -10,10 +10,10 @@
 namespace tachy {
 namespace {
 
-/// The ops of one convolution, by pass; null for one that it does not have.
+/// A convolution layer's forward op, input gradient and weight gradient. A pass that did not run is null.
 using Layer = std::array<const OpProfile*, 3>;
 
-/// Gradients come in the reverse order, so each belongs to the last layer of its shape that lacks it.
+/// Gradients run in reverse order, so each joins the last layer of its shape that lacks that pass.
 std::vector<Layer> layers_of(const std::vector<OpProfile>& profile) {
   std::vector<Layer> layers;
   for (const OpProfile& op : profile) {

@@ -7,16 +7,12 @@
 
 namespace tachy::detail {
 
-/// The names of algorithms, by pass and layer.
+/// The name of the convolution algorithm that was selected for each pass and layer shape.
 using SelectedAlgorithms = std::map<std::string, std::string>;
-/// Starts the keys of a GPU's back end, which has names of its own.
+/// The prefix of the GPU back end's keys. Its algorithms have names that ConvAlgorithm lacks.
 inline constexpr std::string_view kGpuKeyPrefix = "cuda:";
 
+/// The calling thread's selections.
 SelectedAlgorithms& selected_algorithms();
-
-/// This thread's pick for a pass of a convolution. If it has none, those of `candidates` that fit are timed
-/// on the device. The batch size is no part of what a pick is kept under.
-ConvAlgorithm tuned_algorithm(const OpCall& call, const std::vector<ConvAlgorithm>& candidates,
-                              Device device);
 
 }  // namespace tachy::detail

@@ -13,7 +13,7 @@
 #include <cuda_bf16.h>
 #endif
 
-// The C++ types behind each DType, and conversions between them. What is constexpr here serves a GPU too.
+// The C++ types behind each DType, and conversions between them. GPU kernels use the constexpr ones too.
 namespace tachy::kernels {
 
 struct BFloat16 {
@@ -61,7 +61,7 @@ auto with_type(DType dtype, const Function& function) {
   }
 }
 
-/// Kernels do arithmetic in int64, float32 or float64. This is the one that stands in for `dtype`.
+/// The type in which kernels do arithmetic on `dtype`: int64, float32 or float64.
 constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? std::max(dtype, DType::float32) : DType::int64;
 }
@@ -75,7 +75,7 @@ auto with_compute_type(DType dtype, const Function& function) {
   }
 }
 
-/// Integers wrap around, where C++ leaves overflow undefined.
+/// The type in which arithmetic on T wraps around, since C++ leaves signed overflow undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
 

@@ -7,7 +7,7 @@
 
 namespace tachy::kernels {
 
-/// It wraps around as a product does. The exponent must not be negative.
+/// base to the power of a non-negative exponent. It wraps around on overflow.
 constexpr int64_t integer_power(int64_t base, int64_t exponent) {
   uint64_t result = 1;
   auto factor = static_cast<uint64_t>(base);
@@ -17,7 +17,7 @@ constexpr int64_t integer_power(int64_t base, int64_t exponent) {
   return static_cast<int64_t>(result);
 }
 
-/// From the nearer end, so that both ends are met exactly.
+/// lerp, computed from the nearer end so that weights of 0 and 1 give `from` and `to` exactly.
 template <class T>
 constexpr T interpolate(T from, T to, T weight) {
   const bool is_early = weight < T(0.5);
@@ -73,7 +73,7 @@ constexpr T evaluate(T a, T b, T c) {
     if constexpr (kFn == relu_grad) return b <= 0 ? 0 : a;
     if constexpr (kFn == tanh_grad) return a * (1 - b * b);
   }
-  return a;  // copy, and the roundings of an integer
+  return a;  // copy, and floor, ceil and round of an integer
 }
 
 }  // namespace tachy::kernels

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -10,7 +9,6 @@
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/kernels/cpu/system.h>
-#include <tachy/kernels/cpu/two_lanes.h>
 
 namespace tachy::cpu {
 namespace {
@@ -18,23 +16,10 @@ namespace {
 using detail::kAlignment;
 using detail::Step;
 
-class Loop final : public detail::Executable {
- public:
-  explicit Loop(std::vector<Step> steps) : steps_(std::move(steps)) {}
-
-  void run() override {
-    const FlushSubnormals flush;
-    for (const Step& step : steps_) step.kernel->run(step.operands, step.workspace);
-  }
-
- private:
-  std::vector<Step> steps_;
-};
-
 class CpuBackend final : public detail::Backend {
  public:
   // Aligned by hand because only calloc() can give zeros without touching them. The byte before the block
-  // says how far it was moved.
+  // holds its offset from the start of the allocation.
   void* allocate(size_t bytes, bool zeroed) override {
     auto* block =
         static_cast<uint8_t*>(zeroed ? std::calloc(bytes + kAlignment, 1) : std::malloc(bytes + kAlignment));
@@ -66,7 +51,7 @@ class CpuBackend final : public detail::Backend {
     return binders_.contains(&call.op) && fits_norm_kernels(call);
   }
 
-  // None of these changes a bit of any result, so none fuses away a rounding to bfloat16.
+  // No pass may change the bits of a result, so none fuses away a rounding to bfloat16.
   std::vector<detail::Pass> passes() override {
     using namespace detail;
     const auto can_fuse = [](const Instruction& op) { return op.outputs[0].layout.dtype != DType::bfloat16; };
@@ -102,9 +87,7 @@ class CpuBackend final : public detail::Backend {
   }
 
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
-    if (std::ranges::any_of(steps, [](const Step& step) { return step.lane.side == 1; }))
-      return link_lanes(std::move(steps));
-    return std::make_unique<Loop>(std::move(steps));
+    return link_steps(std::move(steps));
   }
 
  private:

@@ -16,8 +16,7 @@ namespace cpu {
 namespace {
 
 /// OpenBLAS has scratch memory for as many callers at once as the threads that it was built for. Each call
-/// holds one of these, and further callers wait. A build without threads names no number, and has room
-/// for 50.
+/// holds a permit, and further callers wait. A build without threads reports no limit, and has room for 50.
 class BlasPermit {
  public:
   BlasPermit() {
@@ -31,11 +30,11 @@ class BlasPermit {
   // Not std::counting_semaphore, which can miss a wake-up in GCC 12's library.
   static sem_t* permits() {
     static sem_t semaphore;
-    [[maybe_unused]] static const int initialised = sem_init(&semaphore, 0, most_callers());
+    [[maybe_unused]] static const int initialised = sem_init(&semaphore, 0, max_callers());
     return &semaphore;
   }
 
-  static unsigned most_callers() {
+  static unsigned max_callers() {
     constexpr char kKey[] = "MAX_THREADS=";
     const char* found = std::strstr(openblas_get_config(), kKey);
     return found == nullptr ? 50 : std::max(std::strtoul(found + std::strlen(kKey), nullptr, 10), 1UL);
@@ -59,8 +58,7 @@ Order order_of(const Matrix<T>& x, int64_t rows, int64_t columns) {
 
 template <class T, class Gemm>
 void multiply(const Product<T>& p, Gemm gemm) {
-  // The pool shares the work. OpenBLAS's own threads would compete with it, and make the bits depend on their
-  // count.
+  // OpenBLAS's own threads would compete with the pool's, and make the bits depend on their count.
   if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
   if (p.k == 0) {
     for (int64_t row = 0; row < p.m && !p.accumulates; ++row) std::fill_n(p.c + row * p.c_stride, p.n, 0);

@@ -1,47 +1,23 @@
-#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/strided.h>
 
 namespace tachy::cpu {
-namespace {
 
-struct Stage {
-  size_t operand;
-  bool is_output;
-  size_t offset;
-  StridedCopy copy;
-};
-
-class StagedKernel final : public detail::Kernel {
- public:
-  StagedKernel(KernelPtr kernel, std::vector<Stage> stages, size_t operand_count, size_t bytes)
-      : kernel_(std::move(kernel)), stages_(std::move(stages)), addresses_(operand_count), bytes_(bytes) {}
-
-  void run(void* const* operands, void* workspace) override {
-    std::copy_n(operands, addresses_.size(), addresses_.begin());
-    for (const Stage& stage : stages_) {
-      addresses_[stage.operand] = static_cast<std::byte*>(workspace) + stage.offset;
-      if (!stage.is_output) stage.copy(operands[stage.operand], addresses_[stage.operand]);
-    }
-    kernel_->run(addresses_.data(), static_cast<std::byte*>(workspace) + bytes_);
-    for (const Stage& stage : stages_) {
-      if (stage.is_output) stage.copy(addresses_[stage.operand], operands[stage.operand]);
-    }
-  }
-
-  size_t workspace_bytes() const override { return bytes_ + kernel_->workspace_bytes(); }
-  std::string_view algorithm() const override { return kernel_->algorithm(); }
-
- private:
-  KernelPtr kernel_;
-  std::vector<Stage> stages_;
-  std::vector<void*> addresses_;
-  size_t bytes_;
-};
-
-}  // namespace
+std::vector<Layout> operand_layouts(const OpCall& call) {
+  std::vector<Layout> layouts;
+  layouts.reserve(call.inputs.size() + call.outputs.size());
+  for (const auto* part : {&call.inputs, &call.outputs})
+    layouts.insert(layouts.end(), part->begin(), part->end());
+  return layouts;
+}
 
 KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel) {
+  struct Stage {
+    size_t operand;
+    bool is_output;
+    size_t offset;
+    StridedCopy copy;
+  };
   std::vector<Stage> stages;
   size_t bytes = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
@@ -53,15 +29,26 @@ KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPt
     bytes += detail::aligned(wanted[i].extent_bytes());
   }
   if (stages.empty()) return kernel;
-  return std::make_unique<StagedKernel>(std::move(kernel), std::move(stages), wanted.size(), bytes);
+  const size_t total_bytes = bytes + kernel->workspace_bytes();
+  const std::string_view algorithm = kernel->algorithm();
+  auto run = [inner = std::move(kernel), copies = std::move(stages),
+              addresses = std::vector<void*>(wanted.size()), bytes](Operands x, void* workspace) mutable {
+    std::copy_n(x.addresses, addresses.size(), addresses.begin());
+    for (const Stage& stage : copies) {
+      addresses[stage.operand] = static_cast<std::byte*>(workspace) + stage.offset;
+      if (!stage.is_output) stage.copy(x[stage.operand], addresses[stage.operand]);
+    }
+    inner->run(addresses.data(), static_cast<std::byte*>(workspace) + bytes);
+    for (const Stage& stage : copies) {
+      if (stage.is_output) stage.copy(addresses[stage.operand], x[stage.operand]);
+    }
+  };
+  return make_kernel(total_bytes, std::move(run), algorithm);
 }
 
 KernelPtr staged_dense(const OpCall& call, KernelPtr kernel) {
-  std::vector<Layout> wanted;
-  for (const auto* layouts : {&call.inputs, &call.outputs}) {
-    for (const Layout& layout : *layouts)
-      wanted.push_back(Layout::dense(layout.shape, compute_type(layout.dtype)));
-  }
+  std::vector<Layout> wanted = operand_layouts(call);
+  for (Layout& layout : wanted) layout = Layout::dense(layout.shape, compute_type(layout.dtype));
   return staged(call, wanted, std::move(kernel));
 }
 

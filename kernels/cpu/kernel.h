@@ -8,7 +8,7 @@
 #include <tachy/core/ops/schema.h>
 #include <tachy/kernels/common/elements.h>
 
-// What the CPU's kernels are made with, and the function that binds each.
+// Helpers for writing CPU kernels, and the functions that make the kernel of each op.
 namespace tachy::cpu {
 
 using namespace kernels;
@@ -51,25 +51,38 @@ KernelPtr make_kernel(Function function) {
       0, [function = std::move(function)](Operands x, void* /*workspace*/) mutable { function(x); });
 }
 
-/// Gives `kernel` the operands that it was written for: `wanted` are the layouts of
-/// the inputs, then the outputs, and each that differs from the call's goes through a copy in the workspace.
+/// The layouts of a call's inputs, then of its outputs.
+std::vector<Layout> operand_layouts(const OpCall& call);
+
+/// Wraps a kernel that needs its operands in the `wanted` layouts. Each operand whose layout differs is
+/// copied through the workspace.
 KernelPtr staged(const OpCall& call, const std::vector<Layout>& wanted, KernelPtr kernel);
-/// For a kernel that wants every operand dense and of its compute_type().
+/// staged(), for a kernel that needs every operand dense and of its compute_type().
 KernelPtr staged_dense(const OpCall& call, KernelPtr kernel);
 
+/// A staged_dense() kernel that calls `function(Operands, T())`, where T is the first input's compute type.
+template <class Function>
+KernelPtr make_dense_kernel(const OpCall& call, const Function& function) {
+  const auto make = [&]<class T>(T) { return make_kernel([function](Operands x) { function(x, T()); }); };
+  return staged_dense(call, with_compute_type(call.inputs.front().dtype, make));
+}
+
+/// Runs a program's steps in order, or, if they have two lanes and that proves faster, on two threads.
+std::unique_ptr<detail::Executable> link_steps(std::vector<detail::Step> steps);
+
 KernelPtr bind_elementwise(const OpCall& call);
+/// For norm and norm_grad per channel.
+KernelPtr bind_batch_norm(const OpCall& call);
 
 // The ops that have a kernel here: bind_NAME() makes that of ops::NAME.
 // clang-format off
 #define TACHY_CPU_OPS(X) \
-  TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(whole_exponent) X(norm) X(norm_grad) \
+  TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(norm) X(norm_grad) \
   X(channel_moments) X(avg_pool2d) X(avg_unpool2d)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);
 TACHY_CPU_OPS(TACHY_DECLARE)
-TACHY_DECLARE(batch_norm)
-TACHY_DECLARE(batch_norm_grad)
 #undef TACHY_DECLARE
 
 }  // namespace tachy::cpu

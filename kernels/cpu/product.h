@@ -22,16 +22,16 @@ struct Product {
   Matrix<T> a = {};
   Matrix<T> b = {};
   T* c = nullptr;
-  /// Between the rows of c, addend and y.
+  /// The row stride of c, addend and y.
   int64_t c_stride = 0;
-  /// Whether the terms are added to what c holds.
+  /// Whether a * b is added to what c holds.
   bool accumulates = false;
   const T* bias = nullptr;
   const T* addend = nullptr;
   detail::Fn activation = detail::Fn::copy;
   const T* y = nullptr;
 
-  /// The product that gives just that part of c.
+  /// The product that computes only this block of c.
   Product block(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
     Product part = *this;
     part.m = rows;

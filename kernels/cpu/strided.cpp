@@ -13,7 +13,7 @@ void copy_tile(const void* source, void* target, const StridedCopy::Tile& given)
   const auto* __restrict from = static_cast<const From*>(source);
   auto* __restrict to = static_cast<To*>(target);
   StridedCopy::Tile t = given;
-  // A loop of two or three costs more to enter than to run.
+  // A short inner loop is mostly overhead, so swap the two loops.
   if (t.columns < 8 && t.rows > t.columns)
     t = {t.columns, t.rows, t.from_column, t.from_row, t.to_column, t.to_row};
   for (int64_t row = 0; row < t.rows; ++row) {
@@ -86,15 +86,6 @@ void StridedCopy::walk(const void* from, void* to, int64_t first, int64_t count,
     first += tile.rows * tile.columns;
     count -= tile.rows * tile.columns;
   }
-}
-
-int64_t offset_of(const Layout& layout, int axes, int64_t index) {
-  int64_t offset = 0;
-  for (int axis = axes - 1; axis >= 0 && index > 0; --axis) {
-    offset += index % layout.shape[axis] * layout.strides[axis];
-    index /= layout.shape[axis];
-  }
-  return offset;
 }
 
 }  // namespace tachy::cpu

@@ -11,9 +11,9 @@ class StridedCopy {
  public:
   StridedCopy(const Layout& from, const Layout& to);
 
-  /// A large copy is shared among the threads, so a task must not call this.
+  /// A large copy is shared among the threads, so a task of the pool must not call this.
   void operator()(const void* from, void* to) const;
-  /// Only `count` elements from `first` on, in row-major order, with a dense side that holds just those.
+  /// These copy `count` elements from `first` on, in row-major order, to or from a dense `run` of only those.
   void gather(const void* from, void* run, int64_t first, int64_t count) const {
     walk(from, run, first, count, 0, first);
   }
@@ -21,7 +21,7 @@ class StridedCopy {
     walk(run, to, first, count, first, 0);
   }
 
-  /// A matrix of elements, with the strides of its rows and columns on each side.
+  /// A matrix to copy, with its row and column strides in the source and in the target.
   struct Tile {
     int64_t rows, columns;
     int64_t from_row, from_column;
@@ -32,7 +32,7 @@ class StridedCopy {
   void walk(const void* from, void* to, int64_t first, int64_t count, int64_t from_shift,
             int64_t to_shift) const;
 
-  /// At least two axes; neighbours are merged where both sides allow it.
+  /// It has at least two axes. Adjacent axes are merged where both layouts allow it.
   Shape shape_;
   Shape from_strides_;
   Shape to_strides_;
@@ -41,8 +41,5 @@ class StridedCopy {
   int64_t to_size_;
   void (*copy_tile_)(const void* from, void* to, const Tile& tile);
 };
-
-/// The offset, in elements, of entry `index` of the first `axes` axes in row-major order.
-int64_t offset_of(const Layout& layout, int axes, int64_t index);
 
 }  // namespace tachy::cpu

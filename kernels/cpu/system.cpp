@@ -26,7 +26,7 @@ std::optional<double> number_in(const path& file, std::string_view key = {}) {
   return stream >> number ? std::optional(number) : std::nullopt;
 }
 
-/// The folders whose limits bind this process: its cgroups and their ancestors, in version 1 or 2. In a
+/// The folders whose limits apply to this process: its cgroups and their ancestors, in version 1 or 2. In a
 /// container only the top ones may exist.
 std::vector<path> cgroup_folders(const path& root, const std::string& controller) {
   std::vector<path> folders;
@@ -67,12 +67,12 @@ size_t free_memory(const path& root) {
   double bytes = number_in(root / "proc/meminfo", "MemAvailable:").value_or(0x1p50) * 1024;
   const auto within = [&](const path& folder, const char* limit, const char* usage,
                           const std::string& prefix) {
-    const std::optional<double> most = number_in(folder / limit);
-    if (!most) return;
+    const std::optional<double> allowed = number_in(folder / limit);
+    if (!allowed) return;
     // The page cache counts as used, but the kernel reclaims it on demand.
     const double cached = number_in(folder / "memory.stat", prefix + "inactive_file").value_or(0) +
                           number_in(folder / "memory.stat", prefix + "active_file").value_or(0);
-    bytes = std::min(bytes, *most - number_in(folder / usage).value_or(0) + cached);
+    bytes = std::min(bytes, *allowed - number_in(folder / usage).value_or(0) + cached);
   };
   for (const path& folder : cgroup_folders(root, "memory")) {
     within(folder, "memory.max", "memory.current", "");

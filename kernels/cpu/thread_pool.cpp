@@ -1,6 +1,6 @@
 // One pool for the process. For the length of a job, a caller holds a Team: the job and the workers that
 // watch for it. Workers stay in their team between jobs, so a caller that finds its last team complete takes
-// no lock, and each worker meets the same rows again. Only a caller that is short of workers moves any.
+// no lock, and each worker gets the same rows again. Only a caller that is short of workers moves any.
 
 #include <pthread.h>
 #include <sched.h>
@@ -64,7 +64,7 @@ struct Team;
 
 struct alignas(64) Worker {
   std::atomic<Team*> team = nullptr;
-  /// The share of a job that this worker starts on, from 1.
+  /// The index of the Share that this worker starts on. The caller has index 0.
   std::atomic<int> position = 1;
   /// Set until the worker has emptied the queue of background tasks.
   std::atomic<bool> serves_queue = false;
@@ -124,14 +124,14 @@ struct Team {
     other_workers.signal();
   }
 
-  /// Gives a worker the caller's affinity mask, without the CPU that the caller is on if `apart`. In a
-  /// virtual machine, Linux may take an idle CPU for a busy one and wake a thread on its waker's, where it
-  /// then stays.
-  void set_affinity(pthread_t worker, bool apart) const {
+  /// Gives a worker the caller's affinity mask, without the CPU that the caller is on if `excludes_caller`.
+  /// In a virtual machine, Linux may take an idle CPU for a busy one and wake a thread on its waker's, where
+  /// it then stays.
+  void set_affinity(pthread_t worker, bool excludes_caller) const {
     cpu_set_t cpus;
     if (sched_getaffinity(caller.load(std::memory_order_relaxed), sizeof cpus, &cpus) != 0) return;
     if (const int cpu = callers_cpu.load(std::memory_order_relaxed);
-        apart && cpu >= 0 && CPU_COUNT(&cpus) > 1)
+        excludes_caller && cpu >= 0 && CPU_COUNT(&cpus) > 1)
       CPU_CLR(cpu, &cpus);
     pthread_setaffinity_np(worker, sizeof cpus, &cpus);
   }
@@ -224,7 +224,7 @@ class Pool {
     return teams_.back();
   }
 
-  /// The most threads, callers included, that should be at work at once.
+  /// The most threads, callers included, that should run at once.
   int capacity() {
     if (cpus_ == 0) cpus_ = cpus_of(getpid());
     return std::max(cpus_, num_threads());
@@ -309,7 +309,7 @@ class Pool {
         if (has_worked) team.take_tasks(position);
         --team.joined;
       }
-      // The time to spin starts again when the job ends.
+      // The end of a job restarts the spin, so that the worker is still awake for the next one.
       if (spin_until([&] { return event.count != seen || (has_worked && !team.is_open); })) continue;
       team.set_affinity(pthread_self(), true);
       affinity_of = nullptr;
@@ -358,10 +358,10 @@ class Pool {
 
 }  // namespace
 
-int threads_at_hand() { return is_in_job ? 1 : num_threads(); }
+int usable_threads() { return is_in_job ? 1 : num_threads(); }
 
 void run_tasks(int64_t count, TaskFunction task, const void* context, int max_threads) {
-  if (const int threads = std::min(threads_at_hand(), max_threads); threads > 1)
+  if (const int threads = std::min(usable_threads(), max_threads); threads > 1)
     return Pool::get().run(threads, count, task, context);
   for (int64_t i = 0; i < count; ++i) task(context, i);
 }

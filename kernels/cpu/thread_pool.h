@@ -14,12 +14,12 @@ constexpr int64_t round_up(int64_t count, int64_t multiple) { return divide_up(c
 using TaskFunction = void (*)(const void* context, int64_t index);
 
 /// Calls `task(context, i)` for each i below `count`, on this thread and on those workers that are free. Each
-/// thread starts on its own range of indices, so that it meets the same rows op after op, and then helps the
-/// others. Tasks must not throw, and a job that a task starts runs on that task's thread.
+/// thread starts on its own range of indices, so that it gets the same rows op after op, and then steals from
+/// the others. Tasks must not throw, and a job that a task starts runs on that task's thread.
 void run_tasks(int64_t count, TaskFunction task, const void* context, int max_threads);
 
 /// The most threads that a job started now may use: num_threads(), or 1 inside a task of another job.
-int threads_at_hand();
+int usable_threads();
 
 template <class Task>
 void parallel_for(int64_t count, const Task& task, int max_threads = INT_MAX) {
@@ -33,7 +33,7 @@ void parallel_for(int64_t count, const Task& task, int max_threads = INT_MAX) {
 template <class Task>
 void parallel_ranges(int64_t count, int64_t grain, const Task& task) {
   if (count <= grain) return task(0, count);
-  parallel_for((count + grain - 1) / grain,
+  parallel_for(divide_up(count, grain),
                [&](int64_t i) { task(i * grain, std::min(count, (i + 1) * grain)); });
 }
 

@@ -22,8 +22,7 @@ using namespace std::chrono_literals;
 
 /// The largest message. MPI's counts are of type int.
 constexpr size_t kMaxMessageBytes = size_t{1} << 26;
-/// Up to this many bytes from all ranks together, one all-gather is faster than a reduce-scatter and an
-/// all-gather.
+/// Up to this many bytes over all ranks, one all-gather is faster than a reduce-scatter and an all-gather.
 constexpr size_t kSmallAllReduceBytes = size_t{32} << 10;
 constexpr auto kBarrierTimeout = 2s;
 
@@ -75,8 +74,7 @@ class Mpi final : public detail::Transport {
   int count() const override { return count_; }
   int host() const override { return host_; }
 
-  // Not MPI_Allreduce, which promises neither the same bits on all ranks nor one order of sums on all
-  // networks.
+  // MPI_Allreduce would promise neither the same bits on all ranks nor one order of sums on all networks.
   void sum(void* data, int64_t size, DType dtype) override {
     count_collective();
     const size_t total = size * size_of(dtype);

@@ -3,10 +3,9 @@
 #include <mpi.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <cstdio>
-#include <mutex>
+#include <future>
 #include <thread>
 
 namespace tachy::mpi {
@@ -18,18 +17,14 @@ class Watchdog {
   Watchdog(int rank, int count) : previous_((rank + count - 1) % count), next_((rank + 1) % count) {
     MPI_Comm_dup(MPI_COMM_WORLD, &exits_);
     MPI_Irecv(&previous_collectives_, 1, MPI_INT64_T, previous_, 0, exits_, &previous_exit_);
-    thread_ = std::thread([this] { watch(); });
+    thread_ = std::thread([this, exiting = exiting_.get_future()] { watch(exiting); });
   }
 
   void count_collective() { ++collectives_; }
 
-  /// Returns once the previous rank exits too.
+  /// Stops watching and tells the next rank. Returns once the previous rank exits too.
   void announce_exit() {
-    {
-      const std::lock_guard lock(mutex_);
-      is_exiting_ = true;
-    }
-    wake_.notify_one();
+    exiting_.set_value();
     thread_.join();
     const int64_t own = collectives_;
     MPI_Request sent = MPI_REQUEST_NULL;
@@ -39,10 +34,9 @@ class Watchdog {
   }
 
  private:
-  void watch() {
-    std::unique_lock lock(mutex_);
+  void watch(const std::future<void>& exiting) {
     int has_exited = 0;
-    while (!wake_.wait_for(lock, std::chrono::milliseconds(500), [&] { return is_exiting_; })) {
+    while (exiting.wait_for(std::chrono::milliseconds(500)) == std::future_status::timeout) {
       if (has_exited == 0) MPI_Test(&previous_exit_, &has_exited, MPI_STATUS_IGNORE);
       if (has_exited == 0 || collectives_ <= previous_collectives_) continue;
       std::fprintf(
@@ -59,9 +53,7 @@ class Watchdog {
   MPI_Request previous_exit_ = MPI_REQUEST_NULL;
   std::atomic<int64_t> collectives_ = 0;
   int64_t previous_collectives_ = 0;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool is_exiting_ = false;
+  std::promise<void> exiting_;
   std::thread thread_;
 };
 

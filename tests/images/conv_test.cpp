@@ -25,7 +25,7 @@ struct Problem {
     return {y, gradients[0], gradients[1]};
   }
 
-  /// The same from one loop over all the products, in float64.
+  /// The result and the gradients from a naive loop, in float64.
   Tensors naive() const {
     const std::vector<double> xs = x.to_vector<double>(), ws = w.to_vector<double>(),
                               gs = incoming.to_vector<double>();
@@ -212,15 +212,15 @@ TEST_CASE(
   set_precision(Precision::fp32);
 }
 
-TEST_CASE("tune picks once for each pass and shape, and follows stored picks") {
+TEST_CASE("tune selects an algorithm once for each pass and shape, and follows stored selections") {
   set_conv_picks("");
   const Problem problem = make_problem({2, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0));
   const Tensors tuned = problem.solve(ConvAlgorithm::tune);
   for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(tuned[pass], problem.naive()[pass]) < 1e-5);
-  const std::string picks = conv_picks();
-  CHECK(std::ranges::count(picks, '=') == 3);
+  const std::string selected = conv_picks();
+  CHECK(std::ranges::count(selected, '=') == 3);
   make_problem({3, 4, 9, 9}, {5, 4, 3, 3}, {.padding = 1}, Rng(0)).solve(ConvAlgorithm::tune);
-  CHECK(conv_picks() == picks);
+  CHECK(conv_picks() == selected);
   set_precision(Precision::bf16);
   problem.solve(ConvAlgorithm::tune);
   set_precision(Precision::fp32);
@@ -261,7 +261,7 @@ TEST_CASE("Winograd's error does not grow with a full batch") {
   for (size_t pass = 0; pass < 3; ++pass) CHECK(relative_error(actual[pass], exact[pass]) < 1e-5);
 }
 
-TEST_CASE("each pass can be given its own algorithm, and auto picks by shape") {
+TEST_CASE("each pass can be given its own algorithm, and auto selects by shape") {
   const auto listing = [](const Shape& x, const Shape& w, const ConvOptions& options) {
     const auto step = compile([&](Tensor a, Tensor b) {
       return grad(sum(square(conv2d(a, b, options))), {a, b});

@@ -22,7 +22,7 @@ std::atomic<int> most_blas_callers = 0;
 
 }  // namespace
 
-/// Takes the place of OpenBLAS's function, to count the threads that are in it at once.
+/// Wraps OpenBLAS's function, to count the threads that are in it at once.
 extern "C" [[gnu::visibility("default")]] void cblas_dgemm(int order, int flip_a, int flip_b, int m, int n,
                                                            int k, double alpha, const double* a, int a_stride,
                                                            const double* b, int b_stride, double beta,
@@ -89,7 +89,7 @@ TEST_CASE("a long product has its epilogue, and the same bits compiled and on an
   check_close(eager / 70, layer(x.to(DType::float64)) / 70, 1e-5);
 }
 
-TEST_CASE("orthogonal weights are Gram and Schmidt's, on any number of threads") {
+TEST_CASE("orthogonal weights match Gram-Schmidt, on any number of threads") {
   const auto on_threads = [](int threads) {
     set_num_threads(threads);
     return nn::initial_weights({530, 600}, nn::Init::orthogonal, Rng(5));

@@ -22,7 +22,7 @@ std::vector<double> naive_product(const Tensor& a, const Tensor& b) {
   return product;
 }
 
-/// By rows, by columns, or a part of a wider matrix.
+/// A matrix that is row-major, column-major, or a slice of a wider one.
 Tensor matrix(int64_t rows, int64_t columns, RandomStream& random) {
   const Rng rng(random.bits());
   switch (random.integer(3)) {
@@ -44,7 +44,7 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
                        vjp({tanh(x)}, {matmul(a, -b)}, {x})[0]};
   };
   for (int trial = 0; trial < 150; ++trial) {
-    // First, some that have kernels of their own.
+    // The first shapes have special kernels.
     constexpr int64_t kShapes[][3] = {{4, 64, 35},   {4, 48, 64},    {70, 300, 541}, {131, 270, 75},
                                       {64, 261, 64}, {90, 300, 258}, {40, 280, 157}};
     const int64_t* shape = trial < 35 ? kShapes[trial % 7] : nullptr;

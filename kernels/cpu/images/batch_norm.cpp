@@ -1,10 +1,9 @@
-// Batch norm on rows of channels. Memory bounds its speed, so plain loops serve. Sums are taken over fixed
+// Batch norm on rows of channels. It is memory-bound, so plain loops suffice. Sums are taken over fixed
 // blocks of rows and combined in order, in float64.
 
-#include <tachy/core/ops/image_schema.h>
-#include <tachy/kernels/common/elements.h>
+#include <array>
+
 #include <tachy/kernels/cpu/images/normaliser.h>
-#include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -17,7 +16,7 @@ struct Rows {
       : channels(x.shape[1]),
         count(x.numel() / channels),
         per_block(std::clamp<int64_t>((1 << 16) / channels, 1, 512)),
-        blocks((count + per_block - 1) / per_block) {}
+        blocks(divide_up(count, per_block)) {}
 
   /// Calls `task(block, first element, end)` for each block.
   template <class Task>
@@ -36,23 +35,17 @@ struct Rows {
   int64_t blocks;
 };
 
-/// Binds `make(T())`, which takes images in that type with their channels last, and vectors in float64.
+/// Stages the operands in image_layouts() for the kernel `make(T())`, where T is the compute type.
 template <class Make>
 KernelPtr bind_on_rows(const OpCall& call, const Make& make) {
   const DType dtype = compute_type(call.inputs.front().dtype);
-  std::vector<Layout> wanted;
-  for (const auto* layouts : {&call.inputs, &call.outputs}) {
-    for (const Layout& x : *layouts)
-      wanted.push_back(x.rank() > 1 ? detail::channels_last(x.shape, dtype)
-                                    : Layout::dense(x.shape, DType::float64));
-  }
-  return staged(call, wanted, dtype == DType::float64 ? make(0.0) : make(0.0F));
+  return staged(call, image_layouts(call, dtype), dtype == DType::float64 ? make(0.0) : make(0.0F));
 }
 
 template <class T>
 void moments(const Rows& rows, const T* x, T* sums, double* mean, double* variance) {
   const int64_t channels = rows.channels;
-  // Around a block's first row, so that a large mean does not cancel the variance away.
+  // Sum the differences from a block's first row, so that a large mean does not cancel the variance away.
   rows.in_blocks([=](int64_t block, int64_t begin, int64_t end) {
     T* total = sums + 2 * block * channels;
     T* squares = total + channels;
@@ -94,8 +87,23 @@ void moments(const Rows& rows, const T* x, T* sums, double* mean, double* varian
 }
 
 template <class T, bool kRelu, bool kAddend>
-void gradients(const Rows& rows, const Normaliser<T>& normaliser, Operands operands, T* sums) {
-  const auto norm = normaliser.view();
+void normalise(const Rows& rows, Normaliser<T>& normaliser, Operands x, T* /*sums*/) {
+  rows.in_blocks([norm = normaliser.prepare(x, 1), channels = rows.channels, in = x.at<T>(0),
+                  addend = x.at<T>(5),
+                  out = x.at<T>(kAddend ? 6 : 5)](int64_t /*block*/, int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; row += channels) {
+#pragma GCC ivdep
+      for (int64_t c = 0; c < channels; ++c) {
+        const T y = kAddend ? norm(in[row + c], c) + addend[row + c] : norm(in[row + c], c);
+        out[row + c] = kRelu ? rectified(y) : y;
+      }
+    }
+  });
+}
+
+template <class T, bool kRelu, bool kAddend>
+void gradients(const Rows& rows, Normaliser<T>& normaliser, Operands operands, T* sums) {
+  const ChannelNorm<T> norm = normaliser.prepare(operands, 1);
   const int64_t channels = rows.channels;
   const T* x = operands.at<T>(0);
   const T* incoming = operands.at<T>(5);
@@ -118,7 +126,7 @@ void gradients(const Rows& rows, const Normaliser<T>& normaliser, Operands opera
       }
     }
   });
-  // The first block's sums give way to what the second pass needs.
+  // The second pass's coefficients overwrite the first block's sums.
   T* shift = sums;
   T* slope = sums + channels;
   for (int64_t c = 0; c < channels; ++c) {
@@ -128,12 +136,12 @@ void gradients(const Rows& rows, const Normaliser<T>& normaliser, Operands opera
       total += sums[2 * block * channels + c];
       products += sums[(2 * block + 1) * channels + c];
     }
-    const double inverse = normaliser.inverse(c);
-    const double weight_gradient = (products - normaliser.mean_rest(c) * total) * inverse;
+    const double inverse = normaliser.inverse[c];
+    const double weight_gradient = (products - normaliser.mean_rest[c] * total) * inverse;
     outputs.at<double>(1)[c] = weight_gradient;
     outputs.at<double>(2)[c] = total;
     slope[c] = static_cast<T>(weight_gradient * inverse / rows.count);
-    shift[c] = static_cast<T>(total / rows.count - normaliser.mean_rest(c) * slope[c]);
+    shift[c] = static_cast<T>(total / rows.count - normaliser.mean_rest[c] * slope[c]);
   }
   rows.in_blocks([=, out = outputs.at<T>(0)](int64_t /*block*/, int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; row += channels) {
@@ -145,6 +153,9 @@ void gradients(const Rows& rows, const Normaliser<T>& normaliser, Operands opera
     }
   });
 }
+
+template <class T, bool kRelu, bool kAddend>
+constexpr std::array kPasses{normalise<T, kRelu, kAddend>, gradients<T, kRelu, kAddend>};
 
 }  // namespace
 
@@ -160,39 +171,17 @@ KernelPtr bind_channel_moments(const OpCall& call) {
 KernelPtr bind_batch_norm(const OpCall& call) {
   const Rows rows(call.inputs.front());
   const NormAttrs attrs = call.attrs.as<NormAttrs>();
+  const bool is_grad = &call.op == &detail::ops::norm_grad;
   return bind_on_rows(call, [&]<class T>(T) {
-    return make_kernel(
-        [rows, attrs, normaliser = Normaliser<T>(rows.channels, attrs.epsilon)](Operands x) mutable {
-          normaliser.prepare(x, 1);
-          with_flags(attrs.relu, attrs.addend, [&](auto relu, auto adds) {
-            rows.in_blocks([relu, adds, norm = normaliser.view(), channels = rows.channels, in = x.at<T>(0),
-                            addend = x.at<T>(5),
-                            out = x.at<T>(adds ? 6 : 5)](int64_t /*block*/, int64_t begin, int64_t end) {
-              for (int64_t row = begin; row < end; row += channels) {
-#pragma GCC ivdep
-                for (int64_t c = 0; c < channels; ++c) {
-                  const T y = adds ? norm(in[row + c], c) + addend[row + c] : norm(in[row + c], c);
-                  out[row + c] = relu ? rectified(y) : y;
-                }
-              }
-            });
-          });
-        });
-  });
-}
-
-KernelPtr bind_batch_norm_grad(const OpCall& call) {
-  const Rows rows(call.inputs.front());
-  const NormAttrs attrs = call.attrs.as<NormAttrs>();
-  return bind_on_rows(call, [&]<class T>(T) {
-    return make_kernel(2 * rows.blocks * rows.channels * sizeof(T),
-                       [rows, attrs, normaliser = Normaliser<T>(rows.channels, attrs.epsilon)](
-                           Operands x, void* workspace) mutable {
-                         normaliser.prepare(x, 1);
-                         with_flags(attrs.relu, attrs.addend, [&](auto relu, auto adds) {
-                           gradients<T, relu, adds>(rows, normaliser, x, static_cast<T*>(workspace));
-                         });
-                       });
+    // The flags are template arguments, so that the loops have no branch and vectorise.
+    constexpr std::array kByFlags{kPasses<T, false, false>, kPasses<T, false, true>, kPasses<T, true, false>,
+                                  kPasses<T, true, true>};
+    const auto run = [rows, pass = kByFlags[2 * attrs.relu + attrs.addend][is_grad],
+                      normaliser = Normaliser<T>{rows.channels, attrs.epsilon}](Operands x,
+                                                                                void* workspace) mutable {
+      pass(rows, normaliser, x, static_cast<T*>(workspace));
+    };
+    return make_kernel(is_grad ? 2 * rows.blocks * rows.channels * sizeof(T) : 0, run);
   });
 }
 

@@ -2,35 +2,25 @@
 
 #include <atomic>
 #include <bit>
-#include <optional>
 
-#include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
-#include <tachy/kernels/cpu/simd/wide.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
-// What the algorithms of convolution share. Images have their channels last. Weights lie as the user has
-// them, but for gemm: there they are [height, width, inputs of a group, outputs], or for the input's gradient
-// [height, width, outputs, inputs of a group].
+// What the convolution algorithms share. Images are channels-last. Weights keep the user's layout, except for
+// gemm: [height, width, inputs of a group, outputs], with the last two swapped for the input's gradient.
 namespace tachy::cpu {
 
 using detail::ConvPass;
 
 /// The sizes of x, w and y, as detail::ConvAttrs names them.
 struct Conv {
+  /// A tap is one position of the kernel.
   int64_t taps() const { return kernel.height * kernel.width; }
   int64_t group_inputs() const { return inputs / options.groups; }
   int64_t group_outputs() const { return outputs / options.groups; }
   int64_t x_pixels() const { return x.height * x.width; }
   int64_t y_pixels() const { return y.height * y.width; }
   int64_t weights() const { return taps() * group_inputs() * outputs; }
-  /// The row or column of x that a tap meets; it may lie in the padding.
-  int64_t x_row(int64_t y_row, int64_t tap_row) const {
-    return y_row * options.stride.height + tap_row * options.dilation.height - options.padding.height;
-  }
-  int64_t x_column(int64_t y_column, int64_t tap_column) const {
-    return y_column * options.stride.width + tap_column * options.dilation.width - options.padding.width;
-  }
 
   ConvPass pass;
   ConvOptions options;
@@ -41,16 +31,14 @@ struct Conv {
   Size2 x;
   Size2 y;
   /// Whether products may round their factors to bfloat16.
-  bool rounds;
+  bool uses_bf16;
 };
 
 /// The two operands and the result of a pass, and the ops that are fused before and after it.
 template <class T>
 struct ConvOperands {
-  using Norm = std::optional<typename Normaliser<T>::View>;
-
   /// Writes `count` pixels of the result, `step` apart from pixel `start` on, with the fused ops applied.
-  /// Their sums lie `pitch` apart at `sums`, which may be their own place.
+  /// Their sums lie `pitch` apart at `sums`, which may be the result itself.
   void finish(const T* sums, int64_t pitch, int64_t start, int64_t count, int64_t step = 1) const {
     with_wide_vectors([=, self = *this] {
       const int64_t size = self.channels;
@@ -64,7 +52,7 @@ struct ConvOperands {
           for_each_channel(size, [=](int64_t c) { y[c] = from[c]; });
         }
         if (self.norm)
-          for_each_channel(size, [y, normalise = *self.norm](int64_t c) { y[c] = normalise(y[c], c); });
+          for_each_channel(size, [y, normalise = self.norm](int64_t c) { y[c] = normalise(y[c], c); });
         if (self.relu) for_each_channel(size, [y](int64_t c) { y[c] = rectified(y[c]); });
       }
     });
@@ -74,11 +62,49 @@ struct ConvOperands {
   const T* second;
   T* result = nullptr;
   /// A batch norm that, with a ReLU, turns `first` into x.
-  Norm first_norm = std::nullopt;
+  ChannelNorm<T> first_norm = {};
   int64_t channels = 0;
   const T* addend = nullptr;
-  Norm norm = std::nullopt;
+  ChannelNorm<T> norm = {};
   bool relu = false;
+};
+
+/// A row stride of an odd number of cache lines, so that the rows spread over all the sets of a cache.
+constexpr int64_t pitch_for(int64_t floats) { return (divide_up(floats, kMaxLanes) | 1) * kMaxLanes; }
+
+/// A batch of images, read with zeros beyond the edges and through any fused batch norm and ReLU.
+template <class T>
+struct PaddedImages {
+  /// Copies `shape` pixels, `step` apart from `corner` on, into rows that start `row_pitch` apart at `out`.
+  /// Call it inside with_wide_vectors().
+  void copy(int64_t image, Size2 corner, Size2 shape, T* out, int64_t row_pitch, Size2 step) const {
+    for (int64_t i = 0; i < shape.height; ++i) {
+      const int64_t row = corner.height + i * step.height;
+      for (int64_t j = 0; j < shape.width; ++j) {
+        const int64_t column = corner.width + j * step.width;
+        T* to = out + i * row_pitch + j * pitch;
+        if (row < 0 || row >= size.height || column < 0 || column >= size.width) {
+          for_each_channel(copied_channels, [=](int64_t c) { to[c] = 0; });
+          continue;
+        }
+        const T* from = images + ((image * size.height + row) * size.width + column) * channels;
+        if (norm) {
+          for_each_channel(copied_channels,
+                           [=, apply = norm](int64_t c) { to[c] = rectified(apply(from[c], c)); });
+        } else {
+          for_each_channel(copied_channels, [=](int64_t c) { to[c] = from[c]; });
+        }
+      }
+    }
+  }
+
+  const T* images;
+  Size2 size;
+  int64_t channels;
+  ChannelNorm<T> norm;
+  /// The stride between the pixels of the copy.
+  int64_t pitch;
+  int64_t copied_channels = channels;
 };
 
 /// One algorithm, for one pass of one convolution.
@@ -86,7 +112,7 @@ template <class T>
 class ConvMethod {
  public:
   virtual ~ConvMethod() = default;
-  /// In elements.
+  /// The workspace that run() needs, in elements.
   virtual int64_t workspace_size() const = 0;
   virtual void run(const ConvOperands<T>& operands, T* workspace) const = 0;
 };
@@ -96,8 +122,8 @@ std::unique_ptr<ConvMethod<T>> gemm_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv);
 
-/// Calls `task(slot, i)` for each i below `count`. No two tasks run at once with the same slot, which is
-/// below `slots`: so a slot can own scratch memory.
+/// Calls `task(slot, i)` for each i below `count`. `slot` is below `slots` and differs between tasks that run
+/// at once, so it can index per-thread scratch memory.
 template <class Task>
 void in_slots(int64_t slots, int64_t count, const Task& task) {
   std::atomic<int64_t> next = 0;
@@ -106,8 +132,8 @@ void in_slots(int64_t slots, int64_t count, const Task& task) {
   });
 }
 
-/// A weight's gradient as the sum of a few parts, each over its own run of `items`. Their number follows from
-/// the sizes alone, and they are added in order.
+/// A weight's gradient as a few partial sums, each over its own range of `items`. Their number depends only
+/// on the sizes and they are added in order, so the number of threads changes no bit.
 struct PartialSums {
   PartialSums(int64_t weights, int64_t item_count)
       : size(weights),

@@ -1,20 +1,21 @@
-// Convolution as products that read a band of the image in place: a row's offset says which pixel, and a
-// term's which tap and channel.
+// Convolution as an implicit GEMM. Each block of the result first copies the rows of the source that it
+// needs, with their padding, into a buffer called its band. A GatheredProduct then reads the band through two
+// tables of offsets: one for the pixels of the result, and one for the taps and channels.
 
 #include <array>
 #include <limits>
 
-#include <tachy/kernels/cpu/images/band.h>
+#include <tachy/kernels/cpu/images/conv.h>
 
 namespace tachy::cpu {
 namespace {
 
-/// How one axis of a result draws on its source. The result has `phases` interleaved grids, each with taps of
-/// its own; only the input's gradient of a strided convolution has more than one.
+/// How one axis of the result maps to the source. The result has `phases` interleaved grids, each with taps
+/// of its own; only the input's gradient of a strided convolution has more than one.
 struct Axis {
   struct Tap {
     int64_t index;
-    /// In the band, from the place of the grid's point.
+    /// The offset in the band from a grid point's position.
     int64_t offset;
   };
 
@@ -38,18 +39,17 @@ struct Axis {
       for (Tap& tap : taps) tap.offset -= first;
     }
     reach = last - first + 1;
-    // With one tap, the band need hold only the pixels that it meets.
+    // With one tap, the band need hold only the pixels that the tap reads.
     if (!reversed) (kernel == 1 ? skip : step) = stride;
   }
 
-  /// The band's extent for so many points, and where it starts in the source for a given first point.
+  /// The band's extent for `count` points, and where it starts in the source for a given first point.
   int64_t extent(int64_t count) const { return (count - 1) * step + reach; }
   int64_t origin(int64_t point) const { return point * step * skip + first; }
 
   int64_t size;
   std::vector<std::vector<Tap>> phases;
-  /// Between the points of a grid: in the result, and in the band. And between the band's pixels in the
-  /// source.
+  /// The strides of a grid's points in the result and in the band, and of the band's pixels in the source.
   int64_t spacing;
   int64_t step = 1;
   int64_t skip = 1;
@@ -58,7 +58,7 @@ struct Axis {
   int64_t reach;
 };
 
-/// Cuts the grids into blocks of whole rows: of one image, or all those of a few.
+/// Cuts the result into blocks, each of some rows of one image, or of a few whole images.
 class Direct : public ConvMethod<float> {
  protected:
   struct Block {
@@ -89,24 +89,26 @@ class Direct : public ConvMethod<float> {
     points_.resize(round_up(std::ssize(points_), GatheredProduct::kRows));
   }
 
-  /// Copies what the block needs of the source.
+  /// Fills `band` for the block with this index, and returns the block.
   Block start_block(const ConvOperands<float>& operands, int64_t index, float* band) const {
     const int64_t per_image = divide_up(down_.points, rows_);
     const int64_t image = index / per_image * images_;
     const int64_t row = index % per_image * rows_;
     const Block block{image, std::min(images_, c_.batch - image), row, std::min(rows_, down_.points - row)};
-    const Bands bands{operands.first, reversed_ ? c_.y : c_.x, sources_ * c_.options.groups,
-                      operands.first_norm};
+    const PaddedImages<float> source{operands.first, reversed_ ? c_.y : c_.x, sources_ * c_.options.groups,
+                                     operands.first_norm, pitch_};
+    const Size2 corner{down_.origin(row), across_.origin(0)};
+    const Size2 shape{down_.extent(block.rows), across_.extent(across_.points)};
+    const Size2 step{down_.skip, across_.skip};
     for (int64_t i = 0; i < block.images; ++i) {
-      bands.copy(image + i, {down_.origin(row), across_.origin(0)},
-                 {down_.extent(block.rows), across_.extent(across_.points)}, band + i * image_pitch_,
-                 row_pitch_, {down_.skip, across_.skip});
+      with_wide_vectors([=, out = band + i * image_pitch_, row_pitch = row_pitch_] {
+        source.copy(image + i, corner, shape, out, row_pitch, step);
+      });
     }
     return block;
   }
 
-  /// For each tap of a phase and each channel of a group, the place in the band and that among an output's
-  /// weights.
+  /// For each tap of a phase and each channel of a group, its offset in the band and in an output's weights.
   struct Terms {
     std::vector<int64_t> in_band;
     std::vector<int64_t> in_weights;
@@ -125,7 +127,7 @@ class Direct : public ConvMethod<float> {
     return terms;
   }
 
-  /// Between the weights of two source channels.
+  /// The stride between the weights of two source channels.
   int64_t source_stride() const { return (reversed_ ? targets_ : 1) * c_.taps(); }
 
   /// Calls `visit(pixel)` for each pixel of the block's band, in order.
@@ -144,15 +146,15 @@ class Direct : public ConvMethod<float> {
   bool reversed_;
   Axis down_;
   Axis across_;
-  /// Channels of a group.
+  /// The channels of one group in the source and in the result.
   int64_t sources_;
   int64_t targets_;
-  /// Within the band.
+  /// The band's strides between pixels, rows and images, and the offset of each grid point in it.
   int64_t pitch_;
   int64_t row_pitch_;
   int64_t image_pitch_;
   std::vector<int64_t> points_;
-  /// Of a whole block.
+  /// The rows and the images of a full block.
   int64_t rows_;
   int64_t images_;
   int64_t blocks_;
@@ -164,17 +166,17 @@ class Direct : public ConvMethod<float> {
 /// with the second.
 class Forward final : public Direct {
  public:
-  // A group's last vector runs over into the columns of the next, which is done later.
+  // A group's last vector spills into the next group's columns, which are computed afterwards.
   explicit Forward(const Conv& conv)
       : Direct(conv),
-        sums_pitch_(pitch_for(targets_ * (c_.options.groups - 1) + round_up(targets_, kMostLanes))),
-        twin_(c_.rounds && sources_ % 2 == 0 ? sources_ / 2 : 0) {
+        sums_pitch_(pitch_for(targets_ * (c_.options.groups - 1) + round_up(targets_, kMaxLanes))),
+        pair_offset_(c_.uses_bf16 && sources_ % 2 == 0 ? sources_ / 2 : 0) {
     for (int64_t row = 0; row < std::ssize(down_.phases); ++row) {
       for (int64_t column = 0; column < std::ssize(across_.phases); ++column) {
-        Terms terms = terms_of(row, column, sources_ - twin_);
+        Terms terms = terms_of(row, column, sources_ - pair_offset_);
         const int64_t panel_stride = std::ssize(terms.in_band) * products_.panel;
         phases_.push_back({row, column, std::move(terms), weights_size_, panel_stride});
-        weights_size_ += round_up(c_.options.groups * panels() * panel_stride, kMostLanes);
+        weights_size_ += round_up(c_.options.groups * panels() * panel_stride, kMaxLanes);
       }
     }
   }
@@ -190,9 +192,9 @@ class Forward final : public Direct {
     in_slots(slots_, blocks_, [&](int64_t slot, int64_t index) {
       float* band = workspace + weights_size_ + slot * slot_size();
       const Block block = start_block(operands, index, band);
-      for (int64_t group = 0; group < c_.options.groups && twin_ != 0; ++group) {
+      for (int64_t group = 0; group < c_.options.groups && pair_offset_ != 0; ++group) {
         for_each_pixel(block, band + group * sources_,
-                       [&](float* pixel) { products_.pair(pixel, twin_, twin_, pixel); });
+                       [&](float* pixel) { products_.pair(pixel, pair_offset_, pair_offset_, pixel); });
       }
       for (const Phase& phase : phases_) run_phase(operands, block, phase, workspace, band);
     });
@@ -203,7 +205,7 @@ class Forward final : public Direct {
     int64_t row;
     int64_t column;
     Terms terms;
-    /// Of its packed weights.
+    /// The offset of the phase's packed weights, and the stride between their panels.
     int64_t start;
     int64_t panel_stride;
   };
@@ -221,13 +223,13 @@ class Forward final : public Direct {
         const auto gather = [&](int64_t at, float* row) {
           for (int64_t j = 0; j < products_.panel; ++j) row[j] = j < count ? from[at + j * stride] : 0;
         };
-        if (twin_ == 0) {
+        if (pair_offset_ == 0) {
           gather(term, to);
         } else {
-          std::array<float, 2 * kMostColumns> both;
+          std::array<float, 2 * kMaxColumns> both;
           gather(term, both.data());
-          gather(term + twin_ * source_stride(), both.data() + kMostColumns);
-          products_.pair(both.data(), kMostColumns, products_.panel, to);
+          gather(term + pair_offset_ * source_stride(), both.data() + kMaxColumns);
+          products_.pair(both.data(), kMaxColumns, products_.panel, to);
         }
         to += products_.panel;
       }
@@ -242,7 +244,7 @@ class Forward final : public Direct {
       products_.multiply({block.images * block.rows * across_.points, targets_, std::ssize(terms),
                           band + group * sources_, points_.data(), terms.data(),
                           weights + phase.start + group * panels() * phase.panel_stride, phase.panel_stride,
-                          sums + group * targets_, sums_pitch_, false, twin_ != 0});
+                          sums + group * targets_, sums_pitch_, false, pair_offset_ != 0});
     }
     const int64_t pitch = terms.empty() ? 0 : sums_pitch_;
     if (terms.empty()) std::fill_n(sums, sums_pitch_, 0);
@@ -256,13 +258,14 @@ class Forward final : public Direct {
   }
 
   int64_t sums_pitch_;
-  int64_t twin_;
+  /// The distance between two paired channels, or 0 in float32.
+  int64_t pair_offset_;
   std::vector<Phase> phases_;
   int64_t weights_size_ = 0;
 };
 
-/// The same band, with the two tables in each other's place. In bfloat16, each point is paired with the next
-/// in its row.
+/// The weight's gradient, which reads the same band with the two tables of offsets swapped. In bfloat16, each
+/// point is paired with the next in its row.
 class WeightGrad final : public Direct {
  public:
   explicit WeightGrad(const Conv& conv)
@@ -271,8 +274,8 @@ class WeightGrad final : public Direct {
         sums_pitch_(round_up(targets_, simd().gemm->lanes)),
         group_size_(round_up(std::ssize(terms_.in_band), GatheredProduct::kRows) * sums_pitch_),
         panel_stride_(pitch_for(std::ssize(points_) * products_.panel)),
-        sums_(round_up(c_.options.groups * group_size_, kMostLanes), blocks_),
-        pairs_(c_.rounds && across_.points % 2 == 0) {
+        sums_(round_up(c_.options.groups * group_size_, kMaxLanes), blocks_),
+        pairs_(c_.uses_bf16 && across_.points % 2 == 0) {
     terms_.in_band.resize(group_size_ / sums_pitch_);
     for (size_t i = 0; pairs_ && 2 * i < points_.size(); ++i) points_[i] = points_[2 * i];
   }
@@ -287,7 +290,7 @@ class WeightGrad final : public Direct {
       add_block(operands, index, workspace + slot * slot_size(), sums);
     });
     const int64_t count = std::ssize(terms_.in_weights);
-    parallel_ranges(c_.outputs, kMostLanes, [&](int64_t begin, int64_t end) {
+    parallel_ranges(c_.outputs, kMaxLanes, [&](int64_t begin, int64_t end) {
       for (int64_t output = begin; output < end; ++output) {
         const float* from = total + output / targets_ * group_size_ + output % targets_;
         for (int64_t t = 0; t < count; ++t)
@@ -305,9 +308,10 @@ class WeightGrad final : public Direct {
     const float* y = operands.second + (block.image * c_.y.height + block.row) * c_.y.width * c_.outputs;
     float* packed = band + band_size();
     if (pairs_) {
-      const int64_t twin = across_.step * pitch_;
+      const int64_t pair_offset = across_.step * pitch_;
       for_each_pixel(block, band, [&](float* pixel) {
-        if ((pixel - band) % row_pitch_ + twin < row_pitch_) products_.pair(pixel, twin, c_.inputs, pixel);
+        if ((pixel - band) % row_pitch_ + pair_offset < row_pitch_)
+          products_.pair(pixel, pair_offset, c_.inputs, pixel);
       });
     }
     for (int64_t group = 0; group < c_.options.groups; ++group) {

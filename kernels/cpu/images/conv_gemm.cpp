@@ -1,4 +1,4 @@
-// Convolution as products with a matrix that has one patch of x in each row, made a block of rows at a time.
+// Convolution by im2col and OpenBLAS. The matrix of patches, one to a row, is made a block of rows at a time.
 
 #include <tachy/kernels/cpu/blas.h>
 #include <tachy/kernels/cpu/images/conv.h>
@@ -27,22 +27,25 @@ class Gemm final : public ConvMethod<T> {
   }
 
  private:
-  /// Calls `visit(place in the patches, place in x or -1)` for each tap of `count` pixels of y.
-  template <class Visit>
-  void for_each_tap(int64_t first, int64_t count, int64_t group, const Visit& visit) const {
+  /// The position in x of the first tap of a pixel of y, whose number counts through the whole batch.
+  Size2 corner_of(int64_t pixel) const {
+    return {pixel % c_.y_pixels() / c_.y.width * c_.options.stride.height - c_.options.padding.height,
+            pixel % c_.y.width * c_.options.stride.width - c_.options.padding.width};
+  }
+
+  /// col2im: adds the patches of `count` pixels of y to the group of channels that starts at `x`.
+  void add_patches(const T* patches, int64_t first, int64_t count, T* x) const {
     const int64_t run = c_.group_inputs();
-    int64_t place = 0;
     for (int64_t pixel = first; pixel < first + count; ++pixel) {
       const int64_t image = pixel / c_.y_pixels();
-      const int64_t y_row = pixel % c_.y_pixels() / c_.y.width;
-      const int64_t y_column = pixel % c_.y.width;
+      const Size2 corner = corner_of(pixel);
       for (int64_t i = 0; i < c_.kernel.height; ++i) {
-        const int64_t row = c_.x_row(y_row, i);
-        for (int64_t j = 0; j < c_.kernel.width; ++j, place += run) {
-          const int64_t column = c_.x_column(y_column, j);
-          const bool inside = row >= 0 && row < c_.x.height && column >= 0 && column < c_.x.width;
-          visit(place,
-                inside ? ((image * c_.x.height + row) * c_.x.width + column) * c_.inputs + group * run : -1);
+        const int64_t row = corner.height + i * c_.options.dilation.height;
+        for (int64_t j = 0; j < c_.kernel.width; ++j, patches += run) {
+          const int64_t column = corner.width + j * c_.options.dilation.width;
+          if (row < 0 || row >= c_.x.height || column < 0 || column >= c_.x.width) continue;
+          T* to = x + ((image * c_.x.height + row) * c_.x.width + column) * c_.inputs;
+          std::transform(to, to + run, patches, to, std::plus<>());
         }
       }
     }
@@ -54,17 +57,19 @@ class Gemm final : public ConvMethod<T> {
   void with_patches(const ConvOperands<T>& operands, int64_t block, T* patches, const Use& use) const {
     const int64_t first = block * rows_;
     const int64_t count = std::min(rows_, pixels_ - first);
+    const int64_t run = c_.group_inputs();
     for (int64_t group = 0; group < c_.options.groups; ++group) {
-      with_wide_vectors([=, this, x = operands.first, norm = operands.first_norm, run = c_.group_inputs()] {
-        for_each_tap(first, count, group, [&](int64_t place, int64_t from) {
-          if (from >= 0 && norm) {
-            for_each_channel(run, [&, normalise = *norm](int64_t c) {
-              patches[place + c] = rectified(normalise(x[from + c], group * run + c));
-            });
-          } else {
-            from < 0 ? std::fill_n(patches + place, run, 0) : std::copy_n(x + from, run, patches + place);
-          }
-        });
+      const PaddedImages<T> x{operands.first + group * run,
+                              c_.x,
+                              c_.inputs,
+                              operands.first_norm.from_channel(group * run),
+                              run,
+                              run};
+      with_wide_vectors([=, this] {
+        for (int64_t i = 0; i < count; ++i) {
+          x.copy((first + i) / c_.y_pixels(), corner_of(first + i), c_.kernel, patches + i * patch_,
+                 c_.kernel.width * run, c_.options.dilation);
+        }
       });
       use(first, count, group * c_.group_outputs());
     }
@@ -110,9 +115,7 @@ class Gemm final : public ConvMethod<T> {
                                      patches + tap * run,
                                      patch_});
           }
-          for_each_tap(first, count, group, [=](int64_t place, int64_t to) {
-            if (to >= 0) std::transform(x + to, x + to + run, patches + place, x + to, std::plus<>());
-          });
+          add_patches(patches, first, count, x + group * run);
         }
       }
       operands.finish(x + begin * c_.x_pixels() * c_.inputs, c_.inputs, begin * c_.x_pixels(),

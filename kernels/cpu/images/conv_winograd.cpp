@@ -9,9 +9,9 @@ namespace {
 
 using namespace winograd;
 
-/// The sizes of the witnesses of some tiles, as float32's biased exponents. Those that are 0 do not count.
-struct Sizes {
-  /// Adds the largest of `count` floats, or of as many pairs of bfloat16.
+/// The magnitudes of some tiles' probe points, as biased float32 exponents. Zeros do not count.
+struct Magnitudes {
+  /// Records the largest of `count` floats, or of as many pairs of bfloat16.
   void add(const float* values, int64_t count, bool are_pairs) {
     constexpr int32_t kExponent = 0x7F800000;
     int32_t most = 0;
@@ -21,14 +21,14 @@ struct Sizes {
     add({most >> 23, most >> 23, most > 0});
   }
 
-  void add(const Sizes& other) {
+  void add(const Magnitudes& other) {
     largest = std::max(largest, other.largest);
     sum += other.sum;
     nonzero += other.nonzero;
   }
 
   /// Whether all are safe, and none is about 4,096 times their geometric mean or more.
-  bool are_even() const { return largest < 127 + kUnsafeExponent && (largest - 12) * nonzero <= sum; }
+  bool are_balanced() const { return largest < 127 + kUnsafeExponent && (largest - 12) * nonzero <= sum; }
 
   int64_t largest = 0;
   int64_t sum = 0;
@@ -46,16 +46,16 @@ class Forward final : public Pass {
         out_(reversed_ ? scheme_.reverse_output : scheme_.output),
         sources_(reversed_ ? c_.outputs : c_.inputs),
         targets_(reversed_ ? c_.inputs : c_.outputs),
-        twin_(c_.rounds && sources_ % 2 == 0 ? sources_ / 2 : 0),
+        pair_offset_(c_.uses_bf16 && sources_ % 2 == 0 ? sources_ / 2 : 0),
         blocks_(block_count()),
         block_(round_up(divide_up(tiles_, blocks_), GatheredProduct::kRows)),
-        terms_(multiples(sources_ - twin_, 1)),
+        terms_(multiples(sources_ - pair_offset_, 1)),
         weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
         inputs_(PointMatrices::plain(in_.side, block_, std::ssize(terms_))),
         sums_(PointMatrices::plain(out_.side, block_, targets_)),
         rows_(multiples(block_, inputs_.row_stride)),
-        witnesses_(witnesses(in_.side)),
-        sizes_(tiles_) {}
+        probes_(probe_points(in_.side)),
+        magnitudes_(tiles_) {}
 
  private:
   int64_t own_workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
@@ -65,32 +65,33 @@ class Forward final : public Pass {
     in_slots(slots_, blocks_, [&](int64_t slot, int64_t block) {
       run_block(operands, block, workspace, workspace + weights_.size() + slot * slot_size());
     });
-    for (auto tile = sizes_.begin(); tile != sizes_.end();) {
-      Sizes image;
+    for (auto tile = magnitudes_.begin(); tile != magnitudes_.end();) {
+      Magnitudes image;
       for (int64_t i = 0; i < down_ * across_; ++i) image.add(*tile++);
-      if (!image.are_even()) return false;
+      if (!image.are_balanced()) return false;
     }
     return true;
   }
 
-  /// Notes the sizes of a run's inputs.
-  void measure_inputs(const Run& run, const float* inputs, Sizes* of_block) const {
+  /// Records the magnitudes of the transformed inputs of a run of tiles.
+  void measure_inputs(const Run& run, const float* inputs, Magnitudes* of_block) const {
     with_wide_vectors([=, this] {
       for (int64_t tile = run.index; tile < run.index + run.count; ++tile) {
-        Sizes sizes;
-        for (const int64_t point : witnesses_)
-          sizes.add(inputs + point * inputs_.point_stride + tile * inputs_.row_stride, sources_ - twin_,
-                    twin_ != 0);
-        of_block[tile] = sizes;
+        Magnitudes own;
+        for (const int64_t point : probes_)
+          own.add(inputs + point * inputs_.point_stride + tile * inputs_.row_stride, sources_ - pair_offset_,
+                  pair_offset_ != 0);
+        of_block[tile] = own;
       }
     });
   }
 
-  /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The threads get
-  /// equal shares, which changes no bit.
+  /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The count is a
+  /// multiple of the number of threads, which changes no bit.
   int64_t block_count() const {
-    const int64_t most = sources_ * targets_ > 256 * 256 ? 48 : 36;
-    return std::min(round_up(divide_up(tiles_, most), slots_), divide_up(tiles_, GatheredProduct::kRows));
+    const int64_t max_tiles = sources_ * targets_ > 256 * 256 ? 48 : 36;
+    return std::min(round_up(divide_up(tiles_, max_tiles), slots_),
+                    divide_up(tiles_, GatheredProduct::kRows));
   }
 
   /// A block's first tile.
@@ -99,7 +100,7 @@ class Forward final : public Pass {
                     divide_up(tiles_, GatheredProduct::kRows) * block / blocks_ * GatheredProduct::kRows);
   }
 
-  /// After the sums' start. Each sum takes the place of inputs that are spent, which are still in the cache.
+  /// The offset of the inputs in a slot. The sums overwrite used inputs, which are still in the cache.
   int64_t inputs_start() const {
     if (reversed_ && stride_ == 2) return sums_.size();
     return sums_.point_stride +
@@ -111,7 +112,7 @@ class Forward final : public Pass {
     for_each_weights(std::ssize(terms_), targets_, [&](int64_t source, int64_t first, int64_t count) {
       constexpr int64_t kTaps = 9 * kOutputs;
       alignas(64) std::array<float, 2 * kTaps> taps;
-      for (int64_t half = 0; half < (twin_ == 0 ? 1 : 2); ++half, source += twin_) {
+      for (int64_t half = 0; half < (pair_offset_ == 0 ? 1 : 2); ++half, source += pair_offset_) {
         if (count < kOutputs) std::fill_n(taps.data() + half * kTaps, kTaps, 0);
         for (int64_t j = 0; j < count; ++j) {
           const float* from =
@@ -120,10 +121,10 @@ class Forward final : public Pass {
             taps[half * kTaps + tap * kOutputs + j] = from[reversed_ ? 8 - tap : tap];
         }
       }
-      scheme_.weight[twin_ != 0](
+      scheme_.weight[pair_offset_ != 0](
           {taps.data(), 3 * kOutputs, kOutputs}, kTaps,
-          weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * twin_), count,
-          weights_.panel_stride);
+          weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * pair_offset_),
+          count, weights_.panel_stride);
     });
   }
 
@@ -136,37 +137,37 @@ class Forward final : public Pass {
     const Tiling& tiling = reversed_ ? y_ : x_;
     for_each_run(first, count, [&](const Run& run) {
       const float* image = operands.first + run.image * size.height * size.width * sources_;
-      const ImageSource halves[] = {{image, norm_of(operands.first_norm)},
-                                    {image + twin_, norm_of(operands.first_norm, twin_)}};
-      in_.read[twin_ != 0](tiling.place(run, size, sources_, sources_ - twin_), halves,
-                           inputs_.rows(inputs, run.index));
-      if (!reversed_) measure_inputs(run, inputs, &sizes_[first]);
+      const ImageSource halves[] = {{image, operands.first_norm},
+                                    {image + pair_offset_, operands.first_norm.from_channel(pair_offset_)}};
+      in_.read[pair_offset_ != 0](tiling.locate(run, size, sources_, sources_ - pair_offset_), halves,
+                                  inputs_.rows(inputs, run.index));
+      if (!reversed_) measure_inputs(run, inputs, &magnitudes_[first]);
     });
     const auto of_result = [&](const float* images) {
       return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count,
-                     turns(count, targets_));
+                     prefetch_steps(count, targets_));
     };
-    // This thread will likely take that block next.
-    Lookahead ahead{{rows_of(operands.first, size, sources_, tiling, start_of(block + slots_), block_,
-                             turns(count, targets_)),
-                     of_result(operands.addend), of_result(operands.result)}};
+    // Prefetch the source of the block that this thread will likely take next, and the result of this one.
+    Prefetcher ahead{{rows_of(operands.first, size, sources_, tiling, start_of(block + slots_), block_,
+                              prefetch_steps(count, targets_)),
+                      of_result(operands.addend), of_result(operands.result)}};
     for (const std::vector<Points>& of_sum : products_) {
       for (const Points& at : of_sum) {
         kernels_.multiply({count, targets_, std::ssize(terms_), inputs + at.left * inputs_.point_stride,
                            rows_.data(), terms_.data(), weights + at.right * weights_.point_stride,
                            weights_.panel_stride, sums + at.sum * sums_.point_stride, sums_.row_stride,
-                           &at != of_sum.data(), twin_ != 0, &ahead});
+                           &at != of_sum.data(), pair_offset_ != 0, &ahead});
       }
     }
     for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums); });
-    if (reversed_) check_sums(count, sums, &sizes_[first]);
+    if (reversed_) check_sums(count, sums, &magnitudes_[first]);
   }
 
-  /// Gradients are uneven by nature, so only unsafe ones count. Such a value reaches every channel of a sum.
-  /// In this pass the witnesses of the inputs have the same rows and columns among the sums.
-  void check_sums(int64_t count, const float* sums, Sizes* of_block) const {
-    std::fill_n(of_block, count, Sizes());
-    for (const int64_t point : witnesses_) {
+  /// Marks the tiles that have an unsafe value, which reaches every channel of the sums at the probe points.
+  /// Gradients vary too much to be checked for balance.
+  void check_sums(int64_t count, const float* sums, Magnitudes* of_block) const {
+    std::fill_n(of_block, count, Magnitudes());
+    for (const int64_t point : probes_) {
       const float* first = sums + (point / in_.side * out_.side + point % in_.side) * sums_.point_stride;
       for (int64_t tile = 0; tile < count; ++tile) {
         if (!is_safe(first[tile * sums_.row_stride])) of_block[tile].largest = 255;
@@ -177,28 +178,28 @@ class Forward final : public Pass {
   void finish(const ConvOperands<float>& operands, const Run& run, const float* sums) const {
     const Size2 size = reversed_ ? c_.x : c_.y;
     const int64_t start = run.image * size.height * size.width * targets_;
-    out_.write((reversed_ ? x_ : y_).place(run, size, targets_, targets_), sums_.rows(sums, run.index),
+    out_.write((reversed_ ? x_ : y_).locate(run, size, targets_, targets_), sums_.rows(sums, run.index),
                {operands.result + start, operands.addend == nullptr ? nullptr : operands.addend + start,
-                norm_of(operands.norm), operands.relu});
+                operands.norm, operands.relu});
   }
 
   const TileReader& in_;
   const TileWriter& out_;
-  /// Channels.
+  /// The channels of the source and of the result, and the distance between paired ones (0 in float32).
   int64_t sources_;
   int64_t targets_;
-  int64_t twin_;
+  int64_t pair_offset_;
   int64_t blocks_;
-  /// The most tiles in one.
+  /// The most tiles in a block.
   int64_t block_;
   std::vector<int64_t> terms_;
   PointMatrices weights_;
   PointMatrices inputs_;
   PointMatrices sums_;
   std::vector<int64_t> rows_;
-  std::vector<int64_t> witnesses_;
-  /// Of each tile, in the run that is under way.
-  mutable std::vector<Sizes> sizes_;
+  std::vector<int64_t> probes_;
+  /// One for each tile, written by attempt().
+  mutable std::vector<Magnitudes> magnitudes_;
 };
 
 /// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
@@ -207,7 +208,7 @@ class Forward final : public Pass {
 class WeightGrad final : public Pass {
  public:
   explicit WeightGrad(const Conv& conv)
-      : Pass(conv, conv.rounds ? divide_up(conv.batch, 2) : conv.batch),
+      : Pass(conv, conv.uses_bf16 ? divide_up(conv.batch, 2) : conv.batch),
         sums_(PointMatrices::plain(6, c_.inputs, c_.outputs)),
         shared_(sums_.size() > 1 << 18),
         block_(std::min<int64_t>(tiles_, shared_ ? 128 / stride_ : 64)),
@@ -217,7 +218,7 @@ class WeightGrad final : public Pass {
         gradients_(PointMatrices::packed(scheme_.output_grad.side, block_, c_.outputs)),
         rows_(multiples(round_up(c_.inputs, GatheredProduct::kRows), 1)),
         terms_(multiples(block_, inputs_.row_stride)) {
-    // With a stride, the middle tap's point has 16 products, so it is cut up.
+    // With a stride, the middle tap's point has 16 products, so its rows are split among several tasks.
     for (int64_t point = std::ssize(products_) - 1; point >= 0; --point) {
       const int64_t rows =
           round_up(divide_up(c_.inputs, divide_up(std::ssize(products_[point]), 4)), GatheredProduct::kRows);
@@ -247,7 +248,7 @@ class WeightGrad final : public Pass {
         const int64_t count = std::min(block_, tiles_ - index * block_);
         float* block = blocks + slot * block_size();
         transform_tiles(operands, index * block_, 0, count, block);
-        Lookahead ahead = after(operands, index * block_);
+        Prefetcher ahead = next_block(operands, index * block_);
         for (const Task& task : tasks_) multiply(task, count, block, own, true, &ahead);
       });
     }
@@ -261,35 +262,35 @@ class WeightGrad final : public Pass {
     return are_safe;
   }
 
-  /// Some rows of the sum of a point.
+  /// Some rows of the matrix of sums of one point.
   struct Task {
     int64_t point, row, rows;
   };
 
   int64_t block_size() const { return inputs_.size() + gradients_.size(); }
 
-  /// The images of the block after the one at tile `first`.
-  Lookahead after(const ConvOperands<float>& operands, int64_t first) const {
-    if (c_.rounds) return {};
-    return {
-        {rows_of(operands.first, c_.x, c_.inputs, x_, first + block_, block_, turns(c_.inputs, c_.outputs)),
-         rows_of(operands.second, c_.y, c_.outputs, y_, first + block_, block_,
-                 turns(c_.inputs, c_.outputs))}};
+  /// Prefetches the images of the block that follows the one at tile `first`.
+  Prefetcher next_block(const ConvOperands<float>& operands, int64_t first) const {
+    if (c_.uses_bf16) return {};
+    return {{rows_of(operands.first, c_.x, c_.inputs, x_, first + block_, block_,
+                     prefetch_steps(c_.inputs, c_.outputs)),
+             rows_of(operands.second, c_.y, c_.outputs, y_, first + block_, block_,
+                     prefetch_steps(c_.inputs, c_.outputs))}};
   }
 
-  /// `count` tiles from number `index` of the block that starts at tile `first`.
+  /// Transforms `count` tiles from number `index` of the block that starts at tile `first`.
   void transform_tiles(const ConvOperands<float>& operands, int64_t first, int64_t index, int64_t count,
                        float* block) const {
     for_each_run(first + index, count, [&](const Run& run) {
       const auto read = [&](const TileReader& reader, ImageSource all, Size2 size, int64_t channels,
                             const Tiling& tiling, const PointRows<float>& points) {
         ImageSource pair[2];
-        for (int64_t i = 0, image = c_.rounds ? 2 * run.image : run.image; i < 2 && image < c_.batch;
+        for (int64_t i = 0, image = c_.uses_bf16 ? 2 * run.image : run.image; i < 2 && image < c_.batch;
              ++i, ++image)
           pair[i] = {all.pixels + image * size.height * size.width * channels, all.norm};
-        reader.read[c_.rounds](tiling.place(run, size, channels, channels), pair, points);
+        reader.read[c_.uses_bf16](tiling.locate(run, size, channels, channels), pair, points);
       };
-      read(scheme_.input, {operands.first, norm_of(operands.first_norm)}, c_.x, c_.inputs, x_,
+      read(scheme_.input, {operands.first, operands.first_norm}, c_.x, c_.inputs, x_,
            inputs_.rows(block, index + run.index));
       read(scheme_.output_grad, {operands.second}, c_.y, c_.outputs, y_,
            gradients_.rows(block + inputs_.size(), index + run.index));
@@ -297,13 +298,13 @@ class WeightGrad final : public Pass {
   }
 
   void multiply(const Task& task, int64_t count, const float* block, float* sums, bool accumulates,
-                Lookahead* ahead = nullptr) const {
+                Prefetcher* ahead = nullptr) const {
     for (const Points& at : products_[task.point]) {
       kernels_.multiply({task.rows, c_.outputs, count, block + at.left * inputs_.point_stride + task.row,
                          rows_.data(), terms_.data(),
                          block + inputs_.size() + at.right * gradients_.point_stride, gradients_.panel_stride,
                          sums + at.sum * sums_.point_stride + task.row * sums_.row_stride, sums_.row_stride,
-                         std::exchange(accumulates, true), c_.rounds, ahead});
+                         std::exchange(accumulates, true), c_.uses_bf16, ahead});
     }
   }
 

@@ -5,62 +5,46 @@
 
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/simd/simd.h>
 
+// What batch norm and the convolutions share.
 namespace tachy::cpu {
 
-/// The arithmetic of batch norm on rows of channels. Its gradient and the convolutions use it too, so that
-/// all round alike.
-template <class T>
-class Normaliser {
- public:
-  Normaliser(int64_t channels, double epsilon)
-      : epsilon_(epsilon),
-        inverse_(channels),
-        mean_rest_(channels),
-        mean_(channels),
-        scale_(channels),
-        bias_(channels) {}
+/// The layouts that these kernels need: images channels-last, and per-channel vectors in float64.
+inline std::vector<Layout> image_layouts(const OpCall& call, DType dtype) {
+  std::vector<Layout> layouts = operand_layouts(call);
+  for (Layout& x : layouts)
+    x = x.rank() > 1 ? detail::channels_last(x.shape, dtype) : Layout::dense(x.shape, DType::float64);
+  return layouts;
+}
 
-  /// From the four float64 operands that start at `first`: weight, bias, mean and variance. What the mean
-  /// loses in rounding to T goes into the bias.
-  void prepare(Operands x, size_t first) {
-    for (size_t c = 0; c < scale_.size(); ++c) {
+/// Computes and owns the coefficients of a ChannelNorm.
+template <class T>
+struct Normaliser {
+  /// Reads the weight, bias, mean and variance from the operands that start at `first`.
+  ChannelNorm<T> prepare(Operands x, size_t first) {
+    for (int64_t c = 0; c < channels; ++c) {
       const auto operand = [&](detail::NormInput i) {
         return x.at<double>(first + i - detail::kNormWeight)[c];
       };
-      mean_[c] = static_cast<T>(operand(detail::kNormMean));
-      mean_rest_[c] = operand(detail::kNormMean) - mean_[c];
-      inverse_[c] = 1 / std::sqrt(operand(detail::kNormVariance) + epsilon_);
-      scale_[c] = static_cast<T>(inverse_[c] * operand(detail::kNormWeight));
-      bias_[c] = static_cast<T>(operand(detail::kNormBias) - mean_rest_[c] * scale_[c]);
+      mean[c] = static_cast<T>(operand(detail::kNormMean));
+      mean_rest[c] = operand(detail::kNormMean) - mean[c];
+      inverse[c] = 1 / std::sqrt(operand(detail::kNormVariance) + epsilon);
+      scale[c] = static_cast<T>(inverse[c] * operand(detail::kNormWeight));
+      bias[c] = static_cast<T>(operand(detail::kNormBias) - mean_rest[c] * scale[c]);
     }
+    return {mean.data(), scale.data(), bias.data()};
   }
 
+  int64_t channels;
+  double epsilon;
   /// 1 / sqrt(variance + epsilon).
-  double inverse(int64_t c) const { return inverse_[c]; }
-  /// The mean less the view's mean.
-  double mean_rest(int64_t c) const { return mean_rest_[c]; }
-
-  /// A plain view, which a loop can keep in registers.
-  struct View {
-    T centred(T x, int64_t c) const { return x - mean[c]; }
-    T operator()(T x, int64_t c) const { return centred(x, c) * scale[c] + bias[c]; }
-
-    const T* mean;
-    /// The inverse() times the weight.
-    const T* scale;
-    const T* bias;
-  };
-
-  View view() const { return {mean_.data(), scale_.data(), bias_.data()}; }
-
- private:
-  double epsilon_;
-  std::vector<double> inverse_;
-  std::vector<double> mean_rest_;
-  std::vector<T> mean_;
-  std::vector<T> scale_;
-  std::vector<T> bias_;
+  std::vector<double> inverse = std::vector<double>(channels);
+  /// What the mean loses in rounding to T. It is folded into the bias.
+  std::vector<double> mean_rest = std::vector<double>(channels);
+  std::vector<T> mean = std::vector<T>(channels);
+  std::vector<T> scale = std::vector<T>(channels);
+  std::vector<T> bias = std::vector<T>(channels);
 };
 
 template <class T>
@@ -68,21 +52,11 @@ T rectified(T x) {
   return x < 0 ? 0 : x;
 }
 
-/// A loop whose turns do not depend on each other.
+/// Calls `body(c)` for each channel, in a loop that the compiler may vectorise without alias checks.
 template <class Body>
 void for_each_channel(int64_t channels, const Body& body) {
 #pragma GCC ivdep
   for (int64_t c = 0; c < channels; ++c) body(c);
-}
-
-/// Calls `function` with each flag as a constant, so that the loops in it have no branch and become vector
-/// code.
-template <class Function>
-void with_flags(bool first, bool second, const Function& function) {
-  const auto with_second = [&](auto known) {
-    second ? function(known, std::true_type()) : function(known, std::false_type());
-  };
-  first ? with_second(std::true_type()) : with_second(std::false_type());
 }
 
 }  // namespace tachy::cpu

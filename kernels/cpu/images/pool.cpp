@@ -1,12 +1,11 @@
 #include <tachy/core/ops/image_schema.h>
-#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
 namespace {
 
-/// The windows over dense images.
+/// The pooling windows of a batch of dense NCHW images.
 struct Windows {
   Windows(const OpCall& call, const Layout& large, const Layout& small)
       : attrs(call.attrs.as<detail::PoolAttrs>()), image(large.shape), pooled(small.shape) {}
@@ -50,45 +49,38 @@ struct Windows {
 
 KernelPtr bind_max_pool_index(const OpCall& call) {
   const Windows windows(call, call.inputs.front(), call.outputs.front());
-  return staged_dense(call, with_compute_type(call.inputs.front().dtype, [&]<class T>(T) {
-                        return make_kernel([windows](Operands x) {
-                          windows.for_each([&](int64_t start, int64_t index, const auto& each) {
-                            const T* values = x.at<T>(0) + start;
-                            int64_t best = -1;
-                            each([&](int64_t at) {
-                              best =
-                                  best < 0 || values[at] > values[best] || std::isnan(values[at]) ? at : best;
-                            });
-                            x.at<int64_t>(1)[index] = best;
-                          });
-                        });
-                      }));
+  return make_dense_kernel(call, [windows]<class T>(Operands x, T) {
+    windows.for_each([&](int64_t start, int64_t index, const auto& each) {
+      const T* values = x.at<T>(0) + start;
+      int64_t best = -1;
+      each([&](int64_t at) {
+        best = best < 0 || values[at] > values[best] || std::isnan(values[at]) ? at : best;
+      });
+      x.at<int64_t>(1)[index] = best;
+    });
+  });
 }
 
 KernelPtr bind_avg_pool2d(const OpCall& call) {
   const Windows windows(call, call.inputs.front(), call.outputs.front());
-  return staged_dense(call, with_compute_type(call.inputs.front().dtype, [&]<class T>(T) {
-                        return make_kernel([windows](Operands x) {
-                          windows.for_each([&](int64_t start, int64_t index, const auto& each) {
-                            double total = 0;
-                            each([&](int64_t at) { total += x.at<T>(0)[start + at]; });
-                            x.at<T>(1)[index] = static_cast<T>(total / windows.area());
-                          });
-                        });
-                      }));
+  return make_dense_kernel(call, [windows]<class T>(Operands x, T) {
+    windows.for_each([&](int64_t start, int64_t index, const auto& each) {
+      double total = 0;
+      each([&](int64_t at) { total += x.at<T>(0)[start + at]; });
+      x.at<T>(1)[index] = static_cast<T>(total / windows.area());
+    });
+  });
 }
 
 KernelPtr bind_avg_unpool2d(const OpCall& call) {
   const Windows windows(call, call.outputs.front(), call.inputs.front());
-  return staged_dense(call, with_compute_type(call.inputs.front().dtype, [&]<class T>(T) {
-                        return make_kernel([windows](Operands x) {
-                          std::fill_n(x.at<T>(1), windows.image.numel(), 0);
-                          windows.for_each([&](int64_t start, int64_t index, const auto& each) {
-                            const T share = x.at<T>(0)[index] / static_cast<T>(windows.area());
-                            each([&](int64_t at) { x.at<T>(1)[start + at] += share; });
-                          });
-                        });
-                      }));
+  return make_dense_kernel(call, [windows]<class T>(Operands x, T) {
+    std::fill_n(x.at<T>(1), windows.image.numel(), 0);
+    windows.for_each([&](int64_t start, int64_t index, const auto& each) {
+      const T share = x.at<T>(0)[index] / static_cast<T>(windows.area());
+      each([&](int64_t at) { x.at<T>(1)[start + at] += share; });
+    });
+  });
 }
 
 }  // namespace tachy::cpu

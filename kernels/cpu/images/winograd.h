@@ -2,18 +2,18 @@
 
 #include <cmath>
 
-#include <tachy/kernels/cpu/images/band.h>
+#include <tachy/kernels/cpu/images/conv.h>
 
 // Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
 // where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
 // takes 36 products where a direct convolution has 144, or with a stride of 2, 81.
 //
 // The transforms mix the pixels of a tile, so a NaN, an infinity or the rounding error of a huge value would
-// reach results that do not depend on it. A pass that meets one is done again by the direct method.
+// reach results that do not depend on it. A pass that meets one falls back to the direct algorithm.
 namespace tachy::cpu::winograd {
 
-/// The outputs whose weights are transformed at a time: whole panels on every instruction set.
-inline constexpr int64_t kOutputs = kMostColumns;
+/// The output channels whose weights are transformed at a time: whole panels on any instruction set.
+inline constexpr int64_t kOutputs = kMaxColumns;
 
 /// A matrix for each of side x side points, in panels if it is a product's right factor.
 struct PointMatrices {
@@ -50,7 +50,7 @@ struct Points {
   int64_t left, right, sum;
 };
 
-/// The products of a pass, by the point of their sum.
+/// The matrix products of a pass, grouped by the point that they are summed into.
 inline std::vector<std::vector<Points>> products_of(ConvPass pass, const WinogradScheme& scheme) {
   const int64_t x_side = scheme.input.side;
   const int64_t y_side = scheme.output.side;
@@ -67,14 +67,14 @@ inline std::vector<std::vector<Points>> products_of(ConvPass pass, const Winogra
   return products;
 }
 
-/// Tiles side by side: the first one's place in its block and among the tiles of the batch, and their number.
+/// `count` adjacent tiles of one row, with the first one's index in its block and its position in the batch.
 struct Run {
   int64_t index, image, row, column, count;
 };
 
-/// The squares of an image that belong to the tiles: `step` apart, from `origin` on.
+/// Where the tiles lie in an image: `step` pixels apart, from `origin` on.
 struct Tiling {
-  TileRun place(const Run& run, Size2 size, int64_t pitch, int64_t channels) const {
+  TileRun locate(const Run& run, Size2 size, int64_t pitch, int64_t channels) const {
     return {
         size.height, size.width, pitch,   origin.height + run.row * step, origin.width + run.column * step,
         step,        run.count,  channels};
@@ -84,13 +84,15 @@ struct Tiling {
   int64_t step;
 };
 
-/// For the channels from `first` on.
-inline ChannelNorm norm_of(const ConvOperands<float>::Norm& norm, int64_t first = 0) {
-  return norm ? ChannelNorm{norm->mean + first, norm->scale + first, norm->bias + first} : ChannelNorm();
+/// 0, stride, 2 * stride and so on, for the tables of a GatheredProduct.
+inline std::vector<int64_t> multiples(int64_t count, int64_t stride) {
+  std::vector<int64_t> offsets(count);
+  for (int64_t i = 0; i < count; ++i) offsets[i] = i * stride;
+  return offsets;
 }
 
-/// The few points of a square of this side that together depend on each of its pixels.
-inline std::vector<int64_t> witnesses(int64_t side) {
+/// A few points of a transformed tile that together depend on all its pixels, so only they need checking.
+inline std::vector<int64_t> probe_points(int64_t side) {
   std::vector<int64_t> along{0};
   if (side != 6) along.push_back(4);
   if (side != 5) along.push_back(5);
@@ -116,21 +118,21 @@ class Pass : public ConvMethod<float> {
 
  protected:
   virtual int64_t own_workspace_size() const = 0;
-  /// Whether its result can be trusted.
+  /// Runs the pass by Winograd's algorithm, and returns whether the result is accurate.
   virtual bool attempt(const ConvOperands<float>& operands, float* workspace) const = 0;
 
   Pass(const Conv& conv, int64_t images)
       : c_(conv),
         reversed_(c_.pass == ConvPass::input_grad),
         stride_(c_.options.stride.height),
-        scheme_(simd().winograd->by_stride[stride_ - 1]),
+        scheme_((*simd().winograd)[stride_ - 1]),
         products_(products_of(c_.pass, scheme_)) {
     const Size2 padding = c_.options.padding;
     x_ = {{-padding.height, -padding.width}, 4 * stride_};
     if (reversed_ && stride_ == 1) {
       x_.origin = 0;
       y_.origin = {padding.height - 2, padding.width - 2};
-    } else if (reversed_) {  // a tile of x starts at a pixel that the middle tap meets
+    } else if (reversed_) {  // a tile of x starts at a pixel that the middle tap reads
       x_.origin = {padding.height % 2 - 1, padding.width % 2 - 1};
       y_.origin = {(x_.origin.height + padding.height - 1) / 2, (x_.origin.width + padding.width - 1) / 2};
     }
@@ -150,10 +152,10 @@ class Pass : public ConvMethod<float> {
     }
   }
 
-  /// The rows of `images` that some tiles meet, to be fetched in so many turns; nothing if they are far more
-  /// than the tiles.
-  Lookahead::Range rows_of(const float* images, Size2 size, int64_t channels, const Tiling& tiling,
-                           int64_t first, int64_t count, int64_t turns) const {
+  /// The rows of `images` under `count` tiles, to be prefetched in `steps` parts. It is empty if the tiles
+  /// cover less than a row.
+  Prefetcher::Range rows_of(const float* images, Size2 size, int64_t channels, const Tiling& tiling,
+                            int64_t first, int64_t count, int64_t steps) const {
     if (images == nullptr || first >= tiles_ || across_ > count) return {};
     const auto start = [&](int64_t row) {
       return images + (row / down_ * size.height + std::min(row % down_ * tiling.step, size.height)) *
@@ -161,16 +163,16 @@ class Pass : public ConvMethod<float> {
     };
     const float* begin = start(first / across_);
     const float* end = start(divide_up(std::min(first + count, tiles_), across_));
-    return {begin, end, round_up(divide_up(end - begin, turns), kMostLanes)};
+    return {begin, end, round_up(divide_up(end - begin, steps), kMaxLanes)};
   }
 
-  /// The register tiles of all of a block's products.
-  int64_t turns(int64_t rows, int64_t columns) const {
+  /// The number of register tiles in a block's products. Each is followed by one step of prefetching.
+  int64_t prefetch_steps(int64_t rows, int64_t columns) const {
     return scheme_.input.side * scheme_.input.side * divide_up(rows, GatheredProduct::kRows) *
            divide_up(columns, kernels_.panel);
   }
 
-  /// Calls `task(row, first column, columns)` for all of a matrix of kernels, on the threads.
+  /// Calls `task(row, first column, columns)`, in parallel, for each part of a matrix of 3x3 kernels.
   template <class Task>
   static void for_each_weights(int64_t rows, int64_t columns, const Task& task) {
     parallel_ranges(rows, 16, [&](int64_t begin, int64_t end) {

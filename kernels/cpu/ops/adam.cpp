@@ -6,7 +6,7 @@
 namespace tachy::cpu {
 namespace {
 
-/// Elements to a task.
+/// Elements per task of the thread pool.
 constexpr int64_t kGrain = 1 << 14;
 
 void update_doubles(const AdamStep<double>& step, const double* gradient, double* weight, double* mean,
@@ -14,8 +14,8 @@ void update_doubles(const AdamStep<double>& step, const double* gradient, double
   for (int64_t i = 0; i < count; ++i) step.update(gradient[i], weight[i], mean[i], square[i]);
 }
 
-/// Some elements of one parameter.
-struct Piece {
+/// A range of the elements of one parameter.
+struct Chunk {
   size_t parameter;
   int64_t first;
   int64_t count;
@@ -23,20 +23,20 @@ struct Piece {
 
 template <class T>
 KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep<T>&, const T*, T*, T*, T*, int64_t)) {
-  std::vector<Piece> pieces;
+  std::vector<Chunk> chunks;
   int64_t total = 0;
   for (size_t i = 2; i < call.inputs.size(); ++i) {
     const int64_t count = call.inputs[i].numel();
     for (int64_t first = 0; first < count; first += kGrain)
-      pieces.push_back({i - 2, first, std::min(kGrain, count - first)});
+      chunks.push_back({i - 2, first, std::min(kGrain, count - first)});
     total += count;
   }
-  return make_kernel([pieces, update, a = call.attrs.as<detail::AdamAttrs>(), outputs = call.inputs.size(),
-                      grain = total < 2 * kGrain ? std::ssize(pieces) : 1](Operands x) {
+  return make_kernel([chunks, update, a = call.attrs.as<detail::AdamAttrs>(), outputs = call.inputs.size(),
+                      grain = total < 2 * kGrain ? std::ssize(chunks) : 1](Operands x) {
     const auto step = AdamStep<T>::make(a, static_cast<double>(*x.at<int64_t>(0)), *x.at<double>(1));
-    parallel_ranges(std::ssize(pieces), grain, [&](int64_t begin, int64_t end) {
+    parallel_ranges(std::ssize(chunks), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const Piece& p = pieces[i];
+        const Chunk& p = chunks[i];
         const auto output = [&](size_t k) { return x.at<T>(outputs + 3 * p.parameter + k) + p.first; };
         update(step, x.at<T>(2 + p.parameter) + p.first, output(0), output(1), output(2), p.count);
       }

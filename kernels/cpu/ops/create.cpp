@@ -1,4 +1,3 @@
-#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {

@@ -15,7 +15,7 @@ using detail::Fn;
 using detail::Formula;
 
 constexpr int64_t kBlock = 512;
-/// Elements to a task, for a formula of one term.
+/// Elements per task of the thread pool, for a formula of one term.
 constexpr int64_t kGrain = 64 * kBlock;
 
 template <Fn kFn, class T>
@@ -67,7 +67,7 @@ class FormulaKernel final : public detail::Kernel {
   }
 
  private:
-  /// With neither set, it is read where it lies.
+  /// How to read an input. If neither member is set, it is read in place.
   struct Input {
     T (*scalar)(const void*) = nullptr;
     std::unique_ptr<StridedCopy> copy;
@@ -85,12 +85,12 @@ class FormulaKernel final : public detail::Kernel {
     void* const output = operands[inputs_.size()];
     for (int64_t first = begin; first < end; first += kBlock) {
       const int64_t count = std::min(kBlock, end - first);
-      const int64_t room = (count + kMostLanes - 1) / kMostLanes * kMostLanes;
+      const int64_t room = round_up(count, kMaxLanes);
       T* free = scratch;
       for (size_t i = 0; i < inputs_.size(); ++i) {
         if (inputs_[i].scalar != nullptr) {
-          std::fill_n(free, kMostLanes, inputs_[i].scalar(operands[i]));
-          values[i] = {std::exchange(free, free + kMostLanes), 0};
+          std::fill_n(free, kMaxLanes, inputs_[i].scalar(operands[i]));
+          values[i] = {std::exchange(free, free + kMaxLanes), 0};
         } else if (inputs_[i].copy) {
           inputs_[i].copy->gather(operands[i], free, first, count);
           values[i] = {std::exchange(free, free + room), -1};
@@ -118,22 +118,13 @@ class FormulaKernel final : public detail::Kernel {
 
 }  // namespace
 
-KernelPtr bind_whole_exponent(const OpCall& call) {
-  return staged_dense(call, make_kernel([count = call.outputs.front().numel()](Operands x) {
-                        for (int64_t i = 0; i < count; ++i) {
-                          const int64_t exponent = x.at<int64_t>(1)[i] = x.at<int64_t>(0)[i];
-                          if (exponent < 0) detail::refuse_exponent(exponent);
-                        }
-                      }));
-}
-
 KernelPtr bind_elementwise(const OpCall& call) {
   const Formula formula = call.attrs.as<Formula>();
   const Layout& output = call.outputs.front();
   if (formula.terms.size() == 1 && formula.terms.front().fn == Fn::copy) {
     return make_kernel([copy = StridedCopy(call.inputs.front(), output)](Operands x) { copy(x[0], x[1]); });
   }
-  // But for bools, the operands have one type.
+  // All operands that are not bool have the same type.
   DType dtype = output.dtype;
   for (const Layout& input : call.inputs) dtype = std::max(dtype, input.dtype);
   return with_compute_type(dtype == DType::boolean ? DType::float32 : dtype, [&]<class T>(T) -> KernelPtr {

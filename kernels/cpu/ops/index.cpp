@@ -1,10 +1,9 @@
-// Kernels that move elements.
+// Kernels that copy elements by position or by index.
 
 #include <cmath>
 #include <cstring>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/strided.h>
 
@@ -27,22 +26,21 @@ Layout part_of(Layout whole, int axis, int64_t count, int64_t step = 1) {
   return whole;
 }
 
-/// Calls `visit` with the place of each element of a dense index, and that of the element of the tensor it
-/// names.
+/// Calls `visit` with the position of each element of a dense index, and that of the element it selects.
 template <class Visit>
 void for_each_index(const char* op, const int64_t* index, const AroundAxis& a, int64_t size,
                     const Visit& visit) {
-  int64_t place = 0;
+  int64_t position = 0;
   for (int64_t i = 0; i < a.outer; ++i) {
     for (int64_t k = 0; k < a.size; ++k) {
-      for (int64_t j = 0; j < a.inner; ++j, ++place)
-        visit(place, (i * size + checked(op, index[place], size)) * a.inner + j);
+      for (int64_t j = 0; j < a.inner; ++j, ++position)
+        visit(position, (i * size + checked(op, index[position], size)) * a.inner + j);
     }
   }
 }
 
-/// Kahan's sums, for an index so long that many values may meet at one place. `lost` holds what each sum has
-/// rounded away, and has room for one of the outer slices of `out`.
+/// scatter_add by Kahan summation, for a long index that may repeat often. `lost` holds the compensation
+/// terms of one outer slice of `out`.
 template <class T>
 void add_compensated(const int64_t* index, const T* values, const AroundAxis& a, int64_t size, T* out,
                      T* lost) {
@@ -50,13 +48,13 @@ void add_compensated(const int64_t* index, const T* values, const AroundAxis& a,
   slice.outer = 1;
   for (int64_t i = 0; i < a.outer; ++i) {
     for_each_index("scatter_add", index, slice, size,
-                   [&](int64_t /*place*/, int64_t named) { lost[named] = 0; });
-    for_each_index("scatter_add", index, slice, size, [&](int64_t place, int64_t named) {
-      const T term = values[place] + lost[named];
-      const T total = out[named] + term;
-      const T rest = term - (total - out[named]);
-      lost[named] = std::isfinite(rest) ? rest : 0;
-      out[named] = total;
+                   [&](int64_t /*position*/, int64_t selected) { lost[selected] = 0; });
+    for_each_index("scatter_add", index, slice, size, [&](int64_t position, int64_t selected) {
+      const T term = values[position] + lost[selected];
+      const T total = out[selected] + term;
+      const T rest = term - (total - out[selected]);
+      lost[selected] = std::isfinite(rest) ? rest : 0;
+      out[selected] = total;
     });
     index += a.size * a.inner;
     values += a.size * a.inner;
@@ -93,7 +91,7 @@ KernelPtr bind_unslice(const OpCall& call) {
   });
 }
 
-// It reads the source where it lies: that may be a whole data set.
+// The source is read in place, never staged, since it may be a whole data set.
 KernelPtr bind_take(const OpCall& call) {
   const int axis = axis_of(call.attrs);
   const Layout& source = call.inputs[0];
@@ -108,7 +106,7 @@ KernelPtr bind_take(const OpCall& call) {
     auto* const out = x.at<std::byte>(2);
     const int64_t count = index.shape[0];
     const int64_t stride = index.strides[0];
-    // All the cache misses at once, and not one after another.
+    // Prefetch all rows first, so that their cache misses overlap.
     for (int64_t i = 0; i < count; ++i) {
       const std::byte* first = in + checked("take", entries[i * stride], size) * from_step;
       __builtin_prefetch(first);
@@ -117,7 +115,7 @@ KernelPtr bind_take(const OpCall& call) {
     const auto each = [&, from = from_step, to = to_step](const auto& move) {
       for (int64_t i = 0; i < count; ++i) move(in + entries[i * stride] * from, out + i * to);
     };
-    // A call would cost more than a short row, which two moves that may overlap cover.
+    // A short row is copied by two fixed-size moves that may overlap, which is faster than a call of memcpy.
     const auto in_halves = [&]<size_t kHalf>() {
       each([last = run - kHalf](const std::byte* row, std::byte* target) {
         std::memcpy(target, row, kHalf);
@@ -150,13 +148,10 @@ KernelPtr bind_put(const OpCall& call) {
 KernelPtr bind_gather(const OpCall& call) {
   const AroundAxis a(call.inputs[1].shape, axis_of(call.attrs));
   const int64_t size = call.inputs[0].shape[axis_of(call.attrs)];
-  return staged_dense(call, with_compute_type(call.inputs[0].dtype, [&]<class T>(T) {
-                        return make_kernel([a, size](Operands x) {
-                          for_each_index(
-                              "gather", x.at<int64_t>(1), a, size,
-                              [&](int64_t place, int64_t named) { x.at<T>(2)[place] = x.at<T>(0)[named]; });
-                        });
-                      }));
+  return make_dense_kernel(call, [a, size]<class T>(Operands x, T) {
+    for_each_index("gather", x.at<int64_t>(1), a, size,
+                   [&](int64_t position, int64_t selected) { x.at<T>(2)[position] = x.at<T>(0)[selected]; });
+  });
 }
 
 KernelPtr bind_scatter_add(const OpCall& call) {
@@ -171,8 +166,9 @@ KernelPtr bind_scatter_add(const OpCall& call) {
         if (compensates)
           return add_compensated(x.at<int64_t>(1), x.at<T>(2), a, size, out, static_cast<T*>(workspace));
       }
-      for_each_index("scatter_add", x.at<int64_t>(1), a, size,
-                     [&](int64_t place, int64_t named) { out[named] = plus(out[named], x.at<T>(2)[place]); });
+      for_each_index("scatter_add", x.at<int64_t>(1), a, size, [&](int64_t position, int64_t selected) {
+        out[selected] = plus(out[selected], x.at<T>(2)[position]);
+      });
     });
   };
   return staged_dense(call, with_compute_type(call.inputs[0].dtype, bind));

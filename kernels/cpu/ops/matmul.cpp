@@ -1,10 +1,8 @@
 // Chooses how a product is computed, from its sizes and strides alone, and shares it among the threads.
 
-#include <tachy/kernels/common/elements.h>
 #include <tachy/kernels/cpu/blas.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/simd.h>
-#include <tachy/kernels/cpu/strided.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -14,36 +12,56 @@ using detail::Epilogue;
 
 /// From this many rows, columns and terms on, OpenBLAS takes over float32.
 constexpr int64_t kBlasSide = 1280;
-/// The side of the blocks of the result that OpenBLAS is given. It is fixed, so that the threads change no
-/// bit.
+/// The side of the blocks that OpenBLAS computes. It is fixed, so that the number of threads changes no bit.
 constexpr int64_t kBlasBlock = 512;
 /// The terms that a long product sums at a time in float32.
 constexpr int64_t kRun = 1024;
 /// Less work than this, in cycles, is not worth a second thread.
-constexpr double kSharedCycles = 30'000;
+constexpr double kParallelCycles = 30'000;
 
-/// The factor's strides, with those that mean nothing set so that it counts as contiguous.
+/// A factor's strides. That of an axis of size 1 is set to 1, so that the axis counts as contiguous.
 template <class T>
 Matrix<T> matrix_of(const Layout& x) {
   return {nullptr, x.shape[-2] > 1 ? x.strides[-2] : 1, x.shape[-1] > 1 ? x.strides[-1] : 1};
 }
 
-/// Runs `multiply` on blocks of the result, for each product of the batch.
+/// The offset, in elements, of matrix `index` of a batch.
+int64_t offset_of(const Layout& layout, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = layout.rank() - 3; axis >= 0 && index > 0; --axis) {
+    offset += index % layout.shape[axis] * layout.strides[axis];
+    index /= layout.shape[axis];
+  }
+  return offset;
+}
+
+/// Sets the result of `p` and the operands of its epilogue, whose matrices start at element `corner`.
+template <class T>
+void set_operands(Product<T>& p, const Epilogue& epilogue, Operands x, int64_t corner = 0) {
+  size_t next = 2;
+  if (epilogue.bias) p.bias = x.at<T>(next++);
+  if (epilogue.addend) p.addend = x.at<T>(next++) + corner;
+  if (info(p.activation).arity == 2) p.y = x.at<T>(next++) + corner;
+  p.c = x.at<T>(next) + corner;
+}
+
+template <class T>
+struct Method {
+  std::string_view name;
+  void (*multiply)(const Product<T>&);
+  /// The size of a block if `fixed`. If not, its rows are a multiple of `rows`, and `columns` is a limit.
+  int64_t rows;
+  int64_t columns;
+  bool fixed = false;
+  /// Applies the epilogue, if `multiply` does not.
+  void (*finish)(const Product<T>&) = nullptr;
+};
+
+/// Runs a Method on blocks of the result, for each product of the batch.
 template <class T>
 class ProductKernel final : public detail::Kernel {
  public:
-  struct Method {
-    std::string_view name;
-    void (*multiply)(const Product<T>&);
-    /// A block is made of these. Unless `fixed`, it is as large as the number of threads allows.
-    int64_t rows;
-    int64_t columns;
-    bool fixed = false;
-    /// Applies the epilogue, if `multiply` does not.
-    void (*finish)(const Product<T>&) = nullptr;
-  };
-
-  ProductKernel(const Layout& a, const Layout& b, const Epilogue& epilogue, const Method& method)
+  ProductKernel(const Layout& a, const Layout& b, const Epilogue& epilogue, const Method<T>& method)
       : a_(a), b_(b), epilogue_(epilogue), method_(method) {
     shape_ = {.m = a.shape[-2],
               .n = b.shape[-1],
@@ -56,34 +74,35 @@ class ProductKernel final : public detail::Kernel {
     const double m = shape_.m;
     const double n = shape_.n;
     const double k = shape_.k;
-    shared_ = batch_ * (m * n * k / 32 + (m * n + m * k + n * k) / 2) >= kSharedCycles;
+    is_parallel_ = batch_ * (m * n * k / 32 + (m * n + m * k + n * k) / 2) >= kParallelCycles;
   }
 
   void run(void* const* operands, void* /*workspace*/) override {
-    if (!shared_ && batch_ == 1) return run_block({operands}, 0, 0, shape_.m, 0, shape_.n);
-    const int64_t threads = shared_ ? threads_at_hand() : 1;
+    if (!is_parallel_ && batch_ == 1) return run_block({operands}, 0, 0, shape_.m, 0, shape_.n);
+    const int64_t threads = is_parallel_ ? usable_threads() : 1;
     int64_t rows = method_.rows;
     int64_t columns = method_.columns;
     if (!method_.fixed) {
-      // By rows first: each thread then keeps its rows of the activations from layer to layer.
-      const int64_t parts = (threads + batch_ - 1) / batch_;
-      const int64_t bands = std::clamp<int64_t>(shape_.m / std::max<int64_t>(rows, 32), 1, parts);
-      rows = round_up((shape_.m + bands - 1) / bands, rows);
+      // Split by rows first: each thread then keeps its rows of the activations from layer to layer.
+      const int64_t parts = divide_up(threads, batch_);
+      const int64_t row_parts = std::clamp<int64_t>(shape_.m / std::max<int64_t>(rows, 32), 1, parts);
+      rows = round_up(divide_up(shape_.m, row_parts), rows);
       // Then by columns, as far as it takes to give each thread a block.
-      const int64_t strips = (parts + bands - 1) / bands;
-      columns = threads == 1 ? shape_.n : std::min(columns, round_up((shape_.n + strips - 1) / strips, 64));
+      const int64_t column_parts = divide_up(parts, row_parts);
+      columns = threads == 1 ? shape_.n : std::min(columns, round_up(divide_up(shape_.n, column_parts), 64));
     }
-    const int64_t down = (shape_.m + rows - 1) / rows;
-    const int64_t across = (shape_.n + columns - 1) / columns;
+    const int64_t down = divide_up(shape_.m, rows);
+    const int64_t across = divide_up(shape_.n, columns);
     const int64_t tasks = batch_ * down * across;
-    parallel_ranges(tasks, shared_ ? 1 + tasks / (64 * threads) : tasks, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t row = i / across % down * rows;
-        const int64_t column = i % across * columns;
-        run_block({operands}, i / across / down, row, std::min(rows, shape_.m - row), column,
-                  std::min(columns, shape_.n - column));
-      }
-    });
+    parallel_ranges(tasks, is_parallel_ ? 1 + tasks / (64 * threads) : tasks,
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t i = begin; i < end; ++i) {
+                        const int64_t row = i / across % down * rows;
+                        const int64_t column = i % across * columns;
+                        run_block({operands}, i / across / down, row, std::min(rows, shape_.m - row), column,
+                                  std::min(columns, shape_.n - column));
+                      }
+                    });
   }
 
   std::string_view algorithm() const override { return method_.name; }
@@ -92,14 +111,9 @@ class ProductKernel final : public detail::Kernel {
   void run_block(Operands x, int64_t entry, int64_t row, int64_t rows, int64_t column,
                  int64_t columns) const {
     Product<T> p = shape_;
-    p.a.data = x.at<T>(0) + offset_of(a_, a_.rank() - 2, entry);
-    p.b.data = x.at<T>(1) + offset_of(b_, b_.rank() - 2, entry);
-    const int64_t corner = entry * p.m * p.n;
-    size_t next = 2;
-    if (epilogue_.bias) p.bias = x.at<T>(next++);
-    if (epilogue_.addend) p.addend = x.at<T>(next++) + corner;
-    if (info(p.activation).arity == 2) p.y = x.at<T>(next++) + corner;
-    p.c = x.at<T>(next) + corner;
+    p.a.data = x.at<T>(0) + offset_of(a_, entry);
+    p.b.data = x.at<T>(1) + offset_of(b_, entry);
+    set_operands(p, epilogue_, x, entry * p.m * p.n);
     p = p.block(row, rows, column, columns);
     method_.multiply(p);
     if (method_.finish != nullptr) method_.finish(p);
@@ -108,21 +122,14 @@ class ProductKernel final : public detail::Kernel {
   Layout a_;
   Layout b_;
   Epilogue epilogue_;
-  Method method_;
+  Method<T> method_;
   Product<T> shape_;
   int64_t batch_ = 1;
-  bool shared_;
+  bool is_parallel_;
 };
 
-/// The factor as it is if OpenBLAS can read it so, and else dense.
-Layout for_blas(const Layout& x) {
-  const DType dtype = compute_type(x.dtype);
-  const bool fits = x.dtype == dtype && blas_can_read(matrix_of<float>(x), x.shape[-2], x.shape[-1]);
-  return fits ? x : Layout::dense(x.shape, dtype);
-}
-
-/// Tiles for the columns that make whole vectors, and another method for the few that are left. Blocks
-/// start at whole vectors, so those are the same columns on any number of threads.
+/// Computes the columns that fill whole vectors in tiles, and the rest by kRest. Blocks start at whole
+/// vectors, so the rest are the same columns on any number of threads.
 template <auto kRest>
 void tiles_and(const Product<float>& p) {
   const GemmKernels& gemm = *simd().gemm;
@@ -134,7 +141,7 @@ void tiles_and(const Product<float>& p) {
   gemm.finish(rest);
 }
 
-ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
+Method<float> own_method(const Layout& a, const Layout& b) {
   const GemmKernels& gemm = *simd().gemm;
   const int64_t m = a.shape[-2];
   const int64_t k = a.shape[-1];
@@ -152,11 +159,11 @@ ProductKernel<float>::Method own_method(const Layout& a, const Layout& b) {
   const int64_t columns = gemm.packed_columns({.m = m, .n = n, .k = k, .a = left, .b = right});
   // In tiles, the last columns cost m * k multiply-adds of vectors, however few they are.
   const int64_t rest = n % gemm.lanes;
-  const auto pays = [&](int64_t cost) { return rest > 0 && cost + 200 < m * k; };
+  const auto is_cheaper = [&](int64_t cost) { return rest > 0 && cost + 200 < m * k; };
   if (left.column_stride == 1 && (right.row_stride == 1 || rest * k <= kPackedFloats) &&
-      pays(rest * (m * (2 * divide_up(k, gemm.lanes) + 5) + k)))
+      is_cheaper(rest * (m * (2 * divide_up(k, gemm.lanes) + 5) + k)))
     return {"tiles and dots", tiles_and<&GemmKernels::dots>, 1, columns};
-  if (left.row_stride == 1 && pays((rest + 4) * divide_up(m, gemm.lanes) * k + 2 * m * rest))
+  if (left.row_stride == 1 && is_cheaper((rest + 4) * divide_up(m, gemm.lanes) * k + 2 * m * rest))
     return {"tiles and swapped tiles", tiles_and<&GemmKernels::swapped>, 1, columns};
   return {"tiles", gemm.tiles, 1, columns};
 }
@@ -168,28 +175,19 @@ KernelPtr bind_product(const OpCall& call) {
   wanted.push_back(Layout::dense(output.shape, dtype));
   Layout& a = wanted[0];
   Layout& b = wanted[1];
-  if (dtype == DType::float64 || std::min({a.shape[-2], a.shape[-1], b.shape[-1]}) >= kBlasSide) {
-    a = for_blas(a);
-    b = for_blas(b);
-    const Epilogue epilogue = call.attrs.as<Epilogue>();
-    if (dtype == DType::float64) {
-      return staged(
-          call, wanted,
-          std::make_unique<ProductKernel<double>>(
-              a, b, epilogue,
-              ProductKernel<double>::Method{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true}));
-    }
-    return staged(call, wanted,
-                  std::make_unique<ProductKernel<float>>(
-                      a, b, epilogue,
-                      ProductKernel<float>::Method{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true,
-                                                   simd().gemm->finish}));
+  const bool uses_blas =
+      dtype == DType::float64 || std::min({a.shape[-2], a.shape[-1], b.shape[-1]}) >= kBlasSide;
+  for (Layout* x : {&a, &b}) {
+    if (x->dtype != dtype || (uses_blas && !blas_can_read(matrix_of<float>(*x), x->shape[-2], x->shape[-1])))
+      *x = Layout::dense(x->shape, dtype);
   }
-  for (Layout* factor : {&a, &b}) {
-    if (factor->dtype != dtype) *factor = Layout::dense(factor->shape, dtype);
-  }
-  return staged(call, wanted,
-                std::make_unique<ProductKernel<float>>(a, b, call.attrs.as<Epilogue>(), own_method(a, b)));
+  const auto bind = [&]<class T>(const Method<T>& method) {
+    return staged(call, wanted, std::make_unique<ProductKernel<T>>(a, b, call.attrs.as<Epilogue>(), method));
+  };
+  if (dtype == DType::float64)
+    return bind(Method<double>{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true});
+  if (!uses_blas) return bind(own_method(a, b));
+  return bind(Method<float>{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true, simd().gemm->finish});
 }
 
 /// A float32 product over so many terms that one running sum would drift. Each `run` of the terms is a
@@ -215,11 +213,7 @@ KernelPtr bind_long_product(const OpCall& call, int64_t run) {
                             Operands x, void* workspace) {
     Product<float> p{
         .m = count / columns, .n = columns, .c_stride = columns, .activation = epilogue.activation};
-    size_t next = 2;
-    if (epilogue.bias) p.bias = x.at<float>(next++);
-    if (epilogue.addend) p.addend = x.at<float>(next++);
-    if (info(p.activation).arity == 2) p.y = x.at<float>(next++);
-    p.c = x.at<float>(next);
+    set_operands(p, epilogue, x);
     auto* totals = static_cast<double*>(workspace);
     for (int64_t i = 0; i < runs; ++i) {
       void* const operands[] = {x.at<std::byte>(0) + i * a_step, x.at<std::byte>(1) + i * b_step, p.c};

@@ -13,7 +13,7 @@ namespace tachy::cpu {
 namespace {
 
 constexpr int64_t kWords = 256;
-/// Elements for each task of the thread pool.
+/// Elements per task of the thread pool.
 constexpr int64_t kGrain = 1 << 15;
 
 /// Fills the output by `make(words, out, count)`, which turns words into samples, up to kWords at a time.

@@ -3,7 +3,7 @@
 
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/wide.h>
+#include <tachy/kernels/cpu/simd/simd.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -11,7 +11,7 @@ namespace {
 
 using detail::Fn;
 
-/// Elements to a task.
+/// Elements per task of the thread pool.
 constexpr int64_t kGrain = 1 << 15;
 
 /// The input seen as a dense [outer, size, inner], and the layout that makes it so.
@@ -31,7 +31,7 @@ struct Reduction {
       }
     }
     if (adjacent) return;
-    // The copy puts the reduced axes last.
+    // The reduced axes are not adjacent, so the staging copy moves them last.
     outer *= std::exchange(inner, 1);
     int64_t strides[] = {size, 1};
     for (int axis = x.rank() - 1; axis >= 0; --axis) {
@@ -40,12 +40,12 @@ struct Reduction {
     }
   }
 
-  /// For a kernel whose result has the type `dtype`.
+  /// staged(), for a kernel that reads `input` and writes a dense result of type `dtype`.
   KernelPtr stage(const OpCall& call, DType dtype, KernelPtr kernel) const {
     return staged(call, {input, Layout::dense(call.outputs.front().shape, dtype)}, std::move(kernel));
   }
 
-  /// The place of the first term of result i.
+  /// The position of the first input element of result i.
   int64_t start_of(int64_t i) const { return i / inner * size * inner + i % inner; }
 
   Layout input;
@@ -54,7 +54,7 @@ struct Reduction {
   int64_t inner = 1;
 };
 
-/// By halves, so that the rounding of a sum grows with the logarithm of its length.
+/// Reduces pairwise, so that the rounding error of a sum grows with the logarithm of its length.
 template <Fn kFn, class T>
 T fold(const T* x, int64_t count, int64_t stride) {
   if (count > 128) {
@@ -78,8 +78,8 @@ KernelPtr fold_kernel(const Reduction& r, const FoldKernels& vector) {
     });
   }
   if (is_float && r.inner > 1 && r.size > 0) {
-    const int64_t width = std::min(r.inner, (grain + 63) / 64 * 64);
-    const int64_t strips = (r.inner + width - 1) / width;
+    const int64_t width = std::min(r.inner, round_up(grain, 64));
+    const int64_t strips = divide_up(r.inner, width);
     return make_kernel([r, grain, width, strips, columns = vector.columns](Operands x) {
       parallel_ranges(r.outer * strips, std::max<int64_t>(grain / width, 1), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
@@ -125,7 +125,7 @@ void divide_sums(const Reduction& r, const T* x, T* sums) {
   }
 }
 
-/// Separate sums let the loop become vector code, with the same bits for any width of vector.
+/// The sum of squares. A fixed number of partial sums lets it vectorise with the same bits at any width.
 double squares_of_row(const float* x, int64_t count) {
   constexpr int64_t kSums = 16;
   double total = 0;
@@ -141,7 +141,7 @@ double squares_of_row(const float* x, int64_t count) {
   return total;
 }
 
-/// The results of "mean_square" from `begin` up to `end`.
+/// Computes the results of mean_square from `begin` up to `end`.
 void mean_squares(const Reduction& r, const float* x, double divisor, double* out, int64_t begin,
                   int64_t end) {
   for (int64_t i = begin; r.inner == 1 && i < end; ++i) out[i] = squares_of_row(x + i * r.size, r.size);
@@ -158,22 +158,22 @@ void mean_squares(const Reduction& r, const float* x, double divisor, double* ou
 }
 
 template <class Better>
-KernelPtr bind_position(const OpCall& call) {
+KernelPtr bind_arg_extreme(const OpCall& call) {
   const Reduction r(call);
-  return r.stage(
-      call, DType::int64, with_compute_type(r.input.dtype, [&]<class T>(T) {
-        return make_kernel([r](Operands x) {
-          for (int64_t i = 0; i < r.outer * r.inner; ++i) {
-            const T* values = x.at<T>(0) + r.start_of(i);
-            int64_t best = 0;
-            for (int64_t k = 1; k < r.size && !std::isnan(values[best * r.inner]); ++k) {
-              if (Better()(values[k * r.inner], values[best * r.inner]) || std::isnan(values[k * r.inner]))
-                best = k;
-            }
-            x.at<int64_t>(1)[i] = best;
-          }
-        });
-      }));
+  const auto bind = [&]<class T>(T) {
+    return make_kernel([r](Operands x) {
+      for (int64_t i = 0; i < r.outer * r.inner; ++i) {
+        const T* values = x.at<T>(0) + r.start_of(i);
+        int64_t best = 0;
+        for (int64_t k = 1; k < r.size && !std::isnan(values[best * r.inner]); ++k) {
+          if (Better()(values[k * r.inner], values[best * r.inner]) || std::isnan(values[k * r.inner]))
+            best = k;
+        }
+        x.at<int64_t>(1)[i] = best;
+      }
+    });
+  };
+  return r.stage(call, DType::int64, with_compute_type(r.input.dtype, bind));
 }
 
 }  // namespace
@@ -181,8 +181,8 @@ KernelPtr bind_position(const OpCall& call) {
 KernelPtr bind_sum(const OpCall& call) { return bind_fold<Fn::add>(call, simd().reduce->sum); }
 KernelPtr bind_max(const OpCall& call) { return bind_fold<Fn::maximum>(call, simd().reduce->max); }
 KernelPtr bind_min(const OpCall& call) { return bind_fold<Fn::minimum>(call, simd().reduce->min); }
-KernelPtr bind_argmax(const OpCall& call) { return bind_position<std::greater<>>(call); }
-KernelPtr bind_argmin(const OpCall& call) { return bind_position<std::less<>>(call); }
+KernelPtr bind_argmax(const OpCall& call) { return bind_arg_extreme<std::greater<>>(call); }
+KernelPtr bind_argmin(const OpCall& call) { return bind_arg_extreme<std::less<>>(call); }
 
 KernelPtr bind_mean(const OpCall& call) {
   const Reduction r(call);
@@ -209,19 +209,17 @@ KernelPtr bind_mean_square(const OpCall& call) {
 KernelPtr bind_cumsum(const OpCall& call) {
   const AroundAxis a(call.inputs.front().shape, call.attrs.as<detail::CumsumAttrs>().axis);
   const bool reverse = call.attrs.as<detail::CumsumAttrs>().reverse;
-  return staged_dense(call, with_compute_type(call.inputs.front().dtype, [&]<class T>(T) {
-                        return make_kernel([a, reverse](Operands x) {
-                          for (int64_t i = 0; i < a.outer * a.inner; ++i) {
-                            const int64_t first = i / a.inner * a.size * a.inner + i % a.inner;
-                            std::conditional_t<std::is_integral_v<T>, T, double> total = 0;
-                            for (int64_t k = 0; k < a.size; ++k) {
-                              const int64_t at = first + (reverse ? a.size - 1 - k : k) * a.inner;
-                              total = plus<decltype(total)>(total, x.at<T>(0)[at]);
-                              x.at<T>(1)[at] = static_cast<T>(total);
-                            }
-                          }
-                        });
-                      }));
+  return make_dense_kernel(call, [a, reverse]<class T>(Operands x, T) {
+    for (int64_t i = 0; i < a.outer * a.inner; ++i) {
+      const int64_t first = i / a.inner * a.size * a.inner + i % a.inner;
+      std::conditional_t<std::is_integral_v<T>, T, double> total = 0;
+      for (int64_t k = 0; k < a.size; ++k) {
+        const int64_t at = first + (reverse ? a.size - 1 - k : k) * a.inner;
+        total = plus<decltype(total)>(total, x.at<T>(0)[at]);
+        x.at<T>(1)[at] = static_cast<T>(total);
+      }
+    }
+  });
 }
 
 }  // namespace tachy::cpu

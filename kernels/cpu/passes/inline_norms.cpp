@@ -15,12 +15,12 @@ void inline_norms(Graph& graph) {
     const Value& x = norm.outputs.front();
     if (!attrs.relu || attrs.addend || x.layout.dtype == DType::bfloat16 || !usage.is_fixed(x.buffer))
       continue;
-    const auto can_take_it = [&](size_t reader) {
+    const auto can_fuse_into = [&](size_t reader) {
       const Instruction& op = graph.code[reader];
       return (op.is(ops::conv2d) || op.is(ops::conv2d_weight_grad)) && op.inputs.front() == x &&
              std::ranges::count(op.inputs, x.buffer, &Value::buffer) == 1 && usage.can_sink(i, reader);
     };
-    if (!std::ranges::all_of(usage.readers(x.buffer), can_take_it)) continue;
+    if (!std::ranges::all_of(usage.readers(x.buffer), can_fuse_into)) continue;
     for (const size_t reader : usage.readers(x.buffer)) {
       Instruction& op = graph.code[reader];
       ConvAttrs conv = op.attrs.as<ConvAttrs>();

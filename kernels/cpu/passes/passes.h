@@ -1,14 +1,11 @@
 #pragma once
 
-#include <vector>
-
 #include <tachy/core/compiler/passes.h>
 
 // The passes that only the CPU has.
 namespace tachy::cpu {
 
-/// Has convolutions apply the batch norm and ReLU before them as they read, so that the normalised images are
-/// never stored.
+/// Fuses a batch norm and ReLU into the convolutions that read them, so that their result is never stored.
 void inline_norms(detail::Graph& graph);
 
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics

@@ -1,15 +1,9 @@
-// Products with few rows or columns. It is included once for each instruction set.
-#if defined(TACHY_SIMD_DOTS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TACHY_SIMD_DOTS_INL_H
-#undef TACHY_SIMD_DOTS_INL_H
-#else
-#define TACHY_SIMD_DOTS_INL_H
-#endif
+// Products with few rows or columns.
 
 #include <cstring>
 #include <utility>
 
-#include <tachy/kernels/cpu/simd/tile-inl.h>
+#include <tachy/kernels/cpu/simd/vector-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -61,12 +55,12 @@ inline void dot_many(const float* one, const float* many, int64_t stride, int64_
     for (int64_t i = 0; i < part; ++i) out[(first + i) * out_stride] = totals[i];
   };
   if (count < kLanes) return run(0, count);
-  // The last ones overlap those before.
+  // The last group overlaps the one before, so that it is full.
   for (int64_t first = 0; first < count; first += kLanes)
     run(std::min(first, count - kLanes), std::integral_constant<int64_t, kLanes>());
 }
 
-/// Four rows at once, so that b is read once. It has the bits of dot_many().
+/// A product with four rows, which reads b only once. It gives the same bits as dot_many().
 inline void dots_of_four(const Product<float>& p, const Matrix<float> b) {
   if constexpr (kLanes >= 4) {
     constexpr int kColumns = kLanes / 4;
@@ -110,10 +104,10 @@ inline void dots(const Product<float>& p) {
     for (int64_t i = 0; i < p.m; ++i)
       dot_many(p.a.data + i * p.a.row_stride, b.data, b.column_stride, p.n, p.k, p.c + i * p.c_stride, 1);
   } else {
-    // In bands of a that stay in the first-level cache.
-    const int64_t band = p.n == 1 ? p.m : std::max<int64_t>(4096 / kLanes / p.k, 1) * kLanes;
+    // Take as many rows of a at a time as stay in the first-level cache.
+    const int64_t block_rows = p.n == 1 ? p.m : std::max<int64_t>(4096 / kLanes / p.k, 1) * kLanes;
     for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
-      rows = p.m - row < band + kLanes ? p.m - row : band;
+      rows = p.m - row < block_rows + kLanes ? p.m - row : block_rows;
       for (int64_t j = 0; j < p.n; ++j) {
         dot_many(b.data + j * b.column_stride, p.a.data + row * p.a.row_stride, p.a.row_stride, rows, p.k,
                  p.c + row * p.c_stride + j, p.c_stride);
@@ -124,5 +118,3 @@ inline void dots(const Product<float>& p) {
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -6,11 +6,10 @@
 
 #include <utility>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gathered.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
-#include <tachy/kernels/cpu/simd/tile-inl.h>
+#include <tachy/kernels/cpu/simd/vector-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -19,8 +18,8 @@ namespace {
 constexpr int kRows = GatheredProduct::kRows;
 constexpr int64_t kLine = 16;
 
-// dot() adds the products of the halves of a and b, as paired() makes them. Assembly spares these two
-// instructions targets of their own.
+// dot() adds the products of the halves of a and b, as paired() makes them. Inline assembly avoids
+// compiling extra Highway targets for these two instructions.
 #undef TACHY_HAS_PAIR_DOT
 #define TACHY_HAS_PAIR_DOT (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64))
 #if HWY_TARGET == HWY_AVX3
@@ -39,18 +38,18 @@ HWY_INLINE V dot(V a, V b, V sum) {
 bool has_pair_dot() { return false; }
 #endif
 
-// How a tile adds a term: in `kTurns`, each with its own `part` of both factors.
+// Multiply-add policies. A tile makes kPasses passes over k, each on its own part() of both factors.
 struct Plain {
-  static constexpr int kTurns = 1;
-  static HWY_INLINE V part(V x, int /*turn*/) { return x; }
+  static constexpr int kPasses = 1;
+  static HWY_INLINE V part(V x, int /*pass*/) { return x; }
   static HWY_INLINE V add(V a, V b, V sum) { return MulAdd(a, b, sum); }
 };
 
 struct EmulatedPairs : Plain {
-  static constexpr int kTurns = 2;
-  static HWY_INLINE V part(V x, int turn) {
+  static constexpr int kPasses = 2;
+  static HWY_INLINE V part(V x, int pass) {
     const auto bits = BitCast(kInts, x);
-    return BitCast(kFloats, turn == 0 ? And(bits, Set(kInts, -0x10000)) : ShiftLeft<16>(bits));
+    return BitCast(kFloats, pass == 0 ? And(bits, Set(kInts, -0x10000)) : ShiftLeft<16>(bits));
   }
 };
 
@@ -60,7 +59,7 @@ struct Pairs : Plain {
 };
 #endif
 
-/// One tile, of all the terms of `p`.
+/// Computes one register tile of c, over all of k.
 template <class Terms, int kWidth>
 HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column) {
   V sums[kRows][kWidth];
@@ -74,15 +73,15 @@ HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column
       if (v * kLanes % kLine == 0) __builtin_prefetch(c + r * p.c_stride + v * kLanes, 1);
     });
   });
-  unrolled<Terms::kTurns>([&](auto turn) TACHY_INLINED {
+  unrolled<Terms::kPasses>([&](auto pass) TACHY_INLINED {
     const float* b = p.b + column / kPanel * p.b_panel;
 #pragma GCC unroll 4
     for (const int64_t *term = p.terms, *end = term + p.k; term != end; ++term, b += kPanel) {
       const int64_t offset = *term;
       V right[kWidth];
-      unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = Terms::part(load(b + v * kLanes), turn); });
+      unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = Terms::part(load(b + v * kLanes), pass); });
       unrolled<kRows>([&](auto r) TACHY_INLINED {
-        const V factor = Terms::part(splat(left[r][offset]), turn);
+        const V factor = Terms::part(splat(left[r][offset]), pass);
         unrolled<kWidth>([&](auto v)
                              TACHY_INLINED { sums[r][v] = Terms::add(factor, right[v], sums[r][v]); });
       });
@@ -107,7 +106,7 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 template <class Terms>
 constexpr auto kTiles = tiles_by_width<Terms>(std::make_integer_sequence<int, kVectors>());
 
-HWY_INLINE void fetch(Lookahead& ahead) {
+HWY_INLINE void prefetch(Prefetcher& ahead) {
   for (auto& [next, end, step] : ahead.ranges) {
     const int64_t count = std::min(step, end - next);
     for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(next + i, 0, 2);
@@ -131,7 +130,7 @@ void multiply(const GatheredProduct& whole) {
       for (int64_t row = 0; row < p.m; row += kRows) {
         for (int64_t column = first; column < std::min(first + kColumns, p.n); column += kPanel) {
           tiles[(std::min(kPanel, p.n - column) - 1) / kLanes](p, row, column);
-          if (p.ahead != nullptr) fetch(*p.ahead);
+          if (p.ahead != nullptr) prefetch(*p.ahead);
         }
       }
     }
@@ -147,20 +146,16 @@ void pack(const float* from, int64_t stride, int64_t rows, int64_t columns, floa
   }
 }
 
-void pair(const float* x, int64_t twin, int64_t count, float* out) {
+void pair(const float* x, int64_t pair_offset, int64_t count, float* out) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(paired(load(x + i), load(x + twin + i)), out + i);
-  if (i < count) store(paired(load(x + i, count - i), load(x + twin + i, count - i)), out + i, count - i);
+  for (; i + kLanes <= count; i += kLanes) store(paired(load(x + i), load(x + pair_offset + i)), out + i);
+  if (i < count)
+    store(paired(load(x + i, count - i), load(x + pair_offset + i, count - i)), out + i, count - i);
 }
-
-constexpr GatheredKernels kTable{kPanel, multiply, pack, pair, has_pair_dot};
 
 }  // namespace
+
+const GatheredKernels kGatheredKernels{kPanel, multiply, pack, pair, has_pair_dot};
+
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<GatheredKernels> kGatheredKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

@@ -1,9 +1,7 @@
-// Matrix products in register tiles. A tile sums its terms in order, so that how a product is cut into
-// blocks changes no bit.
+// Matrix products in register tiles. A tile sums its k terms in order, so the blocking changes no bit.
 
 #include <utility>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -19,25 +17,25 @@ using detail::Fn;
 using P = Product<float>;
 
 /// The rows of b that are packed at a time.
-constexpr int64_t kMostDepth = 256;
-constexpr int64_t kDepth = std::min(kPackedFloats / kPanel, kMostDepth);
-/// Those that are read in place, so that they and as many terms of a stay in the first-level cache.
+constexpr int64_t kMaxDepth = 256;
+constexpr int64_t kDepth = std::min(kPackedFloats / kPanel, kMaxDepth);
+/// The rows of b that are read unpacked at a time. They and their part of a fit the first-level cache.
 constexpr int64_t kInPlaceDepth = 64;
-/// What a large product packs at a time, on the stack.
+/// The floats and the columns of b that a large product packs at a time, on the stack.
 constexpr int64_t kWideFloats = 64 * 1024;
 constexpr int64_t kWideColumns = 512;
 
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
 /// The epilogues that a tile applies in its registers. Any other takes a pass of its own.
-enum class Ending : uint8_t { none, bias, bias_relu, relu_grad };
+enum class PostOp : uint8_t { none, bias, bias_relu, relu_grad };
 
-/// Panels of columns side by side, in whole vectors, over a run of the terms.
+/// A block of a product: adjacent panels, in whole vectors, over `depth` steps of k.
 struct Block {
   Matrix<float> a;
   const float* b;
   int64_t b_stride;
-  /// From one panel of b to the next.
+  /// The stride between panels of b.
   int64_t b_panel;
   int64_t panels;
   int64_t depth;
@@ -45,15 +43,15 @@ struct Block {
   int64_t c_stride;
   /// Whether c holds the sums of earlier terms.
   bool continues;
-  Ending ending;
-  /// The bias, or y.
+  PostOp post_op;
+  /// The post-op's operand: the bias, or y for relu_grad.
   const float* other;
   /// How far a panel's last vector reaches back into the one before, whose sums it computes again.
   int64_t overlap = 0;
 };
 
-/// `count` rows of tiles, from row `first` down. No call and no mask may come near the sums, or they leave
-/// the registers.
+/// The micro-kernel: computes `count` rows of tiles from row `first` down. A call or a masked access in it
+/// would make the compiler spill the sums.
 template <int kRows, int kWidth>
 void run_tiles(const Block& given, int64_t first, int64_t count) {
   const Block block = given;
@@ -94,12 +92,12 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
       const auto biased = [&](V sum, int v) TACHY_INLINED {
         return Add(sum, load(block.other + panel * kPanel + column(v)));
       };
-      if (block.ending == Ending::bias_relu) {
+      if (block.post_op == PostOp::bias_relu) {
         each([&](V sum, int64_t at, int v) TACHY_INLINED { store(relu(biased(sum, v)), block.c + at); });
-      } else if (block.ending == Ending::relu_grad) {
+      } else if (block.post_op == PostOp::relu_grad) {
         each([&](V sum, int64_t at, int)
                  TACHY_INLINED { store(relu_grad(sum, load(block.other + at)), block.c + at); });
-      } else if (block.ending == Ending::bias) {
+      } else if (block.post_op == PostOp::bias) {
         each([&](V sum, int64_t at, int v) TACHY_INLINED { store(biased(sum, v), block.c + at); });
       } else {
         each([&](V sum, int64_t at, int) TACHY_INLINED { store(sum, block.c + at); });
@@ -108,7 +106,7 @@ void run_tiles(const Block& given, int64_t first, int64_t count) {
   }
 }
 
-/// Whole panels of a product with so few terms that b stays in the registers. It has the bits of the tiles.
+/// For whole panels with so small a k that b stays in registers. It gives the same bits as run_tiles().
 template <int kTerms>
 void run_shallow(const Block& given, int64_t m) {
   const Block block = given;
@@ -134,15 +132,15 @@ void run_shallow(const Block& given, int64_t m) {
         });
       }
     };
-    if (block.ending == Ending::relu_grad) {
+    if (block.post_op == PostOp::relu_grad) {
       each_row([&](V sum, int64_t at, int) TACHY_INLINED { return relu_grad(sum, load(block.other + at)); });
-    } else if (block.ending == Ending::none) {
+    } else if (block.post_op == PostOp::none) {
       each_row([&](V sum, int64_t, int) TACHY_INLINED { return sum; });
     } else {
       V bias[kVectors];
       unrolled<kVectors>([&](auto v)
                              TACHY_INLINED { bias[v] = load(block.other + panel * kPanel + v * kLanes); });
-      block.ending == Ending::bias
+      block.post_op == PostOp::bias
           ? each_row([&](V sum, int64_t, int v) TACHY_INLINED { return Add(sum, bias[v]); })
           : each_row([&](V sum, int64_t, int v) TACHY_INLINED { return relu(Add(sum, bias[v])); });
     }
@@ -151,11 +149,11 @@ void run_shallow(const Block& given, int64_t m) {
 
 constexpr std::array kShallow{run_shallow<1>, run_shallow<2>, run_shallow<3>, run_shallow<4>};
 
-/// For the rows from `row` down.
+/// The part of a block from `row` down.
 Block from_row(Block block, int64_t row) {
   block.a.data += row * block.a.row_stride;
   block.c += row * block.c_stride;
-  if (block.ending == Ending::relu_grad) block.other += row * block.c_stride;
+  if (block.post_op == PostOp::relu_grad) block.other += row * block.c_stride;
   return block;
 }
 
@@ -173,9 +171,9 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 
 constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>());
 
-/// Tiles of two heights that differ by one, since a last tile of a row or two would wait on its own sums.
+/// Covers m rows with tiles whose heights differ by at most one. A short last tile would be latency-bound.
 void run_block(const Block& block, int64_t m, int64_t vectors) {
-  // It goes down the columns, which long rows would make slow.
+  // run_shallow() goes down the columns, which is slow if the rows are long.
   if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && block.overlap == 0 &&
       !block.continues && block.c_stride <= 128)
     return kShallow[block.depth - 1](block, m);
@@ -200,7 +198,7 @@ void finish(const P& p) {
     }
     return;
   }
-  const P own = p;  // which no store can change
+  const P own = p;  // no store can alias a local copy
   const auto apply = [&](int64_t at, int64_t column, auto... part) TACHY_INLINED {
     V x = load(own.c + at, part...);
     if (own.bias != nullptr) x = Add(x, flat ? splat(*own.bias) : load(own.bias + column, part...));
@@ -218,7 +216,7 @@ void finish(const P& p) {
   }
 }
 
-/// Panels of any width. Less than a vector goes through a buffer.
+/// Computes panels of any width. One that is narrower than a vector goes through a buffer.
 void run_panels(Block block, int64_t m, int64_t width) {
   if (width >= kLanes) {
     block.overlap = -width & (kLanes - 1);
@@ -237,18 +235,18 @@ void run_panels(Block block, int64_t m, int64_t width) {
   }
 }
 
-/// Takes from the epilogue of `p` what a tile can do, and says what that is.
-Ending take_ending(P& p, const float*& other) {
+/// Removes from the epilogue of `p` the part that a tile can apply, and returns that part.
+PostOp take_post_op(P& p, const float*& other) {
   if (p.bias != nullptr) {
     other = std::exchange(p.bias, nullptr);
-    if (p.addend != nullptr || p.activation != Fn::relu) return Ending::bias;
+    if (p.addend != nullptr || p.activation != Fn::relu) return PostOp::bias;
     p.activation = Fn::copy;
-    return Ending::bias_relu;
+    return PostOp::bias_relu;
   }
-  if (p.addend != nullptr || p.activation != Fn::relu_grad) return Ending::none;
+  if (p.addend != nullptr || p.activation != Fn::relu_grad) return PostOp::none;
   other = p.y;
   p.activation = Fn::copy;
-  return Ending::relu_grad;
+  return PostOp::relu_grad;
 }
 
 /// A length, at most `most`, that cuts `k` into runs that are all about as long.
@@ -257,13 +255,13 @@ int64_t even_run(int64_t k, int64_t most) {
   return std::min(most, ((k + runs - 1) / runs + kLanes - 1) / kLanes * kLanes);
 }
 
-/// Calls `run` on a block for each run of the terms. `packed` has room for one of b; or is null, to read b in
-/// place. The columns are whole panels, or one narrower.
+/// Calls `run` on a Block for each `depth` steps of k. Those rows of b are packed into `packed`, or read in
+/// place if it is null. The columns of `p` are whole panels, or one narrower panel.
 template <class Run>
 HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run) {
   const int64_t width = std::min(p.n, kPanel);
   const int64_t padded = (width + kLanes - 1) / kLanes * kLanes;
-  Block block{p.a, packed, padded, 0, p.n / width, 0, p.c, p.c_stride, false, Ending::none, nullptr};
+  Block block{p.a, packed, padded, 0, p.n / width, 0, p.c, p.c_stride, false, PostOp::none, nullptr};
   int64_t k = 0;
   do {
     block.depth = std::min(depth, p.k - k);
@@ -279,7 +277,7 @@ HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run
       pack_panels({b, p.b.row_stride, p.b.column_stride}, block.depth, width, block.panels, packed, padded);
     }
     k += block.depth;
-    if (k == p.k && width >= kLanes) block.ending = take_ending(p, block.other);
+    if (k == p.k && width >= kLanes) block.post_op = take_post_op(p, block.other);
     run(block);
   } while (k < p.k);
   finish(p);
@@ -296,7 +294,7 @@ bool reads_in_place(const P& p) {
   return p.b.column_stride == 1 && p.m <= (stays_cached ? kFewRows : 16);
 }
 
-/// With b in the first-level cache.
+/// Computes columns whose part of b stays in the first-level cache.
 void run_columns(const P& p) {
   alignas(64) float packed[kPackedFloats];
   const int64_t width = std::min(p.n, kPanel);
@@ -307,16 +305,16 @@ void run_columns(const P& p) {
                  [&](const Block& block) TACHY_INLINED { run_panels(block, p.m, width); });
 }
 
-/// With b in the second-level cache, and a tile's rows of a in the first. The columns beyond the whole panels
-/// take those rows while they are there.
+/// Computes columns whose part of b stays in the second-level cache. A tile's rows of a stay in the first,
+/// and serve the columns beyond the last whole panel too.
 HWY_NOINLINE void run_wide_columns(const P& p) {
   constexpr int64_t kRows = tile_rows(kVectors);
   constexpr int64_t kStripTiles = 8;
   constexpr int64_t kRoom = (kRows + kLanes - 1) / kLanes * kLanes;
   alignas(64) float packed[kWideFloats];
-  alignas(64) float packed_edge[kMostDepth * kPanel];
+  alignas(64) float packed_edge[kMaxDepth * kPanel];
   // An odd number of cache lines, so that the tiles fall into different sets.
-  constexpr int64_t kPitch = kRoom * kMostDepth + 16;
+  constexpr int64_t kPitch = kRoom * kMaxDepth + 16;
   alignas(64) float strip[kStripTiles * kPitch];
   const int64_t width = p.n / kPanel * kPanel;
   const P edge = p.block(0, p.m, width, p.n - width);
@@ -330,7 +328,7 @@ HWY_NOINLINE void run_wide_columns(const P& p) {
       run_block(block, rows, kVectors);
       if (edge.n == 0) return;
       run_panels({block.a, packed_edge, kPanel, 0, 1, block.depth, block.c + width, block.c_stride,
-                  block.continues, Ending::none, nullptr},
+                  block.continues, PostOp::none, nullptr},
                  rows, edge.n);
     };
     // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
@@ -350,7 +348,7 @@ HWY_NOINLINE void run_wide_columns(const P& p) {
     run_rows(from_row(whole, row), p.m - row);
   };
   for_each_depth(p.block(0, p.m, 0, width),
-                 even_run(p.k, std::min(kMostDepth, kWideFloats / width / kLanes * kLanes)), packed, run);
+                 even_run(p.k, std::min(kMaxDepth, kWideFloats / width / kLanes * kLanes)), packed, run);
   if (edge.n > 0) finish(edge);
 }
 
@@ -359,7 +357,7 @@ bool is_large(const P& p) {
          !reads_in_place(p);
 }
 
-/// As many as the buffer holds, unless it goes unused.
+/// The columns to compute at a time: as many as fit the packing buffer, unless b is read in place.
 int64_t packed_columns(const P& p) {
   if (is_large(p)) return kWideColumns;
   const int64_t fitting = kDepth / std::clamp<int64_t>(p.k, 1, kDepth) * kPanel;
@@ -374,14 +372,14 @@ void tiles(const P& p) {
       run_wide_columns(p.block(0, p.m, column, column + most < whole ? most : p.n - column));
     return;
   }
-  // A band of a is read once for each run of columns, so it should stay in the second-level cache.
-  constexpr int64_t kBand = 384;
+  // These rows of a are read once for each block of columns, so they should fit the second-level cache.
+  constexpr int64_t kBlockRows = 384;
   const int64_t most = packed_columns(p);
-  // The last columns reach back to make a vector. They come first, and the others then write over them.
+  // The leftover columns are widened to a vector and computed first. The whole panels overwrite the overlap.
   const int64_t last =
       whole > 0 && whole < p.n && !p.accumulates ? std::max(p.n - whole, kLanes) : p.n - whole;
-  for (int64_t row = 0; row < p.m; row += kBand) {
-    const int64_t rows = std::min(kBand, p.m - row);
+  for (int64_t row = 0; row < p.m; row += kBlockRows) {
+    const int64_t rows = std::min(kBlockRows, p.m - row);
     if (last > 0) run_columns(p.block(row, rows, p.n - last, last));
     for (int64_t column = 0; column < whole; column += most)
       run_columns(p.block(row, rows, column, std::min(most, whole - column)));
@@ -406,14 +404,9 @@ void swapped(const P& p) {
   }
 }
 
-constexpr GemmKernels kTable{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
-
 }  // namespace
+
+const GemmKernels kGemmKernels{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
+
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<GemmKernels> kGemmKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

@@ -1,6 +1,5 @@
-// Kernels that work element by element.
+// Elementwise functions, and the Adam update.
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/map.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -14,10 +13,10 @@ using detail::Fn;
 
 HWY_INLINE V one_if(Mask<Floats> condition) { return IfThenElseZero(condition, splat(1)); }
 
-/// As kernels::interpolate().
+/// The vector form of kernels::interpolate().
 HWY_INLINE V interpolate(V from, V to, V weight) {
   const V span = Sub(to, from);
-  // A moving average has a small weight. The difference of the spans is 0, or NaN if they are not finite.
+  // The fast path, for weights below 0.5 as in a Polyak update. span - span is NaN unless span is finite.
   if (HWY_LIKELY(AllTrue(kFloats, Lt(Sub(span, span), Sub(splat(0.5F), weight)))))
     return Add(from, Mul(weight, span));
   const auto is_early = Lt(weight, splat(0.5F));
@@ -101,24 +100,24 @@ constexpr MapFunction<float> vector_form() {
 /// The usual case of AdamStep::update(), on vectors.
 void adam(const kernels::AdamStep<float>& step, const float* gradient, float* weight, float* mean,
           float* square, int64_t count) {
-  const V mean_share = splat(step.mean_share);
+  const V one_minus_beta1 = splat(step.one_minus_beta1);
   const V beta2 = splat(step.beta2);
-  const V square_share = splat(step.square_share);
+  const V one_minus_beta2 = splat(step.one_minus_beta2);
   const V epsilon = splat(step.epsilon);
   const V step_size = splat(step.step_size);
   const V root_scale = splat(step.root_scale);
   const V gradient_decay = splat(step.gradient_decay);
   const V weight_scale = splat(step.weight_scale);
-  const V least_square = splat(step.least_square);
-  // It writes nothing, and gives false, if a second moment does not fit.
+  const V min_square = splat(step.min_square);
+  // Returns false, and writes nothing, if a second moment needs the scalar path.
   const auto update = [&](int64_t i, auto... part) HWY_ATTR {
     const V w = load(weight + i, part...);
     const V g = MulAdd(gradient_decay, w, load(gradient + i, part...));
     const V old_mean = load(mean + i, part...);
     const V old_square = load(square + i, part...);
-    const V m = MulAdd(mean_share, Sub(g, old_mean), old_mean);
-    const V v = MulAdd(Mul(square_share, g), g, Mul(beta2, old_square));
-    const auto fits = And(Lt(v, splat(kInfinity)), Or(Ge(v, least_square), Eq(m, zero())));
+    const V m = MulAdd(one_minus_beta1, Sub(g, old_mean), old_mean);
+    const V v = MulAdd(Mul(one_minus_beta2, g), g, Mul(beta2, old_square));
+    const auto fits = And(Lt(v, splat(kInfinity)), Or(Ge(v, min_square), Eq(m, zero())));
     if (HWY_UNLIKELY(!AllTrue(kFloats, And(fits, Ge(old_square, zero()))))) return false;
     store(m, mean + i, part...);
     store(v, square + i, part...);
@@ -134,16 +133,11 @@ void adam(const kernels::AdamStep<float>& step, const float* gradient, float* we
   }
 }
 
+}  // namespace
+
 #define TACHY_ENTRY(name, arity) vector_form<Fn::name>(),
-constexpr MapKernels kTable{{TACHY_FUNCTIONS(TACHY_ENTRY)}, adam};
+const MapKernels kMapKernels{{TACHY_FUNCTIONS(TACHY_ENTRY)}, adam};
 #undef TACHY_ENTRY
 
-}  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<MapKernels> kMapKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

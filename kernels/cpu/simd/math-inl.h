@@ -1,11 +1,4 @@
-// Functions of vectors, good to a few units in the last place. All let NaN through. It is included once for
-// each instruction set.
-#if defined(TACHY_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TACHY_SIMD_MATH_INL_H
-#undef TACHY_SIMD_MATH_INL_H
-#else
-#define TACHY_SIMD_MATH_INL_H
-#endif
+// Mathematical functions of vectors, accurate to a few units in the last place. All propagate NaN.
 
 #include <limits>
 #include <numbers>
@@ -20,7 +13,7 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLog2High = 0.693145751953125F;
 inline constexpr float kLog2Low = std::numbers::ln2 - kLog2High;
 
-/// The coefficients run from the constant up.
+/// Horner's rule, with the coefficients from the constant term up.
 template <class... Rest>
 HWY_INLINE V polynomial(V x, double first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
@@ -60,11 +53,11 @@ HWY_INLINE V two_to(Vec<decltype(kInts)> power) {
 
 HWY_INLINE V exp(V x) {
   const auto [power, rest] = exponential(at_least(at_most(x, 90), -100));
-  const auto half = ShiftRight<1>(power);  // the whole power may be no float
+  const auto half = ShiftRight<1>(power);  // 2^power itself may overflow
   return Mul(Mul(Add(splat(1), rest), two_to(half)), two_to(Sub(power, half)));
 }
 
-/// For x from -20 to 20.
+/// exp(x) - 1, for x from -20 to 20.
 HWY_INLINE V expm1_near(V x) {
   const auto [power, rest] = exponential(x);
   return MulAdd(two_to(power), rest, Sub(two_to(power), splat(1)));
@@ -85,8 +78,7 @@ HWY_INLINE V sigmoid(V x) {
 }
 
 HWY_INLINE V log(V x) {
-  // x is 2^power * m, with m between the roots of 1/2 and 2, and log(m) is 2 * atanh(f / (2 + f)) for f = m
-  // - 1.
+  // x is 2^power * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2), and log(1 + f) is 2 * atanh(f / (2 + f)).
   const auto bits = BitCast(kInts, x);
   const auto power = ShiftRight<23>(Sub(bits, BitCast(kInts, splat(std::numbers::sqrt2_v<float> / 2))));
   const V f = Sub(BitCast(kFloats, Sub(bits, ShiftLeft<23>(power))), splat(1));
@@ -109,5 +101,3 @@ HWY_INLINE V softplus(V x) { return Add(relu(x), log1p(exp(Neg(Abs(x))))); }
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,37 +1,30 @@
-// Copies a product's factors into the order that tiles read. It is included once for each instruction set.
-#if defined(TACHY_SIMD_PACK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TACHY_SIMD_PACK_INL_H
-#undef TACHY_SIMD_PACK_INL_H
-#else
-#define TACHY_SIMD_PACK_INL_H
-#endif
+// Copies a product's factors into the order that tiles read.
 
-#include <tachy/kernels/cpu/simd/tile-inl.h>
+#include <tachy/kernels/cpu/simd/vector-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 
-/// Sorts the kLanes * kCount floats of `vectors` by their position modulo kCount. For kLanes vectors, it
-/// transposes.
+/// Sorts the floats of `vectors` by their position modulo kCount, which transposes kLanes vectors.
 template <int kCount, int kRounds = kCount>
-HWY_INLINE void deal(V (&vectors)[kCount]) {
+HWY_INLINE void deinterleave(V (&vectors)[kCount]) {
   if constexpr (kRounds > 1) {
-    V dealt[kCount];
+    V sorted[kCount];
     unrolled<kCount / 2>([&](auto i) TACHY_INLINED {
-      dealt[i] = evens(vectors[2 * i], vectors[2 * i + 1]);
-      dealt[i + kCount / 2] = odds(vectors[2 * i], vectors[2 * i + 1]);
+      sorted[i] = evens(vectors[2 * i], vectors[2 * i + 1]);
+      sorted[i + kCount / 2] = odds(vectors[2 * i], vectors[2 * i + 1]);
     });
-    unrolled<kCount>([&](auto i) TACHY_INLINED { vectors[i] = dealt[i]; });
-    deal<kCount, kRounds / 2>(vectors);
+    unrolled<kCount>([&](auto i) TACHY_INLINED { vectors[i] = sorted[i]; });
+    deinterleave<kCount, kRounds / 2>(vectors);
   }
 }
 
-// transpose_step() takes kStep floats from each of kHeight rows, which are `from_stride` apart.
+// transpose_step() transposes kHeight rows, `from_stride` apart, of kStep floats, or of `count` if given.
 #if TACHY_HAS_MASKS
 inline constexpr int64_t kStep = 4;
 inline constexpr int64_t kHeight = 8;
 
-/// Or only `count` floats. Shuffles across the quarters of a register are slow, so the loads do that part.
+/// Shuffles across the quarters of a register are slow, so the loads do that part.
 template <class... Count>
 HWY_INLINE void transpose_step(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                                Count... count) {
@@ -64,15 +57,14 @@ HWY_INLINE void transpose_step(const float* from, int64_t from_stride, float* to
                                Count... count) {
   V square[kLanes];
   unrolled<kLanes>([&](auto c) TACHY_INLINED { square[c] = load(from + c * from_stride, count...); });
-  deal(square);
+  deinterleave(square);
   unrolled<kLanes>([&](auto r) TACHY_INLINED {
     if (((r < count) && ...)) store(square[r], to + r * to_stride);
   });
 }
 #endif
 
-/// Copies `rows` by `columns` of `x` into rows that are `stride` apart. Less than a vector is padded with
-/// zeros.
+/// Copies `rows` by `columns` of `x` into rows `stride` apart. A row shorter than a vector is zero-padded.
 inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
   const int64_t last = columns - kLanes;
   if (x.column_stride == 1) {
@@ -107,7 +99,7 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
       unrolled<kLanes>([&](auto c) TACHY_INLINED {
         block[c] = c < columns ? load(x.data + i + c * x.column_stride, height) : zero();
       });
-      deal(block);
+      deinterleave(block);
       unrolled<kLanes>([&](auto r) TACHY_INLINED {
         if (r < height) store(block[r], out + (i + r) * stride);
       });
@@ -115,11 +107,11 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
   }
 }
 
-/// Panels of `width` columns, one after another.
+/// Packs `panels` panels of `width` columns, one after another.
 inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t width, int64_t panels, float* out,
                         int64_t stride) {
   if (x.column_stride == 1 && panels > 2) {
-    // Along the rows, which the processor then fetches ahead.
+    // Read along the rows, which the hardware prefetches.
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t panel = 0; panel < panels; ++panel) {
         unrolled<kVectors>([&](auto v) TACHY_INLINED {
@@ -135,13 +127,13 @@ inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t width, int6
          out + i * rows * kPanel, stride);
 }
 
-/// From a transposed left factor, the rows of `count` tiles, at most kMost, into places kPitch apart. Each
-/// term takes kRoom floats, of which kRows are the tile's.
-template <int64_t kRows, int64_t kRoom, int64_t kPitch, int kMost>
+/// Packs the rows of `count` tiles, at most kMax, of a transposed left factor into strips kPitch apart. Each
+/// step of k takes kRoom floats, of which the first kRows are the tile's.
+template <int64_t kRows, int64_t kRoom, int64_t kPitch, int kMax>
 HWY_INLINE void pack_strips(const float* from, int64_t stride, int64_t depth, int64_t count, float* out) {
   for (int64_t k = 0; k < depth; ++k, from += stride, out += kRoom) {
-    for (int64_t j = 0; j <= kMost * kRows; j += 16) __builtin_prefetch(from + 8 * stride + j);
-    unrolled<kMost>([&](auto i) TACHY_INLINED {
+    for (int64_t j = 0; j <= kMax * kRows; j += 16) __builtin_prefetch(from + 8 * stride + j);
+    unrolled<kMax>([&](auto i) TACHY_INLINED {
       for (int64_t j = 0; i < count && j < kRoom; j += kLanes)
         store(load(from + i * kRows + j), out + i * kPitch + j);
     });
@@ -150,5 +142,3 @@ HWY_INLINE void pack_strips(const float* from, int64_t stride, int64_t depth, in
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

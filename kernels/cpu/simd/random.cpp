@@ -4,7 +4,6 @@
 
 #include <tachy/core/detail/philox.h>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/random.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -82,14 +81,9 @@ void normal(const uint64_t* words, float* out, int64_t count) {
   }
 }
 
-constexpr RandomKernels kTable{philox, uniform, normal};
-
 }  // namespace
+
+const RandomKernels kRandomKernels{philox, uniform, normal};
+
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<RandomKernels> kRandomKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

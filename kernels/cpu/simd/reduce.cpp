@@ -1,9 +1,7 @@
-// Sums, maxima and minima, and layer norm. Long runs are halved, so that rounding grows with the logarithm of
-// the length.
+// Sums, maxima, minima and layer norm. Long sums are pairwise, so their error grows with log(length).
 
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -18,12 +16,12 @@ struct Sum {
   static HWY_INLINE V combine(V a, V b) { return Add(a, b); }
 };
 
-struct Greatest {
+struct Maximum {
   static constexpr float kNeutral = -kInfinity;
   static HWY_INLINE V combine(V a, V b) { return maximum(a, b); }
 };
 
-struct Least {
+struct Minimum {
   static constexpr float kNeutral = kInfinity;
   static HWY_INLINE V combine(V a, V b) { return minimum(a, b); }
 };
@@ -124,9 +122,9 @@ struct RowStatistics {
 };
 
 /// The statistics in float64, for the rare row whose squares do not fit float32.
-struct WideStatistics {
-  WideStatistics(const float* row, NormRows rows) : x(row), size(rows.size) {
-    if (rows.centres) mean = mean_of([&](int64_t i) { return double{x[i]}; });
+struct DoubleStatistics {
+  DoubleStatistics(const float* row, NormRows rows) : x(row), size(rows.size) {
+    if (rows.subtracts_mean) mean = mean_of([&](int64_t i) { return double{x[i]}; });
     inverse = 1 / std::sqrt(mean_of([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + rows.epsilon);
   }
 
@@ -144,17 +142,17 @@ struct WideStatistics {
   double inverse = 0;
 };
 
-/// Calls `finish` or `finish_wide` with the start and the statistics of each row. A row's statistics are one
-/// long chain, so those of several rows are worked out before any is used.
-template <class Finish, class FinishWide>
+/// Calls `finish` or `finish_double` with the start and the statistics of each row. A row's statistics are
+/// one long dependency chain, so those of several rows are computed before any is used.
+template <class Finish, class FinishDouble>
 HWY_INLINE void with_statistics(const float* x, NormRows rows, const Finish& finish,
-                                const FinishWide& finish_wide) {
+                                const FinishDouble& finish_double) {
   const int64_t size = rows.size;
   constexpr int64_t kRows = 8;
   RowStatistics all[kRows] = {};
   for (int64_t first = 0; first < rows.count; first += kRows) {
     const int64_t count = std::min(kRows, rows.count - first);
-    for (int64_t r = 0; rows.centres && r < count; ++r) {
+    for (int64_t r = 0; rows.subtracts_mean && r < count; ++r) {
       const float* row = x + (first + r) * size;
       const float offset = GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
         return Sub(load(row + i, part...), splat(row[0]));
@@ -175,7 +173,7 @@ HWY_INLINE void with_statistics(const float* x, NormRows rows, const Finish& fin
       if (all[r].inverse > 0 && all[r].inverse < 0x1p50F) {
         finish(start, all[r]);
       } else {
-        finish_wide(start, WideStatistics(x + start, rows));
+        finish_double(start, DoubleStatistics(x + start, rows));
       }
     }
   }
@@ -189,7 +187,7 @@ void norm(const float* x, const float* weight, const float* bias, NormRows rows,
       store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
     });
   };
-  with_statistics(x, rows, finish, [=](int64_t row, const WideStatistics& own) {
+  with_statistics(x, rows, finish, [=](int64_t row, const DoubleStatistics& own) {
     for (int64_t i = 0; i < size; ++i) out[row + i] = static_cast<float>(own.unit(i) * weight[i] + bias[i]);
   });
 }
@@ -198,34 +196,31 @@ void norm_grad(const float* x, const float* weight, const float* incoming, NormR
   const int64_t size = rows.size;
   const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
     const auto unit = [=](int64_t i, auto... part) HWY_ATTR { return own.unit(load(x + row + i, part...)); };
-    const auto pull = [=](int64_t i, auto... part) HWY_ATTR {
+    const auto weighted_grad = [=](int64_t i, auto... part) HWY_ATTR {
       return Mul(load(incoming + row + i, part...), load(weight + i, part...));
     };
-    const V shift = rows.centres ? mean_along(size, pull) : zero();
-    const V slope = mean_along(
-        size, [=](int64_t i, auto... part) HWY_ATTR { return Mul(pull(i, part...), unit(i, part...)); });
+    const V shift = rows.subtracts_mean ? mean_along(size, weighted_grad) : zero();
+    const V slope = mean_along(size, [=](int64_t i, auto... part) HWY_ATTR {
+      return Mul(weighted_grad(i, part...), unit(i, part...));
+    });
     along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
-      store(Mul(NegMulAdd(unit(i, part...), slope, Sub(pull(i, part...), shift)), splat(own.inverse)),
-            out + row + i, part...);
+      store(
+          Mul(NegMulAdd(unit(i, part...), slope, Sub(weighted_grad(i, part...), shift)), splat(own.inverse)),
+          out + row + i, part...);
     });
   };
-  with_statistics(x, rows, finish, [=](int64_t row, const WideStatistics& own) {
-    const auto pull = [=](int64_t i) { return double{incoming[row + i]} * weight[i]; };
-    const double shift = rows.centres ? own.mean_of(pull) : 0;
-    const double slope = own.mean_of([&](int64_t i) { return pull(i) * own.unit(i); });
+  with_statistics(x, rows, finish, [=](int64_t row, const DoubleStatistics& own) {
+    const auto weighted_grad = [=](int64_t i) { return double{incoming[row + i]} * weight[i]; };
+    const double shift = rows.subtracts_mean ? own.mean_of(weighted_grad) : 0;
+    const double slope = own.mean_of([&](int64_t i) { return weighted_grad(i) * own.unit(i); });
     for (int64_t i = 0; i < size; ++i)
-      out[row + i] = static_cast<float>((pull(i) - shift - own.unit(i) * slope) * own.inverse);
+      out[row + i] = static_cast<float>((weighted_grad(i) - shift - own.unit(i) * slope) * own.inverse);
   });
 }
 
-constexpr ReduceKernels kTable{kFold<Sum>, kFold<Greatest>, kFold<Least>, norm, norm_grad};
-
 }  // namespace
+
+const ReduceKernels kReduceKernels{kFold<Sum>, kFold<Maximum>, kFold<Minimum>, norm, norm_grad};
+
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<ReduceKernels> kReduceKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

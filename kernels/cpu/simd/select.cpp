@@ -1,4 +1,4 @@
-#include <hwy/targets.h>
+// Selects the instruction set at run time.
 
 #include <atomic>
 #include <cstdlib>
@@ -6,23 +6,34 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/kernels/cpu/simd/simd.h>
 
+#define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/select.cpp"
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/vector-inl.h>
+
+namespace tachy::cpu::HWY_NAMESPACE {
+constexpr Simd kSimd{
+    {}, &kMapKernels, &kReduceKernels, &kRandomKernels, &kGemmKernels, &kGatheredKernels, &kWinogradKernels};
+}
+
+#if HWY_ONCE
 namespace tachy {
 namespace cpu {
 namespace {
 
 const std::vector<Simd>& usable() {
   static const auto* const sets = [] {
-    constexpr std::pair<const char*, int64_t> kTargets[] = {
-        {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"neon", HWY_NEON}, {"baseline", 0}};
     auto* found = new std::vector<Simd>();
-    for (size_t i = 0; i < std::size(kTargets); ++i) {
-      const auto [name, bit] = kTargets[i];
-      if (kMapKernels[i] == nullptr || (hwy::SupportedTargets() & bit) != bit) continue;
-      found->push_back({name, kMapKernels[i], kReduceKernels[i], kRandomKernels[i], kGemmKernels[i],
-                        kGatheredKernels[i], kWinogradKernels[i]});
-    }
+    const auto add = [&](std::string_view name, int64_t target, const Simd* built) {
+      if (built != nullptr && (hwy::SupportedTargets() & target) == target)
+        found->emplace_back(*built).name = name;
+    };
+    add("avx512", HWY_AVX3, HWY_CHOOSE_AVX3(kSimd));
+    add("avx2", HWY_AVX2, HWY_CHOOSE_AVX2(kSimd));
+    add("sse4", HWY_SSE4, HWY_CHOOSE_SSE4(kSimd));
+    add("neon", HWY_NEON, HWY_CHOOSE_NEON(kSimd));
+    add("baseline", 0, HWY_CHOOSE_FALLBACK(kSimd));
     return found;
   }();
   return *sets;
@@ -58,3 +69,4 @@ std::string instruction_set() { return std::string(cpu::simd().name); }
 void set_instruction_set(std::string_view name) { cpu::chosen = cpu::named("instruction set", name); }
 
 }  // namespace tachy
+#endif

@@ -13,32 +13,32 @@
 namespace tachy::cpu {
 
 /// Floats in the widest vector.
-inline constexpr int64_t kMostLanes = 16;
+inline constexpr int64_t kMaxLanes = 16;
 /// Columns of the widest register tile.
-inline constexpr int64_t kMostColumns = 4 * kMostLanes;
-/// The room that a product has, on the stack, for a part of its right factor.
+inline constexpr int64_t kMaxColumns = 4 * kMaxLanes;
+/// Floats in the stack buffer into which a product packs part of its right factor.
 inline constexpr int64_t kPackedFloats = 128 * 64;
 
-/// Element i is data[i & mask]. With a mask of 0, `data` holds one value kMostLanes times.
+/// An argument whose element i is data[i & mask]. A scalar has a mask of 0, and kMaxLanes copies in `data`.
 template <class T>
 struct Stream {
   const T* data;
   int64_t mask;
 };
 
-/// `out` may be one of the arguments. Those beyond the function's arity must be readable.
+/// An elementwise function. `out` may alias an argument, and unused arguments must still be readable.
 template <class T>
 using MapFunction = void (*)(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out,
                              int64_t count);
 
 struct MapKernels {
-  /// By Fn; null where there is no vector form.
+  /// Indexed by Fn; null for a function that has no vector form.
   std::array<MapFunction<float>, std::size(detail::kFunctions)> functions;
   void (*adam)(const kernels::AdamStep<float>& step, const float* gradient, float* weight, float* mean,
                float* square, int64_t count);
 };
 
-/// Both need at least one row, and one element in it.
+/// Reductions of one row, and of each column of a matrix. The input must not be empty.
 struct FoldKernels {
   float (*row)(const float* x, int64_t count);
   void (*columns)(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out);
@@ -49,8 +49,8 @@ struct NormRows {
   int64_t count;
   int64_t size;
   double epsilon;
-  /// Whether the mean is subtracted, as in layer norm and not in RMS norm.
-  bool centres;
+  /// True for layer norm, and false for RMS norm.
+  bool subtracts_mean;
 };
 
 struct ReduceKernels {
@@ -62,33 +62,33 @@ struct ReduceKernels {
 };
 
 struct RandomKernels {
-  /// Two words for each block. It writes on to a multiple of kMostLanes blocks.
+  /// Writes two words for each Philox block. `blocks` may be rounded up to a multiple of kMaxLanes.
   void (*philox)(uint64_t key, uint64_t draw, int64_t first_block, int64_t blocks, uint64_t* words);
-  /// Two values from each word.
+  /// These two make two samples from each word.
   void (*uniform)(const uint64_t* words, float* out, int64_t count);
   void (*normal)(const uint64_t* words, float* out, int64_t count);
 };
 
-/// An element of a result does not depend on which block of it is asked for.
+/// Matrix products. An element of the result has the same bits however the product is cut into blocks.
 struct GemmKernels {
   int64_t lanes;
-  /// The columns of a register tile.
+  /// The columns of a register tile. A panel is a strip of the right factor of this width.
   int64_t panel;
   /// How many columns `tiles` works on at a time.
   int64_t (*packed_columns)(const Product<float>&);
   /// Any product, with its epilogue.
   void (*tiles)(const Product<float>&);
-  /// For a result with few rows or columns. The rows of a must be contiguous, and so must the columns of b
+  /// Dot products, for a thin result. The rows of a must be contiguous, and so must the columns of b
   /// unless it has at most kPackedFloats elements.
   void (*dots)(const Product<float>&);
-  /// For fewer columns than lanes: the transposed product, in tiles.
+  /// Computes the transposed product in tiles, for a result with fewer columns than lanes.
   void (*swapped)(const Product<float>&);
-  /// The epilogue alone.
+  /// Applies only the epilogue.
   void (*finish)(const Product<float>&);
 };
 
-/// Memory that is wanted soon. Products fetch a few lines of it after each tile, while the bus is idle.
-struct Lookahead {
+/// Memory to prefetch. A product fetches `step` floats of each range after each register tile.
+struct Prefetcher {
   struct Range {
     const float* next = nullptr;
     const float* end = nullptr;
@@ -98,8 +98,8 @@ struct Lookahead {
   std::array<Range, 3> ranges;
 };
 
-/// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must go
-/// on to a multiple of kRows, and b and c to whole vectors.
+/// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must be
+/// padded to a multiple of kRows, and b and c to whole vectors.
 struct GatheredProduct {
   static constexpr int64_t kRows = 6;
 
@@ -109,7 +109,7 @@ struct GatheredProduct {
   const float* a;
   const int64_t* rows;
   const int64_t* terms;
-  /// In panels of columns, which start `b_panel` apart.
+  /// The right factor, packed in panels of columns that start `b_panel` apart.
   const float* b;
   int64_t b_panel;
   float* c;
@@ -117,7 +117,7 @@ struct GatheredProduct {
   bool accumulates = false;
   /// Whether each element of a and b is a pair of bfloat16, and a term their dot product.
   bool pairs = false;
-  Lookahead* ahead = nullptr;
+  Prefetcher* ahead = nullptr;
 };
 
 struct GatheredKernels {
@@ -126,9 +126,9 @@ struct GatheredKernels {
   /// Copies a matrix whose rows are `stride` apart into the panels of a right factor.
   void (*pack)(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to,
                int64_t panel_stride);
-  /// Rounds x[i] and x[i + twin] to a pair of bfloat16 at out[i], which may be x[i].
-  void (*pair)(const float* x, int64_t twin, int64_t count, float* out);
-  /// Whether the CPU has an instruction for the dot product of pairs. If not, it is emulated.
+  /// Rounds x[i] and x[i + pair_offset] to a pair of bfloat16 at out[i], which may be x[i].
+  void (*pair)(const float* x, int64_t pair_offset, int64_t count, float* out);
+  /// Whether the CPU has a bfloat16 dot-product instruction. If not, it is emulated.
   bool (*has_pair_dot)();
 };
 
@@ -145,20 +145,22 @@ struct Simd {
 /// The instruction set in use.
 const Simd& simd();
 
-/// One table for each instruction set that select.cpp names, or null if the build lacks it.
-template <class Table>
-using PerTarget = std::array<const Table*, 5>;
-#define TACHY_PER_TARGET(table)                                                                     \
-  {                                                                                                 \
-    HWY_CHOOSE_AVX3(table), HWY_CHOOSE_AVX2(table), HWY_CHOOSE_SSE4(table), HWY_CHOOSE_NEON(table), \
-        HWY_CHOOSE_FALLBACK(table)                                                                  \
-  }
+#ifdef __x86_64__
+template <class Loops>
+[[gnu::target("avx2"), gnu::flatten]] void with_avx2(const Loops& loops) {
+  Loops own = loops;  // no store can alias a local copy, so its captures stay in registers
+  own();
+}
+#endif
 
-extern const PerTarget<MapKernels> kMapKernels;
-extern const PerTarget<ReduceKernels> kReduceKernels;
-extern const PerTarget<RandomKernels> kRandomKernels;
-extern const PerTarget<GemmKernels> kGemmKernels;
-extern const PerTarget<GatheredKernels> kGatheredKernels;
-extern const PerTarget<WinogradKernels> kWinogradKernels;
+/// Runs `loops`, auto-vectorised for AVX2 if the instruction set in use includes it. It suits memory-bound
+/// work, and changes no bit.
+template <class Loops>
+void with_wide_vectors(const Loops& loops) {
+#ifdef __x86_64__
+  if (simd().gemm->lanes >= 8) return with_avx2(loops);
+#endif
+  loops();
+}
 
 }  // namespace tachy::cpu

@@ -1,14 +1,7 @@
 // Applies a small matrix, given as a function, to the columns of squares and then to their rows, on a vector
-// of channels at a time. It is included once for each instruction set.
-#if defined(TACHY_SIMD_TRANSFORMS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TACHY_SIMD_TRANSFORMS_INL_H
-#undef TACHY_SIMD_TRANSFORMS_INL_H
-#else
-#define TACHY_SIMD_TRANSFORMS_INL_H
-#endif
+// of channels at a time.
 
 #include <tachy/kernels/cpu/simd/math-inl.h>
-#include <tachy/kernels/cpu/simd/tile-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
@@ -16,8 +9,8 @@ namespace tachy::cpu::HWY_NAMESPACE {
 template <int kIn, int kOut>
 using Line = void (*)(const V (&)[kIn], V (&)[kOut]);
 
-/// Fetches a line that is about to be written, so that no other core still shares it then.
-HWY_INLINE void claim(const float* line) {
+/// Prefetches a cache line in exclusive state, so that a later store need not wait for other cores.
+HWY_INLINE void prefetch_for_write(const float* line) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   asm volatile("prefetchw %a0" : : "p"(line));  // the built-in would need a target of its own
 #else
@@ -25,7 +18,7 @@ HWY_INLINE void claim(const float* line) {
 #endif
 }
 
-/// It and transform_rows() prefetch what lies `ahead` of each point, unless that is 0.
+/// This and transform_rows() also prefetch what lies `ahead` of each point, unless that is 0.
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
 HWY_INLINE void transform_columns(Square<const float> from, V (&half)[kIn][kOut], int64_t ahead = 0) {
   const float* in = from.data;
@@ -57,28 +50,28 @@ HWY_INLINE void transform_rows(const Half& half, Square<float> to, int64_t ahead
     unrolled<kOut>([&](auto j) TACHY_INLINED {
       float* place = out + j * to.column_stride;
       store(kSquares == 1 ? done[0][j] : paired(done[0][j], done[kSquares - 1][j]), place);
-      if (ahead != 0) claim(place + ahead);
+      if (ahead != 0) prefetch_for_write(place + ahead);
     });
   }
 }
 
 template <int kIn, int kOut, Line<kIn, kOut> kLine, int kSquares>
-void transform(Square<const float> from, int64_t twin, Square<float> to, int64_t channels,
+void transform(Square<const float> from, int64_t pair_offset, Square<float> to, int64_t channels,
                int64_t panel_stride) {
   for (int64_t c = 0; c < channels; c += kLanes) {
     V half[kSquares][kIn][kOut];
     for (int square = 0; square < kSquares; ++square)
-      transform_columns<kIn, kOut, kLine>(from.moved(square * twin + c), half[square]);
+      transform_columns<kIn, kOut, kLine>(from.moved(square * pair_offset + c), half[square]);
     transform_rows<kIn, kOut, kLine, kSquares>([&](int square, int j, int i)
                                                    TACHY_INLINED { return half[square][j][i]; },
                                                to.moved(c / kPanel * panel_stride + c % kPanel));
   }
 }
 
-/// With the bits of Normaliser.
+/// ChannelNorm on a vector of channels, with the same bits.
 struct VectorNorm {
   template <class... Part>
-  HWY_INLINE VectorNorm(const ChannelNorm& norm, int64_t c, Part... part)
+  HWY_INLINE VectorNorm(const ChannelNorm<float>& norm, int64_t c, Part... part)
       : mean(load(norm.mean + c, part...)),
         scale(load(norm.scale + c, part...)),
         bias(load(norm.bias + c, part...)) {}
@@ -97,7 +90,7 @@ HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
   if (c < end) body(c, end - c);
 }
 
-/// Transforms some channels of column x of a run's pixels.
+/// Transforms the channels from `begin` to `end` of pixel column x of a run of tiles.
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
 HWY_INLINE void read_column(const TileRun& run, const ImageSource& source, int64_t x, int64_t begin,
                             int64_t end, V (*out)[kOut]) {
@@ -134,7 +127,7 @@ HWY_INLINE void read_column(const TileRun& run, const ImageSource& source, int64
   });
 }
 
-/// Neighbours share the columns in which they overlap, through a ring that stays in the first-level cache.
+/// Adjacent tiles overlap, so they share their transformed columns through a small ring buffer.
 template <int kIn, int kOut, Line<kIn, kOut> kLine, int kSquares>
 void read_tiles(const TileRun& given, const ImageSource* sources, const PointRows<float>& points) {
   constexpr int64_t kChannels = kIn > 6 ? 32 : 64;
@@ -156,7 +149,7 @@ void read_tiles(const TileRun& given, const ImageSource* sources, const PointRow
         transform_rows<kIn, kOut, kLine, kSquares>(
             [&](int square, int j, int i) TACHY_INLINED { return ring[places[j]][square][v][i]; },
             points.first.moved(tile * points.tile_stride + c / kPanel * points.panel_stride + c % kPanel),
-            c % kMostLanes == 0 ? points.tile_stride : 0);
+            c % kMaxLanes == 0 ? points.tile_stride : 0);
       }
     }
   }
@@ -174,7 +167,7 @@ void write_tiles(const TileRun& given, const PointRows<const float>& points, con
     for_each_vector(0, run.channels, [&](int64_t c, auto... part) TACHY_INLINED {
       V half[kIn][kOut];
       transform_columns<kIn, kOut, kLine>(points.first.moved(tile * points.tile_stride + c), half,
-                                          c % kMostLanes == 0 ? kMostLanes : 0);
+                                          c % kMaxLanes == 0 ? kMaxLanes : 0);
 #pragma GCC unroll 1
       for (int64_t i = first_row; i < end_row; ++i) {
         V row[kIn];
@@ -203,5 +196,3 @@ void write_tiles(const TileRun& given, const PointRows<const float>& points, con
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
-// Winograd's transforms, as images/winograd.h calls them. Points are read and written in whole vectors of
-// channels.
+// Winograd's transforms, as images/winograd.h calls them. A point is an element of a transformed tile. Points
+// are read and written in whole vectors of channels.
 namespace tachy::cpu {
 
-/// Where the channels of each tap or point of a square lie.
+/// A square of kernel taps or of points, each of which holds a run of channels.
 template <class T>
 struct Square {
   Square moved(int64_t offset) const { return {data + offset, row_stride, column_stride}; }
@@ -24,11 +25,11 @@ struct PointRows {
   int64_t panel_stride;
 };
 
-/// Tiles side by side in an image. They may reach beyond its edges.
+/// Adjacent tiles in one row of an image. They may reach beyond its edges.
 struct TileRun {
   int64_t height;
   int64_t width;
-  /// Between pixels.
+  /// Floats from one pixel to the next.
   int64_t pitch;
   /// The first tile's corner, and the pixels from it to the next one's.
   int64_t top;
@@ -38,55 +39,63 @@ struct TileRun {
   int64_t channels;
 };
 
-/// A batch norm, unless `mean` is null.
+/// A batch norm as a function of one value of channel c, or none if `mean` is null. The norm, its gradient
+/// and the convolutions that fuse it all use this, so that they round alike.
+template <class T>
 struct ChannelNorm {
-  const float* mean = nullptr;
-  const float* scale = nullptr;
-  const float* bias = nullptr;
+  explicit operator bool() const { return mean != nullptr; }
+  T centred(T x, int64_t c) const { return x - mean[c]; }
+  T operator()(T x, int64_t c) const { return centred(x, c) * scale[c] + bias[c]; }
+  ChannelNorm from_channel(int64_t c) const {
+    return mean ? ChannelNorm{mean + c, scale + c, bias + c} : *this;
+  }
+
+  const T* mean = nullptr;
+  /// weight / sqrt(variance + epsilon).
+  const T* scale = nullptr;
+  const T* bias = nullptr;
 };
 
-/// Null stands for an image of zeros. A ReLU follows any norm.
+/// An image to read, through the norm and a ReLU if there is a norm. Null pixels read as zeros.
 struct ImageSource {
   const float* pixels = nullptr;
-  ChannelNorm norm = {};
+  ChannelNorm<float> norm = {};
 };
 
-/// With the ops that come before a pixel is stored, in their order.
+/// An image to write, and the fused ops, in the order in which they are applied.
 struct ImageSink {
   float* pixels;
   const float* addend;
-  ChannelNorm norm;
+  ChannelNorm<float> norm;
   bool relu;
 };
 
-/// From pixels to `side` x `side` points.
+/// Transforms tiles of pixels to `side` x `side` points.
 struct TileReader {
   int64_t side;
-  /// Of one source; and of two, to pairs of bfloat16.
+  /// read[0] takes one source. read[1] takes two, and packs their points into pairs of bfloat16.
   void (*read[2])(const TileRun&, const ImageSource* sources, const PointRows<float>&);
 };
 
-/// From `side` x `side` points, which are not in panels, to pixels.
+/// Transforms `side` x `side` points, which are not in panels, to tiles of pixels.
 struct TileWriter {
   int64_t side;
   void (*write)(const TileRun&, const PointRows<const float>&, const ImageSink&);
 };
 
 struct WinogradScheme {
-  using Transform = void (*)(Square<const float> from, int64_t twin, Square<float> to, int64_t channels,
-                             int64_t panel_stride);
+  using Transform = void (*)(Square<const float> from, int64_t pair_offset, Square<float> to,
+                             int64_t channels, int64_t panel_stride);
 
-  /// The reverse ones are for the input's gradient: from y, and to x.
+  /// The input's gradient uses reverse_input to read y and reverse_output to write x.
   TileReader input, output_grad, reverse_input;
   TileWriter output, reverse_output;
-  /// The second pairs each square with the one that lies `twin` further on, in bfloat16.
+  /// weight[1] pairs each square, in bfloat16, with the one that lies `pair_offset` further on.
   Transform weight[2];
   Transform weight_grad;
 };
 
-struct WinogradKernels {
-  /// Of 1 and 2.
-  WinogradScheme by_stride[2];
-};
+/// The schemes for strides of 1 and 2.
+using WinogradKernels = std::array<WinogradScheme, 2>;
 
 }  // namespace tachy::cpu

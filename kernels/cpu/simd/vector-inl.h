@@ -1,4 +1,5 @@
-// A vector of floats, and loads and stores of part of one. It is included once for each instruction set.
+// Vectors of floats: loads, stores, and the sizes of register tiles. The guard toggles, so that this is
+// compiled once for each instruction set. No source includes another -inl.h twice, so those have no guard.
 #if defined(TACHY_SIMD_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TACHY_SIMD_VECTOR_INL_H
 #undef TACHY_SIMD_VECTOR_INL_H
@@ -22,7 +23,15 @@ using V = Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr RebindToSigned<Floats> kInts;
 inline constexpr int64_t kLanes = MaxLanes(kFloats);
-static_assert(kLanes <= kMostLanes);
+static_assert(kLanes <= kMaxLanes);
+
+// The tables of this instruction set. Each source defines one, and select.cpp collects them.
+extern const MapKernels kMapKernels;
+extern const ReduceKernels kReduceKernels;
+extern const RandomKernels kRandomKernels;
+extern const GemmKernels kGemmKernels;
+extern const GatheredKernels kGatheredKernels;
+extern const WinogradKernels kWinogradKernels;
 
 HWY_INLINE V splat(float value) { return Set(kFloats, value); }
 HWY_INLINE V zero() { return Zero(kFloats); }
@@ -33,7 +42,7 @@ HWY_INLINE void store(V value, float* to) { StoreU(value, kFloats, to); }
 #undef TACHY_HAS_MASKS
 #define TACHY_HAS_MASKS ((HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && !HWY_IS_ASAN)
 
-/// Touches only `count` floats, at most a vector's worth; the other lanes are 0.
+/// Loads only `count` floats, at most kLanes, and sets the other lanes to 0.
 HWY_INLINE V load(const float* from, int64_t count) {
 #if !TACHY_HAS_MASKS
   float lanes[kLanes] = {};
@@ -65,6 +74,31 @@ HWY_INLINE V odds(V /*low*/, V high) { return high; }
 HWY_INLINE V evens(V low, V high) { return ConcatEven(kFloats, high, low); }
 HWY_INLINE V odds(V low, V high) { return ConcatOdd(kFloats, high, low); }
 #endif
+
+// The width of a register tile, in vectors and in floats. Its sums take 24 of 32 registers, or 12 of 16.
+inline constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+inline constexpr int64_t kPanel = kVectors * kLanes;
+
+/// Calls `body(0)`, `body(1)` and so on, with constants, so that arrays of vectors stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  if constexpr (kCount > 0) {
+    unrolled<kCount - 1>(body);
+    body(std::integral_constant<int, kCount - 1>());
+  }
+}
+
+/// Rounds two vectors to bfloat16, ties away from 0, and packs them into the halves of each lane.
+HWY_INLINE V paired(V low, V high) {
+  constexpr RebindToUnsigned<Floats> kWords;
+  const auto rounded = [kWords](V x) HWY_ATTR {
+    // A carry would turn some NaNs into 0.
+    return Add(BitCast(kWords, x), IfThenElseZero(RebindMask(kWords, Eq(x, x)), Set(kWords, 0x8000)));
+  };
+  return BitCast(kFloats, OrAnd(ShiftRight<16>(rounded(low)), rounded(high), Set(kWords, 0xFFFF0000)));
+}
+
+#define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

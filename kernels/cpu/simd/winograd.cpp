@@ -1,6 +1,5 @@
 // Winograd's transforms, at the points a, -a, b, -b and infinity, and for F(4, 3) also 0.
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -10,12 +9,12 @@ HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
 
-// They magnify the rounding of a product's factors 4.8 times, where 1 and 2 would 10.8 times.
+// These points magnify the rounding error of a product's factors 4.8 times; the usual 1 and 2, 10.8 times.
 constexpr float kA = 0.625F;
 constexpr float kB = 1.5F;
 constexpr float kA2 = kA * kA;
 constexpr float kB2 = kB * kB;
-/// What makes lagrange() 1 at a, and at b. At -a and -b it is the negative.
+/// The factors that scale lagrange() to 1 at a and at b. Those for -a and -b are their negatives.
 constexpr float kScaleA = 1 / (2 * kA * (kA2 - kB2));
 constexpr float kScaleB = 1 / (2 * kB * (kB2 - kA2));
 
@@ -35,7 +34,7 @@ HWY_INLINE void lagrange(V x0, V x1, V x2, V x3, V* y) {
   y[3] = scaled(-kB, even_b, odd_b);
 }
 
-/// Likewise the quartic that is 0 at all four.
+/// The coefficients of the quartic that is 0 at all four points, times x.
 HWY_INLINE V quartic(V x0, V x2, V x4) { return scaled(kA2 * kB2, x0, scaled(-kA2 - kB2, x2, x4)); }
 
 /// y[i] is the sum over the four points of x times the point's i-th power.
@@ -56,8 +55,8 @@ HWY_INLINE void at_both(float point, V even, V odd, V* y) {
   y[1] = scaled(-point, odd, even);
 }
 
-/// F(4, 2) on each axis of a stride of 2. The outer taps meet every second pixel and take five points. The
-/// middle tap meets the pixels between, and takes the first four again.
+/// F(4, 2) on each axis of a stride of 2. The outer taps read every second pixel and take five points. The
+/// middle tap reads the pixels between, and takes the first four again.
 namespace strided {
 
 HWY_INLINE void unit_lagrange(V x0, V x1, V x2, V x3, V* y) {
@@ -160,7 +159,9 @@ constexpr TileReader kReader{kOut, {read_tiles<kIn, kOut, kLine, 1>, read_tiles<
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
 constexpr TileWriter kWriter{kIn, write_tiles<kIn, kOut, kLine>};
 
-constexpr WinogradKernels kTable{
+}  // namespace
+
+const WinogradKernels kWinogradKernels{
     {{.input = kReader<6, 6, input>,
       .output_grad = kReader<4, 6, output_grad>,
       .reverse_input = kReader<6, 6, input>,
@@ -176,12 +177,5 @@ constexpr WinogradKernels kTable{
       .weight = {transform<3, 6, strided::weight, 1>, transform<3, 6, strided::weight, 2>},
       .weight_grad = transform<6, 3, strided::weight_grad, 1>}}};
 
-}  // namespace
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tachy::cpu {
-const PerTarget<WinogradKernels> kWinogradKernels = TACHY_PER_TARGET(kTable);
-}
-#endif

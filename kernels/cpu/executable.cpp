@@ -1,3 +1,5 @@
+// Runs a compiled program. A lane is the sequence of steps that passes/lanes.cpp assigned to one thread.
+
 #include <array>
 #include <atomic>
 #include <climits>
@@ -5,17 +7,16 @@
 #include <utility>
 
 #include <tachy/kernels/cpu/float_mode.h>
+#include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/spin.h>
 #include <tachy/kernels/cpu/thread_pool.h>
-#include <tachy/kernels/cpu/two_lanes.h>
 
 namespace tachy::cpu {
 namespace {
 
 using detail::Step;
 
-/// Times two-lane against serial runs, and keeps to the faster. It tries the slower now and then, since the
-/// load changes.
+/// Chooses between two-lane and serial runs by timing them. It retries the slower, since the load may change.
 class LaneTuner {
  public:
   bool uses_lanes() const { return prefers_lanes_ != (runs_ >= period_); }
@@ -45,9 +46,10 @@ class LaneTuner {
   std::array<double, 2> totals_{};
 };
 
-class TwoLanes final : public detail::Executable {
+class StepRunner final : public detail::Executable {
  public:
-  explicit TwoLanes(std::vector<Step> steps) : steps_(std::move(steps)) {
+  explicit StepRunner(std::vector<Step> steps) : steps_(std::move(steps)) {
+    if (std::ranges::none_of(steps_, [](const Step& step) { return step.lane.side == 1; })) return;
     for (const Step& step : steps_) lanes_[step.lane.side].steps.push_back({step});
     for (const Step& step : steps_) {
       if (step.lane.after > 0) lanes_[1 - step.lane.side].steps[step.lane.after - 1].is_awaited = true;
@@ -56,12 +58,9 @@ class TwoLanes final : public detail::Executable {
 
   void run() override {
     const FlushSubnormals flush;
+    if (lanes_[1].steps.empty()) return run_serially();
     const auto start = std::chrono::steady_clock::now();
-    if (threads_at_hand() > 1 && tuner_.uses_lanes()) {
-      run_lanes();
-    } else {
-      for (const Step& step : steps_) step.kernel->run(step.operands, step.workspace);
-    }
+    usable_threads() > 1 && tuner_.uses_lanes() ? run_lanes() : run_serially();
     tuner_.add_time(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
 
@@ -85,9 +84,13 @@ class TwoLanes final : public detail::Executable {
     alignas(128) int64_t done = 0;
   };
 
+  void run_serially() const {
+    for (const Step& step : steps_) step.kernel->run(step.operands, step.workspace);
+  }
+
   void run_lanes() {
     parallel_for(
-        2, [this](int64_t side) { run_lane(static_cast<int>(side)); }, 2);
+        2, [this](int64_t index) { run_lane(static_cast<int>(index)); }, 2);
     ++runs_;
     if (!lanes_[0].error && !lanes_[1].error) return;
     const std::exception_ptr error = lanes_[lanes_[0].error ? 0 : 1].error;
@@ -104,19 +107,19 @@ class TwoLanes final : public detail::Executable {
            !lane.is_locked.exchange(true, std::memory_order_acquire);
   }
 
-  void run_lane(int side) {
-    wait_until([&] { return try_lock(lanes_[side]); });
-    advance(side, std::ssize(lanes_[side].steps));
+  void run_lane(int index) {
+    wait_until([&] { return try_lock(lanes_[index]); });
+    advance(index, std::ssize(lanes_[index].steps));
   }
 
   /// Runs a lane that this thread has locked until `count` of its steps are done, and unlocks it.
-  void advance(int side, int64_t count) {
-    Lane& lane = lanes_[side];
+  void advance(int index, int64_t count) {
+    Lane& lane = lanes_[index];
     const int64_t first = runs_ * std::ssize(lane.steps);
     try {
       for (int64_t seen = 0; lane.done < first + count;) {
         const auto& [step, is_awaited] = lane.steps[lane.done - first];
-        if (step.lane.after > seen) seen = await(1 - side, step.lane.after);
+        if (step.lane.after > seen) seen = await(1 - index, step.lane.after);
         if (seen == kFailed) {
           lane.published = lane.done = kFailed;
           break;
@@ -132,16 +135,16 @@ class TwoLanes final : public detail::Executable {
     lane.is_locked.store(false, std::memory_order_release);
   }
 
-  /// Waits until a lane has done `count` steps, and returns how many it has. Lane 0 runs them itself if no
-  /// worker has come.
-  int64_t await(int side, int count) {
-    Lane& lane = lanes_[side];
+  /// Waits until a lane has done `count` steps, and returns how many it has. Lane 0's thread runs the steps
+  /// of lane 1 itself if no worker has started on them.
+  int64_t await(int index, int count) {
+    Lane& lane = lanes_[index];
     const int64_t first = runs_ * std::ssize(lane.steps);
     int64_t published = 0;
     wait_until([&] {
       published = lane.published.load(std::memory_order_acquire);
       if (published >= first + count) return true;
-      if (side == 1 && try_lock(lane)) advance(side, count);
+      if (index == 1 && try_lock(lane)) advance(index, count);
       return false;
     });
     return published == kFailed ? kFailed : published - first;
@@ -155,8 +158,8 @@ class TwoLanes final : public detail::Executable {
 
 }  // namespace
 
-std::unique_ptr<detail::Executable> link_lanes(std::vector<Step> steps) {
-  return std::make_unique<TwoLanes>(std::move(steps));
+std::unique_ptr<detail::Executable> link_steps(std::vector<Step> steps) {
+  return std::make_unique<StepRunner>(std::move(steps));
 }
 
 }  // namespace tachy::cpu
