@@ -18,6 +18,8 @@ using namespace detail;
 
 namespace detail {
 
+const OpDef& GradContext::op() const { return *node_->op; }
+
 const Attrs& GradContext::attrs() const { return node_->attrs; }
 
 const Layout& GradContext::input_layout(size_t i) const { return layout_of(node_->inputs[i]); }
@@ -44,6 +46,18 @@ Tensor GradContext::output(size_t i) const {
 
 Tensor GradContext::grad(size_t i) const { return grads_[i].defined() ? grads_[i] : zeros_like(output(i)); }
 
+std::vector<Tensor> GradContext::inputs() const {
+  return map_to_vector(std::views::iota(size_t{0}, input_count()), [&](size_t i) { return input(i); });
+}
+
+std::vector<Tensor> GradContext::outputs() const {
+  return map_to_vector(std::views::iota(size_t{0}, grads_.size()), [&](size_t i) { return output(i); });
+}
+
+std::vector<Tensor> GradContext::grads() const {
+  return map_to_vector(std::views::iota(size_t{0}, grads_.size()), [&](size_t i) { return grad(i); });
+}
+
 }  // namespace detail
 
 namespace {
@@ -58,7 +72,7 @@ class Backward {
       if (impl_of(tensor).is_parameter) impl_of(tensor).is_trainable = trains_ = true;
     }
     collect_nodes(outputs);
-    for (const auto& node : nodes_.all()) {
+    for (const auto& node : held_.nodes) {
       entries_[node.get()].leads_to_wrt =
           node->released
               ? std::ranges::any_of(wrt, [&](const Tensor& x) { return may_have_come_from(*node, x); })
@@ -75,7 +89,7 @@ class Backward {
   }
 
   void run() {
-    for (size_t i = nodes_.all().size(); i-- > 0;) pass_through(nodes_.all()[i]);
+    for (size_t i = held_.nodes.size(); i-- > 0;) pass_through(held_.nodes[i]);
   }
 
   /// Undefined if no gradient reached `tensor`.
@@ -120,9 +134,7 @@ class Backward {
 
   /// Collects the ancestors of `outputs` that were created after the oldest tensor of `wrt`, oldest first.
   void collect_nodes(const std::vector<Tensor>& outputs) {
-    std::vector<const Tensor*> pending;
-    pending.reserve(outputs.size());
-    for (const Tensor& output : outputs) pending.push_back(&output);
+    std::vector<const Tensor*> pending = map_to_vector(outputs, [](const Tensor& x) { return &x; });
     while (!pending.empty()) {
       const Tensor& tensor = *pending.back();
       pending.pop_back();
@@ -135,17 +147,17 @@ class Backward {
             "inside that function, or detach() its result if it is a constant");
       }
       if (!impl.node || std::exchange(entry_of(tensor).visited, true)) continue;
-      nodes_.add(impl.node);
+      held_.add(impl.node);
       if (impl.node->released) continue;
       for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
     }
-    nodes_.sort_by_sequence_number();
+    std::ranges::sort(held_.nodes, {}, &Node::sequence_number);
   }
 
   void plan_sparse_gradients() {
-    const auto reads_part = [](const auto& node) { return is_slicing(*node->op) || is_lookup(*node->op); };
-    if (std::ranges::count_if(nodes_.all(), reads_part) <= SparseGradients::kMaxDenseParts) return;
-    for (const auto& node : nodes_.all()) {
+    const auto reads_part = [](const auto& node) { return node->op->has(kReadsPart); };
+    if (std::ranges::count_if(held_.nodes, reads_part) <= SparseGradients::kMaxDenseParts) return;
+    for (const auto& node : held_.nodes) {
       if (node->released || !needs_gradient(node->inputs.front())) continue;
       const Tensor& input = node->inputs.front();
       sparse_.plan(*node, entry_of(input).wanted[impl_of(input).output_index]);
@@ -171,8 +183,8 @@ class Backward {
     }
     if (const Recorder* recorder = Recorder::current()) recorder->check_backward_through(*node);
     if (trains_) node->is_spent = true;
-    std::vector<bool> needed;
-    for (const Tensor& input : node->inputs) needed.push_back(needs_gradient(input));
+    const std::vector needed =
+        map_to_vector(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     const GradContext context(node, entry.grads, needed);
     if (is_sparse) sparse_.accumulate(*node, context, entry.grads);
     const Gradients gradients = is_sparse ? Gradients() : node->op->differentiate(context);
@@ -186,7 +198,7 @@ class Backward {
 
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<const void*, Entry> entries_{&memory_};
-  HeldNodes nodes_;
+  HeldNodes held_;
   SparseGradients sparse_;
   /// Whether `wrt` includes a parameter.
   bool trains_ = false;
@@ -227,18 +239,15 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   // Each result gets dense memory of its own, so that the caller may write to it.
   std::unordered_set<const Storage*> taken;
   for (const Tensor& weight : weights) taken.insert(impl_of(weight).storage.get());
-  std::vector<Tensor> results;
-  results.reserve(wrt.size());
-  for (const Tensor& tensor : wrt) {
+  return map_to_vector(wrt, [&](const Tensor& tensor) {
     Tensor gradient = backward.gradient_of(tensor);
     if (!gradient.defined()) {
       gradient = zeros_like(tensor);
       impl_of(gradient).origin = Origin::unreached;
     }
     const bool own = gradient.is_contiguous() && taken.insert(impl_of(gradient).storage.get()).second;
-    results.push_back(own ? gradient : clone(gradient));
-  }
-  return results;
+    return own ? gradient : clone(gradient);
+  });
 }
 
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& wrt) {

@@ -10,15 +10,13 @@
 // Histories from earlier training steps, whose weights have been overwritten, are freed.
 namespace tachy {
 
-/// The gradient of `output`, which has one element, with respect to each of `wrt`. It computes only what
-/// those need, and the results can be differentiated again. Where `output` does not depend on one, it gives
-/// zeros.
+/// The gradient of `output`, which has one element, with respect to each of `wrt`; zeros for a tensor that
+/// `output` does not depend on. The results can be differentiated again.
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& wrt);
 std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> wrt);
 Tensor grad(const Tensor& output, const Tensor& wrt);
 
-/// The vector-Jacobian product: the gradient of the sum of outputs[i] * weights[i], with the weights held
-/// fixed.
+/// The vector-Jacobian product: the gradient of the sum of outputs[i] * weights[i], for fixed weights.
 std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
                         const std::vector<Tensor>& wrt);
 

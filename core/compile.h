@@ -34,13 +34,11 @@ std::vector<std::string> compiler_passes(Device device = {});
 struct OpProfile {
   /// The op's line in the listing: its name, the ops fused into it, its shapes and its algorithm.
   std::string description;
-  /// Floating-point operations per call; counted for matrix products, and for convolutions as if they were
-  /// direct.
+  /// Floating-point operations per call of a matrix product, or of a convolution counted as direct.
   double flops = 0;
   /// Mean time per call; 0 unless profiling is on.
   double seconds = 0;
-  /// The op's name, such as "conv2d_input_grad"; its algorithm, if it has several; and for a convolution, the
-  /// layer's shape.
+  /// The op's name, such as "conv2d_input_grad", its algorithm if it has several, and a convolution's shape.
   std::string name = {};
   std::string algorithm = {};
   std::string layer = {};
@@ -162,7 +160,7 @@ class Compiled<Result(Args...)> {
     if constexpr (!std::is_void_v<Result>) return detail::unflatten<Result>(results, results.size());
   }
 
-  /// The program of the latest call, one op to a line.
+  /// The program of the latest call, with one line per op.
   std::string listing() const { return core_.listing(); }
   /// The ops of the latest call's program, in order.
   std::vector<OpProfile> profile() const { return core_.profile(); }

@@ -1,10 +1,8 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/custom_op.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
-#include <tachy/core/ops/schema.h>
 
 namespace tachy {
 
@@ -12,25 +10,11 @@ using namespace detail;
 
 namespace {
 
-struct CustomAttrs {
-  bool operator==(const CustomAttrs& other) const { return op.name == other.op.name; }
-
-  CustomOp op;
-};
-
 Gradients custom_gradient(const GradContext& c) {
-  const CustomOp& op = c.attrs().as<CustomAttrs>().op;
+  const auto& op = c.attrs().as<CustomOp>();
   if (!op.gradient) refuse("grad: the op '{}' has no gradient", op.name);
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
-  std::vector<Tensor> grads;
-  inputs.reserve(c.input_count());
-  for (size_t i = 0; i < c.input_count(); ++i) inputs.push_back(c.input(i));
-  for (size_t i = 0; i < c.output_count(); ++i) {
-    outputs.push_back(c.output(i));
-    grads.push_back(c.grad(i));
-  }
-  Gradients result = op.gradient(inputs, outputs, grads);
+  const std::vector<Tensor> inputs = c.inputs();
+  Gradients result = op.gradient(inputs, c.outputs(), c.grads());
   if (result.size() != inputs.size()) {
     refuse("{}: its gradient gave {} tensors for {} inputs", op.name, result.size(), inputs.size());
   }
@@ -60,7 +44,7 @@ std::vector<Tensor> CustomOp::operator()(const Tensors& inputs) const {
   std::vector<Tensor> outputs = forward(inputs);
   // New memory, in case forward() returned an input or a tensor that it keeps. compile() drops the copy.
   for (Tensor& output : outputs) output = detach(clone(output));
-  note_history(kCustom, inputs, CustomAttrs{*this}, outputs);
+  note_history(kCustom, inputs, *this, outputs);
   return outputs;
 }
 
@@ -74,14 +58,11 @@ std::vector<Tensor> host_kernel(std::string name, const std::vector<Tensor>& inp
                                 const std::vector<TensorSpec>& outputs, HostFunction function) {
   if (!function || outputs.empty())
     refuse("host_kernel: '{}' needs a function and at least one output", name);
-  std::vector<Layout> layouts;
-  layouts.reserve(outputs.size());
-  for (const auto& [shape, dtype] : outputs) layouts.push_back({dtype, shape, {}});
-  // It was written for the types of the CPU, where a convolution does not turn float32 into bfloat16.
-  std::vector<Tensor> readable = inputs;
-  for (Tensor& input : readable) input = is_floating(input.dtype()) ? as_floating(input) : input;
-  return apply_many(ops::host_kernel, readable, HostKernelAttrs{std::move(name), std::move(function)},
-                    layouts);
+  const auto layout = [](const TensorSpec& output) { return Layout{output.dtype, output.shape, {}}; };
+  // The function expects the types of the CPU, where a convolution does not turn float32 into bfloat16.
+  const auto readable = [](const Tensor& x) { return is_floating(x.dtype()) ? as_floating(x) : x; };
+  return apply_many(ops::host_kernel, map_to_vector(inputs, readable),
+                    HostKernelAttrs{std::move(name), std::move(function)}, map_to_vector(outputs, layout));
 }
 
 }  // namespace tachy

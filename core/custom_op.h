@@ -7,14 +7,14 @@
 
 #include <tachy/core/tensor.h>
 
-// Ops of the user's own. They work the same eagerly and inside compile().
+// User-defined ops. They work the same eagerly and inside compile().
 namespace tachy {
 
-/// An op with its own gradient.
+/// An op with a user-defined gradient, like PyTorch's autograd.Function.
 struct CustomOp {
   using Tensors = std::vector<Tensor>;
 
-  /// For error messages.
+  /// The op's name in error messages.
   std::string name;
   /// Computes the outputs, with the library's ops or host_kernel(). A tensor that it captures is a constant
   /// to grad(), so pass parameters as inputs.
@@ -33,7 +33,7 @@ class HostArray {
 
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
-  /// Throws unless T is the array's type.
+  /// The elements. Throws unless T is the array's type.
   template <Element T>
   std::span<T> values() {
     return {static_cast<T*>(checked(dtype_of<T>)), static_cast<size_t>(shape_.numel())};

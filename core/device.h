@@ -22,13 +22,12 @@ constexpr bool is_gpu(Device device) { return device.kind != Device::Kind::cpu; 
 Device parse_device(std::string_view name);
 std::string to_string(Device device);
 
-/// Waits until the device has done all that is queued, as before reading a clock. Reading a tensor's values
-/// waits by itself.
+/// Waits for all work queued on the device, as for a timing. Reading a tensor's values waits implicitly.
 void synchronize(Device device);
 
-/// The bytes that the device can spare.
+/// The bytes that can still be allocated on the device.
 size_t available_memory(Device device = {});
-/// Throws an OutOfMemoryError that names `purpose` if `device` cannot spare that many bytes.
+/// Throws an OutOfMemoryError that names `purpose` if available_memory() is below `bytes`.
 void require_memory(double bytes, std::string_view purpose, Device device = {});
 
 }  // namespace tachy

@@ -10,14 +10,13 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The caller asked for something that cannot be done: wrong shapes, an unknown name, a value out of range,
-/// a damaged file.
+/// Invalid input from the caller: wrong shapes, an unknown name, a value out of range, a damaged file.
 class InputError : public Error {
  public:
   using Error::Error;
 };
 
-/// A device has too little memory for what was asked.
+/// A device has too little memory for an allocation.
 class OutOfMemoryError : public InputError {
  public:
   using InputError::InputError;

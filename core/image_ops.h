@@ -20,19 +20,19 @@ struct Size2 {
 
 /// docs/cuda.md says which of cuDNN's algorithms each name means on a GPU.
 enum class ConvAlgorithm : uint8_t {
-  /// On the CPU, chosen from the shapes alone, so the choice repeats; on a GPU, as `tune`. Its name is
-  /// "auto".
+  /// "auto": on the CPU, a deterministic choice from the shapes; on a GPU, the same as `tune`.
   automatic,
-  /// Patches copied into rows, times the weights, by OpenBLAS. It fits every convolution.
+  /// im2col and a matrix product by OpenBLAS. It supports every convolution.
   gemm,
-  /// Register tiles that read the image where it lies. It needs float32.
+  /// Direct convolution in register tiles, with no copy of the image. It needs float32.
   direct,
-  /// F(4x4, 3x3): a quarter of the multiplications, or 9 in 16 with a stride of 2, and about five times the
+  /// Winograd F(4x4, 3x3): a quarter of the multiplications, or 9 in 16 with a stride of 2, and about five
+  /// times the
   /// rounding error. It needs float32, a 3x3 kernel, one group, strides both 1 or both 2, and no dilation.
   winograd,
-  /// The fastest of those that fit, timed when a shape is first met. See conv_picks().
+  /// The fastest supported algorithm, benchmarked on the first use of a shape. See conv_picks().
   tune,
-  // Only a GPU has the rest.
+  // The remaining algorithms need a GPU.
   implicit_gemm,
   winograd_fused,
   winograd_nonfused,
@@ -52,17 +52,16 @@ struct ConvAlgorithms {
   ConvAlgorithm forward;
   ConvAlgorithm input_grad;
   ConvAlgorithm weight_grad;
-  /// A pass that its algorithm does not fit takes `automatic` and is no error. A GPU says so on standard
-  /// error.
+  /// Fall back to `automatic` for a pass that the algorithm does not support. A GPU then warns.
   bool where_it_fits = false;
 };
 
 /// How compile() stores the images that a convolution reads and writes. To the caller they are always NCHW.
 enum class ImageLayout : uint8_t {
-  /// As suits the kernels: nhwc on the CPU and for a GPU's tensor cores, else nchw. Its name is "auto".
+  /// "auto": nhwc on the CPU and for a GPU's tensor cores, and otherwise nchw.
   automatic,
   nchw,
-  /// With the channels last, wherever no neighbour needs them otherwise.
+  /// Channels last, except where a neighbouring op needs NCHW.
   nhwc,
 };
 
@@ -72,11 +71,11 @@ struct ConvOptions {
   bool operator==(const ConvOptions&) const = default;
 
   Size2 stride = 1;
-  /// Zeros, on both sides.
+  /// Zero padding, added on both sides.
   Size2 padding = 0;
   Size2 dilation = 1;
   int64_t groups = 1;
-  /// One that does not fit is an error.
+  /// An algorithm that does not support the convolution is an error, unless `where_it_fits` is set.
   ConvAlgorithms algorithms = {};
   ImageLayout layout = ImageLayout::automatic;
 };
@@ -85,21 +84,21 @@ struct ConvOptions {
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
 
 struct PoolOptions {
-  /// By default the size of the window.
+  /// The stride defaults to the size of the window.
   std::optional<Size2> stride = std::nullopt;
-  /// At most half of the window.
+  /// Padding on both sides, at most half of the window.
   Size2 padding = 0;
 };
 
 /// The first of tied elements gets the gradient, as in PyTorch.
 Tensor max_pool2d(const Tensor& x, Size2 window, const PoolOptions& options = {});
-/// The padding counts, as zeros.
+/// Padding counts as zeros in the average, as with PyTorch's count_include_pad.
 Tensor avg_pool2d(const Tensor& x, Size2 window, const PoolOptions& options = {});
 /// The mean of each channel: [batch, channels].
 Tensor global_avg_pool2d(const Tensor& x);
 
 struct BatchNormOptions {
-  /// Use the batch's own statistics, and move the running ones toward them.
+  /// Whether to use the batch's statistics and update the running ones, or use the running ones.
   bool training = true;
   double momentum = 0.1;
   double epsilon = 1e-5;
@@ -107,13 +106,13 @@ struct BatchNormOptions {
   bool synchronized = false;
 };
 
-/// Normalises each channel of [batch, channels, ...], then scales and shifts it. The other four have one
-/// value for each channel. The running variance is unbiased, as in PyTorch.
+/// Normalises each channel of [batch, channels, ...], then scales and shifts it. The other four tensors have
+/// one value for each channel. The running variance is unbiased, as in PyTorch.
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
                   const Tensor& running_variance, const BatchNormOptions& options = {});
 
-/// Normalises each sample of [batch, channels, ...] over each of `groups` runs of its channels, as in
-/// PyTorch. `weight` and `bias` have one value for each channel, and either may be undefined.
+/// Normalises each sample of [batch, channels, ...] over each of `groups` groups of consecutive channels, as
+/// in PyTorch. `weight` and `bias` have one value for each channel, and either may be undefined.
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
                   double epsilon = 1e-5);
 

@@ -14,7 +14,7 @@ namespace tachy {
 Tensor zeros(const Shape& shape, DType dtype = DType::float32, Device device = {});
 Tensor ones(const Shape& shape, DType dtype = DType::float32, Device device = {});
 Tensor full(const Shape& shape, const Operand& value, DType dtype = DType::float32, Device device = {});
-/// With the shape, type and device of `x`.
+/// Zeros or ones with the shape, type and device of `x`.
 Tensor zeros_like(const Tensor& x);
 Tensor ones_like(const Tensor& x);
 /// 0, 1, ..., count - 1.
@@ -34,8 +34,8 @@ Tensor operator*(const Operand& a, const Operand& b);
 /// Integers divide as float32.
 Tensor operator/(const Operand& a, const Operand& b);
 Tensor operator-(const Tensor& x);
-/// Short for `a = a + b`: the handle moves on and no memory is overwritten. That would not change a module's
-/// parameter, so on one of those it throws; use assign().
+/// Short for `a = a + b`: it rebinds the handle and overwrites no memory. It throws for a module's parameter,
+/// which it would leave unchanged; use assign().
 Tensor& operator+=(Tensor& a, const Operand& b);
 Tensor& operator-=(Tensor& a, const Operand& b);
 Tensor& operator*=(Tensor& a, const Operand& b);
@@ -46,12 +46,12 @@ Tensor pow(const Operand& base, const Operand& exponent);
 /// At a tie each side gets half of the gradient.
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
-/// At an edge `x` gets all of the gradient.
+/// Where `x` equals a bound, `x` gets all of the gradient.
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
 /// from + weight * (to - from), in floating point. A weight of 0 or 1 gives that end exactly.
 Tensor lerp(const Operand& from, const Operand& to, const Operand& weight);
 
-// Comparisons and logic give bool tensors. Any number but 0 counts as true. An integer is not rounded to
+// Comparisons and logic give bool tensors. Any nonzero number counts as true. An integer is not rounded to
 // float32 or bfloat16 for a comparison.
 
 Tensor operator==(const Operand& a, const Operand& b);
@@ -68,14 +68,14 @@ Tensor isfinite(const Tensor& x);
 /// `a` where the condition holds, else `b`.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
-// Functions of each element. Those with real results take integers as float32.
+// Elementwise functions. Those with real results promote integers to float32.
 
 /// The gradient at 0 is 0, as it is for relu.
 Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
-/// Halves go to the even neighbour.
+/// Rounds half to even.
 Tensor round(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor sqrt(const Tensor& x);
@@ -96,11 +96,11 @@ Tensor relu(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double slope = 0.01);
 Tensor elu(const Tensor& x);
 Tensor silu(const Tensor& x);
-/// The exact form, by erf.
+/// The exact GELU, computed with erf and not the tanh approximation.
 Tensor gelu(const Tensor& x);
 
-// Reductions. With `keep_axes` the reduced axes stay, with size 1. A mean, a variance or a norm that fits its
-// type is right even if the sum or the squares behind it do not fit.
+// Reductions. With `keep_axes` the reduced axes stay, with size 1. Means, variances and norms do not overflow
+// in their intermediate sums and squares.
 
 /// Integers and bools sum as int64.
 Tensor sum(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
@@ -112,12 +112,12 @@ Tensor any(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
 Tensor all(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
 /// Divides by the count minus `correction`; the default is PyTorch's, and 0 is NumPy's.
 Tensor variance(const Tensor& x, const Axes& axes = {}, bool keep_axes = false, int correction = 1);
-/// The root of variance(). Where that is 0, so is the gradient.
+/// The square root of variance(). Its gradient is 0 where the variance is 0.
 Tensor stddev(const Tensor& x, const Axes& axes = {}, bool keep_axes = false, int correction = 1);
-/// The Euclidean norm. Where it is 0, so is the gradient.
+/// The Euclidean norm. Its gradient is 0 where the norm is 0.
 Tensor norm(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
 Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keep_axes = false);
-/// The position of the first greatest element, or of the first NaN.
+/// The index of the first maximum, or of the first NaN.
 Tensor argmax(const Tensor& x, int axis = -1, bool keep_axes = false);
 Tensor argmin(const Tensor& x, int axis = -1, bool keep_axes = false);
 Tensor cumsum(const Tensor& x, int axis = -1);
@@ -136,7 +136,7 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 // Views share memory with `x`.
 
-/// One size may be -1. It is a copy if the strides allow no view.
+/// One size may be -1, to be inferred. The result is a copy if the strides allow no view.
 Tensor reshape(Tensor x, const Shape& shape);
 /// Merges the axes from `first_axis` on.
 Tensor flatten(Tensor x, int first_axis = 0);
@@ -152,20 +152,20 @@ Tensor slice(Tensor x, int axis, int64_t start, int64_t stop = std::numeric_limi
 /// Consecutive pieces of the given sizes, which must cover the axis.
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
 
-// Joining and indexing. Indices are int64, from 0 to the size less 1; any other is an error.
+// Joining and indexing. Indices are int64, from 0 to size - 1; any other is an error.
 
 Tensor concatenate(const std::vector<Tensor>& parts, int axis = 0);
-/// Joins along a new axis.
+/// Joins tensors of one shape along a new axis.
 Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
 /// For axis 1, result[i][j] = x[i][index[i][j]]. The other sizes of `index` must equal those of `x`.
 Tensor gather(const Tensor& x, int axis, const Tensor& index);
 /// The reverse of gather(): a copy of `x` with each of `values` added at its index.
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& values);
-/// Whole entries of `axis`: for axis 0, result[i] = x[index[i]]. The shape of `index` replaces that axis.
+/// Selects entries along `axis`, like PyTorch's index_select(): for axis 0, result[i] = x[index[i]]. The
+/// shape of `index` replaces that axis.
 Tensor take(const Tensor& x, const Tensor& index, int axis = 0);
-/// Overwrites the entries of `x` that take() would read: for axis 0, x[index[i]] = values[i]. The values are
-/// broadcast and converted, and as with assign() no gradient flows. Where an index repeats, the last one
-/// wins.
+/// Overwrites the entries of `x` that take() would read: for axis 0, x[index[i]] = values[i]. As in assign(),
+/// the values are broadcast and converted, and no gradient flows. Of repeated indices the last wins.
 void put(Tensor x, const Tensor& index, const Operand& values, int axis = 0);
 /// A copy with the order along `axis` reversed.
 Tensor flip(const Tensor& x, int axis);

@@ -1,3 +1,5 @@
+#include <array>
+
 #include <tachy/core/detail/names.h>
 #include <tachy/core/precision.h>
 
@@ -7,18 +9,16 @@ namespace {
 thread_local Precision precision_of_thread = Precision::fp32;
 thread_local bool thread_is_deterministic = false;
 
-const std::vector<std::string>& names() {
-  static const std::vector<std::string> kNames{"fp32", "tf32", "bf16"};
-  return kNames;
-}
+constexpr std::array kPrecisionNames{"fp32", "tf32", "bf16"};
 
 }  // namespace
 
 Precision parse_precision(std::string_view name) {
-  return static_cast<Precision>(detail::index_of_name("precision", name, names()));
+  return static_cast<Precision>(
+      detail::index_of_name("precision", name, {kPrecisionNames.begin(), kPrecisionNames.end()}));
 }
 
-std::string_view to_string(Precision precision) { return names().at(static_cast<size_t>(precision)); }
+std::string_view to_string(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 
 void set_precision(Precision precision) { precision_of_thread = precision; }
 Precision current_precision() { return precision_of_thread; }

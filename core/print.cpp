@@ -26,23 +26,17 @@ std::vector<std::string> real_cells(const std::vector<double>& values) {
   }
   const bool vanishes = std::ranges::any_of(values, [](double x) { return x != 0 && std::abs(x) < 5e-5; });
   const bool scientific = largest >= 1e7 || (largest > 0 && largest < 1e-2) || vanishes;
-  std::vector<std::string> cells;
-  cells.reserve(values.size());
-  for (const double value : values) {
-    cells.push_back(std::isnan(value) ? "nan"
-                    : scientific      ? fmt::format("{:.3e}", value)
-                                      : fmt::format("{:.{}f}", value, decimals));
-  }
-  return cells;
+  return detail::map_to_vector(values, [&](double value) -> std::string {
+    if (std::isnan(value)) return "nan";
+    return scientific ? fmt::format("{:.3e}", value) : fmt::format("{:.{}f}", value, decimals);
+  });
 }
 
 std::vector<std::string> cells_of(const Tensor& x) {
   if (is_floating(x.dtype())) return real_cells(x.to_vector<double>());
-  std::vector<std::string> cells;
-  for (const int64_t value : x.to_vector<int64_t>()) {
-    cells.push_back(x.dtype() == DType::boolean ? fmt::format("{}", value != 0) : std::to_string(value));
-  }
-  return cells;
+  return detail::map_to_vector(x.to_vector<int64_t>(), [&](int64_t value) {
+    return x.dtype() == DType::boolean ? fmt::format("{}", value != 0) : std::to_string(value);
+  });
 }
 
 struct Printer {

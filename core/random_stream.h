@@ -22,7 +22,7 @@ class RandomStream {
  private:
   uint64_t key_;
   uint64_t position_ = 0;
-  /// The second half of the last block.
+  /// The unused 64 bits of the latest Philox block.
   uint64_t spare_ = 0;
 };
 

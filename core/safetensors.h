@@ -14,12 +14,12 @@ struct TensorFile {
   std::map<std::string, std::string> metadata = {};
 };
 
-/// Replaces `path` in one step: after a crash or a full disk it holds either the old file or the new one.
+/// Writes `path` atomically: after a crash or a full disk it holds either the old file or the new one.
 /// Missing folders are made.
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
 /// Reads a file onto the CPU. float16 becomes float32, and narrower integers int64. A file that is missing,
-/// cut short or of another kind gives an InputError.
+/// truncated or of another format gives an InputError.
 TensorFile load_safetensors(const std::filesystem::path& path);
 
 /// Copies each of `source` into the tensor of the same name in `targets`. The names and shapes must all
@@ -28,7 +28,7 @@ void assign_all(const NamedTensors& targets, const NamedTensors& source);
 /// Throws what assign_all() would, and writes nothing.
 void check_assignable(const NamedTensors& targets, const NamedTensors& source);
 
-/// Copies that later writes leave alone, as for keeping the best weights so far.
+/// Deep copies of the tensors, for example to keep the best weights so far.
 NamedTensors snapshot(const NamedTensors& tensors);
 
 /// Puts `prefix` before each name.

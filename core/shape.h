@@ -12,7 +12,7 @@ namespace tachy {
 
 namespace detail {
 
-/// Not bool, or sum(x, true) would reduce axis 1.
+/// Any integer type but bool, so that sum(x, true) does not reduce axis 1.
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
@@ -23,7 +23,7 @@ class Shape {
  public:
   static constexpr int kMaxRank = 8;
 
-  /// Such as {64, 10}; {} is the shape of a scalar.
+  /// From sizes, such as {64, 10}; {} is the shape of a scalar.
   template <detail::Integer... Size>
   Shape(Size... sizes) : values_{static_cast<int64_t>(sizes)...}, rank_(sizeof...(sizes)) {}
   Shape(const std::vector<int64_t>& sizes);
@@ -36,7 +36,7 @@ class Shape {
     return product;
   }
 
-  /// Unchecked. A negative axis counts from the end.
+  /// One size, without a bounds check. A negative axis counts from the end.
   int64_t operator[](int axis) const { return values_[axis < 0 ? axis + rank_ : axis]; }
   int64_t& operator[](int axis) { return values_[axis < 0 ? axis + rank_ : axis]; }
   const int64_t* begin() const { return values_.data(); }
@@ -53,7 +53,7 @@ class Shape {
   int rank_ = 0;
 };
 
-/// Such as "[64, 10]".
+/// Formats a shape, such as "[64, 10]".
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
@@ -65,7 +65,7 @@ class Axes {
   Axes(Axis... axes) : list_(Shape(axes...)) {}
   Axes(const Shape& axes) : list_(axes) {}
 
-  /// Nothing if all axes are meant.
+  /// The listed axes, or std::nullopt for all axes.
   const std::optional<Shape>& list() const { return list_; }
 
  private:

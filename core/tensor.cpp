@@ -63,7 +63,7 @@ Tensor Tensor::operator[](int64_t index) && {
 
 Tensor Tensor::to(DType dtype) const& { return dtype == this->dtype() ? *this : convert(*this, dtype); }
 
-// A temporary gives up its handle, so that assign() can tell it from a tensor that lives on.
+// A temporary gives up its handle, so that assign() can detect a write that would be lost.
 Tensor Tensor::to(DType dtype) && { return dtype == this->dtype() ? std::move(*this) : to(dtype); }
 Tensor Tensor::to(Device device) && { return device == this->device() ? std::move(*this) : to(device); }
 

@@ -41,16 +41,16 @@ class Tensor {
       std::conditional_t<Element<T>, T, std::conditional_t<std::is_integral_v<T>, int64_t, double>>;
 
  public:
-  /// A handle to nothing.
+  /// An undefined tensor.
   Tensor() = default;
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
-  // Only a named handle can be pointed elsewhere, so that `x[0] = y` does not compile and do nothing.
+  // Only a named handle can be rebound, so `x[0] = y`, which would have no effect, does not compile.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & noexcept = default;
 
   /// A copy of `values` in row-major order, as a vector unless a shape is given. Literals give float32. A
-  /// container keeps its type, but for other integers, which give int64.
+  /// container keeps its element type, except that integers other than bool and uint8 give int64.
   static Tensor from(std::initializer_list<double> values) { return from(values, Shape(values.size())); }
   static Tensor from(std::initializer_list<double> values, const Shape& shape, DType dtype = DType::float32);
   template <Numbers Values>
@@ -71,11 +71,11 @@ class Tensor {
 
   bool defined() const { return impl_ != nullptr; }
   const Shape& shape() const;
-  /// In elements.
+  /// The strides, in elements.
   const Shape& strides() const;
   int rank() const { return shape().rank(); }
   int64_t numel() const { return shape().numel(); }
-  /// A negative axis counts from the end.
+  /// The size of one axis. A negative axis counts from the end.
   int64_t size(int axis) const;
   DType dtype() const;
   Device device() const;
@@ -84,7 +84,7 @@ class Tensor {
   /// A view of one entry of the first axis. A negative index counts from the end.
   Tensor operator[](int64_t index) const&;
   Tensor operator[](int64_t index) &&;
-  /// Converted, or this same tensor if nothing changes. A float becomes an integer by truncation.
+  /// A copy with another type or device, or this tensor if that is unchanged. Floats truncate to integers.
   Tensor to(DType dtype) const&;
   Tensor to(DType dtype) &&;
   Tensor to(Device device) const&;
@@ -108,8 +108,7 @@ class Tensor {
       return std::vector<T>(values.begin(), values.end());
     }
   }
-  /// Like to_vector(), into a container or span of the caller's. It allocates nothing for a contiguous tensor
-  /// of that type.
+  /// Like to_vector(), into the caller's memory. It does not allocate for a contiguous tensor of that type.
   template <std::ranges::contiguous_range Values>
   void copy_to(Values&& values) const {
     read("copy_to", std::data(values), std::size(values), dtype_of<std::ranges::range_value_t<Values>>);
@@ -120,8 +119,7 @@ class Tensor {
   /// would be lost; put() writes by index.
   void assign(const Operand& value) const&;
   void assign(const Operand& value) const&&;
-  /// Overwrites a run of a contiguous tensor of the values' type, from element `first` on. It allocates
-  /// nothing.
+  /// Overwrites a contiguous tensor of the values' type from element `first` on, without allocating.
   template <std::ranges::contiguous_range Values>
   void copy_from(const Values& values, int64_t first = 0) const& {
     write(std::data(values), std::size(values), dtype_of<std::ranges::range_value_t<Values>>, first);
@@ -147,8 +145,7 @@ class Tensor {
 /// Tensors by name: a module's weights, an optimiser's state, a file's contents.
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// An argument that may be a tensor or a C++ number. A number takes the type of the tensors it meets, if that
-/// can hold it.
+/// A tensor or a C++ number. A number takes the type of the op's tensors, if that type can hold it.
 class Operand {
  public:
   Operand(Tensor tensor) : tensor_(std::move(tensor)), is_tensor_(true) {}
@@ -166,7 +163,7 @@ class Operand {
   std::optional<int64_t> integer_;
 };
 
-/// The elements in rows and columns, the middle of long axes left out, then the shape and type.
+/// Formats the elements, then the type and the shape. Long axes are abbreviated.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, DType dtype);

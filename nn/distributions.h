@@ -6,8 +6,7 @@
 // `sample(rng.with_batch_axis(axis))`.
 namespace tachy::nn {
 
-/// An independent normal distribution for each element. For a vector, sum log_prob() or entropy() over its
-/// axis.
+/// An independent normal distribution per element. For a vector, sum log_prob() or entropy() over its axis.
 class Normal {
  public:
   /// `mean` and `stddev` broadcast together.

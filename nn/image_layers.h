@@ -7,7 +7,7 @@
 namespace tachy::nn {
 
 struct Conv2dOptions {
-  /// These six are as in ConvOptions.
+  /// The fields from `stride` to `layout` are those of ConvOptions.
   Size2 stride = 1;
   Size2 padding = 0;
   Size2 dilation = 1;
@@ -20,15 +20,15 @@ struct Conv2dOptions {
   double gain = 1;
 };
 
-/// conv2d() with a weight of its own, and a bias for each output.
+/// conv2d() with a learnable weight, and a bias for each output channel.
 class Conv2d : public Module {
  public:
   Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options = {});
 
   Tensor operator()(const Tensor& x) const;
-  /// [outputs, inputs / groups, height, width].
+  /// The weight, of shape [outputs, inputs / groups, height, width].
   const Tensor& weight() const { return weight_; }
-  /// Undefined if there is none.
+  /// Undefined if the layer has no bias.
   const Tensor& bias() const { return bias_; }
 
  private:
@@ -37,8 +37,7 @@ class Conv2d : public Module {
   ConvOptions options_;
 };
 
-/// batch_norm() on [batch, channels, ...], so both PyTorch's BatchNorm1d and its BatchNorm2d, with their
-/// tensors.
+/// batch_norm() on [batch, channels, ...], with the state() of PyTorch's BatchNorm1d and BatchNorm2d.
 class BatchNorm : public Module {
  public:
   explicit BatchNorm(int64_t channels, double epsilon = 1e-5, double momentum = 0.1);
@@ -57,7 +56,7 @@ class BatchNorm : public Module {
   double epsilon_;
 };
 
-/// group_norm() with a weight and a bias for each channel.
+/// group_norm() with a learnable weight and bias for each channel.
 class GroupNorm : public Module {
  public:
   GroupNorm(int64_t groups, int64_t channels, double epsilon = 1e-5);

@@ -11,10 +11,7 @@
 namespace tachy::nn {
 namespace {
 
-const std::vector<std::string>& names() {
-  static const std::vector<std::string> kNames{"pytorch", "glorot", "he", "orthogonal"};
-  return kNames;
-}
+constexpr std::array kInitNames{"pytorch", "glorot", "he", "orthogonal"};
 
 int64_t fan_in(const Shape& shape) {
   detail::check_shape("initial_weights", shape);
@@ -53,10 +50,11 @@ Tensor weights_without_gain(const Shape& shape, Init init, const Rng& rng) {
 }  // namespace
 
 Init parse_init(std::string_view name) {
-  return static_cast<Init>(detail::index_of_name("initialiser", name, names()));
+  return static_cast<Init>(
+      detail::index_of_name("initialiser", name, {kInitNames.begin(), kInitNames.end()}));
 }
 
-std::string_view to_string(Init init) { return names().at(static_cast<size_t>(init)); }
+std::string_view to_string(Init init) { return kInitNames.at(static_cast<size_t>(init)); }
 
 Tensor initial_weights(const Shape& shape, Init init, const Rng& rng, double gain) {
   const NoGrad no_grad;

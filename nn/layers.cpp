@@ -12,26 +12,24 @@ using detail::refuse;
 
 namespace {
 
-const std::vector<std::string>& activation_names() {
-  static const std::vector<std::string> kNames{"relu",       "tanh",    "elu", "gelu",
-                                               "leaky_relu", "sigmoid", "silu"};
-  return kNames;
-}
+constexpr std::array kActivationNames{"relu", "tanh", "elu", "gelu", "leaky_relu", "sigmoid", "silu"};
 
-void check_last_axis(std::string_view layer, const Tensor& x, const Tensor& weight) {
-  if (x.rank() > 0 && x.size(-1) == weight.size(-1)) return;
-  refuse("{}: the last size of the input must be {}: input {} and weight {}", layer, weight.size(-1),
-         to_string(x.shape()), to_string(weight.shape()));
+/// The initial weight of a norm along the last axis.
+Tensor norm_weight(std::string_view layer, int64_t size, double epsilon) {
+  if (size < 1 || !(epsilon > 0))
+    refuse("{}: the size and epsilon must be above 0, not {} and {}", layer, size, epsilon);
+  return ones({size});
 }
 
 }  // namespace
 
 Activation parse_activation(std::string_view name) {
-  return static_cast<Activation>(detail::index_of_name("activation", name, activation_names()));
+  return static_cast<Activation>(
+      detail::index_of_name("activation", name, {kActivationNames.begin(), kActivationNames.end()}));
 }
 
 std::string_view to_string(Activation activation) {
-  return activation_names().at(static_cast<size_t>(activation));
+  return kActivationNames.at(static_cast<size_t>(activation));
 }
 
 Tensor activate(const Tensor& x, Activation activation) {
@@ -56,7 +54,10 @@ Linear::Linear(int64_t inputs, int64_t outputs, const Rng& rng, const LinearOpti
 }
 
 Tensor Linear::operator()(const Tensor& x) const {
-  check_last_axis("Linear", x, weight_);
+  if (x.rank() == 0 || x.size(-1) != weight_.size(-1)) {
+    refuse("Linear: the last size of the input must be {}: input {} and weight {}", weight_.size(-1),
+           to_string(x.shape()), to_string(weight_.shape()));
+  }
   const Tensor product = matmul(x, transpose(weight_));
   return bias_.defined() ? product + bias_ : product;
 }
@@ -82,21 +83,14 @@ Tensor Mlp::operator()(const Tensor& x) const {
 }
 
 LayerNorm::LayerNorm(int64_t size, double epsilon) : epsilon_(epsilon) {
-  if (size < 1 || !(epsilon > 0))
-    refuse("LayerNorm: the size and epsilon must be above 0, not {} and {}", size, epsilon);
-  weight_ = add_parameter("weight", ones({size}));
+  weight_ = add_parameter("weight", norm_weight("LayerNorm", size, epsilon));
   bias_ = add_parameter("bias", zeros({size}));
 }
 
-Tensor LayerNorm::operator()(const Tensor& x) const {
-  check_last_axis("LayerNorm", x, weight_);
-  return layer_norm(x, weight_, bias_, epsilon_);
-}
+Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, weight_, bias_, epsilon_); }
 
 RmsNorm::RmsNorm(int64_t size, double epsilon) : epsilon_(epsilon) {
-  if (size < 1 || !(epsilon > 0))
-    refuse("RmsNorm: the size and epsilon must be above 0, not {} and {}", size, epsilon);
-  weight_ = add_parameter("weight", ones({size}));
+  weight_ = add_parameter("weight", norm_weight("RmsNorm", size, epsilon));
 }
 
 Tensor RmsNorm::operator()(const Tensor& x) const { return rms_norm(x, weight_, epsilon_); }

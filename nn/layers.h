@@ -7,8 +7,7 @@
 #include <tachy/nn/init.h>
 #include <tachy/nn/module.h>
 
-// Layers are float32, on the device of the generator that they are given. Tensors have PyTorch's names and
-// layouts.
+// Layers are float32, on the device of their generator. Their tensors have PyTorch's names and layouts.
 namespace tachy::nn {
 
 enum class Activation : uint8_t { relu, tanh, elu, gelu, leaky_relu, sigmoid, silu };
@@ -30,9 +29,9 @@ class Linear : public Module {
   Linear(int64_t inputs, int64_t outputs, const Rng& rng, const LinearOptions& options = {});
 
   Tensor operator()(const Tensor& x) const;
-  /// [outputs, inputs].
+  /// The weight, of shape [outputs, inputs].
   const Tensor& weight() const { return weight_; }
-  /// Undefined if there is none.
+  /// Undefined if the layer has no bias.
   const Tensor& bias() const { return bias_; }
 
  private:
@@ -43,7 +42,7 @@ class Linear : public Module {
 /// Linear layers with the activation between them, and none after the last.
 class Mlp : public Module {
  public:
-  /// `sizes` runs from the input to the output. Orthogonal hidden layers get a gain of sqrt(2).
+  /// `sizes` are the input, hidden and output widths. Orthogonal hidden layers get a gain of sqrt(2).
   Mlp(const std::vector<int64_t>& sizes, Activation activation, const Rng& rng, Init init = Init::pytorch);
 
   Tensor operator()(const Tensor& x) const;
@@ -55,7 +54,7 @@ class Mlp : public Module {
   Activation activation_;
 };
 
-/// Brings the last axis to mean 0 and variance 1, then scales and shifts it.
+/// Normalises the last axis to mean 0 and variance 1, then scales and shifts it.
 class LayerNorm : public Module {
  public:
   explicit LayerNorm(int64_t size, double epsilon = 1e-5);
@@ -70,7 +69,7 @@ class LayerNorm : public Module {
   double epsilon_;
 };
 
-/// rms_norm() with a weight of its own.
+/// rms_norm() over the last axis, with a learnable weight.
 class RmsNorm : public Module {
  public:
   explicit RmsNorm(int64_t size, double epsilon = 1e-6);

@@ -14,11 +14,10 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta =
                   Reduction reduction = Reduction::mean);
 /// The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the others.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction = Reduction::mean);
-/// With label smoothing: the fraction `label_smoothing` of each label's weight is spread evenly over all
-/// classes.
+/// Cross-entropy with the fraction `label_smoothing` of each label's weight spread over all classes.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_smoothing,
                      Reduction reduction = Reduction::mean);
-/// `target` holds probabilities.
+/// The cross-entropy between sigmoid(logits) and `target`, which holds probabilities.
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         Reduction reduction = Reduction::mean);
 

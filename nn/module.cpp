@@ -1,12 +1,11 @@
 #include <algorithm>
-#include <functional>
+#include <iterator>
 #include <unordered_set>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/nn/module.h>
@@ -26,25 +25,20 @@ struct Module::Parts {
   };
 
   void add(Entry entry) {
-    if (entry.name.empty() || has_path(entry.name) ||
-        std::ranges::count(entries, entry.name, &Entry::name) > 0) {
-      refuse("a module's parts need names of their own, but '{}' is empty or taken", entry.name);
+    if (entry.name.empty() || std::ranges::count(entries, entry.name, &Entry::name) > 0 ||
+        std::ranges::count(tensors(), entry.name, &Entry::name) > 0) {
+      refuse("a module's parameters, buffers and sub-modules need unique names, but '{}' is empty or taken",
+             entry.name);
     }
     entries.push_back(std::move(entry));
-    move_all_to_gpu_if_any_is();
-  }
-
-  /// Layers without random weights, such as batch norm, are made on the CPU whatever the device of the
-  /// others.
-  void move_all_to_gpu_if_any_is() const {
-    Device gpu;
-    visit([&](const std::string&, const Entry& entry) {
-      if (!is_gpu(gpu)) gpu = entry.tensor.device();
-    });
-    if (!is_gpu(gpu)) return;
-    visit([&](const std::string&, const Entry& entry) {
-      if (!is_gpu(entry.tensor.device())) detail::move_tensor(entry.tensor, detach(entry.tensor).to(gpu));
-    });
+    // Layers without random weights, such as batch norm, are made on the CPU, and must follow the others.
+    const std::vector<Entry> all = tensors();
+    const auto on_gpu = std::ranges::find_if(all, [](const Entry& x) { return is_gpu(x.tensor.device()); });
+    if (on_gpu == all.end()) return;
+    for (const Entry& x : all) {
+      if (!is_gpu(x.tensor.device()))
+        detail::move_tensor(x.tensor, detach(x.tensor).to(on_gpu->tensor.device()));
+    }
   }
 
   Tensor add_tensor(const std::string& name, const Tensor& value, bool trained) {
@@ -56,20 +50,16 @@ struct Module::Parts {
     return tensor;
   }
 
-  /// Calls `action` on each tensor of this module and its sub-modules, with its dotted path.
-  void visit(const std::function<void(const std::string&, const Entry&)>& action,
-             const std::string& prefix = "") const {
-    for (const Entry& entry : entries) {
-      entry.child ? entry.child->visit(action, prefix + entry.name + ".")
-                  : action(prefix + entry.name, entry);
+  /// The parameters and buffers of this module and its sub-modules, named by their dotted paths.
+  std::vector<Entry> tensors(const std::string& prefix = "") const {
+    std::vector<Entry> all;
+    for (const auto& [name, tensor, trained, child] : entries) {
+      if (child)
+        std::ranges::move(child->tensors(prefix + name + "."), std::back_inserter(all));
+      else
+        all.push_back({prefix + name, tensor, trained, nullptr});
     }
-  }
-
-  bool has_path(const std::string& name) const {
-    bool found = false;
-    if (name.find('.') != std::string::npos)
-      visit([&](const std::string& path, const Entry&) { found |= path == name; });
-    return found;
+    return all;
   }
 
   void set(Switch Parts::*mode, bool on) const {
@@ -94,23 +84,23 @@ Module::Parts& Module::parts() const {
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> tensors;
   std::unordered_set<const void*> seen;
-  parts().visit([&](const std::string&, const Parts::Entry& entry) {
+  for (const Parts::Entry& entry : parts().tensors()) {
     if (entry.trained && seen.insert(&impl_of(entry.tensor)).second) tensors.push_back(entry.tensor);
-  });
+  }
   return tensors;
 }
 
 NamedTensors Module::named_parameters() const {
   NamedTensors tensors;
-  parts().visit([&](const std::string& path, const Parts::Entry& entry) {
-    if (entry.trained) tensors[path] = entry.tensor;
-  });
+  for (const Parts::Entry& entry : parts().tensors()) {
+    if (entry.trained) tensors[entry.name] = entry.tensor;
+  }
   return tensors;
 }
 
 NamedTensors Module::state() const {
   NamedTensors tensors;
-  parts().visit([&](const std::string& path, const Parts::Entry& entry) { tensors[path] = entry.tensor; });
+  for (const Parts::Entry& entry : parts().tensors()) tensors[entry.name] = entry.tensor;
   return tensors;
 }
 

@@ -8,8 +8,8 @@
 
 namespace tachy::nn {
 
-/// A part of a network: named parameters, buffers and sub-modules. Derive from it, register each in the
-/// constructor and write the forward pass as any member function.
+/// A part of a network, like PyTorch's nn.Module: named parameters, buffers and sub-modules. Derive from it,
+/// register each in the constructor and write the forward pass as any member function.
 ///
 /// Once any of its tensors is on a GPU, such as weights drawn from an Rng there, the others are moved to it.
 ///
@@ -21,8 +21,7 @@ class Module {
   Module(Module&&) noexcept = default;
   Module& operator=(Module&&) noexcept = default;
 
-  /// The parameters of this module and its sub-modules, in the order of registration. A shared one appears
-  /// once.
+  /// The parameters of this module and its sub-modules, in the order of registration and without repeats.
   std::vector<Tensor> parameters() const;
   /// The parameters by dotted path, such as "layers.0.weight".
   NamedTensors named_parameters() const;
@@ -55,8 +54,7 @@ class Module {
   Tensor add_parameter(const std::string& name, const Tensor& value);
   /// Like add_parameter(), for a tensor that is saved but not trained, such as a running mean.
   Tensor add_buffer(const std::string& name, const Tensor& value);
-  /// Registers a sub-module, and returns the module to keep, as in `hidden_(add_module("hidden", Linear(8,
-  /// 64, rng)))`.
+  /// Registers a sub-module and returns it, as in `hidden_(add_module("hidden", Linear(8, 64, rng)))`.
   template <std::derived_from<Module> Child>
   Child add_module(const std::string& name, Child child) {
     adopt(name, child);

@@ -6,7 +6,6 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/core/ranks.h>
@@ -16,6 +15,7 @@
 namespace tachy::nn {
 
 using detail::impl_of;
+using detail::map_to_vector;
 using detail::refuse;
 
 namespace {
@@ -24,7 +24,7 @@ void check_not_negative(std::string_view name, double value) {
   if (!(value >= 0) || std::isinf(value)) refuse("{} must be finite and at least 0, not {}", name, value);
 }
 
-void check_share(std::string_view name, double value) {
+void check_fraction(std::string_view name, double value) {
   if (!(value >= 0 && value < 1)) refuse("{} must be at least 0 and below 1, not {}", name, value);
 }
 
@@ -39,33 +39,30 @@ void check_pairs(std::string_view caller, const std::vector<Tensor>& parameters,
   }
 }
 
-/// Whether they are all, unchanged, the zeros that grad() gives for what a loss does not depend on.
+/// Whether every gradient is the zeros that grad() returns for a tensor that the loss does not depend on.
 bool are_unreached(const std::vector<Tensor>& gradients) {
   return !gradients.empty() && std::ranges::all_of(gradients, [](const Tensor& gradient) {
     return impl_of(gradient).origin == detail::Origin::unreached && impl_of(gradient).storage->version == 0;
   });
 }
 
-/// global_norm() as float64, where it fits even if the tensors are near the end of float32's range.
+/// global_norm() as float64, which does not overflow for any float32 tensors.
 Tensor wide_global_norm(const std::vector<Tensor>& tensors) {
   if (tensors.empty()) refuse("global_norm: no tensors were given");
   // The squares of any narrower type fit float64, so one root serves for all.
   const bool has_float64 = std::ranges::count(tensors, DType::float64, &Tensor::dtype) > 0;
-  std::vector<Tensor> parts;
-  parts.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    parts.push_back(has_float64
-                        ? detail::root_mean_square(tensor, {}, false, 1)
-                        : detail::mean_square(detail::as_floating(tensor), {}, false, 1, DType::float64));
-  }
-  return has_float64 ? norm(stack(parts)) : detail::safe_sqrt(sum(stack(parts)));
+  const Tensor parts = stack(map_to_vector(tensors, [&](const Tensor& x) {
+    return has_float64 ? detail::root_mean_square(x, {}, false, 1)
+                       : detail::mean_square(detail::as_floating(x), {}, false, 1, DType::float64);
+  }));
+  return has_float64 ? norm(parts) : detail::safe_sqrt(sum(parts));
 }
 
 }  // namespace
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
     : parameters_(std::move(parameters)) {
-  forbid_in_compile("an optimiser would start afresh on each call; make it outside compile()");
+  forbid_in_compile("an optimiser would be reset on each call; make it outside compile()");
   if (parameters_.empty()) refuse("an optimiser needs at least one parameter");
   std::set<const void*> seen;
   for (const Tensor& parameter : parameters_) {
@@ -83,7 +80,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
   steps_ = state_["steps"] = zeros({}, DType::int64, parameters_.front().device());
   set_learning_rate(learning_rate);
   for (const Tensor& parameter : parameters_) {
-    // Updates would spoil the history of a computed starting value, such as 0.1 * noise.
+    // Updates would invalidate the history of a computed starting value, such as 0.1 * noise.
     detail::TensorImpl& impl = impl_of(parameter);
     impl.node = nullptr;
     impl.origin = detail::Origin::ordinary;
@@ -98,8 +95,8 @@ void Optimizer::step(const std::vector<Tensor>& gradients) {
   if (are_unreached(gradients)) {
     refuse(
         "step: the loss depends on none of the parameters, so nothing would be trained; look for a detach(), "
-        "for an "
-        "op without a gradient such as argmax(), or for an optimiser that was made for another network");
+        "for an op without a gradient such as argmax(), or for an optimiser that was made for another "
+        "network");
   }
   std::set<const void*> updated;
   for (size_t i = 0; i < parameters_.size(); ++i) {
@@ -109,21 +106,19 @@ void Optimizer::step(const std::vector<Tensor>& gradients) {
     updated.insert(impl_of(parameters_[i]).storage.get());
   }
   const NoGrad no_history;
-  std::vector<Tensor> values;
-  values.reserve(gradients.size());
-  for (const Tensor& gradient : gradients) {
-    values.push_back(updated.contains(impl_of(gradient).storage.get()) ? clone(gradient) : detach(gradient));
-  }
+  const std::vector values = map_to_vector(gradients, [&](const Tensor& gradient) {
+    return updated.contains(impl_of(gradient).storage.get()) ? clone(gradient) : detach(gradient);
+  });
   steps_.assign(steps_ + 1);
-  update(is_spread_ ? mean_over_ranks(values) : values);
+  update(is_data_parallel_ ? mean_over_ranks(values) : values);
 }
 
-void Optimizer::spread_over_ranks() {
+void Optimizer::make_data_parallel() {
   join_ranks();
   NamedTensors all = state_;
   for (size_t i = 0; i < parameters_.size(); ++i) all[fmt::format("parameter.{}", i)] = parameters_[i];
   copy_from_first_rank(all);
-  is_spread_ = true;
+  is_data_parallel_ = true;
 }
 
 void Optimizer::minimize(const Tensor& loss) { step(grad(loss, parameters_)); }
@@ -139,35 +134,32 @@ void Optimizer::set_learning_rate(const Tensor& rate) { learning_rate_.assign(re
 void Optimizer::load_state(const NamedTensors& values) { assign_all(state_, values); }
 
 std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
-  std::vector<Tensor> moments;
-  for (const Tensor& parameter : parameters_) {
-    const Tensor moment = zeros(parameter.shape(), parameter.dtype(), parameter.device());
-    state_[fmt::format("{}.{}", name, moments.size())] = moment;
-    moments.push_back(moment);
-  }
+  std::vector<Tensor> moments = map_to_vector(parameters_, zeros_like);
+  for (size_t i = 0; i < moments.size(); ++i) state_[fmt::format("{}.{}", name, i)] = moments[i];
   return moments;
 }
 
 Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
     : Optimizer(std::move(parameters), options.learning_rate), options_(options) {
-  check_share("Sgd: momentum", options.momentum);
+  check_fraction("Sgd: momentum", options.momentum);
   check_not_negative("Sgd: weight_decay", options.weight_decay);
   if (options.nesterov && options.momentum == 0) refuse("Sgd: nesterov needs a momentum above 0");
   if (options.momentum > 0) velocities_ = add_moments("velocity");
 }
 
 void Sgd::update(const std::vector<Tensor>& gradients) {
+  const detail::Attrs attrs = detail::SgdAttrs{options_.momentum, options_.weight_decay, options_.nesterov};
   for (size_t i = 0; i < gradients.size(); ++i) {
-    detail::sgd_update({options_.momentum, options_.weight_decay, options_.nesterov}, step_tensor(),
-                       rate_tensor(), gradients[i], parameters()[i],
-                       velocities_.empty() ? Tensor() : velocities_[i]);
+    optimizer_step(
+        detail::ops::sgd_update, attrs, step_tensor(), rate_tensor(), gradients[i],
+        velocities_.empty() ? std::vector{parameters()[i]} : std::vector{parameters()[i], velocities_[i]});
   }
 }
 
 Adam::Adam(std::vector<Tensor> parameters, const AdamOptions& options, bool decoupled)
     : Optimizer(std::move(parameters), options.learning_rate), options_(options), decoupled_(decoupled) {
-  check_share("Adam: beta1", options.beta1);
-  check_share("Adam: beta2", options.beta2);
+  check_fraction("Adam: beta1", options.beta1);
+  check_fraction("Adam: beta2", options.beta2);
   check_not_negative("Adam: epsilon", options.epsilon);
   check_not_negative("Adam: weight_decay", options.weight_decay);
   means_ = add_moments("mean");
@@ -175,11 +167,11 @@ Adam::Adam(std::vector<Tensor> parameters, const AdamOptions& options, bool deco
 }
 
 void Adam::update(const std::vector<Tensor>& gradients) {
-  const detail::AdamAttrs attrs{options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
-                                decoupled_};
+  const detail::Attrs attrs =
+      detail::AdamAttrs{options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay, decoupled_};
   for (size_t i = 0; i < gradients.size(); ++i) {
-    detail::adam_update(attrs, step_tensor(), rate_tensor(), gradients[i], parameters()[i], means_[i],
-                        squares_[i]);
+    optimizer_step(detail::ops::adam_update, attrs, step_tensor(), rate_tensor(), gradients[i],
+                   {parameters()[i], means_[i], squares_[i]});
   }
 }
 
@@ -196,20 +188,16 @@ std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double li
   // A scale too small for float32 is applied in two parts. The first is a power of two, and usually 1.
   const Tensor first = where(scale < 0x1p-80, 0x1p-80, 1.0);
   const Tensor second = scale / first;
-  std::vector<Tensor> clipped = gradients;
-  for (Tensor& gradient : clipped) {
+  return map_to_vector(gradients, [&](const Tensor& gradient) {
     const DType dtype = is_floating(gradient.dtype()) ? gradient.dtype() : DType::float32;
-    gradient = gradient * first.to(dtype) * second.to(dtype);
-  }
-  return clipped;
+    return gradient * first.to(dtype) * second.to(dtype);
+  });
 }
 
 std::vector<Tensor> clip_by_value(const std::vector<Tensor>& gradients, double limit) {
   if (!(limit > 0)) refuse("clip_by_value: the limit must be above 0, not {}", limit);
   if (are_unreached(gradients)) return gradients;
-  std::vector<Tensor> clipped = gradients;
-  for (Tensor& gradient : clipped) gradient = clamp(gradient, -limit, limit);
-  return clipped;
+  return map_to_vector(gradients, [&](const Tensor& gradient) { return clamp(gradient, -limit, limit); });
 }
 
 void polyak_update(const std::vector<Tensor>& targets, const std::vector<Tensor>& sources, double tau) {

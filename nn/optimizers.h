@@ -6,7 +6,7 @@
 
 #include <tachy/core/tensor.h>
 
-// The updates are PyTorch's. All that changes from step to step is a tensor, so a step can be compiled.
+// The update rules are PyTorch's. All state is in tensors, so a step can be compiled.
 namespace tachy::nn {
 
 /// Updates parameters in place. Make it after any Module::to(), and outside compile(). It refuses bfloat16
@@ -18,28 +18,27 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept = default;
 
   const std::vector<Tensor>& parameters() const { return parameters_; }
-  /// One gradient for each parameter, in order. It throws if they come from grad() of a loss that depends on
-  /// none of the parameters.
+  /// Updates the parameters, given their gradients in order. It throws if the gradients are those of a loss
+  /// that depends on none of the parameters.
   void step(const std::vector<Tensor>& gradients);
   /// Short for step(grad(loss, parameters())).
   void minimize(const Tensor& loss);
 
   double learning_rate() const { return learning_rate_.item<double>(); }
-  /// Compiled steps follow. Inside compile(), where a number would be frozen, only the tensor form is
-  /// allowed.
+  /// Sets the learning rate, also of steps that are already compiled. Inside compile() it must be a tensor.
   void set_learning_rate(double rate);
   void set_learning_rate(const Tensor& rate);
 
-  /// The rate, the count of steps and what it keeps for each parameter: the tensors themselves, not copies.
+  /// The learning rate, step count and moments, like PyTorch's state_dict(). They are not copies.
   const NamedTensors& state() const { return state_; }
   void load_state(const NamedTensors& values);
 
  protected:
   Optimizer(std::vector<Tensor> parameters, double learning_rate);
 
-  /// Zeros like each parameter, which become part of state().
+  /// Adds a tensor of zeros for each parameter to state(), and returns those tensors.
   std::vector<Tensor> add_moments(const std::string& name);
-  /// Scalars: float64, and int64 with the step under way counted.
+  /// The learning rate as a float64 scalar, and the step count, this step included, as an int64 scalar.
   const Tensor& rate_tensor() const { return learning_rate_; }
   const Tensor& step_tensor() const { return steps_; }
 
@@ -47,8 +46,8 @@ class Optimizer {
   template <std::derived_from<Optimizer> Kind>
   friend Kind data_parallel(Kind optimizer);
 
-  void spread_over_ranks();
-  /// The gradients are checked, and have no history.
+  void make_data_parallel();
+  /// The update rule. step() has checked and detached the gradients.
   virtual void update(const std::vector<Tensor>& gradients) = 0;
 
   std::vector<Tensor> parameters_;
@@ -57,14 +56,14 @@ class Optimizer {
   Tensor learning_rate_;
   Tensor steps_;
   NamedTensors state_;
-  bool is_spread_ = false;
+  bool is_data_parallel_ = false;
 };
 
-/// `optimizer`, made to step on the mean_over_ranks() of its gradients. It calls join_ranks(), and gives all
-/// ranks the first one's parameters and state().
+/// Makes `optimizer` average its gradients over all ranks, like PyTorch's DistributedDataParallel. It calls
+/// join_ranks(), and broadcasts rank 0's parameters and state().
 template <std::derived_from<Optimizer> Kind>
 Kind data_parallel(Kind optimizer) {
-  static_cast<Optimizer&>(optimizer).spread_over_ranks();
+  static_cast<Optimizer&>(optimizer).make_data_parallel();
   return optimizer;
 }
 
@@ -90,10 +89,9 @@ struct AdamOptions {
   double learning_rate = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
-  /// One that is too small for the type of the parameters, or 0, counts as the least normal number of that
-  /// type.
+  /// Added to the denominator. It is raised to at least the smallest normal number of the parameters' type.
   double epsilon = 1e-8;
-  /// This multiple of each weight is added to its gradient.
+  /// L2 penalty: this multiple of each weight is added to its gradient.
   double weight_decay = 0;
 };
 
@@ -119,7 +117,7 @@ struct AdamWOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  /// Each step shrinks the weights by this times the learning rate.
+  /// Each step multiplies the weights by 1 - learning_rate * weight_decay.
   double weight_decay = 1e-2;
 };
 
@@ -137,7 +135,7 @@ std::vector<Tensor> clip_by_norm(const std::vector<Tensor>& gradients, double li
 /// The gradients, with each element clamped to [-limit, limit].
 std::vector<Tensor> clip_by_value(const std::vector<Tensor>& gradients, double limit);
 
-/// Moves each of `targets`, in place, the share `tau` of the way to its source.
+/// Soft update of a target network, in place: target = (1 - tau) * target + tau * source.
 void polyak_update(const std::vector<Tensor>& targets, const std::vector<Tensor>& sources, double tau);
 
 }  // namespace tachy::nn

@@ -4,7 +4,6 @@
 #include <set>
 
 #include <tachy/core/compiler/arena.h>
-#include <tachy/core/detail/backend.h>
 
 namespace tachy::detail {
 namespace {

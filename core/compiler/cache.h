@@ -44,8 +44,7 @@ class ProgramCache {
  public:
   /// The variant for these arguments, or null.
   Variant* find(const CallArguments& arguments);
-  /// Optimises a recording that was made with these arguments. It evicts the least recently used variants to
-  /// make room.
+  /// Optimises and stores a recording made with these arguments, and evicts old variants to make room.
   Variant& add(Recording recording, const CallArguments& arguments, const CompileOptions& options);
   void drop_latest() { drop(variants_.begin()); }
 

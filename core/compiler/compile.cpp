@@ -4,13 +4,12 @@
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/cache.h>
-#include <tachy/core/compiler/check.h>
-#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
@@ -51,6 +50,47 @@ bool is_checked(int64_t call) {
   return std::has_single_bit(static_cast<uint64_t>(call)) || call % kLongestGap == 0;
 }
 
+/// Constants are compared by content; in a recording they are on the CPU.
+bool same_buffer(const Buffer& a, const Buffer& b) {
+  if (a.kind != b.kind) return false;
+  if (a.kind != Buffer::Kind::constant) return a.storage == b.storage;
+  return a.bytes == b.bytes && std::memcmp(a.storage->data, b.storage->data, a.bytes) == 0;
+}
+
+bool same_op(const Instruction& a, const Instruction& b) {
+  return a.op == b.op && a.attrs == b.attrs && a.inputs == b.inputs && a.outputs == b.outputs;
+}
+
+/// Describes the first difference between two recordings of one function, with a remedy, if there is one.
+std::optional<std::string> first_difference(const Graph& first, const Graph& again) {
+  constexpr const char* kNumberRemedy =
+      "A replay cannot see a captured number or branch change, so make it a tensor or a Switch";
+  for (size_t i = 0; i < std::max(first.code.size(), again.code.size()); ++i) {
+    const auto shown = [i](const Graph& graph) {
+      return i < graph.code.size() ? "`" + describe(graph, graph.code[i]) + "`" : "nothing";
+    };
+    if (i >= std::min(first.code.size(), again.code.size()) || !same_op(first.code[i], again.code[i])) {
+      return fmt::format("op {} was {} and {}. {}", i + 1, shown(first),
+                         shown(first) == shown(again) ? "now has other options" : "is now " + shown(again),
+                         kNumberRemedy);
+    }
+    for (const auto* values : {&again.code[i].inputs, &again.code[i].outputs}) {
+      for (const Value& value : *values) {
+        if (same_buffer(first.buffers[value.buffer], again.buffers[value.buffer])) continue;
+        if (again.buffers[value.buffer].kind == Buffer::Kind::constant)
+          return fmt::format("op {}, {}, now gets other numbers from Tensor::from(). {}", i + 1, shown(again),
+                             kNumberRemedy);
+        return fmt::format(
+            "op {}, {}, now uses another tensor. A replay cannot see a captured handle move, so pass the "
+            "tensor as an argument, or change it with assign()",
+            i + 1, shown(again));
+      }
+    }
+  }
+  if (first.results != again.results) return fmt::format("its results are other tensors. {}", kNumberRemedy);
+  return std::nullopt;
+}
+
 /// The device is not known before the first call, so a name may be that of a pass of any device here.
 void check_pass_names(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
@@ -80,8 +120,7 @@ struct CompiledCore::State {
   Recording record_on(Device device, const CallArguments& given) const {
     for (const Tensor& argument : given.tensors) address_of(argument);
     Recorder recorder(device);
-    std::vector<Tensor> tracers;
-    for (const Tensor& argument : given.tensors) tracers.push_back(recorder.argument(argument));
+    std::vector tracers = map_to_vector(given.tensors, [&](const Tensor& x) { return recorder.argument(x); });
     std::vector<Tensor> outputs = function(tracers, given.lengths);
     tracers.clear();
     return recorder.finish(std::move(outputs));
@@ -123,11 +162,6 @@ struct CompiledCore::State {
     warn_once(
         "a compiled function captures a number, a branch or a handle that changes, so every call records it "
         "again, which is slow; make that a tensor or a Switch (TACHY_COMPILE=check shows which it is)");
-  }
-
-  const Program& latest() const {
-    if (cache.variants().empty()) refuse("compile: there is no program until the function has been called");
-    return cache.variants().front().program;
   }
 
   Function function;
@@ -187,8 +221,16 @@ std::span<Tensor> CompiledCore::call() {
   return state.results;
 }
 
-std::string CompiledCore::listing() const { return state_->latest().listing(); }
+std::string CompiledCore::listing() const {
+  std::string text;
+  for (const OpProfile& op : profile()) text += op.description + '\n';
+  return text;
+}
 
-std::vector<OpProfile> CompiledCore::profile() const { return state_->latest().profile(); }
+std::vector<OpProfile> CompiledCore::profile() const {
+  if (state_->cache.variants().empty())
+    refuse("compile: there is no program until the function has been called");
+  return state_->cache.variants().front().program.profile();
+}
 
 }  // namespace tachy

@@ -34,10 +34,7 @@ bool Instruction::is(Fn fn) const {
 }
 
 OpCall Instruction::call() const {
-  OpCall result{*op, attrs, {}, {}};
-  for (const Value& input : inputs) result.inputs.push_back(input.layout);
-  for (const Value& output : outputs) result.outputs.push_back(output.layout);
-  return result;
+  return {*op, attrs, map_to_vector(inputs, &Value::layout), map_to_vector(outputs, &Value::layout)};
 }
 
 Value Graph::add_buffer(Buffer buffer, const Layout& layout) {

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops/schema.h>
 
@@ -14,24 +13,25 @@ namespace tachy::detail {
 
 struct Buffer {
   enum class Kind : uint8_t {
-    /// Lives within one call, in the arena.
+    /// An intermediate value of one call, in the arena.
     temporary,
-    /// Memory of the caller's, at a new address on each call.
+    /// The caller's tensor, at a new address on each call.
     argument,
-    /// Memory that the function reached by itself, such as a weight.
+    /// A tensor that the function captured, such as a weight.
     captured,
-    /// Belongs to the program and is never written.
+    /// Read-only memory that the program owns.
     constant,
-    /// Is handed to the caller, and is at a new address on each call.
+    /// A tensor returned to the caller, at a new address on each call.
     result,
   };
 
   Kind kind = Kind::temporary;
   size_t bytes = 0;
-  /// Of a captured or constant buffer; and on a GPU, once laid out, of an argument or a result.
+  /// The memory of a captured or constant buffer; on a GPU, also staging for an argument or a result.
   std::shared_ptr<Storage> storage = nullptr;
 };
 
+/// A view of a buffer: an operand of an instruction.
 struct Value {
   int buffer;
   Layout layout;
@@ -40,17 +40,17 @@ struct Value {
 };
 
 struct Instruction {
-  /// Null once a pass has removed it.
+  /// Null if a pass has removed the instruction.
   const OpDef* op = nullptr;
   Attrs attrs;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
-  /// If not, each output is the first write to its buffer, and fills it densely.
+  /// Whether it updates existing buffers. If not, each output is the first write to its buffer, and fills it.
   bool in_place = false;
   Lane lane = {};
 
   bool is(const OpDef& other) const { return op == &other; }
-  /// Whether it is an elementwise op that applies just that function to its inputs.
+  /// Whether the instruction is an elementwise op that applies only `fn` to its inputs.
   bool is(Fn fn) const;
   /// Whether its op has any of the traits.
   bool has(unsigned traits) const { return op != nullptr && op->has(traits); }
@@ -61,14 +61,14 @@ struct Graph {
   Device device;
   std::vector<Buffer> buffers;
   std::vector<Instruction> code;
-  /// Both in the function's order.
+  /// The function's arguments and results, in its order.
   std::vector<Value> arguments;
   std::vector<Value> results;
-  /// A function on a GPU may take and capture tensors on the CPU.
+  /// The device of each argument. A function on a GPU may take tensors on the CPU.
   std::vector<Device> argument_devices;
 
   Value add_buffer(Buffer buffer, const Layout& layout);
-  /// About the memory that it holds: its instructions, and its buffers other than captured ones.
+  /// Approximate size of the instructions, and of the buffers that the graph owns.
   size_t bytes() const;
 };
 
@@ -77,19 +77,19 @@ class Usage {
  public:
   explicit Usage(const Graph& graph);
 
-  /// Ascending, without repeats.
+  /// The positions of the instructions that read or write the buffer, ascending and without repeats.
   std::span<const size_t> readers(int buffer) const { return readers_[buffer]; }
   std::span<const size_t> writers(int buffer) const { return writers_[buffer]; }
-  /// Whether it is a temporary that keeps its first value.
+  /// Whether the buffer is a temporary that is written exactly once.
   bool is_fixed(int buffer) const;
-  /// Whether an instruction strictly between the two positions writes to it.
+  /// Whether an instruction strictly between the two positions writes to the buffer.
   bool is_written_between(int buffer, size_t after, size_t before) const;
   /// Whether the instruction at `from` would read the same values at the later position `to`.
   bool can_sink(size_t from, size_t to) const;
 
  private:
   /// For each buffer, the positions of the instructions that have it among their `operands`. One flat array
-  /// holds them all, since every pass builds this anew.
+  /// holds them all, since every pass rebuilds it.
   class Positions {
    public:
     Positions(const Graph& graph, std::vector<Value> Instruction::*operands);
@@ -110,9 +110,9 @@ class Usage {
 /// Whether two values may have a byte in common.
 bool overlap(const Value& a, const Value& b);
 
-/// Such as "t4[64, 64] = matmul+bias+relu(t2[64, 8], c0[8, 64]@(1, 8), c1[64])". The letter is the kind of
-/// the buffer: temporary, argument, captured, constant (k) or result. Strides follow the @ where they are not
-/// dense.
+/// The instruction's line in a listing, such as "t4[64, 64] = matmul+bias+relu(t2[64, 8], c0[8, 64]@(1, 8),
+/// c1[64])". The letter is the kind of the buffer: temporary, argument, captured, constant (k) or result.
+/// Strides follow the @ where they are not dense.
 std::string describe(const Graph& graph, const Instruction& instruction);
 
 }  // namespace tachy::detail

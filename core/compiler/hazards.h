@@ -14,8 +14,7 @@ class Hazards {
   explicit Hazards(const Graph& graph) : reads_(graph.buffers.size()), writes_(graph.buffers.size()) {}
 
   void add(const Instruction& instruction, size_t position);
-  /// The first position after every added instruction that writes what `instruction` uses, or reads what it
-  /// writes.
+  /// The first position at which `instruction` has no read-write conflict with an instruction added so far.
   size_t earliest_position(const Instruction& instruction) const;
 
  private:

@@ -29,9 +29,7 @@ void optimise(Graph& graph, const std::vector<std::string>& disabled) {
 }  // namespace detail
 
 std::vector<std::string> compiler_passes(Device device) {
-  std::vector<std::string> names;
-  for (const detail::Pass& pass : detail::passes_for(device)) names.emplace_back(pass.name);
-  return names;
+  return map_to_vector(detail::passes_for(device), [](const auto& pass) { return std::string(pass.name); });
 }
 
 }  // namespace tachy

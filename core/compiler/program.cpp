@@ -247,12 +247,6 @@ void Program::copy_out(std::span<const Tensor> arguments, std::span<const Tensor
   }
 }
 
-std::string Program::listing() const {
-  std::string text;
-  for (const OpProfile& op : profile()) text += op.description + '\n';
-  return text;
-}
-
 std::vector<OpProfile> Program::profile() const {
   std::vector<OpProfile> ops;
   for (size_t i = 0; i < graph_.code.size(); ++i) {

@@ -3,13 +3,11 @@
 #include <array>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/graph.h>
-#include <tachy/core/detail/backend.h>
 
 namespace tachy::detail {
 
@@ -31,7 +29,6 @@ class Program {
   size_t reused_bytes() const;
   /// Pools the results of later calls, and reuses their memory once the caller has dropped them.
   void reuse_results() { reuses_results_ = true; }
-  std::string listing() const;
   std::vector<OpProfile> profile() const;
 
  private:
@@ -53,8 +50,7 @@ class Program {
     /// Staging memory on a GPU, where a CUDA graph fixes addresses. Each call copies to or from it.
     std::shared_ptr<Storage> own;
     bool written = false;
-    /// Earlier results, for reuse. With two, `x = f()` in a loop always finds one that the caller has
-    /// dropped.
+    /// Earlier results, for reuse. With two, `x = f()` in a loop always finds one that is unused.
     std::array<Pooled, 2> pool;
   };
 

@@ -15,15 +15,13 @@ thread_local Recorder* current_recorder = nullptr;
 Recorder* Recorder::current() { return current_recorder; }
 
 // The program serves every later call, so a NoGrad around the first call must not affect the recording.
-Recorder::Recorder(Device device) : history_was_enabled_(std::exchange(history_enabled(), true)) {
+Recorder::Recorder(Device device) {
+  history_enabled() = true;
   recording_.graph.device = device;
   current_recorder = this;
 }
 
-Recorder::~Recorder() {
-  current_recorder = nullptr;
-  history_enabled() = history_was_enabled_;
-}
+Recorder::~Recorder() { current_recorder = nullptr; }
 
 void Recorder::note_device(Device device) {
   Device& own = recording_.graph.device;
@@ -54,10 +52,6 @@ Tensor Recorder::argument(const Tensor& given) {
   return tensor;
 }
 
-Tensor Recorder::temporary(const Shape& shape, DType dtype, Device device) {
-  return tracer(Buffer::Kind::temporary, Layout::dense(shape, dtype), device);
-}
-
 void Recorder::add_constant(const Tensor& tensor) {
   recording_.graph.buffers[value_of(tensor).buffer].kind = Buffer::Kind::constant;
 }
@@ -77,11 +71,9 @@ Value Recorder::value_of(const Tensor& tensor) {
 
 void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                       const std::vector<Tensor>& outputs, bool in_place) {
-  Instruction instruction{&op, attrs, {}, {}, in_place};
-  instruction.inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) instruction.inputs.push_back(value_of(input));
-  for (const Tensor& output : outputs) instruction.outputs.push_back(value_of(output));
-  recording_.graph.code.push_back(std::move(instruction));
+  const auto value = [&](const Tensor& tensor) { return value_of(tensor); };
+  recording_.graph.code.push_back(
+      {&op, attrs, map_to_vector(inputs, value), map_to_vector(outputs, value), in_place});
 }
 
 void Recorder::note_switch(const std::shared_ptr<bool>& value) {

@@ -1,17 +1,17 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
+#include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/boundary.h>
 #include <tachy/core/compiler/graph.h>
 
 namespace tachy::detail {
 
-/// A Switch that the function touched: its value before the call, and after.
+/// A Switch that the function read or set: its value before the call, and after.
 struct SwitchUse {
   std::shared_ptr<bool> value;
   bool before;
@@ -34,13 +34,13 @@ class Recorder {
   /// The program runs on `device`, unless the function meets a GPU.
   explicit Recorder(Device device);
   ~Recorder();
-  Recorder(const Recorder&) = delete;
-  Recorder& operator=(const Recorder&) = delete;
 
   /// The tracer for the function's next argument.
   Tensor argument(const Tensor& given);
   Device device() const { return recording_.graph.device; }
-  Tensor temporary(const Shape& shape, DType dtype, Device device);
+  Tensor temporary(const Layout& layout, Device device) {
+    return tracer(Buffer::Kind::temporary, layout, device);
+  }
   /// Makes `tensor` a constant of the program. Nothing else may use its memory.
   void add_constant(const Tensor& tensor);
   void record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
@@ -62,7 +62,7 @@ class Recorder {
   Value value_of(const Tensor& tensor);
 
   uint64_t id_ = tick();
-  bool history_was_enabled_;
+  NoGrad restores_history_mode_;
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> tracers_;

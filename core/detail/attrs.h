@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -11,10 +12,10 @@
 
 namespace tachy::detail {
 
-/// The attributes of one use of an op: an immutable struct of that op's own type, or nothing.
+/// The attributes of one call of an op: an immutable struct of that op's own type, or nothing.
 ///
-/// The struct needs an operator==, by which the compiler finds repeated ops and changed recordings. It may
-/// have `std::string label(std::string_view op)`, which gives the op's text in listings.
+/// If compile() records the op, the struct needs an operator==, to find repeated ops and changed recordings.
+/// An optional `std::string label(std::string_view op)` gives the op's text in listings and errors.
 class Attrs {
  public:
   Attrs() = default;
@@ -45,8 +46,10 @@ class Attrs {
   struct Holder final : Held {
     explicit Holder(T given) : value(std::move(given)) {}
     bool equals(const Held& other) const override {
-      const auto* same = dynamic_cast<const Holder*>(&other);
-      return same != nullptr && same->value == value;
+      if constexpr (std::equality_comparable<T>) {
+        if (const auto* same = dynamic_cast<const Holder*>(&other)) return same->value == value;
+      }
+      return false;
     }
     std::string label(std::string_view op) const override {
       if constexpr (requires { value.label(op); }) return value.label(op);

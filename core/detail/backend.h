@@ -9,33 +9,33 @@
 #include <tachy/core/detail/op.h>
 #include <tachy/core/device.h>
 
-// All that a device must provide. Work is queued in order and may finish later: only download() and
+// The interface that a device implements. Work is queued in order and may finish later: only download() and
 // synchronize() wait for it.
 namespace tachy::detail {
 
-/// The least alignment of any allocation, temporary or workspace. A view may start anywhere.
+/// The minimum alignment of any allocation, temporary or workspace. A view may start anywhere.
 inline constexpr size_t kAlignment = 64;
 
 constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) {
   return (bytes + alignment - 1) / alignment * alignment;
 }
 
-/// An OpCall with everything worked out that does not depend on the data: algorithm, tiles, descriptors.
+/// An OpCall that is ready to run: its algorithm, tiles and descriptors have been chosen.
 class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  /// `operands` are the inputs, then the outputs. It must not allocate.
+  /// Runs on the addresses of the inputs, then the outputs. It must not allocate.
   virtual void run(void* const* operands, void* workspace) = 0;
   virtual size_t workspace_bytes() const { return 0; }
-  /// For profiles, where an op has more than one.
+  /// The name of the algorithm, for profiles; empty if the op has only one.
   virtual std::string_view algorithm() const { return {}; }
 };
 
-/// Which of two threads runs a step, if a pass has chosen so. Running all steps in order is right too.
+/// Which of two threads runs a step. A back end may ignore this, and run all steps in order.
 struct Lane {
   int side = 0;
-  /// The steps of the other side that must be done first.
+  /// How many of the other thread's steps must finish first.
   int after = 0;
 };
 
@@ -55,7 +55,7 @@ class Executable {
 
 struct Graph;
 
-/// A rewrite of a recorded graph. CompileOptions::disabled_passes knows it by its name.
+/// A rewrite of a recorded graph. CompileOptions::disabled_passes refers to it by `name`.
 struct Pass {
   std::string_view name;
   std::function<void(Graph&)> run;
@@ -65,22 +65,22 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Zeroed memory need not be touched before it is used. Returns null if there is none to be had.
+  /// Returns null if the device is out of memory. Zeroed memory may be mapped lazily.
   virtual void* allocate(size_t bytes, bool zeroed) = 0;
   virtual void release(void* data, size_t bytes) = 0;
   virtual size_t available_bytes() = 0;
   virtual void upload(void* target, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* source, size_t bytes) = 0;
-  /// Within the device.
+  /// A device-to-device copy.
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
 
-  /// Of every allocation, and of each temporary within a program's arena.
+  /// The alignment of every allocation, and of each temporary within a program's arena.
   virtual size_t alignment() const = 0;
 
-  /// Whether it has a kernel for this call of an op that has a decomposition. Primitives are never asked for.
+  /// Whether there is a kernel for this call. It is asked only about ops that have a decomposition.
   virtual bool supports(const OpCall& call) const = 0;
-  /// Its passes in order. They run after the passes that serve every device.
+  /// The device's own passes, in order. They run after the device-independent ones.
   virtual std::vector<Pass> passes() = 0;
 
   /// Makes the kernel for a call of which at least one output has elements.
@@ -101,7 +101,7 @@ Backend& cpu_backend();
 /// Binds a kernel and runs it once, as eager ops do.
 void run_once(const OpCall& call, void* const* operands, Device device);
 
-/// Such as "12.5 MB".
+/// Formats a number of bytes, such as "12.5 MB".
 std::string readable_bytes(double bytes);
 
 }  // namespace tachy::detail

@@ -20,7 +20,7 @@ template <class... Args>
   throw Error(fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Prints "warning: <text>" on standard error, unless this process already has or is not the first rank.
+/// Prints "warning: <text>" on standard error, once for each text, and only on rank 0.
 void warn_once(const std::string& text);
 
 }  // namespace tachy::detail

@@ -9,8 +9,7 @@
 namespace tachy::detail {
 namespace {
 
-/// Threads may share weights and histories. This guards the bookkeeping in nodes and storages, and the two
-/// variables below.
+/// Guards the bookkeeping in nodes and storages, which threads may share, and the two variables below.
 std::mutex history_mutex;
 uint64_t marked_weights = 0;
 /// A ring buffer of the sequence numbers of the latest weights, indexed by weight number.
@@ -268,15 +267,10 @@ HeldNodes::HeldNodes() { ++backward_passes; }
 
 HeldNodes::~HeldNodes() {
   --backward_passes;
-  for (const std::shared_ptr<Node>& node : nodes_) --node->readers;
+  for (const std::shared_ptr<Node>& node : nodes) --node->readers;
 }
 
-// release() sets `released` and then reads `readers`, so either it sees this reader or this reader sees
-// `released`.
-void HeldNodes::add(const std::shared_ptr<Node>& node) { ++nodes_.emplace_back(node)->readers; }
-
-void HeldNodes::sort_by_sequence_number() {
-  std::ranges::sort(nodes_, {}, [](const auto& node) { return node->sequence_number; });
-}
+// release() sets `released` and then reads `readers`, so one of the two threads sees the other.
+void HeldNodes::add(const std::shared_ptr<Node>& node) { ++nodes.emplace_back(node)->readers; }
 
 }  // namespace tachy::detail

@@ -17,9 +17,8 @@ namespace tachy::detail {
 /// Marks `tensor` as a weight: a tensor that is trained, or that a gradient has been taken against.
 void mark_weight(const Tensor& tensor);
 
-/// The weights and compiled results among a node's ancestors. The weights are a list of levels, each at least
-/// twice the size of the one before, so that the nodes of a deep network share all but their first few
-/// levels.
+/// The weights and compiled results among a node's ancestors. The weights form a list of levels, each at
+/// least twice as large as the last, so that the nodes of a deep network share most of them.
 struct Ancestry {
   using Weight = std::weak_ptr<TensorImpl>;
 
@@ -53,8 +52,7 @@ std::weak_ptr<Storage> weight_behind(const TensorImpl& impl);
 
 /// The nodes of a backward pass. While it exists, this thread releases no node, and other threads do not drop
 /// the inputs of these nodes.
-class HeldNodes {
- public:
+struct HeldNodes {
   HeldNodes();
   ~HeldNodes();
   HeldNodes(const HeldNodes&) = delete;
@@ -62,11 +60,8 @@ class HeldNodes {
 
   /// After this, the node's inputs may be read unless it is released.
   void add(const std::shared_ptr<Node>& node);
-  void sort_by_sequence_number();
-  const std::vector<std::shared_ptr<Node>>& all() const { return nodes_; }
 
- private:
-  std::vector<std::shared_ptr<Node>> nodes_;
+  std::vector<std::shared_ptr<Node>> nodes;
 };
 
 }  // namespace tachy::detail

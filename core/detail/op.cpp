@@ -22,28 +22,27 @@ Device common_device(const OpDef& op, const std::vector<Tensor>& tensors, Device
   return device;
 }
 
-/// Copies of the tensors on `device`, or nothing if all are there. A recording places its tensors when it
-/// ends.
-std::optional<std::vector<Tensor>> brought_to(Device device, const std::vector<Tensor>& tensors) {
+/// Copies of the tensors on `device`. Nothing if all are there, or if a compiled program will copy them.
+std::optional<std::vector<Tensor>> copies_on(Device device, const std::vector<Tensor>& tensors) {
   if (std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.device() == device; }) ||
       Recorder::current() != nullptr) {
     return std::nullopt;
   }
-  std::vector<Tensor> copies = tensors;
-  for (Tensor& tensor : copies) tensor = tensor.to(device);
-  return copies;
+  return map_to_vector(tensors, [&](const Tensor& tensor) { return tensor.to(device); });
 }
 
 std::vector<Layout> layouts_of(const std::vector<Tensor>& tensors) {
-  std::vector<Layout> layouts;
-  layouts.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) layouts.push_back(layout_of(tensor));
-  return layouts;
+  return map_to_vector(tensors, layout_of);
+}
+
+/// An op whose outputs are all empty runs neither a kernel nor a decomposition.
+bool is_empty(const OpCall& call) {
+  return std::ranges::all_of(call.outputs, [](const Layout& output) { return output.numel() == 0; });
 }
 
 void run_or_record(const OpCall& call, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                    bool in_place) {
-  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.numel() == 0; })) return;
+  if (is_empty(call)) return;
   if (Recorder* recorder = Recorder::current())
     return recorder->record(call.op, inputs, call.attrs, outputs, in_place);
   std::vector<void*> operands;
@@ -58,12 +57,12 @@ thread_local std::vector<Device> primitives_only;
 
 /// Whether an op on tensors of `device` is decomposed. A recording that has met a GPU runs all its ops there.
 bool is_decomposed(const OpCall& call, Device device) {
-  if (call.op.decomposition == nullptr) return false;
+  if (call.op.decomposition == nullptr || is_empty(call)) return false;
   const Recorder* recorder = Recorder::current();
   return !has_kernel(call, recorder == nullptr || is_gpu(device) ? device : recorder->device());
 }
 
-/// The results of the op's decomposition, as a kernel would give them: dense, and in memory of their own.
+/// The results of the op's decomposition, as a kernel would give them: contiguous, and each in new memory.
 std::vector<Tensor> decompose(const OpCall& call, const std::vector<Tensor>& inputs) {
   std::vector<Tensor> results = call.op.decomposition(inputs, call);
   if (!std::ranges::equal(results, call.outputs, {}, &Tensor::shape, &Layout::shape))
@@ -71,15 +70,18 @@ std::vector<Tensor> decompose(const OpCall& call, const std::vector<Tensor>& inp
   for (size_t i = 0; i < results.size(); ++i) {
     Tensor& result = results[i] = results[i].to(call.outputs[i].dtype);
     const auto is_shared = [&](const Tensor& x) { return impl_of(x).storage == impl_of(result).storage; };
-    if (!result.is_contiguous() || std::ranges::any_of(inputs, is_shared)) result = clone(result);
+    if (!result.is_contiguous() || std::ranges::any_of(inputs, is_shared) ||
+        std::ranges::any_of(std::span(results).first(i), is_shared)) {
+      result = clone(result);
+    }
   }
   return results;
 }
 
-Tensor new_output(const Shape& shape, DType dtype, Device device) {
+Tensor new_output(const Layout& layout, Device device) {
   Recorder* recorder = Recorder::current();
-  return recorder != nullptr ? recorder->temporary(shape, dtype, device)
-                             : allocate_tensor(shape, dtype, device);
+  return recorder != nullptr ? recorder->temporary(layout, device)
+                             : allocate_tensor(layout.shape, layout.dtype, device);
 }
 
 bool has_floats(const std::vector<Tensor>& tensors) {
@@ -106,21 +108,25 @@ bool has_kernel(const OpCall& call, Device device) {
 
 Gradients OpDef::differentiate(const GradContext& context) const {
   if (gradient != nullptr) return gradient(context);
-  // The caller of grad() may hold a NoGrad, but the decomposition must leave a history.
-  const auto restore = [before = std::exchange(history_enabled(), true)](bool* flag) { *flag = before; };
-  const std::unique_ptr<bool, decltype(restore)> on_exit(&history_enabled(), restore);
-  // With copies the derivatives are partial, even if one input was computed from another.
-  std::vector<Tensor> inputs;
+  std::vector<Tensor> inputs = context.inputs();
+  OpCall call{*this, context.attrs(), {}, layouts_of(context.outputs())};
+  if (is_empty(call)) return {};
   std::vector<Tensor> wanted;
-  for (size_t i = 0; i < context.input_count(); ++i)
-    inputs.push_back(context.needs(i) ? wanted.emplace_back(clone(context.input(i))) : context.input(i));
-  OpCall call{*this, context.attrs(), layouts_of(inputs), {}};
-  std::vector<Tensor> grads;
-  for (size_t i = 0; i < context.output_count(); ++i) {
-    call.outputs.push_back(layout_of(context.output(i)));
-    grads.push_back(context.grad(i));
+  std::vector<Tensor> outputs;
+  {
+    // The caller of grad() may hold a NoGrad, but the decomposition must leave a history.
+    const NoGrad restores_mode;
+    history_enabled() = true;
+    // With copies the derivatives are partial, even if one input was computed from another.
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (context.needs(i)) inputs[i] = wanted.emplace_back(clone(inputs[i]));
+    }
+    call.inputs = layouts_of(inputs);
+    // vjp() refuses an integer output. Converted to a float, it still passes no gradient to the inputs.
+    for (const Tensor& output : decompose(call, inputs))
+      outputs.push_back(output.to(std::max(output.dtype(), DType::bfloat16)));
   }
-  const std::vector<Tensor> found = vjp(decompose(call, inputs), grads, wanted);
+  const std::vector<Tensor> found = vjp(outputs, context.grads(), wanted);
   Gradients gradients(inputs.size());
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
     if (context.needs(i)) gradients[i] = found[next++];
@@ -130,7 +136,8 @@ Gradients OpDef::differentiate(const GradContext& context) const {
 
 void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
                   const std::vector<Tensor>& outputs) {
-  if (!op.is_differentiable() || !has_floats(outputs) || !has_floats(inputs)) {
+  const bool is_differentiable = op.gradient != nullptr || op.decomposition != nullptr;
+  if (!is_differentiable || !has_floats(outputs) || !has_floats(inputs)) {
     if (history_enabled() && Recorder::current() == nullptr) pass_on_weight(inputs, outputs);
     return;
   }
@@ -143,8 +150,7 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
   node->attrs = std::move(attrs);
   node->inputs = inputs;
   node->sequence_number = tick();
-  node->input_versions.reserve(inputs.size());
-  for (const Tensor& input : inputs) node->input_versions.push_back(impl_of(input).storage->version);
+  node->input_versions = map_to_vector(inputs, [](const Tensor& x) { return impl_of(x).storage->version; });
   for (const Tensor& output : outputs) {
     TensorImpl& impl = impl_of(output);
     impl.node = node;
@@ -157,19 +163,17 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
 }
 
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
-                               const std::vector<Layout>& outputs) {
+                               std::vector<Layout> outputs) {
   const Device device = common_device(op, inputs, {});
-  if (const auto copies = brought_to(device, inputs))
+  if (const auto copies = copies_on(device, inputs))
     return apply_many(op, *copies, std::move(attrs), outputs);
-  OpCall call{op, attrs, layouts_of(inputs), outputs};
+  OpCall call{op, attrs, layouts_of(inputs), std::move(outputs)};
   for (Layout& layout : call.outputs) {
     check_shape(op.name, layout.shape);
     layout = Layout::dense(layout.shape, layout.dtype);
   }
   if (is_decomposed(call, device)) return decompose(call, inputs);
-  std::vector<Tensor> results;
-  results.reserve(outputs.size());
-  for (const Layout& layout : outputs) results.push_back(new_output(layout.shape, layout.dtype, device));
+  std::vector results = map_to_vector(call.outputs, [&](const Layout& x) { return new_output(x, device); });
   run_or_record(call, inputs, results, false);
   note_history(op, inputs, std::move(attrs), results);
   return results;
@@ -180,9 +184,13 @@ Tensor apply(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs, co
   return apply_many(op, inputs, std::move(attrs), {Layout{dtype, shape, {}}}).front();
 }
 
+Tensor apply_for_input(const OpDef& op, const std::vector<Tensor>& inputs, const GradContext& c, size_t i) {
+  return apply_many(op, inputs, c.attrs(), {c.input_layout(i)}).front();
+}
+
 Tensor generate(const OpDef& op, const Attrs& attrs, const Shape& shape, DType dtype, Device device) {
   check_shape(op.name, shape);
-  Tensor result = new_output(shape, dtype, device);
+  Tensor result = new_output(Layout::dense(shape, dtype), device);
   run_or_record({op, attrs, {}, {layout_of(result)}}, {}, {result}, false);
   return result;
 }
@@ -190,7 +198,7 @@ Tensor generate(const OpDef& op, const Attrs& attrs, const Shape& shape, DType d
 void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
                     const std::vector<Tensor>& targets) {
   const Device device = targets.front().device();
-  if (const auto copies = brought_to(device, inputs)) return apply_in_place(op, *copies, attrs, targets);
+  if (const auto copies = copies_on(device, inputs)) return apply_in_place(op, *copies, attrs, targets);
   const OpCall call{op, attrs, layouts_of(inputs), layouts_of(targets)};
   if (is_decomposed(call, device)) {
     std::vector<Tensor> operands = inputs;
@@ -204,15 +212,10 @@ void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, const At
 
 std::vector<Tensor> apply_views(const OpDef& op, const Tensor& x, Attrs attrs,
                                 const std::vector<Layout>& views) {
-  std::vector<Tensor> results;
-  results.reserve(views.size());
-  for (const Layout& view : views) results.push_back(make_tensor(impl_of(x).storage, view));
+  std::vector results =
+      map_to_vector(views, [&](const Layout& view) { return make_tensor(impl_of(x).storage, view); });
   note_history(op, {x}, std::move(attrs), results);
   return results;
-}
-
-Tensor apply_view(const OpDef& op, const Tensor& x, Attrs attrs, const Layout& view) {
-  return apply_views(op, x, std::move(attrs), {view}).front();
 }
 
 }  // namespace tachy::detail

@@ -6,6 +6,7 @@
 
 #include <tachy/core/detail/attrs.h>
 #include <tachy/core/detail/layout.h>
+#include <tachy/core/detail/map_to_vector.h>
 #include <tachy/core/tensor.h>
 
 // An op is data: an OpDef, attributes, inputs and outputs. Its public function checks shapes and types, and
@@ -15,16 +16,16 @@ namespace tachy::detail {
 struct Node;
 struct OpDef;
 
-/// What an op's gradient function may look at.
+/// The arguments of an op's gradient function: its autodiff node, and the gradients of its outputs.
 class GradContext {
  public:
   GradContext(const std::shared_ptr<Node>& node, const std::vector<Tensor>& grads,
               const std::vector<bool>& needed)
       : node_(node), grads_(grads), needed_(needed) {}
 
+  const OpDef& op() const;
   const Attrs& attrs() const;
   size_t input_count() const { return needed_.size(); }
-  size_t output_count() const { return grads_.size(); }
   /// Whether the gradient of input i is wanted.
   bool needs(size_t i) const { return needed_[i]; }
   const Layout& input_layout(size_t i = 0) const;
@@ -33,6 +34,9 @@ class GradContext {
   Tensor output(size_t i = 0) const;
   /// The gradient of output i; zeros if it has none.
   Tensor grad(size_t i = 0) const;
+  std::vector<Tensor> inputs() const;
+  std::vector<Tensor> outputs() const;
+  std::vector<Tensor> grads() const;
 
  private:
   const std::shared_ptr<Node>& node_;
@@ -40,7 +44,7 @@ class GradContext {
   const std::vector<bool>& needed_;
 };
 
-/// One entry per input, computed with ops. A missing or undefined entry is zero.
+/// The gradient of each input, computed with differentiable ops. A missing or undefined entry is zero.
 using Gradients = std::vector<Tensor>;
 
 /// An op on operands of known layout and unknown address. Offsets are already added to the addresses.
@@ -51,7 +55,7 @@ struct OpCall {
   std::vector<Layout> outputs;
 };
 
-/// What passes and back ends may assume about an op, whatever it is called.
+/// The properties of an op that passes, back ends and autodiff may rely on. None of them reads its name.
 enum Trait : uint16_t {
   /// Its attributes are a Formula, and all its operands have one shape.
   kElementwise = 1 << 0,
@@ -73,21 +77,22 @@ enum Trait : uint16_t {
   kOptimizerStep = 1 << 8,
   /// Its kernels rely on the strides that were recorded, so no pass may give its inputs another layout.
   kFixedLayout = 1 << 9,
+  /// It reads only a part of its first input, as a view (slice, split) or by index (take, gather).
+  kReadsPart = 1 << 10,
 };
 
 struct OpDef {
-  /// Whether it has any of the traits.
+  /// Whether the op has any of the `wanted` traits.
   constexpr bool has(unsigned wanted) const { return (traits & wanted) != 0; }
-  /// Whether the compiler may compute it ahead of time, or once for two equal uses.
+  /// Whether the op has no side effect, so that the compiler may fold it or merge equal calls.
   constexpr bool is_pure() const { return !has(kWrites | kCollective | kCallsHost); }
-  constexpr bool is_differentiable() const { return gradient != nullptr || decomposition != nullptr; }
-  /// By `gradient`, or else by differentiating the decomposition.
+  /// Calls `gradient` or, if there is none, differentiates the decomposition.
   Gradients differentiate(const GradContext& context) const;
 
-  /// For errors and listings only.
+  /// Used only in errors and listings.
   std::string_view name;
   unsigned traits = 0;
-  /// Without this and without a decomposition, the derivative is zero.
+  /// The backward function. An op with neither this nor a decomposition has a derivative of zero.
   Gradients (*gradient)(const GradContext&) = nullptr;
   /// The op's outputs in terms of simpler ops, for a back end that has no kernel for it. They are converted
   /// to the outputs' types. An op that writes gets its targets after its inputs, and returns nothing.
@@ -96,11 +101,14 @@ struct OpDef {
   double (*flops)(const OpCall& call) = nullptr;
 };
 
-/// Runs `op` into new tensors, which have the types and shapes of `outputs` and are dense.
+/// Runs `op`, and returns new contiguous tensors with the types and shapes of `outputs`.
 std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
-                               const std::vector<Layout>& outputs);
+                               std::vector<Layout> outputs);
 Tensor apply(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs, const Shape& shape,
              DType dtype);
+/// Runs `op` with the attributes of `c`, for a result with the shape and type of input i: its gradient.
+Tensor apply_for_input(const OpDef& op, const std::vector<Tensor>& inputs, const GradContext& c,
+                       size_t i = 0);
 /// Runs an op that has no inputs.
 Tensor generate(const OpDef& op, const Attrs& attrs, const Shape& shape, DType dtype, Device device);
 /// Runs an op that updates `targets`, and may read them. No gradient flows through it.
@@ -109,7 +117,6 @@ void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, const At
 /// Makes views of the storage of `x`, for an op with the trait kView.
 std::vector<Tensor> apply_views(const OpDef& op, const Tensor& x, Attrs attrs,
                                 const std::vector<Layout>& views);
-Tensor apply_view(const OpDef& op, const Tensor& x, Attrs attrs, const Layout& view);
 /// Makes `op` the autodiff node of `outputs`, which must have no history and no other handle yet.
 void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attrs,
                   const std::vector<Tensor>& outputs);
@@ -117,8 +124,8 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
 /// Whether the device runs the call by a kernel, and not by the op's decomposition.
 bool has_kernel(const OpCall& call, Device device);
 
-/// While one of these lives, this thread decomposes every op on `device` that is not a primitive, as a back
-/// end with no other kernels would.
+/// While a PrimitivesOnly exists, this thread decomposes every op on `device` that is not a primitive, as a
+/// back end with no other kernels would.
 class PrimitivesOnly {
  public:
   explicit PrimitivesOnly(Device device = {});

@@ -1,15 +1,16 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/schema.h>
 
 namespace tachy::detail {
 namespace {
 
+bool is_lookup(const OpDef& op) { return op.has(kReadsPart) && !op.has(kView); }
+
 // view_regions and sum_regions are each other's gradient. They exist only in histories and have no kernel.
 
 struct Regions {
-  bool operator==(const Regions&) const = default;
-
   std::vector<Layout> layouts;
 };
 
@@ -17,7 +18,7 @@ const std::vector<Layout>& regions_of(const GradContext& c) { return c.attrs().a
 
 Gradients view_regions_gradient(const GradContext& c) {
   GradientBuffer buffer(c.input_layout().shape, c.input_layout().dtype);
-  for (size_t i = 0; i < c.output_count(); ++i) buffer.add(regions_of(c)[i], c.grad(i));
+  for (size_t i = 0; i < regions_of(c).size(); ++i) buffer.add(regions_of(c)[i], c.grad(i));
   return {std::move(buffer).finish()};
 }
 const OpDef kViewRegions{"view_regions", kView, view_regions_gradient};
@@ -35,7 +36,8 @@ const OpDef kSumRegions{"sum_regions", 0, sum_regions_gradient};
 
 }  // namespace
 
-void GradientBuffer::add(const Layout& region, const Tensor& gradient) {
+void GradientBuffer::add(Layout region, const Tensor& gradient) {
+  region.dtype = dtype_;
   if (!sum_.defined()) sum_ = zeros(shape_, dtype_, gradient.device());
   regions_.push_back(region);
   gradients_.push_back(gradient.to(dtype_));
@@ -82,7 +84,7 @@ void SparseGradients::plan(const Node& node, bool input_is_requested) {
 
   Base* base = is_base ? &bases_.try_emplace(key_of(input), Base{{region.shape, region.dtype}}).first->second
                        : parent->second.base;
-  if (looks_up || is_slicing(*node.op)) ++base->parts;
+  if (node.op->has(kReadsPart)) ++base->parts;
   uses_.emplace(&node, Use{base, std::move(regions)});
 }
 
@@ -94,7 +96,7 @@ bool SparseGradients::handles(const Node& node) const {
 void SparseGradients::accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads) {
   const auto& [base, regions] = uses_.at(&node);
   if (is_lookup(*node.op))
-    return base->buffer.add_lookup(regions.front(), axis_of(c.attrs()), scatter_index(*node.op, c), c.grad());
+    return base->buffer.add_lookup(regions.front(), axis_of(c.attrs()), scatter_index(c), c.grad());
   for (size_t i = 0; i < grads.size(); ++i) {
     if (grads[i].defined()) base->buffer.add(regions[i], grads[i]);
   }

@@ -5,22 +5,18 @@
 #include <vector>
 
 #include <tachy/core/detail/tensor_impl.h>
-#include <tachy/core/ops/schema.h>
 
 // The gradient of a slice or of a lookup (take, gather) is as large as the tensor that it reads, and mostly
 // zeros. Summing one per step would make the gradient of a loop over x[t] quadratic. So when a tensor is read
 // in many parts, the gradient of each part is added straight into one buffer, bypassing the views in between.
 namespace tachy::detail {
 
-/// Whether it is slice or split.
-bool is_slicing(const OpDef& op);
 /// The layouts that the outputs of `node` would have if its input had the layout `input`. Empty unless it is
 /// a slice, split, permute or reshape that can be a view of that layout.
 std::vector<Layout> view_layouts(const Node& node, const Layout& input);
 
-inline bool is_lookup(const OpDef& op) { return &op == &ops::take || &op == &ops::gather; }
 /// The index of a take or a gather, with one entry per element of its output, as scatter_add() takes it.
-Tensor scatter_index(const OpDef& op, const GradContext& c);
+Tensor scatter_index(const GradContext& c);
 
 /// The gradient of one tensor, accumulated from the gradients of its parts. A `region` is the layout of a
 /// part within a contiguous tensor of the full shape.
@@ -28,7 +24,7 @@ class GradientBuffer {
  public:
   GradientBuffer(const Shape& shape, DType dtype) : shape_(shape), dtype_(dtype) {}
 
-  void add(const Layout& region, const Tensor& gradient);
+  void add(Layout region, const Tensor& gradient);
   /// Adds the gradient of a lookup in `region`. Lookups along one axis of one region share a scatter_add().
   void add_lookup(const Layout& region, int axis, const Tensor& index, const Tensor& gradient);
   /// The sum, which can be differentiated again; undefined if nothing was added.

@@ -41,8 +41,7 @@ void Storage::note_write() {
   if (const auto node = producer.lock()) node->overwritten = true;
 }
 
-// A chain of nodes can be millions long, so the outermost destructor destroys them in a loop instead of
-// recursing.
+// A chain can be millions of nodes long, so the outermost destructor frees it in a loop, not by recursion.
 Node::~Node() {
   thread_local std::vector<Tensor>* pending = nullptr;
   if (pending != nullptr) {

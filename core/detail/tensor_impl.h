@@ -25,12 +25,9 @@ struct Dependents {
 
 /// A block of device memory or, while compile() records, a tracer's placeholder for one.
 struct Storage {
-  /// Allocates, or throws an InputError that says how much was wanted.
+  /// Throws an OutOfMemoryError if the device has too little memory.
   static std::shared_ptr<Storage> allocate(size_t bytes, Device device, bool zeroed = false);
 
-  Storage() = default;
-  Storage(const Storage&) = delete;
-  Storage& operator=(const Storage&) = delete;
   ~Storage();
 
   std::byte* at(size_t offset) const { return static_cast<std::byte*>(data) + offset; }
@@ -79,8 +76,7 @@ struct TensorImpl {
   bool is_parameter = false;
   /// Whether the tensor is a parameter that an optimiser has held, or that a gradient has been taken against.
   std::atomic<bool> is_trainable = false;
-  /// Whether a compiled function keeps a handle to the tensor, to reuse its memory once all others are
-  /// dropped.
+  /// Whether a compiled function keeps a handle to the tensor, in order to reuse its memory.
   std::atomic<bool> is_pooled = false;
   /// Weights are numbered from 1 in the order of mark_weight(); 0 for any other tensor.
   std::atomic<uint64_t> weight_number = 0;
@@ -95,9 +91,6 @@ struct Node {
     Layout layout;
   };
 
-  Node() = default;
-  Node(const Node&) = delete;
-  Node& operator=(const Node&) = delete;
   ~Node();
 
   const OpDef* op = nullptr;
@@ -117,8 +110,7 @@ struct Node {
     uint64_t version;
   };
   std::optional<Awaited> awaited;
-  /// Whether no gradient is pending: no ancestor awaits one, or a backward pass for parameters has been
-  /// through.
+  /// Whether no gradient is pending: no ancestor awaits one, or a training backward pass has run.
   std::atomic<bool> is_spent = false;
   /// The number of backward passes that are reading the node, on any thread.
   std::atomic<int> readers = 0;
@@ -130,8 +122,7 @@ struct Node {
   std::shared_ptr<const Ancestry> ancestry;
   /// The number of weights that had been marked when `ancestry` was last known to be up to date.
   std::optional<uint64_t> ancestry_as_of;
-  /// A weight with a higher number may be missing from `ancestry`, because it is an ancestor of a released
-  /// node.
+  /// A weight with a higher number may be missing from `ancestry`, if it lies behind a released node.
   uint64_t complete_up_to = UINT64_MAX;
 };
 

@@ -14,7 +14,7 @@ using namespace detail;
 
 namespace {
 
-/// Whether all that holds the tensor's memory is this handle, and the history that only this handle leads to.
+/// Whether the tensor's memory is reachable only through this handle and its own history.
 bool is_only_handle_to_memory(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
   int64_t holders = 0;
@@ -38,7 +38,7 @@ void check_write_is_kept(std::string_view caller, const Tensor& temporary) {
 }
 
 /// `x`, or a copy if a write to `target` could change it.
-Tensor apart_from(const Tensor& target, const Tensor& x) {
+Tensor unaliased(const Tensor& target, const Tensor& x) {
   return impl_of(x).storage == impl_of(target).storage ? clone(x) : x;
 }
 
@@ -50,12 +50,12 @@ Tensor source_for(std::string_view caller, const Tensor& target, const Operand& 
     refuse("{}: shape {} does not broadcast to {}", caller, to_string(source.shape()), to_string(shape));
   if (layout_of(target).is_broadcast())
     refuse("{}: the target is a broadcast view; clone() it first", caller);
-  return apart_from(target, target.dtype() == DType::boolean ? source.to(DType::boolean) : source);
+  return unaliased(target, target.dtype() == DType::boolean ? source.to(DType::boolean) : source);
 }
 
 }  // namespace
 
-/// Reads a vector of indices, and values of the target's type with one entry of the axis for each.
+/// The inputs of put are a vector of indices, and a slice of values for each, in the target's type.
 const OpDef detail::ops::put{"put", kWrites};
 
 void Tensor::refuse_lost_write(const char* caller) const { check_write_is_kept(caller, *this); }
@@ -83,7 +83,7 @@ void put(Tensor x, const Tensor& index, const Operand& values, int axis) {
   if (x.numel() == 0) refuse("put: every index is out of range for an axis of size 0");
   shape = x.shape();
   shape[axis] = index.numel();
-  apply_in_place(ops::put, {flatten(apart_from(x, index)), reshape(source, shape)}, AxisAttrs{axis}, {x});
+  apply_in_place(ops::put, {flatten(unaliased(x, index)), reshape(source, shape)}, AxisAttrs{axis}, {x});
 }
 
 }  // namespace tachy

@@ -9,17 +9,15 @@ using namespace detail;
 
 namespace {
 
-/// Large enough that latency is nothing beside it, and small enough to cost little memory.
+/// The size of one all-reduce: large enough to hide latency, and small enough to cost little memory.
 constexpr int64_t kBucketElements = int64_t{1} << 22;
 
-/// This rank's share of the batch.
+/// This rank's fraction of the batch.
 struct RankWeight {
-  bool operator==(const RankWeight&) const = default;
-
   double weight;
 };
 
-// The gradient that each rank holds is yet to be multiplied by its weight, and so is the one that this gives.
+// A rank's gradients, both incoming and returned, are not yet multiplied by its weight.
 Gradients mean_over_ranks_gradient(const GradContext& c) {
   return {weighted_over_ranks(c.grad(), c.attrs().as<RankWeight>().weight)};
 }

@@ -11,14 +11,11 @@ using namespace detail;
 
 namespace {
 
-const std::vector<std::string>& algorithm_names() {
-  static const std::vector<std::string> kNames{"auto", "gemm",          "direct",         "winograd",
-                                               "tune", "implicit_gemm", "winograd_fused", "winograd_nonfused",
-                                               "fft"};
-  return kNames;
-}
+constexpr std::array kAlgorithmNames{"auto", "gemm",          "direct",         "winograd",
+                                     "tune", "implicit_gemm", "winograd_fused", "winograd_nonfused",
+                                     "fft"};
 
-/// Counted as for a direct convolution, whatever the algorithm.
+/// The floating-point operations of a direct convolution, whatever the algorithm.
 double conv_flops(const OpCall& call) {
   const ConvShapes shapes(call);
   return 2.0 * shapes.y.numel() * shapes.weight.numel() / shapes.weight[0];
@@ -29,7 +26,7 @@ Tensor gradient_by(const OpDef& op, const GradContext& c, size_t i, bool gradien
   if (!c.needs(i)) return {};
   std::vector<Tensor> inputs{c.input(1 - i), c.grad()};
   if (gradient_first) std::swap(inputs[0], inputs[1]);
-  return apply(op, inputs, c.attrs(), c.input_layout(i).shape, c.input_layout(i).dtype);
+  return apply_for_input(op, inputs, c, i);
 }
 
 Gradients forward_gradient(const GradContext& c) {
@@ -51,11 +48,12 @@ const OpDef detail::ops::conv2d_weight_grad{"conv2d_weight_grad", kConvolution, 
                                             conv_flops};
 
 ConvAlgorithm parse_conv_algorithm(std::string_view name) {
-  return static_cast<ConvAlgorithm>(index_of_name("convolution algorithm", name, algorithm_names()));
+  return static_cast<ConvAlgorithm>(
+      index_of_name("convolution algorithm", name, {kAlgorithmNames.begin(), kAlgorithmNames.end()}));
 }
 
 std::string_view to_string(ConvAlgorithm algorithm) {
-  return algorithm_names().at(static_cast<size_t>(algorithm));
+  return kAlgorithmNames.at(static_cast<size_t>(algorithm));
 }
 
 ImageLayout parse_image_layout(std::string_view name) {
@@ -93,7 +91,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
   if (dtype == DType::float32 && (mixes_precision(x) || mixes_precision(weight))) dtype = DType::bfloat16;
   ConvAttrs attrs{options};
   ConvAlgorithms& named = attrs.options.algorithms;
-  // On a GPU only cuDNN knows what fits.
+  // On a GPU, cuDNN decides which algorithms support the convolution.
   const bool is_on_cpu = !is_gpu(x.device()) && !is_gpu(weight.device());
   for (ConvAlgorithm* algorithm : {&named.forward, &named.input_grad, &named.weight_grad}) {
     if (!is_on_cpu || fits(*algorithm, options, weight.shape(), dtype)) continue;

@@ -1,7 +1,4 @@
-#include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
-#include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 

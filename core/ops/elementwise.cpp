@@ -1,12 +1,14 @@
+// The type promotion, broadcasting and gradients of all elementwise ops.
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/elementwise.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/core/precision.h>
 
@@ -60,29 +62,100 @@ DType comparison_type(std::span<const Operand> operands, DType dtype) {
   return all_whole ? DType::int64 : DType::float64;
 }
 
-/// The attributes of an op that is one function. They are made once, and never destroyed.
-const Attrs& attrs_of(Fn fn) {
-  static const auto* const kAll = [] {
-    auto* all = new std::vector<Attrs>;
-    for (size_t i = 0; i < std::size(kFunctions); ++i) all->emplace_back(Formula::single(static_cast<Fn>(i)));
-    return all;
-  }();
-  return (*kAll)[static_cast<size_t>(fn)];
+bool is_one_of(Fn fn, std::initializer_list<Fn> functions) { return std::ranges::count(functions, fn) > 0; }
+
+/// The type of the result of `fn`, comparisons aside, on operands of the common type `dtype`.
+DType result_type_of(Fn fn, DType dtype) {
+  using enum Fn;
+  if (is_floating(dtype) ||
+      is_one_of(fn, {abs, sign, floor, ceil, round, relu, minimum, maximum, clamp, where}))
+    return dtype;
+  if (!is_one_of(fn, {neg, square, add, sub, mul, pow})) return DType::float32;
+  return dtype == DType::boolean ? DType::int64 : dtype;
 }
 
-constexpr ElementwiseOp kCopy{Fn::copy, Typing::same, [](const GradContext& c) -> Gradients {
-                                return {c.grad().to(c.input_layout().dtype)};
-                              }};
+/// The gradient of input i of `fn`. `first` is the gradient of input 0, if that has been computed.
+Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first) {
+  const Tensor g = c.grad();
+  switch (fn) {
+    case Fn::copy: return g.to(c.input_layout().dtype);
+    case Fn::neg: return -g;
+    case Fn::abs: return g * sign(c.input());
+    case Fn::square: return 2 * g * c.input();
+    case Fn::sqrt: return 0.5 * g / c.output();
+    case Fn::exp: return g * c.output();
+    case Fn::expm1: return g * (c.output() + 1);
+    case Fn::log: return g / c.input();
+    case Fn::log1p: return g / (1 + c.input());
+    case Fn::sin: return g * cos(c.input());
+    case Fn::cos: return -g * sin(c.input());
+    case Fn::erf: return mul_or_zero(2 * std::numbers::inv_sqrtpi * g, exp(-square(c.input())));
+    case Fn::sigmoid: return mul_or_zero(mul_or_zero(g, c.output()), 1 - c.output());
+    case Fn::softplus: return g * sigmoid(c.input());
+    // relu and tanh read only their output, so the pre-activation need never be stored.
+    case Fn::relu: return elementwise(Fn::relu_grad, {g, c.output()});
+    case Fn::tanh: return elementwise(Fn::tanh_grad, {g, c.output()});
+    case Fn::relu_grad: return i == 0 ? elementwise(fn, {g, c.input(1)}) : Tensor();
+    case Fn::tanh_grad: return i == 0 ? elementwise(fn, {g, c.input(1)}) : -2 * g * c.input(0) * c.input(1);
+    case Fn::add: return g;
+    case Fn::sub:
+    case Fn::sub_or_zero: return i == 0 ? g : -g;
+    case Fn::mul: return g * c.input(1 - i);
+    case Fn::mul_or_zero: return mul_or_zero(g, c.input(1 - i));
+    case Fn::div: return i == 0 ? g / c.input(1) : -(first.defined() ? first : g / c.input(1)) * c.output();
+    case Fn::minimum: return g * elementwise(Fn::share, {c.input(i), c.input(1 - i)});
+    case Fn::maximum: return g * elementwise(Fn::share, {c.input(1 - i), c.input(i)});
+    case Fn::where: return i == 1 ? where(c.input(0), g, 0) : where(c.input(0), 0, g);
+    case Fn::lerp: return g * (i == 0 ? 1 - c.input(2) : i == 1 ? c.input(2) : c.input(1) - c.input(0));
+    case Fn::clamp: {
+      const Tensor inside = c.output() == c.input(0);
+      if (i == 0) return where(inside, g, 0);
+      return where(!inside && (i == 1 ? c.output() != c.input(2) : c.output() == c.input(2)), g, 0);
+    }
+    case Fn::pow: {
+      // Both formulas meet 0 times infinity at a base of 0, where the limit is 0.
+      const Tensor& base = c.input(0);
+      const Tensor& exponent = c.input(1);
+      if (i == 0) return g * exponent * pow(base, where(base == 0 && exponent == 0, 1, exponent - 1));
+      return g * c.output() * log(where(base == 0, 1, base));
+    }
+    default: fail("{}: it has no rule for its gradient", info(fn).name);
+  }
+}
+
+Gradients elementwise_gradient(const GradContext& c) {
+  const Fn fn = c.attrs().as<Formula>().terms.front().fn;
+  Gradients gradients(c.input_count());
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (c.needs(i)) gradients[i] = input_gradient(fn, c, i, gradients.front());
+  }
+  return gradients;
+}
+
+/// The op that applies one function, and its attributes. They are made once, and never destroyed.
+const std::pair<OpDef, Attrs>& op_for(Fn wanted) {
+  static const auto* const kAll = [] {
+    auto* all = new std::vector<std::pair<OpDef, Attrs>>;
+    for (size_t i = 0; i < std::size(kFunctions); ++i) {
+      const auto fn = static_cast<Fn>(i);
+      const bool is_step = is_one_of(fn, {Fn::sign, Fn::floor, Fn::ceil, Fn::round, Fn::share});
+      all->emplace_back(OpDef{info(fn).name, kElementwise, is_step ? nullptr : elementwise_gradient},
+                        Formula::single(fn));
+    }
+    return all;
+  }();
+  return (*kAll)[static_cast<size_t>(wanted)];
+}
 
 }  // namespace
 
-Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const {
-  const size_t conditions = typing == Typing::selection ? 1 : 0;
-  DType dtype = common_type(std::span(operands).subspan(conditions));
-  if (typing == Typing::arithmetic && dtype == DType::boolean) dtype = DType::int64;
-  if (typing == Typing::real && !is_floating(dtype)) dtype = DType::float32;
-  const DType result = typing == Typing::comparison ? DType::boolean : dtype;
-  if (typing == Typing::comparison) dtype = comparison_type(operands, dtype);
+Tensor detail::elementwise(Fn fn, std::initializer_list<Operand> operands) {
+  const auto& [op, attrs] = op_for(fn);
+  const size_t conditions = fn == Fn::where ? 1 : 0;
+  const bool compares = is_one_of(fn, {Fn::equal, Fn::not_equal, Fn::less, Fn::less_equal});
+  const DType common = common_type(std::span(operands).subspan(conditions));
+  const DType result = compares ? DType::boolean : result_type_of(fn, common);
+  DType dtype = compares ? comparison_type(operands, common) : result;
   if (std::ranges::any_of(operands, is_beyond_float)) dtype = DType::float64;
 
   Shape shape;
@@ -92,7 +165,7 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
     if (tensor == nullptr) continue;
     const std::optional<Shape> both = common_shape(shape, tensor->shape());
     if (!both)
-      refuse("{}: shapes do not broadcast: {} and {}", name, to_string(shape), to_string(tensor->shape()));
+      refuse("{}: shapes do not broadcast: {} and {}", op.name, to_string(shape), to_string(tensor->shape()));
     shape = *both;
     if (!is_gpu(device)) device = tensor->device();
   }
@@ -103,26 +176,27 @@ Tensor ElementwiseOp::operator()(std::initializer_list<Operand> operands) const 
     inputs.push_back(
         broadcast_to(as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device), shape));
   }
-  return apply(*this, inputs, attrs_of(fn), shape, typing == Typing::comparison ? DType::boolean : dtype)
-      .to(result);
+  return apply(op, inputs, attrs, shape, compares ? DType::boolean : dtype).to(result);
 }
 
 Tensor detail::convert(const Tensor& x, DType dtype) {
-  // So that a copy to bool never has to do more than copy, even once it is fused with float32 ops.
+  // A conversion to bool is a comparison, which stays right when it is fused with float32 ops.
   if (dtype == DType::boolean && x.dtype() != dtype) return x != 0;
-  return apply(kCopy, {x}, attrs_of(Fn::copy), x.shape(), dtype);
+  const auto& [copy, attrs] = op_for(Fn::copy);
+  return apply(copy, {x}, attrs, x.shape(), dtype);
 }
 
 void detail::copy_into(const Tensor& target, const Tensor& source) {
-  apply_in_place(kCopy, {source}, attrs_of(Fn::copy), {target});
+  const auto& [copy, attrs] = op_for(Fn::copy);
+  apply_in_place(copy, {source}, attrs, {target});
 }
 
 Tensor detail::send_in_recording(const Tensor& x, Device device) {
   Recorder& recorder = *Recorder::current();
-  Tensor result = recorder.temporary(x.shape(), x.dtype(), device);
-  const Attrs& attrs = attrs_of(Fn::copy);
-  if (x.numel() > 0) recorder.record(kCopy, {x}, attrs, {result}, false);
-  note_history(kCopy, {x}, attrs, {result});
+  Tensor result = recorder.temporary(Layout::dense(x.shape(), x.dtype()), device);
+  const auto& [copy, attrs] = op_for(Fn::copy);
+  if (x.numel() > 0) recorder.record(copy, {x}, attrs, {result}, false);
+  note_history(copy, {x}, attrs, {result});
   return result;
 }
 
@@ -139,10 +213,6 @@ Tensor detail::as_floating(const Tensor& x) { return x.to(floating_type(x)); }
 
 Tensor detail::as_precise(const Tensor& x) {
   return x.to(x.dtype() == DType::int64 ? DType::float64 : std::max(x.dtype(), DType::float32));
-}
-
-double detail::usable_epsilon(double epsilon, DType dtype) {
-  return std::max(epsilon, dtype == DType::float64 ? 0x1p-600 : 0x1p-200);
 }
 
 Tensor clone(const Tensor& x) { return convert(x, x.dtype()); }

@@ -1,9 +1,12 @@
-// Elementwise ops of one operand.
+// The elementwise operators and functions.
 
+#include <algorithm>
+#include <limits>
 #include <numbers>
 
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/elementwise.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy {
@@ -12,104 +15,143 @@ using namespace detail;
 
 namespace {
 
-Tensor relu_grad(const Tensor& g, const Tensor& y);
-Tensor tanh_grad(const Tensor& g, const Tensor& y);
-
-/// The gradient function of an op with one input, from `rule`, which gives that input's gradient.
-template <Tensor (*rule)(const GradContext&)>
-Gradients only(const GradContext& c) {
-  return {rule(c)};
+/// The decomposition of whole_exponent. No primitive can throw for a value, so it runs on the host.
+std::vector<Tensor> check_exponents_on_host(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  return host_kernel("whole_exponent", x, {{x[0].shape(), DType::int64}}, [](auto inputs, auto outputs) {
+    const std::span exponents = inputs[0].template values<int64_t>();
+    if (const int64_t least = std::ranges::min(exponents); least < 0) refuse_exponent(least);
+    std::ranges::copy(exponents, outputs[0].template values<int64_t>().begin());
+  });
 }
 
-constexpr ElementwiseOp kSign{Fn::sign, Typing::same};
-constexpr ElementwiseOp kFloor{Fn::floor, Typing::same};
-constexpr ElementwiseOp kCeil{Fn::ceil, Typing::same};
-constexpr ElementwiseOp kRound{Fn::round, Typing::same};
-
-Tensor d_neg(const GradContext& c) { return -c.grad(); }
-constexpr ElementwiseOp kNeg{Fn::neg, Typing::arithmetic, only<d_neg>};
-
-Tensor d_abs(const GradContext& c) { return c.grad() * sign(c.input()); }
-constexpr ElementwiseOp kAbs{Fn::abs, Typing::same, only<d_abs>};
-
-Tensor d_square(const GradContext& c) { return 2 * c.grad() * c.input(); }
-constexpr ElementwiseOp kSquare{Fn::square, Typing::arithmetic, only<d_square>};
-
-Tensor d_sqrt(const GradContext& c) { return 0.5 * c.grad() / c.output(); }
-constexpr ElementwiseOp kSqrt{Fn::sqrt, Typing::real, only<d_sqrt>};
-
-Tensor d_exp(const GradContext& c) { return c.grad() * c.output(); }
-constexpr ElementwiseOp kExp{Fn::exp, Typing::real, only<d_exp>};
-
-Tensor d_expm1(const GradContext& c) { return c.grad() * (c.output() + 1); }
-constexpr ElementwiseOp kExpm1{Fn::expm1, Typing::real, only<d_expm1>};
-
-Tensor d_log(const GradContext& c) { return c.grad() / c.input(); }
-constexpr ElementwiseOp kLog{Fn::log, Typing::real, only<d_log>};
-
-Tensor d_log1p(const GradContext& c) { return c.grad() / (1 + c.input()); }
-constexpr ElementwiseOp kLog1p{Fn::log1p, Typing::real, only<d_log1p>};
-
-Tensor d_sin(const GradContext& c) { return c.grad() * cos(c.input()); }
-constexpr ElementwiseOp kSin{Fn::sin, Typing::real, only<d_sin>};
-
-Tensor d_cos(const GradContext& c) { return -c.grad() * sin(c.input()); }
-constexpr ElementwiseOp kCos{Fn::cos, Typing::real, only<d_cos>};
-
-Tensor d_erf(const GradContext& c) {
-  return mul_or_zero(2 * std::numbers::inv_sqrtpi * c.grad(), exp(-square(c.input())));
+Tensor& rebind(Tensor& handle, char op, const Tensor& value) {
+  if (impl_of(handle).is_parameter) {
+    refuse("{0}= would rebind this handle and leave the parameter as it is; write p.assign(p {0} x)", op);
+  }
+  return handle = value;
 }
-constexpr ElementwiseOp kErf{Fn::erf, Typing::real, only<d_erf>};
 
-Tensor d_sigmoid(const GradContext& c) {
-  return mul_or_zero(mul_or_zero(c.grad(), c.output()), 1 - c.output());
+bool is_number(const Operand& x) { return TensorAccess::tensor(x) == nullptr; }
+
+bool is_integral(const Operand& x) {
+  return is_number(x) ? TensorAccess::integer(x).has_value() : !is_floating(TensorAccess::tensor(x)->dtype());
 }
-constexpr ElementwiseOp kSigmoid{Fn::sigmoid, Typing::real, only<d_sigmoid>};
 
-Tensor d_softplus(const GradContext& c) { return c.grad() * sigmoid(c.input()); }
-constexpr ElementwiseOp kSoftplus{Fn::softplus, Typing::real, only<d_softplus>};
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
-// These two read only their output, so the value before the activation need never be stored.
-
-Tensor d_relu(const GradContext& c) { return relu_grad(c.grad(), c.output()); }
-constexpr ElementwiseOp kRelu{Fn::relu, Typing::same, only<d_relu>};
-
-Tensor d_tanh(const GradContext& c) { return tanh_grad(c.grad(), c.output()); }
-constexpr ElementwiseOp kTanh{Fn::tanh, Typing::real, only<d_tanh>};
-
-Tensor d_relu_grad(const GradContext& c) { return c.needs(0) ? relu_grad(c.grad(), c.input(1)) : Tensor(); }
-constexpr ElementwiseOp kReluGrad{Fn::relu_grad, Typing::real, only<d_relu_grad>};
-
-Gradients d_tanh_grad(const GradContext& c) {
-  return {c.needs(0) ? tanh_grad(c.grad(), c.input(1)) : Tensor(),
-          c.needs(1) ? -2 * c.grad() * c.input(0) * c.input(1) : Tensor()};
+/// Whether `bound` is the infinity `none` and `x` holds integers, which it must not promote to floats.
+bool is_open_bound(const Operand& x, const Operand& bound, double none) {
+  return !is_number(x) && is_integral(x) && is_number(bound) && TensorAccess::real(bound) == none;
 }
-constexpr ElementwiseOp kTanhGrad{Fn::tanh_grad, Typing::real, d_tanh_grad};
 
-Tensor relu_grad(const Tensor& g, const Tensor& y) { return kReluGrad({g, y}); }
-Tensor tanh_grad(const Tensor& g, const Tensor& y) { return kTanhGrad({g, y}); }
+Tensor extremum(Fn fn, const Operand& a, const Operand& b, double none) {
+  if (is_open_bound(a, b, none)) return elementwise(fn, {a, a});
+  return is_open_bound(b, a, none) ? elementwise(fn, {b, b}) : elementwise(fn, {a, b});
+}
 
 }  // namespace
 
-Tensor operator-(const Tensor& x) { return kNeg({x}); }
-Tensor abs(const Tensor& x) { return kAbs({x}); }
-Tensor sign(const Tensor& x) { return kSign({x}); }
-Tensor floor(const Tensor& x) { return kFloor({x}); }
-Tensor ceil(const Tensor& x) { return kCeil({x}); }
-Tensor round(const Tensor& x) { return kRound({x}); }
-Tensor square(const Tensor& x) { return kSquare({x}); }
-Tensor sqrt(const Tensor& x) { return kSqrt({x}); }
-Tensor exp(const Tensor& x) { return kExp({x}); }
-Tensor expm1(const Tensor& x) { return kExpm1({x}); }
-Tensor log(const Tensor& x) { return kLog({x}); }
-Tensor log1p(const Tensor& x) { return kLog1p({x}); }
-Tensor sin(const Tensor& x) { return kSin({x}); }
-Tensor cos(const Tensor& x) { return kCos({x}); }
-Tensor tanh(const Tensor& x) { return kTanh({x}); }
-Tensor erf(const Tensor& x) { return kErf({x}); }
-Tensor sigmoid(const Tensor& x) { return kSigmoid({x}); }
-Tensor softplus(const Tensor& x) { return kSoftplus({x}); }
-Tensor relu(const Tensor& x) { return kRelu({x}); }
+const OpDef detail::ops::whole_exponent{"whole_exponent", 0, nullptr, check_exponents_on_host};
+
+Tensor operator+(const Operand& a, const Operand& b) { return elementwise(Fn::add, {a, b}); }
+Tensor operator-(const Operand& a, const Operand& b) { return elementwise(Fn::sub, {a, b}); }
+Tensor operator*(const Operand& a, const Operand& b) { return elementwise(Fn::mul, {a, b}); }
+Tensor operator/(const Operand& a, const Operand& b) { return elementwise(Fn::div, {a, b}); }
+Tensor& operator+=(Tensor& a, const Operand& b) { return rebind(a, '+', a + b); }
+Tensor& operator-=(Tensor& a, const Operand& b) { return rebind(a, '-', a - b); }
+Tensor& operator*=(Tensor& a, const Operand& b) { return rebind(a, '*', a * b); }
+Tensor& operator/=(Tensor& a, const Operand& b) { return rebind(a, '/', a / b); }
+
+void detail::refuse_exponent(int64_t exponent) {
+  refuse("pow: an integer to the negative power {} is no integer; make the base a float, as in pow(2.0, x)",
+         exponent);
+}
+
+Tensor pow(const Operand& base, const Operand& exponent) {
+  if (is_integral(base) && is_integral(exponent)) {
+    if (is_number(exponent) && TensorAccess::real(exponent) < 0)
+      return pow(base, TensorAccess::real(exponent));
+    const auto widened = [](const Operand& x) {
+      return is_number(x) ? x : Operand(TensorAccess::tensor(x)->to(DType::int64));
+    };
+    if (is_number(exponent)) return elementwise(Fn::pow, {widened(base), exponent});
+    const Tensor given = TensorAccess::tensor(exponent)->to(DType::int64);
+    const Tensor powers = where(widened(base) == 1 || widened(base) == -1, abs(given), given);
+    return elementwise(
+        Fn::pow, {widened(base), apply(ops::whole_exponent, {powers}, {}, powers.shape(), DType::int64)});
+  }
+  if (!is_number(base) && is_number(exponent)) {  // the common powers have vector kernels
+    const Tensor x = as_floating(*TensorAccess::tensor(base));
+    const double power = TensorAccess::real(exponent);
+    if (power == 2) return square(x);
+    if (power == 3) return square(x) * x;
+    if (power == 0.5) return sqrt(x);
+    if (power == -1) return 1 / x;
+  }
+  return elementwise(Fn::pow, {base, exponent});
+}
+
+Tensor minimum(const Operand& a, const Operand& b) { return extremum(Fn::minimum, a, b, kUnbounded); }
+Tensor maximum(const Operand& a, const Operand& b) { return extremum(Fn::maximum, a, b, -kUnbounded); }
+
+Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
+  if (is_number(low) && is_number(high) && TensorAccess::real(low) > TensorAccess::real(high)) {
+    refuse("clamp: low is above high: {} and {}", TensorAccess::real(low), TensorAccess::real(high));
+  }
+  if (is_open_bound(x, low, -kUnbounded)) return minimum(x, high);
+  if (is_open_bound(x, high, kUnbounded)) return maximum(x, low);
+  return elementwise(Fn::clamp, {x, low, high});
+}
+
+Tensor lerp(const Operand& from, const Operand& to, const Operand& weight) {
+  return elementwise(Fn::lerp, {from, to, weight});
+}
+
+Tensor detail::mul_or_zero(const Operand& a, const Operand& b) {
+  return elementwise(Fn::mul_or_zero, {a, b});
+}
+Tensor detail::sub_or_zero(const Operand& a, const Operand& b) {
+  return elementwise(Fn::sub_or_zero, {a, b});
+}
+
+Tensor operator==(const Operand& a, const Operand& b) { return elementwise(Fn::equal, {a, b}); }
+Tensor operator!=(const Operand& a, const Operand& b) { return elementwise(Fn::not_equal, {a, b}); }
+Tensor operator<(const Operand& a, const Operand& b) { return elementwise(Fn::less, {a, b}); }
+Tensor operator<=(const Operand& a, const Operand& b) { return elementwise(Fn::less_equal, {a, b}); }
+Tensor operator>(const Operand& a, const Operand& b) { return elementwise(Fn::less, {b, a}); }
+Tensor operator>=(const Operand& a, const Operand& b) { return elementwise(Fn::less_equal, {b, a}); }
+Tensor operator&&(const Tensor& a, const Tensor& b) {
+  return minimum(a.to(DType::boolean), b.to(DType::boolean));
+}
+Tensor operator||(const Tensor& a, const Tensor& b) {
+  return maximum(a.to(DType::boolean), b.to(DType::boolean));
+}
+Tensor operator!(const Tensor& x) { return x == as_tensor(0, x.dtype(), x.device()); }
+Tensor isnan(const Tensor& x) { return elementwise(Fn::not_equal, {x, x}); }
+Tensor isfinite(const Tensor& x) { return abs(x) < kUnbounded; }
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  return elementwise(Fn::where, {condition, a, b});
+}
+
+Tensor operator-(const Tensor& x) { return elementwise(Fn::neg, {x}); }
+Tensor abs(const Tensor& x) { return elementwise(Fn::abs, {x}); }
+Tensor sign(const Tensor& x) { return elementwise(Fn::sign, {x}); }
+Tensor floor(const Tensor& x) { return elementwise(Fn::floor, {x}); }
+Tensor ceil(const Tensor& x) { return elementwise(Fn::ceil, {x}); }
+Tensor round(const Tensor& x) { return elementwise(Fn::round, {x}); }
+Tensor square(const Tensor& x) { return elementwise(Fn::square, {x}); }
+Tensor sqrt(const Tensor& x) { return elementwise(Fn::sqrt, {x}); }
+Tensor exp(const Tensor& x) { return elementwise(Fn::exp, {x}); }
+Tensor expm1(const Tensor& x) { return elementwise(Fn::expm1, {x}); }
+Tensor log(const Tensor& x) { return elementwise(Fn::log, {x}); }
+Tensor log1p(const Tensor& x) { return elementwise(Fn::log1p, {x}); }
+Tensor sin(const Tensor& x) { return elementwise(Fn::sin, {x}); }
+Tensor cos(const Tensor& x) { return elementwise(Fn::cos, {x}); }
+Tensor tanh(const Tensor& x) { return elementwise(Fn::tanh, {x}); }
+Tensor erf(const Tensor& x) { return elementwise(Fn::erf, {x}); }
+Tensor sigmoid(const Tensor& x) { return elementwise(Fn::sigmoid, {x}); }
+Tensor softplus(const Tensor& x) { return elementwise(Fn::softplus, {x}); }
+Tensor relu(const Tensor& x) { return elementwise(Fn::relu, {x}); }
 
 Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
 Tensor atanh(const Tensor& x) { return 0.5 * (log1p(x) - log1p(-as_floating(x))); }

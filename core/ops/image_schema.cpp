@@ -8,8 +8,9 @@
 namespace tachy::detail {
 
 std::string NormAttrs::label(std::string_view op) const {
-  return fmt::format("{}_{}{}{}", std::array{"layer", "rms", "batch", "batch"}[static_cast<size_t>(kind)], op,
-                     addend ? "+add" : "", relu ? "+relu" : "");
+  return fmt::format("{}_{}{}{}{}", std::array{"layer", "rms", "batch", "batch"}[static_cast<size_t>(kind)],
+                     op, addend ? "+add" : "", relu ? "+relu" : "",
+                     epsilon == BatchNormOptions().epsilon ? "" : fmt::format(" epsilon={}", epsilon));
 }
 
 std::string ConvAttrs::label(std::string_view op) const {

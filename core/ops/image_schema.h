@@ -14,29 +14,27 @@ enum class NormKind : uint8_t {
   rms,
   /// Two inputs with a value for each channel (axis 1), which channel_moments computed from x.
   batch,
-  /// Two such inputs that are constants to the gradient, as running statistics are.
+  /// Two inputs with a value for each channel, such as running statistics, that get no gradient.
   frozen,
 };
 
-/// The positions of the first inputs of norm and norm_grad. Only the kinds per channel have the last two.
+/// The positions of the first inputs of norm and norm_grad. Only a batch norm has the last two.
 enum NormInput : uint8_t { kNormX, kNormWeight, kNormBias, kNormMean, kNormVariance };
 
 /// norm gives relu((x - mean) / sqrt(variance + epsilon) * weight + bias + addend). Any addend comes after
 /// the inputs of NormInput.
 ///
 /// norm_grad reads those inputs, the gradient of the result, and then any addend. It gives the gradient of
-/// x, with the statistics as functions of x, plus the addend. Per channel it also gives the gradients of the
-/// weight and the bias.
+/// x, with the statistics as functions of x, plus the addend. For a batch norm it also gives the gradients of
+/// the weight and the bias.
 struct NormAttrs {
   bool operator==(const NormAttrs&) const = default;
   std::string label(std::string_view op) const;
   bool is_per_channel() const { return kind >= NormKind::batch; }
-  /// How many of NormInput it has.
-  size_t input_count() const { return is_per_channel() ? 5 : 3; }
 
   NormKind kind = NormKind::batch;
   double epsilon = 0;
-  /// Only passes set these two, and only per channel.
+  /// A fused addition and ReLU. Only passes set them, and only for a batch norm.
   bool addend = false;
   bool relu = false;
 };
@@ -44,19 +42,19 @@ struct NormAttrs {
 /// Three ops relate an image x, a weight w and a result y, and each one's gradients are the other two:
 /// conv2d(x, w) gives y, conv2d_input_grad(y, w) gives x, and conv2d_weight_grad(x, y) gives w.
 ///
-/// All but `options` is set by the passes of a back end whose kernels can fuse it.
+/// The fields after `options` describe fused ops. Only passes set them.
 struct ConvAttrs {
   bool operator==(const ConvAttrs&) const = default;
   std::string label(std::string_view op) const;
 
   ConvOptions options;
-  /// What conv2d does to its result, in this order: add one more input; apply a norm per channel, by four
-  /// more inputs; apply a ReLU. conv2d_input_grad can do the first.
+  /// The epilogue of conv2d, in this order: add one more input; apply a batch norm, with four more inputs;
+  /// apply a ReLU. conv2d_input_grad supports only the addition.
   bool addend = false;
   bool normalises = false;
   bool relu = false;
   double epsilon = 0;
-  /// Whether x is a norm per channel and a ReLU of the first input, by the four inputs after the second.
+  /// Whether x is relu(batch_norm(first input)). The batch norm's four vectors follow the second input.
   bool normalises_x = false;
   double x_epsilon = 0;
 };
@@ -76,7 +74,8 @@ struct ConvShapes {
   Shape y;
 };
 
-/// Such as "64x32x32>128,k3x3,s2x2,p1x1": the input, the outputs, and each option that is not the default.
+/// A convolution's name in profiles, such as "64x32x32>128,k3x3,s2x2,p1x1": the input, the output channels,
+/// and each option that is not the default.
 std::string layer_name(const OpCall& call);
 
 /// max_pool_index gives, for each window, the position of its greatest element within the channel.
@@ -89,15 +88,15 @@ struct PoolAttrs {
   Size2 padding;
 };
 
-/// Whether the CPU has the algorithm for such a convolution.
+/// Whether the CPU's `algorithm` supports a convolution with these options, weight shape and type.
 bool fits(ConvAlgorithm algorithm, const ConvOptions& options, const Shape& weight, DType dtype);
 
-/// The layout of [batch, channels, ...] in which each position's channels lie together.
+/// The channels-last (NHWC) layout of a tensor of shape [batch, channels, ...].
 Layout channels_last(const Shape& shape, DType dtype);
-/// Whether `x` has that layout, and is not dense as well.
+/// Whether `x` is channels-last, and not also contiguous.
 bool is_channels_last(const Layout& x);
 
-/// Where a position beyond an edge is mirrored to. The edge itself is not repeated.
+/// The source index of `position` under reflection padding. The edge itself is not repeated.
 constexpr int64_t reflected(int64_t position, int64_t size) {
   if (size == 1) return 0;
   while (position < 0 || position >= size) position = position < 0 ? -position : 2 * (size - 1) - position;

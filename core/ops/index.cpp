@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/op.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -14,10 +13,6 @@ using namespace detail;
 
 namespace {
 
-Tensor zeros_like_input(const GradContext& c) {
-  return zeros(c.input_layout().shape, c.input_layout().dtype, c.grad().device());
-}
-
 Gradients concatenate_gradient(const GradContext& c) {
   std::vector<int64_t> sizes;
   sizes.reserve(c.input_count());
@@ -25,8 +20,10 @@ Gradients concatenate_gradient(const GradContext& c) {
   return split(c.grad(), sizes, axis_of(c.attrs()));
 }
 
-Gradients gather_gradient(const GradContext& c) {
-  return {scatter_add(zeros_like_input(c), axis_of(c.attrs()), c.input(1), c.grad())};
+/// The gradient of gather and of take.
+Gradients lookup_gradient(const GradContext& c) {
+  const Tensor empty = zeros(c.input_layout().shape, c.input_layout().dtype, c.grad().device());
+  return {scatter_add(empty, axis_of(c.attrs()), scatter_index(c), c.grad())};
 }
 
 Gradients scatter_add_gradient(const GradContext& c) {
@@ -37,10 +34,6 @@ Gradients scatter_add_gradient(const GradContext& c) {
 Tensor index_of_each(Tensor index, int axis, const Shape& shape) {
   while (++axis < shape.rank()) index = unsqueeze(index, -1);
   return broadcast_to(index, shape);
-}
-
-Gradients take_gradient(const GradContext& c) {
-  return {scatter_add(zeros_like_input(c), axis_of(c.attrs()), scatter_index(ops::take, c), c.grad())};
 }
 
 std::vector<Tensor> take_by_gather(const std::vector<Tensor>& x, const OpCall& call) {
@@ -66,7 +59,7 @@ Gradients unslice_gradient(const GradContext& c) {
   return {slice(c.grad(), axis, start, stop, step)};
 }
 
-/// Where reflection padding takes each position from, along an axis of that size.
+/// The source index of each position under reflection padding, along an axis of that size.
 Tensor reflect(const Tensor& positions, int64_t size) {
   const int64_t period = std::max<int64_t>(2 * (size - 1), 1);
   return abs(positions - round(positions.to(DType::float64) / period) * period).to(DType::int64);
@@ -103,15 +96,15 @@ int check_element_index(std::string_view op, const Tensor& x, int axis, const Te
 }  // namespace
 
 const OpDef detail::ops::concatenate{"concatenate", 0, concatenate_gradient};
-const OpDef detail::ops::gather{"gather", 0, gather_gradient};
+const OpDef detail::ops::gather{"gather", kReadsPart, lookup_gradient};
 const OpDef detail::ops::scatter_add{"scatter_add", 0, scatter_add_gradient};
-const OpDef detail::ops::take{"take", 0, take_gradient, take_by_gather};
+const OpDef detail::ops::take{"take", kReadsPart, lookup_gradient, take_by_gather};
 const OpDef detail::ops::unslice{"unslice", 0, unslice_gradient, unslice_by_scatter};
 const OpDef detail::ops::one_hot{"one_hot", 0, nullptr, one_hot_by_scatter};
 const OpDef detail::ops::crop_and_flip{"crop_and_flip", 0, nullptr, crop_and_flip_by_gather};
 
-Tensor detail::scatter_index(const OpDef& op, const GradContext& c) {
-  return &op == &ops::take ? index_of_each(c.input(1), axis_of(c.attrs()), c.grad().shape()) : c.input(1);
+Tensor detail::scatter_index(const GradContext& c) {
+  return &c.op() == &ops::take ? index_of_each(c.input(1), axis_of(c.attrs()), c.grad().shape()) : c.input(1);
 }
 
 void detail::check_index_type(std::string_view op, const Tensor& index) {
@@ -135,9 +128,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
     shape[axis] += part.size(axis);
     dtype = std::max(dtype, part.dtype());
   }
-  std::vector<Tensor> inputs;
-  inputs.reserve(parts.size());
-  for (const Tensor& part : parts) inputs.push_back(part.to(dtype));
+  const std::vector inputs = map_to_vector(parts, [&](const Tensor& part) { return part.to(dtype); });
   return apply(ops::concatenate, inputs, AxisAttrs{axis}, shape, dtype);
 }
 

@@ -17,11 +17,11 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-/// All axes but the one along which the weight runs.
-Shape axes_but(int kept, const Tensor& x) {
+/// The axes of the statistics of a batch norm: all but the channels.
+Shape batch_axes(const Tensor& x) {
   Shape axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis != kept) axes.push_back(axis);
+    if (axis != 1) axes.push_back(axis);
   }
   return axes;
 }
@@ -40,15 +40,15 @@ struct PlainNorm {
     const auto vector = [&](NormInput i) {
       return attrs.is_per_channel() ? per_channel(inputs[i], x) : inputs[i];
     };
-    const auto inverse_of = [&](const Tensor& spread) {
-      return rsqrt(spread.to(DType::float64) + attrs.epsilon).to(dtype);
+    const auto inv_std_of = [&](const Tensor& var) {
+      return rsqrt(var.to(DType::float64) + attrs.epsilon).to(dtype);
     };
     weight = vector(kNormWeight);
     bias = vector(kNormBias);
-    axes = attrs.is_per_channel() ? axes_but(1, x) : Shape(x.rank() - 1);
+    axes = attrs.is_per_channel() ? batch_axes(x) : Shape(x.rank() - 1);
     if (attrs.kind == NormKind::frozen) {
-      inverse = inverse_of(vector(kNormVariance));
-      unit = (x - vector(kNormMean)).to(dtype) * inverse;
+      inv_std = inv_std_of(vector(kNormVariance));
+      normalised = (x - vector(kNormMean)).to(dtype) * inv_std;
       return;
     }
     Tensor deviations = attrs.kind == NormKind::rms ? x : centred(x, axes);
@@ -61,15 +61,15 @@ struct PlainNorm {
     }
     double count = 1;
     for (const int64_t axis : axes) count *= static_cast<double>(x.size(static_cast<int>(axis)));
-    inverse = inverse_of(mean_square(deviations, axes, true, count, DType::float64));
-    unit = deviations * inverse;
-    if (scale.defined()) inverse = inverse * scale;
+    inv_std = inv_std_of(mean_square(deviations, axes, true, count, DType::float64));
+    normalised = deviations * inv_std;
+    if (scale.defined()) inv_std = inv_std * scale;
   }
 
-  /// The gradients of x, and per channel those of the weight and the bias, from the part of the result's
-  /// gradient `g` that the statistics do not cancel.
-  Tensors gradients(const Tensor& g, const Tensor& uncancelled) const {
-    return {uncancelled * inverse, sum(g * unit, axes), sum(g, axes)};
+  /// The gradients of a batch norm's x, weight and bias. `g` is the gradient of its result, and `projected`
+  /// is g * weight without the components that the statistics cancel.
+  Tensors gradients(const Tensor& g, const Tensor& projected) const {
+    return {projected * inv_std, sum(g * normalised, axes), sum(g, axes)};
   }
 
   /// The axes over which the statistics are taken.
@@ -77,39 +77,33 @@ struct PlainNorm {
   Tensor weight;
   Tensor bias;
   /// 1 / sqrt(variance + epsilon).
-  Tensor inverse;
-  /// The result before the weight and the bias.
-  Tensor unit;
+  Tensor inv_std;
+  /// The normalised x, before the weight and the bias.
+  Tensor normalised;
 };
 
 Tensors decompose_norm(const Tensors& inputs, const OpCall& call) {
   const PlainNorm plain(inputs, call.attrs.as<NormAttrs>());
-  return {plain.unit * plain.weight + plain.bias};
+  return {plain.normalised * plain.weight + plain.bias};
 }
 
 Tensors decompose_norm_grad(const Tensors& inputs, const OpCall& call) {
   const auto& attrs = call.attrs.as<NormAttrs>();
   const PlainNorm plain(inputs, attrs);
-  const Tensor g = inputs.back().to(plain.unit.dtype());
+  const Tensor g = inputs.back().to(plain.normalised.dtype());
   const Tensor weighted = g * plain.weight;
-  Tensor uncancelled = weighted - plain.unit * mean(weighted * plain.unit, plain.axes, true);
-  if (attrs.kind != NormKind::rms) uncancelled -= mean(weighted, plain.axes, true);
-  return attrs.is_per_channel() ? plain.gradients(g, uncancelled) : Tensors{uncancelled * plain.inverse};
+  Tensor projected = weighted - plain.normalised * mean(weighted * plain.normalised, plain.axes, true);
+  if (attrs.kind != NormKind::rms) projected -= mean(weighted, plain.axes, true);
+  return attrs.is_per_channel() ? plain.gradients(g, projected) : Tensors{projected * plain.inv_std};
 }
 
 Tensors decompose_moments(const Tensors& inputs, const OpCall& /*call*/) {
   const Tensor x = inputs[0].to(DType::float64);
-  return {mean(x, axes_but(1, x)), variance(x, axes_but(1, x), false, 0)};
-}
-
-Tensors inputs_of(const GradContext& c) {
-  Tensors inputs(c.input_count());
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = c.input(i);
-  return inputs;
+  return {mean(x, batch_axes(x)), variance(x, batch_axes(x), false, 0)};
 }
 
 Tensors apply_norm_grad(const GradContext& c, const NormAttrs& attrs) {
-  Tensors inputs = inputs_of(c);
+  Tensors inputs = c.inputs();
   inputs.push_back(c.grad());
   std::vector outputs{c.input_layout(kNormX), c.input_layout(kNormWeight), c.input_layout(kNormBias)};
   outputs.resize(attrs.is_per_channel() ? 3 : 1);
@@ -122,7 +116,7 @@ Gradients norm_gradient(const GradContext& c) {
   const Tensor& x = c.input(kNormX);
   const Tensor& weight = c.input(kNormWeight);
   if (attrs.kind == NormKind::frozen) {
-    const PlainNorm plain(inputs_of(c), attrs);
+    const PlainNorm plain(c.inputs(), attrs);
     const Tensor g = c.grad().to(weight.dtype());
     Gradients found = plain.gradients(g, g * plain.weight);
     found[kNormX] = found[kNormX].to(x.dtype());
@@ -132,19 +126,17 @@ Gradients norm_gradient(const GradContext& c) {
   Gradients found(3);
   if (c.needs(kNormX)) found[kNormX] = apply_norm_grad(c, attrs).front();
   if (c.needs(kNormWeight)) {
-    const Tensor unit =
+    const Tensor normalised =
         apply(ops::norm, {x, ones_like(weight), zeros_like(weight)}, attrs, x.shape(), x.dtype());
-    found[kNormWeight] = over_rows(c.grad() * unit);
+    found[kNormWeight] = over_rows(c.grad() * normalised);
   }
   if (c.needs(kNormBias)) found[kNormBias] = over_rows(c.grad());
   return found;
 }
 
 struct SynchronizedAttrs {
-  bool operator==(const SynchronizedAttrs&) const = default;
-
   NormAttrs norm;
-  /// This rank's share of the batch.
+  /// This rank's fraction of the batch.
   double rank_weight;
 };
 
@@ -152,8 +144,8 @@ const OpDef kSynchronizedGrad{"synchronised batch norm", 0, [](const GradContext
                                 refuse("grad: synchronised batch norm has no second derivative");
                               }};
 
-/// norm_grad subtracts this rank's means of g, and of g times the normalised x. This puts their means over
-/// all ranks in their place.
+/// The gradient of a synchronised batch norm. norm_grad subtracts this rank's means of g and of g times the
+/// normalised x, and a correction replaces them by the means over all ranks.
 Gradients synchronized_gradient(const GradContext& c) {
   const auto& [attrs, rank_weight] = c.attrs().as<SynchronizedAttrs>();
   const Tensor& x = c.input(kNormX);
@@ -163,10 +155,10 @@ Gradients synchronized_gradient(const GradContext& c) {
   note_history(kSynchronizedGrad, {x, weight, c.grad()}, {}, found);
   const Tensor own = stack({found[kNormWeight], found[kNormBias]});
   const int64_t count = x.numel() / x.size(1);
-  const Tensor inverse = rsqrt(c.input(kNormVariance) + attrs.epsilon).to(weight.dtype());
-  const Tensor excess = (own - weighted_over_ranks(own, rank_weight)) * (inverse * weight / count);
+  const Tensor inv_std = rsqrt(c.input(kNormVariance) + attrs.epsilon).to(weight.dtype());
+  const Tensor excess = (own - weighted_over_ranks(own, rank_weight)) * (inv_std * weight / count);
   const Tensor rounded_mean = c.input(kNormMean).to(weight.dtype());
-  const Tensor slope = excess[0] * inverse;
+  const Tensor slope = excess[0] * inv_std;
   const Tensor shift = excess[1] - (c.input(kNormMean) - rounded_mean).to(weight.dtype()) * slope;
   const Tensor correction =
       (x - per_channel(rounded_mean, x)) * per_channel(slope, x) + per_channel(shift, x);
@@ -175,15 +167,15 @@ Gradients synchronized_gradient(const GradContext& c) {
 }
 const OpDef kSynchronized{"synchronised batch norm", kCollective, synchronized_gradient};
 
-/// Two all-reduces, since the squares of large means would cancel the variance away.
+/// The mean and the variance over all ranks. It takes two all-reduces, since E[x^2] - E[x]^2 would lose the
+/// variance when the mean is large.
 Tensors moments_over_ranks(const Tensors& own) {
   const NoGrad no_history;
   const Tensor centre = mean_over_ranks(own[0]);
   return {detach(centre), detach(mean_over_ranks(own[1] + square(own[0] - centre)))};
 }
 
-/// Throws unless epsilon is valid, and each of `vectors` that is defined has a real value for each entry of
-/// the axis.
+/// Throws unless epsilon is valid, and each defined tensor of `vectors` is a float vector along `axis`.
 void check_norm(std::string_view op, const Tensor& x, int axis, const Tensors& vectors, double epsilon) {
   if (!(epsilon >= 0)) refuse("{}: epsilon must be at least 0, not {}", op, epsilon);
   const char* wanted = axis < 0 ? "[..., size]" : "[batch, channels, ...]";
@@ -193,6 +185,11 @@ void check_norm(std::string_view op, const Tensor& x, int axis, const Tensors& v
     refuse("{}: needs {} and a real value for each {}, not {} and {}", op, wanted,
            axis < 0 ? "entry of the last axis" : "channel", to_string(x.shape()), to_string(vector.shape()));
   }
+}
+
+/// `epsilon`, raised if need be so that 1 / sqrt(epsilon) is well within the range of `dtype`.
+double usable_epsilon(double epsilon, DType dtype) {
+  return std::max(epsilon, dtype == DType::float64 ? 0x1p-600 : 0x1p-200);
 }
 
 /// The type of the result of a norm that is not a batch norm.
@@ -252,8 +249,9 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
   check_norm("batch_norm", x, 1, {weight, bias, running_mean, running_variance}, options.epsilon);
   if (!(options.momentum >= 0 && options.momentum <= 1))
     refuse("batch_norm: momentum must be from 0 to 1, not {}", options.momentum);
-  const bool stays = x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
-  const Tensor input = stays ? x : x.to(std::max(x.dtype(), weight.dtype()));
+  const bool keeps_bfloat16 =
+      x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
+  const Tensor input = keeps_bfloat16 ? x : x.to(std::max(x.dtype(), weight.dtype()));
   // Statistics are never kept in bfloat16.
   const DType dtype = std::max(input.dtype(), DType::float32);
   Tensors moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};
@@ -264,7 +262,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
     if (count < 2)
       refuse("batch_norm: training needs more than one value for each channel, not shape {}",
              to_string(x.shape()));
-    // Only so small an epsilon lets squares matter that are too small for float32.
+    // With so small an epsilon, squares that underflow in float32 would affect the result.
     const Tensor measured = options.epsilon < 0x1p-80 ? input.to(DType::float64) : input;
     moments = apply_many(ops::channel_moments, {measured}, {},
                          std::vector(2, Layout{DType::float64, weight.shape(), {}}));

@@ -1,12 +1,11 @@
 #include <tachy/core/autodiff.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy::detail {
 namespace {
 
-std::vector<Tensor> sgd_by_assignments(const std::vector<Tensor>& x, const OpCall& call) {
+std::vector<Tensor> decompose_sgd(const std::vector<Tensor>& x, const OpCall& call) {
   const auto& [momentum, weight_decay, nesterov] = call.attrs.as<SgdAttrs>();
   const Tensor& weight = x[3];
   Tensor direction = weight_decay > 0 ? x[2] + weight_decay * weight : x[2];
@@ -21,9 +20,13 @@ std::vector<Tensor> sgd_by_assignments(const std::vector<Tensor>& x, const OpCal
 
 constexpr unsigned kStepTraits = kOptimizerStep | kWrites | kFixedLayout;
 
-/// `targets` are the parameter, and then the optimiser's state for it.
-void update(const OpDef& op, const Attrs& attrs, const Tensor& step, const Tensor& learning_rate,
-            const Tensor& gradient, std::vector<Tensor> targets) {
+}  // namespace
+
+const OpDef ops::adam_update{"adam_update", kStepTraits};
+const OpDef ops::sgd_update{"sgd_update", kStepTraits, nullptr, decompose_sgd};
+
+void optimizer_step(const OpDef& op, const Attrs& attrs, const Tensor& step, const Tensor& learning_rate,
+                    const Tensor& gradient, std::vector<Tensor> targets) {
   const NoGrad no_history;
   // The kernels take dense operands of one type. A strided parameter is updated through a copy.
   const Tensor parameter = targets.front();
@@ -33,23 +36,6 @@ void update(const OpDef& op, const Attrs& attrs, const Tensor& step, const Tenso
   targets.front() = dense(parameter);
   apply_in_place(op, {step, learning_rate, dense(gradient)}, attrs, targets);
   if (!parameter.is_contiguous()) parameter.assign(targets.front());
-}
-
-}  // namespace
-
-const OpDef ops::adam_update{"adam_update", kStepTraits};
-const OpDef ops::sgd_update{"sgd_update", kStepTraits, nullptr, sgd_by_assignments};
-
-void adam_update(const AdamAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
-                 const Tensor& gradient, const Tensor& parameter, const Tensor& first_moment,
-                 const Tensor& second_moment) {
-  update(ops::adam_update, attrs, step, learning_rate, gradient, {parameter, first_moment, second_moment});
-}
-
-void sgd_update(const SgdAttrs& attrs, const Tensor& step, const Tensor& learning_rate,
-                const Tensor& gradient, const Tensor& parameter, const Tensor& velocity) {
-  update(ops::sgd_update, attrs, step, learning_rate, gradient,
-         velocity.defined() ? std::vector{parameter, velocity} : std::vector{parameter});
 }
 
 }  // namespace tachy::detail

@@ -11,12 +11,8 @@ using namespace detail;
 
 namespace {
 
-Gradients pool_gradient(const GradContext& c) {
-  return {apply(ops::avg_unpool2d, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
-}
-Gradients unpool_gradient(const GradContext& c) {
-  return {apply(ops::avg_pool2d, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
-}
+Gradients pool_gradient(const GradContext& c) { return {apply_for_input(ops::avg_unpool2d, {c.grad()}, c)}; }
+Gradients unpool_gradient(const GradContext& c) { return {apply_for_input(ops::avg_pool2d, {c.grad()}, c)}; }
 
 /// Average pooling and its gradient are passes of a depthwise convolution with a weight of ones.
 template <const OpDef& kPass>

@@ -56,7 +56,7 @@ Gradients mean_square_gradient(const GradContext& c) {
   const Tensor& x = c.input();
   const Tensor factor = as_precise(c.grad()) * (2 / divisor_of(c.attrs()));
   if (factor.dtype() == DType::float32) return {(x * factor).to(x.dtype())};
-  // A factor that does not fit float32 is applied in two parts, of which one is a power of two.
+  // A factor outside the range of float32 is applied in two parts, of which one is a power of two.
   const Tensor size = abs(detach(factor));
   const Tensor part = where(size > 0x1p60, 0x1p60, where(size < 0x1p-60, 0x1p-60, 1.0));
   return {(x * part * (factor / part).to(DType::float32)).to(x.dtype())};
@@ -67,7 +67,7 @@ Gradients extreme_gradient(const GradContext& c) {
   return {chosen * (c.grad() / sum(chosen, axes_of(c.attrs()), true)).to(chosen.dtype())};
 }
 
-/// In float64, and with each term divided first, so that a mean that fits cannot overflow on the way.
+/// Decomposes mean or mean_square. It divides each term first, in float64, so that the sum cannot overflow.
 template <bool kSquares>
 std::vector<Tensor> mean_by_sum(const std::vector<Tensor>& x, const OpCall& call) {
   const Tensor terms = x[0].to(DType::float64);
@@ -82,15 +82,15 @@ Gradients cumsum_gradient(const GradContext& c) {
   return {apply(ops::cumsum, {g}, CumsumAttrs{axis, !reverse}, g.shape(), g.dtype())};
 }
 
-Tensor select(const OpDef& op, const Tensor& x, const Axes& axes, bool keep_axes, DType dtype) {
+Tensor reduce_to_extremum(const OpDef& op, const Tensor& x, const Axes& axes, bool keep_axes, DType dtype) {
   const Reduction reduction(op.name, x, axes);
-  if (reduction.count == 0) refuse("{}: nothing to choose from in shape {}", op.name, to_string(x.shape()));
+  if (reduction.count == 0)
+    refuse("{}: cannot reduce an empty axis of shape {}", op.name, to_string(x.shape()));
   return reduction.finish(apply(op, {x}, ReduceAttrs{reduction.axes}, reduction.kept, dtype), keep_axes);
 }
 
 Tensor as_summable(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::int64); }
 
-/// The count less the correction.
 double degrees_of_freedom(const Tensor& x, const Axes& axes, int correction) {
   const int64_t count = Reduction("variance", x, axes).count;
   if (count <= correction) {
@@ -131,16 +131,16 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep_axes) {
-  return select(ops::max, x, axes, keep_axes, x.dtype());
+  return reduce_to_extremum(ops::max, x, axes, keep_axes, x.dtype());
 }
 Tensor min(const Tensor& x, const Axes& axes, bool keep_axes) {
-  return select(ops::min, x, axes, keep_axes, x.dtype());
+  return reduce_to_extremum(ops::min, x, axes, keep_axes, x.dtype());
 }
 Tensor argmax(const Tensor& x, int axis, bool keep_axes) {
-  return select(ops::argmax, x, axis, keep_axes, DType::int64);
+  return reduce_to_extremum(ops::argmax, x, axis, keep_axes, DType::int64);
 }
 Tensor argmin(const Tensor& x, int axis, bool keep_axes) {
-  return select(ops::argmin, x, axis, keep_axes, DType::int64);
+  return reduce_to_extremum(ops::argmin, x, axis, keep_axes, DType::int64);
 }
 Tensor any(const Tensor& x, const Axes& axes, bool keep_axes) {
   return sum(x.to(DType::boolean), axes, keep_axes) > 0;
@@ -152,7 +152,7 @@ Tensor detail::safe_sqrt(const Tensor& x) {
   return where(zero, 0, sqrt(where(zero, 1, x)));
 }
 
-// The second mean removes the rounding of the first.
+// The second mean removes the rounding error of the first.
 Tensor detail::centred(const Tensor& x, const Axes& axes) {
   const Tensor near_zero = x - mean(detach(x), axes, true);
   return near_zero - mean(near_zero, axes, true);
@@ -172,7 +172,7 @@ Tensor detail::root_mean_square(const Tensor& x, const Axes& axes, bool keep_axe
   };
   if (x.dtype() != DType::float64 || reduction.count == 0)
     return reduction.finish(root(is_floating(x.dtype()) ? x : as_floating(x)), keep_axes);
-  // Powers of two, which change no digit.
+  // Scaling by a power of two is exact.
   const Tensor size = max(abs(detach(x)), axes, true);
   const Tensor scale = where(size > 0x1p400, 0x1p-600, where(size < 0x1p-400, 0x1p600, ones_like(size)));
   return reduction.finish(root(x * scale) / scale, keep_axes);

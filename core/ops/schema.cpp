@@ -45,6 +45,10 @@ std::string SliceAttrs::label(std::string_view op) const {
   return fmt::format("{} {} {}:{}:{}", op, axis, start, stop, step);
 }
 
+std::string AdamAttrs::label(std::string_view op) const {
+  return fmt::format("{} betas={},{} epsilon={} weight_decay={}", op, beta1, beta2, epsilon, weight_decay);
+}
+
 std::string Epilogue::label(std::string_view op) const {
   return fmt::format("{}{}{}{}", op, bias ? "+bias" : "", addend ? "+add" : "",
                      activation == Fn::copy ? "" : fmt::format("+{}", info(activation).name));

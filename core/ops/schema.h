@@ -34,7 +34,7 @@ TACHY_COMPOSITES(TACHY_DECLARE)
 #undef TACHY_DECLARE
 }  // namespace ops
 
-/// For concatenate, gather, scatter_add, take, put and the softmax family.
+/// The attributes of concatenate, split, gather, scatter_add, take, put, flip and the softmax family.
 struct AxisAttrs {
   bool operator==(const AxisAttrs&) const = default;
   std::string label(std::string_view op) const;
@@ -67,7 +67,7 @@ struct ReduceAttrs {
   std::string label(std::string_view op) const;
 
   std::vector<int64_t> axes;
-  /// What mean and mean_square divide their sums by.
+  /// The divisor of the sum in mean and mean_square.
   std::optional<double> divisor = std::nullopt;
 };
 
@@ -89,7 +89,7 @@ struct SliceAttrs {
   int64_t step;
 };
 
-/// What matmul does to its product, in this order. Each tensor that a step needs is one more input.
+/// The steps that are fused into a matmul, in this order. Each tensor that a step needs is one more input.
 struct Epilogue {
   bool operator==(const Epilogue&) const = default;
   std::string label(std::string_view op) const;
@@ -98,19 +98,20 @@ struct Epilogue {
   bool bias = false;
   /// Adds a dense matrix.
   bool addend = false;
-  /// copy, relu or tanh; or relu_grad or tanh_grad, with a dense matrix as y.
+  /// copy (none), relu or tanh; or relu_grad or tanh_grad, which read the activation's dense output.
   Fn activation = Fn::copy;
 };
 
 /// adam_update writes each parameter and its two moments.
 struct AdamAttrs {
   bool operator==(const AdamAttrs&) const = default;
+  std::string label(std::string_view op) const;
 
   double beta1;
   double beta2;
   double epsilon;
   double weight_decay;
-  /// Decay the weights, as AdamW does, and not the gradient.
+  /// Whether weight decay shrinks the weights, as in AdamW, instead of being added to the gradient.
   bool decoupled;
 };
 
@@ -132,7 +133,7 @@ struct HostKernelAttrs {
   HostFunction function;
 };
 
-/// The error of whole_exponent, which copies int64 values that must not be negative.
+/// Throws the error of whole_exponent, the op that copies int64 exponents and checks that none is negative.
 [[noreturn]] void refuse_exponent(int64_t exponent);
 
 }  // namespace tachy::detail

@@ -22,7 +22,7 @@ Gradients cross_entropy_gradient(const GradContext& c) {
   return {(unsqueeze(c.grad(), -1) * error).to(logits.dtype())};
 }
 
-/// The logits less their greatest value, so that exp() cannot overflow. The shift cancels out.
+/// The logits minus their maximum, so that exp() cannot overflow. The shift cancels out.
 Tensor shifted(const Tensor& logits, int axis) {
   return sub_or_zero(logits, max(detach(logits), axis, true));
 }
@@ -41,7 +41,7 @@ std::vector<Tensor> decompose_cross_entropy(const std::vector<Tensor>& x, const 
   return {-squeeze(gather(log_softmax(x[0]), -1, unsqueeze(x[1], -1)), -1)};
 }
 
-/// Large integers lose their greatest value before they become floats, so that their differences stay.
+/// `x` as floats. int64 logits have their maximum subtracted first, so that rounding keeps their differences.
 Tensor as_logits(const Tensor& x, int axis) {
   if (x.dtype() != DType::int64) return as_floating(x);
   const Tensor precise = as_precise(x);

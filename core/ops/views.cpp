@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <numeric>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/sparse_gradients.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/schema.h>
 
@@ -17,8 +15,6 @@ Gradients reshape_gradient(const GradContext& c) { return {reshape(c.grad(), c.i
 const OpDef kReshape{"reshape", kView, reshape_gradient};
 
 struct PermuteAttrs {
-  bool operator==(const PermuteAttrs&) const = default;
-
   /// The order of axes that undoes the permutation.
   Shape inverse;
 };
@@ -39,24 +35,16 @@ Gradients broadcast_gradient(const GradContext& c) {
 }
 const OpDef kBroadcast{"broadcast_to", kView, broadcast_gradient};
 
-Gradients slice_gradient(const GradContext& c) {
-  return {apply(ops::unslice, {c.grad()}, c.attrs(), c.input_layout().shape, c.input_layout().dtype)};
-}
-const OpDef kSlice{"slice", kView, slice_gradient};
+Gradients slice_gradient(const GradContext& c) { return {apply_for_input(ops::unslice, {c.grad()}, c)}; }
+const OpDef kSlice{"slice", kView | kReadsPart, slice_gradient};
 
-Gradients split_gradient(const GradContext& c) {
-  std::vector<Tensor> pieces;
-  pieces.reserve(c.output_count());
-  for (size_t i = 0; i < c.output_count(); ++i) pieces.push_back(c.grad(i));
-  return {concatenate(pieces, axis_of(c.attrs()))};
-}
-const OpDef kSplit{"split", kView, split_gradient};
+Gradients split_gradient(const GradContext& c) { return {concatenate(c.grads(), axis_of(c.attrs()))}; }
+const OpDef kSplit{"split", kView | kReadsPart, split_gradient};
 
-/// Takes the caller's handle, so that a view of a temporary is the only way left to its memory, and assign()
-/// can tell.
+/// Consumes the caller's handle, so that assign() can detect a write to a view of a temporary.
 Tensor view_of(const OpDef& op, Tensor&& x, Attrs attrs, const Layout& view) {
   const Tensor base = std::move(x);
-  return apply_view(op, base, std::move(attrs), view);
+  return apply_views(op, base, std::move(attrs), {view}).front();
 }
 
 Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t step) {
@@ -67,8 +55,6 @@ Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t ste
 }
 
 }  // namespace
-
-bool detail::is_slicing(const OpDef& op) { return &op == &kSlice || &op == &kSplit; }
 
 std::vector<Layout> detail::view_layouts(const Node& node, const Layout& input) {
   const Shape& shape = node.outputs.front().layout.shape;

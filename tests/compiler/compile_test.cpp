@@ -1,3 +1,4 @@
+#include <tachy/core/image_ops.h>
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
@@ -204,6 +205,23 @@ TEST_CASE("checking finds a captured number or handle that has changed") {
   scale = 2;
   offset = ones({});
   CHECK_ERROR(function(ones({})), "now uses another tensor");
+}
+
+TEST_CASE("checking shows an option of an op that has changed") {
+  double epsilon = 0.25;
+  int64_t padding = 0;
+  const auto function = compile(
+      [&](Tensor x) {
+        return layer_norm(avg_pool2d(x, 3, {.stride = 9, .padding = padding}), {}, {}, epsilon);
+      },
+      {.check = true});
+  const Tensor x = ones({1, 1, 3, 3});
+  function(x);
+  epsilon = 0.5;
+  for (const char* part : {"layer_norm epsilon=0.25", "layer_norm epsilon=0.5"})
+    CHECK_ERROR(function(x), part);
+  padding = 1;
+  CHECK_ERROR(function(x), "now has other options");
 }
 
 TEST_CASE("a captured number, flag or handle that changes from the start is followed") {

@@ -37,7 +37,7 @@ void check_ratio(const Tensor& actual, const Values& expected, double tolerance 
   check_close(Tensor::from(ratios), Values(ratios.size(), 1), tolerance);
 }
 
-/// The values in deviations from their mean, and the gradient of the sum of those times `weights`.
+/// The standardised values, and the gradient of the sum of those times `weights`.
 struct Standardized {
   Standardized(const Values& x, const Values& weights, long double epsilon) {
     const auto average = [&](const auto& term) {
@@ -57,7 +57,7 @@ struct Standardized {
   }
 
   Values values;
-  /// The gradient times the deviation.
+  /// The gradient times the standard deviation.
   Values unit_gradient;
   double deviation;
 };
@@ -138,7 +138,7 @@ TEST_CASE("extremes: integers stay exact") {
   check_close(mean(full({259}, 1.5, DType::bfloat16, device())), {1.5}, 0);
 }
 
-TEST_CASE("extremes: lerp meets its ends") {
+TEST_CASE("extremes: lerp is exact at weights 0 and 1") {
   const auto check = [](DType dtype) {
     const Tensor from = reals({1e8, 1, 1e30, kInf, 1, -3e38}, dtype);
     const Tensor to = reals({1, 1e8, 1, 1, -kInf, 3e38}, dtype);

@@ -1,6 +1,8 @@
 #include <cmath>
+#include <utility>
 
 #include <tachy/core/safetensors.h>
+#include <tachy/nn/image_layers.h>
 #include <tachy/nn/layers.h>
 
 #include "support/files.h"
@@ -103,7 +105,70 @@ TEST_CASE("layer norm's kernels give the first and second derivatives of its pla
   });
 }
 
-TEST_CASE("initialisers have their spreads") {
+/// Compares a norm layer on `x`, and the gradients of sum(sin(y)), with a loop in float64. The statistics are
+/// over `run` consecutive elements, and each weight serves `repeats` consecutive elements.
+template <class Layer>
+void check_norm_layer(const Layer& layer, const Tensor& x, size_t run, size_t repeats, bool centres) {
+  const Rng rng(2);
+  std::vector<Tensor> inputs = layer.parameters();
+  for (const Tensor& parameter : inputs) parameter.assign(rng.normal(parameter.shape()));
+  inputs.push_back(x);
+  std::vector<std::vector<double>> values(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) values[i] = inputs[i].to_vector<double>();
+  const auto by_loop = [&] {
+    std::vector<double> y = values.back();
+    for (size_t first = 0; first < y.size(); first += run) {
+      double centre = 0;
+      double spread = 0;
+      for (size_t i = first; i < first + run && centres; ++i) centre += y[i] / static_cast<double>(run);
+      for (size_t i = first; i < first + run; ++i)
+        spread += std::pow(y[i] - centre, 2) / static_cast<double>(run);
+      for (size_t i = first; i < first + run; ++i) {
+        const size_t at = i / repeats % values[0].size();
+        y[i] = (y[i] - centre) / std::sqrt(spread + 0.1) * values[0][at] + (centres ? values[1][at] : 0);
+      }
+    }
+    return y;
+  };
+  const auto loss_with = [&](double& value, double step) {
+    const double before = std::exchange(value, value + step);
+    double loss = 0;
+    for (const double y : by_loop()) loss += std::sin(y);
+    value = before;
+    return loss;
+  };
+  check_close(flatten(layer(x)), by_loop(), 1e-5);
+  const std::vector<Tensor> gradients = grad(sum(sin(layer(x))), inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<double> slopes;
+    for (double& value : values[i])
+      slopes.push_back((loss_with(value, 1e-5) - loss_with(value, -1e-5)) / 2e-5);
+    check_close(flatten(gradients[i]), slopes, 1e-4);
+  }
+}
+
+TEST_CASE("the norm layers and their gradients agree with loops") {
+  const Tensor x = detach(1 + Rng(1).normal({2, 6, 3, 5}));
+  for (const Tensor& input : {x, detach(x.to(DType::float64)), detach(transpose(clone(transpose(x))))}) {
+    check_norm_layer(nn::LayerNorm(5, 0.1), input, 5, 1, true);
+    check_norm_layer(nn::RmsNorm(5, 0.1), input, 5, 1, false);
+    for (const int64_t groups : {1, 3, 6})
+      check_norm_layer(nn::GroupNorm(groups, 6, 0.1), input, 90 / groups, 15, true);
+  }
+}
+
+TEST_CASE("RmsNorm and GroupNorm start as PyTorch's do, and keep bfloat16") {
+  const nn::RmsNorm rms(2);
+  const nn::GroupNorm group(1, 2);
+  CHECK(identical(rms.state(), NamedTensors{{"weight", ones({2})}}));
+  CHECK(identical(group.state(), NamedTensors{{"weight", ones({2})}, {"bias", zeros({2})}}));
+  rms.to(DType::bfloat16);
+  group.to(DType::bfloat16);
+  const Tensor x = Tensor::from({-3, 3}, {1, 2}, DType::bfloat16);
+  for (const Tensor& y : {rms(x), group(x)}) CHECK(identical(y, sign(x)));
+}
+
+TEST_CASE("initialisers have the right bounds and variances") {
   const auto layer = [](const char* init) {
     return nn::Linear(400, 200, Rng(0), {.init = nn::parse_init(init)});
   };
@@ -124,7 +189,10 @@ TEST_CASE("initialisers have their spreads") {
 TEST_CASE("layers refuse what does not fit") {
   const Rng rng(0);
   CHECK_ERROR(nn::Linear(8, 2, rng)(zeros({64, 10})), "input [64, 10] and weight [2, 8]");
-  CHECK_ERROR(nn::LayerNorm(8)(zeros({8, 1})), "must be 8");
+  CHECK_ERROR(nn::LayerNorm(8)(zeros({8, 1})), "last axis, not [8, 1] and [8]");
+  CHECK_ERROR(nn::RmsNorm(0), "RmsNorm: the size and epsilon must be above 0");
+  CHECK_ERROR(nn::GroupNorm(4, 6), "6 channels do not make 4 groups");
+  CHECK_ERROR(nn::GroupNorm(2, 6)(zeros({1, 4})), "for each channel");
   CHECK_ERROR(nn::Linear(0, 2, rng), "at least 1");
   CHECK_ERROR(nn::Mlp({4}, nn::Activation::relu, rng), "input and the output");
   CHECK_ERROR(nn::Mlp({4, 1 << 24, 1 << 24, 1}, nn::Activation::relu, rng), "not enough memory");

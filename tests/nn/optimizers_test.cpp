@@ -46,7 +46,7 @@ TEST_CASE("five compiled steps of each optimiser agree with PyTorch") {
   }
 }
 
-TEST_CASE("an optimiser goes on from its saved state, even with a strided parameter") {
+TEST_CASE("an optimiser resumes from its saved state, even with a strided parameter") {
   for (const auto& [name, make] : optimizers()) {
     const Tensor first = Rng(0).normal({3, 4});
     const std::unique_ptr<nn::Optimizer> original = make(first);
@@ -81,7 +81,7 @@ TEST_CASE("optimisers refuse what does not fit, before they write") {
   CHECK_ERROR(nn::Sgd({a}, {.nesterov = true}), "needs a momentum");
 }
 
-TEST_CASE("clipping scales all gradients alike, and only when they are too long") {
+TEST_CASE("clipping scales all gradients alike, and only when their norm is above the limit") {
   const std::vector<Tensor> gradients{Tensor::from({3, 0}), Tensor::from({-4})};
   check_close(nn::global_norm(gradients), {5});
   check_close(concatenate(nn::clip_by_norm(gradients, 1)), {0.6, 0, -0.8});
@@ -90,7 +90,7 @@ TEST_CASE("clipping scales all gradients alike, and only when they are too long"
   check_close(concatenate(nn::clip_by_value(gradients, 2)), {2, 0, -2});
 }
 
-TEST_CASE("a target moves its share of the way") {
+TEST_CASE("polyak_update moves a target the fraction tau toward its source") {
   const Tensor target = Tensor::from({0, 10});
   nn::polyak_update({target}, {Tensor::from({4, 2})}, 0.25);
   check_close(target, {1, 8});

@@ -40,6 +40,59 @@ TEST_CASE("a decomposition's result does not share the memory of an input") {
   check_close(x, {1, 1});
 }
 
+TEST_CASE("a decomposition's results do not share memory with each other") {
+  static constexpr OpDef kTwice{
+      .name = "twice", .decomposition = [](const Tensors& x, const OpCall&) { return Tensors(2, x[0] + 1); }};
+  const Tensors y = detail::apply_many(kTwice, {ones({})}, {}, {{}, {}});
+  y[0].assign(5);
+  check_close(y[1], {2});
+}
+
+TEST_CASE(
+    "an op that has a kernel is differentiated by its decomposition, with any outputs and under NoGrad") {
+  static constexpr OpDef kOp{.name = "op", .decomposition = [](const Tensors& x, const OpCall&) {
+                               return Tensors{x[0] * x[1], argmax(x[0]), square(x[0])};
+                             }};
+  // The second input is computed from the first, and has another type. In all, y = 3 * x * x + x * x.
+  const auto loss_of = [](const Tensor& x) {
+    const Tensors inputs{x, (3 * x).to(DType::float64)};
+    const Tensors y{detach(x * inputs[1]), argmax(x), detach(square(x))};
+    detail::note_history(kOp, inputs, {}, y);
+    return sum(y[0] + y[2]);
+  };
+  const auto derivatives = [&](const Tensor& x) {
+    const Tensor slope = grad(loss_of(x), x);
+    return concatenate({slope, grad(sum(slope), x)});
+  };
+  for (const DType dtype : {DType::bfloat16, DType::float32}) {
+    const Tensor x = Tensor::from({1, 2}, {2}, dtype);
+    check_close(derivatives(x), {8, 16, 8, 8});
+    check_close(compile(derivatives)(x), {8, 16, 8, 8});
+  }
+  const Tensor x = Tensor::from({1, 2});
+  const Tensor loss = loss_of(x);
+  const Tensor slope = [&] {
+    const NoGrad no_grad;
+    return grad(loss, x);
+  }();
+  check_close(slope, {8, 16});
+  CHECK_ERROR(grad(sum(slope), x), "NoGrad");
+}
+
+TEST_CASE("decomposed ops and their gradients take empty tensors") {
+  const detail::PrimitivesOnly primitives_only;
+  for (const Shape& shape : {Shape(3, 0), Shape(0, 3)}) {
+    const Tensor x = zeros(shape);
+    const Tensor weight = ones({shape[1]});
+    for (const Tensor& y : {softmax(x), log_softmax(x), flip(x, 1), layer_norm(x, weight, weight)}) {
+      CHECK(y.shape() == shape);
+      const Tensors slopes = grad(sum(y), {x, weight});
+      CHECK(grad(sum(slopes[0]), x).shape() == shape);
+      CHECK(identical(slopes[1], zeros_like(weight)));
+    }
+  }
+}
+
 TEST_CASE("constants that differ only in the sign of zero are not merged, and NaN is no change") {
   const auto function = compile(
       [](const Tensor& x) {

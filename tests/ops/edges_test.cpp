@@ -89,7 +89,7 @@ TEST_CASE("gradients are neither lost nor doubled") {
   check_close(grad(sum(ones({3, 4}) + row), row), full({1, 4}, 3));
 }
 
-TEST_CASE("the shares of a tie add up to one") {
+TEST_CASE("the gradients of tied elements add up to one") {
   const Tensor x = Tensor::from({1});
   check_close(grad(minimum(x, x), x), {1});
   check_close(grad(maximum(x, x), x), {1});
@@ -120,7 +120,7 @@ TEST_CASE("errors name the op, the rule and the shapes") {
   CHECK_ERROR(x + zeros({64}), "add: shapes do not broadcast: [64, 10] and [64]");
   CHECK_ERROR(sum(x, 2), "sum: axis 2 is out of range for shape [64, 10]");
   CHECK_ERROR(sum(x, {1, -1}), "given twice");
-  CHECK_ERROR(max(zeros({0})), "nothing to choose from");
+  CHECK_ERROR(max(zeros({0})), "cannot reduce an empty axis");
   CHECK_ERROR(reshape(x, {7, -1}), "cannot make [64, 10] into [7, -1]");
   CHECK_ERROR(permute(x, {0, 0}), "each axis");
   CHECK_ERROR(split(x, {3, 3}, 1), "do not add up");

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 namespace {
@@ -29,7 +28,7 @@ bool wants_channels_last(const LayoutPreferences& preferences, const Instruction
   return (layout == ImageLayout::automatic ? preferences.of_convolution(conv) : layout) == ImageLayout::nhwc;
 }
 
-/// For each buffer, whether its writer can write any strides, and all its readers see it whole.
+/// Whether each buffer's layout may change: its writer takes any strides, and no reader uses a view of it.
 std::vector<bool> free_buffers(const Graph& graph, const Usage& usage, const LayoutPreferences& preferences) {
   std::vector<const Value*> wholes(graph.buffers.size());
   for (const Instruction& op : graph.code) {
@@ -47,13 +46,13 @@ std::vector<bool> free_buffers(const Graph& graph, const Usage& usage, const Lay
 }
 
 /// Puts a copy between a convolution and a weight, or a weight's gradient, whose layout is not free. The
-/// passes then share it, and it can join other copies in one launch.
+/// forward and backward convolutions then share the copy, and it can join other copies in one launch.
 void copy_fixed_weights(Graph& graph, const LayoutPreferences& preferences) {
   static const OpDef kCopy{"copy", kElementwise};
   const Usage usage(graph);
   std::vector<Instruction> code;
   const std::vector<bool> is_free = free_buffers(graph, usage, preferences);
-  // By the buffer and offset of the weight, its latest copy and the position of that.
+  // The position and the instruction of each weight's latest copy, keyed by the weight's buffer and offset.
   std::map<std::pair<int, int64_t>, std::pair<size_t, Instruction>> copies;
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction op = graph.code[i];
@@ -95,7 +94,7 @@ void move_channels_to_end(Layout& layout) {
 
 }  // namespace
 
-// It starts from the operands of the ops on images, and spreads through the elementwise ops between them.
+// Channels-last starts at convolutions and norms, and spreads through the elementwise ops between them.
 void store_channels_last(Graph& graph, const LayoutPreferences& preferences) {
   if (preferences.includes_weights) copy_fixed_weights(graph, preferences);
   const Usage usage(graph);

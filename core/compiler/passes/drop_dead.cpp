@@ -5,9 +5,8 @@
 namespace tachy::detail {
 
 void drop_dead(Graph& graph) {
-  std::vector<bool> live;
-  live.reserve(graph.buffers.size());
-  for (const Buffer& buffer : graph.buffers) live.push_back(buffer.kind != Buffer::Kind::temporary);
+  std::vector live =
+      map_to_vector(graph.buffers, [](const Buffer& x) { return x.kind != Buffer::Kind::temporary; });
   for (size_t i = graph.code.size(); i-- > 0;) {
     Instruction& instruction = graph.code[i];
     if (std::ranges::none_of(instruction.outputs, [&](const Value& output) { return live[output.buffer]; })) {

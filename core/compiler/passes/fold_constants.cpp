@@ -5,7 +5,7 @@
 namespace tachy::detail {
 namespace {
 
-/// A constant keeps its memory for good, where a temporary shares the arena.
+/// Larger results are not folded: a constant keeps its own memory, while temporaries share the arena.
 constexpr size_t kLargestFolded = size_t{64} << 10;
 
 }  // namespace
@@ -23,11 +23,9 @@ void fold_constants(Graph& graph) {
         !std::ranges::all_of(instruction.outputs, can_be_constant)) {
       continue;
     }
-    std::vector<void*> operands;
-    operands.reserve(instruction.inputs.size());
-    for (const auto& [buffer, layout] : instruction.inputs) {
-      operands.push_back(graph.buffers[buffer].storage->at(layout.offset_bytes()));
-    }
+    std::vector operands = map_to_vector(instruction.inputs, [&](const Value& x) -> void* {
+      return graph.buffers[x.buffer].storage->at(x.layout.offset_bytes());
+    });
     for (const Value& output : instruction.outputs) {
       Buffer& buffer = graph.buffers[output.buffer];
       buffer.kind = Buffer::Kind::constant;

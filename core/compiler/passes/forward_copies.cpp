@@ -13,6 +13,7 @@ bool is_plain_copy(const Instruction& instruction) {
   return source.is_dense() && source.dtype == instruction.outputs.front().layout.dtype;
 }
 
+/// Removes a copy, and points its readers at its source, if that is unchanged until they run.
 void read_sources(Graph& graph) {
   const Usage usage(graph);
   // For each removed copy, the buffer and offset of its source.
@@ -38,6 +39,7 @@ void read_sources(Graph& graph) {
   }
 }
 
+/// Removes the copy of a temporary into a result, by computing the temporary in the result's memory.
 void write_results(Graph& graph) {
   const Usage usage(graph);
   std::vector<int> renamed(graph.buffers.size());
@@ -57,9 +59,8 @@ void write_results(Graph& graph) {
   for (Value& value : graph.results) value.buffer = renamed[value.buffer];
 }
 
-/// Has a concatenation read the parts of the concatenations that only it reads, so that a tensor grown one
-/// part at a time is copied once.
-void read_parts(Graph& graph) {
+/// Flattens nested concatenations, so that a tensor that grows one part at a time is copied once.
+void flatten_concatenations(Graph& graph) {
   const Usage usage(graph);
   std::vector<int> reads(graph.buffers.size());
   for (const Instruction& instruction : graph.code) {
@@ -91,7 +92,7 @@ void read_parts(Graph& graph) {
 
 void forward_copies(Graph& graph) {
   read_sources(graph);
-  read_parts(graph);
+  flatten_concatenations(graph);
   write_results(graph);
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 const OpDef kFused{"fused", kElementwise};
 
-/// A formula is evaluated in one type, so that type must round each term as the op alone would have.
+/// Whether both ops compute in one type. A formula has only one, and must round as the separate ops would.
 bool have_one_type(const Instruction& a, const Instruction& b, bool fuses_bfloat16) {
   std::set<DType> types;
   for (const auto* values : {&a.inputs, &a.outputs, &b.inputs, &b.outputs}) {
@@ -25,13 +25,13 @@ void append_terms(Formula& formula, const Instruction& instruction, std::vector<
     for (int i = 0; i < info(term.fn).arity; ++i) term.args[i] = places[term.args[i]];
     // The kernel stores into any layout, so a copy at the end adds nothing.
     const int next = static_cast<int>(formula.input_count + formula.terms.size());
-    const bool is_idle = term.fn == Fn::copy && !formula.terms.empty() && term.args[0] == next - 1;
-    places.push_back(is_idle ? next - 1 : next);
-    if (!is_idle) formula.terms.push_back(term);
+    const bool is_redundant = term.fn == Fn::copy && !formula.terms.empty() && term.args[0] == next - 1;
+    places.push_back(is_redundant ? next - 1 : next);
+    if (!is_redundant) formula.terms.push_back(term);
   }
 }
 
-/// `reader` computing for itself what `producer` gave it; or nothing if it cannot.
+/// `reader` with the formula of `producer` inlined, or nothing if they cannot be fused.
 std::optional<Instruction> inlined(const Instruction& producer, const Instruction& reader,
                                    bool fuses_bfloat16) {
   const Value& produced = producer.outputs.front();
@@ -73,7 +73,7 @@ std::optional<Instruction> inlined(const Instruction& producer, const Instructio
 
 }  // namespace
 
-// From the back, so that a value with several readers joins them once they have all become one.
+// The loop runs backward, so that a value with several readers is inlined once those have all been fused.
 void fuse_elementwise(Graph& graph, bool fuses_bfloat16) {
   const Usage usage(graph);
   std::vector<size_t> now_at(graph.code.size());

@@ -3,14 +3,13 @@
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 namespace {
 
 constexpr int kNormInputs = kNormVariance + 1;
 
-/// Makes `next`, which reads the first output of `op`, a part of `op`, if that fits.
+/// Fuses `next`, which reads the first output of `op`, into `op`. Returns whether it could.
 bool absorb(Instruction& op, const Instruction& next) {
   const Value& own = op.outputs.front();
   if (next.in_place || std::ranges::count(next.inputs, own) != 1 ||
@@ -51,7 +50,7 @@ bool absorb(Instruction& op, const Instruction& next) {
   return true;
 }
 
-// The fused op takes the place of the later one, where the loop meets it again.
+// A fused op replaces the later of its two ops, so the loop reaches it again and may extend it.
 void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&)) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
@@ -68,7 +67,7 @@ void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&)) {
              (x.buffer == buffer || readers.empty() || readers.front() > reader);
     };
     Instruction& next = graph.code[reader];
-    // A batch norm that is already fused has more to do than a convolution can take.
+    // A convolution cannot absorb a batch norm that already has a fused addition or ReLU.
     const bool is_plain =
         !next.is(ops::norm) || (next.inputs.size() == kNormInputs && !next.attrs.as<NormAttrs>().relu);
     if (is_plain && usage.can_sink(i, reader) && std::ranges::all_of(op.outputs, can_wait) &&
@@ -78,7 +77,7 @@ void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&)) {
   }
 }
 
-/// Has a batch norm's gradient work out from x which elements its ReLU let through, and not read them.
+/// Fuses a ReLU's gradient into that of the batch norm before it, which recomputes the ReLU's mask from x.
 void fuse_relu_gradients(Graph& graph) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {

@@ -3,7 +3,7 @@
 namespace tachy::detail {
 namespace {
 
-/// The vector that `x` repeats in each row, if it does.
+/// The vector that `x` broadcasts to all its rows, if it is such a broadcast.
 std::optional<Layout> repeated_row(const Layout& x) {
   Layout first_column = x;
   first_column.shape[-1] = 1;
@@ -11,8 +11,7 @@ std::optional<Layout> repeated_row(const Layout& x) {
   return Layout{x.dtype, {x.shape[-1]}, {1}, x.offset};
 }
 
-/// The product with `next`, an op that reads all of it, added to its epilogue; or nothing if that does not
-/// fit.
+/// The matmul `product` with `next`, which reads all of its result, fused into its epilogue, if it can be.
 std::optional<Instruction> extended(Instruction product, const Instruction& next) {
   Epilogue epilogue = product.attrs.as<Epilogue>();
   const Formula& formula = next.attrs.as<Formula>();
@@ -51,7 +50,7 @@ std::optional<Instruction> extended(Instruction product, const Instruction& next
 
 }  // namespace
 
-// The fused op takes the place of the later one, where the loop meets it again.
+// A fused op replaces the later of its two ops, so the loop reaches it again and may extend it.
 void fuse_products(Graph& graph) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {

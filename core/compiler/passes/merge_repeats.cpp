@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <memory_resource>
 #include <numeric>
 #include <unordered_map>
 
@@ -8,32 +7,23 @@
 namespace tachy::detail {
 namespace {
 
-using Key = std::pmr::vector<int64_t>;
-
-struct KeyHash {
-  size_t operator()(const Key& key) const {
-    return std::hash<std::string_view>()(
-        {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
+size_t hash_of(const Instruction& instruction) {
+  size_t hash = std::hash<std::string>()(instruction.attrs.label(instruction.op->name));
+  const auto mix = [&](int64_t number) { hash = hash * 1'000'003 + number; };
+  for (const auto& [buffer, layout] : instruction.inputs) {
+    for (const Shape& numbers : {Shape(buffer, layout.offset), layout.shape, layout.strides})
+      std::ranges::for_each(numbers, mix);
   }
-};
-
-void append(Key& key, const Layout& layout) {
-  key.insert(key.end(), {static_cast<int64_t>(layout.dtype), layout.offset, layout.rank()});
-  key.insert(key.end(), layout.shape.begin(), layout.shape.end());
-  key.insert(key.end(), layout.strides.begin(), layout.strides.end());
+  for (const Value& output : instruction.outputs) {
+    mix(static_cast<int>(output.layout.dtype));
+    std::ranges::for_each(output.layout.shape, mix);
+  }
+  return hash;
 }
 
-/// Instructions with equal keys and equal attributes give equal outputs. `writes` counts the writes to each
-/// buffer so far.
-void set_key(Key& key, const Instruction& instruction, const std::vector<int64_t>& writes) {
-  const size_t attrs = std::hash<std::string>()(instruction.attrs.label({}));
-  key = {reinterpret_cast<intptr_t>(instruction.op), static_cast<int64_t>(attrs),
-         std::ssize(instruction.inputs)};
-  for (const Value& input : instruction.inputs) {
-    key.insert(key.end(), {input.buffer, writes[input.buffer]});
-    append(key, input.layout);
-  }
-  for (const Value& output : instruction.outputs) append(key, output.layout);
+bool same_call(const Instruction& a, const Instruction& b) {
+  return a.op == b.op && a.attrs == b.attrs && a.inputs == b.inputs &&
+         std::ranges::equal(a.outputs, b.outputs, {}, &Value::layout, &Value::layout);
 }
 
 }  // namespace
@@ -42,23 +32,20 @@ void merge_repeats(Graph& graph) {
   const Usage usage(graph);
   std::vector<int> renamed(graph.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
-  std::vector<int64_t> writes(graph.buffers.size());
-  std::pmr::monotonic_buffer_resource memory;
-  std::pmr::unordered_map<Key, const Instruction*, KeyHash> seen(graph.code.size(), &memory);
-  Key key;
-  for (Instruction& instruction : graph.code) {
-    for (Value& input : instruction.inputs) input.buffer = renamed[input.buffer];
-    for (const Value& output : instruction.outputs) ++writes[output.buffer];
-    if (!std::ranges::all_of(instruction.outputs, [&](const Value& x) { return usage.is_fixed(x.buffer); }))
+  std::unordered_map<size_t, size_t> position_by_hash(graph.code.size());
+  for (size_t i = 0; i < graph.code.size(); ++i) {
+    Instruction& op = graph.code[i];
+    for (Value& input : op.inputs) input.buffer = renamed[input.buffer];
+    const auto is_fixed = [&](const Value& x) { return usage.is_fixed(x.buffer); };
+    if (!op.op->is_pure() || !std::ranges::all_of(op.outputs, is_fixed)) continue;
+    size_t& earlier = position_by_hash.try_emplace(hash_of(op), i).first->second;
+    if (earlier == i || !same_call(graph.code[earlier], op) || !usage.can_sink(earlier, i)) {
+      earlier = i;
       continue;
-    if (!instruction.op->is_pure()) continue;
-    set_key(key, instruction, writes);
-    const auto [first, added] = seen.try_emplace(key, &instruction);
-    if (added || first->second->attrs != instruction.attrs) continue;
-    for (size_t i = 0; i < instruction.outputs.size(); ++i) {
-      renamed[instruction.outputs[i].buffer] = first->second->outputs[i].buffer;
     }
-    instruction = {};
+    for (size_t j = 0; j < op.outputs.size(); ++j)
+      renamed[op.outputs[j].buffer] = graph.code[earlier].outputs[j].buffer;
+    op = {};
   }
 }
 

@@ -19,9 +19,9 @@ void merge_updates(Graph& graph) {
     if (!can_merge(graph.code[at], instruction) || hazards.earliest_position(instruction) > at) at = i;
     if (instruction.has(kOptimizerStep)) hazards.add(instruction, at);
     if (at == i) continue;
-    Instruction* first = &graph.code[at];
-    first->inputs.push_back(instruction.inputs.back());
-    first->outputs.insert(first->outputs.end(), instruction.outputs.begin(), instruction.outputs.end());
+    Instruction& first = graph.code[at];
+    first.inputs.push_back(instruction.inputs.back());
+    first.outputs.insert(first.outputs.end(), instruction.outputs.begin(), instruction.outputs.end());
     instruction = {};
   }
 }
