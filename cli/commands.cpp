@@ -87,8 +87,8 @@ std::string describe(const experiment::Scores& scores, const std::string& split)
 int print_outcome(const experiment::Summary& summary, const Request& request) {
   if (!summary.finished) {
     if (!request.quiet || summary.signal != 0) {
-      print_stderr(fmt::format("stopped at step {}; to go on: {} resume {}\n", summary.steps, request.program,
-                               shell_word(summary.folder)));
+      print_stderr(fmt::format("stopped at step {}; to continue: {} resume {}\n", summary.steps,
+                               request.program, shell_word(summary.folder)));
     }
     return summary.signal != 0 ? 128 + summary.signal : 0;
   }
@@ -112,7 +112,7 @@ int print_outcome(const experiment::SweepSummary& sweep, const Request& request)
   }
   const size_t left = sweep.runs.size() - finished - failed;
   if (left > 0 && (!request.quiet || sweep.signal != 0))
-    print_stderr(fmt::format("stopped with {} runs unfinished; to go on: {} resume {}\n", left,
+    print_stderr(fmt::format("stopped with {} runs unfinished; to continue: {} resume {}\n", left,
                              request.program, folder));
   if (left == 0 && !request.quiet)
     print(fmt::format("{} of {} runs finished; to compare them: tachy report {}\n", finished,

@@ -1,7 +1,6 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/mapped_file.h>
-#include <tachy/core/ops.h>
 #include <tachy/experiment/run/destination.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
@@ -118,7 +117,6 @@ class Agent {
   }
 
   Floats predict(const InputArray<float>& rows, bool greedy) {
-    const ExclusiveUse use(holder_);
     Tensor actions;
     {
       const EngineCall call;
@@ -137,7 +135,7 @@ class Agent {
 
   /// Trains up to step `end` of a run whose schedules span `budget` steps.
   void learn(int64_t end, int64_t budget, bool evaluates, nb::handle session) {
-    const ExclusiveUse use(holder_);
+    const ExclusiveUse use(holder);
     use.require_outermost("learn()");
     training().set_budget(budget);
     experiment::Job job = training().job();
@@ -148,7 +146,6 @@ class Agent {
 
   /// Writes the model, and unless `only_policy` the critics, optimisers and options that more training needs.
   void save(const Path& path, bool only_policy) {
-    const ExclusiveUse use(holder_);
     TensorFile file = training_ ? agent().model() : file_;
     if (only_policy) {
       file.tensors = policy().model().tensors;
@@ -164,14 +161,12 @@ class Agent {
 
   /// The state of the generator that predict() samples actions from.
   std::vector<int64_t> sampler_state() {
-    const ExclusiveUse use(holder_);
     return dynamic_cast<const rl::NetworkPolicy&>(policy()).rng().state().to_vector<int64_t>();
   }
 
   void set_sampler_state(const std::vector<int64_t>& state) { loaded_->rng().state().copy_from(state); }
 
   void save_checkpoint(const Path& path) {
-    const ExclusiveUse use(holder_);
     if (is_checkpoint_of_run(detail::expand_home(path))) {
       refuse("{} is a run's own checkpoint, which learn() keeps up to date; give another name",
              path.string());
@@ -193,22 +188,12 @@ class Agent {
     if (auto* off_policy = dynamic_cast<rl::OffPolicyAgent*>(&agent())) off_policy->skip_random_actions();
   }
 
-  int64_t steps() { return exclusive(&rl::Agent::steps); }
-  int64_t updates() { return exclusive(&rl::Agent::updates); }
-  std::map<std::string, double> metrics() { return exclusive(&rl::Agent::latest_metrics); }
-
-  void declare(const std::string& name) {
-    exclusive([&](rl::Agent& own) { own.metrics().declare(name); });
-  }
-
-  void record(const std::string& name, double value) {
-    exclusive([&](rl::Agent& own) { own.metrics().add(name, value); });
-  }
-
-  void export_onnx(const Path& path) {
-    const ExclusiveUse use(holder_);
-    rl::export_onnx(policy(), path, labels());
-  }
+  int64_t steps() { return agent().steps(); }
+  int64_t updates() { return agent().updates(); }
+  std::map<std::string, double> metrics() { return agent().latest_metrics(); }
+  void declare(const std::string& name) { agent().metrics().declare(name); }
+  void record(const std::string& name, double value) { agent().metrics().add(name, value); }
+  void export_onnx(const Path& path) { rl::export_onnx(policy(), path, labels()); }
 
   /// The adapters of the training environments; none if the agent was given an id.
   std::vector<nb::handle> training_adapters() const {
@@ -226,15 +211,10 @@ class Agent {
     return *training_;
   }
 
+  ExclusiveUse::Holder holder;
+
  private:
   rl::Agent& agent() { return training().agent(); }
-
-  /// Runs `action` on the agent, or throws if another thread is using it.
-  template <class Action>
-  std::invoke_result_t<Action, rl::Agent&> exclusive(const Action& action) {
-    const ExclusiveUse use(holder_);
-    return std::invoke(action, agent());
-  }
 
   std::string wrapper_statistics() const {
     if (training_adapters().empty()) return "";
@@ -261,7 +241,6 @@ class Agent {
   std::unique_ptr<Training> training_;
   std::unique_ptr<rl::NetworkPolicy> loaded_;
   TensorFile file_;
-  ExclusiveUse::Holder holder_;
 };
 
 }  // namespace
@@ -284,15 +263,15 @@ void bind_agents(nb::module_& module) {
       .def(nb::init<const Settings&, bool, const std::optional<nb::callable>&, int64_t,
                     const std::optional<nb::object>&>(),
            "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none())
-      .def("predict", &Agent::predict, "rows"_a, "greedy"_a)
+      .def("predict", exclusive(&Agent::predict), "rows"_a, "greedy"_a)
       .def("learn", &Agent::learn, "end"_a, "budget"_a, "evaluates"_a, "session"_a)
-      .def("save", &Agent::save, "path"_a, "only_policy"_a, Unlocked())
-      .def("sampler_state", &Agent::sampler_state)
+      .def("save", exclusive(&Agent::save), "path"_a, "only_policy"_a, Unlocked())
+      .def("sampler_state", exclusive(&Agent::sampler_state))
       .def("set_sampler_state", &Agent::set_sampler_state, "state"_a)
-      .def("save_checkpoint", &Agent::save_checkpoint, "path"_a, Unlocked())
+      .def("save_checkpoint", exclusive(&Agent::save_checkpoint), "path"_a, Unlocked())
       .def("restore", &Agent::restore, "saved"_a, Unlocked())
       .def("start_from", &Agent::start_from, "saved"_a, Unlocked())
-      .def("export_onnx", &Agent::export_onnx, "path"_a, Unlocked())
+      .def("export_onnx", exclusive(&Agent::export_onnx), "path"_a, Unlocked())
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)
       .def("training_adapters", &Agent::training_adapters)
@@ -303,11 +282,11 @@ void bind_agents(nb::module_& module) {
                                policy.action_space().count());
            })
       .def("settings", [](Agent& self) { return self.training().plan().set.settings(); })
-      .def("steps", &Agent::steps)
-      .def("updates", &Agent::updates)
-      .def("metrics", &Agent::metrics)
-      .def("declare", &Agent::declare, "name"_a)
-      .def("record", &Agent::record, "name"_a, "value"_a);
+      .def("steps", exclusive(&Agent::steps))
+      .def("updates", exclusive(&Agent::updates))
+      .def("metrics", exclusive(&Agent::metrics))
+      .def("declare", exclusive(&Agent::declare), "name"_a)
+      .def("record", exclusive(&Agent::record), "name"_a, "value"_a);
 }
 
 }  // namespace tachy::python

@@ -1,12 +1,10 @@
 #include <algorithm>
 #include <variant>
 
-#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/experiment/run/destination.h>
-#include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/vision/data/statistics.h>
@@ -84,7 +82,7 @@ class Classifier {
   /// Returns the scores of the latest evaluation; without a run folder, none unless it was at the last step.
   experiment::Scores fit(Settings settings, const Labelled& given, const std::optional<Labelled>& eval_data,
                          const nb::callable& on_start, nb::handle session) {
-    const ExclusiveUse use(holder_);
+    const ExclusiveUse use(holder);
     use.require_outermost("fit()");
     // With device="auto", an existing network stays on its device, even if another GPU is now freer.
     if (classifier_ && settings.emplace("device", "auto").first->second == "auto")
@@ -129,7 +127,6 @@ class Classifier {
   }
 
   Floats logits(const Images& given) {
-    const ExclusiveUse use(holder_);
     Tensor all;
     {
       const EngineCall call;
@@ -151,7 +148,6 @@ class Classifier {
   }
 
   experiment::Scores evaluate(const Labelled& given) {
-    const ExclusiveUse use(holder_);
     const auto interrupted = [] {
       check_signals();
       return false;
@@ -162,32 +158,21 @@ class Classifier {
         vision::evaluate(trained(), data, {inference_batch_size(data->image_shape()), interrupted}));
   }
 
-  void save(const Path& path) {
-    const ExclusiveUse use(holder_);
-    write_finite_model(path, trained().model());
-  }
+  void save(const Path& path) { write_finite_model(path, trained().model()); }
 
-  void export_onnx(const Path& path) {
-    const ExclusiveUse use(holder_);
-    vision::export_onnx(trained(), path);
-  }
+  void export_onnx(const Path& path) { vision::export_onnx(trained(), path); }
 
   std::map<std::string, double> metrics() {
-    const ExclusiveUse use(holder_);
     return trainer_ != nullptr ? trainer_->metrics().latest() : metrics_;
   }
 
-  int64_t steps() {
-    const ExclusiveUse use(holder_);
-    return trainer_ != nullptr ? trainer_->steps() : steps_;
-  }
+  int64_t steps() { return trainer_ != nullptr ? trainer_->steps() : steps_; }
 
   /// What a pickle needs beyond the model file: the step count, the metrics and dropout's generator states.
   using Progress =
       std::tuple<int64_t, std::map<std::string, double>, std::map<std::string, std::vector<int64_t>>>;
 
   Progress progress() {
-    const ExclusiveUse use(holder_);
     std::map<std::string, std::vector<int64_t>> generators;
     for (const auto& [name, tensor] : trained().state()) {
       if (name.ends_with(".rng")) generators[name] = tensor.to_vector<int64_t>();
@@ -209,6 +194,8 @@ class Classifier {
 
   /// The number of input channels; 0 before the network is built.
   int64_t channels() const { return classifier_ ? classifier_->channels() : 0; }
+
+  ExclusiveUse::Holder holder;
 
  private:
   static vision::DatasetPtr dataset_of(const Labelled& given, int64_t classes) {
@@ -243,7 +230,6 @@ class Classifier {
   int64_t steps_ = 0;
   int64_t training_samples_ = 0;
   std::map<std::string, double> metrics_;
-  ExclusiveUse::Holder holder_;
 };
 
 }  // namespace
@@ -259,13 +245,13 @@ void bind_classifiers(nb::module_& module) {
   nb::class_<Classifier>(module, "Classifier")
       .def(nb::init<const Settings&, const std::optional<Path>&>(), "settings"_a, "weights"_a.none())
       .def("fit", &Classifier::fit, "settings"_a, "data"_a, "eval_data"_a.none(), "on_start"_a, "session"_a)
-      .def("logits", &Classifier::logits, "images"_a)
-      .def("evaluate", &Classifier::evaluate, "data"_a, Unlocked())
-      .def("save", &Classifier::save, "path"_a, Unlocked())
-      .def("export_onnx", &Classifier::export_onnx, "path"_a, Unlocked())
-      .def("metrics", &Classifier::metrics)
-      .def("steps", &Classifier::steps)
-      .def("progress", &Classifier::progress)
+      .def("logits", exclusive(&Classifier::logits), "images"_a)
+      .def("evaluate", exclusive(&Classifier::evaluate), "data"_a, Unlocked())
+      .def("save", exclusive(&Classifier::save), "path"_a, Unlocked())
+      .def("export_onnx", exclusive(&Classifier::export_onnx), "path"_a, Unlocked())
+      .def("metrics", exclusive(&Classifier::metrics))
+      .def("steps", exclusive(&Classifier::steps))
+      .def("progress", exclusive(&Classifier::progress))
       .def("set_progress", &Classifier::set_progress, "progress"_a)
       .def("training_samples", &Classifier::training_samples)
       .def("model", &Classifier::model)

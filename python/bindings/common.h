@@ -99,6 +99,15 @@ class ExclusiveUse {
   bool is_outermost_;
 };
 
+/// Wraps a method of a class with a `holder`, so that it throws if another thread is using the object.
+template <class Self, class Result, class... Args>
+auto exclusive(Result (Self::*method)(Args...)) {
+  return [method](Self& self, Args... args) {
+    const ExclusiveUse use(self.holder);
+    return (self.*method)(args...);
+  };
+}
+
 /// Trains up to the job's `steps`, with the callbacks and the run folder of a Session of tachy/_training.py.
 /// Needs the GIL.
 experiment::Summary run_session(experiment::Job job, nb::handle session);

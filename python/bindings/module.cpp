@@ -62,7 +62,7 @@ experiment::Summary run_session(experiment::Job job, nb::handle session) {
     return !nb::cast<bool>(session.attr("tick")(trainer.steps()));
   };
   const nb::object after_step = session.attr("after_step");
-  job.after_step = [&, has_callbacks = nb::list(session.attr("callbacks")).size() > 0] {
+  job.after_step = [&, has_callbacks = !nb::list(session.attr("callbacks")).empty()] {
     if (has_callbacks) {
       const nb::gil_scoped_acquire lock;
       if (!nb::cast<bool>(after_step())) return false;

@@ -237,7 +237,7 @@ class Agent(FixedOptions):
         stored = {name: value for name, value in saved.settings().items() if not name.startswith("eval_")}
         if "exploration_final_eps" in stored:
             stored["exploration_initial_eps"] = (stored | settings_of(options))["exploration_final_eps"]
-        agent = cls._new_uninitialized(cls._class_for(stored.get("algo"), path), path)
+        agent = cls._uninitialized(stored.get("algo"), path)
         agent._make(env, options, stored | {"device": "auto"})
         for name, value in agent._engine.settings().items():
             if name in FIXED_BY_WEIGHTS and value != stored.get(name, value):
@@ -265,8 +265,9 @@ class Agent(FixedOptions):
         vars(self).update(state, _engine=engine)
 
     @classmethod
-    def _new_uninitialized(cls, kind: type[Self], path: AnyPath) -> Self:
-        if kind is Agent:
+    def _uninitialized(cls, algo: str | None, path: AnyPath) -> Self:
+        """An empty instance of the class that can continue training a saved agent."""
+        if (kind := cls._class_for(algo, path)) is Agent:
             raise InputError(f"{path} is not from one of the algorithms {', '.join(CLASSES)}")
         return kind.__new__(kind)
 
@@ -411,7 +412,7 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     saved = _core.SavedAgent(path, resumes=True)
     folder = full_path(path) if full_path(path).is_dir() else None
     stored = saved.settings()
-    agent = Agent._new_uninitialized(Agent._class_for(stored.get("algo"), path), path)
+    agent = Agent._uninitialized(stored.get("algo"), path)
     if stored["device"] == "auto":
         stored["device"] = "cpu"
     agent._make(stored["env"] if env is None else env, changes, stored)

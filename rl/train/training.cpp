@@ -83,17 +83,18 @@ double Plan::flops_per_step(int64_t observation_size) const {
 
 double Plan::bytes(const Env& env) const {
   constexpr double kProgramBytes = 32e6;
-  const auto count = [&](const char* name, int64_t fallback) { return count_option(*this, name, fallback); };
   const Space observations = env.observation_space();
   const Space actions = env.action_space();
   const auto widths = net_arch_of(*this);
-  AgentSizes sizes{observations, actions, widths, static_cast<double>(count("batch_size", 0))};
-  if (const int64_t capacity = count("buffer_size", 0); capacity > 0) {
-    return kProgramBytes + off_policy_bytes(sizes, count("n_critics", actions.is_discrete() ? 0 : 1)) +
+  AgentSizes sizes{observations, actions, widths, static_cast<double>(count_option(*this, "batch_size"))};
+  if (const int64_t capacity = count_option(*this, "buffer_size"); capacity > 0) {
+    return kProgramBytes +
+           off_policy_bytes(sizes, count_option(*this, "n_critics", actions.is_discrete() ? 0 : 1)) +
            replay_buffer_bytes(sizes, std::min(capacity, run.steps));
   }
-  const double rows = static_cast<double>(count("n_steps", 0)) * static_cast<double>(count("n_envs", 1));
-  sizes.batch_size = count("n_epochs", 0) > 0 ? std::min(sizes.batch_size, rows) : rows;
+  const double rows = static_cast<double>(count_option(*this, "n_steps")) *
+                      static_cast<double>(count_option(*this, "n_envs", 1));
+  sizes.batch_size = count_option(*this, "n_epochs") > 0 ? std::min(sizes.batch_size, rows) : rows;
   return kProgramBytes + on_policy_bytes(sizes, rows);
 }
 

@@ -31,7 +31,7 @@ TEST_CASE_FIXTURE(Fixture, "each seed of a sweep gives the same result as a sing
                    load_safetensors(folder / "whole/seed-1/model.safetensors").tensors));
 
   check_mentions(run(kSmall + "--seeds 0-2 --jobs 3 --out cut --stop-after 120").err,
-                 "to go on: tachy resume cut");
+                 "to continue: tachy resume cut");
   fs::remove_all(folder / "cut/seed-1");
   succeed("resume cut --stop-after 120");
   succeed("resume cut --jobs 1");

@@ -96,7 +96,7 @@ TEST_CASE_FIXTURE(Ranks,
     kill(ranks.back(), signal);
     const Finished finished = process.wait();
     CHECK(finished.status == 128 + signal);
-    if (signal == SIGTERM) check_mentions(finished.err, "to go on: tachy resume cut");
+    if (signal == SIGTERM) check_mentions(finished.err, "to continue: tachy resume cut");
 
     // The checkpoint may be one ahead of the summary.
     const std::string steps = " --steps " + std::to_string(summary("cut")["steps"].get<int>() + 700);
