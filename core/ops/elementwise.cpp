@@ -76,7 +76,7 @@ DType result_type_of(Fn fn, DType dtype) {
 
 /// The gradient of input i of `fn`. `first` is the gradient of input 0, if that has been computed.
 Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first) {
-  const Tensor g = c.grad();
+  Tensor g = c.grad();
   switch (fn) {
     case Fn::copy: return g.to(c.input_layout().dtype);
     case Fn::neg: return -g;
