@@ -256,7 +256,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
 /// Prints an error and returns `status`. An error on all ranks is printed once; a rank that fails alone
 /// aborts the others.
 int report_error(const char* message, int status) {
-  const std::optional<std::string> shared = detail::shared_failure(message);
+  const std::optional<std::string> shared = detail::all_gather_errors(message);
   if (!shared) {
     std::fprintf(stderr, "tachy: rank %d: %s\n", this_rank(), message);
     detail::transport()->abort(status);

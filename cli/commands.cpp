@@ -11,8 +11,8 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/report.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/sweep/grid.h>
@@ -164,9 +164,9 @@ int train(Field field, const Request& request) {
   if (launch.folder.empty()) {
     const char* key = field == Field::rl ? "env" : "model";
     const char* otherwise = field == Field::vision && !sweep.grid.contains(key) ? "wrn" : "sweep";
-    detail::on_first_rank(
+    detail::on_rank_zero(
         [&] { claimed.emplace(experiment::option_or<std::string>(sweep.settings, key, otherwise)); });
-    launch.folder = detail::text_of_first_rank(claimed ? claimed->path() : "");
+    launch.folder = detail::broadcast_text(claimed ? claimed->path() : "");
   }
   const experiment::Runner runner = runner_of(field, request);
   if (sweep.grid.empty() && sweep.seeds.empty())

@@ -5,7 +5,7 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/envs/external_env.h>
 #include <tachy/rl/train.h>
 
 namespace tachy::cli {
@@ -13,7 +13,7 @@ namespace tachy::cli {
 std::string info(bool as_json) {
   const CudaStatus& cuda = cuda_status();
   const std::string mpi = detail::mpi_module();
-  const bool in_python = static_cast<bool>(rl::detail::env_host().make);
+  const bool in_python = static_cast<bool>(rl::detail::external_env_factory().make);
   if (as_json) {
     const auto unless_empty = [](const std::string& text) {
       return text.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(text);

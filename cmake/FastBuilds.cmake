@@ -15,10 +15,6 @@ if(TACHY_BUILD_TOOLS)
   endif()
 endif()
 
-# Sources that share a private name with another in their folder, and so are compiled alone.
-set(TACHY_NOT_IN_UNITY tests/cli/sweep_test.cpp tests/cli/vision_test.cpp
-    tests/experiment/options_test.cpp)
-
 # Compiles the target's sources as one file for each folder, so the templates that they share are compiled once.
 # Private names, those in anonymous namespaces too, must therefore differ within a folder.
 function(tachy_unity_build target)
@@ -33,9 +29,7 @@ function(tachy_unity_build target)
     cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
     cmake_path(GET path PARENT_PATH folder)
     string(MAKE_C_IDENTIFIER ${folder} group)
-    if(NOT path IN_LIST TACHY_NOT_IN_UNITY)
-      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-    endif()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
 

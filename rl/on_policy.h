@@ -141,7 +141,7 @@ class OnPolicyAgent : public Agent {
   /// The critic's values of the observations at these addresses.
   std::vector<float> values_at(const std::vector<const float*>& addresses) const;
   Rollout finish_rollout();
-  std::optional<Rollout> without_idle_steps(const Rollout& rollout);
+  std::optional<Rollout> without_autoresets(const Rollout& rollout);
 
   int64_t n_steps_;
   double gae_lambda_;

@@ -21,11 +21,11 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
     lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
                          std::max(writers.back(), readers.empty() ? 0 : readers.back()), 0};
     for (const auto users : {writers, readers}) {
-      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << graph.code[i].lane.side;
+      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << graph.code[i].lane.index;
     }
   }
   for (size_t i = 0; i < kernels.size(); ++i)
-    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << graph.code[i].lane.side});
+    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << graph.code[i].lane.index});
   for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, alignment);
   return lifetimes;
 }
@@ -253,7 +253,7 @@ std::vector<OpProfile> Program::profile() const {
     const Instruction& op = graph_.code[i];
     const std::string algorithm(kernels_[i]->algorithm());
     ops.push_back({fmt::format("{}{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm,
-                               op.lane.side == 1 ? " in the second lane" : ""),
+                               op.lane.index == 1 ? " in the second lane" : ""),
                    op.op->flops == nullptr ? 0 : op.op->flops(op.call()),
                    seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1), std::string(op.op->name),
                    algorithm, op.has(kConvolution) ? layer_name(op.call()) : ""});

@@ -34,7 +34,7 @@ class Kernel {
 
 /// Which of two threads runs a step. A back end may ignore this, and run all steps in order.
 struct Lane {
-  int side = 0;
+  int index = 0;
   /// How many of the other thread's steps must finish first.
   int after = 0;
 };

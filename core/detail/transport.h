@@ -19,7 +19,7 @@ class Transport {
   virtual int host() const = 0;
 
   /// Sums float32, float64 or int64 in place, always in the order of the ranks.
-  virtual void sum(void* data, int64_t size, DType dtype) = 0;
+  virtual void all_reduce(void* data, int64_t size, DType dtype) = 0;
   /// Sends rank 0's data to all ranks.
   virtual void broadcast(void* data, size_t bytes) = 0;
   /// `data` has one part for each rank, of `counts[rank]` items. Each rank has filled its own, and receives

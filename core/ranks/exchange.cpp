@@ -37,7 +37,7 @@ template <class List>
 List all_gather_lists(const List& own, std::vector<int64_t>& sizes) {
   sizes.assign(rank_count(), std::ssize(own));
   if (rank_count() == 1) return own;
-  gather_rows(sizes.data(), rank_count(), sizeof(int64_t));
+  all_gather_rows(sizes.data(), rank_count(), sizeof(int64_t));
   List all(std::reduce(sizes.begin(), sizes.end()), 0);
   std::ranges::copy(own, all.begin() + std::reduce(sizes.begin(), sizes.begin() + this_rank()));
   transport()->all_gather(all.data(), sizes, sizeof all[0]);
@@ -46,15 +46,15 @@ List all_gather_lists(const List& own, std::vector<int64_t>& sizes) {
 
 }  // namespace
 
-void detail::gather_rows(void* data, int64_t total, size_t row_bytes) {
+void detail::all_gather_rows(void* data, int64_t total, size_t row_bytes) {
   if (rank_count() == 1) return;
   thread_local std::vector<int64_t> counts;
   counts.resize(rank_count());
-  for (int rank = 0; rank < rank_count(); ++rank) counts[rank] = share_of(total, rank).count;
+  for (int rank = 0; rank < rank_count(); ++rank) counts[rank] = partition_rows(total, rank).count;
   transport()->all_gather(data, counts, row_bytes);
 }
 
-std::vector<std::string> detail::gather_texts(const std::string& own) {
+std::vector<std::string> detail::all_gather_texts(const std::string& own) {
   std::vector<int64_t> sizes;
   const std::string all = all_gather_lists(own, sizes);
   std::vector<std::string> texts(rank_count());
@@ -63,31 +63,31 @@ std::vector<std::string> detail::gather_texts(const std::string& own) {
   return texts;
 }
 
-std::vector<double> detail::gather_values(const std::vector<double>& own) {
+std::vector<double> detail::all_gather_values(const std::vector<double>& own) {
   std::vector<int64_t> sizes;
   return all_gather_lists(own, sizes);
 }
 
-std::string detail::text_of_first_rank(std::string text) {
+std::string detail::broadcast_text(std::string text) {
   if (rank_count() == 1) return text;
   text.resize(broadcast_value(text.size()));
   transport()->broadcast(text.data(), text.size());
   return text;
 }
 
-TensorFile detail::file_of_first_rank(TensorFile file) {
+TensorFile detail::broadcast_file(TensorFile file) {
   if (rank_count() == 1) return file;
   TensorFile copy;
   auto entry = file.metadata.begin();
   for (size_t left = broadcast_value(file.metadata.size()); left > 0; --left) {
     const auto [key, value] = this_rank() == 0 ? *entry++ : decltype(file.metadata)::value_type();
-    std::string& place = copy.metadata[text_of_first_rank(key)];
-    place = text_of_first_rank(value);
+    std::string& place = copy.metadata[broadcast_text(key)];
+    place = broadcast_text(value);
   }
   auto named = file.tensors.begin();
   for (size_t left = broadcast_value(file.tensors.size()); left > 0; --left) {
     auto [name, tensor] = this_rank() == 0 ? *named++ : NamedTensors::value_type("", zeros({}));
-    Tensor& place = copy.tensors[text_of_first_rank(name)];
+    Tensor& place = copy.tensors[broadcast_text(name)];
     const Shape shape = broadcast_value(tensor.shape());
     const DType dtype = broadcast_value(tensor.dtype());
     place = broadcast_tensor(this_rank() == 0 ? tensor : allocate_tensor(shape, dtype, {}, true));
@@ -105,7 +105,7 @@ void copy_from_first_rank(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) tensor.assign(broadcast_tensor(tensor).to(tensor.device()));
 }
 
-void detail::on_first_rank(const std::function<void()>& action) {
+void detail::on_rank_zero(const std::function<void()>& action) {
   if (rank_count() == 1) return action();
   std::optional<std::string> message;
   bool is_input_error = false;
@@ -116,13 +116,13 @@ void detail::on_first_rank(const std::function<void()>& action) {
     is_input_error = dynamic_cast<const InputError*>(&error) != nullptr;
   }
   if (!broadcast_value(message.has_value())) return;
-  const std::string text = text_of_first_rank(message.value_or(""));
+  const std::string text = broadcast_text(message.value_or(""));
   if (broadcast_value(is_input_error)) throw InputError(text);
   throw Error(text);
 }
 
 void detail::require_same_on_ranks(std::string_view what, const std::string& text) {
-  std::istringstream expected_lines(text_of_first_rank(text));
+  std::istringstream expected_lines(broadcast_text(text));
   std::istringstream own_lines(text);
   std::string difference;
   while (difference.empty() && (expected_lines || own_lines)) {
@@ -133,15 +133,15 @@ void detail::require_same_on_ranks(std::string_view what, const std::string& tex
     if (expected != own)
       difference = fmt::format("rank 0 has '{}', and rank {} has '{}'", expected, this_rank(), own);
   }
-  for (const std::string& each : gather_texts(difference)) {
+  for (const std::string& each : all_gather_texts(difference)) {
     if (!each.empty()) refuse("{} must be the same on all ranks, but {}", what, each);
   }
 }
 
-std::optional<std::string> detail::shared_failure(const std::string& message) {
+std::optional<std::string> detail::all_gather_errors(const std::string& message) {
   if (rank_count() > 1 && !transport()->failure_barrier()) return std::nullopt;
   constexpr size_t kMaxShown = 4;
-  const std::vector<std::string> all = gather_texts(message);
+  const std::vector<std::string> all = all_gather_texts(message);
   if (std::ranges::count(all, message) == rank_count()) return message;
   std::vector<std::string> lines;
   for (auto each = all.begin(); each != all.end() && lines.size() < kMaxShown; ++each) {

@@ -100,23 +100,23 @@ void divide_host_cpus() {
   Binding& own = bindings[own_rank];
   own.host = joined->host();
   if (sched_getaffinity(0, sizeof own.cpus, &own.cpus) != 0) std::memset(&own.cpus, 0xFF, sizeof own.cpus);
-  gather_rows(bindings.data(), ranks, sizeof(Binding));
+  all_gather_rows(bindings.data(), ranks, sizeof(Binding));
   int on_same_cpus = 0;
-  seat() = {0, 0};
+  local_rank() = {0, 0};
   for (int rank = 0; rank < ranks; ++rank) {
     if (bindings[rank].host != own.host) continue;
     cpu_set_t both;
     CPU_AND(&both, &bindings[rank].cpus, &own.cpus);
     on_same_cpus += CPU_COUNT(&both) > 0 ? 1 : 0;
-    seat().index += rank < own_rank ? 1 : 0;
-    ++seat().count;
+    local_rank().index += rank < own_rank ? 1 : 0;
+    ++local_rank().count;
   }
-  share_cpus(on_same_cpus, seat().count);
+  share_cpus(on_same_cpus, local_rank().count);
 }
 
 /// Every rank applies the same update, which must round the same way, so all use one instruction set.
 void select_common_instruction_set() {
-  const std::vector<std::string> used = gather_texts(instruction_set());
+  const std::vector<std::string> used = all_gather_texts(instruction_set());
   const std::vector<std::string> own = instruction_sets();
   // Another host's instruction set is missing from `own` only if it is better than all of this host's.
   const auto weakest = std::find_first_of(own.rbegin(), own.rend(), used.begin(), used.end());
@@ -171,8 +171,8 @@ Transport* detail::transport() { return joined; }
 
 std::string detail::mpi_module() { return module_beside_core("libtachy_mpi.so"); }
 
-Seat& detail::seat() {
-  static Seat own;
+LocalRank& detail::local_rank() {
+  static LocalRank own;
   return own;
 }
 

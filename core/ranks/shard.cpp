@@ -14,14 +14,14 @@ thread_local const Shard* innermost = nullptr;
 
 }  // namespace
 
-Rows detail::share_of(int64_t total, int rank) {
+Rows detail::partition_rows(int64_t total, int rank) {
   const int64_t smallest = total / rank_count();
   const int64_t rest = total % rank_count();
   return {total, rank * smallest + std::min<int64_t>(rank, rest), smallest + (rank < rest ? 1 : 0)};
 }
 
 Rows detail::shard_of(int64_t total) {
-  return total < rank_count() ? Rows{total, 0, total} : share_of(total);
+  return total < rank_count() ? Rows{total, 0, total} : partition_rows(total);
 }
 
 Rows detail::current_shard() {

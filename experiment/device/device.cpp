@@ -29,7 +29,7 @@ constexpr size_t kMinFreeBytes = 500'000'000;
 /// Why this process cannot have a GPU to itself; empty if it can.
 std::string lack_of_gpu() {
   const int gpus = static_cast<int>(cuda_status().devices.size());
-  const int ranks = seat().count;
+  const int ranks = local_rank().count;
   // A scheduler may show each rank only its own GPU.
   if (gpus == 0 || rank_count() == 1 || gpus >= ranks ||
       (gpus == 1 && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr))
@@ -42,19 +42,19 @@ Device device_of(const std::string& name) {
   Device device = parse_device(name);
   if (!is_gpu(device) || cuda_status().devices.empty()) return device;
   if (const std::string lack = lack_of_gpu(); !lack.empty()) refuse("{}", lack);
-  const int own = seat().index % static_cast<int>(cuda_status().devices.size());
+  const int own = local_rank().index % static_cast<int>(cuda_status().devices.size());
   if (name == "cuda") return {device.kind, own};
-  if (rank_count() > 1 && seat().count > 1 && cuda_status().devices.size() > 1)
+  if (rank_count() > 1 && local_rank().count > 1 && cuda_status().devices.size() > 1)
     refuse("ranks cannot share {}; with {} each takes its own GPU", name, option_name("device", "cuda"));
   return device;
 }
 
 /// Whether this process may choose any GPU. Ranks and a sweep's parallel runs each have one assigned.
-bool is_alone() { return rank_count() == 1 && seat().count == 1; }
+bool is_alone() { return rank_count() == 1 && local_rank().count == 1; }
 
 /// The first non-empty string among those of all ranks, on all ranks.
 std::string first_among_ranks(const std::string& own) {
-  for (std::string& text : gather_texts(own)) {
+  for (std::string& text : all_gather_texts(own)) {
     if (!text.empty()) return std::move(text);
   }
   return "";

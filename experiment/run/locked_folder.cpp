@@ -69,7 +69,7 @@ LockedFolder::~LockedFolder() {
 }
 
 void on_folder_rank(const std::function<void()>& action) {
-  tachy::detail::on_first_rank([&] {
+  tachy::detail::on_rank_zero([&] {
     try {
       action();
     } catch (const fs::filesystem_error& error) {

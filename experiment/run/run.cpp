@@ -7,8 +7,8 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/progress.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/stop_request.h>
@@ -37,17 +37,17 @@ std::vector<std::string> columns_of(const Job& job) {
 class RunLoop {
  public:
   /// A host such as Python handles signals itself, and may give no folder, so that nothing is written.
-  RunLoop(const Job& job, const Launch& launch, bool is_hosted = false)
-      : stop_(static_cast<bool>(job.after_step), !is_hosted),
+  RunLoop(const Job& job, const Launch& launch, bool is_embedded = false)
+      : stop_(static_cast<bool>(job.after_step), !is_embedded),
         job_(job),
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
         columns_(columns_of(job)),
         device_(prepare(options_)),
-        is_hosted_(is_hosted),
+        is_embedded_(is_embedded),
         logged_(trainer_.steps()) {
-    if (!is_hosted || !launch.folder.empty()) store_.emplace(job, launch);
+    if (!is_embedded || !launch.folder.empty()) store_.emplace(job, launch);
   }
 
   Summary start() {
@@ -108,7 +108,7 @@ class RunLoop {
     }
     // One of several learn() calls from Python stops short of the total steps in the run's config.
     const bool is_partial =
-        is_hosted_ &&
+        is_embedded_ &&
         options_.steps < option_or<int64_t>(parse_config(job_.config, "the config"), "steps", 0);
     detail::on_folder_rank([&] {
       summary_.signal != 0 ? folder->interrupt() : folder->conclude(summary_.finished && !is_partial);
@@ -264,7 +264,8 @@ class RunLoop {
 
   void require_same_model() const {
     if (rank_count() == 1) return;
-    const std::vector<std::string> sums = tachy::detail::gather_texts(detail::checksum_of(trainer_.model()));
+    const std::vector<std::string> sums =
+        tachy::detail::all_gather_texts(detail::checksum_of(trainer_.model()));
     if (std::ranges::count(sums, sums.front()) == rank_count()) return;
     tachy::detail::fail(
         "step {}: the ranks' weights differ; an optimiser must step by optimizer_step() or be made by "
@@ -286,7 +287,7 @@ class RunLoop {
   const Launch& launch_;
   std::vector<std::string> columns_;
   Device device_;
-  bool is_hosted_;
+  bool is_embedded_;
   std::optional<detail::RunStore> store_;
   Summary summary_;
   /// The step of the last row of metrics.
@@ -301,7 +302,7 @@ Summary SavedRun::resume(const Job& job, const Launch& launch) && {
   return RunLoop(job, launch).resume(std::move(file_));
 }
 
-Summary detail::run_in_host(const Job& job, const Launch& launch, bool continues) {
+Summary detail::run_embedded(const Job& job, const Launch& launch, bool continues) {
   RunLoop loop(job, launch, true);
   return continues ? loop.resume_in_memory() : loop.start();
 }

@@ -7,8 +7,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
@@ -38,7 +38,7 @@ fs::path checkpoint_to_resume(const fs::path& folder) {
     if (std::error_code error; !fs::exists(path, error))
       refuse("there is nothing to resume: {} does not exist; give the folder of a run", path);
   });
-  return tachy::detail::text_of_first_rank(path);
+  return tachy::detail::broadcast_text(path);
 }
 
 std::string metric_names(Trainer& trainer) {
@@ -84,8 +84,8 @@ TensorFile RunStore::resume(const TensorFile* checkpoint) {
              name, step, position->step);
     }
   });
-  header = checkpoint != nullptr ? TensorFile{{}, checkpoint->metadata}
-                                 : tachy::detail::file_of_first_rank(header);
+  header =
+      checkpoint != nullptr ? TensorFile{{}, checkpoint->metadata} : tachy::detail::broadcast_file(header);
   // Under other names, metrics.csv would lose columns.
   if (const auto names = header.metadata.find("metric_names");
       names != header.metadata.end() && names->second != metric_names(job_.trainer)) {
@@ -99,7 +99,7 @@ TensorFile RunStore::resume(const TensorFile* checkpoint) {
 }
 
 void RunStore::open(const std::vector<std::string>& columns, int64_t logged_step) {
-  broadcast_name_ = tachy::detail::text_of_first_rank(folder_ ? display_path(folder_->path()) : "");
+  broadcast_name_ = tachy::detail::broadcast_text(folder_ ? display_path(folder_->path()) : "");
   on_folder_rank([&] {
     const fs::path config = folder_->path() / kConfigFile;
     if (stored_config_ && fs::exists(config)) {
@@ -149,14 +149,14 @@ Settings stored_settings(const fs::path& folder) {
   const fs::path path = checkpoint_to_resume(folder);
   std::string config;
   on_folder_rank([&] { config = tachy::detail::map_safetensors(path).metadata["config"]; });
-  return parse_config(tachy::detail::text_of_first_rank(config), path.string());
+  return parse_config(tachy::detail::broadcast_text(config), path.string());
 }
 
 }  // namespace detail
 
 SavedRun::SavedRun(const fs::path& folder) : path_(detail::checkpoint_to_resume(folder)) {
   detail::on_folder_rank([&] { file_ = detail::read_checkpoint(path_); });
-  file_ = tachy::detail::file_of_first_rank(std::move(file_));
+  file_ = tachy::detail::broadcast_file(std::move(file_));
   if (!file_.metadata.contains("config"))
     refuse("{} is not from a run; load it with load_checkpoint()", path_.string());
 }

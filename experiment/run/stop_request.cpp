@@ -76,7 +76,7 @@ void StopRequest::all_reduce() {
   thread_local std::vector<RankState> states(rank_count());
   const Clock::time_point now = Clock::now();
   states[this_rank()] = {signal_, is_halted_, now - std::exchange(last_reduced_, now) > 20ms};
-  tachy::detail::gather_rows(states.data(), rank_count(), sizeof(RankState));
+  tachy::detail::all_gather_rows(states.data(), rank_count(), sizeof(RankState));
   signal_ = std::ranges::max(states, {}, &RankState::signal).signal;
   is_halted_ = std::ranges::any_of(states, &RankState::halts);
   interval_ = std::ranges::any_of(states, &RankState::is_late) ? (interval_ + 3) / 4

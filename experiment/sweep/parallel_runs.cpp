@@ -126,7 +126,7 @@ void run_in_parallel(size_t count, int jobs, const StopSignals& signals, Progres
       if (workers[i].is_busy() || next == count || signal != 0) continue;
       tasks[i] = next++;
       workers[i].start([&] {
-        tachy::detail::seat() = {i, jobs};
+        tachy::detail::local_rank() = {i, jobs};
         tachy::detail::share_cpus(jobs, jobs);
         return task(tasks[i]);
       });

@@ -7,7 +7,7 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/run/destination.h>
-#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/sweep/grid.h>
@@ -19,15 +19,15 @@ namespace fs = std::filesystem;
 using detail::on_folder_rank;
 using detail::SweepPlan;
 using detail::TaskResult;
+using tachy::detail::broadcast_text;
 using tachy::detail::refuse;
-using tachy::detail::text_of_first_rank;
 
 namespace {
 
 /// Rank 0's value, on all ranks.
-bool broadcast_flag(bool value) { return !text_of_first_rank(value ? "yes" : "").empty(); }
+bool broadcast_flag(bool value) { return !broadcast_text(value ? "yes" : "").empty(); }
 
-bool exists_on_first_rank(const fs::path& path) {
+bool exists_on_rank_zero(const fs::path& path) {
   std::error_code error;
   return broadcast_flag(fs::exists(path, error));
 }
@@ -56,7 +56,7 @@ class Sweeper {
     plan_ = std::move(plan);
     const size_t count = plan_.runs.size();
     std::optional<SweepPlan> joined;
-    if (!launch_.overwrite && exists_on_first_rank(folder_ / detail::kSweepFile))
+    if (!launch_.overwrite && exists_on_rank_zero(folder_ / detail::kSweepFile))
       joined = detail::with_more_seeds(stored_plan(), plan_);
     on_folder_rank(
         [&] { launch_.overwrite ? prepare_overwrite() : require_free_folder(joined.has_value()); });
@@ -88,10 +88,10 @@ class Sweeper {
   SweepPlan stored_plan() const {
     std::string text;
     on_folder_rank([&] { text = detail::plan_json(detail::read_plan(folder_)); });
-    return detail::parse_plan(text_of_first_rank(text), detail::kSweepFile);
+    return detail::parse_plan(broadcast_text(text), detail::kSweepFile);
   }
 
-  void broadcast_folder() { folder_ = text_of_first_rank(destination_ ? destination_->path() : ""); }
+  void broadcast_folder() { folder_ = broadcast_text(destination_ ? destination_->path() : ""); }
 
   fs::path folder_of(size_t run) const { return folder_ / plan_.runs[run].folder; }
 
@@ -136,7 +136,7 @@ class Sweeper {
     std::string text;
     if (this_rank() == 0) std::getline(std::ifstream(folder_of(run) / detail::kSummaryFile), text, '\0');
     try {
-      return detail::parse_summary(text_of_first_rank(text));
+      return detail::parse_summary(broadcast_text(text));
     } catch (const InputError&) {
       return {};
     }
@@ -144,7 +144,7 @@ class Sweeper {
 
   /// The total steps in the config of a run's checkpoint; 0 if it has no checkpoint.
   int64_t stored_total_steps(size_t run) const {
-    if (!exists_on_first_rank(folder_of(run) / detail::kCheckpointFile)) return 0;
+    if (!exists_on_rank_zero(folder_of(run) / detail::kCheckpointFile)) return 0;
     return option_or<int64_t>(detail::stored_settings(folder_of(run)), "steps", 0);
   }
 
@@ -195,7 +195,7 @@ class Sweeper {
     for (const size_t run : runs) {
       TaskResult outcome = detail::run_task([&] { return train(run, launch_.quiet); });
       if (!outcome.error.empty()) {
-        const std::optional<std::string> shared = tachy::detail::shared_failure(outcome.error);
+        const std::optional<std::string> shared = tachy::detail::all_gather_errors(outcome.error);
         if (!shared) tachy::detail::fail("{}: {}", plan_.runs[run].folder, outcome.error);
         outcome = {*shared, broadcast_flag(outcome.is_input_error)};
       }
@@ -207,7 +207,7 @@ class Sweeper {
 
   int train(size_t run, bool quiet) const {
     const Launch launch{folder_of(run), launch_.stop_after, quiet};
-    if (exists_on_first_rank(launch.folder / detail::kCheckpointFile))
+    if (exists_on_rank_zero(launch.folder / detail::kCheckpointFile))
       return runner_.resume(launch, with_changes({})).signal;
     return runner_.train(with_changes(plan_.runs[run].settings), launch).signal;
   }
@@ -217,7 +217,7 @@ class Sweeper {
     run.summary = summary_of(index);
     run.summary.signal = outcome.signal;
     run.error = outcome.error;
-    if (outcome.is_input_error && !exists_on_first_rank(folder_of(index) / detail::kCheckpointFile))
+    if (outcome.is_input_error && !exists_on_rank_zero(folder_of(index) / detail::kCheckpointFile))
       ++refused_;
     std::string line =
         run.summary.finished ? "finished" : fmt::format("stopped at step {}", run.summary.steps);
@@ -257,7 +257,7 @@ std::optional<std::string> detail::sweep_kind(const fs::path& folder) {
     if (const fs::path found = folder_to_resume(folder); holds_sweep(found)) kind = read_plan(found).kind;
   });
   if (!broadcast_flag(kind.has_value())) return std::nullopt;
-  return text_of_first_rank(kind.value_or(""));
+  return broadcast_text(kind.value_or(""));
 }
 
 SweepSummary resume_sweep(const Runner& runner, const Launch& launch, const Settings& changes, int64_t jobs) {

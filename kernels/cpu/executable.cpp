@@ -49,10 +49,10 @@ class LaneTuner {
 class StepRunner final : public detail::Executable {
  public:
   explicit StepRunner(std::vector<Step> steps) : steps_(std::move(steps)) {
-    if (std::ranges::none_of(steps_, [](const Step& step) { return step.lane.side == 1; })) return;
-    for (const Step& step : steps_) lanes_[step.lane.side].steps.push_back({step});
+    if (std::ranges::none_of(steps_, [](const Step& step) { return step.lane.index == 1; })) return;
+    for (const Step& step : steps_) lanes_[step.lane.index].steps.push_back({step});
     for (const Step& step : steps_) {
-      if (step.lane.after > 0) lanes_[1 - step.lane.side].steps[step.lane.after - 1].is_awaited = true;
+      if (step.lane.after > 0) lanes_[1 - step.lane.index].steps[step.lane.after - 1].is_awaited = true;
     }
   }
 

@@ -75,7 +75,7 @@ class Mpi final : public detail::Transport {
   int host() const override { return host_; }
 
   // MPI_Allreduce would promise neither the same bits on all ranks nor one order of sums on all networks.
-  void sum(void* data, int64_t size, DType dtype) override {
+  void all_reduce(void* data, int64_t size, DType dtype) override {
     count_collective();
     const size_t total = size * size_of(dtype);
     for (size_t done = 0; done < total; done += kMaxMessageBytes) {

@@ -86,7 +86,7 @@ class Agent {
         int64_t observation_size, const std::optional<nb::object>& evaluation) {
     const auto host = [this](const nb::object& adapter) {
       adapters_.push_back(adapter);
-      return hosted_env(adapter);
+      return env_from_adapter(adapter);
     };
     std::optional<Training::OwnEnvs> own;
     if (make) {

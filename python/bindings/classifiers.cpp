@@ -5,7 +5,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/experiment/run/destination.h>
-#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/vision/data/statistics.h>
 #include <tachy/vision/onnx.h>

@@ -77,7 +77,7 @@ void write_finite_model(const Path& path, TensorFile file);
 [[noreturn]] void rethrow(nb::python_error& error);
 
 /// Wraps an Adapter of tachy/_adapters.py as an rl::Env. Needs the GIL.
-std::unique_ptr<rl::Env> hosted_env(nb::object adapter);
+std::unique_ptr<rl::Env> env_from_adapter(nb::object adapter);
 /// Makes rl::make_env() fall back to gymnasium.make() for ids that are not registered in C++.
 void register_gymnasium();
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/envs/external_env.h>
 
 #include "common.h"
 
@@ -38,14 +38,14 @@ rl::Space space_of(nb::handle codec) {
   return rl::Space::box(bound("low"), bound("high"));
 }
 
-class PythonEnv final : public rl::detail::HostedEnv {
+class PythonEnv final : public rl::detail::ExternalEnv {
  public:
   explicit PythonEnv(nb::object adapter)
       : observations_(space_of(adapter.attr("observations"))),
         actions_(space_of(adapter.attr("actions"))),
         observation_(memory_of(adapter.attr("observation"))),
         action_(memory_of(adapter.attr("action"))),
-        is_sub_env_(nb::cast<bool>(adapter.attr("is_member"))),
+        is_sub_env_(nb::cast<bool>(adapter.attr("is_sub_env"))),
         replays_(nb::cast<bool>(adapter.attr("needs_replay"))),
         step_(adapter.type().attr("step")),
         adapter_(std::move(adapter)) {}
@@ -62,7 +62,7 @@ class PythonEnv final : public rl::detail::HostedEnv {
   experiment::Metadata labels() const override { return call<experiment::Metadata>("labels"); }
   bool is_sub_env() const override { return is_sub_env_; }
   void set_action(std::span<const float> action) override { std::ranges::copy(action, action_.begin()); }
-  bool was_idle() const override { return was_autoreset_; }
+  bool was_autoreset() const override { return was_autoreset_; }
   std::optional<rl::detail::EpisodeTotals> finished_episode() const override { return finished_; }
   bool replays_on_resume() const override { return replays_; }
 
@@ -124,19 +124,19 @@ class PythonEnv final : public rl::detail::HostedEnv {
 
 }  // namespace
 
-std::unique_ptr<rl::Env> hosted_env(nb::object adapter) {
+std::unique_ptr<rl::Env> env_from_adapter(nb::object adapter) {
   return std::make_unique<PythonEnv>(std::move(adapter));
 }
 
 void register_gymnasium() {
-  rl::detail::env_host() = {
+  rl::detail::external_env_factory() = {
       [](const std::string& id) {
         return in_python(
-            [&] { return hosted_env(nb::module_::import_("tachy._envs").attr("adapter_for_id")(id)); });
+            [&] { return env_from_adapter(nb::module_::import_("tachy._envs").attr("adapter_for_id")(id)); });
       },
       [](const std::string& id, const Path& video) {
         return in_python([&] {
-          return hosted_env(nb::module_::import_("tachy._video").attr("recorder_for_id")(id, video));
+          return env_from_adapter(nb::module_::import_("tachy._video").attr("recorder_for_id")(id, video));
         });
       }};
 }

@@ -4,8 +4,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/nvidia_libraries.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/hosted_run.h>
 #include <tachy/experiment/run/run_folder.h>
 
 #include "common.h"
@@ -82,7 +82,7 @@ experiment::Summary run_session(experiment::Job job, nb::handle session) {
   experiment::Summary summary;
   {
     const EngineCall call;
-    summary = experiment::detail::run_in_host(job, launch, resumes && !launch.folder.empty());
+    summary = experiment::detail::run_embedded(job, launch, resumes && !launch.folder.empty());
   }
   raise_if_must_exit();
   return summary;

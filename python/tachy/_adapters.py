@@ -85,14 +85,14 @@ def no_id_error(name: str) -> InputError:
 
 
 class Adapter(ABC):
-    """The Python side of HostedEnv in rl/envs/hosted_env.h, which documents the methods. States are JSON.
+    """The Python side of ExternalEnv in rl/envs/external_env.h, which documents the methods. States are JSON.
 
     C++ reads `observation` after reset() and step(), and writes `action` before step().
     """
 
     # The Gymnasium environment. None for a SubEnvAdapter.
     env: Any = None
-    is_member = False
+    is_sub_env = False
     # Whether a resume replays the episode, so that C++ must keep its actions.
     needs_replay = False
     # Whether every reset gets a seed, and not only the first.
@@ -169,7 +169,7 @@ class EnvAdapter(Adapter):
         super().__init__(
             observations, actions, np.zeros(observations.size, np.float32), np.zeros(actions.size, np.float32)
         )
-        self.env, self.inmost, self.owns_env = env, getattr(env, "unwrapped", env), owns_env
+        self.env, self.unwrapped, self.owns_env = env, getattr(env, "unwrapped", env), owns_env
         self.needs_replay = _env_state.needs_replay(env)
         self.episodes = EpisodeTracker.of(env)
         # Set if the environment began as its id makes it. Returns a placeholder name once it differs.

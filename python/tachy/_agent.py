@@ -13,8 +13,8 @@ import numpy as np
 
 from tachy import _core
 from tachy._core import InputError
-from tachy._guards import FixedOptions, OptionValues, constructor
-from tachy._spaces import Codec, Misfit, plain_codec
+from tachy._misuse import FixedOptions, OptionValues, constructor
+from tachy._spaces import Codec, SpaceMismatch, plain_codec
 from tachy._training import RENAMED, AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:
@@ -139,10 +139,10 @@ class Agent(FixedOptions):
             evaluated = _envs.source_of(_envs.make_by_id(eval_env) if isinstance(eval_env, str) else eval_env)
             evaluation = evaluated.first
             if evaluated.name != source.name:  # no single id can recreate both
-                settings["env"] = source.other_name
-        if evaluation is not None and (evaluation.is_member or evaluation.labels() != source.first.labels()):
+                settings["env"] = source.placeholder
+        if evaluation is not None and (evaluation.is_sub_env or evaluation.labels() != source.first.labels()):
             raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
-        if getattr(evaluation, "inmost", 0) is getattr(source.first, "inmost", 1):
+        if getattr(evaluation, "unwrapped", 0) is getattr(source.first, "unwrapped", 1):
             raise InputError("evaluation needs an environment of its own, and was given the one that trains")
         if evaluation is not None:
             evaluation.trainer = source.first
@@ -194,7 +194,7 @@ class Agent(FixedOptions):
             return ""
         from tachy import _envs
 
-        names = ", ".join(_envs.carry_statistics(saved, adapters))
+        names = ", ".join(_envs.load_saved_statistics(saved, adapters))
         return names and f"{path} was trained under a normalizing wrapper (with {names}) that env lacks"
 
     @classmethod
@@ -349,8 +349,8 @@ class Agent(FixedOptions):
         try:
             count = self._observations.count_in(observation)
             rows = self._observations.encode(observation, count)
-        except Misfit as misfit:
-            raise InputError(f"predict() was given {misfit}") from None
+        except SpaceMismatch as mismatch:
+            raise InputError(f"predict() was given {mismatch}") from None
         if not np.isfinite(rows).all():
             raise InputError("predict() was given an observation with NaN or infinity")
         actions = self._engine.predict(rows, bool(deterministic))

@@ -65,7 +65,7 @@ class Reference:
         spec, unwrapped = getattr(env, "spec", None), getattr(env, "unwrapped", env)
         self.id: str | None = None
         # The name for an environment that no id recreates.
-        self.other_name = f"<{getattr(spec, 'id', type(unwrapped).__name__)}>"
+        self.placeholder = f"<{getattr(spec, 'id', type(unwrapped).__name__)}>"
         if spec is None or not isinstance(env, gymnasium.Env) or not is_known_simulator(unwrapped):
             return
         plain = gymnasium.registry.get(spec.id)
@@ -95,17 +95,17 @@ class Reference:
         return True
 
     def name_if_changed(self, env: Any) -> str:
-        return "" if self.matches(env) else self.other_name
+        return "" if self.matches(env) else self.placeholder
 
 
 @dataclass
 class Source:
     """Where an agent gets its environments from."""
 
-    # The id, or `other_name` if no id recreates the environment.
+    # The id, or `placeholder` if no id recreates the environment.
     name: str
     # A placeholder such as "<Pendulum-v1>".
-    other_name: str
+    placeholder: str
     first: Adapter
     # Returns the next adapter on each call, starting with `first`.
     make: Callable[[], Adapter]
@@ -135,24 +135,24 @@ def source_of(env: Any) -> Source:
     def make() -> Adapter:
         adapter = next(unused, None) or EnvAdapter(factory() if factory else None, owns_env=True)
         if isinstance(adapter, EnvAdapter):
-            if id(adapter.inmost) in seen:
+            if id(adapter.unwrapped) in seen:
                 raise InputError(
                     "the same environment was given twice; the function must make a new one on each call"
                 )
-            seen[id(adapter.inmost)] = adapter.inmost
+            seen[id(adapter.unwrapped)] = adapter.unwrapped
             adapter.name_if_changed = reference.name_if_changed if is_unmodified else None
         return adapter
 
     return Source(
-        reference.id if is_unmodified and reference.id else reference.other_name,
-        reference.other_name,
+        reference.id if is_unmodified and reference.id else reference.placeholder,
+        reference.placeholder,
         made[0],
         make,
-        None if factory and len(made) == 1 and not made[0].is_member else len(made),
+        None if factory and len(made) == 1 and not made[0].is_sub_env else len(made),
     )
 
 
-def carry_statistics(saved: _core.SavedAgent, adapters: list[Adapter]) -> list[str]:
+def load_saved_statistics(saved: _core.SavedAgent, adapters: list[Adapter]) -> list[str]:
     """Loads the saved statistics into the wrappers, and returns the names of those that no wrapper took."""
     if text := saved.labels().get("wrapper_statistics"):
         statistics = load(json.loads(text))

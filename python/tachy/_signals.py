@@ -11,7 +11,7 @@ from typing import Any
 GRACE_SECONDS = 1
 
 
-class HeldSignals:
+class DeferredSignals:
     """Records signals until release(). It replaces only default handlers, and only on the main thread."""
 
     def __init__(self, has_folder: bool) -> None:

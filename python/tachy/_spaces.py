@@ -16,7 +16,7 @@ from tachy._core import InputError
 Floats = NDArray[np.float32]
 
 
-class Misfit(Exception):
+class SpaceMismatch(Exception):
     """A value does not fit its space. The message completes a sentence such as "env.step() returned ..."."""
 
 
@@ -64,13 +64,13 @@ class Part:
             for key in self.path:
                 value = _entry(value, key)
         except (KeyError, IndexError, TypeError):
-            raise Misfit(f"an observation without {self.where}") from None
+            raise SpaceMismatch(f"an observation without {self.where}") from None
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise Misfit(f"an observation{self.where} that is not an array: {error}") from None
+            raise SpaceMismatch(f"an observation{self.where} that is not an array: {error}") from None
         if array.dtype.kind not in "biuf":
-            raise Misfit(f"an observation{self.where} that is {type(value).__name__}, and not numbers")
+            raise SpaceMismatch(f"an observation{self.where} that is {type(value).__name__}, and not numbers")
         return array
 
     @property
@@ -82,13 +82,15 @@ class Part:
         array = self.select(value)
         wanted = self.shape if count is None else (count, *self.shape)
         if array.shape != wanted and [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
-            raise Misfit(f"an observation{self.where} of shape {array.shape}, and its space has {wanted}")
+            raise SpaceMismatch(
+                f"an observation{self.where} of shape {array.shape}, and its space has {wanted}"
+            )
         array = array.reshape(1 if count is None else count, math.prod(self.shape))
         if not self.counts:
             return array
         choices = array - np.array(self.starts)
         if not ((choices >= 0) & (choices < self.counts) & (choices == np.floor(choices))).all():
-            raise Misfit(
+            raise SpaceMismatch(
                 f"the observation{self.where} {array.squeeze().tolist()}, which is outside its space"
             )
         return np.asarray(choices, np.int64)
@@ -144,7 +146,7 @@ class Codec:
         """Like encode(), with errors that name env.`method`()."""
         try:
             return self.encode(value, count)
-        except Misfit as mismatch:
+        except SpaceMismatch as mismatch:
             raise InputError(f"env.{method}() returned {mismatch}") from None
 
     def encode(self, value: Any, count: int | None) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tachy import _core
 from tachy._exit import stop_threads_first_at_exit
-from tachy._signals import HeldSignals
+from tachy._signals import DeferredSignals
 
 AnyPath = str | os.PathLike[str]
 
@@ -93,7 +93,7 @@ class Session:
 
     def __enter__(self) -> Session:
         stop_threads_first_at_exit()
-        self.signals = HeldSignals(self.folder is not None)
+        self.signals = DeferredSignals(self.folder is not None)
         return self
 
     def __exit__(

@@ -93,7 +93,7 @@ class Workers:
 class VectorAdapter(Adapter):
     """Adapts a VectorEnv in any autoreset mode. To C++ it is sub-environment 0, which steps and saves all."""
 
-    is_member = True
+    is_sub_env = True
     is_seeded = is_restored = False
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
@@ -222,7 +222,7 @@ class VectorAdapter(Adapter):
 class SubEnvAdapter(Adapter):
     """A sub-environment after the first. It reads the results of the VectorAdapter, which C++ calls first."""
 
-    is_member = True
+    is_sub_env = True
 
     def __init__(self, vector: VectorAdapter, index: int) -> None:
         rows = vector.observation_rows[index], vector.action_rows[index]

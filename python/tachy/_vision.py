@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tachy import _core
 from tachy._core import InputError
-from tachy._guards import FixedOptions, OptionValues, constructor
+from tachy._misuse import FixedOptions, OptionValues, constructor
 from tachy._training import AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:

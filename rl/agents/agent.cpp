@@ -42,7 +42,7 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
              Device device)
     : Trainer(with_episode_metrics(metric_names)),
       setup_(setup),
-      envs_(std::move(env).take(std::max<int64_t>(tachy::detail::share_of(setup.n_envs).count, 1))),
+      envs_(std::move(env).take(std::max<int64_t>(tachy::detail::partition_rows(setup.n_envs).count, 1))),
       observation_space_(envs_.front()->observation_space()),
       action_space_(envs_.front()->action_space()),
       runner_(std::make_unique<detail::BatchRunner>(addresses_of(envs_), setup.n_envs,
@@ -129,7 +129,7 @@ std::map<std::string, double> Agent::latest_metrics() const {
   return latest;
 }
 
-int64_t Agent::own_envs() const { return tachy::detail::share_of(n_envs()).count; }
+int64_t Agent::own_envs() const { return tachy::detail::partition_rows(n_envs()).count; }
 
 Env& Agent::env(int64_t index) const {
   if (index < 0 || index >= std::ssize(envs_))
@@ -148,11 +148,11 @@ TensorFile Agent::model() const {
 experiment::Metadata Agent::model_metadata() const {
   experiment::Metadata metadata = policy().model().metadata;
   metadata.insert(labels_.begin(), labels_.end());
-  if (const auto* hosted = dynamic_cast<const detail::HostedEnv*>(envs_.front().get()))
-    metadata.merge(hosted->labels());
+  if (const auto* external = dynamic_cast<const detail::ExternalEnv*>(envs_.front().get()))
+    metadata.merge(external->labels());
   for (const auto& env : envs_) {
-    const auto* hosted = dynamic_cast<const detail::HostedEnv*>(env.get());
-    const std::string name = hosted != nullptr ? hosted->changed_name() : "";
+    const auto* external = dynamic_cast<const detail::ExternalEnv*>(env.get());
+    const std::string name = external != nullptr ? external->changed_name() : "";
     if (!name.empty()) metadata["env"] = name;
   }
   return metadata;
@@ -170,21 +170,21 @@ void Agent::step_envs(std::span<const float> action) {
   update_progress();
 }
 
-// An idle step only resets its environment, so neither its observation nor its reward is counted.
+// An autoreset step only resets its environment, so neither its observation nor its reward is counted.
 void Agent::update_normalizers() {
   const detail::BatchRunner& runner = *runner_;
   if (obs_normalizer_.is_on()) {
     normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
       const std::span<const float> row = runner[i].before();
-      if (!runner[i].was_idle()) normalizer_rows_.insert(normalizer_rows_.end(), row.begin(), row.end());
+      if (!runner[i].was_autoreset()) normalizer_rows_.insert(normalizer_rows_.end(), row.begin(), row.end());
     }
     obs_normalizer_.update(normalizer_rows_);
   }
   if (reward_normalizer_.is_on()) {
     normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
-      if (runner[i].was_idle()) continue;
+      if (runner[i].was_autoreset()) continue;
       const double earlier = runner[i].episode_length() > 1 ? setup_.gamma * returns_[i] : 0;
       returns_[i] = static_cast<float>(earlier + runner.outcomes()[i].reward);
       normalizer_rows_.push_back(returns_[i]);

@@ -113,7 +113,7 @@ void OffPolicyAgent::step() {
   }
   const size_t size = action_space().size();
   for (int64_t i = 0; i < n_envs(); ++i) {
-    if (runner[i].was_idle()) continue;
+    if (runner[i].was_autoreset()) continue;
     pending_->add(i, runner[i].before(), std::span(action_).subspan(i * size, size), runner[i].after(),
                   outcomes()[i]);
   }

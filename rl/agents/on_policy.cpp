@@ -20,8 +20,8 @@ namespace {
 
 /// The critic's batch size when it evaluates a rollout: small enough to keep its activations in the cache.
 constexpr int64_t kValueBatch = 256;
-/// The `terminated` of an idle step, which only reset its environment and is not a transition.
-constexpr float kIdle = 2;
+/// The `terminated` of an autoreset step, which only reset its environment and is not a transition.
+constexpr float kAutoreset = 2;
 
 auto with_batch(auto setup, int64_t n_steps) {
   setup.batch_size = std::min(n_steps, INT64_MAX / setup.n_envs) * setup.n_envs;
@@ -148,7 +148,7 @@ void OnPolicyAgent::sample_actions() {
   };
   obs_.copy_from(own_rows(normalised_));
   act_().copy_to(own_rows(sampled_));
-  tachy::detail::gather_rows(sampled_.data(), n_envs(), sampled_.size() / n_envs() * sizeof(float));
+  tachy::detail::all_gather_rows(sampled_.data(), n_envs(), sampled_.size() / n_envs() * sizeof(float));
 }
 
 void OnPolicyAgent::step() {
@@ -179,11 +179,11 @@ void OnPolicyAgent::step() {
     const auto reward = static_cast<float>(outcome.reward);
     obs_normalizer_(runner[i].after(), own + columns_.next_obs);
     reward_normalizer_({&reward, 1}, own + columns_.reward);
-    own[columns_.terminated] = runner[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
+    own[columns_.terminated] = runner[i].was_autoreset() ? kAutoreset : outcome.terminated ? 1 : 0;
     own[columns_.ends] = 0;
   }
   if (filled_ < n_steps_ * n_envs()) return;
-  if (const std::optional<Rollout> rollout = without_idle_steps(finish_rollout())) update(*rollout);
+  if (const std::optional<Rollout> rollout = without_autoresets(finish_rollout())) update(*rollout);
 }
 
 std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& addresses) const {
@@ -191,7 +191,7 @@ std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& add
   const int64_t count = std::min(kValueBatch, (n_steps_ + 1) * n_envs());
   std::vector<float> batch(count * size);
   std::vector<Tensor> values;
-  const tachy::detail::Rows own = tachy::detail::share_of((std::ssize(addresses) + count - 1) / count);
+  const tachy::detail::Rows own = tachy::detail::partition_rows((std::ssize(addresses) + count - 1) / count);
   for (int64_t first = own.first * count; std::ssize(values) < own.count; first += count) {
     for (int64_t i = 0; i < std::min(count, std::ssize(addresses) - first); ++i)
       std::copy_n(addresses[first + i], size, &batch[i * size]);
@@ -200,7 +200,7 @@ std::vector<float> OnPolicyAgent::values_at(const std::vector<const float*>& add
   std::vector<float> all(own.total * count);
   if (own.count > 0)
     concatenate(values).copy_to(std::span(all).subspan(own.first * count, own.count * count));
-  tachy::detail::gather_rows(all.data(), own.total, count * sizeof(float));
+  tachy::detail::all_gather_rows(all.data(), own.total, count * sizeof(float));
   return all;
 }
 
@@ -236,17 +236,18 @@ Rollout OnPolicyAgent::finish_rollout() {
   return tensors;
 }
 
-// Evenly spaced real steps replace the idle ones, since a rollout of another size would be compiled again.
-std::optional<Rollout> OnPolicyAgent::without_idle_steps(const Rollout& rollout) {
+// Evenly spaced real steps replace the autoreset steps, since a rollout of another size would be compiled
+// again.
+std::optional<Rollout> OnPolicyAgent::without_autoresets(const Rollout& rollout) {
   std::vector<int64_t> real;
   for (int64_t i = 0; i < rollout.size(); ++i) {
-    if (row(i)[columns_.terminated] != kIdle) real.push_back(i);
+    if (row(i)[columns_.terminated] != kAutoreset) real.push_back(i);
   }
   const int64_t count = std::ssize(real);
   if (count == 0) return std::nullopt;
   if (count == rollout.size()) return rollout;
-  const int64_t idle = rollout.size() - count;
-  for (int64_t i = 0; i < idle; ++i) real.push_back(real[(2 * i + 1) * count / (2 * idle)]);
+  const int64_t resets = rollout.size() - count;
+  for (int64_t i = 0; i < resets; ++i) real.push_back(real[(2 * i + 1) * count / (2 * resets)]);
   const Tensor index = Tensor::from(real).to(device());
   std::vector<Tensor> parts = rollout;
   for (Tensor& part : parts) part = detach(take(part, index));

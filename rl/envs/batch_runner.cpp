@@ -50,7 +50,7 @@ class Timer {
 
 BatchRunner::BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed,
                          const std::string& step_name)
-    : local_(tachy::detail::share_of(total)),
+    : local_(tachy::detail::partition_rows(total)),
       observations_(total * envs.front()->observation_space().size()),
       outcomes_(total),
       errors_(local_.count) {
@@ -86,7 +86,7 @@ void BatchRunner::start_episodes() {
   const size_t size = observations_.size() / runners_.size();
   for (int64_t i = local_.first; is_local(i); ++i)
     std::ranges::copy(runners_[i].observation(), &observations_[i * size]);
-  tachy::detail::gather_rows(observations_.data(), count(), size * sizeof(float));
+  tachy::detail::all_gather_rows(observations_.data(), count(), size * sizeof(float));
   for (int64_t i = 0; i < count(); ++i) {
     if (!runners_[i].in_episode()) runners_[i].mirror_reset(std::span(observations_).subspan(i * size, size));
   }
@@ -95,7 +95,7 @@ void BatchRunner::start_episodes() {
 std::span<const Outcome> BatchRunner::step(std::span<const float> actions) {
   start_episodes();
   const Timer timer(seconds_);
-  const HostedEnv* external = runners_.front().hosted();
+  const ExternalEnv* external = runners_.front().external();
   external != nullptr && external->is_sub_env() ? step_vector_env(actions) : step_local(actions);
   if (rank_count() > 1) all_gather_steps(actions);
   for (const EnvRunner& runner : runners_) {
@@ -111,10 +111,10 @@ void BatchRunner::step_vector_env(std::span<const float> actions) {
     tachy::detail::refuse("ranks cannot share one vector environment; give an id or a function");
   const size_t size = actions.size() / runners_.size();
   try {
-    for (int64_t i = 0; i < count(); ++i) runners_[i].hosted()->set_action(actions.subspan(i * size, size));
+    for (int64_t i = 0; i < count(); ++i) runners_[i].external()->set_action(actions.subspan(i * size, size));
     step_local(actions);
   } catch (...) {
-    for (EnvRunner& runner : runners_) runner.give_up();
+    for (EnvRunner& runner : runners_) runner.abandon_episode();
     throw;
   }
 }
@@ -123,7 +123,7 @@ void BatchRunner::step_local(std::span<const float> actions) {
   const size_t size = actions.size() / runners_.size();
   const auto step_one = [&](int64_t i) { outcomes_[i] = runners_[i].step(actions.subspan(i * size, size)); };
   const bool is_timed =
-      local_.count > 1 && runners_[local_.first].hosted() == nullptr && calls_++ % kTimedEvery == 0;
+      local_.count > 1 && runners_[local_.first].external() == nullptr && calls_++ % kTimedEvery == 0;
   if (!is_timed && seconds_per_call_ > kMinParallelSeconds) {
     const auto step_and_catch = [&](int64_t i) {
       try {
@@ -157,7 +157,7 @@ void BatchRunner::all_gather_steps(std::span<const float> actions) {
     const StepResult result{outcomes_[i], runners_[i].finished()};
     std::memcpy(std::ranges::copy(runners_[i].after(), next).out, &result, sizeof result);
   }
-  tachy::detail::gather_rows(step_rows_.data(), count(), width * sizeof(float));
+  tachy::detail::all_gather_rows(step_rows_.data(), count(), width * sizeof(float));
   for (int64_t i = 0; i < count(); ++i) {
     if (is_local(i)) continue;
     const float* row = &step_rows_[i * width];
@@ -178,9 +178,9 @@ void BatchRunner::gather_state() {
     sizes[i] = state.size();
     local += state;
   }
-  tachy::detail::gather_rows(sizes.data(), count(), sizeof(size_t));
+  tachy::detail::all_gather_rows(sizes.data(), count(), sizeof(size_t));
   std::string all;
-  for (const std::string& part : tachy::detail::gather_texts(local)) all += part;
+  for (const std::string& part : tachy::detail::all_gather_texts(local)) all += part;
   for (size_t i = 0, first = 0; i < sizes.size(); first += sizes[i++]) {
     if (!is_local(static_cast<int64_t>(i))) runners_[i].mirror_env_state(all.substr(first, sizes[i]));
   }
@@ -225,7 +225,7 @@ void BatchRunner::load_state(const NamedTensors& state) {
     const bool is_restored = runners_[i].load_state(under_prefix(prefix_of(i), state));
     loaded[i] = {runners_[i].episode_return(), runners_[i].in_episode(), is_restored};
   }
-  tachy::detail::gather_rows(loaded.data(), count(), sizeof(Loaded));
+  tachy::detail::all_gather_rows(loaded.data(), count(), sizeof(Loaded));
   for (int64_t i = 0; i < count(); ++i)
     runners_[i].mirror_load(loaded[i].episode_return, loaded[i].in_episode);
   if (const int64_t lost = std::ranges::count(loaded, false, &Loaded::is_restored); lost > 0)

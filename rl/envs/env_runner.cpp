@@ -24,7 +24,7 @@ std::string_view non_finite_name(double value) { return std::isnan(value) ? "NaN
 
 EnvRunner::EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name)
     : env_(env),
-      external_(dynamic_cast<HostedEnv*>(env)),
+      external_(dynamic_cast<ExternalEnv*>(env)),
       seed_(seed),
       step_name_(std::move(step_name)),
       action_size_(prototype.action_space().size()),
@@ -59,7 +59,7 @@ Outcome EnvRunner::step(std::span<const float> action) {
   check_finite(now_, "the environment's observation");
   if (!std::isfinite(static_cast<float>(outcome.reward)))
     fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, non_finite_name(outcome.reward));
-  was_autoreset_ = external_ != nullptr && external_->was_idle();
+  was_autoreset_ = external_ != nullptr && external_->was_autoreset();
   record_step(action, outcome);
   if (external_ != nullptr) finished_ = external_->finished_episode();
   return outcome;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <tachy/core/tensor.h>
-#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/envs/external_env.h>
 
 namespace tachy::rl::detail {
 
@@ -26,12 +26,12 @@ class EnvRunner {
   /// Sets the index, and so the seed, of the next episode. Call it between episodes.
   void skip_to(int64_t episode) { episodes_ = episode; }
   /// Abandons the current episode, so that the next observation() resets.
-  void give_up() { in_episode_ = false; }
+  void abandon_episode() { in_episode_ = false; }
   bool in_episode() const { return in_episode_; }
-  /// The environment as a HostedEnv, or null if it is not one.
-  HostedEnv* hosted() const { return external_; }
+  /// The environment as an ExternalEnv, or null if it is not one.
+  ExternalEnv* external() const { return external_; }
   /// Whether the latest step was a vector environment's autoreset. It counts as a step, but not a transition.
-  bool was_idle() const { return was_autoreset_; }
+  bool was_autoreset() const { return was_autoreset_; }
   /// The observations before and after the latest step. When an episode ends, after() is its final one.
   std::span<const float> before() const { return before_; }
   std::span<const float> after() const { return now_; }
@@ -71,7 +71,7 @@ class EnvRunner {
   void check_finite(std::span<const float> values, std::string_view source) const;
 
   Env* env_;
-  HostedEnv* external_;
+  ExternalEnv* external_;
   uint64_t seed_;
   std::string step_name_;
   int64_t action_size_;

@@ -5,7 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/rl/envs/classic_control.h>
-#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/envs/external_env.h>
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/registry.h>
 
@@ -41,14 +41,15 @@ const EnvFactory* find_factory(std::string_view id) {
 
 }  // namespace
 
-detail::EnvHost& detail::env_host() {
-  static EnvHost host;
-  return host;
+detail::ExternalEnvFactory& detail::external_env_factory() {
+  static ExternalEnvFactory factory;
+  return factory;
 }
 
 std::unique_ptr<Env> make_env(std::string_view id) {
   const EnvFactory* factory = find_factory(id);
-  if (factory == nullptr && detail::env_host().make) return detail::env_host().make(std::string(id));
+  if (factory == nullptr && detail::external_env_factory().make)
+    return detail::external_env_factory().make(std::string(id));
   if (factory == nullptr) tachy::detail::refuse_name("environment", id, env_ids());
   // No lock is held here: a factory may wrap another environment by calling make_env().
   std::unique_ptr<Env> env = (*factory)();

@@ -59,8 +59,8 @@ class EvalShare {
 
  private:
   void restart() {
-    runner_.give_up();
-    if (runner_.hosted() != nullptr) runner_.hosted()->start_evaluation();
+    runner_.abandon_episode();
+    if (runner_.external() != nullptr) runner_.external()->start_evaluation();
   }
 
   detail::EnvRunner runner_;
@@ -93,7 +93,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
   // Ranks can split the episodes only if those are independent. They are not if actions are sampled, or the
   // environment is seeded only once: then all episodes draw from one stream of random numbers.
   const bool is_seeded_once =
-      dynamic_cast<const detail::HostedEnv*>(&env) != nullptr && !options.seeds_each_episode;
+      dynamic_cast<const detail::ExternalEnv*>(&env) != nullptr && !options.seeds_each_episode;
   const bool is_shared = options.across_ranks && options.greedy && !is_seeded_once;
   const int64_t count = std::ssize(envs);
   std::vector<EvalShare> shares;
@@ -102,7 +102,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
       refuse("environment {} of the batch has other spaces than the first", i);
     const int64_t all = options.episodes / count + (i < options.episodes % count ? 1 : 0);
     const tachy::detail::Rows share =
-        is_shared ? tachy::detail::share_of(all) : tachy::detail::Rows{all, 0, all};
+        is_shared ? tachy::detail::partition_rows(all) : tachy::detail::Rows{all, 0, all};
     const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
     detail::EnvRunner runner(
         envs[i], env, detail::seed_of_environment(seed, i),
@@ -119,7 +119,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
       if (const std::optional<double> total = share.step(policy, action)) result.returns.push_back(*total);
     }
   }
-  if (is_shared) result.returns = tachy::detail::gather_values(result.returns);
+  if (is_shared) result.returns = tachy::detail::all_gather_values(result.returns);
   return result;
 }
 

@@ -7,7 +7,7 @@
 #include <tachy/experiment/device/device.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/rl/envs/hosted_env.h>
+#include <tachy/rl/envs/external_env.h>
 #include <tachy/rl/train/training.h>
 
 namespace tachy::rl {
@@ -44,9 +44,9 @@ experiment::Job job_with(Training& training, const Callback& callback) {
 }
 
 std::unique_ptr<Env> recorded_env(const ModelEvalOptions& options) {
-  if (!detail::env_host().make_filmed)
+  if (!detail::external_env_factory().make_recorder)
     refuse("a video needs Gymnasium's renderer; use the tachy command of the Python package");
-  return detail::env_host().make_filmed(options.env, options.video);
+  return detail::external_env_factory().make_recorder(options.env, options.video);
 }
 
 }  // namespace

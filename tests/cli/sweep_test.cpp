@@ -9,9 +9,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string kTrain =
+const std::string kTrainSweep =
     "rl train --env Pendulum-v1 --no-preset --batch-size 4 --eval-episodes 1 --log-every 50 ";
-const std::string kSmall = kTrain + "--net-arch 8 --steps 150 ";
+const std::string kSmall = kTrainSweep + "--net-arch 8 --steps 150 ";
 
 TEST_CASE("seeds are read as people write them") {
   using experiment::detail::parse_seeds;
@@ -48,7 +48,7 @@ TEST_CASE_FIXTURE(Fixture,
              "\xEF\xBB\xBFsteps = 1.5e2\r\nbuffer-size = 500_000\r\nlearning_starts = 5e1\r\nseeds = "
              "[3]\r\ngamma = [0.5, 0.9]\r\n"
              "net_arch = [[4, 4], [8]]\r\n[grid]\r\nlearning_rate = [1e30, 1e-3]\r\n");
-  const Finished finished = run(kTrain + "--config grid.toml --gamma 0.7 --out s --quiet");
+  const Finished finished = run(kTrainSweep + "--config grid.toml --gamma 0.7 --out s --quiet");
   CHECK(finished.status == 1);
   check_mentions(finished.err, "tachy: learning_rate=1e+30,net_arch=8/seed-3: step ");
   check_mentions(contents_of(folder / "s/learning_rate=1e+30,net_arch=4x4/seed-3/error.txt"),
@@ -69,7 +69,7 @@ TEST_CASE_FIXTURE(Fixture,
 TEST_CASE_FIXTURE(Fixture, "a sweep that cannot run is refused, and leaves nothing in the way") {
   const auto check_config = [&](const std::string& text, const std::string& cause) {
     write_file(folder / "c.toml", text);
-    check_refused(kTrain + "--out s --config c.toml", cause);
+    check_refused(kTrainSweep + "--out s --config c.toml", cause);
   };
   check_config("steps = 5\n\ngama = 0.9", "c.toml, line 3: unknown option 'gama'; did you mean 'gamma'");
   check_config("[grid]\n# two\ntau = [0.1, 0.2]\nlr = [1, 2]", "c.toml, line 4: unknown option 'lr'");

@@ -6,13 +6,13 @@
 namespace tachy::testing {
 namespace {
 
-const std::string kTrain =
+const std::string kTrainImages =
     "vision train --model wrn-10-1 --data data --batch-size 16 --epochs 2 --log-every 2 --eval-every 4 "
     "--dropout 0.1 ";
 
 TEST_CASE_FIXTURE(Vision,
                   "vision: eval repeats a run's score, and its config and a resumed run repeat its bits") {
-  check_mentions(succeed(kTrain + "--out a --threads 1"), "over 21 samples");
+  check_mentions(succeed(kTrainImages + "--out a --threads 1"), "over 21 samples");
   CHECK(summary("a")["steps"] == 6);
   CHECK(summary("a")["updates"] == 6);
   CHECK(json::parse(succeed("vision eval a --json --batch-size 16")) == summary("a")["eval"]);
@@ -31,7 +31,7 @@ TEST_CASE_FIXTURE(Vision,
 
 TEST_CASE_FIXTURE(
     Vision, "vision: the algorithms that tune selects are stored with the run, and a resumed run uses them") {
-  succeed(kTrain + "--out a --conv-algo tune --stop-after 1");
+  succeed(kTrainImages + "--out a --conv-algo tune --stop-after 1");
   check_mentions(contents_of(folder / "a/config.toml"), "forward:16x8x8>16,k3x3,p1x1=");
   succeed("vision train --config a/config.toml --out b");
   succeed("resume a");
@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(
 TEST_CASE_FIXTURE(Vision,
                   "vision: a named algorithm is used wherever it is supported, and the trace shows it") {
   const std::string trace =
-      run(kTrain +
+      run(kTrainImages +
           "--out a --max-steps 1 --eval-split none --eval-every 0 --conv-algo winograd --layout nchw --trace")
           .err;
   check_mentions(trace, "1x8x8>16,k3x3,p1x1             | winograd");
@@ -83,8 +83,8 @@ TEST_CASE_FIXTURE(Vision,
 
 TEST_CASE_FIXTURE(
     Vision, "vision: an invalid batch is an input error, and at the first step it leaves no run behind") {
-  check_refused(kTrain + "--out a --image-size 4 --batch-size 1", "more than one value");
-  const Finished later = run(kTrain + "--out a --image-size 4 --batch-size 13 --quiet");
+  check_refused(kTrainImages + "--out a --image-size 4 --batch-size 1", "more than one value");
+  const Finished later = run(kTrainImages + "--out a --image-size 4 --batch-size 13 --quiet");
   CHECK(later.status == 2);
   check_mentions(later.err, "choose another batch size\nThe checkpoint of step 0");
 }
@@ -109,15 +109,15 @@ TEST_CASE_FIXTURE(Vision, "vision: bad input is refused before a folder is made"
       {"--steps 5", "--max-steps"},
       {"--weights ''", "needs a path"},
       {"--data 'donn\xE9s'", "UTF-8"}};
-  for (const auto& [flags, cause] : cases) check_refused(kTrain + "--out a " += flags, cause);
+  for (const auto& [flags, cause] : cases) check_refused(kTrainImages + "--out a " += flags, cause);
   check_refused("vision train --out a", "--data");
   CHECK(!std::filesystem::exists(folder / "a"));
 }
 
 TEST_CASE_FIXTURE(Vision, "vision: the digits of IDX files are not flipped") {
-  succeed(kTrain + "--max-steps 1 --out a");
-  succeed(kTrain + "--max-steps 1 --flip none --out b");
-  succeed(kTrain + "--max-steps 1 --flip horizontal --out c");
+  succeed(kTrainImages + "--max-steps 1 --out a");
+  succeed(kTrainImages + "--max-steps 1 --flip none --out b");
+  succeed(kTrainImages + "--max-steps 1 --flip horizontal --out c");
   check_same_runs("a", "b");
   CHECK(!identical(model("a"), model("c")));
 }

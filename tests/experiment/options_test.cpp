@@ -23,14 +23,14 @@ struct Options {
   TACHY_OPTIONS(TEST_OPTIONS)
 };
 
-struct Fixture {
-  Fixture() { options.declare(set); }
+struct OptionsFixture {
+  OptionsFixture() { options.declare(set); }
 
   Options options;
   experiment::OptionSet set;
 };
 
-TEST_CASE_FIXTURE(Fixture, "values are read as people type them") {
+TEST_CASE_FIXTURE(OptionsFixture, "values are read as people type them") {
   for (const char* text : {"1000000", "1_000_000", "1e6", " +1000000.0 "}) {
     options.batch_size = 1;
     set.set({{"batch_size", text}});
@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(Fixture, "values are read as people type them") {
   CHECK(!options.weight);
 }
 
-TEST_CASE_FIXTURE(Fixture, "typed values are taken as they are, and one of another type is refused") {
+TEST_CASE_FIXTURE(OptionsFixture, "typed values are taken as they are, and one of another type is refused") {
   set.set({{"batch_size", 1e6}, {"tau", 1}, {"weight", 0.1 + 0.2}, {"widths", {64, 32}}, {"loud", true}});
   CHECK(options.batch_size == 1'000'000);
   CHECK(options.tau == 1);
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(Fixture, "typed values are taken as they are, and one of anoth
   CHECK_ERROR(set.set({{"batch_size", typed_as_flag}}), "--batch-size must be at least 1");
 }
 
-TEST_CASE_FIXTURE(Fixture, "a bad value names the option and the rule, and changes nothing") {
+TEST_CASE_FIXTURE(OptionsFixture, "a bad value names the option and the rule, and changes nothing") {
   const Settings before = set.settings();
   CHECK_ERROR(set.set({{"batch_size", "0"}}), "batch_size must be at least 1, not 0");
   CHECK_ERROR(set.set({{"batch_size", "2.5"}}), "whole number");
@@ -85,7 +85,7 @@ TEST_CASE_FIXTURE(Fixture, "a bad value names the option and the rule, and chang
   CHECK_ERROR(experiment::checked(Options{.tau = 2}), "tau must be");
 }
 
-TEST_CASE_FIXTURE(Fixture, "a config file holds every option exactly, and text stays text") {
+TEST_CASE_FIXTURE(OptionsFixture, "a config file holds every option exactly, and text stays text") {
   options = {int64_t{1} << 60,    0.1 + 0.2, 1e-300, {3, 4}, "a \"b\"\\\nloud = true # é", false,
              nn::Init::orthogonal};
   CHECK(parse_config(set.toml(), "") == set.settings());

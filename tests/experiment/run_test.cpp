@@ -6,7 +6,7 @@
 
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
-#include <tachy/experiment/run/hosted_run.h>
+#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/sweep.h>
 
 #include "support/files.h"
@@ -223,7 +223,7 @@ TEST_CASE_FIXTURE(Fixture, "a run writes only to the folder that it locked") {
 
 TEST_CASE_FIXTURE(Fixture, "a trainer that has fallen behind its folder is refused") {
   launch.stop_after = 5;
-  experiment::detail::run_in_host(counter.job(), launch, false);
+  experiment::detail::run_embedded(counter.job(), launch, false);
   launch.stop_after = 0;
   SavedRun stale(launch.folder);
   std::string cause = "is now at step 25";
@@ -233,7 +233,7 @@ TEST_CASE_FIXTURE(Fixture, "a trainer that has fallen behind its folder is refus
     start_run(second.job(), {.folder = launch.folder, .quiet = true, .overwrite = true});
     cause = "holds another run";
   }
-  CHECK_ERROR(experiment::detail::run_in_host(counter.job(), launch, true), cause);
+  CHECK_ERROR(experiment::detail::run_embedded(counter.job(), launch, true), cause);
   CHECK_ERROR(std::move(stale).resume(counter.job(), launch), cause);
   check_whole_run();
 }

@@ -127,10 +127,10 @@ TEST_CASE_FIXTURE(Joined, "a draw whose batch axis is in doubt is refused") {
 }
 
 TEST_CASE_FIXTURE(Joined, "an error on rank 0 is thrown on all ranks, with its type") {
-  using tachy::detail::on_first_rank;
-  CHECK_THROWS_WITH_AS(on_first_rank([] { throw InputError("bad input"); }), "bad input", InputError);
-  CHECK_THROWS_WITH_AS(on_first_rank([] { throw std::runtime_error(""); }), "", Error);
-  CHECK_NOTHROW(on_first_rank([] {}));
+  using tachy::detail::on_rank_zero;
+  CHECK_THROWS_WITH_AS(on_rank_zero([] { throw InputError("bad input"); }), "bad input", InputError);
+  CHECK_THROWS_WITH_AS(on_rank_zero([] { throw std::runtime_error(""); }), "", Error);
+  CHECK_NOTHROW(on_rank_zero([] {}));
 }
 
 TEST_CASE_FIXTURE(Joined, "a wrapped optimiser on uneven shards takes the steps of one on the whole batch") {
@@ -225,7 +225,7 @@ TEST_CASE_FIXTURE(Joined,
 
   CHECK(agent.own_envs() == 1);
   const auto first_seed = static_cast<int64_t>(dynamic_cast<RankEnv&>(agent.env()).seeds.front() >> 12);
-  const std::vector<double> seeds = tachy::detail::gather_values({static_cast<double>(first_seed)});
+  const std::vector<double> seeds = tachy::detail::all_gather_values({static_cast<double>(first_seed)});
   CHECK(std::ranges::count(seeds, seeds[this_rank()]) == 1);
   CHECK_ERROR(rl::Ppo("CartPole-v1", {}, this_rank()), "rank 0 has 'seed 0', and rank 1 has 'seed 1'");
 }
@@ -243,7 +243,7 @@ TEST_CASE_FIXTURE(Joined, "rank 0's checkpoint restores the environments of all 
   rl::Ppo second(make, {.n_envs = rank_count()});
   first.learn(int64_t{2} * rank_count());
   first.gather_state();
-  second.load_state(tachy::detail::file_of_first_rank({first.state(), {}}).tensors);
+  second.load_state(tachy::detail::broadcast_file({first.state(), {}}).tensors);
   CHECK(dynamic_cast<CheckpointedEnv&>(second.env()).count == 2);
   CHECK(dynamic_cast<CheckpointedEnv&>(second.env()).received.empty());
   CHECK(second.episode_restarts().empty());
@@ -292,7 +292,7 @@ struct DivergingTrainer : experiment::Trainer {
 
 TEST_CASE_FIXTURE(Joined, "a run whose ranks drift apart says so, and one rank's callback stops all") {
   const Scratch scratch;
-  const std::filesystem::path folder = tachy::detail::text_of_first_rank(scratch.path());
+  const std::filesystem::path folder = tachy::detail::broadcast_text(scratch.path());
   DivergingTrainer trainer;
   CHECK_ERROR(experiment::start_run({trainer, {.steps = 3}, ""}, {folder / "a", 0, true}),
               "the ranks' weights differ");

@@ -24,8 +24,8 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
     return std::pair(sum(argmax(logits) == labels), sum(losses.to(DType::float64)));
   });
   const int64_t batches = loader.batches_per_epoch();
-  const auto own =
-      options.across_ranks ? tachy::detail::share_of(batches) : tachy::detail::Rows{batches, 0, batches};
+  const auto own = options.across_ranks ? tachy::detail::partition_rows(batches)
+                                        : tachy::detail::Rows{batches, 0, batches};
   // Per batch: samples, correct predictions and loss. They are summed in batch order on any number of ranks.
   std::vector<double> totals;
   for (int64_t i = own.first; i < own.first + own.count && !(options.interrupted && options.interrupted());
@@ -39,7 +39,7 @@ Evaluation evaluate(const Classifier& classifier, const DatasetPtr& data, const 
           "evaluation: the loss of batch {} is not finite; the weights have diverged, or an image holds NaN",
           i);
   }
-  if (options.across_ranks) totals = tachy::detail::gather_values(totals);
+  if (options.across_ranks) totals = tachy::detail::all_gather_values(totals);
   Evaluation result;
   for (size_t i = 0; i < totals.size(); i += 3) {
     result.samples += static_cast<int64_t>(totals[i]);

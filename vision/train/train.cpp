@@ -123,7 +123,7 @@ std::string reported_split(const RunConfig& config, bool is_new) {
 
 /// The value of `conv_picks`. Each rank selects its own algorithms; if they differ, '|' separates the ranks.
 std::string gather_conv_picks() {
-  std::vector<std::string> all = tachy::detail::gather_texts(conv_picks());
+  std::vector<std::string> all = tachy::detail::all_gather_texts(conv_picks());
   if (std::ranges::count(all, all.front()) == std::ssize(all)) all.resize(1);
   return fmt::format("{}", fmt::join(all, "|"));
 }

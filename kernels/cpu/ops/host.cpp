@@ -28,7 +28,7 @@ KernelPtr bind_sum_over_ranks(const OpCall& call) {
   const Layout dense = Layout::dense(out.shape, out.dtype);
   return staged(call, {dense, dense}, make_kernel([dense](Operands x) {
                   std::memcpy(x[1], x[0], dense.extent_bytes());
-                  detail::transport()->sum(x[1], dense.numel(), dense.dtype);
+                  detail::transport()->all_reduce(x[1], dense.numel(), dense.dtype);
                 }));
 }
 

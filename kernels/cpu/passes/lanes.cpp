@@ -350,7 +350,7 @@ void deal_to_lanes(Graph& graph) {
   std::array<int, 2> counts{};
   for (const int task : model.order()) {
     Lane& lane = graph.code.emplace_back(std::move(split.code[task])).lane;
-    lane.side = lanes[task];
+    lane.index = lanes[task];
     for (const int earlier : tasks[task].earlier) {
       if (lanes[earlier] != lanes[task]) lane.after = std::max(lane.after, step_number[earlier]);
     }

@@ -53,7 +53,7 @@ Nccl load_on_all_ranks() {
   } catch (const Error& error) {
     problem = error.what();
   }
-  for (const std::string& each : detail::gather_texts(problem)) {
+  for (const std::string& each : detail::all_gather_texts(problem)) {
     if (!each.empty()) detail::refuse("{}", each);
   }
   return {};
@@ -63,14 +63,14 @@ Nccl load_on_all_ranks() {
 class Communicator : Nccl {
  public:
   explicit Communicator(Gpu& gpu) : Nccl(load_on_all_ranks()), device_(gpu.device()) {
-    const std::vector<std::string> uuids = detail::gather_texts(detail::gpu_info(device_).uuid);
+    const std::vector<std::string> uuids = detail::all_gather_texts(detail::gpu_info(device_).uuid);
     for (auto uuid = uuids.begin(); uuid != uuids.end(); ++uuid) {
       if (const auto first = std::find(uuids.begin(), uuid, *uuid); first != uuid)
         detail::refuse("ranks {} and {} have the same GPU, and each rank needs a GPU of its own",
                        first - uuids.begin(), uuid - uuids.begin());
     }
     ncclUniqueId id{};
-    detail::on_first_rank([&] { TACHY_CHECKED(ncclGetUniqueId, &id); });
+    detail::on_rank_zero([&] { TACHY_CHECKED(ncclGetUniqueId, &id); });
     detail::transport()->broadcast(&id, sizeof id);
     TACHY_CHECKED(ncclCommInitRank, &handle_, rank_count(), id, this_rank());
     std::thread([this] { watch(); }).detach();

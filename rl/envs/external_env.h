@@ -18,7 +18,7 @@ struct EpisodeTotals {
 
 /// An environment implemented outside C++. It is stepped only on the agent's thread. By Gymnasium's
 /// convention, only its first reset() uses the seed.
-class HostedEnv : public Env {
+class ExternalEnv : public Env {
  public:
   /// Metadata for the model file: the structure of the spaces, and which resets are seeded.
   virtual std::map<std::string, std::string> labels() const = 0;
@@ -31,7 +31,7 @@ class HostedEnv : public Env {
   virtual bool is_sub_env() const = 0;
   virtual void set_action(std::span<const float> action) = 0;
   /// Whether the latest step was an autoreset, which ignores the action and returns a first observation.
-  virtual bool was_idle() const = 0;
+  virtual bool was_autoreset() const = 0;
   /// The underlying task's episode that the latest step reported as finished, if any.
   virtual std::optional<EpisodeTotals> finished_episode() const = 0;
 
@@ -43,12 +43,13 @@ class HostedEnv : public Env {
 };
 
 /// Makes the environments whose ids are not registered in C++. Unset unless the Python package is loaded.
-struct EnvHost {
+struct ExternalEnvFactory {
   std::function<std::unique_ptr<Env>(const std::string& id)> make;
   /// Makes an environment that renders its first episode into the file `video`.
-  std::function<std::unique_ptr<Env>(const std::string& id, const std::filesystem::path& video)> make_filmed;
+  std::function<std::unique_ptr<Env>(const std::string& id, const std::filesystem::path& video)>
+      make_recorder;
 };
 
-EnvHost& env_host();
+ExternalEnvFactory& external_env_factory();
 
 }  // namespace tachy::rl::detail
