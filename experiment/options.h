@@ -139,7 +139,9 @@ Options checked(Options options) {
 // NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot take them
 #define TACHY_OPTION_MEMBER(type, name, value, range, help) type name = value;
 #define TACHY_OPTION_ENTRY(type, name, value, range, help) \
-  set.add(#name, name, ::tachy::experiment::Range::range, help);
+  option_set.add(#name, name, ::tachy::experiment::Range::range, help);
 // NOLINTEND(bugprone-macro-parentheses)
-#define TACHY_OPTIONS(list) \
-  list(TACHY_OPTION_MEMBER) void declare(::tachy::experiment::OptionSet& set) { list(TACHY_OPTION_ENTRY) }
+#define TACHY_OPTIONS(list)                                                            \
+  list(TACHY_OPTION_MEMBER) void declare(::tachy::experiment::OptionSet& option_set) { \
+    list(TACHY_OPTION_ENTRY)                                                           \
+  }
