@@ -11,11 +11,11 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/report.h>
-#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/experiment/sweep/grid.h>
+#include <tachy/experiment/run/sweep_plan.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
@@ -9,17 +11,24 @@ namespace tachy {
 using detail::refuse;
 
 void check_assignable(const NamedTensors& targets, const NamedTensors& source) {
+  constexpr int kMaxShownOfKind = 4;
+  std::vector<std::string> faults;
+  int missing = 0, misshapen = 0, unexpected = 0;
   for (const auto& [name, target] : targets) {
-    const auto found = source.find(name);
-    if (found == source.end()) refuse("the tensor '{}' is missing", name);
-    if (found->second.shape() != target.shape()) {
-      refuse("the tensor '{}' has shape {}, not {}", name, to_string(found->second.shape()),
-             to_string(target.shape()));
+    if (const auto found = source.find(name); found == source.end()) {
+      if (missing++ < kMaxShownOfKind) faults.push_back(fmt::format("'{}' is missing", name));
+    } else if (found->second.shape() != target.shape() && misshapen++ < kMaxShownOfKind) {
+      faults.push_back(fmt::format("'{}' has shape {}, not {}", name, to_string(found->second.shape()),
+                                   to_string(target.shape())));
     }
   }
   for (const auto& [name, tensor] : source) {
-    if (!targets.contains(name)) refuse("the tensor '{}' has no place to go", name);
+    if (!targets.contains(name) && unexpected++ < kMaxShownOfKind)
+      faults.push_back(fmt::format("'{}' is unexpected", name));
   }
+  const int64_t hidden = missing + misshapen + unexpected - std::ssize(faults);
+  if (hidden > 0) faults.push_back(fmt::format("and {} more", hidden));
+  if (!faults.empty()) refuse("the tensor {}", fmt::join(faults, "; "));
 }
 
 void assign_all(const NamedTensors& targets, const NamedTensors& source) {

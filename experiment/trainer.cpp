@@ -9,7 +9,6 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
-#include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/csv.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/state.h>
@@ -29,14 +28,6 @@ constexpr std::array kRoleNames{"weights", "statistics", "auxiliary", "optimizer
 /// The state of a part that is one tensor, whose whole name is the part's prefix.
 NamedTensors unnamed(const Tensor& tensor) { return {{"", tensor}}; }
 
-TensorFile if_finite(TensorFile file, int64_t step) {
-  if (const std::string name = detail::first_not_finite(file.tensors); !name.empty()) {
-    tachy::detail::fail("step {}: '{}' holds NaN or infinity, so it is not saved; try a lower learning rate",
-                        step, name);
-  }
-  return file;
-}
-
 }  // namespace
 
 Metrics::Metrics(std::vector<std::string> names) {
@@ -48,7 +39,7 @@ void Metrics::declare(std::string name) {
   if (name.starts_with(' ') || name.ends_with(' ') || std::ranges::any_of(name, is_control) ||
       !tachy::detail::is_utf8(name)) {
     refuse("a metric's name must be one line of UTF-8 text with no space at either end, and '{}' is not",
-           detail::report::printable(name));
+           detail::printable(name));
   }
   if (name.empty() ||
       std::ranges::count(names_, name) + std::ranges::count(detail::kLeadingColumns, name) > 0)
@@ -225,7 +216,7 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, Metadata metadata) const {
-  TensorFile file = if_finite({state(), std::move(metadata)}, steps());
+  TensorFile file{state(), std::move(metadata)};
   nlohmann::json roles;
   for (const auto& [name, tensor] : file.tensors) {
     const Part* part = part_for(name);  // null if state() is overridden
@@ -234,7 +225,7 @@ void Trainer::save_checkpoint(const std::filesystem::path& path, Metadata metada
   file.metadata["roles"] = roles.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   file.metadata["options"] = options_toml_;
   file.metadata.merge(model_metadata());
-  detail::write_checkpoint(path, std::move(file));
+  detail::write_checkpoint(path, std::move(file), steps());
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
@@ -266,9 +257,9 @@ void Trainer::restore(const TensorFile& checkpoint) {
 }
 
 void Trainer::save_model(const std::filesystem::path& path, Metadata metadata) const {
-  TensorFile file = if_finite(model(), steps());
+  TensorFile file = model();
   file.metadata.merge(metadata);
-  detail::write_model(path, std::move(file));
+  detail::write_model(path, std::move(file), steps());
 }
 
 }  // namespace tachy::experiment

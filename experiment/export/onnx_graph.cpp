@@ -11,8 +11,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/export/onnx_graph.h>
-#include <tachy/experiment/report/output_file.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
 
 namespace tachy::experiment::detail {
 

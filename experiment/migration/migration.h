@@ -25,22 +25,10 @@ inline constexpr const char* kFormat1ReplacedFolder = ".replaced";
 /// The message of a failed run of format 1, whose error.txt has no heading; nullopt for any other run.
 std::optional<std::string> read_format_1_error(const std::filesystem::path& folder);
 
-/// In format 1, the split "test" meant the val folder of a data set with no test folder. If the options in
-/// `config` and the data on disk show that case, this renames the split.
-void rename_format_1_split(Settings& config);
-
 /// Whether the `saved` fingerprint of a checkpoint's training data (its tensors under "data") is that of the
 /// present data. An old fingerprint cannot be converted without the data, so it is recomputed here: `read`
 /// writes one of the `count` images and returns its label.
 bool is_same_data(const NamedTensors& saved, int64_t fingerprint, int64_t count, int64_t image_floats,
                   const std::function<int64_t(int64_t, std::span<float>)>& read);
-
-// The parts of migrate(), for each family of trainers. Each is given everything of format 1, and must leave
-// alone what is not of its family. The metadata "config" and "options" stay as they are: parse_config()
-// migrates them.
-void migrate_agent(TensorFile& file, const std::filesystem::path& path);
-void migrate_agent(Settings& options);
-void migrate_vision(TensorFile& file);
-void migrate_vision(Settings& options);
 
 }  // namespace tachy::experiment::detail

@@ -7,10 +7,38 @@
 #include <cmath>
 
 #include <tachy/experiment/report/output.h>
-#include <tachy/experiment/report/text.h>
 
 namespace tachy::experiment::detail::report {
 namespace {
+
+constexpr size_t kMaxPoints = 200;
+
+/// One seed's curve, interpolated linearly between its points and constant beyond them.
+struct Line {
+  /// A longer series is averaged in equal bins, since subsampling would keep all their noise.
+  Line(const std::vector<Point>& points, double Point::*axis) {
+    const size_t count = std::min(points.size(), kMaxPoints);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t first = i * points.size() / count, end = (i + 1) * points.size() / count;
+      double x_sum = 0, y_sum = 0;
+      for (size_t j = first; j < end; ++j) {
+        x_sum += points[j].*axis;
+        y_sum += points[j].value;
+      }
+      x.push_back(std::max(x_sum / (end - first), i > 0 ? x.back() : 0));
+      y.push_back(y_sum / (end - first));
+    }
+  }
+
+  double at(double place) const {
+    const size_t next = std::ranges::upper_bound(x, place) - x.begin();
+    if (next == 0 || next == x.size()) return next == 0 ? y.front() : y.back();
+    return std::lerp(y[next - 1], y[next], (place - x[next - 1]) / (x[next] - x[next - 1]));
+  }
+
+  std::vector<double> x;
+  std::vector<double> y;
+};
 
 struct Axis {
   bool is_empty() const { return low > high; }
@@ -179,6 +207,33 @@ std::string chart(const Task& task, const Drawings& drawings, const Axis& y, boo
 }
 
 }  // namespace
+
+Curve mean_curve(const std::vector<const Series*>& seeds, double Point::*axis, bool have_ended) {
+  if (seeds.empty()) return {};
+  std::vector<Line> lines;
+  std::vector<double> places;
+  for (const Series* seed : seeds) {
+    const Line& line = lines.emplace_back(seed->points, axis);
+    places.insert(places.end(), line.x.begin(), line.x.end());
+  }
+  for (const Line& line : lines) {
+    std::erase_if(places, [&](double x) { return x < line.x.front() || (!have_ended && x > line.x.back()); });
+  }
+  std::ranges::sort(places);
+  places.erase(std::unique(places.begin(), places.end()), places.end());
+
+  Curve curve;
+  const Bootstrap bootstrap(lines.size());
+  std::vector<double> values(lines.size());
+  const size_t count = std::min(places.size(), kMaxPoints);
+  for (size_t i = 0; i < count; ++i) {
+    const double x = places[i == 0 ? 0 : i * (places.size() - 1) / (count - 1)];
+    std::ranges::transform(lines, values.begin(), [&](const Line& line) { return line.at(x); });
+    curve.x.push_back(x);
+    curve.y.push_back(bootstrap(values));
+  }
+  return curve;
+}
 
 std::string charts(const Task& task) {
   Drawings by_step, by_time;

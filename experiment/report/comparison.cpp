@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/random_stream.h>
 #include <tachy/experiment/report/comparison.h>
-#include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/csv.h>
 
 namespace tachy::experiment::detail::report {
@@ -17,6 +18,16 @@ namespace tachy::experiment::detail::report {
 using tachy::detail::refuse;
 
 namespace {
+
+/// mean() and median() need at least one value.
+double mean(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / values.size();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+}
 
 const Series* series_of(const Run& run, const std::string& metric) {
   const auto found = run.series.find(metric);
@@ -179,6 +190,26 @@ void note_gaps(const Task& task, std::vector<Run>& runs) {
 }
 
 }  // namespace
+
+Bootstrap::Bootstrap(size_t count) : indices_(count > 1 ? kResamples * count : 0) {
+  RandomStream random(0);
+  for (uint32_t& index : indices_) index = random.integer(count);
+}
+
+Estimate Bootstrap::operator()(std::span<const double> values) const {
+  if (values.size() == 1) return {values[0], values[0], values[0]};
+  std::vector<double> sums(kResamples);
+  const uint32_t* index = indices_.data();
+  for (double& sum : sums) {
+    for (size_t i = 0; i < values.size(); ++i) sum += values[*index++];
+  }
+  const auto ranked = [&](size_t rank) {
+    std::ranges::nth_element(sums, sums.begin() + rank);
+    return sums[rank] / values.size();
+  };
+  constexpr size_t kTail = kResamples / 40;
+  return {mean(values), ranked(kTail), ranked(kResamples - 1 - kTail)};
+}
 
 std::unique_ptr<Comparison> compare(const std::vector<std::filesystem::path>& folders,
                                     const ReportOptions& options) {

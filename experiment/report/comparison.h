@@ -1,12 +1,32 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include <tachy/experiment/report.h>
-#include <tachy/experiment/report/statistics.h>
+#include <tachy/experiment/report/runs.h>
 
 // The contents of a report, independent of the output format.
 namespace tachy::experiment::detail::report {
+
+/// A mean and its 95% interval. For a single value, all three are equal.
+struct Estimate {
+  double mean;
+  double low;
+  double high;
+};
+
+/// The percentile bootstrap of the mean of `count` values. Every estimate uses the same seeded resamples.
+class Bootstrap {
+ public:
+  static constexpr size_t kResamples = 2000;
+
+  explicit Bootstrap(size_t count);
+  Estimate operator()(std::span<const double> values) const;
+
+ private:
+  std::vector<uint32_t> indices_;
+};
 
 /// A run in its group.
 struct Seed {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include <tachy/experiment/report/output.h>
-#include <tachy/experiment/report/text.h>
+#include <tachy/experiment/run/csv.h>
 
 namespace tachy::experiment::detail::report {
 namespace {
@@ -223,6 +223,15 @@ std::string highlight_style(const Comparison& comparison) {
 }
 
 }  // namespace
+
+std::string escaped(std::string_view text) {
+  static const std::map<char, std::string> kEntities{
+      {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
+  std::string result;
+  for (const char letter : printable(text))
+    result += kEntities.contains(letter) ? kEntities.at(letter) : std::string(1, letter);
+  return result;
+}
 
 std::string page(const Comparison& comparison) {
   const size_t count = comparison.runs.size();

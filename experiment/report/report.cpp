@@ -1,8 +1,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/report/output.h>
-#include <tachy/experiment/report/output_file.h>
-#include <tachy/experiment/report/text.h>
+#include <tachy/experiment/run/csv.h>
+#include <tachy/experiment/run/run_folder.h>
 
 namespace tachy::experiment {
 
@@ -28,7 +28,7 @@ void Report::save(const fs::path& html_path, const fs::path& csv_path) const {
   const fs::path csv_file = destination(csv_path);
   if (!html_file.empty() && html_file == csv_file)
     refuse("the page and the CSV would both go to {}; give each its own file",
-           report::printable(html_path.string()));
+           detail::printable(html_path.string()));
   if (!html_file.empty()) detail::write_side_file(html_file, html());
   if (!csv_file.empty()) detail::write_side_file(csv_file, csv());
 }

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include <tachy/experiment/report/output.h>
-#include <tachy/experiment/report/text.h>
 #include <tachy/experiment/run/csv.h>
 
 namespace tachy::experiment::detail::report {
@@ -60,6 +60,24 @@ std::string interval_text(const Group& group) {
 }
 
 }  // namespace
+
+std::string score_text(double value) {
+  const double size = std::abs(value);
+  return size >= 999.95 && size < 1e7 ? fmt::format("{:.0f}", value) : fmt::format("{:#.4g}", value);
+}
+
+std::string count_text(double value) {
+  if (value < 1e3 || value >= 1e12) return fmt::format("{:.4g}", value);
+  const int power = value < 1e6 ? 1 : value < 1e9 ? 2 : 3;
+  return fmt::format("{:.4g}{}", value / std::pow(1e3, power), " kMG"[power]);
+}
+
+std::string seconds_text(double seconds) {
+  if (seconds < 0.1) return fmt::format("{:.2g} s", seconds);
+  if (seconds < 600) return fmt::format("{:.{}f} s", seconds, seconds < 10 ? 2 : seconds < 100 ? 1 : 0);
+  return seconds < 7200 ? fmt::format("{:.3g} min", seconds / 60)
+                        : fmt::format("{:.4g} h", std::round(seconds / 36) / 100);
+}
 
 Table scores_table(const Task& task) {
   Table table{{{"group"},

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <locale>
@@ -41,6 +43,17 @@ MetricsTable::Line parse_line(int64_t number, std::string_view text, char separa
 }
 
 }  // namespace
+
+std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  // Drop the quotes around it and the escapes of " and \, so that ordinary text is unchanged.
+  std::string result;
+  for (size_t i = 1; i + 1 < quoted.size(); ++i) {
+    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) ++i;
+    result += quoted[i];
+  }
+  return result;
+}
 
 std::string csv_field(std::string text) {
   if (is_formula(text)) text.insert(text.begin(), '\'');

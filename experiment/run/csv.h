@@ -16,6 +16,8 @@ inline constexpr std::array kLeadingColumns{"step", "updates", "train_seconds"};
 /// The values of one line, with nullopt for an empty cell.
 using Row = std::vector<std::optional<double>>;
 
+/// Escapes control characters, other unprintable characters and invalid UTF-8, as \n or \x1b.
+std::string printable(std::string_view text);
 /// `text` as a cell: quoted if need be, and with an apostrophe in front if a spreadsheet would evaluate it.
 std::string csv_field(std::string text);
 /// The cells of a line, unquoted and trimmed.

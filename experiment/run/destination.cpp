@@ -4,10 +4,19 @@
 //   incoming.tachy     the new run's files are moving into place
 // Each stage can be repeated, so whoever locks the folder next completes it.
 
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <map>
+#include <mutex>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/destination.h>
 #include <tachy/experiment/run/run_folder.h>
@@ -16,7 +25,9 @@
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
+using tachy::detail::Descriptor;
 using tachy::detail::display_path;
+using tachy::detail::refuse;
 using tachy::detail::warn_once;
 
 namespace {
@@ -28,12 +39,31 @@ constexpr const char* kOutgoing = "outgoing.tachy";
 /// Backups of replaced runs, kept until a replacement finishes: the oldest and the latest.
 constexpr std::array kReplaced{"replaced.tachy", "replaced-later.tachy"};
 
+/// A lock lasts until every copy of its descriptor is closed, and a worker that an environment forks may
+/// outlive the run. So in a child, each lock's descriptor becomes a copy of its folder's unlocked handle.
+struct HeldLocks {
+  HeldLocks() {
+    pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); },
+                   [] {
+                     for (const auto& [lock, handle] : get().handles) ::dup3(handle, lock, O_CLOEXEC);
+                     get().mutex.unlock();
+                   });
+  }
+
+  static HeldLocks& get() {
+    static auto* const locks = new HeldLocks();
+    return *locks;
+  }
+
+  std::mutex mutex;
+  std::map<int, int> handles;
+};
+
+bool holds_run_or_sweep(const fs::path& folder) { return holds_run(folder) || holds_sweep(folder); }
+
 /// The run folders of the sweep in `folder`, relative to it; empty if it holds no sweep.
 std::vector<std::string> runs_of_sweep(const fs::path& folder) {
-  std::vector<std::string> runs;
-  if (!holds_sweep(folder)) return runs;
-  for (const SweepPlan::Run& run : read_plan(folder).runs) runs.push_back(run.folder);
-  return runs;
+  return holds_sweep(folder) ? read_plan(folder).folders() : std::vector<std::string>();
 }
 
 /// Removes `top / inner` and its parents below `top`, as far as they are empty.
@@ -104,7 +134,7 @@ void complete_swap(const fs::path& folder) {
   }
   if (fs::exists(folder / kIncoming)) merge_into(folder / kIncoming, folder);
   if (!fs::exists(folder / kOutgoing)) return;
-  const bool has_oldest = holds_run(folder / kReplaced[0]) || holds_sweep(folder / kReplaced[0]);
+  const bool has_oldest = holds_run_or_sweep(folder / kReplaced[0]);
   const char* name = kReplaced[has_oldest ? 1 : 0];
   delete_side_folder(folder, name);
   if (fs::exists(folder / name)) return merge_into(folder / kOutgoing, folder / name);
@@ -112,6 +142,32 @@ void complete_swap(const fs::path& folder) {
 }
 
 }  // namespace
+
+LockedFolder::LockedFolder(const fs::path& path) {
+  if (path.empty()) refuse("a run needs a folder");
+  const fs::path folder = tachy::detail::expand_home(path);
+  if (std::error_code error; fs::exists(folder, error) && !fs::is_directory(folder, error))
+    refuse("{} is a file, and a run needs a folder", display_path(folder));
+  tachy::detail::make_folders(folder);
+
+  const std::lock_guard no_fork(HeldLocks::get().mutex);
+  handle_ = Descriptor(folder, O_PATH | O_DIRECTORY);
+  if (handle_) lock_ = Descriptor(".", O_RDONLY, &handle_);
+  if (const int cause = errno; !lock_)
+    refuse("cannot open the folder {}: {}", display_path(folder), std::generic_category().message(cause));
+  // Some network file systems have no locks, which is no reason not to run.
+  if (::flock(lock_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    refuse("another run is writing to {}; wait for it, or choose another folder", display_path(folder));
+  path_ = handle_.path();
+  if (!handle_.is_at(path_)) tachy::detail::fail("a run needs /proc to be mounted");
+  HeldLocks::get().handles[lock_.number()] = handle_.number();
+}
+
+LockedFolder::~LockedFolder() {
+  const std::lock_guard no_fork(HeldLocks::get().mutex);
+  HeldLocks::get().handles.erase(lock_.number());
+  ::flock(lock_.number(), LOCK_UN);
+}
 
 Destination::Destination(const fs::path& folder) : given_(folder), folder_(folder) {
   complete_swap(folder_.path());
@@ -131,7 +187,7 @@ void Destination::overwrite(const std::vector<std::string>& runs) {
   for (const std::string& run : runs) require_no_foreign_files(folder / run);
   std::vector<std::string> replaced = runs_of_sweep(folder);
   replaced.insert(replaced.end(), runs.begin(), runs.end());
-  bool is_occupied = holds_run(folder) || holds_sweep(folder);
+  bool is_occupied = holds_run_or_sweep(folder);
   for (const std::string& run : replaced) {
     if (run.empty() || !holds_run(folder / run)) continue;
     const LockedFolder require_unlocked(folder / run);
@@ -176,14 +232,23 @@ void Destination::abandon() {
   replacement_ ? delete_side_folder(folder_.path(), kReplacement) : delete_files(path());
 }
 
+void on_folder_rank(const std::function<void()>& action) {
+  tachy::detail::on_rank_zero([&] {
+    try {
+      action();
+    } catch (const fs::filesystem_error& error) {
+      tachy::detail::fail("cannot access {}: {}", display_path(error.path1()), error.code().message());
+    }
+  });
+}
+
 fs::path replacement_in(const fs::path& folder) { return folder / kReplacement; }
 
 fs::path folder_to_resume(const fs::path& given) {
   fs::path folder = tachy::detail::expand_home(given);
   if (is_in_swap(folder)) const Destination completes_swap(folder);
   fs::path replacement = folder / kReplacement;
-  if (std::error_code error;
-      !fs::is_directory(replacement, error) || (!holds_run(replacement) && !holds_sweep(replacement)))
+  if (std::error_code error; !fs::is_directory(replacement, error) || !holds_run_or_sweep(replacement))
     return folder;
   if (!read_error(replacement)) return replacement;
   warn_once(fmt::format("this is the earlier run in {}; to continue its failed replacement, resume {}",

@@ -11,7 +11,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
-#include <tachy/experiment/run/event_file.h>
+#include <tachy/experiment/run/metrics_file.h>
 
 namespace tachy::experiment::detail {
 

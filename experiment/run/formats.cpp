@@ -1,6 +1,5 @@
 #include <xxhash.h>
 
-#include <cstdio>
 #include <memory>
 
 #include <tachy/core/autodiff.h>
@@ -8,7 +7,6 @@
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
-#include <tachy/core/ranks.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
 
@@ -20,7 +18,12 @@ namespace {
 
 constexpr const char* kKindKey = "tachy";
 
-void write_as(const char* kind, const std::filesystem::path& path, TensorFile file) {
+void write_as(const char* kind, const std::filesystem::path& path, TensorFile file,
+              std::optional<int64_t> step) {
+  if (const std::string name = first_not_finite(file.tensors); !name.empty()) {
+    tachy::detail::fail("{}'{}' holds NaN or infinity, so it is not saved; try a lower learning rate",
+                        step ? fmt::format("step {}: ", *step) : "", name);
+  }
   file.metadata[kKindKey] = kind;
   file.metadata[kVersionKey] = std::to_string(kFormatVersion);
   file.metadata[kChecksumKey] = checksum_of(file);
@@ -90,8 +93,8 @@ void check_version(const std::string& version, const std::string& source) {
          kFormatVersion);
 }
 
-void write_model(const std::filesystem::path& path, TensorFile file) {
-  write_as("model", path, std::move(file));
+void write_model(const std::filesystem::path& path, TensorFile file, std::optional<int64_t> step) {
+  write_as("model", path, std::move(file), step);
 }
 
 TensorFile read_model(const std::filesystem::path& path) {
@@ -105,15 +108,13 @@ TensorFile read_weights(const std::filesystem::path& path) {
 }
 
 void warn_if_unfinished(std::map<std::string, std::string> metadata) {
-  if (metadata["step"] == metadata["budget"] || this_rank() > 0) return;
-  std::fputs(fmt::format("warning: the run is unfinished: this is its model at step {} of {}\n",
-                         metadata["step"], metadata["budget"])
-                 .c_str(),
-             stderr);
+  if (metadata["step"] == metadata["budget"]) return;
+  tachy::detail::warn_once(fmt::format("the run is unfinished: this is its model at step {} of {}",
+                                       metadata["step"], metadata["budget"]));
 }
 
-void write_checkpoint(const std::filesystem::path& path, TensorFile file) {
-  write_as("checkpoint", path, std::move(file));
+void write_checkpoint(const std::filesystem::path& path, TensorFile file, int64_t step) {
+  write_as("checkpoint", path, std::move(file), step);
 }
 
 TensorFile read_checkpoint(const std::filesystem::path& path) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,12 +30,13 @@ void verify_checksum(const TensorFile& file, const std::filesystem::path& path, 
 /// Passes a tensor's bytes to `use` a few megabytes at a time, so that a mapped one is never all in memory.
 void read_bytes(const Tensor& tensor, const std::function<void(std::string_view)>& use);
 
-// The readers verify the checksum, and return the current format whatever the file's.
-void write_model(const std::filesystem::path& path, TensorFile file);
+// The readers verify the checksum, and return the current format whatever the file's. The writers refuse a
+// tensor that holds NaN or infinity, and their error names the `step`.
+void write_model(const std::filesystem::path& path, TensorFile file, std::optional<int64_t> step = {});
 TensorFile read_model(const std::filesystem::path& path);
 /// read_model(), but it also takes a safetensors file that another program wrote.
 TensorFile read_weights(const std::filesystem::path& path);
-void write_checkpoint(const std::filesystem::path& path, TensorFile file);
+void write_checkpoint(const std::filesystem::path& path, TensorFile file, int64_t step);
 /// Large tensors are mapped; see map_safetensors().
 TensorFile read_checkpoint(const std::filesystem::path& path);
 

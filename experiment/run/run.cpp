@@ -7,7 +7,6 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/progress.h>
 #include <tachy/experiment/run/run_store.h>

@@ -5,8 +5,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/experiment/run/event_file.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/metrics_file.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 
@@ -20,6 +20,8 @@ using tachy::detail::refuse;
 namespace {
 
 constexpr std::array kRunFiles{kModelFile, kMetricsFile, kConfigFile, kSummaryFile, kCheckpointFile};
+constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile, kErrorFile,   kMetricsFile,
+                                    kMetricsJournal, kModelFile,  kSummaryFile, kSweepFile};
 constexpr const char* kOtherErrorFile = "error.tachy.txt";
 constexpr std::string_view kErrorHeading = "This run failed. tachy removes this file when the run goes on.\n";
 
@@ -49,6 +51,19 @@ bool is_temporary(const std::string& name) {
   return std::ranges::any_of(kRunFiles, is_of) || is_of(kMetricsJournal) || is_of(kErrorFile);
 }
 
+/// Whether `path` has the name of a run's file, or is a file of one of `runs` under another name.
+bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
+  const std::string name = path.filename();
+  if (std::ranges::count(kReservedFiles, name) > 0 || name.find("tfevents") != std::string::npos) return true;
+  std::error_code error;
+  for (const fs::path& run : runs) {
+    for (const char* file : kReservedFiles) {
+      if (fs::equivalent(run / file, path, error)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool holds_run(const fs::path& folder) {
@@ -59,6 +74,11 @@ bool holds_run(const fs::path& folder) {
   } catch (const InputError&) {  // the checkpoint is damaged; the summary can still identify the run
   }
   return is_summary(start_of(folder / kSummaryFile));
+}
+
+bool holds_sweep(const fs::path& folder) {
+  std::error_code error;
+  return fs::exists(folder / kSweepFile, error);
 }
 
 bool is_seed_folder(const fs::path& folder) {
@@ -100,6 +120,14 @@ void require_no_run(const fs::path& folder) {
   require_no_foreign_files(folder);
 }
 
+void require_no_sweep(const fs::path& folder) {
+  if (!holds_sweep(folder)) return;
+  refuse(
+      "{} already holds a sweep; resume it, give its options with only new seeds, choose another {}, or pass "
+      "{} to replace it",
+      display_path(folder), option_name("out"), option_name("overwrite", "true"));
+}
+
 fs::path unused_name(const fs::path& path) {
   fs::path name = path;
   for (int number = 2; is_taken(name); ++number)
@@ -134,6 +162,26 @@ std::optional<std::string> read_error(const fs::path& folder) {
 
 void remove_error(const fs::path& folder) {
   while (const std::optional<fs::path> file = own_error_file(folder)) fs::remove(*file);
+}
+
+fs::path side_file(const fs::path& given, std::string_view what, const std::vector<fs::path>& runs) {
+  fs::path path = tachy::detail::expand_home(given);
+  if (path.empty()) refuse("{} needs the name of a file", what);
+  const std::string name = printable(path.string());
+  std::error_code error;
+  if (fs::is_directory(path, error) || !path.has_filename())
+    refuse("{} is a folder; give the name of a file", name);
+  if (fs::is_other(path, error)) return path;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) refuse("cannot write {}: {}", name, error.message());
+  if (is_of_a_run(path, runs) || is_of_a_run(resolved, runs))
+    refuse("{} is the name of a run's own file; give {} another name", name, what);
+  return resolved;
+}
+
+void write_side_file(const fs::path& path, std::string_view contents) {
+  if (std::error_code error; !fs::is_other(path, error)) return tachy::detail::replace_file(path, contents);
+  if (!(std::ofstream(path) << contents << std::flush)) tachy::detail::fail_to_write(path);
 }
 
 }  // namespace tachy::experiment::detail

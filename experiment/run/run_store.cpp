@@ -7,12 +7,10 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/experiment/run/sweep_plan.h>
 
 namespace tachy::experiment {
 

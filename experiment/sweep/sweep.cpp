@@ -6,11 +6,10 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/experiment/run/destination.h>
-#include <tachy/experiment/run/embedded_run.h>
 #include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/experiment/sweep/grid.h>
+#include <tachy/experiment/run/sweep_plan.h>
 #include <tachy/experiment/sweep/parallel_runs.h>
 
 namespace tachy::experiment {
@@ -58,8 +57,9 @@ class Sweeper {
     std::optional<SweepPlan> joined;
     if (!launch_.overwrite && exists_on_rank_zero(folder_ / detail::kSweepFile))
       joined = detail::with_more_seeds(stored_plan(), plan_);
-    on_folder_rank(
-        [&] { launch_.overwrite ? prepare_overwrite() : require_free_folder(joined.has_value()); });
+    on_folder_rank([&] {
+      launch_.overwrite ? destination_->overwrite(plan_.folders()) : require_free_folder(joined.has_value());
+    });
     broadcast_folder();
     if (joined) plan_ = *joined;
     train_unfinished();
@@ -102,21 +102,15 @@ class Sweeper {
     for (size_t i = 0; i < plan_.runs.size(); ++i) detail::require_no_run(folder_of(i));
   }
 
-  void prepare_overwrite() {
-    std::vector<std::string> runs(plan_.runs.size());
-    std::ranges::transform(plan_.runs, runs.begin(), &SweepPlan::Run::folder);
-    destination_->overwrite(runs);
-  }
-
   SweepSummary conclude() {
     const auto& runs = result_.runs;
     const auto failed = std::ranges::find_if(runs, [](const auto& run) { return !run.error.empty(); });
     result_.folder = destination_ ? destination_->current_name() : launch_.folder;
     on_folder_rank([&] {
-      if (failed == runs.end() && result_.signal == 0)
+      if (result_.signal != 0) return destination_->interrupt();
+      if (failed == runs.end())
         return destination_->conclude(
             std::ranges::all_of(runs, [](const auto& run) { return run.summary.finished; }));
-      if (result_.signal != 0) return destination_->interrupt();
       result_.folder = tachy::detail::display_path(folder_);
       destination_->fail(failed->error);
     });

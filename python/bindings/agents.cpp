@@ -156,7 +156,7 @@ class Agent {
       if (const std::string text = wrapper_statistics(); !text.empty())
         file.metadata["wrapper_statistics"] = text;
     }
-    write_finite_model(path, std::move(file));
+    experiment::detail::write_model(path, std::move(file));
   }
 
   /// The state of the generator that predict() samples actions from.
@@ -218,12 +218,7 @@ class Agent {
 
   std::string wrapper_statistics() const {
     if (training_adapters().empty()) return "";
-    const nb::gil_scoped_acquire lock;
-    try {
-      return nb::cast<std::string>(training_adapters().front().attr("statistics_text")());
-    } catch (nb::python_error& error) {
-      rethrow(error);
-    }
+    return in_python([&] { return nb::cast<std::string>(training_adapters()[0].attr("statistics_text")()); });
   }
 
   static void with_path_in_errors(const SavedAgent& saved, const std::function<void()>& load) {

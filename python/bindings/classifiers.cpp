@@ -4,10 +4,10 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
-#include <tachy/experiment/run/destination.h>
-#include <tachy/experiment/run/embedded_run.h>
+#include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
-#include <tachy/vision/data/statistics.h>
+#include <tachy/experiment/run/run_store.h>
+#include <tachy/vision/data/access.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
@@ -158,7 +158,7 @@ class Classifier {
         vision::evaluate(trained(), data, {inference_batch_size(data->image_shape()), interrupted}));
   }
 
-  void save(const Path& path) { write_finite_model(path, trained().model()); }
+  void save(const Path& path) { experiment::detail::write_model(path, trained().model()); }
 
   void export_onnx(const Path& path) { vision::export_onnx(trained(), path); }
 

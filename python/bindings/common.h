@@ -14,6 +14,7 @@
 #include <atomic>
 #include <thread>
 
+#include <tachy/core/error.h>
 #include <tachy/experiment/run.h>
 #include <tachy/rl/env.h>
 
@@ -70,11 +71,17 @@ Tensor to_tensor(const InputArray<T>& array) {
                       Shape(std::vector<int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim())));
 }
 
-/// Writes a model file. Throws if a tensor holds NaN or infinity.
-void write_finite_model(const Path& path, TensorFile file);
-
-/// In a catch block, rethrows `error`. A Python InputError becomes the C++ one, which callers can catch.
-[[noreturn]] void rethrow(nb::python_error& error);
+/// Runs `call` with the GIL held. A Python InputError becomes the C++ one, which callers can catch.
+template <class Call>
+auto in_python(const Call& call) {
+  const nb::gil_scoped_acquire lock;
+  try {
+    return call();
+  } catch (nb::python_error& error) {
+    if (!error.matches(nb::module_::import_("tachy._core").attr("InputError"))) throw;
+    throw InputError(nb::str(error.value()).c_str());
+  }
+}
 
 /// Wraps an Adapter of tachy/_adapters.py as an rl::Env. Needs the GIL.
 std::unique_ptr<rl::Env> env_from_adapter(nb::object adapter);

@@ -13,17 +13,6 @@ namespace {
 
 using Row = nb::ndarray<float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-/// Runs `call` with the GIL held.
-template <class Call>
-auto in_python(const Call& call) {
-  const nb::gil_scoped_acquire lock;
-  try {
-    return call();
-  } catch (nb::python_error& error) {
-    rethrow(error);
-  }
-}
-
 std::span<float> memory_of(nb::handle array) {
   const auto row = nb::cast<Row>(array, false);
   return {row.data(), row.size()};

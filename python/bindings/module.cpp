@@ -4,9 +4,8 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/nvidia_libraries.h>
-#include <tachy/experiment/run/embedded_run.h>
-#include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
+#include <tachy/experiment/run/run_store.h>
 
 #include "common.h"
 
@@ -19,18 +18,6 @@ Floats to_numpy(const Tensor& values) {
   const nb::capsule owner(kept, [](void* data) noexcept { delete static_cast<std::vector<float>*>(data); });
   const std::vector<size_t> shape(values.shape().begin(), values.shape().end());
   return {kept->data(), shape.size(), shape.data(), owner};
-}
-
-void write_finite_model(const Path& path, TensorFile file) {
-  if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
-    detail::fail("'{}' holds NaN or infinity, so it is not saved", name);
-  experiment::detail::write_model(path, std::move(file));
-}
-
-void rethrow(nb::python_error& error) {
-  if (error.matches(nb::module_::import_("tachy._core").attr("InputError")))
-    throw InputError(nb::str(error.value()).c_str());
-  throw;
 }
 
 ExclusiveUse::ExclusiveUse(Holder& holder) : holder_(holder) {

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include <tachy/experiment/sweep/grid.h>
+#include <tachy/experiment/run/sweep_plan.h>
 
 #include "cli/fixture.h"
 

@@ -133,7 +133,12 @@ TEST_CASE("assign_all() writes all or nothing") {
   const NamedTensors targets{{"a", zeros({2})}, {"b", zeros({3})}};
   CHECK_ERROR(assign_all(targets, {{"a", ones({2})}}), "'b' is missing");
   CHECK_ERROR(assign_all(targets, {{"a", ones({2})}, {"b", ones({1})}}), "'b' has shape [1], not [3]");
-  CHECK_ERROR(assign_all(targets, {{"a", ones({2})}, {"b", ones({3})}, {"c", ones({})}}), "'c' has no place");
+  CHECK_ERROR(assign_all(targets, {{"a", ones({2})}, {"b", ones({3})}, {"c", ones({})}}),
+              "'c' is unexpected");
+  const Tensor one = ones({1});
+  CHECK_ERROR(assign_all(targets, {{"c", one}, {"d", one}, {"e", one}, {"f", one}, {"g", one}}),
+              "'b' is missing; 'c' is unexpected; 'd' is unexpected; 'e' is unexpected; 'f' is unexpected; "
+              "and 1 more");
   check_close(targets.at("a"), {0, 0});
 }
 

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include <tachy/experiment/report.h>
-#include <tachy/experiment/report/comparison.h>
+#include <tachy/experiment/report/output.h>
 #include <tachy/experiment/run/csv.h>
 #include <tachy/experiment/run/run_folder.h>
 
@@ -263,7 +263,7 @@ TEST_CASE_FIXTURE(Runs, "a metric is selected in any letter case, and an exact m
 
 TEST_CASE_FIXTURE(Runs, "a vision run of format 1 that fell back on the val split is reported under val") {
   const Scratch data;
-  add("a", 0, {1}, fmt::format("data = '{}'\neval_split = 'test'", data.path().string()));
+  add("a", 0, {1}, fmt::format("format_version = 1\ndata = '{}'\neval_split = 'test'", data.path().string()));
   patch("a", {{"format_version", 1}});
   fs::create_directory(data / "Valid");
   CHECK(column("task") == Texts{data.path().string() + ", evaluated on val"});

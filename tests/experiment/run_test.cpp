@@ -6,7 +6,7 @@
 
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
-#include <tachy/experiment/run/embedded_run.h>
+#include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/sweep.h>
 
 #include "support/files.h"

@@ -181,7 +181,7 @@ TEST_CASE("a model file's metadata gives its architecture, and loading follows t
   CHECK(file.metadata["input_channels"] == "2");
   file.metadata["model"] = "wrn-16-1";
   save_safetensors(path, file);
-  CHECK_ERROR(Classifier::load(path), "missing: block1.layer.1.bn1.bias");
+  CHECK_ERROR(Classifier::load(path), "'block1.layer.1.bn1.bias' is missing");
   file.metadata["num_classes"] = "-1";
   save_safetensors(path, file);
   CHECK_ERROR(Classifier::load(path), "num_classes must be at least 1");
@@ -198,15 +198,15 @@ TEST_CASE("the error for weights of another network lists the tensors that do no
                            {"fc.weight", ones({3, 8})}}});
   CHECK_ERROR(Classifier::load(path), "found: conv1.weight, fc.weight, layer1.0.conv1.weight");
   CHECK_ERROR(Classifier::load(path), "missing for wrn-DEPTH-WIDTH: block1.layer.0.conv1.weight");
-  CHECK_ERROR(classifier.load_weights(path), "unexpected: layer1.0.conv1.weight");
-  CHECK_ERROR(classifier.load_weights(path), "wrong shape: conv1.weight ([8, 2, 3, 3], not [16, 2, 3, 3])");
+  CHECK_ERROR(classifier.load_weights(path), "'layer1.0.conv1.weight' is unexpected");
+  CHECK_ERROR(classifier.load_weights(path), "'conv1.weight' has shape [8, 2, 3, 3], not [16, 2, 3, 3]");
 
   // Too narrow to be any Wide ResNet.
   NamedTensors narrow = classifier.model().tensors;
   narrow["block1.layer.0.conv1.weight"] = ones({4, 16, 3, 3});
   narrow["fc.weight"] = ones({3, 8});
   save_safetensors(path, {narrow});
-  CHECK_ERROR(Classifier::load(path), "fc.weight ([3, 8], not [3, 64])");
+  CHECK_ERROR(Classifier::load(path), "'fc.weight' has shape [3, 8], not [3, 64]");
   CHECK_ERROR(Classifier::load(golden("run-v1")), "actor.layers.0.weight");
 }
 

@@ -9,17 +9,19 @@
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/random_stream.h>
 #include <tachy/vision/data/access.h>
-#include <tachy/vision/data/seeds.h>
 #include <tachy/vision/loader.h>
 
 namespace tachy::vision {
 
-using detail::Stream;
 using tachy::detail::reflected;
 using tachy::detail::refuse;
 
 namespace {
+
+/// The random streams of a run's seed; stream 0 is the classifier's. Stored runs depend on these numbers.
+constexpr uint64_t kOrderStream = 1, kCropStream = 2, kFlipStream = 3;
 
 /// The random crop and flip of one sample.
 struct Augmentation {
@@ -32,8 +34,8 @@ struct Augmentation {
 Augmentation draw_augmentation(const LoaderOptions& options, int64_t epoch, int64_t sample) {
   constexpr int64_t kPadding = 4;
   if (!options.augment) return {};
-  RandomStream crops(split_seed(split_seed(seed_for(Stream::crops, options.seed), epoch), sample));
-  RandomStream flips(split_seed(split_seed(seed_for(Stream::flips, options.seed), epoch), sample));
+  RandomStream crops(split_seed(split_seed(split_seed(options.seed, kCropStream), epoch), sample));
+  RandomStream flips(split_seed(split_seed(split_seed(options.seed, kFlipStream), epoch), sample));
   return {crops.integer(2 * kPadding + 1) - kPadding, crops.integer(2 * kPadding + 1) - kPadding,
           options.flip == true && flips.integer(2) != 0};
 }
@@ -126,7 +128,7 @@ Batch Loader::batch(int64_t index) {
 std::span<const int64_t> Loader::samples_of(int64_t index) {
   if (const int64_t epoch = index / batches_per_epoch(); std::exchange(epoch_, epoch) != epoch) {
     std::iota(order_.begin(), order_.end(), 0);
-    RandomStream random(split_seed(seed_for(Stream::order, options_.seed), epoch));
+    RandomStream random(split_seed(split_seed(options_.seed, kOrderStream), epoch));
     for (int64_t i = std::ssize(order_) - 1; options_.shuffle && i > 0; --i)
       std::swap(order_[i], order_[random.integer(i + 1)]);
   }

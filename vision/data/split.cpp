@@ -7,7 +7,6 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/device.h>
-#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/images/image.h>
 #include <tachy/vision/data/split.h>
 

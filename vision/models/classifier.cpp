@@ -7,11 +7,10 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/random_stream.h>
 #include <tachy/vision/classifier.h>
 #include <tachy/vision/data/access.h>
 #include <tachy/vision/data/images/image.h>
-#include <tachy/vision/data/seeds.h>
-#include <tachy/vision/data/statistics.h>
 #include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 
@@ -68,8 +67,8 @@ void Classifier::build(const Architecture& architecture, const ClassifierOptions
   const detail::ModelFamily& family = detail::family_of(architecture.model);
   architecture_ = architecture;
   if (family.takes_any_size) architecture_.pixels = 0;
-  network_ = family.build(architecture_, options,
-                          Rng(detail::seed_for(detail::Stream::weights, options.seed), options.device));
+  // The weights take stream 0 of a run's seed, and the Loader takes the next ones.
+  network_ = family.build(architecture_, options, Rng(split_seed(options.seed, 0), options.device));
 }
 
 void Classifier::initialize_from(const DatasetPtr& data) {

@@ -76,27 +76,17 @@ Architecture architecture_in(const std::filesystem::path& path) {
 }
 
 void check_weights(const TensorFile& file, const NamedTensors& targets, const Architecture& architecture) {
-  std::map<std::string, std::vector<std::string>> faults;
-  for (const auto& [name, target] : targets) {
-    if (!file.tensors.contains(name)) {
-      faults["missing"].push_back(name);
-    } else if (const Shape shape = file.tensors.at(name).shape(); shape != target.shape()) {
-      faults["wrong shape"].push_back(
-          fmt::format("{} ({}, not {})", name, to_string(shape), to_string(target.shape())));
-    }
-  }
-  for (const auto& [name, tensor] : file.tensors) {
-    if (!targets.contains(name)) faults["unexpected"].push_back(name);
-  }
-  if (faults.empty()) return;
   const auto describe = [](const Architecture& net) {
     return net.model.empty() ? "this network" : fmt::format("{} with {} classes", net.model, net.num_classes);
   };
-  std::string message = "the tensors do not match " + describe(architecture);
-  if (has_architecture(file))
-    message += " (the file's metadata says " + describe(architecture_of(file)) + ")";
-  for (const auto& [kind, names] : faults) message += fmt::format("; {}: {}", kind, abridged(names));
-  throw InputError(message);
+  try {
+    check_assignable(targets, file.tensors);
+  } catch (const InputError& error) {
+    refuse(
+        "the tensors do not match {}{}: {}", describe(architecture),
+        has_architecture(file) ? " (the file's metadata says " + describe(architecture_of(file)) + ")" : "",
+        error.what());
+  }
 }
 
 void with_weights(const std::filesystem::path& path, const std::function<void(TensorFile&)>& use) {

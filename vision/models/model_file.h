@@ -15,8 +15,7 @@ Preprocessing preprocessing_in(const experiment::Metadata& metadata);
 Architecture architecture_of(const TensorFile& file);
 Architecture architecture_in(const std::filesystem::path& path);
 
-/// Throws unless `file` has exactly the names and shapes of `targets`, the tensors of `architecture`. The
-/// error lists the tensors that are missing, unexpected or of another shape.
+/// check_assignable() for `targets`, the tensors of `architecture`, with an error that names both networks.
 void check_weights(const TensorFile& file, const NamedTensors& targets, const Architecture& architecture);
 
 /// Reads a model file, or that of a run's folder, and runs `use` on it. Errors gain the file's path.

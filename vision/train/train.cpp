@@ -12,13 +12,12 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/device/device.h>
+#include <tachy/vision/data/access.h>
 #include <tachy/vision/data/images/image.h>
 #include <tachy/vision/data/split.h>
-#include <tachy/vision/data/statistics.h>
 #include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/train.h>
-#include <tachy/vision/train/labels.h>
 #include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
 

@@ -8,10 +8,10 @@
 #include <tachy/core/error.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/migration/migration.h>
+#include <tachy/experiment/run/state.h>
 #include <tachy/nn/losses.h>
 #include <tachy/vision/data/access.h>
-#include <tachy/vision/data/statistics.h>
-#include <tachy/vision/train/labels.h>
+#include <tachy/vision/train/scores.h>
 #include <tachy/vision/trainer.h>
 
 namespace tachy::vision {
@@ -85,6 +85,7 @@ Trainer::Trainer(Classifier classifier, const DatasetPtr& data, const TrainerOpt
 
 void Trainer::register_state() {
   using experiment::Role;
+  using experiment::detail::integer_tensor;
   for (const auto& [name, tensor] : classifier_.state()) {
     const bool is_input_statistic = name == "input_mean" || name == "input_std";
     add_tensor("model." + name,
@@ -93,15 +94,12 @@ void Trainer::register_state() {
                                       : Role::weights,
                tensor);
   }
-  const auto scalar = [](int64_t value) { return Tensor::from(std::span(&value, 1), Shape()); };
-  add_value(
-      "steps", Role::loop, [=, this] { return scalar(steps_); },
-      [this](const Tensor& saved) { steps_ = saved.item<int64_t>(); });
+  add_counter("steps", steps_);
   const auto load_flip = [this](const Tensor& saved) {
     if (options_.flip == "auto") loader_.set_flips(saved.item<int64_t>() != 0);
   };
   add_value(
-      "flip", Role::loop, [=, this] { return scalar(flips() ? 1 : 0); }, load_flip);
+      "flip", Role::loop, [this] { return integer_tensor(flips() ? 1 : 0); }, load_flip);
   const auto check_data = [this](const NamedTensors& saved) {
     const auto read = std::bind_front(detail::read_sample, std::cref(*data_));
     if (!experiment::detail::is_same_data(saved, fingerprint_, data_->size(), data_->image_shape().numel(),
@@ -109,8 +107,8 @@ void Trainer::register_state() {
       refuse("the training data has changed since the checkpoint was saved; give the original");
   };
   add_hooks("data", Role::loop,
-            {[=, this] {
-               return NamedTensors{{"", scalar(fingerprint_)}};
+            {[this] {
+               return NamedTensors{{"", integer_tensor(fingerprint_)}};
              },
              [](const NamedTensors&) {}, check_data});
 }

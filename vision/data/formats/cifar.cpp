@@ -3,7 +3,6 @@
 
 #include <optional>
 
-#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 
 namespace tachy::vision::formats {

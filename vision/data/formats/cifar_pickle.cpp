@@ -4,7 +4,6 @@
 #include <optional>
 #include <stdexcept>
 
-#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 
 namespace tachy::vision::formats {

@@ -13,7 +13,6 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/device.h>
 #include <tachy/core/random_stream.h>
-#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 #include <tachy/vision/data/images/image.h>
 

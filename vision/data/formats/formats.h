@@ -4,11 +4,14 @@
 #include <string_view>
 #include <vector>
 
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/shape.h>
 #include <tachy/vision/dataset.h>
 
 // The on-disk formats of data sets. Each is one source file that returns a Format, and one row in formats().
 namespace tachy::vision::formats {
+
+using tachy::detail::refuse;
 
 enum class SplitName : uint8_t { train, test, val };
 
@@ -77,6 +80,23 @@ Format cifar_format();
 Samples select_range(Samples all, const Split& split);
 /// The size of the split's range, given the size of the whole split.
 SplitSize select_range(const SplitSize& all, const Split& split);
+
+/// The sorted entries of a folder, without hidden files and the folders that operating systems add.
+std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder);
+
+/// Reads a file, and decompresses it if it is gzipped. It may stop once it has `enough` bytes.
+std::string read_decompressed(const std::filesystem::path& path, size_t enough = std::string::npos);
+
+/// Runs `parse` on the file's contents, and adds the path to its errors.
+template <class Parse>
+auto parse_file(const std::filesystem::path& path, const Parse& parse, size_t enough = std::string::npos) {
+  const std::string bytes = read_decompressed(path, enough);
+  try {
+    return parse(std::string_view(bytes));
+  } catch (const InputError& error) {
+    refuse("cannot load {}: {}", path.string(), error.what());
+  }
+}
 
 // The parsers, declared here for the fuzzer. Their errors give the cause, and parse_file() adds the path.
 

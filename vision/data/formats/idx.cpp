@@ -1,6 +1,5 @@
 // MNIST's IDX format: two zero bytes, the type, the rank, a big-endian size for each axis, and the data.
 
-#include <tachy/vision/data/formats/files.h>
 #include <tachy/vision/data/formats/formats.h>
 
 namespace tachy::vision::formats {

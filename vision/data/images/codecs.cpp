@@ -15,7 +15,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/device.h>
-#include <tachy/vision/data/images/codecs.h>
+#include <tachy/vision/data/images/image.h>
 
 namespace tachy::vision::detail {
 namespace {

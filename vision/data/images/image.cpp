@@ -4,7 +4,6 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/vision/data/images/codecs.h>
 #include <tachy/vision/data/images/image.h>
 
 namespace tachy::vision::detail {

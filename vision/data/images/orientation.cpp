@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include <tachy/vision/data/images/codecs.h>
+#include <tachy/vision/data/images/image.h>
 
 namespace tachy::vision::detail {
 namespace {
