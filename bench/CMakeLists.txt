@@ -1,20 +1,19 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 add_executable(tachy_bench elementwise.cpp images.cpp peak.cpp)
 tachy_configure(tachy_bench)
 target_include_directories(tachy_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tachy_bench PRIVATE ${TACHY_SIMD_TARGETS})
 target_link_libraries(tachy_bench PRIVATE tachy::tachy benchmark::benchmark_main fmt::fmt hwy::hwy)
-set_target_properties(tachy_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_executable(tachy_dense dense.cpp)
 tachy_configure(tachy_dense)
 target_include_directories(tachy_dense SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(tachy_dense PRIVATE tachy::core fmt::fmt ${OpenBLAS_LIBRARIES})
-set_target_properties(tachy_dense PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_executable(tachy_growth growth.cpp)
 tachy_configure(tachy_growth)
-target_link_libraries(tachy_growth PRIVATE tachy::nn fmt::fmt)
-set_target_properties(tachy_growth PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(tachy_growth PRIVATE tachy::tachy fmt::fmt)
 
 if(TACHY_HAS_CUDA AND NOT TACHY_SANITIZE)
   add_subdirectory(gpu)

@@ -7,124 +7,69 @@ drifts affects all alike. Those libraries are installed into a virtual environme
 
 import argparse
 import json
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 
-from compare_wrn import NETWORKS, compare_network
-from timing import BENCH, measure_peak, output_of, peer_python, print_table, run_tachy, spread
-from workloads import WORKLOADS, Workload
-
-DEFAULT_THREADS = 0
-
-
-@dataclass
-class Round:
-    """One round's results. `ours` and `peer` map a thread count to seconds per step, environment included."""
-
-    peak: float
-    ours: dict[int, float]
-    peer: dict[int, float]
-    megabytes: float
+import timing
+from compare_wrn import NETWORKS, network_round
+from timing import BENCH, Results, measure_peak, output_of, print_table, repeat, train
+from workloads import WORKLOADS
 
 
-def time_tachy(build: Path, workload: Workload, steps: int, threads: int) -> tuple[float, float]:
-    """Seconds per step, and the peak resident memory in MB."""
-    options: dict[str, object] = {
-        "algo": workload.algo,
-        "env": workload.env,
-        "steps": steps,
-        "eval-episodes": 0,
-        "threads": threads,
-    }
-    flags = ["--no-preset", "--checkpoint-every=0"]
-    for name, value in workload.options.items():
-        flag = "--" + name.replace("_", "-")
-        flags.append(flag if value is True else f"{flag}={value}")
-    summary, megabytes = run_tachy(build, "rl", options | {"device": "cpu"}, *flags)
-    return summary["seconds"]["train"] / (steps - workload.idle_steps), megabytes
-
-
-def run_round(name: str, args: argparse.Namespace, python: Path | None, cpus: int) -> Round:
+def agent_round(name: str, args: argparse.Namespace, python: Path | None, cpus: int) -> Results:
     workload = WORKLOADS[name]
     steps = workload.steps if args.full else workload.timed_steps
     peer_steps = workload.steps if args.full else workload.peer_steps
-    result = Round(measure_peak(args.build), {}, {}, 0)
+    options = workload.tachy_options | {"steps": steps, "checkpoint_every": 0}
+    peak, memory = measure_peak(args.build), 0.0
+    ours, peer = [], []  # seconds per step at each thread count, environment included
     for threads in sorted({1, min(2, cpus), cpus}):
-        key = DEFAULT_THREADS if threads == cpus else threads
-        result.ours[key], megabytes = time_tachy(args.build, workload, steps, key)
-        result.megabytes = max(result.megabytes, megabytes)
+        # 0 threads is tachy's default, which may use every CPU.
+        summary, megabytes = train(args.build, "rl", options | {"threads": 0 if threads == cpus else threads})
+        ours.append(summary["seconds"]["train"] / (steps - workload.idle_steps))
         if python is not None:
-            result.peer[threads] = float(output_of(python, BENCH / "peer_sb3.py", name, peer_steps, threads))
-        result.peak = max(result.peak, measure_peak(args.build))
-    result.ours.setdefault(1, result.ours[DEFAULT_THREADS])
-    print(name, result, file=sys.stderr)
-    return result
-
-
-def column(workload: Workload, rounds: list[Round], cpus: int) -> dict[str, str]:
-    compared = [r for r in rounds if r.peer]
-
-    def share(threads: int, cores: int) -> str:
-        flops = workload.flops_per_step
-        return spread([100 * flops / r.ours[threads] / r.peak / cores for r in rounds if flops], 1)
-
-    return {
-        "one core's FMA peak, GFLOP/s": spread([r.peak / 1e9 for r in rounds], 0),
-        "tachy on one thread, µs per step": spread([r.ours[1] * 1e6 for r in rounds], 1),
-        "its share of that peak, %": share(1, 1),
-        "tachy on its default threads, µs per step": spread(
-            [r.ours[DEFAULT_THREADS] * 1e6 for r in rounds], 1
-        ),
-        "its share of all cores' peak, %": share(DEFAULT_THREADS, cpus),
-        "speed-up over one thread": spread([r.ours[1] / r.ours[DEFAULT_THREADS] for r in rounds], 2),
-        "Stable-Baselines3 at its best thread count, µs per step": spread(
-            [min(r.peer.values()) * 1e6 for r in compared], 0
-        ),
-        "times as fast": spread([min(r.peer.values()) / r.ours[DEFAULT_THREADS] for r in compared], 1),
-        "tachy's peak memory, MB": f"{max(r.megabytes for r in rounds):.0f}",
+            peer.append(float(output_of(python, BENCH / "peer_sb3.py", name, peer_steps, threads)))
+        peak, memory = max(peak, measure_peak(args.build)), max(memory, megabytes)
+    single, default = ours[0], ours[-1]
+    results = {
+        "one core's FMA peak, GFLOP/s": (peak / 1e9, 0),
+        "tachy on one thread, µs per step": (single * 1e6, 1),
+        "tachy on its default threads, µs per step": (default * 1e6, 1),
+        "speed-up over one thread": (single / default, 2),
+        "tachy's peak memory, MB": (memory, 0),
     }
+    if flops := workload.flops_per_step:
+        results["one thread's share of one core's peak, %"] = (100 * flops / single / peak, 1)
+        results["the default threads' share of all cores' peak, %"] = (100 * flops / default / peak / cpus, 1)
+    if peer:
+        results["Stable-Baselines3 at its best thread count, µs per step"] = (min(peer) * 1e6, 0)
+        results["times as fast"] = (min(peer) / default, 1)
+    return results
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = timing.parser_with_build(__doc__)
     parser.add_argument(
         "--workloads", nargs="+", choices=[*WORKLOADS, *NETWORKS], default=[*WORKLOADS, "wrn-16-4"]
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=timing.positive, default=3)
     parser.add_argument("--full", action="store_true", help="run every step of each workload; it takes hours")
     parser.add_argument("--no-peers", action="store_true", help="time tachy alone")
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
     parser.add_argument("--venv", type=Path, default=BENCH.parent / ".venv-peers")
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
     if not all((args.build / program).exists() for program in ("tachy", "tachy_bench")):
         parser.error(f"{args.build} lacks tachy or tachy_bench; build them with scripts/test")
 
-    python = None if args.no_peers else peer_python(args.venv)
+    python = None if args.no_peers else timing.peer_python(args.venv)
     cpu = json.loads(output_of(args.build / "tachy", "info", "--json"))["cpu"]
     print(f"{cpu['threads']} CPUs, {cpu['instruction_set']}; median (least to most) of {args.rounds} rounds.")
-    agents = {
-        name: column(
-            WORKLOADS[name],
-            [run_round(name, args, python, cpu["threads"]) for _ in range(args.rounds)],
-            cpu["threads"],
-        )
-        for name in args.workloads
-        if name in WORKLOADS
-    }
-    if agents:
+    if agents := [name for name in args.workloads if name in WORKLOADS]:
         print("\ntachy's environments are native; the peer's are Gymnasium's, in Python.\n")
-        print_table(agents)
-    networks = {
-        name: compare_network(name, args.rounds, args.build, python)
-        for name in args.workloads
-        if name in NETWORKS
-    }
-    if networks:
+        print_table(
+            {name: repeat(args.rounds, agent_round, name, args, python, cpu["threads"]) for name in agents}
+        )
+    if networks := [name for name in args.workloads if name in NETWORKS]:
         print()
-        print_table(networks)
+        print_table({name: repeat(args.rounds, network_round, name, args.build, python) for name in networks})
 
 
 if __name__ == "__main__":

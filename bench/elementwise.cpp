@@ -9,7 +9,9 @@ namespace {
 
 constexpr int64_t kCount = 4096;
 
-void function(benchmark::State& state, Tensor (*apply)(const Tensor&)) {
+/// The default type selects among the overloads of a name such as exp.
+template <class Function = Tensor (*)(const Tensor&)>
+void function(benchmark::State& state, Function apply) {
   const Tensor x = Rng(0).uniform({kCount}, 0.1, 4);
   const auto compiled = compile([&] { return apply(x); });
   for ([[maybe_unused]] auto turn : state) compiled();
@@ -19,17 +21,10 @@ BENCHMARK_CAPTURE(function, exp, exp);
 BENCHMARK_CAPTURE(function, log, log);
 BENCHMARK_CAPTURE(function, tanh, tanh);
 BENCHMARK_CAPTURE(function, softplus, softplus);
+BENCHMARK_CAPTURE(function, normal, [rng = Rng(0)](const Tensor& x) { return rng.normal(x.shape()); });
 
-void normal(benchmark::State& state) {
-  const Rng rng(0);
-  const auto draw = compile([&] { return rng.normal({kCount}); });
-  for ([[maybe_unused]] auto turn : state) draw();
-  state.SetItemsProcessed(state.iterations() * kCount);
-}
-BENCHMARK(normal);
-
-/// Adam after one gradient and many zero ones. The first moment would be subnormal from about step 800, for
-/// good; the time must not change, on any number of threads.
+/// Adam after one gradient and many zero ones. Unless flushed to zero, the first moment is subnormal from
+/// about step 800 on, which is slow. The time must be the same for every count of zeros.
 void adam_after_zeros(benchmark::State& state) {
   set_num_threads(static_cast<int>(state.range(1)));
   const Tensor weights = Rng(0).normal({64 * kCount});

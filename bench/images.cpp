@@ -1,5 +1,5 @@
-// Convolutions, batch norm and whole steps of Wide ResNet, at a batch of 128. Rates count the arithmetic of a
-// direct convolution, so Winograd can pass the peak.
+// The convolutions and batch norm of Wide ResNet, at a batch of 128. Rates count the arithmetic of a direct
+// convolution, so Winograd can exceed the peak.
 
 #include <fmt/core.h>
 
@@ -45,11 +45,11 @@ void convolution(benchmark::State& state, Layer layer, ConvAlgorithm algorithm, 
   const Rng rng(0);
   const Tensor x = images(layer.inputs, layer.side, rng);
   const Tensor w = rng.normal({layer.outputs, layer.inputs, layer.kernel, layer.kernel});
-  const Tensor incoming = images(layer.outputs, layer.side / layer.stride, rng);
+  const Tensor grad_output = images(layer.outputs, layer.side / layer.stride, rng);
   const auto result = [&](ConvAlgorithm chosen) {
     const Tensor y =
         conv2d(x, w, {.stride = layer.stride, .padding = layer.kernel / 2, .algorithms = chosen});
-    return pass == 0 ? y : vjp({y}, {incoming}, {pass == 1 ? x : w})[0];
+    return pass == 0 ? y : vjp({y}, {grad_output}, {pass == 1 ? x : w})[0];
   };
   const auto error = compile([&] {
     const Tensor other =
@@ -59,7 +59,7 @@ void convolution(benchmark::State& state, Layer layer, ConvAlgorithm algorithm, 
   if (!(error().item<float>() < 1e-4)) return state.SkipWithError("the result is wrong");
   time_ops(
       state, [&] { return sum(result(algorithm)); }, "conv2d");
-  count_flops(state, 2.0 * incoming.numel() * w.numel() / layer.outputs);
+  count_flops(state, 2.0 * grad_output.numel() * w.numel() / layer.outputs);
 }
 
 [[maybe_unused]] const bool kRegistered = [] {
@@ -86,42 +86,19 @@ void norm_and_relu(benchmark::State& state) {
   set_num_threads(1);
   const Rng rng(0);
   const Tensor x = images(64, 32, rng);
-  const Tensor incoming = images(64, 32, rng);
+  const Tensor grad_output = images(64, 32, rng);
   const nn::BatchNorm norm(64);
-  const auto both_ways = [&] {
+  const auto forward_and_backward = [&] {
     const Tensor y = relu(norm(x));
-    return sum(y) + sum(vjp({y, x}, {incoming, incoming}, {x})[0]);
+    return sum(y) + sum(vjp({y, x}, {grad_output, grad_output}, {x})[0]);
   };
-  time_ops(state, both_ways, "32, 32",
+  time_ops(state, forward_and_backward, "32, 32",
            state.range(0) != 0 ? std::vector<std::string>() : std::vector<std::string>{"fuse_image_ops"});
   // For each element: 4 for the moments, 4 to normalise and rectify, and 17 for the gradient and the
   // addition.
   count_flops(state, 25.0 * x.numel());
 }
 BENCHMARK(norm_and_relu)->ArgName("fused")->Arg(0)->Arg(1)->UseManualTime()->Unit(benchmark::kMillisecond);
-
-/// A training step on all threads. TACHY_COMPILE=profile prints each layer's algorithm, time and rate.
-void wide_resnet(benchmark::State& state) {
-  set_num_threads(0);
-  const Rng rng(0);
-  const vision::WideResNet net({.depth = state.range(0), .width = state.range(1)}, rng);
-  nn::Sgd sgd(net.parameters(),
-              {.learning_rate = 0.1, .momentum = 0.9, .nesterov = true, .weight_decay = 5e-4});
-  const Tensor x = rng.normal({kBatch, 3, 32, 32});
-  const Tensor labels = rng.integers({kBatch}, 10);
-  const auto step = compile([&] { sgd.minimize(nn::cross_entropy(net(x), labels)); });
-  step();
-  for ([[maybe_unused]] auto turn : state) step();
-  double flops = 0;
-  for (const OpProfile& op : step.profile()) flops += op.flops;
-  count_flops(state, flops);
-}
-BENCHMARK(wide_resnet)
-    ->Args({16, 4})
-    ->Args({28, 10})
-    ->Iterations(4)
-    ->UseRealTime()
-    ->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace tachy::bench

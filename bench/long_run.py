@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Trains sac-lander for millions of steps, and prints its step time and memory over each tenth of them."""
 
-import argparse
 import csv
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import BENCH
+from timing import parser_with_build, train_command
 from workloads import WORKLOADS
 
 PARTS = 10
@@ -22,19 +21,16 @@ def resident_megabytes(process: subprocess.Popen[bytes]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_build(__doc__)
     parser.add_argument("--steps", type=int, default=5_000_000)
     parser.add_argument("--threads", type=int, default=0)
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
     args = parser.parse_args()
-    workload = WORKLOADS["sac-lander"]
+    options = WORKLOADS["sac-lander"].tachy_options | {"steps": args.steps, "threads": args.threads}
     memory: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as folder:
-        options = {"env": workload.env, "steps": args.steps, "threads": args.threads, "out": folder}
-        options |= {"log_every": max(args.steps // PARTS, 1), "eval_episodes": 0, **workload.options}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        options |= {"log_every": max(args.steps // PARTS, 1), "out": folder}
         start = time.monotonic()
-        process = subprocess.Popen([args.build / "tachy", "rl", "train", "--no-preset", "--quiet", *flags])
+        process = subprocess.Popen(train_command(args.build, "rl", options))
         while process.poll() is None:
             memory.append((time.monotonic() - start, resident_megabytes(process)))
             time.sleep(0.25)

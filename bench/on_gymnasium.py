@@ -15,32 +15,25 @@ import gymnasium
 import tachy
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from timing import BENCH, output_of, print_table, spread
+from timing import BENCH, Results, output_of, print_table, repeat
 from workloads import LANDER, WORKLOADS
 
 NAME = "sac-lander"
 
 
-def time_tachy(steps: int) -> float:
-    options: dict[str, Any] = WORKLOADS[NAME].options
+def speed_round(steps: int) -> Results:
+    workload = WORKLOADS[NAME]
+    options: dict[str, Any] = workload.options
     start = time.perf_counter()
     tachy.SAC(gymnasium.make(LANDER), device="cpu", **options).learn(steps)
-    return (time.perf_counter() - start) / (steps - WORKLOADS[NAME].idle_steps)
-
-
-def time_peer() -> float:
-    command = (sys.executable, BENCH / "peer_sb3.py", NAME, WORKLOADS[NAME].peer_steps)
-    return min(float(output_of(*command, threads)) for threads in (1, 2))
-
-
-def compare_speed(rounds: int, steps: int) -> None:
-    times = [(time_tachy(steps), time_peer()) for _ in range(rounds)]
-    cells = {
-        "tachy, µs per step": spread([ours * 1e6 for ours, _ in times], 0),
-        "Stable-Baselines3, µs per step": spread([peer * 1e6 for _, peer in times], 0),
-        "times as fast": spread([peer / ours for ours, peer in times], 1),
+    ours = (time.perf_counter() - start) / (steps - workload.idle_steps)
+    command = (sys.executable, BENCH / "peer_sb3.py", NAME, workload.peer_steps)
+    peer = min(float(output_of(*command, threads)) for threads in (1, 2))
+    return {
+        "tachy, µs per step": (ours * 1e6, 0),
+        "Stable-Baselines3, µs per step": (peer * 1e6, 0),
+        "times as fast": (peer / ours, 1),
     }
-    print_table({NAME: cells})
 
 
 def compare_returns(episodes: int) -> None:
@@ -58,7 +51,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=200, help="evaluation episodes; 0 skips them")
     args = parser.parse_args()
     if args.rounds > 0:
-        compare_speed(args.rounds, args.steps)
+        print_table({NAME: repeat(args.rounds, speed_round, args.steps)})
     if args.episodes > 0:
         compare_returns(args.episodes)
 

@@ -43,7 +43,8 @@ namespace tachy::bench {
 
 HWY_EXPORT(multiply_add);
 
-double measure_peak() {
+/// The best rate of float32 multiply-adds that this core reaches within 0.2 s, in FLOP/s.
+static double measure_peak() {
   using Clock = std::chrono::steady_clock;
   double best = 0;
   for (const auto end = Clock::now() + std::chrono::milliseconds(200); Clock::now() < end;) {

@@ -1,27 +1,20 @@
 #!/usr/bin/env python3
 """Trains presets on several seeds, and prints a table of their returns and times."""
 
-import argparse
 import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
 
-from timing import BENCH, output_of, run_tachy
+from timing import output_of, parser_with_build, positive, train
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_build(__doc__)
     parser.add_argument("--algo", help="only this algorithm (default: all)")
     parser.add_argument("--env", help="only this environment (default: all)")
-    parser.add_argument("--seeds", type=int, default=5, help="number of seeds, counted from 0")
-    parser.add_argument("--jobs", type=int, default=1, help="number of parallel runs, each on one thread")
+    parser.add_argument("--seeds", type=positive, default=5, help="number of seeds, counted from 0")
     parser.add_argument(
-        "--build",
-        type=Path,
-        default=BENCH.parent / "build" / "release",
-        help="folder of the tachy command; for MuJoCo, the bin/ of a venv that has the Python package",
+        "--jobs", type=positive, default=1, help="number of parallel runs, each on one thread"
     )
     args = parser.parse_args()
     info = json.loads(output_of(args.build / "tachy", "info", "--json"))
@@ -31,25 +24,20 @@ def main() -> None:
         for p in presets
         if args.algo in (None, p["algo"]) and args.env in (None, p["env"])
     ]
-    if not tasks or min(args.seeds, args.jobs) < 1:
-        parser.error("there is no such preset (see `tachy info`), or --seeds or --jobs is below 1")
+    if not tasks:
+        parser.error("there is no such preset; see `tachy info`")
 
-    def train(job: tuple[str, str, int]) -> dict[str, Any]:
-        options = {
-            "algo": job[0],
-            "env": job[1],
-            "seed": job[2],
-            "eval-episodes": 100,
-            "threads": 1,
-            "device": "cpu",
-        }
-        return dict(run_tachy(args.build, "rl", options)[0])
-
+    options = {"eval_episodes": 100, "threads": 1}
+    jobs = [
+        options | {"algo": algo, "env": env, "seed": seed}
+        for algo, env in tasks
+        for seed in range(args.seeds)
+    ]
     print(
         "| task | algorithm | steps | median return | least to most | seconds a run |\n" + "| --- " * 6 + "|"
     )
     with ThreadPoolExecutor(args.jobs) as pool:
-        summaries = pool.map(train, [(*task, seed) for task in tasks for seed in range(args.seeds)])
+        summaries = pool.map(lambda job: train(args.build, "rl", job)[0], jobs)
         for algo, env in tasks:
             runs = [next(summaries) for _ in range(args.seeds)]
             returns = [run["eval"]["return_mean"] for run in runs]

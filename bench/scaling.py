@@ -1,66 +1,47 @@
 #!/usr/bin/env python3
 """Times WRN-16-4 on one rank and on several, and one seed of SAC against several in parallel."""
 
-import argparse
-import json
 import tempfile
 import time
 from pathlib import Path
 
-from compare_wrn import write_cifar
-from timing import BENCH, output_of, print_table, spread
+from compare_wrn import time_step
+from timing import Results, output_of, parser_with_build, positive, print_table, repeat, train_command
 
 STEPS = 15
 
 
-def step_seconds(tachy: Path, data: str, ranks: int, *flags: str) -> float:
-    with tempfile.TemporaryDirectory() as out:
-        options = ["--data", data, "--max-steps", STEPS, "--eval-split", "none", "--threads", 1, *flags]
-        output_of("mpirun", "-np", ranks, tachy, "vision", "train", "--device", "cpu", "--out", out, *options)
-        return float(json.loads(Path(out, "summary.json").read_text())["seconds"]["train"]) / STEPS
-
-
-def wall_seconds(tachy: Path, *flags: str) -> float:
+def wall_seconds(build: Path, *flags: str) -> float:
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        output_of(tachy, "rl", "train", "--env", "Pendulum-v1", "--out", out, *flags)
+        output_of(*train_command(build, "rl", {"env": "Pendulum-v1", "out": out}), *flags)
         return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=2, help="number of ranks, and of parallel seeds")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release")
-    args = parser.parse_args()
-    if min(args.count, args.rounds) < 1:
-        parser.error("--count and --rounds must be at least 1")
-    tachy, count = args.build / "tachy", args.count
-
-    alone, spread_out, synced, one_seed, all_seeds = [], [], [], [], []
-    with tempfile.TemporaryDirectory() as data:
-        write_cifar(Path(data))
-        for _ in range(args.rounds):
-            alone.append(1e3 * step_seconds(tachy, data, 1))
-            spread_out.append(1e3 * step_seconds(tachy, data, count))
-            synced.append(1e3 * step_seconds(tachy, data, count, "--sync-batch-norm"))
-            one_seed.append(wall_seconds(tachy))
-            all_seeds.append(wall_seconds(tachy, "--seeds", f"0-{count - 1}"))
-
-    def ratios(above: list[float], below: list[float]) -> str:
-        return spread([a / b for a, b in zip(above, below, strict=True)], 2)
-
-    rows = {
-        "WRN-16-4 on one rank, ms per step": spread(alone, 0),
-        f"on {count} ranks": spread(spread_out, 0),
-        "times as fast": ratios(alone, spread_out),
-        f"on {count} ranks with --sync-batch-norm": spread(synced, 0),
-        "times as fast as one rank": ratios(alone, synced),
-        "one seed of SAC on Pendulum, s": spread(one_seed, 2),
-        f"{count} seeds": spread(all_seeds, 2),
-        "times as long": ratios(all_seeds, one_seed),
+def run_round(build: Path, count: int) -> Results:
+    one_rank, _ = time_step(build, STEPS, {"threads": 1}, "mpirun", "-np", 1)
+    all_ranks, _ = time_step(build, STEPS, {"threads": 1}, "mpirun", "-np", count)
+    synced, _ = time_step(build, STEPS, {"threads": 1, "sync_batch_norm": True}, "mpirun", "-np", count)
+    one_seed, all_seeds = wall_seconds(build), wall_seconds(build, "--seeds", f"0-{count - 1}")
+    return {
+        "WRN-16-4 on one rank, ms per step": (one_rank, 0),
+        f"on {count} ranks": (all_ranks, 0),
+        "times as fast": (one_rank / all_ranks, 2),
+        f"on {count} ranks with --sync-batch-norm": (synced, 0),
+        "times as fast as one rank": (one_rank / synced, 2),
+        "one seed of SAC on Pendulum, s": (one_seed, 2),
+        f"{count} seeds": (all_seeds, 2),
+        "times as long": (all_seeds / one_seed, 2),
     }
-    print_table({f"median (least to most) of {args.rounds} rounds": rows})
+
+
+def main() -> None:
+    parser = parser_with_build(__doc__)
+    parser.add_argument("--count", type=positive, default=2, help="number of ranks, and of parallel seeds")
+    parser.add_argument("--rounds", type=positive, default=3)
+    args = parser.parse_args()
+    rounds = repeat(args.rounds, run_round, args.build, args.count)
+    print_table({f"median (least to most) of {args.rounds} rounds": rounds})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Helpers of the benchmarks: running programs, installing the libraries to compare with, and tables."""
+"""Helpers of the benchmarks: options, running tachy and the libraries to compare with, and tables."""
 
+import argparse
 import json
 import os
 import statistics
@@ -7,10 +8,27 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
+
+# One round's measurements: each row's label, with its value and the number of decimals to print.
+Results = dict[str, tuple[float, int]]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parser_with_build(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    meaning = "folder of the tachy command; for MuJoCo, the bin/ of a venv that has the Python package"
+    parser.add_argument("--build", type=Path, default=BENCH.parent / "build" / "release", help=meaning)
+    return parser
 
 
 def measured(*command: object) -> tuple[str, float]:
@@ -32,12 +50,19 @@ def output_of(*command: object) -> str:
     return measured(*command)[0]
 
 
-def run_tachy(build: Path, field: str, options: dict[str, object], *flags: str) -> tuple[Any, float]:
-    """The summary of a training run, and its peak resident memory in MB."""
-    with tempfile.TemporaryDirectory() as folder:
-        named = [f"--{name}={value}" for name, value in options.items()]
-        _, megabytes = measured(build / "tachy", field, "train", "--quiet", "--out", folder, *named, *flags)
-        return json.loads(Path(folder, "summary.json").read_text()), megabytes
+def train_command(build: Path, field: str, options: Mapping[str, object]) -> list[str]:
+    """`tachy FIELD train` with options by their Python names. True becomes a flag without a value."""
+    flags = [f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in options.items()]
+    return [str(build / "tachy"), field, "train", "--quiet", *flags]
+
+
+def train(build: Path, field: str, options: Mapping[str, object], *launcher: object) -> tuple[Any, float]:
+    """The summary of a training run on the CPU, and its peak resident memory in MB."""
+    with tempfile.TemporaryDirectory() as out:
+        _, megabytes = measured(
+            *launcher, *train_command(build, field, options), "--device=cpu", "--out", out
+        )
+        return json.loads(Path(out, "summary.json").read_text()), megabytes
 
 
 def peer_python(folder: Path) -> Path:
@@ -54,15 +79,25 @@ def measure_peak(build: Path) -> float:
     return float(json.loads(report)["benchmarks"][0]["GFLOP/s"]) * 1e9
 
 
-def spread(values: list[float], digits: int) -> str:
-    if not values:
+def repeat(rounds: int, run_round: Callable[..., Results], *arguments: object) -> list[Results]:
+    results = []
+    for _ in range(rounds):
+        results.append(run_round(*arguments))
+        print(results[-1], file=sys.stderr)
+    return results
+
+
+def spread(rounds: list[Results], row: str) -> str:
+    if row not in rounds[0]:
         return ""
-    low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
+    values, decimals = zip(*(results[row] for results in rounds), strict=True)
+    low, middle, high = (f"{f(values):,.{decimals[0]}f}" for f in (min, statistics.median, max))
     return f"{middle} ({low} to {high})"
 
 
-def print_table(columns: dict[str, dict[str, str]]) -> None:
+def print_table(columns: dict[str, list[Results]]) -> None:
+    """Prints a Markdown table in which a cell is the median of its column's rounds, with their range."""
     print("| |", " | ".join(columns), "|")
     print("| --- " * (len(columns) + 1) + "|")
-    for row in next(iter(columns.values())):
-        print("|", " | ".join([row, *(cells[row] for cells in columns.values())]), "|")
+    for row in max((rounds[0] for rounds in columns.values()), key=len):
+        print("|", " | ".join([row, *(spread(rounds, row) for rounds in columns.values())]), "|")

@@ -22,6 +22,10 @@ class Workload:
         """The steps before the first update. They cost almost nothing, so timings exclude them."""
         return 0 if self.algo in ("ppo", "trpo") else 100
 
+    @property
+    def tachy_options(self) -> dict[str, object]:
+        return {"algo": self.algo, "env": self.env, "no_preset": True, "eval_episodes": 0, **self.options}
+
 
 def replay(width: int, batch_size: int, buffer_size: int = 1_000_000) -> dict[str, object]:
     return {"net_arch": [width, width], "batch_size": batch_size, "buffer_size": buffer_size}

@@ -28,9 +28,6 @@ Timing time_of(const std::function<void()>& step, double seconds);
 /// Parses "wrn-DEPTH-WIDTH".
 vision::WideResNetOptions network_named(const std::string& name);
 
-/// Prints and flushes a line, so that a run that is killed loses nothing.
-void print_line(const std::string& line);
-
 /// Benchmarks that print Markdown.
 void time_convolutions(const Request& request);
 void time_products(const Request& request);

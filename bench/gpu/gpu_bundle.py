@@ -7,11 +7,11 @@ import tarfile
 from importlib.util import find_spec
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+BENCH = Path(__file__).resolve().parents[1]
 TOP = "tachy-gpu-check"
 PROGRAMS = ["tachy", "cuda_tests", "tachy_gpu_bench", "tachy_gpu_probe", "lib/libtachy_cuda.so"]
-# The C and C++ run times must be the host's own, and NVIDIA's libraries are gigabytes.
-HOSTS_OWN = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cublas\w*|cud\w+|nv\w+)\.so")
+# The C and C++ runtimes must be the host's own, and NVIDIA's libraries are gigabytes.
+NOT_BUNDLED = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cublas\w*|cud\w+|nv\w+)\.so")
 LAUNCHER = """#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
 exec python3 "$here/bench/gpu/gpu_check.py" --build "$here" "$@"
@@ -28,7 +28,7 @@ def pip_library_folders() -> list[Path]:
 def libraries_of(program: Path) -> dict[str, Path]:
     listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
     found = re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE)
-    return {f"lib/{name}": Path(path) for name, path in found if not HOSTS_OWN.match(name)}
+    return {f"lib/{name}": Path(path) for name, path in found if not NOT_BUNDLED.match(name)}
 
 
 def pack(build: Path, target: Path) -> int:
@@ -36,8 +36,8 @@ def pack(build: Path, target: Path) -> int:
     files = {name: build / name for name in PROGRAMS}
     for name in PROGRAMS:
         files |= libraries_of(build / name)
-    files |= {f"bench/gpu/{script.name}": script for script in HERE.glob("*.py")}
-    files["bench/torch_wrn.py"] = HERE.parent / "torch_wrn.py"
+    scripts = [*BENCH.glob("*.py"), *BENCH.glob("gpu/*.py")]
+    files |= {f"bench/{script.relative_to(BENCH)}": script for script in scripts}
     sources = {name: path.resolve(strict=True) for name, path in sorted(files.items())}
     with tarfile.open(target, "w:gz", compresslevel=6) as bundle:
         for name, path in sources.items():

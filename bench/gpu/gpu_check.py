@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_bundle import pack, pip_library_folders
-from gpu_report import Report
+from gpu_report import Report, Timing
 from gpu_tables import speedup_table, times_table
 
 HERE = Path(__file__).resolve().parent
@@ -27,10 +27,11 @@ class Sizes:
     batch_size: int
     seconds: float
     peer_device: str
+    caution: str = ""
 
 
 FULL = Sizes(["wrn-16-4", "wrn-28-10"], ["sac-small", "sac-lander", "sac-wide"], 128, 0.5, "cuda")
-SMOKE_TEST = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu")
+SMOKE_TEST = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu", "A smoke test: its times mean nothing.")
 
 
 class Check:
@@ -66,71 +67,42 @@ class Check:
     def bench(self, kind: str, workloads: list[str]) -> list[object]:
         return [self.build / "tachy_gpu_bench", kind, self.sizes.seconds, self.sizes.batch_size, *workloads]
 
-    def peer(self, script: str, *words: object) -> list[object]:
-        return [
-            sys.executable,
-            HERE / script,
-            "--device",
-            self.sizes.peer_device,
-            "--seconds",
-            self.sizes.seconds,
-            *words,
-        ]
+    def peer_timings(self, title: str, script: str, words: list[str], seconds: float) -> list[Timing]:
+        options = [f"--device={self.sizes.peer_device}", f"--seconds={self.sizes.seconds}"]
+        env = {"PYTHONPATH": f"{HERE.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")}
+        return self.report.timings(title, [sys.executable, HERE / script, *options, *words], seconds, env)
 
     def steps(self, with_peers: bool) -> None:
-        sizes, path = (
-            self.sizes,
-            {"PYTHONPATH": f"{HERE.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")},
-        )
+        sizes = self.sizes
         ours = self.report.timings("tachy's SAC", self.bench("sac", sizes.agents), 30, self.env)
         ours += self.report.timings("tachy's Wide ResNet", self.bench("wrn", sizes.networks), 90, self.env)
         theirs = []
         has_torch = find_spec("torch") is not None
         if with_peers and has_torch:
-            theirs += self.report.timings(
-                "PyTorch's SAC", self.peer("peer_gpu_sac.py", *sizes.agents), 45, path
-            )
-            wrn = self.peer("peer_gpu_wrn.py", "--batch-size", sizes.batch_size, *sizes.networks)
-            theirs += self.report.timings("PyTorch's Wide ResNet", wrn, 100, path)
+            theirs += self.peer_timings("PyTorch's SAC", "peer_gpu_sac.py", sizes.agents, 45)
+            words = [f"--batch-size={sizes.batch_size}", *sizes.networks]
+            theirs += self.peer_timings("PyTorch's Wide ResNet", "peer_gpu_wrn.py", words, 100)
         else:
             self.report.add("PyTorch", "skipped", "It is left out." if has_torch else "It is not installed.")
         self.report.headline = speedup_table(ours, theirs)
-        self.report.add("Every time", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
+        self.report.add("All timings", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
 
-    def sanitizer(self, runs: list[tuple[str, str]]) -> None:
-        tool = shutil.which("compute-sanitizer")
-        if tool is None:
-            return self.report.add(
-                f"compute-sanitizer: {runs[0][1]} and more", "skipped", "It is not on the PATH."
-            )
-        for kind, part in runs:
-            # Check only tachy's kernels for races, and ignore the API calls that libraries expect to fail.
-            only = ["--kernel-name", "kns=tachy"] if kind == "racecheck" else ["--report-api-errors", "no"]
-            command = [
-                tool,
-                "--tool",
-                kind,
-                "--error-exitcode",
-                9,
-                *only,
-                self.build / "tachy",
-                "check",
-                "--only",
-                part,
-            ]
-            self.report.step(
-                f"compute-sanitizer: {kind} of {part}", command, 40, self.env | {"TACHY_CUDA_CACHE": "off"}
-            )
+    def sanitizer(self, kind: str, part: str) -> None:
+        title = f"compute-sanitizer: {kind} of {part}"
+        if shutil.which("compute-sanitizer") is None:
+            return self.report.add(title, "skipped", "It is not on the PATH.")
+        # Check only tachy's kernels for races, and ignore the API calls that libraries expect to fail.
+        only = ["--kernel-name", "kns=tachy"] if kind == "racecheck" else ["--report-api-errors", "no"]
+        tool = ["compute-sanitizer", "--tool", kind, "--error-exitcode", "9", *only]
+        env = self.env | {"TACHY_CUDA_CACHE": "off"}
+        self.report.step(title, [*tool, self.build / "tachy", "check", "--only", part], 40, env)
 
-    def questions(self) -> None:
+    def probes(self) -> None:
         if self.is_simulated:
-            return self.report.add("Open questions", "skipped", "They are for the real libraries.")
-        probe = self.build / "tachy_gpu_probe"
-        listing = self.report.run([probe], 10, self.env)
-        if not listing.ok:
-            self.report.add("Open questions", listing.status, listing.err)
-        for name in listing.out.split():
-            self.report.step(f"Open question: {name}", [probe, name], 20, self.env, is_markdown=True)
+            return self.report.add("Probes", "skipped", "They need the real cuDNN and NCCL.")
+        for name in ("batch-norm", "nccl"):
+            command = [self.build / "tachy_gpu_probe", name]
+            self.report.step(f"Probe: {name}", command, 20, self.env, is_markdown=True)
 
     def kernels(self) -> None:
         for title, kind, workloads, limit in (
@@ -153,7 +125,7 @@ def main() -> int:
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"), help="default: gpu-report.md")
     parser.add_argument(
-        "--bundle", type=Path, metavar="FILE.tar.gz", help="only pack it all for another host"
+        "--bundle", type=Path, metavar="FILE.tar.gz", help="only pack the check for another host"
     )
     parser.add_argument(
         "--trial", action="store_true", help="tiny sizes, and PyTorch on the CPU, to test this script"
@@ -161,29 +133,28 @@ def main() -> int:
     parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
     options = parser.parse_args()
     build = options.build.resolve()
+    sizes = SMOKE_TEST if options.trial else FULL
     try:
         if options.bundle:
             megabytes = pack(build, options.bundle) / 1e6
             print(f"{options.bundle}: {megabytes:.1f} MB; unpack it and run tachy-gpu-check/gpu-check")
             return 0
-        report = Report(
-            options.report,
-            TOTAL_SECONDS,
-            "A smoke test at tiny sizes: its times mean nothing." if options.trial else "",
-        )
+        report = Report(options.report, TOTAL_SECONDS, sizes.caution)
     except OSError as error:
         print(f"gpu-check: {error}", file=sys.stderr)
         return 2
     # An empty cache makes the back end validate and autotune every algorithm.
     with tempfile.TemporaryDirectory() as cache:
-        check = Check(build, report, SMOKE_TEST if options.trial else FULL, cache)
+        check = Check(build, report, sizes, cache)
         if check.machine():
             check.tests()
             check.steps(not options.no_peers)
-            check.questions()
-            check.sanitizer([("memcheck", "large-ops"), ("racecheck", "large-ops")])
+            check.probes()
+            check.sanitizer("memcheck", "large-ops")
+            check.sanitizer("racecheck", "large-ops")
             check.kernels()
-            check.sanitizer([("memcheck", "sac"), ("memcheck", "wrn")])
+            check.sanitizer("memcheck", "sac")
+            check.sanitizer("memcheck", "wrn")
             check.rejected_algorithms()
     print(f"{report.headline}\nThe report is {options.report}")
     return 0 if report.passed() else 1

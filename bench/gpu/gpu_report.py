@@ -7,11 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Timing = dict[str, Any]
+Command = Sequence[object]
+Env = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Report:
         self.sections: list[tuple[str, str, float, str]] = []
         self.write()
 
-    def run(self, command: list[object], seconds: float, env: dict[str, str]) -> Finished:
+    def run(self, command: Command, seconds: float, env: Env) -> Finished:
         limit = min(seconds, self.deadline - time.monotonic())
         if limit < 2:
             return Finished("NO TIME LEFT")
@@ -68,19 +71,12 @@ class Report:
             return Finished("FAILED", out, f"{err}\nexit status {process.returncode}")
         return Finished("FAILED" if "WRONG" in out else "ok", out, err)
 
-    def step(
-        self,
-        title: str,
-        command: list[object],
-        seconds: float,
-        env: dict[str, str],
-        is_markdown: bool = False,
-    ) -> None:
+    def step(self, title: str, command: Command, seconds: float, env: Env, is_markdown: bool = False) -> None:
         finished = self.run(command, seconds, env)
         body = finished.out.strip() if is_markdown else fenced(finished.out)
         self.add(title, finished.status, f"{body}\n\n{fenced(finished.err)}")
 
-    def timings(self, title: str, command: list[object], seconds: float, env: dict[str, str]) -> list[Timing]:
+    def timings(self, title: str, command: Command, seconds: float, env: Env) -> list[Timing]:
         """Runs a benchmark that prints one JSON object per line, and returns those objects."""
         finished = self.run(command, seconds, env)
         timings = []

@@ -27,14 +27,9 @@ def speedup_table(ours: list[Timing], theirs: list[Timing]) -> str:
         if timed and "ms" in own:
             best = min(timed, key=lambda timing: float(timing["ms"]))
             ratio, target = best["ms"] / own["ms"], TARGETS[name[:3]]
-            is_complete = len(timed) == PEER_VARIANTS[name[:3]]
-            result = (
-                "missed"
-                if ratio < target
-                else "met"
-                if is_complete
-                else "open, since a PyTorch variant is missing"
-            )
+            result = "met" if ratio >= target else "missed"
+            if result == "met" and len(timed) != PEER_VARIANTS[name[:3]]:
+                result = "open, since a PyTorch variant is missing"
             cells = [cell(best), best["variant"], f"{ratio:.2f}", f"{target}: {result}"]
         rows.append(f"| {' | '.join([name, precision, cell(own), *cells])} |")
     return "\n".join(rows)

@@ -39,11 +39,11 @@ class Convolution {
       : layer_(l),
         x_(rng_.normal({batch, l.inputs, l.side, l.side})),
         weight_(rng_.normal({l.outputs, l.inputs, l.kernel, l.kernel})),
-        incoming_(rng_.normal({batch, l.outputs, l.side / l.stride, l.side / l.stride})) {}
+        grad_output_(rng_.normal({batch, l.outputs, l.side / l.stride, l.side / l.stride})) {}
 
   /// A cell of the table. The time is the op's own, with its operands laid out as inside a network.
   std::string cell(int pass, const Setting& s) const {
-    const Tensor expected = compile([&] { return result(pass, kSettings[0], x_, weight_, incoming_); })();
+    const Tensor expected = compile([&] { return result(pass, kSettings[0], x_, weight_, grad_output_); })();
     set_precision(s.precision);
     const auto stored = [&](const Tensor& t) {
       const Tensor typed = t.to(s.precision == Precision::bf16 ? DType::bfloat16 : DType::float32);
@@ -51,8 +51,8 @@ class Convolution {
                         ? typed
                         : permute(clone(permute(typed, {0, 2, 3, 1})), {0, 3, 1, 2}));
     };
-    const auto function = [&, x = stored(x_), weight = stored(weight_), incoming = stored(incoming_)] {
-      return result(pass, s, x, weight, incoming);
+    const auto function = [&, x = stored(x_), weight = stored(weight_), grad_output = stored(grad_output_)] {
+      return result(pass, s, x, weight, grad_output);
     };
     std::string text;
     try {
@@ -72,13 +72,13 @@ class Convolution {
 
  private:
   Tensor result(int pass, const Setting& s, const Tensor& x, const Tensor& weight,
-                const Tensor& incoming) const {
+                const Tensor& grad_output) const {
     const Tensor y = conv2d(x, weight,
                             {.stride = layer_.stride,
                              .padding = layer_.kernel / 2,
                              .algorithms = parse_conv_algorithm(s.algorithm),
                              .layout = parse_image_layout(s.layout)});
-    return pass == 0 ? y : vjp({y}, {incoming}, {pass == 1 ? x : weight})[0];
+    return pass == 0 ? y : vjp({y}, {grad_output}, {pass == 1 ? x : weight})[0];
   }
 
   /// The best of three calls in a row, since launch overhead is hidden for all but the first.
@@ -96,7 +96,7 @@ class Convolution {
 
   Layer layer_;
   Rng rng_{0, kGpu};
-  Tensor x_, weight_, incoming_;
+  Tensor x_, weight_, grad_output_;
 };
 
 }  // namespace
@@ -105,24 +105,24 @@ void time_convolutions(const Request& request) {
   std::vector<int64_t> widths;
   widths.reserve(request.workloads.size());
   for (const std::string& name : request.workloads) widths.push_back(network_named(name).width);
-  print_line("Each cell has the algorithm that ran, its time, and TFLOP/s counted as if direct.\n");
-  print_line("| layer | setting | forward | input grad | weight grad |\n| --- | --- | --- | --- | --- |");
+  fmt::print("Each cell has the algorithm that ran, its time, and TFLOP/s counted as if direct.\n\n");
+  fmt::print("| layer | setting | forward | input grad | weight grad |\n| --- | --- | --- | --- | --- |\n");
   for (const Layer& l : layers(widths)) {
     const Convolution convolution(l, request.batch_size);
     for (const Setting& s : kSettings) {
       std::string row = fmt::format("| {}x{}x{}>{},k{},s{} | {} {} {} |", l.inputs, l.side, l.side, l.outputs,
                                     l.kernel, l.stride, to_string(s.precision), s.layout, s.algorithm);
       for (int pass = 0; pass < 3; ++pass) row += fmt::format(" {} |", convolution.cell(pass, s));
-      print_line(row);
+      fmt::print("{}\n", row);
     }
   }
 }
 
 void time_products(const Request& request) {
   constexpr int kLayers = 10;
-  print_line(
-      "A layer with its bias and ReLU, as one of ten in a graph: the method, its time, and TFLOP/s.\n");
-  print_line("| batch | width | fp32 | tf32 | bf16 |\n| --- | --- | --- | --- | --- |");
+  fmt::print(
+      "A layer with its bias and ReLU, as one of ten in a graph: the method, its time, and TFLOP/s.\n\n");
+  fmt::print("| batch | width | fp32 | tf32 | bf16 |\n| --- | --- | --- | --- | --- |\n");
   const int64_t large = 32 * request.batch_size;
   for (const auto& sizes :
        {std::pair<int64_t, int64_t>(100, 64), {256, 256}, {large / 4, large / 4}, {large, large}}) {
@@ -146,7 +146,7 @@ void time_products(const Request& request) {
       const OpProfile op = compiled.profile().front();
       row += fmt::format(" {} {:.1f} us, {:.1f} |", op.algorithm, 1e3 * ms, op.flops / ms / 1e9);
     }
-    print_line(row);
+    fmt::print("{}\n", row);
   }
 }
 

@@ -31,11 +31,6 @@ vision::WideResNetOptions network_named(const std::string& name) {
   return {.depth = std::stoll(name.substr(4)), .width = std::stoll(name.substr(dash + 1))};
 }
 
-void print_line(const std::string& line) {
-  std::puts(line.c_str());
-  std::fflush(stdout);
-}
-
 }  // namespace tachy::bench
 
 int main(int argc, char** argv) {
@@ -49,6 +44,7 @@ int main(int argc, char** argv) {
     std::fputs("usage: tachy_gpu_bench conv|dense|trace|wrn|sac SECONDS BATCH_SIZE [WORKLOAD...]\n", stderr);
     return 2;
   }
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);  // so that a killed run loses no finished line
   try {
     tachy::synchronize(kGpu);
     kinds.at(argv[1])({std::stod(argv[2]), std::stoll(argv[3]), {argv + 4, argv + argc}});

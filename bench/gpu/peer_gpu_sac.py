@@ -58,7 +58,7 @@ def min_q(critics: nn.ModuleList, obs: Tensor, action: Tensor) -> Tensor:
 
 
 def minimize(adam: torch.optim.Optimizer, loss: Tensor) -> None:
-    """Naming the inputs spares the gradients of every other network's weights."""
+    """Takes an optimizer step. Passing `inputs` skips the gradients of the other networks' weights."""
     adam.zero_grad()
     torch.autograd.backward(loss, inputs=adam.param_groups[0]["params"])
     adam.step()

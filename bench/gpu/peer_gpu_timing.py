@@ -1,4 +1,7 @@
-"""Options, CUDA graph capture, timing and output for the PyTorch benchmarks on a GPU."""
+"""Options, CUDA graph capture, timing and output for the PyTorch benchmarks on a GPU.
+
+Those benchmarks need bench/ on PYTHONPATH.
+"""
 
 import argparse
 import json
@@ -8,6 +11,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from timing import positive
 from torch import Tensor
 
 # Queues one training step and returns its loss, without waiting for the device.
@@ -15,12 +19,6 @@ Step = Callable[[], Tensor]
 
 WARM_UP_STEPS = 3
 BATCHES = 5
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def parser_with_options(description: str | None, batch_size: int | None) -> argparse.ArgumentParser:
@@ -41,7 +39,7 @@ def allow_tf32(allowed: bool) -> None:
 
 
 def captured(step: Step) -> Step:
-    """The step as one CUDA graph. Warming up on the graph's stream makes its workspaces beforehand."""
+    """The step as one CUDA graph. Warming up on the graph's stream allocates its workspaces beforehand."""
     torch.cuda.synchronize()
     new_stream: Callable[[], torch.cuda.Stream] = torch.cuda.Stream
     stream, graph = new_stream(), torch.cuda.CUDAGraph()
@@ -84,7 +82,7 @@ def measure(step: Step, mode: str, device: str, seconds: float) -> dict[str, flo
 
 
 def report(workload: str, precision: str, variant: str, timed: Callable[[], dict[str, float]]) -> None:
-    """Prints a line of JSON with the times of a step, or with the error that came in their place."""
+    """Prints a line of JSON with the times of a step, or with the error that prevented them."""
     line: dict[str, object] = {"workload": workload, "precision": precision, "variant": variant}
     try:
         line.update(timed())

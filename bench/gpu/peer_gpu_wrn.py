@@ -1,7 +1,4 @@
-"""Times PyTorch's training step of Wide ResNets, and prints a line of JSON for each precision and variant.
-
-It needs bench/ on PYTHONPATH.
-"""
+"""Times PyTorch's training step of Wide ResNets, and prints a line of JSON for each precision and variant."""
 
 import argparse
 import re
@@ -9,11 +6,9 @@ import time
 from functools import partial
 
 import torch
-from peer_gpu_timing import Step, allow_tf32, measure, modes, parser_with_options, report
-from torch import Tensor
-from torch_wrn import wide_resnet
+from peer_gpu_timing import allow_tf32, measure, modes, parser_with_options, report
+from peer_wrn import training_step
 
-LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 # The layout that is likely faster in each precision comes first, so that --limit cuts the least useful.
 SETTINGS = [
     ("bf16", "channels-last"),
@@ -30,30 +25,6 @@ def network_name(text: str) -> str:
     if not match or int(match[1]) < 10 or int(match[1]) % 6 != 4:
         raise argparse.ArgumentTypeError("must be wrn-DEPTH-WIDTH, with a depth of 10, 16, 22, ...")
     return text
-
-
-def training_step(workload: str, precision: str, layout: str, batch_size: int, device: str) -> Step:
-    _, depth, width = workload.split("-")
-    torch.manual_seed(0)
-    with torch.device(device):
-        net = wide_resnet(int(depth), int(width))
-        images = torch.randn(batch_size, 3, 32, 32).contiguous(memory_format=LAYOUTS[layout])
-        labels = torch.randint(10, (batch_size,))
-    for weight in net.parameters():
-        if weight.dim() == 4:
-            weight.data = weight.data.to(memory_format=LAYOUTS[layout])
-    sgd = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
-
-    def step() -> Tensor:
-        sgd.zero_grad()
-        # Autocast's cache does not mix with capture, and saves nothing when each weight is used once.
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
-            loss = torch.nn.functional.cross_entropy(net(images), labels)
-        torch.autograd.backward(loss)
-        sgd.step()
-        return loss.detach()
-
-    return step
 
 
 def main() -> None:
@@ -80,12 +51,8 @@ def main() -> None:
         deadline += options.limit
         for precision, layout in SETTINGS:
             for mode in modes(options.device):
-                report(
-                    workload,
-                    precision,
-                    f"{layout}, {mode}",
-                    partial(timed, workload, precision, layout, mode),
-                )
+                variant = f"{layout}, {mode}"
+                report(workload, precision, variant, partial(timed, workload, precision, layout, mode))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-// Asks cuDNN and NCCL what neither the back end's run-time tests nor `tachy check` can show on one GPU.
-// Usage: tachy_gpu_probe [QUESTION]. Without a question it lists them. A CUDA error can break every later
-// call, so a process answers only one.
+// Tests the calls of cuDNN and NCCL that neither the back end's run-time tests nor `tachy check` cover on one
+// GPU. Usage: tachy_gpu_probe batch-norm|nccl. A CUDA error can break every later call, so a process runs
+// only one probe.
 
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
@@ -91,7 +91,7 @@ void run_batch_norm(cudnnHandle_t handle, cudnnDataType_t type, bool fuses_relu)
                                           allocate(backward_bytes), backward_bytes, reserve, reserve_bytes));
 }
 
-/// The back end falls back in silence if cuDNN refuses a batch norm, and this shows cuDNN's reason. float16
+/// The back end falls back silently if cuDNN refuses a batch norm, and this shows cuDNN's reason. float16
 /// is the documented type, and tells an unsupported type from a wrong call.
 void probe_batch_norm() {
   cudnnHandle_t handle = nullptr;
@@ -155,19 +155,15 @@ void probe_nccl() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, void (*)()> questions{{"batch-norm", probe_batch_norm}, {"nccl", probe_nccl}};
-  if (argc == 1) {
-    for (const auto& question : questions) fmt::print("{}\n", question.first);
-    return 0;
-  }
-  if (argc != 2 || !questions.contains(argv[1])) {
-    fmt::print(stderr, "usage: tachy_gpu_probe [QUESTION]; without an argument it lists the questions\n");
+  const std::map<std::string, void (*)()> probes{{"batch-norm", probe_batch_norm}, {"nccl", probe_nccl}};
+  if (argc != 2 || !probes.contains(argv[1])) {
+    fmt::print(stderr, "usage: tachy_gpu_probe batch-norm|nccl\n");
     return 2;
   }
   try {
     check(cudaSetDevice(0));
     fmt::print("| call | result |\n| --- | --- |\n");
-    questions.at(argv[1])();
+    probes.at(argv[1])();
   } catch (const std::exception& error) {
     fmt::print(stderr, "tachy_gpu_probe: {}: {}\n", argv[1], error.what());
     return 1;

@@ -26,8 +26,8 @@ void report(const std::string& workload, const char* variant, const std::functio
         text, [](char letter) { return letter < ' ' || letter == '"' || letter == '\\'; }, ' ');
     fields = fmt::format(R"("error": "{}")", text);
   }
-  print_line(fmt::format(R"({{"workload": "{}", "precision": "{}", "variant": "{}", {}}})", workload,
-                         to_string(current_precision()), variant, fields));
+  fmt::print("{{\"workload\": \"{}\", \"precision\": \"{}\", \"variant\": \"{}\", {}}}\n", workload,
+             to_string(current_precision()), variant, fields);
 }
 
 struct Training {
@@ -86,8 +86,7 @@ void trace_networks(const Request& request) {
       training.compiled({})();  // loads the kernels
       const auto step = training.compiled({.profile = true});
       for (int i = 0; i < 5; ++i) step();
-      print_line(
-          fmt::format("{} in {}:\n\n```\n{}```\n", name, to_string(precision), conv_trace(step.profile())));
+      fmt::print("{} in {}:\n\n```\n{}```\n\n", name, to_string(precision), conv_trace(step.profile()));
     }
   }
 }
