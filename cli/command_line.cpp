@@ -163,7 +163,8 @@ CLI::App& add_report(CLI::App& parent, ReportRequest& request) {
       ->type_name("NAME");
   command
       .add_option("--target", request.target,
-                  "Score for the time to target [90% of the way to the best group's]")
+                  "Score at which the time to target is measured [90% of the way from the first score to the "
+                  "best group's last]")
       ->type_name("NUMBER");
   return command;
 }

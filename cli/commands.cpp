@@ -15,7 +15,7 @@
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
-#include <tachy/experiment/run/sweep_plan.h>
+#include <tachy/experiment/sweep/grid.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>

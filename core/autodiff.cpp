@@ -268,7 +268,7 @@ Tensor grad(const Tensor& output, const Tensor& wrt) { return grad(output, {wrt}
 Tensor detach(Tensor x) {
   const Tensor base = std::move(x);
   Tensor result = make_tensor(impl_of(base).storage, layout_of(base));
-  impl_of(result).trained = weight_behind(impl_of(base));
+  impl_of(result).source_weight = weight_behind(impl_of(base));
   return result;
 }
 

@@ -8,7 +8,7 @@
 namespace tachy {
 namespace {
 
-// Draw numbers that no Rng reaches, so that one seed can serve all three uses.
+// Philox counters that an Rng never reaches, so that RandomStream, split_seed() and Rng can share a seed.
 constexpr uint64_t kStreamDraw = ~uint64_t{0};
 constexpr uint64_t kSplitDraw = kStreamDraw - 1;
 

@@ -40,6 +40,9 @@ class Shard {
   /// Whether this Shard has cut a tensor along an axis other than axis(). A draw in which two axes could be
   /// the batch axis must then name it.
   bool has_mixed_axes() const { return has_mixed_axes_; }
+  /// The most axes of any tensor that it has cut along a later axis than 0. The same holds for a draw with
+  /// fewer axes, since indexing such as x[t] moves the batch axis.
+  int most_axes() const { return most_axes_; }
 
   /// A view of this rank's samples of `whole`.
   Tensor operator()(const Tensor& whole) const { return (*this)(whole, axis_); }
@@ -51,6 +54,7 @@ class Shard {
   int64_t count_;
   int axis_;
   mutable bool has_mixed_axes_ = false;
+  mutable int most_axes_ = 0;
   const Shard* outer_;
 };
 

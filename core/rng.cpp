@@ -31,13 +31,14 @@ DrawPart part_of_batch(const OpDef& op, const Shape& shape, std::optional<int> s
   const int given = stated_axis.value_or(rows.axis);
   const int axis = given < 0 ? given + shape.rank() : given;
   const bool fits = axis >= 0 && axis < shape.rank() && shape[axis] == rows.count;
-  const bool is_ambiguous = !stated_axis && rows.has_mixed_axes && std::ranges::count(shape, rows.count) > 1;
+  const bool may_have_moved = rows.has_mixed_axes || shape.rank() < rows.most_axes;
+  const bool is_ambiguous = !stated_axis && may_have_moved && std::ranges::count(shape, rows.count) > 1;
   if (fits && !is_ambiguous) {
     const int64_t sample = std::reduce(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
     if (axis == 0) return {rows.first * sample, shape.numel(), 0};
     return {rows.first * sample, rows.count * sample, rows.total * sample};
   }
-  // A leading 1 broadcasts over the batch, provided that no rank has a single sample and takes it for that.
+  // A leading axis of size 1 is replicated, unless a rank has one sample and it could be the batch axis.
   const bool is_batch_first = !stated_axis && rows.axis == 0 && !rows.has_mixed_axes;
   if (is_batch_first && shape[0] == 1 && rows.total >= int64_t{2} * rank_count())
     return {0, shape.numel(), 0};

@@ -12,7 +12,7 @@
 #include <tachy/core/detail/nesting.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
-#include <tachy/experiment/run/sweep_plan.h>
+#include <tachy/experiment/sweep/grid.h>
 
 namespace tachy::experiment {
 

@@ -63,7 +63,8 @@ void GradientBoundary::label(std::span<const Tensor> results, std::span<const Te
   for (const Tensor& result : results) {
     TensorImpl& impl = impl_of(result);
     impl.sources = shared;
-    if (!captured_.empty() && impl.trained.expired()) impl.trained = impl_of(captured_.front()).storage;
+    if (!captured_.empty() && impl.source_weight.expired())
+      impl.source_weight = impl_of(captured_.front()).storage;
   }
 }
 

@@ -67,7 +67,7 @@ std::string conv_trace(const std::vector<OpProfile>& profile) {
   std::map<std::string, double> kinds;
   double total = 0;
   for (const OpProfile& op : profile) {
-    const bool is_norm = op.name.starts_with("norm") || op.name == "channel_moments";
+    const bool is_norm = (op.name.starts_with("norm") && op.name != "normal") || op.name == "channel_moments";
     kinds[!op.layer.empty()     ? "convolutions"
           : is_norm             ? "norms"
           : op.name == "matmul" ? "matrix products"

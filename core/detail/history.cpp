@@ -129,7 +129,7 @@ void inherit_awaited(Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(node.inputs[i]);
     if (!is_floating(impl->layout.dtype)) continue;
-    if (impl->is_trainable || (!has_weights && !impl->node && impl->trained.expired()))
+    if (impl->is_trainable || (!has_weights && !impl->node && impl->source_weight.expired()))
       node.awaited = {impl, node.input_versions[i]};
     else if (impl->node && !impl->node->is_spent && has_weights != impl->node->watched[0].expired())
       node.awaited = impl->node->awaited;
@@ -235,8 +235,8 @@ void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>&
   if (latest) {
     node->watched = {latest, most_written};
   } else {
-    for (const Tensor& input : node->inputs) consider(impl_of(input).trained.lock());
-    for (const Tensor& output : outputs) impl_of(output).trained = most_written;
+    for (const Tensor& input : node->inputs) consider(impl_of(input).source_weight.lock());
+    for (const Tensor& output : outputs) impl_of(output).source_weight = most_written;
   }
   if (most_written == latest) most_written = nullptr;
   // A view of a weight sees the writes to the weight, so its history stays valid.
@@ -253,14 +253,14 @@ void pass_on_weight(const std::vector<Tensor>& inputs, const std::vector<Tensor>
   for (const Tensor& input : inputs) {
     const std::weak_ptr<Storage> weight = weight_behind(impl_of(input));
     if (weight.expired()) continue;
-    for (const Tensor& output : outputs) impl_of(output).trained = weight;
+    for (const Tensor& output : outputs) impl_of(output).source_weight = weight;
     return;
   }
 }
 
 std::weak_ptr<Storage> weight_behind(const TensorImpl& impl) {
   if (impl.weight_number > 0) return impl.storage;
-  return impl.node && !impl.node->watched[1].expired() ? impl.node->watched[1] : impl.trained;
+  return impl.node && !impl.node->watched[1].expired() ? impl.node->watched[1] : impl.source_weight;
 }
 
 HeldNodes::HeldNodes() { ++backward_passes; }

@@ -44,10 +44,10 @@ bool may_have_come_from(const Node& released, const Tensor& weight);
 /// Registers a new node with the weights that it depends on, which may release nodes of earlier steps.
 void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views);
 
-/// Sets TensorImpl::trained of the outputs of an op that has no gradient.
+/// Propagates TensorImpl::source_weight through an op that has no gradient.
 void pass_on_weight(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
-/// The value of TensorImpl::trained for a detached copy of this tensor.
+/// The value of TensorImpl::source_weight for a detached copy of this tensor.
 std::weak_ptr<Storage> weight_behind(const TensorImpl& impl);
 
 /// The nodes of a backward pass. While it exists, this thread releases no node, and other threads do not drop

@@ -117,7 +117,7 @@ Gradients OpDef::differentiate(const GradContext& context) const {
     // The caller of grad() may hold a NoGrad, but the decomposition must leave a history.
     const NoGrad restores_mode;
     history_enabled() = true;
-    // With copies the derivatives are partial, even if one input was computed from another.
+    // Clones make vjp() give partial derivatives, even if one input was computed from another.
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (context.needs(i)) inputs[i] = wanted.emplace_back(clone(inputs[i]));
     }
@@ -172,9 +172,15 @@ std::vector<Tensor> apply_many(const OpDef& op, const std::vector<Tensor>& input
     check_shape(op.name, layout.shape);
     layout = Layout::dense(layout.shape, layout.dtype);
   }
-  if (is_decomposed(call, device)) return decompose(call, inputs);
-  std::vector results = map_to_vector(call.outputs, [&](const Layout& x) { return new_output(x, device); });
-  run_or_record(call, inputs, results, false);
+  std::vector<Tensor> results;
+  if (is_decomposed(call, device)) {
+    results = decompose(call, inputs);
+    if (op.gradient == nullptr || op.has(kGradientNeedsKernel)) return results;
+    for (Tensor& result : results) result = detach(std::move(result));
+  } else {
+    results = map_to_vector(call.outputs, [&](const Layout& x) { return new_output(x, device); });
+    run_or_record(call, inputs, results, false);
+  }
   note_history(op, inputs, std::move(attrs), results);
   return results;
 }

@@ -79,6 +79,9 @@ enum Trait : uint16_t {
   kFixedLayout = 1 << 9,
   /// It reads only a part of its first input, as a view (slice, split) or by index (take, gather).
   kReadsPart = 1 << 10,
+  /// Its `gradient` pays only beside a kernel. Where the op is decomposed, autodiff goes through that
+  /// instead.
+  kGradientNeedsKernel = 1 << 11,
 };
 
 struct OpDef {
@@ -92,7 +95,8 @@ struct OpDef {
   /// Used only in errors and listings.
   std::string_view name;
   unsigned traits = 0;
-  /// The backward function. An op with neither this nor a decomposition has a derivative of zero.
+  /// The backward function, on every device. An op with neither this nor a decomposition has a derivative of
+  /// zero.
   Gradients (*gradient)(const GradContext&) = nullptr;
   /// The op's outputs in terms of simpler ops, for a back end that has no kernel for it. They are converted
   /// to the outputs' types. An op that writes gets its targets after its inputs, and returns nothing.

@@ -29,9 +29,10 @@ struct Rows {
   int64_t total = 0;
   int64_t first = 0;
   int64_t count = 0;
-  /// Shard::axis() and Shard::has_mixed_axes(). Only current_shard() sets them.
+  /// As in Shard. Only current_shard() sets them.
   int axis = 0;
   bool has_mixed_axes = false;
+  int most_axes = 0;
 
   bool operator==(const Rows&) const = default;
 };

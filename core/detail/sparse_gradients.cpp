@@ -64,7 +64,7 @@ Tensor GradientBuffer::finish() && {
     add(region, scattered);
   }
   if (!sum_.defined()) return {};
-  // The writes above made its first value, so only later ones may invalidate its history.
+  // Reset the version counter: the writes that accumulated the sum are not overwrites.
   impl_of(sum_).storage->version = 0;
   note_history(kSumRegions, gradients_, Regions{std::move(regions_)}, {sum_});
   return std::move(sum_);

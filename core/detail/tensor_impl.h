@@ -71,7 +71,7 @@ struct TensorImpl {
   /// A weight that the tensor was computed from through detach(), an op without a gradient or a compiled
   /// training step. A history that has no weight of its own, such as a running total of these, is released
   /// with that weight's dependents.
-  std::weak_ptr<Storage> trained;
+  std::weak_ptr<Storage> source_weight;
   /// Whether a module or an optimiser holds the tensor, to be updated in place.
   bool is_parameter = false;
   /// Whether the tensor is a parameter that an optimiser has held, or that a gradient has been taken against.

@@ -17,7 +17,7 @@ struct RankWeight {
   double weight;
 };
 
-// A rank's gradients, both incoming and returned, are not yet multiplied by its weight.
+// A rank's gradients exclude its share of the batch, so the backward pass is the same weighted all-reduce.
 Gradients mean_over_ranks_gradient(const GradContext& c) {
   return {weighted_over_ranks(c.grad(), c.attrs().as<RankWeight>().weight)};
 }

@@ -50,9 +50,11 @@ Tensor as_logits(const Tensor& x, int axis) {
 
 }  // namespace
 
-const OpDef detail::ops::softmax{"softmax", 0, softmax_gradient, decompose_softmax};
-const OpDef detail::ops::log_softmax{"log_softmax", 0, log_softmax_gradient, decompose_log_softmax};
-const OpDef detail::ops::cross_entropy{"cross_entropy", 0, cross_entropy_gradient, decompose_cross_entropy};
+const OpDef detail::ops::softmax{"softmax", kGradientNeedsKernel, softmax_gradient, decompose_softmax};
+const OpDef detail::ops::log_softmax{"log_softmax", kGradientNeedsKernel, log_softmax_gradient,
+                                     decompose_log_softmax};
+const OpDef detail::ops::cross_entropy{"cross_entropy", kGradientNeedsKernel, cross_entropy_gradient,
+                                       decompose_cross_entropy};
 
 Tensor softmax(const Tensor& x, int axis) {
   axis = checked_axis("softmax", axis, x.shape());

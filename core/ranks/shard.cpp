@@ -26,8 +26,8 @@ Rows detail::shard_of(int64_t total) {
 
 Rows detail::current_shard() {
   if (rank_count() == 1 || innermost == nullptr) return {};
-  return {innermost->total(), innermost->first(), innermost->count(), innermost->axis(),
-          innermost->has_mixed_axes()};
+  return {innermost->total(), innermost->first(),          innermost->count(),
+          innermost->axis(),  innermost->has_mixed_axes(), innermost->most_axes()};
 }
 
 double detail::weight_of_rank() {
@@ -58,6 +58,7 @@ Tensor Shard::operator()(const Tensor& whole, int axis) const {
   if (axis < -whole.rank() || axis >= whole.rank() || whole.size(axis) != total_)
     refuse("Shard: axis {} of {} is not the batch of {} samples", axis, to_string(whole.shape()), total_);
   if (axis != axis_ && axis + (axis < 0 ? whole.rank() : -whole.rank()) != axis_) has_mixed_axes_ = true;
+  if (axis > 0) most_axes_ = std::max(most_axes_, whole.rank());
   return count_ == total_ ? whole : slice(whole, axis, first_, first_ + count_);
 }
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include <tachy/experiment/sweep.h>
+#include <tachy/experiment/options.h>
 
-// The list of a sweep's runs: expanded from its seeds and grid, and stored as sweep.json.
+// The list of a sweep's runs, as it is stored in sweep.json.
 namespace tachy::experiment::detail {
 
 struct SweepPlan {
@@ -24,15 +24,6 @@ struct SweepPlan {
   /// Options that a resume has changed for all runs, and that later resumes keep.
   Settings changes = {};
 };
-
-/// Parses a list of seeds and ranges, such as "0-4" or "0,2,10-12".
-std::vector<int64_t> parse_seeds(std::string_view text);
-
-/// Lists a sweep's runs seed by seed, so that an interrupted sweep has results for every grid point.
-SweepPlan plan_of(const Sweep& sweep, const Runner& runner);
-
-/// `stored` with the runs of `more` appended; nullopt unless these are the same grid points with new seeds.
-std::optional<SweepPlan> with_more_seeds(SweepPlan stored, const SweepPlan& more);
 
 std::string plan_json(const SweepPlan& plan);
 /// The inverse of plan_json(). Errors name `source`.

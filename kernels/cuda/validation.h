@@ -6,7 +6,7 @@
 // so the CPU computes a reference for only those, and every element is still compared.
 namespace tachy::cuda {
 
-/// `images` with its batch cut to the distinct images: three, which lines up with no kernel's tiles.
+/// `images` with a batch of at most 3, the number of distinct test images. No tile size is a multiple of 3.
 Shape distinct_images(Shape images);
 /// How often each distinct image occurs in a batch, as float64 of shape [images, 1, 1, 1].
 Tensor image_counts(int64_t batch);

@@ -136,7 +136,7 @@ class Adapter(ABC):
         return json.dumps(dump(statistics)) if statistics else ""
 
     def load_statistics(self, statistics: Statistics) -> None:
-        """Copies `statistics` into each wrapper whose own have seen fewer samples."""
+        """Loads saved running statistics into each normalising wrapper that has seen fewer samples."""
         for name, own in _env_state.all_statistics(self.env):
             _env_state.copy_statistic(own, statistics.get(name))
 

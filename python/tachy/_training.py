@@ -39,6 +39,8 @@ def full_path(path: AnyPath) -> Path:
 
 def _builtin(value: object) -> object:
     """The value as a bool, int, float, str or list. A path, or any other object, becomes its str()."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
     if isinstance(value, list | tuple | np.ndarray):
         return [_builtin(entry) for entry in value]
     if isinstance(value, np.floating):

@@ -91,7 +91,7 @@ class Workers:
 
 
 class VectorAdapter(Adapter):
-    """Adapts a VectorEnv in any autoreset mode. To C++ it is sub-environment 0, which steps and saves all."""
+    """Adapts a VectorEnv. C++ sees it as environment 0, whose step and state cover all sub-environments."""
 
     is_sub_env = True
     is_seeded = is_restored = False

@@ -236,8 +236,7 @@ Rollout OnPolicyAgent::finish_rollout() {
   return tensors;
 }
 
-// Evenly spaced real steps replace the autoreset steps, since a rollout of another size would be compiled
-// again.
+// Copies of evenly spaced real rows replace the autoreset rows, so the size stays and nothing is recompiled.
 std::optional<Rollout> OnPolicyAgent::without_autoresets(const Rollout& rollout) {
   std::vector<int64_t> real;
   for (int64_t i = 0; i < rollout.size(); ++i) {

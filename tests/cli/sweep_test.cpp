@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include <tachy/experiment/run/sweep_plan.h>
+#include <tachy/experiment/sweep/grid.h>
 
 #include "cli/fixture.h"
 

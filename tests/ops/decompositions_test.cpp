@@ -31,6 +31,18 @@ TEST_CASE("an op that is only a decomposition runs, compiles and is differentiat
   CHECK_ERROR(detail::apply(kPower, {ones({2})}, Power{2}, {3}, DType::float32), "power: its decomposition");
 }
 
+TEST_CASE("an op's own gradient is used where the op is decomposed") {
+  static constexpr OpDef kStraightThrough{
+      .name = "straight_through",
+      .gradient = [](const detail::GradContext& c) { return Tensors{c.grad()}; },
+      .decomposition = [](const Tensors& x, const OpCall&) { return Tensors{round(x[0])}; }};
+  const auto slope = [](const Tensor& x) {
+    return grad(sum(square(detail::apply(kStraightThrough, {x}, {}, x.shape(), x.dtype()))), x);
+  };
+  check_close(slope(Tensor::from({0.9, 2.2})), {2, 4});
+  check_close(compile(slope)(Tensor::from({0.9, 2.2})), {2, 4});
+}
+
 TEST_CASE("a decomposition's result does not share the memory of an input") {
   static constexpr OpDef kSame{.name = "same",
                                .decomposition = [](const Tensors& x, const OpCall&) { return x; }};

@@ -121,6 +121,10 @@ TEST_CASE_FIXTURE(Joined, "a draw whose batch axis is in doubt is refused") {
   CHECK_ERROR(rng.normal({1, 2}), "axis 0 of [1, 2]");
   CHECK(rng.normal({2, 5}).size(0) == 2);
 
+  const Shard sequences(shard.total(), 1);
+  const Tensor step = sequences(zeros({3, shard.total(), 2}))[0];
+  CHECK_ERROR(rng.normal(step.shape()), "is not the only axis");
+
   // The other ranks have one sample, and take a leading 1 for it.
   const Shard uneven(rank_count() + 1);
   if (this_rank() == 0) CHECK_ERROR(rng.normal({1, 4}), "rng.replicated()");

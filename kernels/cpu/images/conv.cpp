@@ -29,7 +29,7 @@ ConvAlgorithm fastest(const OpCall& call, const std::vector<ConvAlgorithm>& cand
     const KernelPtr kernel = bind_conv2d({call.op, attrs, call.inputs, call.outputs});
     const auto workspace = detail::Storage::allocate(kernel->workspace_bytes(), Device());
     const detail::Step step{kernel.get(), operands.data(), workspace->data};
-    // The best of four runs, or of two if that is far behind.
+    // Take the fastest of four runs, but stop after two if this algorithm is far slower than the best.
     double shortest = std::numeric_limits<double>::infinity();
     for (int run = 0; run < 4 && (run < 2 || shortest < 1.3 * best.first); ++run) {
       double seconds = 0;

@@ -11,7 +11,7 @@ namespace {
 
 enum class Result : uint8_t { softmax, log_softmax, cross_entropy };
 
-/// Over the middle of a dense [rows / inner, size, inner].
+/// The arguments of a softmax along axis 1 of a dense [rows / inner, size, inner].
 struct Rows {
   Array input;
   Array output;
