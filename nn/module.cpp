@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <unordered_map>
 #include <unordered_set>
 
 #include <tachy/core/autodiff.h>
@@ -24,20 +25,30 @@ struct Module::Parts {
     std::shared_ptr<Parts> child;
   };
 
-  void add(Entry entry) {
-    if (entry.name.empty() || std::ranges::count(entries, entry.name, &Entry::name) > 0 ||
-        std::ranges::count(tensors(), entry.name, &Entry::name) > 0) {
+  /// Whether an entry has this name, or a sub-module's entry this dotted path.
+  bool has(const std::string& path) const {
+    for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {
+      const auto found = by_name.find(path.substr(0, dot));
+      if (found != by_name.end() && found->second && found->second->has(path.substr(dot + 1))) return true;
+    }
+    return by_name.contains(path);
+  }
+
+  void add(const Entry& entry) {
+    if (entry.name.empty() || has(entry.name)) {
       refuse("a module's parameters, buffers and sub-modules need unique names, but '{}' is empty or taken",
              entry.name);
     }
-    entries.push_back(std::move(entry));
+    by_name[entry.name] = entries.emplace_back(entry).child;
     // Layers without random weights, such as batch norm, are made on the CPU, and must follow the others.
-    const std::vector<Entry> all = tensors();
-    const auto on_gpu = std::ranges::find_if(all, [](const Entry& x) { return is_gpu(x.tensor.device()); });
-    if (on_gpu == all.end()) return;
-    for (const Entry& x : all) {
-      if (!is_gpu(x.tensor.device()))
-        detail::move_tensor(x.tensor, detach(x.tensor).to(on_gpu->tensor.device()));
+    const std::vector<Entry> added = entry.child ? entry.child->tensors() : std::vector{entry};
+    if (added.empty()) return;
+    const bool was_on_gpu = first_tensor.defined() && is_gpu(first_tensor.device());
+    const Device device = (was_on_gpu ? first_tensor : added.front().tensor).device();
+    if (!first_tensor.defined()) first_tensor = added.front().tensor;
+    if (!is_gpu(device)) return;
+    for (const Entry& x : was_on_gpu ? added : tensors()) {
+      if (!is_gpu(x.tensor.device())) detail::move_tensor(x.tensor, detach(x.tensor).to(device));
     }
   }
 
@@ -70,6 +81,10 @@ struct Module::Parts {
   }
 
   std::vector<Entry> entries;
+  /// The child of each entry, which is null for a tensor.
+  std::unordered_map<std::string, std::shared_ptr<Parts>> by_name;
+  /// Stands for the device of all the tensors, so that adding one need not visit the others.
+  Tensor first_tensor;
   Switch training{true};
   Switch synchronized{false};
 };

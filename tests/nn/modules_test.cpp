@@ -45,6 +45,8 @@ TEST_CASE("a shared parameter is trained once, and a name is used once") {
   net.add_parameter("tied", net.scale);
   CHECK(net.parameters().size() == 5);
   CHECK_ERROR(net.add_parameter("scale", ones({})), "'scale' is empty or taken");
+  CHECK_ERROR(net.add_parameter("body.layers.1.bias", ones({})), "is empty or taken");
+  CHECK_NOTHROW(net.add_parameter("body.layers.2.bias", ones({})));
   CHECK_ERROR(net.add_parameter("count", arange(2)), "floating-point");
   CHECK_ERROR(net.scale += 1, "p.assign(p + x)");
 }
