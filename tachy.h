@@ -8,6 +8,7 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/cuda.h>
 #include <tachy/core/custom_op.h>
+#include <tachy/core/export.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>

@@ -82,6 +82,13 @@ struct ConvOptions {
 
 /// The cross-correlation, as in PyTorch. `weight` is [outputs, channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+/// conv2d() on [batch, channels, length], with one number for each option. `weight` is [outputs, channels /
+/// groups, length].
+Tensor conv1d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+/// The transpose of conv2d(), as in PyTorch. `weight` is [channels, outputs / groups, height, width].
+/// `output_padding` adds rows and columns at the end, to choose among the sizes that a stride allows.
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {},
+                        Size2 output_padding = 0);
 
 struct PoolOptions {
   /// The stride defaults to the size of the window.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <limits>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <tachy/core/tensor.h>
@@ -34,6 +36,9 @@ Tensor operator*(const Operand& a, const Operand& b);
 /// Integers divide as float32.
 Tensor operator/(const Operand& a, const Operand& b);
 Tensor operator-(const Tensor& x);
+/// Python's a // b and a % b: the quotient rounds down, and the remainder has the sign of `b`.
+Tensor floor_divide(const Operand& a, const Operand& b);
+Tensor remainder(const Operand& a, const Operand& b);
 /// Short for `a = a + b`: it rebinds the handle and overwrites no memory. It throws for a module's parameter,
 /// which it would leave unchanged; use assign().
 Tensor& operator+=(Tensor& a, const Operand& b);
@@ -124,6 +129,14 @@ Tensor cumsum(const Tensor& x, int axis = -1);
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 
+// Sorting is ascending and stable, with NaN last.
+
+Tensor sort(const Tensor& x, int axis = -1);
+/// The indices that sort `x`.
+Tensor argsort(const Tensor& x, int axis = -1);
+/// The `k` greatest values and their indices, greatest first. Of equal values the first comes first.
+std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k, int axis = -1);
+
 // Norms over the last axis. `weight` and `bias` are vectors of that size, and either may be undefined.
 
 /// (x - mean) / sqrt(variance + epsilon) * weight + bias, with the biased variance.
@@ -133,6 +146,16 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon = 1e-6);
 
 /// The matrix product as in NumPy: a vector acts as a row or a column, and leading axes are a batch.
 Tensor matmul(const Tensor& a, const Tensor& b);
+/// A sum of products in NumPy's notation, such as "bij,bjk->bik".
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
+template <std::same_as<Tensor>... Rest>
+Tensor einsum(std::string_view equation, const Tensor& first, const Rest&... rest) {
+  return einsum(equation, std::vector<Tensor>{first, rest...});
+}
+/// Scaled dot-product attention on [batch, heads, length, size], as in PyTorch. A bool `mask` is true where a
+/// query may attend to a key, and a floating-point one is added to the scores.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal = false,
+                 const Tensor& mask = {});
 
 // Views share memory with `x`.
 
@@ -151,6 +174,8 @@ Tensor slice(Tensor x, int axis, int64_t start, int64_t stop = std::numeric_limi
              int64_t step = 1);
 /// Consecutive pieces of the given sizes, which must cover the axis.
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
+/// Each entry along `axis`, without that axis: the reverse of stack().
+std::vector<Tensor> unbind(const Tensor& x, int axis = 0);
 
 // Joining and indexing. Indices are int64, from 0 to size - 1; any other is an error.
 
@@ -169,6 +194,14 @@ Tensor take(const Tensor& x, const Tensor& index, int axis = 0);
 void put(Tensor x, const Tensor& index, const Operand& values, int axis = 0);
 /// A copy with the order along `axis` reversed.
 Tensor flip(const Tensor& x, int axis);
+/// NumPy's modes. `reflect` mirrors about the edge, `edge` repeats it, and `wrap` continues from the other
+/// end.
+enum class PadMode : uint8_t { constant, reflect, edge, wrap };
+/// Also takes PyTorch's names "replicate" and "circular".
+PadMode parse_pad_mode(std::string_view name);
+/// `widths` has a (before, after) for each axis.
+Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widths,
+           PadMode mode = PadMode::constant, const Operand& value = 0);
 /// Adds a last axis of size `count`, with 1 at each index.
 Tensor one_hot(const Tensor& index, int64_t count, DType dtype = DType::float32);
 

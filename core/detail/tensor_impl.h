@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <tachy/core/detail/backend.h>
@@ -21,6 +22,15 @@ struct Dependents {
   /// Older nodes that were kept for a pending gradient, and their number when they were last examined.
   std::vector<std::weak_ptr<Node>> spared;
   size_t spared_before = 0;
+};
+
+/// The state of memory that another library can read and write. See shared_memory.h.
+struct Sharing {
+  /// Keeps the other library's memory alive. Null if tachy allocated the memory.
+  std::shared_ptr<void> owner;
+  /// When the sharing began, from tick(), and a checksum of the contents at that time.
+  uint64_t since = 0;
+  uint64_t checksum = 0;
 };
 
 /// A block of device memory or, while compile() records, a tracer's placeholder for one.
@@ -48,6 +58,10 @@ struct Storage {
   int buffer = 0;
   /// Set by move_tensor(). Programs that captured this storage must be recorded again.
   bool retired = false;
+  /// Null unless another library has the memory too.
+  std::unique_ptr<Sharing> sharing;
+  /// For a tracer, the line of the user's code that made it, if a front end has noted one.
+  std::unique_ptr<std::string> made_at;
 };
 
 /// A set of storages, sorted by address.
@@ -74,6 +88,8 @@ struct TensorImpl {
   std::weak_ptr<Storage> source_weight;
   /// Whether a module or an optimiser holds the tensor, to be updated in place.
   bool is_parameter = false;
+  /// Whether it is float64 only by NumPy's default. In Python it then takes the type of the tensors it meets.
+  bool is_weakly_typed = false;
   /// Whether the tensor is a parameter that an optimiser has held, or that a gradient has been taken against.
   std::atomic<bool> is_trainable = false;
   /// Whether a compiled function keeps a handle to the tensor, in order to reuse its memory.
