@@ -59,7 +59,7 @@ void Recorder::add_constant(const Tensor& tensor) {
 Value Recorder::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   if (impl.storage->recording == id_) return {impl.storage->buffer, impl.layout};
-  if (impl.storage->recording != 0) refuse_escaped_tracer();
+  if (impl.storage->recording != 0) refuse_escaped_tracer(*impl.storage);
   const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
   if (added) {
     note_device(impl.storage->device);
@@ -97,22 +97,25 @@ void Recorder::check_backward_through(const Node& node) const {
       node.op->name);
 }
 
-Recording Recorder::finish(std::vector<Tensor> results) {
+Recording Recorder::finish(std::vector<Tensor> results, Escapes escapes) {
   for (const Tensor& result : results) {
     const Value copy = value_of(convert(result, result.dtype()));
     recording_.graph.buffers[copy.buffer].kind = Buffer::Kind::result;
     recording_.graph.results.push_back(copy);
   }
   results.clear();
-  if (!std::ranges::all_of(tracers_, &std::weak_ptr<Storage>::expired)) refuse_escaped_tracer();
+  for (const std::weak_ptr<Storage>& tracer : tracers_) {
+    if (escapes == Escapes::refused_at_once && !tracer.expired()) refuse_escaped_tracer(*tracer.lock());
+  }
   for (SwitchUse& use : recording_.switches) use.after = std::exchange(*use.value, use.before);
   return std::move(recording_);
 }
 
-void refuse_escaped_tracer() {
+void refuse_escaped_tracer(const Storage& tracer) {
   refuse(
-      "compile: a tensor made inside the function was kept outside it, and a replay would not update it; "
-      "return it, or write it into an existing tensor with assign()");
+      "compile: a tensor made inside the function{} was kept outside it, and a replay would not update it; "
+      "return it, or write it into an existing tensor with assign()",
+      tracer.made_at ? fmt::format(", at {},", *tracer.made_at) : std::string());
 }
 
 }  // namespace tachy::detail

@@ -52,9 +52,12 @@ class Recorder {
   /// Throws if a gradient is about to pass through an op that ran before the recording.
   void check_backward_through(const Node& node) const;
 
-  /// Ends the recording and restores the Switches, since no op has run yet. `results` must be the last
-  /// handles to any tracer.
-  Recording finish(std::vector<Tensor> results);
+  /// When a tracer that outlives its recording is an error. With a garbage collector, as in Python, a handle
+  /// may be alive and yet unreachable, so only its use can be refused.
+  enum class Escapes : uint8_t { refused_at_once, refused_on_use };
+  /// Ends the recording and restores the Switches, since no op has run yet. By default, `results` must be the
+  /// last handles to any tracer.
+  Recording finish(std::vector<Tensor> results, Escapes escapes = Escapes::refused_at_once);
 
  private:
   void note_device(Device device);
@@ -72,6 +75,6 @@ class Recorder {
 };
 
 /// Throws the error for a tracer that is used outside its recording.
-[[noreturn]] void refuse_escaped_tracer();
+[[noreturn]] void refuse_escaped_tracer(const Storage& tracer);
 
 }  // namespace tachy::detail

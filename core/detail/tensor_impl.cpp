@@ -76,7 +76,7 @@ Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, bool zero
 
 void* address_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
-  if (impl.storage->data == nullptr) refuse_escaped_tracer();
+  if (impl.storage->data == nullptr) refuse_escaped_tracer(*impl.storage);
   return impl.storage->at(impl.layout.offset_bytes());
 }
 
