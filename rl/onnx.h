@@ -6,7 +6,7 @@
 
 #include <tachy/rl/policy.h>
 
-// Policies for use without tachy; docs/onnx.md describes the file.
+// Policies for use without tachy; docs/export.md describes the file.
 namespace tachy::rl {
 
 /// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A custom

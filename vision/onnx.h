@@ -4,7 +4,7 @@
 
 #include <tachy/vision/classifier.h>
 
-// Exports classifiers to ONNX; docs/onnx.md describes the file.
+// Exports classifiers to ONNX; docs/export.md describes the file.
 namespace tachy::vision {
 
 /// Exports the classifier in eval mode, with its resizing, normalisation and class names. `path` is replaced
