@@ -8,6 +8,7 @@
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
@@ -26,7 +27,8 @@ const Layout& GradContext::input_layout(size_t i) const { return layout_of(node_
 
 const Tensor& GradContext::input(size_t i) const {
   const Tensor& tensor = node_->inputs[i];
-  if (impl_of(tensor).storage->version != node_->input_versions[i]) {
+  const Storage& storage = *impl_of(tensor).storage;
+  if (storage.version != node_->input_versions[i] || has_foreign_write(storage, *node_)) {
     refuse(
         "grad: an input of {} with shape {} was overwritten after its use; take the gradient before the "
         "write",
@@ -36,6 +38,8 @@ const Tensor& GradContext::input(size_t i) const {
 }
 
 Tensor GradContext::output(size_t i) const {
+  if (has_foreign_write(*node_->outputs[i].storage, *node_))
+    refuse("grad: the result of {} was overwritten by another library", node_->op->name);
   Tensor tensor = make_tensor(node_->outputs[i].storage, node_->outputs[i].layout);
   TensorImpl& impl = impl_of(tensor);
   impl.node = node_;

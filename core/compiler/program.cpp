@@ -5,6 +5,7 @@
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/program.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
@@ -67,6 +68,16 @@ void Program::lay_out() {
   }
   std::ranges::sort(captured_);
   std::ranges::sort(written_);
+  for (const Storage* target : written_) {
+    const auto overlaps = [&](const Storage* other) {
+      return other != target && may_overlap(*target, *other);
+    };
+    if (target->sharing && std::ranges::any_of(captured_, overlaps)) {
+      refuse(
+          "compile: the function writes to memory that it also uses through another from_dlpack(); "
+          "import the memory once, and take views of that tensor");
+    }
+  }
   if (std::ranges::any_of(arguments_, &Slot::written)) by_address_.resize(arguments_.size());
   std::iota(by_address_.begin(), by_address_.end(), 0);
 
@@ -145,28 +156,36 @@ void Program::check_aliasing(std::span<const Tensor> arguments) {
         "it writes to one of them; pass a clone()",
         i + 1);
   };
+  bool any_shared = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Storage* storage = impl_of(arguments[i]).storage.get();
     if (arguments_[i].written ? std::ranges::binary_search(captured_, storage)
                               : std::ranges::binary_search(written_, storage)) {
       refuse_argument(i);
     }
+    any_shared |= storage->sharing != nullptr;
+  }
+  for (const Storage* storage : any_shared ? std::span(captured_) : std::span<const Storage*>()) {
+    for (size_t i = 0; storage->sharing && i < arguments.size(); ++i) {
+      if (may_overlap(*storage, *impl_of(arguments[i]).storage) &&
+          (arguments_[i].written || std::ranges::binary_search(written_, storage))) {
+        refuse_argument(i);
+      }
+    }
   }
   if (by_address_.empty()) return;
   // One sweep in order of address, keeping the end of all arguments so far and of the last written one.
-  const auto begin_of = [&](size_t i) {
-    return std::pair(impl_of(arguments[i]).storage.get(), layout_of(arguments[i]).offset_bytes());
-  };
+  const auto begin_of = [&](size_t i) { return reinterpret_cast<uintptr_t>(address_of(arguments[i])); };
   std::ranges::sort(by_address_, {}, begin_of);
-  std::pair<Storage*, size_t> end{};
-  std::pair<Storage*, size_t> written_end{};
+  uintptr_t end = 0;
+  uintptr_t written_end = 0;
   size_t written = 0;
   for (const size_t i : by_address_) {
     if (arguments[i].numel() == 0) continue;
-    const auto begin = begin_of(i);
+    const uintptr_t begin = begin_of(i);
     if (begin < written_end) refuse_argument(written);
     if (arguments_[i].written && begin < end) refuse_argument(i);
-    end = std::max(end, {begin.first, begin.second + layout_of(arguments[i]).extent_bytes()});
+    end = std::max(end, begin + layout_of(arguments[i]).extent_bytes());
     if (arguments_[i].written) std::tie(written, written_end) = std::pair(i, end);
   }
 }
@@ -219,7 +238,7 @@ void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
 
 void Program::copy_in(std::span<const Tensor> arguments) {
   for (Mirror& mirror : mirrors_) {
-    if (mirror.version != mirror.host->version)
+    if (mirror.version != mirror.host->version || mirror.host->sharing)
       backend_.upload(mirror.own->data, mirror.host->data, mirror.own->bytes);
     mirror.version = mirror.host->version;
   }

@@ -4,6 +4,7 @@
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 
@@ -148,9 +149,10 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
   const auto node = std::make_shared<Node>();
   node->op = &op;
   node->attrs = std::move(attrs);
-  node->inputs = inputs;
+  node->inputs = inputs_to_save(op, inputs);
   node->sequence_number = tick();
-  node->input_versions = map_to_vector(inputs, [](const Tensor& x) { return impl_of(x).storage->version; });
+  node->input_versions =
+      map_to_vector(node->inputs, [](const Tensor& x) { return impl_of(x).storage->version; });
   for (const Tensor& output : outputs) {
     TensorImpl& impl = impl_of(output);
     impl.node = node;

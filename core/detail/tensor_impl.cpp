@@ -32,7 +32,7 @@ std::shared_ptr<Storage> Storage::allocate(size_t bytes, Device device, bool zer
 }
 
 Storage::~Storage() {
-  if (data != nullptr) backend_for(device).release(data, bytes);
+  if (data != nullptr && !(sharing && sharing->owner)) backend_for(device).release(data, bytes);
 }
 
 void Storage::note_write() {

@@ -4,6 +4,7 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -17,6 +18,7 @@ namespace {
 /// Whether the tensor's memory is reachable only through this handle and its own history.
 bool is_only_handle_to_memory(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
+  if (storage->sharing) return false;
   int64_t holders = 0;
   for (const Tensor* next = &tensor; next != nullptr && impl_of(*next).storage == storage;) {
     const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(*next);
@@ -39,7 +41,7 @@ void check_write_is_kept(std::string_view caller, const Tensor& temporary) {
 
 /// `x`, or a copy if a write to `target` could change it.
 Tensor unaliased(const Tensor& target, const Tensor& x) {
-  return impl_of(x).storage == impl_of(target).storage ? clone(x) : x;
+  return may_overlap(*impl_of(x).storage, *impl_of(target).storage) ? clone(x) : x;
 }
 
 /// `value` as a tensor that can be broadcast to `shape` and written into `target`.

@@ -40,10 +40,6 @@ using Floats = nb::ndarray<nb::numpy, float>;
 template <class T>
 using InputArray = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
-void bind_agents(nb::module_& module);
-void bind_classifiers(nb::module_& module);
-void bind_exit(nb::module_& module);
-
 /// Releases the GIL for its lifetime. Interpreter shutdown waits while one exists; see exit.cpp.
 class EngineCall {
  public:

@@ -8,6 +8,7 @@
 #include <tachy/experiment/run/run_store.h>
 
 #include "common.h"
+#include "topics.h"
 
 namespace tachy::python {
 
@@ -96,11 +97,25 @@ NB_MODULE(_core, module) {
                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   for (const nb::handle kind : {nb::handle(error), nb::handle(input_error)})
     kind.attr("__module__") = "tachy";
-  module.attr("version") = TACHY_VERSION;
   for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
     if (Path folder; nb::try_cast(entry, folder)) tachy::detail::python_package_folders().push_back(folder);
   }
 
+  bind_tensor(module);
+  bind_operators(module);
+  bind_ops(module);
+  bind_image_ops(module);
+  bind_rng(module);
+  bind_named_tensors(module);
+  bind_settings(module);
+  // The package imports the names so far. Those that follow are for its Python code.
+  nb::list exported;
+  for (const nb::handle name : nb::dict(module.attr("__dict__")).keys()) {
+    if (nb::str(name).c_str()[0] != '_') exported.append(name);
+  }
+  module.attr("__all__") = exported;
+
+  module.attr("version") = TACHY_VERSION;
   using experiment::OptionHelp;
   static constexpr std::array kTypeNames{"bool", "int", "float", "float | str", "Sequence[int]", "str"};
   nb::class_<OptionHelp>(module, "Option")
@@ -114,6 +129,8 @@ NB_MODULE(_core, module) {
       "model_metadata",
       [](const Path& path) { return detail::map_safetensors(experiment::detail::model_path(path)).metadata; },
       "path"_a, nb::call_guard<EngineCall>());
+  bind_autodiff(module);
+  bind_tensor_files(module);
   bind_agents(module);
   bind_classifiers(module);
   bind_exit(module);

@@ -1,25 +1,26 @@
-"""Reinforcement learning and Wide ResNets near the hardware's limit, reproducible bit for bit."""
+"""Tensors, networks and reinforcement learning near the hardware's limit, reproducible bit for bit."""
 
-from tachy._agent import Agent, resume
-from tachy._algorithms import DDPG, DQN, PPO, SAC, TD3, TRPO, VPG
-from tachy._core import Error, InputError
-from tachy._core import version as __version__
-from tachy._load import load
-from tachy._vision import WideResNet
+from tachy import _numpy_protocols
+from tachy._agent import Agent as Agent
+from tachy._agent import resume as resume
+from tachy._algorithms import DDPG as DDPG
+from tachy._algorithms import DQN as DQN
+from tachy._algorithms import PPO as PPO
+from tachy._algorithms import SAC as SAC
+from tachy._algorithms import TD3 as TD3
+from tachy._algorithms import TRPO as TRPO
+from tachy._algorithms import VPG as VPG
+from tachy._autodiff import grad as grad
+from tachy._autodiff import no_grad as no_grad
+from tachy._autodiff import vjp as vjp
+from tachy._core import *  # noqa: F403
+from tachy._core import version as _version
+from tachy._files import TensorFile as TensorFile
+from tachy._files import load_safetensors as load_safetensors
+from tachy._files import save_safetensors as save_safetensors
+from tachy._load import load as load
+from tachy._vision import WideResNet as WideResNet
 
-__all__ = [
-    "DDPG",
-    "DQN",
-    "PPO",
-    "SAC",
-    "TD3",
-    "TRPO",
-    "VPG",
-    "Agent",
-    "Error",
-    "InputError",
-    "WideResNet",
-    "__version__",
-    "load",
-    "resume",
-]
+__version__ = _version
+
+_numpy_protocols.install()

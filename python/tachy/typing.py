@@ -1,0 +1,13 @@
+"""The kinds of argument that tachy's functions take, for type annotations."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tachy._core import DType, Tensor
+
+TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | float | Sequence[Any]
+ShapeLike: TypeAlias = int | Sequence[int]
+DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
