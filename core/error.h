@@ -16,6 +16,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// An index that does not fit the tensor: out of range, one too many, or of the wrong type or shape.
+class IndexError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// A device has too little memory for an allocation.
 class OutOfMemoryError : public InputError {
  public:

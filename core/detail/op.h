@@ -82,6 +82,8 @@ enum Trait : uint16_t {
   /// Its `gradient` pays only beside a kernel. Where the op is decomposed, autodiff goes through that
   /// instead.
   kGradientNeedsKernel = 1 << 11,
+  /// Its gradient does not read the values of its first input. kView and kReadsPart imply this.
+  kGradientIgnoresSource = 1 << 12,
 };
 
 struct OpDef {

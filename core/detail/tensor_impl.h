@@ -58,6 +58,8 @@ struct Storage {
   int buffer = 0;
   /// Set by move_tensor(). Programs that captured this storage must be recorded again.
   bool retired = false;
+  /// Whether a tensor on this memory may have a WriteHistory.
+  bool has_write_history = false;
   /// Null unless another library has the memory too.
   std::unique_ptr<Sharing> sharing;
   /// For a tracer, the line of the user's code that made it, if a front end has noted one.
@@ -70,6 +72,8 @@ using StorageSet = std::vector<const Storage*>;
 /// Why a tensor has no history. `unreached` marks the zeros that grad() returns for a tensor that the output
 /// does not depend on.
 enum class Origin : uint8_t { ordinary, no_grad, compiled, unreached };
+
+struct WriteHistory;
 
 struct TensorImpl {
   std::shared_ptr<Storage> storage;
@@ -96,6 +100,8 @@ struct TensorImpl {
   std::atomic<bool> is_pooled = false;
   /// Weights are numbered from 1 in the order of mark_weight(); 0 for any other tensor.
   std::atomic<uint64_t> weight_number = 0;
+  /// What set_item() has written into the tensor or its views; see write_history.h.
+  std::shared_ptr<WriteHistory> writes;
 };
 
 struct Ancestry;
@@ -117,6 +123,15 @@ struct Node {
   std::vector<Output> outputs;
   uint64_t sequence_number = 0;
   bool overwritten = false;
+
+  // These serve set_item(); see write_history.h.
+
+  /// Whether it has changed an output. A gradient still passes, but must compute that output again.
+  bool output_has_changed = false;
+  /// Whether the node is in the history of something that it has written.
+  bool is_behind_write = false;
+  /// For a view, the same view of the latest version of its base.
+  std::weak_ptr<Node> rebased;
 
   // The remaining fields decide when the node is released; see history.h.
 
