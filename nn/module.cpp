@@ -16,6 +16,12 @@ namespace tachy::nn {
 using detail::impl_of;
 using detail::refuse;
 
+namespace {
+
+constexpr const char* kMadeOnce = "a module or a parameter would be made only once; make it outside";
+
+}  // namespace
+
 /// What a module has registered. It is shared, so that a parent still reaches a child that has been moved.
 struct Module::Parts {
   struct Entry {
@@ -53,12 +59,16 @@ struct Module::Parts {
   }
 
   Tensor add_tensor(const std::string& name, const Tensor& value, bool trained) {
-    forbid_in_compile("a module would be made only once; make it outside");
-    Tensor tensor = impl_of(value).is_parameter ? value : detach(clone(value));
-    impl_of(tensor).is_parameter = true;
+    forbid_in_compile(kMadeOnce);
+    Tensor tensor = impl_of(value).is_parameter ? value : make_buffer(value);
     if (trained) detail::mark_weight(tensor);
     add({name, tensor, trained, nullptr});
     return tensor;
+  }
+
+  bool contains(const Parts& other) const {
+    return this == &other ||
+           std::ranges::any_of(entries, [&](const Entry& x) { return x.child && x.child->contains(other); });
   }
 
   /// The parameters and buffers of this module and its sub-modules, named by their dotted paths.
@@ -156,9 +166,46 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
   return parts().add_tensor(name, value, false);
 }
 
-void Module::adopt(const std::string& name, const Module& child) {
-  child.parts();
-  parts().add({name, {}, false, child.parts_});
+std::vector<Module::Member> Module::tensors() const {
+  std::vector<Member> all;
+  for (Parts::Entry& entry : parts().tensors())
+    all.push_back({std::move(entry.name), std::move(entry.tensor), entry.trained});
+  return all;
+}
+
+void Module::add_member(const Member& member) {
+  if (member.child == nullptr) return parts().add({member.name, member.tensor, member.trained, nullptr});
+  if (member.child->parts().contains(parts())) refuse("the sub-module '{}' contains its parent", member.name);
+  parts().add({member.name, {}, false, member.child->parts_});
+}
+
+void Module::set_members(const std::vector<Member>& members) {
+  const auto is_same = [](const Parts::Entry& entry, const Member& member) {
+    if (entry.name != member.name) return false;
+    if (member.child != nullptr) return entry.child == member.child->parts_;
+    return !entry.child && &impl_of(entry.tensor) == &impl_of(member.tensor) &&
+           entry.trained == member.trained;
+  };
+  if (std::ranges::equal(parts().entries, members, is_same)) return;
+  parts().entries.clear();
+  parts().by_name.clear();
+  parts().first_tensor = {};
+  for (const Member& member : members) add_member(member);
+}
+
+Tensor make_buffer(const Tensor& value) {
+  forbid_in_compile(kMadeOnce);
+  Tensor tensor = detach(clone(value));
+  impl_of(tensor).is_parameter = true;
+  return tensor;
+}
+
+Tensor make_parameter(const Tensor& value) {
+  if (!is_floating(value.dtype()))
+    refuse("a parameter must be floating-point, not {}", to_string(value.dtype()));
+  Tensor tensor = make_buffer(value);
+  detail::mark_weight(tensor);
+  return tensor;
 }
 
 InMode::InMode(const Module& module, bool training) : before_{{module.parts_, module.training()}} {

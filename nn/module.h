@@ -16,6 +16,14 @@ namespace tachy::nn {
 /// A module can be moved but not copied. For a target network, make a second one and load_state() it.
 class Module {
  public:
+  /// A parameter, a buffer or, if `child` is not null, a sub-module.
+  struct Member {
+    std::string name;
+    Tensor tensor = {};
+    bool trained = false;
+    const Module* child = nullptr;
+  };
+
   Module();
   virtual ~Module() = default;
   Module(Module&&) noexcept = default;
@@ -40,15 +48,21 @@ class Module {
   bool training() const;
   /// Makes every batch norm in this module take its statistics over all ranks, like PyTorch's SyncBatchNorm.
   void synchronize_batch_norm(bool on = true) const;
+  bool synchronizes_batch_norm() const;
 
   /// Converts the floating-point tensors to `dtype`, or moves all tensors to `device`. Compiled functions
   /// record again; an optimiser made before the call throws.
   void to(DType dtype) const;
   void to(Device device) const;
 
- protected:
-  bool synchronizes_batch_norm() const;
+  /// The tensors of state(), in the order of registration.
+  std::vector<Member> tensors() const;
+  /// For a module whose members are chosen at run time, as in Python: registers one more, or exactly these.
+  /// The tensors are not copied, and must come from make_parameter() or make_buffer().
+  void add_member(const Member& member);
+  void set_members(const std::vector<Member>& members);
 
+ protected:
   /// Registers a parameter, and returns the tensor to keep: a copy of `value`, or `value` itself if it is
   /// already some module's parameter.
   Tensor add_parameter(const std::string& name, const Tensor& value);
@@ -57,7 +71,7 @@ class Module {
   /// Registers a sub-module and returns it, as in `hidden_(add_module("hidden", Linear(8, 64, rng)))`.
   template <std::derived_from<Module> Child>
   Child add_module(const std::string& name, Child child) {
-    adopt(name, child);
+    add_member({.name = name, .child = &child});
     return child;
   }
 
@@ -66,10 +80,13 @@ class Module {
   struct Parts;
 
   Parts& parts() const;
-  void adopt(const std::string& name, const Module& child);
 
   std::shared_ptr<Parts> parts_;
 };
+
+/// A copy of `value` without history, which a module can hold as a parameter or as a buffer.
+Tensor make_parameter(const Tensor& value);
+Tensor make_buffer(const Tensor& value);
 
 /// Calls `module.train(training)`, and restores each sub-module's earlier mode when it goes out of scope.
 class InMode {

@@ -33,6 +33,9 @@ class Optimizer {
   const NamedTensors& state() const { return state_; }
   void load_state(const NamedTensors& values);
 
+  /// data_parallel(), in place.
+  void make_data_parallel();
+
  protected:
   Optimizer(std::vector<Tensor> parameters, double learning_rate);
 
@@ -43,10 +46,6 @@ class Optimizer {
   const Tensor& step_tensor() const { return steps_; }
 
  private:
-  template <std::derived_from<Optimizer> Kind>
-  friend Kind data_parallel(Kind optimizer);
-
-  void make_data_parallel();
   /// The update rule. step() has checked and detached the gradients.
   virtual void update(const std::vector<Tensor>& gradients) = 0;
 
@@ -63,7 +62,7 @@ class Optimizer {
 /// join_ranks(), and broadcasts rank 0's parameters and state().
 template <std::derived_from<Optimizer> Kind>
 Kind data_parallel(Kind optimizer) {
-  static_cast<Optimizer&>(optimizer).make_data_parallel();
+  optimizer.make_data_parallel();
   return optimizer;
 }
 
