@@ -17,7 +17,7 @@ class InputError : public Error {
 };
 
 /// An index that does not fit the tensor: out of range, one too many, or of the wrong type or shape.
-class IndexError : public InputError {
+class IndexingError : public InputError {
  public:
   using InputError::InputError;
 };
