@@ -55,7 +55,7 @@ Tensor Tensor::operator[](int64_t index) const& { return Tensor(*this)[index]; }
 
 Tensor Tensor::operator[](int64_t index) && {
   if (rank() == 0 || index < -size(0) || index >= size(0)) {
-    refuse("index {} is out of range for shape {}", index, to_string(shape()));
+    refuse_index("index {} is out of range for shape {}", index, to_string(shape()));
   }
   if (index < 0) index += size(0);
   return squeeze(slice(std::move(*this), 0, index, index + 1), 0);

@@ -90,7 +90,7 @@ void Recorder::note_differentiated(const Tensor& tensor) {
 }
 
 void Recorder::check_backward_through(const Node& node) const {
-  if (node.sequence_number > id_ || node.op->has(kView)) return;
+  if (has_made(node) || node.op->has(kView)) return;
   refuse(
       "compile: grad reaches back to {}, which ran outside the function, so a replay would use its old "
       "values; move it inside, or detach() its result",
@@ -104,6 +104,7 @@ Recording Recorder::finish(std::vector<Tensor> results, Escapes escapes) {
     recording_.graph.results.push_back(copy);
   }
   results.clear();
+  versions_.clear();
   for (const std::weak_ptr<Storage>& tracer : tracers_) {
     if (escapes == Escapes::refused_at_once && !tracer.expired()) refuse_escaped_tracer(*tracer.lock());
   }

@@ -51,6 +51,10 @@ class Recorder {
   void note_differentiated(const Tensor& tensor);
   /// Throws if a gradient is about to pass through an op that ran before the recording.
   void check_backward_through(const Node& node) const;
+  /// Whether the node's op ran during this recording.
+  bool has_made(const Node& node) const { return node.sequence_number > id_; }
+  /// The latest version of each captured tensor that set_item() has written; see write_history.h.
+  std::unordered_map<std::shared_ptr<TensorImpl>, Tensor>& versions() { return versions_; }
 
   /// When a tracer that outlives its recording is an error. With a garbage collector, as in Python, a handle
   /// may be alive and yet unreachable, so only its use can be refused.
@@ -69,6 +73,7 @@ class Recorder {
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> tracers_;
+  std::unordered_map<std::shared_ptr<TensorImpl>, Tensor> versions_;
   std::unordered_set<const bool*> seen_switches_;
   /// The sequence number of each argument's tracer, which is ascending.
   std::vector<uint64_t> argument_sequence_numbers_;

@@ -14,6 +14,12 @@ template <class... Args>
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// Throws an IndexingError with a formatted message.
+template <class... Args>
+[[noreturn]] void refuse_index(fmt::format_string<Args...> message, Args&&... args) {
+  throw IndexingError(fmt::format(message, std::forward<Args>(args)...));
+}
+
 /// Throws an Error with a formatted message.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

@@ -31,14 +31,6 @@ bool is_only_handle_to_memory(const Tensor& tensor) {
   return holders == storage.use_count();
 }
 
-void check_write_is_kept(std::string_view caller, const Tensor& temporary) {
-  if (!is_only_handle_to_memory(temporary)) return;
-  refuse(
-      "{}: the target is a temporary copy, so the write would be lost; write to a named tensor or a view of "
-      "one, or by index with put(x, index, values)",
-      caller);
-}
-
 /// `x`, or a copy if a write to `target` could change it.
 Tensor unaliased(const Tensor& target, const Tensor& x) {
   return may_overlap(*impl_of(x).storage, *impl_of(target).storage) ? clone(x) : x;
@@ -59,6 +51,14 @@ Tensor source_for(std::string_view caller, const Tensor& target, const Operand& 
 
 /// The inputs of put are a vector of indices, and a slice of values for each, in the target's type.
 const OpDef detail::ops::put{"put", kWrites};
+
+void detail::check_write_is_kept(std::string_view caller, const Tensor& temporary) {
+  if (!is_only_handle_to_memory(temporary)) return;
+  refuse(
+      "{}: the target is a temporary copy, so the write would be lost; write to a named tensor or a view of "
+      "one, or by index with put(x, index, values)",
+      caller);
+}
 
 void Tensor::refuse_lost_write(const char* caller) const { check_write_is_kept(caller, *this); }
 
@@ -82,7 +82,7 @@ void put(Tensor x, const Tensor& index, const Operand& values, int axis) {
   const NoGrad no_history;
   const Tensor source = broadcast_to(source_for("put", x, values, shape).to(x.dtype()), shape);
   if (source.numel() == 0) return;
-  if (x.numel() == 0) refuse("put: every index is out of range for an axis of size 0");
+  if (x.numel() == 0) refuse_index("put: every index is out of range for an axis of size 0");
   shape = x.shape();
   shape[axis] = index.numel();
   apply_in_place(ops::put, {flatten(unaliased(x, index)), reshape(source, shape)}, AxisAttrs{axis}, {x});

@@ -30,12 +30,6 @@ Gradients scatter_add_gradient(const GradContext& c) {
   return {c.grad(), Tensor(), c.needs(2) ? gather(c.grad(), axis_of(c.attrs()), c.input(1)) : Tensor()};
 }
 
-/// A vector of indices along `axis`, repeated to give one for each element of `shape`.
-Tensor index_of_each(Tensor index, int axis, const Shape& shape) {
-  while (++axis < shape.rank()) index = unsqueeze(index, -1);
-  return broadcast_to(index, shape);
-}
-
 std::vector<Tensor> take_by_gather(const std::vector<Tensor>& x, const OpCall& call) {
   const int axis = axis_of(call.attrs);
   return {gather(x[0], axis, index_of_each(x[1], axis, call.outputs[0].shape))};
@@ -102,6 +96,11 @@ const OpDef detail::ops::take{"take", kReadsPart, lookup_gradient, take_by_gathe
 const OpDef detail::ops::unslice{"unslice", 0, unslice_gradient, unslice_by_scatter};
 const OpDef detail::ops::one_hot{"one_hot", 0, nullptr, one_hot_by_scatter};
 const OpDef detail::ops::crop_and_flip{"crop_and_flip", 0, nullptr, crop_and_flip_by_gather};
+
+Tensor detail::index_of_each(Tensor index, int axis, const Shape& shape) {
+  while (++axis < shape.rank()) index = unsqueeze(index, -1);
+  return broadcast_to(index, shape);
+}
 
 Tensor detail::scatter_index(const GradContext& c) {
   return &c.op() == &ops::take ? index_of_each(c.input(1), axis_of(c.attrs()), c.grad().shape()) : c.input(1);

@@ -8,6 +8,11 @@ namespace tachy::detail {
 /// Throws, naming `op`, unless `index` is int64.
 void check_index_type(std::string_view op, const Tensor& index);
 
+/// A vector of indices along `axis`, repeated to give one for each element of `shape`.
+Tensor index_of_each(Tensor index, int axis, const Shape& shape);
+/// Throws, naming `caller`, if nothing but the handle `temporary` can reach its memory.
+void check_write_is_kept(std::string_view caller, const Tensor& temporary);
+
 /// Applies `fn` to the operands, after type promotion and broadcasting.
 Tensor elementwise(Fn fn, std::initializer_list<Operand> operands);
 /// The operand's tensor converted to `dtype`, or its number as a scalar on `device`.

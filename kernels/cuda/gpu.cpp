@@ -40,8 +40,8 @@ uint64_t thread_number() {
   if (fault.op == Fault::Op::whole_exponent) detail::refuse_exponent(fault.index);
   constexpr const char* kNames[] = {"",        "gather",        "take",          "scatter_add",
                                     "one_hot", "cross_entropy", "crop_and_flip", "put"};
-  detail::refuse("{}: index {} is out of range for an axis of size {}", kNames[static_cast<int>(fault.op)],
-                 fault.index, fault.size);
+  detail::refuse_index("{}: index {} is out of range for an axis of size {}",
+                       kNames[static_cast<int>(fault.op)], fault.index, fault.size);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace tachy::cpu {
 namespace {
 
 [[noreturn, gnu::noinline]] void refuse_index(const char* op, int64_t index, int64_t size) {
-  detail::refuse("{}: index {} is out of range for an axis of size {}", op, index, size);
+  detail::refuse_index("{}: index {} is out of range for an axis of size {}", op, index, size);
 }
 
 int64_t checked(const char* op, int64_t index, int64_t size) {
