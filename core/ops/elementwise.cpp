@@ -70,7 +70,7 @@ DType result_type_of(Fn fn, DType dtype) {
   if (is_floating(dtype) ||
       is_one_of(fn, {abs, sign, floor, ceil, round, relu, minimum, maximum, clamp, where}))
     return dtype;
-  if (!is_one_of(fn, {neg, square, add, sub, mul, pow})) return DType::float32;
+  if (!is_one_of(fn, {neg, square, add, sub, mul, pow, floor_divide, remainder})) return DType::float32;
   return dtype == DType::boolean ? DType::int64 : dtype;
 }
 
@@ -103,6 +103,7 @@ Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first
     case Fn::mul: return g * c.input(1 - i);
     case Fn::mul_or_zero: return mul_or_zero(g, c.input(1 - i));
     case Fn::div: return i == 0 ? g / c.input(1) : -(first.defined() ? first : g / c.input(1)) * c.output();
+    case Fn::remainder: return i == 0 ? g : -g * floor_divide(c.input(0), c.input(1));
     case Fn::minimum: return g * elementwise(Fn::share, {c.input(i), c.input(1 - i)});
     case Fn::maximum: return g * elementwise(Fn::share, {c.input(1 - i), c.input(i)});
     case Fn::where: return i == 1 ? where(c.input(0), g, 0) : where(c.input(0), 0, g);
@@ -138,7 +139,7 @@ const std::pair<OpDef, Attrs>& op_for(Fn wanted) {
     auto* all = new std::vector<std::pair<OpDef, Attrs>>;
     for (size_t i = 0; i < std::size(kFunctions); ++i) {
       const auto fn = static_cast<Fn>(i);
-      const bool is_step = is_one_of(fn, {Fn::sign, Fn::floor, Fn::ceil, Fn::round, Fn::share});
+      const bool is_step = is_one_of(fn, {Fn::sign, Fn::floor, Fn::ceil, Fn::round, Fn::share, Fn::floor_divide});
       all->emplace_back(OpDef{info(fn).name, kElementwise, is_step ? nullptr : elementwise_gradient},
                         Formula::single(fn));
     }

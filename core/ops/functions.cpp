@@ -57,6 +57,8 @@ Tensor operator+(const Operand& a, const Operand& b) { return elementwise(Fn::ad
 Tensor operator-(const Operand& a, const Operand& b) { return elementwise(Fn::sub, {a, b}); }
 Tensor operator*(const Operand& a, const Operand& b) { return elementwise(Fn::mul, {a, b}); }
 Tensor operator/(const Operand& a, const Operand& b) { return elementwise(Fn::div, {a, b}); }
+Tensor floor_divide(const Operand& a, const Operand& b) { return elementwise(Fn::floor_divide, {a, b}); }
+Tensor remainder(const Operand& a, const Operand& b) { return elementwise(Fn::remainder, {a, b}); }
 Tensor& operator+=(Tensor& a, const Operand& b) { return rebind(a, '+', a + b); }
 Tensor& operator-=(Tensor& a, const Operand& b) { return rebind(a, '-', a - b); }
 Tensor& operator*=(Tensor& a, const Operand& b) { return rebind(a, '*', a * b); }

@@ -24,7 +24,7 @@ namespace tachy::detail {
 #define TACHY_COMPOSITES(X) \
   X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(whole_exponent) X(softmax) X(log_softmax) \
   X(cross_entropy) X(norm) X(norm_grad) X(channel_moments) X(avg_pool2d) X(avg_unpool2d) X(crop_and_flip) \
-  X(sgd_update)
+  X(sgd_update) X(argsort)
 // clang-format on
 
 namespace ops {

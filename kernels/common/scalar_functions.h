@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 
 #include <tachy/core/ops/formula.h>
 #include <tachy/kernels/common/elements.h>
@@ -15,6 +16,32 @@ constexpr int64_t integer_power(int64_t base, int64_t exponent) {
     if ((bits & 1) != 0) result *= factor;
   }
   return static_cast<int64_t>(result);
+}
+
+template <class T>
+struct Division {
+  T quotient;
+  T remainder;
+};
+
+/// Python's divmod(). Division by 0 gives two zeros, and the one quotient that overflows wraps around.
+constexpr Division<int64_t> floored_division(int64_t a, int64_t b) {
+  if (b == 0) return {0, 0};
+  if (b == -1) return {static_cast<int64_t>(0 - static_cast<uint64_t>(a)), 0};
+  const int64_t rest = a % b;
+  if (rest != 0 && (rest < 0) != (b < 0)) return {a / b - 1, rest + b};
+  return {a / b, rest};
+}
+
+/// The quotient follows from the exact remainder, since a / b may round up to a whole number.
+template <std::floating_point T>
+constexpr Division<T> floored_division(T a, T b) {
+  const T rest = std::fmod(a, b);
+  if (b == 0) return {a / b, rest};
+  const bool steps_down = rest != 0 && (rest < 0) != (b < 0);
+  const T nearly = (a - rest) / b - (steps_down ? 1 : 0);
+  const T quotient = std::floor(nearly) + (nearly - std::floor(nearly) > T(0.5) ? 1 : 0);
+  return {nearly == 0 ? std::copysign(T(0), a / b) : quotient, std::copysign(steps_down ? rest + b : rest, b)};
 }
 
 /// lerp, computed from the nearer end so that weights of 0 and 1 give `from` and `to` exactly.
@@ -40,6 +67,8 @@ constexpr T evaluate(T a, T b, T c) {
   if constexpr (kFn == add) return W(a) + W(b);
   if constexpr (kFn == sub) return W(a) - W(b);
   if constexpr (kFn == mul) return W(a) * W(b);
+  if constexpr (kFn == floor_divide) return floored_division(a, b).quotient;
+  if constexpr (kFn == remainder) return floored_division(a, b).remainder;
   if constexpr (kFn == minimum) return b < a || is_nan(b) ? b : a;
   if constexpr (kFn == maximum) return b > a || is_nan(b) ? b : a;
   if constexpr (kFn == equal) return a == b;

@@ -78,7 +78,7 @@ KernelPtr bind_batch_norm(const OpCall& call);
 // clang-format off
 #define TACHY_CPU_OPS(X) \
   TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(norm) X(norm_grad) \
-  X(channel_moments) X(avg_pool2d) X(avg_unpool2d)
+  X(channel_moments) X(avg_pool2d) X(avg_unpool2d) X(argsort)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);

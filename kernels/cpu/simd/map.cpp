@@ -93,7 +93,8 @@ void map(const Stream<float>& first, const Stream<float>& second, const Stream<f
 template <Fn kFn>
 constexpr MapFunction<float> vector_form() {
   const bool is_rounding = kFn == Fn::floor || kFn == Fn::ceil || kFn == Fn::round;
-  const bool has_none = kFn == Fn::sin || kFn == Fn::cos || kFn == Fn::erf || kFn == Fn::pow;
+  const bool has_none = kFn == Fn::sin || kFn == Fn::cos || kFn == Fn::erf || kFn == Fn::pow ||
+                        kFn == Fn::floor_divide || kFn == Fn::remainder;
   return has_none || (is_rounding && kLanes == 1) ? nullptr : map<kFn>;
 }
 
