@@ -36,6 +36,38 @@ Shape matrices(Shape batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
+constexpr int kDigitBits = 16;
+
+/// The digits of the integers `x` in base 2^16, least significant first, as float64.
+std::vector<Tensor> digits_of(Tensor x) {
+  if (x.dtype() != DType::int64) return {x.to(DType::float64)};
+  std::vector<Tensor> digits;
+  for (int bits = 0; bits < 64; bits += kDigitBits) {
+    if (bits > 0) x = floor_divide(x, 1 << kDigitBits);
+    digits.push_back(remainder(x, 1 << kDigitBits).to(DType::float64));
+  }
+  return digits;
+}
+
+/// The product of integer matrices as int64, which wraps around on overflow. Back ends multiply only floats,
+/// so this is long multiplication: float64 holds a sum of 2^21 products of two digits exactly.
+Tensor integer_product(const Tensor& a, const Tensor& b) {
+  if (const int64_t half = a.size(-1) / 2; a.size(-1) > 1 << (53 - 2 * kDigitBits)) {
+    const Tensor first = integer_product(slice(a, -1, 0, half), slice(b, -2, 0, half));
+    return first + integer_product(slice(a, -1, half), slice(b, -2, half));
+  }
+  const std::vector<Tensor> left = digits_of(a);
+  const std::vector<Tensor> right = digits_of(b);
+  Tensor total;
+  for (size_t i = 0; i < left.size(); ++i) {
+    for (size_t j = 0; j < right.size() && (i + j) * kDigitBits < 64; ++j) {
+      const Tensor term = matmul(left[i], right[j]).to(DType::int64);
+      total = total.defined() ? total + term * (int64_t{1} << (i + j) * kDigitBits) : term;
+    }
+  }
+  return total;
+}
+
 }  // namespace
 
 /// The factors have one type and the same batch axes.
@@ -48,11 +80,6 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.rank() == 0 || b.rank() == 0) refuse_shapes("a factor is a scalar");
   const int64_t inner = a.size(-1);
   if (inner != b.size(b.rank() == 1 ? 0 : -2)) refuse_shapes("inner sizes differ");
-  const DType dtype = std::max(a.dtype(), b.dtype());
-  if (!is_floating(dtype)) {
-    refuse("matmul: needs a floating-point factor, not {} and {}", to_string(a.dtype()),
-           to_string(b.dtype()));
-  }
 
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
@@ -62,6 +89,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const int64_t rows = a.size(-2);
   const int64_t columns = b.size(-1);
   const Shape shape = matrices(*batch, rows, columns);
+  const DType dtype = std::max(a.dtype(), b.dtype());
+  if (!is_floating(dtype)) return integer_product(a, b);
   if (a.rank() > 2 && b.rank() == 2)
     return reshape(matmul(reshape(a, {batch->numel() * rows, inner}), b), shape);
   return apply(ops::matmul,

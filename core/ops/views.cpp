@@ -192,4 +192,11 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
   return apply_views(kSplit, x, AxisAttrs{axis}, views);
 }
 
+std::vector<Tensor> unbind(const Tensor& x, int axis) {
+  axis = checked_axis("unbind", axis, x.shape());
+  std::vector<Tensor> entries = split(x, std::vector<int64_t>(x.size(axis), 1), axis);
+  for (Tensor& entry : entries) entry = squeeze(entry, axis);
+  return entries;
+}
+
 }  // namespace tachy
