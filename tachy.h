@@ -19,12 +19,15 @@
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
 #include <tachy/experiment/sweep.h>
+#include <tachy/nn/conv_layers.h>
 #include <tachy/nn/distributions.h>
 #include <tachy/nn/image_layers.h>
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
 #include <tachy/nn/schedules.h>
+#include <tachy/nn/sequence_layers.h>
+#include <tachy/nn/sequential.h>
 #include <tachy/rl/check_env.h>
 #include <tachy/rl/ddpg.h>
 #include <tachy/rl/dqn.h>
