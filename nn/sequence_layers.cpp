@@ -26,8 +26,8 @@ Recurrent::Recurrent(std::string_view name, int64_t gates, int64_t inputs, int64
                      const RecurrentOptions& options)
     : name_(name), directions_(options.bidirectional ? 2 : 1) {
   if (std::min({inputs, hidden, options.layers}) < 1) {
-    refuse("{}: the sizes and the number of layers must be at least 1, not {}, {} and {}", name, inputs, hidden,
-           options.layers);
+    refuse("{}: the sizes and the number of layers must be at least 1, not {}, {} and {}", name, inputs,
+           hidden, options.layers);
   }
   const auto width = static_cast<double>(hidden);
   const double columns = inputs + width * options.layers + width * (options.layers - 1) * directions_;
@@ -36,8 +36,9 @@ Recurrent::Recurrent(std::string_view name, int64_t gates, int64_t inputs, int64
   const double bound = 1 / std::sqrt(width);
   for (int64_t i = 0; i < options.layers * directions_; ++i) {
     const auto add = [&](std::string_view kind, const Shape& shape) {
-      return add_parameter(fmt::format("{}_l{}{}", kind, i / directions_, i % directions_ == 1 ? "_reverse" : ""),
-                           rng.replicated().uniform(shape, -bound, bound));
+      return add_parameter(
+          fmt::format("{}_l{}{}", kind, i / directions_, i % directions_ == 1 ? "_reverse" : ""),
+          rng.replicated().uniform(shape, -bound, bound));
     };
     const int64_t rows = gates * hidden;
     weights_.push_back({add("weight_ih", {rows, i < directions_ ? inputs : directions_ * hidden}),
@@ -57,8 +58,8 @@ Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, Scan scan) con
   for (const Tensor& part : state) {
     if (!part.defined()) refuse("{}: the state needs both the hidden state and the cell state", name_);
     if (part.shape() != shape && (shape[0] != 1 || part.shape() != Shape(shape[1], shape[2]))) {
-      refuse("{}: the state must be [layers * directions, batch, hidden], {}, not {}", name_, to_string(shape),
-             to_string(part.shape()));
+      refuse("{}: the state must be [layers * directions, batch, hidden], {}, not {}", name_,
+             to_string(shape), to_string(part.shape()));
     }
   }
   if (x.size(0) == 0) {

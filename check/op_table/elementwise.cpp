@@ -59,7 +59,8 @@ Cases arithmetic_cases() {
                       {"mul", two, OP(x[0] * x[1]), EACH(x[0] * x[1])},
                       {"div", positive, OP(x[0] / x[1]), EACH(x[0] / x[1])},
                       {"floor_divide", divisors, OP(floor_divide(x[0], x[1])), EACH(std::floor(x[0] / x[1]))},
-                      {"remainder", divisors, OP(remainder(x[0], x[1])), EACH(x[0] - x[1] * std::floor(x[0] / x[1]))},
+                      {"remainder", divisors, OP(remainder(x[0], x[1])),
+                       EACH(x[0] - x[1] * std::floor(x[0] / x[1]))},
                       {"pow", positive, OP(pow(x[0], x[1])), EACH(std::pow(x[0], x[1]))},
                       {"minimum", two, OP(minimum(x[0], x[1])), EACH(std::min(x[0], x[1]))},
                       {"maximum", two, OP(maximum(x[0], x[1])), EACH(std::max(x[0], x[1]))},
@@ -81,10 +82,11 @@ Cases arithmetic_cases() {
   const std::vector<Input> integers{{.shape = {40}, .choices = 21}, {.shape = {40}, .choices = 7}};
   static constexpr auto kQuotient = [](double a, double b) { return b == 0 ? 0 : std::floor(a / b); };
   append(cases, {
-      {"floor_divide of integers", integers, OP(floor_divide(x[0] - 10, x[1] - 3)), EACH(kQuotient(x[0] - 10, x[1] - 3))},
-      {"remainder of integers", integers, OP(remainder(x[0] - 10, x[1] - 3)),
-       EACH(x[1] == 3 ? 0 : x[0] - 10 - (x[1] - 3) * kQuotient(x[0] - 10, x[1] - 3))},
-  });
+                    {"floor_divide of integers", integers, OP(floor_divide(x[0] - 10, x[1] - 3)),
+                     EACH(kQuotient(x[0] - 10, x[1] - 3))},
+                    {"remainder of integers", integers, OP(remainder(x[0] - 10, x[1] - 3)),
+                     EACH(x[1] == 3 ? 0 : x[0] - 10 - (x[1] - 3) * kQuotient(x[0] - 10, x[1] - 3))},
+                });
   return cases;
 }
 

@@ -47,11 +47,12 @@ Tensor norm_of(const Tensors& x, bool training) {
 
 /// A 1-D convolution of 4 channels in 2 groups, with 3 taps, and a stride, padding and dilation of 2.
 double convolved_1d(const Arrays& x, const Index& i) {
-  return total(build({2, 3}, [&](const Index& k) {
-    const int64_t position = 2 * (i[2] + k[1] - 1);
-    if (position < 0 || position >= x[0].shape[2]) return 0.0;
-    return x[0].at({i[0], i[1] / (x[1].shape[0] / 2) * 2 + k[0], position}) * x[1].at({i[1], k[0], k[1]});
-  }).values);
+  return total(
+      build({2, 3}, [&](const Index& k) {
+        const int64_t position = 2 * (i[2] + k[1] - 1);
+        if (position < 0 || position >= x[0].shape[2]) return 0.0;
+        return x[0].at({i[0], i[1] / (x[1].shape[0] / 2) * 2 + k[0], position}) * x[1].at({i[1], k[0], k[1]});
+      }).values);
 }
 
 /// A transposed convolution of that shape: each pixel adds a multiple of the kernel to the output.
@@ -69,8 +70,10 @@ OpCase transposed_case(const Index& input, const Index& weight, const ConvOption
     });
     return y;
   };
-  return {"conv_transpose2d", {{input, -1, 1}, {weight, -1, 1}},
-          [=](const Tensors& x) { return conv_transpose2d(x[0], x[1], o, output_padding); }, naive};
+  return {"conv_transpose2d",
+          {{input, -1, 1}, {weight, -1, 1}},
+          [=](const Tensors& x) { return conv_transpose2d(x[0], x[1], o, output_padding); },
+          naive};
 }
 
 }  // namespace
@@ -83,10 +86,13 @@ Cases image_cases() {
        {images, {{2, 3, 3, 2}}},
        OP(conv2d(x[0], x[1], {.stride = 2, .padding = 1})),
        AT(LIST(2, 2, 3, 3), convolved(x, i))},
-      {"conv1d", {{{2, 4, 7}, -1, 1}, {{6, 2, 3}, -1, 1}},
-       OP(conv1d(x[0], x[1], {.stride = 2, .padding = 2, .dilation = 2, .groups = 2})), AT(LIST(2, 6, 4), convolved_1d(x, i))},
+      {"conv1d",
+       {{{2, 4, 7}, -1, 1}, {{6, 2, 3}, -1, 1}},
+       OP(conv1d(x[0], x[1], {.stride = 2, .padding = 2, .dilation = 2, .groups = 2})),
+       AT(LIST(2, 6, 4), convolved_1d(x, i))},
       transposed_case({2, 3, 3, 2}, {3, 2, 3, 3}, {.stride = 2, .padding = 1}, {1, 0}, {2, 2, 6, 3}),
-      transposed_case({1, 4, 2, 3}, {4, 1, 2, 2}, {.stride = {1, 2}, .dilation = 3, .groups = 2}, 2, {1, 2, 7, 10}),
+      transposed_case({1, 4, 2, 3}, {4, 1, 2, 2}, {.stride = {1, 2}, .dilation = 3, .groups = 2}, 2,
+                      {1, 2, 7, 10}),
       {"max_pool2d",
        {images},
        OP(max_pool2d(x[0], {3, 2}, {2, 1})),

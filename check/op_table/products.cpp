@@ -18,20 +18,31 @@ double product_at(const Array& a, const Array& b, const Index& i) {
 }
 
 /// The sum of `term` at each index of `shape`.
-double sum_over(const Index& shape, const std::function<double(Index)>& term) { return total(build(shape, term).values); }
+double sum_over(const Index& shape, const std::function<double(Index)>& term) {
+  return total(build(shape, term).values);
+}
 
 // In SUM, `k` is the index of the summed axes.
 #define SUM(shape, expression) sum_over(Index shape, [&](Index k) -> double { return expression; })
 
 Cases einsum_cases() {
   return {
-      {"einsum of a batch of matrices", {{{2, 3, 4}}, {{5, 2, 4}}}, OP(einsum("bij,kbj->kib", x[0], x[1])),
+      {"einsum of a batch of matrices",
+       {{{2, 3, 4}}, {{5, 2, 4}}},
+       OP(einsum("bij,kbj->kib", x[0], x[1])),
        AT(LIST(5, 3, 2), SUM(LIST(4), x[0].at({i[2], i[1], k[0]}) * x[1].at({i[0], i[2], k[0]})))},
-      {"einsum of a bilinear form", {{{3, 2}, -1, 1}, {{3, 4}, -1, 1}, {{5, 2, 4}, -1, 1}}, OP(einsum("bi,bj,oij->bo", x[0], x[1], x[2])),
-       AT(LIST(3, 5), SUM(LIST(2, 4), x[0].at({i[0], k[0]}) * x[1].at({i[0], k[1]}) * x[2].at({i[1], k[0], k[1]})))},
-      {"einsum of a diagonal", {{{3, 2, 3}}, {{3}}}, OP(einsum("iji,i", x[0], x[1])),
+      {"einsum of a bilinear form",
+       {{{3, 2}, -1, 1}, {{3, 4}, -1, 1}, {{5, 2, 4}, -1, 1}},
+       OP(einsum("bi,bj,oij->bo", x[0], x[1], x[2])),
+       AT(LIST(3, 5),
+          SUM(LIST(2, 4), x[0].at({i[0], k[0]}) * x[1].at({i[0], k[1]}) * x[2].at({i[1], k[0], k[1]})))},
+      {"einsum of a diagonal",
+       {{{3, 2, 3}}, {{3}}},
+       OP(einsum("iji,i", x[0], x[1])),
        AT(LIST(2), SUM(LIST(3), x[0].at({k[0], i[0], k[0]}) * x[1].values[k[0]]))},
-      {"einsum with an ellipsis", {{{2, 1, 4}}, {{3, 4}}}, OP(einsum("...i,...i->...", x[0], x[1])),
+      {"einsum with an ellipsis",
+       {{{2, 1, 4}}, {{3, 4}}},
+       OP(einsum("...i,...i->...", x[0], x[1])),
        AT(LIST(2, 3), SUM(LIST(4), x[0].at({i[0], 0, k[0]}) * x[1].at({i[1], k[0]})))},
   };
 }
@@ -88,8 +99,10 @@ Cases product_cases() {
                      {{{5, 4}}, {{4}}},
                      OP(matmul(x[0], x[1])),
                      AT(LIST(5), product_at(x[0], {{4, 1}, x[1].values}, {i[0], 0}))},
-                    {"matmul of integers", {{.shape = {3, 4}, .choices = 200}, {.shape = {4, 5}, .choices = 200}},
-                     OP(matmul(-x[0], x[1])), AT(LIST(3, 5), -product_at(x[0], x[1], i))},
+                    {"matmul of integers",
+                     {{.shape = {3, 4}, .choices = 200}, {.shape = {4, 5}, .choices = 200}},
+                     OP(matmul(-x[0], x[1])),
+                     AT(LIST(3, 5), -product_at(x[0], x[1], i))},
                 });
   append(cases, einsum_cases());
   return cases;

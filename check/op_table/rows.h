@@ -36,7 +36,9 @@ inline std::function<Array(const Arrays&)> each(double (*function)(const Values&
 inline double total(const Values& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
 inline double average(const Values& x) { return total(x) / std::ssize(x); }
 inline double squares(const Values& x) { return std::inner_product(x.begin(), x.end(), x.begin(), 0.0); }
-inline double sample_variance(const Values& x) { return (squares(x) - total(x) * average(x)) / (std::ssize(x) - 1); }
+inline double sample_variance(const Values& x) {
+  return (squares(x) - total(x) * average(x)) / (std::ssize(x) - 1);
+}
 /// `value` less the mean of `all`, divided by their standard deviation.
 inline double standardised(double value, const Values& all, double epsilon) {
   return (value - average(all)) /

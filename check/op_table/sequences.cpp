@@ -14,7 +14,8 @@ double attended(const Arrays& x, const Index& i, bool causal, bool is_bool = fal
     const double mask = x.size() > 3 ? x[3].at({i[0], i[1], i[2], key}) : 0;
     if (is_bool && mask == 0) continue;
     const Values query = along(x[0], {3}, i);
-    const double score = std::inner_product(query.begin(), query.end(), along(x[1], {3}, {i[0], i[1], key, 0}).begin(), 0.0);
+    const double score =
+        std::inner_product(query.begin(), query.end(), along(x[1], {3}, {i[0], i[1], key, 0}).begin(), 0.0);
     const double weight = std::exp(score / std::sqrt(query.size()) + (is_bool ? 0 : mask));
     weights += weight;
     sum += weight * x[2].at({i[0], i[1], key, i[3]});
@@ -79,10 +80,22 @@ Cases sequence_cases() {
   const Input state{{2, 3}, -1, 1};
   return {
       {"attention", {q, k, v}, OP(attention(x[0], x[1], x[2])), AT(LIST(2, 2, 3, 3), attended(x, i, false))},
-      {"attention with a bias", {q, k, v, {{2, 3, 5}}}, OP(attention(x[0], x[1], x[2], false, x[3])), AT(LIST(2, 2, 3, 3), attended(x, i, false))},
-      {"attention, causal and masked", {q, k, v, {.shape = {2, 2, 1, 5}, .choices = 2}}, OP(attention(x[0], x[1], x[2], true, x[3] == 1)), AT(LIST(2, 2, 3, 3), attended(x, i, true, true))},
-      {"lstm", {{{3, 2, 12}}, {{12, 3}, -1, 1}, state, state}, both_lstm_states, AT(LIST(2, 3, 2, 3), lstm_state_at(x, i))},
-      {"gru", {{{3, 2, 9}}, {{9, 3}, -1, 1}, state, {{9}}}, OP(detail::gru_states(x[0], x[1], x[2], x[3])), AT(LIST(3, 2, 3), gru_state_at(x, i))},
+      {"attention with a bias",
+       {q, k, v, {{2, 3, 5}}},
+       OP(attention(x[0], x[1], x[2], false, x[3])),
+       AT(LIST(2, 2, 3, 3), attended(x, i, false))},
+      {"attention, causal and masked",
+       {q, k, v, {.shape = {2, 2, 1, 5}, .choices = 2}},
+       OP(attention(x[0], x[1], x[2], true, x[3] == 1)),
+       AT(LIST(2, 2, 3, 3), attended(x, i, true, true))},
+      {"lstm",
+       {{{3, 2, 12}}, {{12, 3}, -1, 1}, state, state},
+       both_lstm_states,
+       AT(LIST(2, 3, 2, 3), lstm_state_at(x, i))},
+      {"gru",
+       {{{3, 2, 9}}, {{9, 3}, -1, 1}, state, {{9}}},
+       OP(detail::gru_states(x[0], x[1], x[2], x[3])),
+       AT(LIST(3, 2, 3), gru_state_at(x, i))},
   };
 }
 

@@ -26,8 +26,14 @@ Cases sorting_cases() {
   return {
       {"sort", {{{2, 9, 3}}}, OP(sort(x[0], 1)), AT(LIST(2, 9, 3), value_of_rank(along(x[0], {1}, i), i[1]))},
       {"argsort", {ties}, OP(argsort(x[0])), AT(LIST(3, 20), index_of_rank(along(x[0], {1}, i), i[1]))},
-      {"topk", {{{130, 2}}}, OP(topk(x[0], 2, 0).first), AT(LIST(2, 2), value_of_rank(along(x[0], {0}, i), i[0], true))},
-      {"topk's indices", {ties}, OP(topk(x[0], 7).second), AT(LIST(3, 7), index_of_rank(along(x[0], {1}, i), i[1], true))},
+      {"topk",
+       {{{130, 2}}},
+       OP(topk(x[0], 2, 0).first),
+       AT(LIST(2, 2), value_of_rank(along(x[0], {0}, i), i[0], true))},
+      {"topk's indices",
+       {ties},
+       OP(topk(x[0], 7).second),
+       AT(LIST(3, 7), index_of_rank(along(x[0], {1}, i), i[1], true))},
   };
 }
 

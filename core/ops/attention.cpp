@@ -13,7 +13,8 @@ using namespace detail;
 
 namespace {
 
-/// attention reads q, k and v, of one type, and then any mask: bool or floating-point, with at least two axes.
+/// attention reads q, k and v, of one type, and then any mask: bool or floating-point, with at least two
+/// axes.
 struct AttentionAttrs {
   bool operator==(const AttentionAttrs&) const = default;
 

@@ -53,11 +53,13 @@ struct ConvCall {
         std::minmax({stride.height, stride.width, dilation.height, dilation.width, groups});
     if (least < 1 || std::min(padding.height, padding.width) < 0 ||
         std::max({most, padding.height, padding.width}) > 1 << 20) {
-      refuse("{}: stride, dilation and groups must be at least 1, padding at least 0, and none above a million",
-             name);
+      refuse(
+          "{}: stride, dilation and groups must be at least 1, padding at least 0, and none above a million",
+          name);
     }
     if (given_x.rank() != rank || given_weight.rank() != rank || given_weight.numel() == 0)
-      refuse_shapes(fmt::format("both need {} axes, and the weight some elements", rank == 4 ? "four" : "three"));
+      refuse_shapes(
+          fmt::format("both need {} axes, and the weight some elements", rank == 4 ? "four" : "three"));
   }
 
   /// ops::conv2d on the operands as images.
@@ -78,7 +80,8 @@ struct ConvCall {
   /// Applies `op` in the operands' common type, with algorithms that support them.
   Tensor apply_op(const OpDef& op, const Tensor& x, const Tensor& weight, const Shape& shape) const {
     DType dtype = std::max(x.dtype(), weight.dtype());
-    if (!is_floating(dtype)) refuse("{}: needs a floating-point input or weight, not {}", name, to_string(dtype));
+    if (!is_floating(dtype))
+      refuse("{}: needs a floating-point input or weight, not {}", name, to_string(dtype));
     if (dtype == DType::float32 && (mixes_precision(x) || mixes_precision(weight))) dtype = DType::bfloat16;
     ConvAttrs attrs{options};
     ConvAlgorithms& named = attrs.options.algorithms;
@@ -89,7 +92,8 @@ struct ConvCall {
       if (*algorithm > ConvAlgorithm::tune) {
         if (!named.where_it_fits)
           refuse("{}: {} needs a GPU; the CPU has gemm, direct and winograd", name, to_string(*algorithm));
-        warn_once(fmt::format("{} needs a GPU, so the CPU chooses its own algorithms", to_string(*algorithm)));
+        warn_once(
+            fmt::format("{} needs a GPU, so the CPU chooses its own algorithms", to_string(*algorithm)));
       }
       if (!named.where_it_fits) {
         refuse_shapes(
@@ -162,8 +166,9 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvOptions
     const int axis = shape.rank();
     const int64_t extra = output_padding.*side;
     if (extra < 0 || extra >= std::max(stride.*side, dilation.*side)) {
-      refuse("conv_transpose2d: output_padding must be at least 0, and below the stride or the dilation, not {}",
-             extra);
+      refuse(
+          "conv_transpose2d: output_padding must be at least 0, and below the stride or the dilation, not {}",
+          extra);
     }
     shape.push_back((x.size(axis) - 1) * stride.*side + dilation.*side * (weight.size(axis) - 1) + 1 -
                     2 * padding.*side + extra);

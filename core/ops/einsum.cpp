@@ -127,7 +127,8 @@ class Equation {
     if (ellipsis_rank_ > 0 && !has_ellipsis(term)) refuse_equation("the output lacks the operands' '...'");
     if (set_of_labels(labels).count() != labels.size()) refuse_equation("the output repeats a subscript");
     for (const int label : labels) {
-      if (uses_[label] == 0) refuse_equation(fmt::format("no operand has the output's '{}'", kLabelNames[label]));
+      if (uses_[label] == 0)
+        refuse_equation(fmt::format("no operand has the output's '{}'", kLabelNames[label]));
     }
     return labels;
   }
@@ -140,7 +141,9 @@ class Equation {
 
 /// A tensor with a label for each axis.
 struct Labelled {
-  int axis_with(int label) const { return static_cast<int>(std::ranges::find(labels, label) - labels.begin()); }
+  int axis_with(int label) const {
+    return static_cast<int>(std::ranges::find(labels, label) - labels.begin());
+  }
   bool has(int label) const { return axis_with(label) < std::ssize(labels); }
 
   /// The sizes of the `wanted` axes, with 1 for those that are missing.
@@ -209,7 +212,8 @@ Labelled contract_pair(const Labelled& a, const Labelled& b, const LabelSet& kep
   Shape shape = a.sizes_of(joined_labels({batch, rows}));
   for (const int64_t size : b.sizes_of(columns)) shape.push_back(size);
   const Tensor left = as_matrices(a, rows, inner);
-  return {reshape(matmul(left, as_matrices(b, inner, columns)), shape), joined_labels({batch, rows, columns})};
+  return {reshape(matmul(left, as_matrices(b, inner, columns)), shape),
+          joined_labels({batch, rows, columns})};
 }
 
 struct Contraction {
@@ -239,7 +243,8 @@ Contraction next_contraction(const std::vector<Labelled>& factors, const Equatio
       const LabelSet shared = sets[i] & sets[j];
       const LabelSet kept = (sets[i] ^ sets[j]) | (shared & thrice);
       double elements = 1;
-      for (size_t label = 0; label < kept.size(); ++label) elements *= kept[label] ? equation.sizes[label] : 1;
+      for (size_t label = 0; label < kept.size(); ++label)
+        elements *= kept[label] ? equation.sizes[label] : 1;
       const std::tuple cost(kept.count() > Shape::kMaxRank, shared.none(),
                             elements - factors[i].tensor.numel() - factors[j].tensor.numel());
       if (j > 1 && !(cost < least)) continue;

@@ -139,7 +139,8 @@ const std::pair<OpDef, Attrs>& op_for(Fn wanted) {
     auto* all = new std::vector<std::pair<OpDef, Attrs>>;
     for (size_t i = 0; i < std::size(kFunctions); ++i) {
       const auto fn = static_cast<Fn>(i);
-      const bool is_step = is_one_of(fn, {Fn::sign, Fn::floor, Fn::ceil, Fn::round, Fn::share, Fn::floor_divide});
+      const bool is_step =
+          is_one_of(fn, {Fn::sign, Fn::floor, Fn::ceil, Fn::round, Fn::share, Fn::floor_divide});
       all->emplace_back(OpDef{info(fn).name, kElementwise, is_step ? nullptr : elementwise_gradient},
                         Formula::single(fn));
     }

@@ -21,7 +21,8 @@ Tensor padding_sources(const Tensor& positions, int64_t size, PadMode mode) {
 }
 
 /// The `width` entries of padding from position `first` on.
-Tensor padding_at(const Tensor& x, int axis, int64_t first, int64_t width, PadMode mode, const Operand& value) {
+Tensor padding_at(const Tensor& x, int axis, int64_t first, int64_t width, PadMode mode,
+                  const Operand& value) {
   if (mode != PadMode::constant) {
     const Tensor positions = arange(width, DType::int64, x.device()) + first;
     return take(x, padding_sources(positions, x.size(axis), mode), axis);

@@ -66,11 +66,11 @@ Gradients lstm_gradient(const GradContext& c) {
   const LstmGates gates(matmul(before, transpose(weight)) + c.input(kProjected));
   const Tensor squashed = tanh(c.output(1));
   // The slopes of the cell state by the first three gates' sums, and of the hidden state by the fourth's.
-  const std::vector<Tensor> slopes = unbind(concatenate(
-      {gates.candidate * sigmoid_slope(gates.input),
-       states_before(c.input(kFirstCell), c.output(1)) * sigmoid_slope(gates.forget),
-       gates.input * (1 - square(gates.candidate)), squashed * sigmoid_slope(gates.output)},
-      -1));
+  const std::vector<Tensor> slopes = unbind(
+      concatenate({gates.candidate * sigmoid_slope(gates.input),
+                   states_before(c.input(kFirstCell), c.output(1)) * sigmoid_slope(gates.forget),
+                   gates.input * (1 - square(gates.candidate)), squashed * sigmoid_slope(gates.output)},
+                  -1));
   const std::vector<Tensor> hidden_by_cell = unbind(gates.output * (1 - square(squashed)));
   const std::vector<Tensor> forget = unbind(gates.forget);
   const std::vector<Tensor> hidden_grads = unbind(c.grad(0));

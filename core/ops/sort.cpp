@@ -94,7 +94,8 @@ Tensor sort(const Tensor& x, int axis) {
 std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k, int axis) {
   axis = checked_axis("topk", axis, x.shape());
   if (k < 0 || k > x.size(axis))
-    refuse("topk: k must be from 0 to the size of axis {} of shape {}, not {}", axis, to_string(x.shape()), k);
+    refuse("topk: k must be from 0 to the size of axis {} of shape {}, not {}", axis, to_string(x.shape()),
+           k);
   const Tensor indices = sorted_indices(x, {axis, true}, k);
   return {gather(x, axis, indices), indices};
 }

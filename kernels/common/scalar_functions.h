@@ -41,7 +41,8 @@ constexpr Division<T> floored_division(T a, T b) {
   const bool steps_down = rest != 0 && (rest < 0) != (b < 0);
   const T nearly = (a - rest) / b - (steps_down ? 1 : 0);
   const T quotient = std::floor(nearly) + (nearly - std::floor(nearly) > T(0.5) ? 1 : 0);
-  return {nearly == 0 ? std::copysign(T(0), a / b) : quotient, std::copysign(steps_down ? rest + b : rest, b)};
+  return {nearly == 0 ? std::copysign(T(0), a / b) : quotient,
+          std::copysign(steps_down ? rest + b : rest, b)};
 }
 
 /// lerp, computed from the nearer end so that weights of 0 and 1 give `from` and `to` exactly.

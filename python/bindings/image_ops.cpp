@@ -26,6 +26,24 @@ void bind_image_ops(nb::module_& m) {
         "groups"_a = conv.groups, "algorithms"_a = "auto", "layout"_a = "auto",
         "The cross-correlation of [batch, channels, height, width] with [outputs, channels / groups, height, "
         "width].");
+  m.def("conv1d",
+        op(+[](const Tensor& x, const Tensor& weight, Size2 stride, Size2 padding, Size2 dilation,
+               int64_t groups, ConvAlgorithms algorithms, ImageLayout layout) {
+          return conv1d(x, weight, {stride, padding, dilation, groups, algorithms, layout});
+        }),
+        "x"_a, "weight"_a, "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1, "groups"_a = conv.groups,
+        "algorithms"_a = "auto", "layout"_a = "auto",
+        "The cross-correlation of [batch, channels, length] with [outputs, channels / groups, length].");
+  m.def("conv_transpose2d",
+        op(+[](const Tensor& x, const Tensor& weight, Size2 stride, Size2 padding, Size2 dilation,
+               int64_t groups, ConvAlgorithms algorithms, ImageLayout layout, Size2 output_padding) {
+          return conv_transpose2d(x, weight, {stride, padding, dilation, groups, algorithms, layout},
+                                  output_padding);
+        }),
+        "x"_a, "weight"_a, "stride"_a = conv.stride, "padding"_a = conv.padding, "dilation"_a = conv.dilation,
+        "groups"_a = conv.groups, "algorithms"_a = "auto", "layout"_a = "auto", "output_padding"_a = 0,
+        "The transpose of conv2d(), with a weight of [channels, outputs / groups, height, width]. "
+        "`output_padding` adds rows and columns at the end.");
 
   const auto stride = "stride"_a = nb::none();
   m.def("max_pool2d", op(pool_with_keywords<max_pool2d>), "x"_a, "window"_a, stride, "padding"_a = 0,

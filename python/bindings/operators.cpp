@@ -53,6 +53,8 @@ void bind_operators(nb::module_& module) {
   bind_arithmetic(type, "sub", operator-);
   bind_arithmetic(type, "mul", operator*);
   bind_arithmetic(type, "truediv", operator/);
+  bind_arithmetic(type, "floordiv", floor_divide);
+  bind_arithmetic(type, "mod", remainder);
   bind_arithmetic(type, "pow", pow);
   bind_arithmetic(type, "matmul",
                   [](In a, In b) { return matmul(tensor_of_operand(a), tensor_of_operand(b)); });

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include <tachy/core/autodiff.h>
+#include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 
 #include "float64_rule.h"
@@ -43,6 +44,17 @@ Tensor clamp_between(const Tensor& x, const std::optional<Operand>& low, const s
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (is_floating(x.dtype())) return clamp(x, low.value_or(-kInfinity), high.value_or(kInfinity));
   return low ? maximum(x, *low) : minimum(x, high.value_or(x));
+}
+
+Tensor pad_by_pairs(const Tensor& x, const std::vector<Shape>& widths, const std::string& mode,
+                    const Operand& value) {
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+  for (const Shape& width : widths) {
+    if (width.rank() != 2)
+      detail::refuse("pad: each width must be (before, after), not {}", to_string(width));
+    pairs.emplace_back(width[0], width[1]);
+  }
+  return pad(x, pairs, parse_pad_mode(mode), value);
 }
 
 void bind_creation(nb::module_& m) {
@@ -102,6 +114,9 @@ void bind_elementwise(nb::module_& m) {
            "low"_a = nb::none(), "high"_a = nb::none());
   m.def("pow", op(pow), "base"_a, "exponent"_a, "base ** exponent.");
   tensor_type(m).def("pow", op(pow), "exponent"_a, "self ** exponent.");
+  m.def("floor_divide", op(floor_divide), "a"_a, "b"_a,
+        "a // b: the quotient, rounded down. An integer divided by 0 gives 0.");
+  m.def("remainder", op(remainder), "a"_a, "b"_a, "a % b, which has the sign of `b`.");
   m.def("minimum", op(minimum), "a"_a, "b"_a,
         "The lesser of each pair. At a tie each gets half of the gradient.");
   m.def("maximum", op(maximum), "a"_a, "b"_a,
@@ -148,6 +163,17 @@ void bind_reductions(nb::module_& m) {
   def_both(m, "log_softmax", log_softmax, "The logarithm of softmax(), without overflow.", last_axis);
 }
 
+void bind_sorting(nb::module_& m) {
+  const auto axis = "axis"_a = -1;
+  def_both(m, "sort", sort, "A sorted copy along an axis, by default the last: ascending, with NaN last.",
+           axis);
+  def_both(m, "argsort", argsort, "The indices that sort `x`. Equal values keep their order.", axis);
+  def_both(
+      m, "topk", topk,
+      "(values, indices) of the `k` greatest elements along an axis, greatest first. NaN counts as greatest.",
+      "k"_a, axis);
+}
+
 void bind_norms_and_products(nb::module_& m) {
   const auto weight = "weight"_a = nb::none();
   m.def("layer_norm",
@@ -162,6 +188,24 @@ void bind_norms_and_products(nb::module_& m) {
         "x"_a, weight, "epsilon"_a = 1e-6, "x / sqrt(mean(x * x) + epsilon) * weight, over the last axis.");
   m.def("matmul", op(matmul), "a"_a, "b"_a,
         "a @ b. A vector acts as a row or a column, and leading axes are a batch.");
+  m.def(
+      "einsum",
+      [](const std::string& equation, const nb::args& operands) {
+        std::vector<Tensor> tensors = Convert<std::vector<Tensor>>::from(operands);
+        const Float64Rule rule(tensors);
+        return rule.marked(einsum(equation, tensors));
+      },
+      "equation"_a, "operands"_a,
+      nb::sig("def einsum(equation: str, *operands: tachy.typing.TensorLike) -> tachy._core.Tensor"),
+      "A sum of products in NumPy's notation, such as \"bij,bjk->bik\". Integers give int64.");
+  m.def("attention",
+        op(+[](const Tensor& q, const Tensor& k, const Tensor& v, bool causal, const OptionalTensor& mask) {
+          return attention(q, k, v, causal, mask.value_or(Tensor()));
+        }),
+        "q"_a, "k"_a, "v"_a, "causal"_a = false, "mask"_a = nb::none(),
+        "Scaled dot-product attention on [batch, heads, length, size], as in PyTorch.\n\n"
+        "A bool `mask` is true where a query may attend to a key, and a floating-point one is added to the "
+        "scores. With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.");
 }
 
 void bind_views(nb::module_& m) {
@@ -195,6 +239,8 @@ void bind_views(nb::module_& m) {
   def_both(m, "broadcast_to", broadcast_to, "A view that repeats the elements to fill `shape`.", "shape"_a);
   def_both(m, "split", split, "Views of consecutive pieces of the given sizes, which must cover the axis.",
            "sizes"_a, "axis"_a = 0);
+  def_both(m, "unbind", unbind,
+           "A view of each entry along `axis`, without that axis: the reverse of stack().", "axis"_a = 0);
   m.def("slice", op(+[](Tensor x, int axis, int64_t start, std::optional<int64_t> stop, int64_t step) {
           return slice(std::move(x), axis, start, stop.value_or(std::numeric_limits<int64_t>::max()), step);
         }),
@@ -212,6 +258,10 @@ void bind_joining(nb::module_& m) {
   def_both(m, "take", take, "Selects entries along `axis`: for axis 0, result[i] = x[index[i]].", "index"_a,
            "axis"_a = 0);
   def_both(m, "flip", flip, "A copy with the order along `axis` reversed.", "axis"_a);
+  def_both(m, "pad", pad_by_pairs,
+           "A copy with padding. `widths` has a (before, after) for each axis, and `mode` is NumPy's "
+           "\"constant\", \"reflect\", \"edge\" or \"wrap\".",
+           "widths"_a, "mode"_a = "constant", "value"_a = 0);
   m.def(
       "put",
       [](const TensorObject& x, const Tensor& index, const Operand& values, int axis) {
@@ -229,6 +279,7 @@ void bind_ops(nb::module_& module) {
   bind_creation(module);
   bind_elementwise(module);
   bind_reductions(module);
+  bind_sorting(module);
   bind_norms_and_products(module);
   bind_views(module);
   bind_joining(module);

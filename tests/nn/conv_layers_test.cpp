@@ -22,7 +22,8 @@ TEST_CASE("ConvTranspose2d is the adjoint of conv2d, plus its bias") {
   const Rng rng(0);
   // With one group, the sizes select Winograd's algorithm.
   for (const int64_t groups : {1, 2}) {
-    const nn::ConvTranspose2d layer(32, 48, 3, rng, {.stride = 2, .padding = 1, .output_padding = 1, .groups = groups});
+    const nn::ConvTranspose2d layer(32, 48, 3, rng,
+                                    {.stride = 2, .padding = 1, .output_padding = 1, .groups = groups});
     CHECK(layer.weight().shape() == Shape(32, 48 / groups, 3, 3));
     CHECK(max(abs(layer.bias())).item<double>() < 1 / std::sqrt(48 / groups * 9.0));
     const Tensor x = rng.normal({4, 32, 8, 8});

@@ -5,7 +5,8 @@
 namespace tachy::testing {
 namespace {
 
-/// The outputs of a recurrent layer, then its hidden and any cell state, by the equations of PyTorch's manual.
+/// The outputs of a recurrent layer, then its hidden and any cell state, by the equations of PyTorch's
+/// manual.
 std::vector<Tensor> unrolled_recurrence(const NamedTensors& weights, const nn::RecurrentOptions& options,
                                         Tensor x, const std::vector<Tensor>& state) {
   const bool is_lstm = state.size() == 2;
@@ -66,8 +67,10 @@ TEST_CASE("Lstm and Gru agree with their equations in values and gradients, eage
       const auto [gru_outputs, gru_state] = gru(x[0], x[1]);
       return with_gradients({lstm_outputs, lstm_state.first, lstm_state.second, gru_outputs, gru_state}, x);
     };
-    std::vector<Tensor> expected = unrolled_recurrence(lstm.state(), options, inputs[0], {inputs[1], inputs[2]});
-    for (const Tensor& x : unrolled_recurrence(gru.state(), options, inputs[0], {inputs[1]})) expected.push_back(x);
+    std::vector<Tensor> expected =
+        unrolled_recurrence(lstm.state(), options, inputs[0], {inputs[1], inputs[2]});
+    for (const Tensor& x : unrolled_recurrence(gru.state(), options, inputs[0], {inputs[1]}))
+      expected.push_back(x);
     expected = with_gradients(expected, inputs);
     const std::vector<Tensor> actual = by_layers(inputs);
     for (size_t i = 0; i < expected.size(); ++i) check_close(actual.at(i), expected[i], 1e-4);

@@ -20,11 +20,14 @@ TEST_CASE("floor_divide and remainder are exact for int64, and take any divisor"
 
 TEST_CASE("floor_divide and remainder give NumPy's signs, zeros and infinities") {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    const auto vector = [&](std::initializer_list<double> x) { return Tensor::from(x, Shape(x.size()), dtype); };
+    const auto vector = [&](std::initializer_list<double> x) {
+      return Tensor::from(x, Shape(x.size()), dtype);
+    };
     const Tensor a = vector({6, -6, 0, -0.0, 3, -3, INFINITY, -1, 0, NAN, 1});
     const Tensor b = vector({-3, 3, -2, 2, INFINITY, INFINITY, 2, 0, 0, 1, 0.1});
     CHECK(identical(floor_divide(a, b), vector({-2, -2, -0.0, -0.0, 0, -1, NAN, -INFINITY, NAN, NAN, 9})));
-    CHECK(identical(slice(remainder(a, b), 0, 0, -1), vector({-0.0, 0, -0.0, 0, 3, INFINITY, NAN, NAN, NAN, NAN})));
+    CHECK(identical(slice(remainder(a, b), 0, 0, -1),
+                    vector({-0.0, 0, -0.0, 0, 3, INFINITY, NAN, NAN, NAN, NAN})));
   }
 }
 

@@ -14,7 +14,8 @@ TEST_CASE("einsum agrees with one loop over all subscripts, on random equations"
   RandomStream random(0);
   for (int turn = 0; turn < 300; ++turn) {
     Index sizes;
-    for (size_t i = 0; i < letters.size(); ++i) sizes.push_back(turn % 10 == 0 ? random.integer(3) : 1 + random.integer(3));
+    for (size_t i = 0; i < letters.size(); ++i)
+      sizes.push_back(turn % 10 == 0 ? random.integer(3) : 1 + random.integer(3));
     std::vector<std::string> terms(1 + random.integer(4));
     std::vector<check::Array> arrays;
     std::vector<Tensor> operands;
@@ -29,7 +30,8 @@ TEST_CASE("einsum agrees with one loop over all subscripts, on random equations"
         if (shape.back() != 1) used[term.back() - 'a'] = shape.back();
       }
       arrays.push_back(check::build(shape, [&](const Index&) { return random.integer(7) - 3; }));
-      operands.push_back(Tensor::from(arrays.back().values, shape).to(turn % 3 == 0 ? DType::int64 : DType::float32));
+      operands.push_back(
+          Tensor::from(arrays.back().values, shape).to(turn % 3 == 0 ? DType::int64 : DType::float32));
       equation += (operands.size() == 1 ? "" : ",") + term;
     }
     std::string output;
@@ -73,7 +75,8 @@ TEST_CASE("einsum contracts in an order that makes no large intermediate") {
     return einsum("ia,ja,jb,kb,k->i", a, a, a, a, v) + einsum("i,j,ja,ia->i", v, v, a, a);
   });
   check_close(chain(tall, column), full({300}, 4 * 300 * 300 + 2 * 300));
-  for (const char* square : {"[300, 300", "[90000", "300, 300]"}) CHECK(chain.listing().find(square) == std::string::npos);
+  for (const char* square : {"[300, 300", "[90000", "300, 300]"})
+    CHECK(chain.listing().find(square) == std::string::npos);
 }
 
 TEST_CASE("einsum names what is wrong with an equation") {

@@ -61,7 +61,8 @@ TEST_CASE("many long rows sort as by std::stable_sort, on any number of threads 
     for (const int64_t k : {1, 10, 11, 699}) CHECK(identical(topk(-x, k).second, slice(order, 1, 0, k)));
   }
   set_num_threads(before);
-  const auto compiled = compile([](const Tensor& y) { return sort(y) + sum(topk(y, 3).first); }, {.recheck = false});
+  const auto compiled =
+      compile([](const Tensor& y) { return sort(y) + sum(topk(y, 3).first); }, {.recheck = false});
   for (int call = 0; call < 3; ++call) compiled(x);
   CHECK(allocations_in([&] { compiled(x); }) == 0);
 }
