@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <tachy/core/ops.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
