@@ -10,6 +10,7 @@
 #include <tachy/core/custom_op.h>
 #include <tachy/core/export.h>
 #include <tachy/core/image_ops.h>
+#include <tachy/core/indexing.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
 #include <tachy/core/random_stream.h>

@@ -11,6 +11,7 @@
 #include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/detail/write_history.h>
 #include <tachy/core/ops.h>
 
 namespace tachy {
@@ -40,6 +41,11 @@ const Tensor& GradContext::input(size_t i) const {
 Tensor GradContext::output(size_t i) const {
   if (has_foreign_write(*node_->outputs[i].storage, *node_))
     refuse("grad: the result of {} was overwritten by another library", node_->op->name);
+  if (node_->output_has_changed) {
+    if (!op().is_pure())
+      refuse("grad: the result of {} was overwritten; write to a clone() of it", op().name);
+    return apply_many(op(), inputs(), attrs(), map_to_vector(node_->outputs, &Node::Output::layout))[i];
+  }
   Tensor tensor = make_tensor(node_->outputs[i].storage, node_->outputs[i].layout);
   TensorImpl& impl = impl_of(tensor);
   impl.node = node_;
@@ -48,7 +54,10 @@ Tensor GradContext::output(size_t i) const {
   return tensor;
 }
 
-Tensor GradContext::grad(size_t i) const { return grads_[i].defined() ? grads_[i] : zeros_like(output(i)); }
+Tensor GradContext::grad(size_t i) const {
+  const auto& [storage, layout] = node_->outputs[i];
+  return grads_[i].defined() ? grads_[i] : zeros(layout.shape, layout.dtype, storage->device);
+}
 
 std::vector<Tensor> GradContext::inputs() const {
   return map_to_vector(std::views::iota(size_t{0}, input_count()), [&](size_t i) { return input(i); });
@@ -75,7 +84,7 @@ class Backward {
       oldest_ = std::min(oldest_, impl_of(tensor).sequence_number);
       if (impl_of(tensor).is_parameter) impl_of(tensor).is_trainable = trains_ = true;
     }
-    collect_nodes(outputs);
+    collect_nodes(outputs, wrt);
     for (const auto& node : held_.nodes) {
       entries_[node.get()].leads_to_wrt =
           node->released
@@ -137,7 +146,9 @@ class Backward {
   }
 
   /// Collects the ancestors of `outputs` that were created after the oldest tensor of `wrt`, oldest first.
-  void collect_nodes(const std::vector<Tensor>& outputs) {
+  void collect_nodes(const std::vector<Tensor>& outputs, const std::vector<Tensor>& wrt) {
+    const bool only_parameters =
+        std::ranges::all_of(wrt, [](const Tensor& x) { return impl_of(x).is_parameter; });
     std::vector<const Tensor*> pending = map_to_vector(outputs, [](const Tensor& x) { return &x; });
     while (!pending.empty()) {
       const Tensor& tensor = *pending.back();
@@ -151,6 +162,8 @@ class Backward {
             "inside that function, or detach() its result if it is a constant");
       }
       if (!impl.node || std::exchange(entry_of(tensor).visited, true)) continue;
+      // A training step that reads from a replay buffer should not walk through all the writes to it.
+      if (only_parameters && is_write(*impl.node) && !may_depend_on(*impl.node, wrt)) continue;
       held_.add(impl.node);
       if (impl.node->released) continue;
       for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
@@ -171,11 +184,17 @@ class Backward {
   void pass_through(const std::shared_ptr<Node>& node) {
     Entry& entry = entries_[node.get()];
     if (!entry.leads_to_wrt) return;
-    for (size_t i = 0; i < entry.grads.size(); ++i) add_to(entry.grads[i], sparse_.finish(node->outputs[i]));
+    bool owns_grad = false;
+    for (size_t i = 0; i < entry.grads.size(); ++i) {
+      const Tensor of_parts = sparse_.finish(node->outputs[i]);
+      owns_grad = of_parts.defined() && !entry.wanted[i];
+      add_to(entry.grads[i], of_parts);
+    }
     const bool is_sparse = sparse_.handles(*node);
     if (is_sparse && trains_) node->is_spent = true;  // a bypassed view gets no gradient of its own
     if (std::ranges::none_of(entry.grads, &Tensor::defined)) return;
     if (node->released) {
+      check_writes_are_kept(*node);
       refuse(
           "grad: the result of {} came from weights that have been overwritten since, so its history is "
           "gone; take the gradient before the writes, or detach() the result if it is a constant",
@@ -191,13 +210,24 @@ class Backward {
         map_to_vector(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     const GradContext context(node, entry.grads, needed);
     if (is_sparse) sparse_.accumulate(*node, context, entry.grads);
-    const Gradients gradients = is_sparse ? Gradients() : node->op->differentiate(context);
+    const Gradients gradients = is_sparse         ? Gradients()
+                                : is_write(*node) ? through_write(*node, context, owns_grad)
+                                                  : node->op->differentiate(context);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (needed[i] && gradients[i].defined()) add(node->inputs[i], gradients[i]);
     }
     for (size_t i = 0; i < entry.grads.size(); ++i) {
       if (!entry.wanted[i]) entry.grads[i] = {};
     }
+  }
+
+  /// Hands the gradient's memory on to the previous version, if that came from a write too.
+  Gradients through_write(const Node& node, const GradContext& context, bool owns_grad) {
+    Gradients gradients = write_gradient(context, owns_grad);
+    const Tensor& previous = node.inputs.front();
+    if (context.needs(0) && impl_of(previous).node && is_write(*impl_of(previous).node))
+      sparse_.carry(previous, std::exchange(gradients.front(), {}));
+    return gradients;
   }
 
   std::pmr::monotonic_buffer_resource memory_;
@@ -217,10 +247,22 @@ void check_differentiable(const Tensor& tensor, std::string_view role) {
   }
 }
 
-}  // namespace
+/// A gradient is taken against a tensor's latest version, on which an earlier result cannot depend.
+void check_not_written_since(const Tensor& wrt, const std::vector<Tensor>& outputs) {
+  const Storage& storage = *impl_of(wrt).storage;
+  const auto is_older = [&](const Tensor& output) {
+    return impl_of(output).sequence_number <= storage.written_at;
+  };
+  if (!storage.has_write_history || !std::ranges::all_of(outputs, is_older)) return;
+  refuse(
+      "grad: a tensor of wrt, with shape {}, was written by index after the output was computed; take the "
+      "gradient before the write",
+      to_string(wrt.shape()));
+}
 
-std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
-                        const std::vector<Tensor>& wrt) {
+/// vjp() of tensors whose histories include the writes to them.
+std::vector<Tensor> vjp_of_versions(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
+                                    const std::vector<Tensor>& wrt) {
   if (outputs.size() != weights.size())
     refuse("vjp: {} outputs but {} weights", outputs.size(), weights.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -246,12 +288,20 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   return map_to_vector(wrt, [&](const Tensor& tensor) {
     Tensor gradient = backward.gradient_of(tensor);
     if (!gradient.defined()) {
+      check_not_written_since(tensor, outputs);
       gradient = zeros_like(tensor);
       impl_of(gradient).origin = Origin::unreached;
     }
     const bool own = gradient.is_contiguous() && taken.insert(impl_of(gradient).storage.get()).second;
     return own ? gradient : clone(gradient);
   });
+}
+
+}  // namespace
+
+std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& weights,
+                        const std::vector<Tensor>& wrt) {
+  return vjp_of_versions(map_to_vector(outputs, with_writes), weights, map_to_vector(wrt, with_writes));
 }
 
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& wrt) {

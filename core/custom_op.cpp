@@ -28,7 +28,7 @@ Gradients custom_gradient(const GradContext& c) {
   }
   return result;
 }
-const OpDef kCustom{"a custom op", 0, custom_gradient};
+const OpDef kCustom{"a custom op", kCallsHost, custom_gradient};
 
 Gradients no_gradient(const GradContext& c) {
   refuse("grad: the host kernel '{}' has no derivative; wrap it in a CustomOp that has a gradient",

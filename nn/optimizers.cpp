@@ -83,6 +83,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double learning_rate)
     // Updates would invalidate the history of a computed starting value, such as 0.1 * noise.
     detail::TensorImpl& impl = impl_of(parameter);
     impl.node = nullptr;
+    impl.writes = nullptr;
     impl.origin = detail::Origin::ordinary;
     impl.is_parameter = true;
     impl.is_trainable = true;

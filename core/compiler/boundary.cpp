@@ -4,8 +4,19 @@
 #include <tachy/core/compiler/boundary.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
+#include <tachy/core/detail/write_history.h>
 
 namespace tachy::detail {
+namespace {
+
+/// The tensors with the writes to them in their histories. If none has any, `copies` stays empty.
+std::span<const Tensor> latest_versions(std::span<const Tensor> tensors, std::vector<Tensor>& copies) {
+  const auto is_written = [](const Tensor& x) { return impl_of(x).storage->has_write_history; };
+  if (std::ranges::none_of(tensors, is_written)) return tensors;
+  return copies = map_to_vector(tensors, with_writes);
+}
+
+}  // namespace
 
 void GradientBoundary::add_captured(const Tensor& tensor) {
   if (captured_impls_.insert(&impl_of(tensor)).second) captured_.push_back(tensor);
@@ -36,6 +47,8 @@ bool GradientBoundary::depends_on_wrt(std::span<const Tensor> arguments, size_t 
 
 void GradientBoundary::check(std::span<const Tensor> arguments, const StorageSet& captured) {
   if (captured_.empty() && positions_.empty()) return;
+  std::vector<Tensor> copies;
+  arguments = latest_versions(arguments, copies);
   argument_impls_.clear();
   for (const size_t i : positions_) {
     mark_weight(arguments[i]);
@@ -59,7 +72,8 @@ void GradientBoundary::check(std::span<const Tensor> arguments, const StorageSet
 void GradientBoundary::label(std::span<const Tensor> results, std::span<const Tensor> arguments,
                              const StorageSet& captured) {
   if (results.empty()) return;
-  const std::shared_ptr<const StorageSet>& shared = sources(arguments, captured);
+  std::vector<Tensor> copies;
+  const std::shared_ptr<const StorageSet>& shared = sources(latest_versions(arguments, copies), captured);
   for (const Tensor& result : results) {
     TensorImpl& impl = impl_of(result);
     impl.sources = shared;

@@ -82,6 +82,8 @@ void inherit_ancestry(Node& node) {
       own->sources = impl->sources;
       ancestry = united(ancestry, own);
     }
+    // With TACHY_COMPILE=off, nothing is known of what a compiled function's result came from.
+    if (impl->origin == Origin::compiled && !impl->sources) node.complete_up_to = 0;
     if (!impl->node) continue;
     ancestry = united(ancestry, impl->node->ancestry);
     node.complete_up_to = std::min(node.complete_up_to, impl->node->complete_up_to);
@@ -213,6 +215,24 @@ bool may_have_come_from(const Node& released, const Tensor& weight) {
   if (impl.sequence_number >= released.sequence_number) return false;
   return impl.weight_number > released.complete_up_to ||
          (released.ancestry && (released.ancestry->has(weight) || released.ancestry->has_result_of(weight)));
+}
+
+bool may_depend_on(Node& node, const std::vector<Tensor>& weights) {
+  const std::lock_guard lock(history_mutex);
+  update_ancestry(node);
+  return std::ranges::any_of(weights, [&](const Tensor& weight) { return may_have_come_from(node, weight); });
+}
+
+void release_with_ancestors(Node& node, std::vector<Ancestry::Weight> reachable) {
+  const std::shared_ptr<const Ancestry> marked = ancestry_of(node);
+  const uint64_t complete_up_to = node.complete_up_to;
+  release(node);
+  std::ranges::sort(reachable, std::owner_less());
+  const size_t size = reachable.size();
+  const std::lock_guard lock(history_mutex);
+  node.ancestry = united(marked, std::make_shared<Ancestry>(Ancestry{std::move(reachable), {}, size}));
+  // A compiled function's result hides the arguments that it came from.
+  if (!node.ancestry->sources) node.complete_up_to = complete_up_to;
 }
 
 // Registering with every weight would make each op cost time in proportion to the network. A node registers

@@ -41,6 +41,13 @@ std::shared_ptr<const Ancestry> ancestry_of(Node& node);
 /// Whether `weight` may be an ancestor of a node that has been released.
 bool may_have_come_from(const Node& released, const Tensor& weight);
 
+/// Whether any of `weights`, which are marked and have no history, may be an ancestor of `node`.
+bool may_depend_on(Node& node, const std::vector<Tensor>& weights);
+
+/// Releases a new node. `reachable` are all its ancestors that have a handle outside its history, so that a
+/// gradient against any other tensor is known not to pass through it.
+void release_with_ancestors(Node& node, std::vector<Ancestry::Weight> reachable);
+
 /// Registers a new node with the weights that it depends on, which may release nodes of earlier steps.
 void watch_weights(const std::shared_ptr<Node>& node, const std::vector<Tensor>& outputs, bool are_views);
 

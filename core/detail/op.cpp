@@ -6,6 +6,7 @@
 #include <tachy/core/detail/history.h>
 #include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/tensor_impl.h>
+#include <tachy/core/detail/write_history.h>
 #include <tachy/core/ops.h>
 
 namespace tachy::detail {
@@ -150,6 +151,10 @@ void note_history(const OpDef& op, const std::vector<Tensor>& inputs, Attrs attr
   node->op = &op;
   node->attrs = std::move(attrs);
   node->inputs = inputs_to_save(op, inputs);
+  // A view keeps its base, through which it sees later writes too.
+  for (Tensor& input : node->inputs) {
+    if (impl_of(input).storage->has_write_history && !op.has(kView)) input = with_writes(input);
+  }
   node->sequence_number = tick();
   node->input_versions =
       map_to_vector(node->inputs, [](const Tensor& x) { return impl_of(x).storage->version; });

@@ -40,8 +40,7 @@ bool may_overlap(const Storage& a, const Storage& b) {
 // No foreign write can fall between a program's forward and backward pass, so a recording needs no copies.
 std::vector<Tensor> inputs_to_save(const OpDef& op, const std::vector<Tensor>& inputs) {
   std::vector<Tensor> saved = inputs;
-  // The gradient of a view or a lookup does not read the source.
-  for (size_t i = op.has(kView | kReadsPart) ? 1 : 0; i < inputs.size(); ++i) {
+  for (size_t i = op.has(kView | kReadsPart | kGradientIgnoresSource) ? 1 : 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
     if (!impl_of(input).storage->sharing || &op == &kSavedCopy || Recorder::current() != nullptr) continue;
     saved[i] = allocate_tensor(input.shape(), input.dtype(), input.device());

@@ -1,5 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/sparse_gradients.h>
+#include <tachy/core/detail/write_history.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/schema.h>
 
@@ -84,13 +85,14 @@ void SparseGradients::plan(const Node& node, bool input_is_requested) {
 
   Base* base = is_base ? &bases_.try_emplace(key_of(input), Base{{region.shape, region.dtype}}).first->second
                        : parent->second.base;
+  if (is_base) base->is_version = input.node && is_write(*input.node) && input.layout.is_dense();
   if (node.op->has(kReadsPart)) ++base->parts;
   uses_.emplace(&node, Use{base, std::move(regions)});
 }
 
 bool SparseGradients::handles(const Node& node) const {
   const auto use = uses_.find(&node);
-  return use != uses_.end() && use->second.base->parts > kMaxDenseParts;
+  return use != uses_.end() && use->second.base->parts > (use->second.base->is_version ? 0 : kMaxDenseParts);
 }
 
 void SparseGradients::accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads) {
@@ -98,8 +100,18 @@ void SparseGradients::accumulate(const Node& node, const GradContext& c, const s
   if (is_lookup(*node.op))
     return base->buffer.add_lookup(regions.front(), axis_of(c.attrs()), scatter_index(c), c.grad());
   for (size_t i = 0; i < grads.size(); ++i) {
-    if (grads[i].defined()) base->buffer.add(regions[i], grads[i]);
+    if (!grads[i].defined()) continue;
+    if (base->carried.defined() && base->is_version)
+      base->carried = add_to_region(base->carried, regions[i], grads[i]);
+    else
+      base->buffer.add(regions[i], grads[i]);
   }
+}
+
+void SparseGradients::carry(const Tensor& version, const Tensor& gradient) {
+  Tensor& carried = bases_.try_emplace(key_of(impl_of(version)), Base{{version.shape(), version.dtype()}})
+                        .first->second.carried;
+  carried = carried.defined() ? carried + gradient : gradient;
 }
 
 const void* SparseGradients::key_of(const TensorImpl& impl) {
@@ -108,7 +120,11 @@ const void* SparseGradients::key_of(const TensorImpl& impl) {
 
 Tensor SparseGradients::finish_at(const void* key) {
   auto base = bases_.extract(key);
-  return base ? std::move(base.mapped().buffer).finish() : Tensor();
+  if (!base) return {};
+  Tensor sum = std::move(base.mapped().buffer).finish();
+  const Tensor& carried = base.mapped().carried;
+  if (!carried.defined()) return sum;
+  return sum.defined() ? carried + sum : carried;
 }
 
 }  // namespace tachy::detail

@@ -60,6 +60,8 @@ class SparseGradients {
   bool handles(const Node& node) const;
   /// `grads` are those of the node's outputs, undefined where none arrived.
   void accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads);
+  /// Adds the gradient of a tensor that set_item() made. It takes over the memory, to add parts in place.
+  void carry(const Tensor& version, const Tensor& gradient);
   /// Removes and returns what was accumulated for a node's output or for a tensor; undefined if nothing was.
   Tensor finish(const Node::Output& output) { return finish_at(&output); }
   Tensor finish(const TensorImpl& impl) { return finish_at(key_of(impl)); }
@@ -69,6 +71,9 @@ class SparseGradients {
   struct Base {
     GradientBuffer buffer;
     int parts = 0;
+    /// Whether set_item() made it. Its slices are then added to `carried`, which all its versions share.
+    bool is_version = false;
+    Tensor carried = {};
   };
   /// The regions of a base that a view's outputs cover, or the one region that a lookup reads.
   struct Use {

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <utility>
 
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/recorder.h>
@@ -37,8 +38,8 @@ Storage::~Storage() {
 
 void Storage::note_write() {
   written_at = ticks.load(std::memory_order_relaxed);
-  if (version++ > 0) return;
-  if (const auto node = producer.lock()) node->overwritten = true;
+  ++version;
+  if (const auto node = std::exchange(producer, {}).lock()) node->overwritten = true;
 }
 
 // A chain can be millions of nodes long, so the outermost destructor frees it in a loop, not by recursion.
@@ -98,6 +99,7 @@ void move_tensor(const Tensor& tensor, const Tensor& value) {
   impl.storage = source.storage;
   impl.layout = source.layout;
   impl.node = nullptr;
+  impl.writes = nullptr;
   moves.fetch_add(1, std::memory_order_release);
 }
 

@@ -66,6 +66,14 @@ bool is_operand(nb::handle object) {
          is_list_or_tuple(object) || is_array(object);
 }
 
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#else
+  return Py_REFCNT(object.ptr()) == 1;
+#endif
+}
+
 void refuse_type(std::string_view wanted, nb::handle object) {
   throw nb::type_error(fmt::format("expected {}, not {}", wanted, Py_TYPE(object.ptr())->tp_name).c_str());
 }

@@ -31,6 +31,8 @@ struct DTypeObject {
 const Tensor* tensor_in(nb::handle object);
 /// Whether Convert<Operand> takes objects of this kind: a tensor, a number, an array, a list or a tuple.
 bool is_operand(nb::handle object);
+/// Whether nothing but the running call refers to the object.
+bool is_temporary(nb::handle object);
 /// Raises a TypeError: "expected <wanted>, not <the object's type>".
 [[noreturn]] void refuse_type(std::string_view wanted, nb::handle object);
 

@@ -95,7 +95,9 @@ NB_MODULE(_core, module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<InputError> input_error(module, "InputError",
                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
-  for (const nb::handle kind : {nb::handle(error), nb::handle(input_error)})
+  const nb::exception<IndexingError> indexing_error(
+      module, "IndexingError", nb::make_tuple(input_error, nb::handle(PyExc_IndexError)));
+  for (const nb::handle kind : {nb::handle(error), nb::handle(input_error), nb::handle(indexing_error)})
     kind.attr("__module__") = "tachy";
   for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
     if (Path folder; nb::try_cast(entry, folder)) tachy::detail::python_package_folders().push_back(folder);
@@ -103,6 +105,7 @@ NB_MODULE(_core, module) {
 
   bind_tensor(module);
   bind_operators(module);
+  bind_indexing(module);
   bind_ops(module);
   bind_image_ops(module);
   bind_rng(module);

@@ -64,15 +64,6 @@ nb::object array_of(const Tensor& x, std::string_view what) {
   return to_array(x);
 }
 
-/// Whether nothing but the running call refers to the object.
-bool is_temporary(nb::handle object) {
-#if PY_VERSION_HEX >= 0x030E0000
-  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
-#else
-  return Py_REFCNT(object.ptr()) == 1;
-#endif
-}
-
 void bind_dtype(nb::module_& module) {
   const auto name = [](const DTypeObject& self) { return std::string(to_string(self.dtype)); };
   nb::class_<DTypeObject>(module, "DType", "The type of a tensor's elements, such as tachy.float32.")

@@ -9,6 +9,7 @@ namespace tachy::python {
 
 void bind_tensor(nanobind::module_& module);
 void bind_operators(nanobind::module_& module);
+void bind_indexing(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
 void bind_image_ops(nanobind::module_& module);
 void bind_rng(nanobind::module_& module);
