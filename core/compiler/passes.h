@@ -18,6 +18,8 @@ void drop_dead(Graph& graph);
 void merge_repeats(Graph& graph);
 /// Constant folding: runs the small ops that depend on constants alone at compile time.
 void fold_constants(Graph& graph);
+/// Runs those ops on constants alone that `pays` accepts.
+void fold_constants_if(Graph& graph, bool (*pays)(const Instruction&));
 /// Copy propagation: removes copies whose source can be read instead, and has results computed in place.
 void forward_copies(Graph& graph);
 

@@ -15,7 +15,7 @@ thread_local Recorder* current_recorder = nullptr;
 Recorder* Recorder::current() { return current_recorder; }
 
 // The program serves every later call, so a NoGrad around the first call must not affect the recording.
-Recorder::Recorder(Device device) {
+Recorder::Recorder(Device device, const ExportTarget* target) : target_(target) {
   history_enabled() = true;
   recording_.graph.device = device;
   current_recorder = this;

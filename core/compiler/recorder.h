@@ -24,6 +24,14 @@ struct Recording {
   GradientBoundary boundary;
 };
 
+/// What runs a recording in place of a device, such as exported code.
+struct ExportTarget {
+  /// As Backend::supports(): whether an op that has a decomposition is recorded whole.
+  bool (*supports)(const OpCall& call);
+  /// Whether float64 is so slow there that ops on float32 should not use it for their intermediate values.
+  bool avoids_float64 = false;
+};
+
 /// While a Recorder exists, this thread's ops are appended to a graph instead of running. Their results are
 /// tracers: tensors with a layout and no memory.
 class Recorder {
@@ -31,13 +39,14 @@ class Recorder {
   /// Null unless this thread is recording.
   static Recorder* current();
 
-  /// The program runs on `device`, unless the function meets a GPU.
-  explicit Recorder(Device device);
+  /// The program runs on `device`, unless the function meets a GPU, or else on `target`.
+  explicit Recorder(Device device, const ExportTarget* target = nullptr);
   ~Recorder();
 
   /// The tracer for the function's next argument.
   Tensor argument(const Tensor& given);
   Device device() const { return recording_.graph.device; }
+  const ExportTarget* target() const { return target_; }
   Tensor temporary(const Layout& layout, Device device) {
     return tracer(Buffer::Kind::temporary, layout, device);
   }
@@ -69,6 +78,7 @@ class Recorder {
   Value value_of(const Tensor& tensor);
 
   uint64_t id_ = tick();
+  const ExportTarget* target_;
   NoGrad restores_history_mode_;
   Recording recording_;
   std::unordered_map<const Storage*, int> real_buffers_;

@@ -61,6 +61,7 @@ thread_local std::vector<Device> primitives_only;
 bool is_decomposed(const OpCall& call, Device device) {
   if (call.op.decomposition == nullptr || is_empty(call)) return false;
   const Recorder* recorder = Recorder::current();
+  if (recorder != nullptr && recorder->target() != nullptr) return !recorder->target()->supports(call);
   return !has_kernel(call, recorder == nullptr || is_gpu(device) ? device : recorder->device());
 }
 

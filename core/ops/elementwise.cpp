@@ -217,6 +217,13 @@ Tensor detail::as_precise(const Tensor& x) {
   return x.to(x.dtype() == DType::int64 ? DType::float64 : std::max(x.dtype(), DType::float32));
 }
 
+DType detail::statistics_type(DType dtype) {
+  const Recorder* recorder = Recorder::current();
+  const bool stays =
+      recorder != nullptr && recorder->target() != nullptr && recorder->target()->avoids_float64;
+  return stays ? std::max(dtype, DType::float32) : DType::float64;
+}
+
 Tensor clone(const Tensor& x) { return convert(x, x.dtype()); }
 
 }  // namespace tachy

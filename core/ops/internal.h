@@ -31,6 +31,9 @@ Tensor as_floating(const Tensor& x);
 DType floating_type(const Tensor& x);
 /// `x` as float64 if it is int64, and otherwise as at least float32, so that a subtraction is precise.
 Tensor as_precise(const Tensor& x);
+/// The type for statistics of values of `dtype`: float64, or at least float32 for an ExportTarget that avoids
+/// it.
+DType statistics_type(DType dtype);
 
 /// a * b, where 0 times an infinity is 0.
 Tensor mul_or_zero(const Operand& a, const Operand& b);
@@ -43,7 +46,7 @@ Tensor centred(const Tensor& x, const Axes& axes);
 Tensor mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype);
 /// The square root, with a gradient of 0 at 0.
 Tensor safe_sqrt(const Tensor& x);
-/// The square root of mean_square(), as float64. It scales float64 values whose squares would overflow.
+/// The square root of mean_square(), as statistics_type(). It scales values whose squares would overflow.
 Tensor root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor);
 
 /// mean_over_ranks() with a given weight for this rank, so that a gradient can use that of its forward pass.

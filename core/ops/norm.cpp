@@ -17,6 +17,9 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
+/// With a smaller epsilon, squares that underflow in float32 would affect the result.
+constexpr double kTinyEpsilon = 0x1p-80;
+
 /// The axes of the statistics of a batch norm: all but the channels.
 Shape batch_axes(const Tensor& x) {
   Shape axes;
@@ -40,9 +43,8 @@ struct PlainNorm {
     const auto vector = [&](NormInput i) {
       return attrs.is_per_channel() ? per_channel(inputs[i], x) : inputs[i];
     };
-    const auto inv_std_of = [&](const Tensor& var) {
-      return rsqrt(var.to(DType::float64) + attrs.epsilon).to(dtype);
-    };
+    const DType wide = attrs.epsilon < kTinyEpsilon ? DType::float64 : statistics_type(dtype);
+    const auto inv_std_of = [&](const Tensor& var) { return rsqrt(var.to(wide) + attrs.epsilon).to(dtype); };
     weight = vector(kNormWeight);
     bias = vector(kNormBias);
     axes = attrs.is_per_channel() ? batch_axes(x) : Shape(x.rank() - 1);
@@ -53,15 +55,16 @@ struct PlainNorm {
     }
     Tensor deviations = attrs.kind == NormKind::rms ? x : centred(x, axes);
     Tensor scale;
-    if (dtype == DType::float64 && x.numel() > 0) {
+    if (dtype == wide && x.numel() > 0) {
       // Huge values are scaled so that their squares fit, and are still far above epsilon.
       const Tensor size = max(abs(detach(deviations)), axes, true);
-      scale = where(size > 0x1p480, 0x1p480 / size, 1);
+      const double limit = dtype == DType::float64 ? 0x1p480 : 0x1p50;
+      scale = where(size > limit, limit / size, 1);
       deviations = deviations * scale;
     }
     double count = 1;
     for (const int64_t axis : axes) count *= static_cast<double>(x.size(static_cast<int>(axis)));
-    inv_std = inv_std_of(mean_square(deviations, axes, true, count, DType::float64));
+    inv_std = inv_std_of(mean_square(deviations, axes, true, count, wide));
     normalised = deviations * inv_std;
     if (scale.defined()) inv_std = inv_std * scale;
   }
@@ -262,8 +265,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, con
     if (count < 2)
       refuse("batch_norm: training needs more than one value for each channel, not shape {}",
              to_string(x.shape()));
-    // With so small an epsilon, squares that underflow in float32 would affect the result.
-    const Tensor measured = options.epsilon < 0x1p-80 ? input.to(DType::float64) : input;
+    const Tensor measured = options.epsilon < kTinyEpsilon ? input.to(DType::float64) : input;
     moments = apply_many(ops::channel_moments, {measured}, {},
                          std::vector(2, Layout{DType::float64, weight.shape(), {}}));
     for (Tensor& moment : moments) moment = detach(moment);

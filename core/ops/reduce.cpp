@@ -167,15 +167,18 @@ Tensor detail::mean_square(const Tensor& x, const Axes& axes, bool keep_axes, do
 
 Tensor detail::root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor) {
   const Reduction reduction("norm", x, axes);
+  const Tensor real = is_floating(x.dtype()) ? x : as_floating(x);
+  const DType dtype = statistics_type(real.dtype());
   const auto root = [&](const Tensor& terms) {
-    return safe_sqrt(mean_square(terms, axes, true, divisor, DType::float64));
+    return safe_sqrt(mean_square(terms, axes, true, divisor, dtype));
   };
-  if (x.dtype() != DType::float64 || reduction.count == 0)
-    return reduction.finish(root(is_floating(x.dtype()) ? x : as_floating(x)), keep_axes);
+  if (real.dtype() != dtype || reduction.count == 0) return reduction.finish(root(real), keep_axes);
   // Scaling by a power of two is exact.
-  const Tensor size = max(abs(detach(x)), axes, true);
-  const Tensor scale = where(size > 0x1p400, 0x1p-600, where(size < 0x1p-400, 0x1p600, ones_like(size)));
-  return reduction.finish(root(x * scale) / scale, keep_axes);
+  const auto [limit, factor] =
+      dtype == DType::float64 ? std::pair(0x1p400, 0x1p600) : std::pair(0x1p40, 0x1p80);
+  const Tensor size = max(abs(detach(real)), axes, true);
+  const Tensor scale = where(size > limit, 1 / factor, where(size < 1 / limit, factor, ones_like(size)));
+  return reduction.finish(root(real * scale) / scale, keep_axes);
 }
 
 Tensor variance(const Tensor& x, const Axes& axes, bool keep_axes, int correction) {

@@ -1,0 +1,234 @@
+// The parts of an exported C file around the ops: its comment, constants, scratch memory and entry point.
+
+#include <fmt/ranges.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include <tachy/core/compiler/arena.h>
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/file.h>
+#include <tachy/core/export/c_file.h>
+#include <tachy/core/export/c_graph.h>
+#include <tachy/core/export/c_ops.h>
+#include <tachy/core/export/c_text.h>
+
+namespace tachy::detail {
+namespace c99 {
+namespace {
+
+/// More scratch memory than this is static. A microcontroller's stack has a few kilobytes.
+constexpr size_t kLargestStack = 4096;
+constexpr size_t kLineWidth = 110;
+
+/// A parameter of the entry point.
+struct Parameter {
+  std::string declaration() const {
+    return fmt::format("{}{}* {}", is_input ? "const " : "", type_name(value.layout.dtype), name);
+  }
+
+  std::string name;
+  /// The user's name, if C cannot have it.
+  std::string given_name;
+  Value value;
+  bool is_input;
+};
+
+class File {
+ public:
+  File(Graph graph, const std::filesystem::path& path, const ExportOptions& options, std::string_view verb)
+      : graph_(std::move(graph)),
+        prefix_(identifier(path.stem().string())),
+        entry_(fmt::format("{}_{}", prefix_, verb)),
+        is_header_(path.extension() == ".h"),
+        options_(options),
+        writer_(graph_, prefix_) {
+    for (const Instruction& op : graph_.code) write_op(writer_, op);
+    places_.resize(graph_.buffers.size());
+    add_parameters("input", options.input_names, graph_.arguments);
+    add_parameters("output", options.output_names, graph_.results);
+    place_buffers();
+  }
+
+  std::string text() const {
+    std::string text = "#include <math.h>\n\n";
+    for (const Value& constant : constants_) append_constant(text, constant);
+    text += writer_.functions();
+    text += entry_point();
+    if (is_header_) {
+      // With a checksum in the guard, a different export of the same name is an error, and is not skipped.
+      const std::string guard =
+          fmt::format("TACHY_{}_{:016X}", prefix_, XXH3_64bits(text.data(), text.size()));
+      text.insert(0, fmt::format("#ifndef {0}\n#define {0}\n\n", guard)) += "\n#endif\n";
+    }
+    text.insert(0, comment());
+    return text;
+  }
+
+ private:
+  /// Where a buffer starts: in which C array, and at which element.
+  struct Place {
+    std::string array;
+    int64_t offset = 0;
+    bool is_used = false;
+  };
+
+  void add_parameters(std::string_view kind, const std::vector<std::string>& names,
+                      const std::vector<Value>& values) {
+    if (!names.empty() && names.size() != values.size())
+      refuse("export_c: there are {} {}_names for {} {}s", names.size(), kind, values.size(), kind);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const std::string given = !names.empty()       ? names[i]
+                                : values.size() == 1 ? std::string(kind)
+                                                     : fmt::format("{}_{}", kind, i);
+      std::string name = identifier(given);
+      if (is_reserved(name)) name = fmt::format("{}_{}", kind, name);
+      // The entry point's other names have one of these beginnings, and never end in an underscore.
+      if (!names.empty() && (name.starts_with(prefix_ + '_') || name.starts_with("scratch_"))) name += '_';
+      while (!parameter_names_.insert(name).second) name += '_';
+      parameters_.push_back({name, name == given ? "" : given, values[i], kind == "input"});
+      places_[values[i].buffer].array = name;
+    }
+  }
+
+  /// Names the constants that the calls read, and lays out the temporaries in one array for each type.
+  void place_buffers() {
+    std::map<DType, std::vector<Lifetime>> lifetimes;
+    const std::vector<Call>& calls = writer_.calls();
+    for (size_t i = 0; i < calls.size(); ++i) {
+      for (const auto& [buffer, layout] : calls[i].operands) {
+        if (layout.numel() == 0) continue;
+        const bool is_first = !std::exchange(places_[buffer].is_used, true);
+        const size_t count = graph_.buffers[buffer].bytes / size_of(layout.dtype);
+        if (graph_.buffers[buffer].kind == Buffer::Kind::temporary) {
+          Lifetime& lifetime =
+              lifetimes.try_emplace(layout.dtype, graph_.buffers.size()).first->second[buffer];
+          // An element counts as one unit of the arena's alignment, so that there is no padding.
+          lifetime = {count * kAlignment, is_first ? i : lifetime.first, i};
+        } else if (graph_.buffers[buffer].kind == Buffer::Kind::constant && is_first) {
+          places_[buffer].array = fmt::format("{}_constant_{}", prefix_, constants_.size());
+          constants_.push_back({buffer, Layout::dense({count}, layout.dtype)});
+          constant_bytes_ += graph_.buffers[buffer].bytes;
+        }
+      }
+    }
+    for (const auto& [dtype, of_type] : lifetimes) {
+      const ArenaPlan plan = plan_arena(of_type);
+      const std::string name = fmt::format("scratch_{}", to_string(dtype));
+      for (size_t buffer = 0; buffer < of_type.size(); ++buffer) {
+        if (of_type[buffer].bytes > 0)
+          places_[buffer] = {name, static_cast<int64_t>(plan.offsets[buffer] / kAlignment), true};
+      }
+      scratch_.push_back(fmt::format("{} {}[{}]", type_name(dtype), name, plan.bytes / kAlignment));
+      scratch_bytes_ += plan.bytes / kAlignment * size_of(dtype);
+    }
+  }
+
+  bool has_static_scratch() const { return scratch_bytes_ > kLargestStack; }
+
+  std::string prototype() const {
+    return fmt::format("void {}({})", entry_,
+                       fmt::join(map_to_vector(parameters_, &Parameter::declaration), ", "));
+  }
+
+  std::string comment() const {
+    std::string text = fmt::format(
+        "/* Written by tachy. C99 that needs only math.h; do not compile it with -ffast-math.\n *\n *   "
+        "{};\n *\n",
+        prototype());
+    for (const auto& [name, given_name, value, is_input] : parameters_) {
+      text +=
+          fmt::format(" * {}: {} {}{}\n", name, to_string(value.layout.dtype), to_string(value.layout.shape),
+                      given_name.empty() ? "" : ", named " + comment_string(given_name));
+    }
+    text += fmt::format(
+        " *\n * The arrays are in row-major order, and an output must not overlap another array.\n"
+        " * Constants: {} bytes.\n * Scratch: {} bytes, {}.\n",
+        constant_bytes_, scratch_bytes_,
+        has_static_scratch() ? "static, so only one call may run at a time"
+                             : "on the stack, so calls are reentrant");
+    if (!options_.metadata.empty()) text += " *\n";
+    for (const auto& [key, value] : options_.metadata)
+      text += fmt::format(" * {}: {}\n", comment_string(key), comment_string(value));
+    return text + " */\n\n";
+  }
+
+  void append_constant(std::string& text, const Value& constant) const {
+    const auto& [buffer, layout] = constant;
+    text += fmt::format("static const {} {}[{}] = {{", type_name(layout.dtype), places_[buffer].array,
+                        layout.numel());
+    size_t line_start = 0;
+    for (int64_t i = 0; i < layout.numel(); ++i) {
+      const std::string literal = element_literal(graph_.buffers[buffer].storage->data, i, layout.dtype);
+      if (i == 0 || text.size() - line_start + literal.size() >= kLineWidth) {
+        line_start = text.size();
+        text += "\n ";
+      }
+      ((text += ' ') += literal) += ',';
+    }
+    text += "\n};\n\n";
+  }
+
+  /// An operand without elements is never read, and gets a null pointer.
+  std::string address_of(const Value& value) const {
+    if (value.layout.numel() == 0) return "0";
+    const int64_t offset = places_[value.buffer].offset + value.layout.offset;
+    return plus(places_[value.buffer].array, offset == 0 ? "" : std::to_string(offset));
+  }
+
+  std::string entry_point() const {
+    std::string text = is_header_
+                           ? "#ifdef __GNUC__\n__attribute__((unused))\n#endif\nstatic inline "
+                           : fmt::format("#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n\n", prototype());
+    text += prototype() + " {\n";
+    // Compilers cannot always see that scratch is written before it is read, so on the stack it is cleared.
+    for (const std::string& array : scratch_)
+      text +=
+          has_static_scratch() ? fmt::format("  static {};\n", array) : fmt::format("  {} = {{0}};\n", array);
+    for (const Parameter& parameter : parameters_) {
+      if (!places_[parameter.value.buffer].is_used) text += fmt::format("  (void){};\n", parameter.name);
+    }
+    for (const auto& [function, operands] : writer_.calls()) {
+      text += fmt::format(
+          "  {}({});\n", function,
+          fmt::join(map_to_vector(operands, [&](const Value& x) { return address_of(x); }), ", "));
+    }
+    return text + "}\n";
+  }
+
+  Graph graph_;
+  std::string prefix_;
+  std::string entry_;
+  bool is_header_;
+  const ExportOptions& options_;
+  Writer writer_;
+  std::vector<Parameter> parameters_;
+  std::set<std::string> parameter_names_;
+  std::vector<Place> places_;
+  std::vector<Value> constants_;
+  size_t constant_bytes_ = 0;
+  /// The declarations of the arrays of temporaries.
+  std::vector<std::string> scratch_;
+  size_t scratch_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace c99
+
+bool is_c_file(const std::filesystem::path& path) {
+  return path.extension() == ".c" || path.extension() == ".h";
+}
+
+std::string c_source(const TensorFunction& function, const std::vector<Tensor>& example_inputs,
+                     const std::filesystem::path& path, const ExportOptions& options, std::string_view verb) {
+  if (!is_c_file(path))
+    refuse("export_c: the file's name must end in .c or .h, and it is '{}'", path.string());
+  return c99::File(c99::record_graph(function, example_inputs), path, options, verb).text();
+}
+
+}  // namespace tachy::detail
+
+void tachy::export_c(const TensorFunction& function, const std::vector<Tensor>& example_inputs,
+                     const std::filesystem::path& path, const ExportOptions& options) {
+  detail::replace_file(path, detail::c_source(function, example_inputs, path, options));
+}
