@@ -28,12 +28,21 @@ void upload_constants(Graph& graph) {
 
 }  // namespace
 
-bool Variant::serves(const CallArguments& arguments) const {
+bool Variant::has_signature(const CallArguments& arguments) const {
   return std::ranges::equal(lengths, arguments.lengths) && precision == current_precision() &&
          deterministic == is_deterministic() && shard == current_shard() &&
          program.accepts(arguments.tensors) &&
          std::ranges::all_of(recording.switches,
                              [](const SwitchUse& use) { return *use.value == use.before; });
+}
+
+void Variant::run(std::span<const Tensor> arguments, std::vector<Tensor>& results) {
+  recording.boundary.check(arguments, program.captured());
+  program.run(arguments, results);
+  recording.boundary.label(results, arguments, program.captured());
+  for (const SwitchUse& use : recording.switches) {
+    if (use.after != use.before) *use.value = use.after;
+  }
 }
 
 bool ProgramCache::Budget::admits(size_t bytes) {
@@ -63,6 +72,11 @@ Variant& ProgramCache::add(Recording recording, const CallArguments& arguments,
   Variant& variant = variants_.front();
   variant.hash = hash_of_shapes(arguments);
   by_hash_.emplace(variant.hash, variants_.begin());
+  if (by_hash_.count(variant.hash) > kMostPerSignature) {
+    int count = 0;
+    drop_if(
+        [&](const Variant& each) { return each.has_signature(arguments) && ++count > kMostPerSignature; });
+  }
 
   variant.bytes = sizeof(Variant) + variant.recording.graph.bytes() + variant.program.own_bytes();
   while (!programs_.admits(variant.bytes)) {
@@ -88,12 +102,18 @@ void ProgramCache::drop(std::list<Variant>::iterator variant) {
   variants_.erase(variant);
 }
 
-void ProgramCache::drop_outdated() {
-  const auto has_moved = [](const Buffer& buffer) { return buffer.storage && buffer.storage->retired; };
+void ProgramCache::drop_if(const std::function<bool(const Variant&)>& condition) {
   for (auto next = variants_.begin(); next != variants_.end();) {
     const auto variant = next++;
-    if (std::ranges::any_of(variant->recording.graph.buffers, has_moved)) drop(variant);
+    if (condition(*variant)) drop(variant);
   }
+}
+
+void ProgramCache::drop_outdated() {
+  const auto has_moved = [](const Buffer& buffer) { return buffer.storage && buffer.storage->retired; };
+  drop_if([&](const Variant& variant) {
+    return std::ranges::any_of(variant.recording.graph.buffers, has_moved);
+  });
 }
 
 }  // namespace tachy::detail

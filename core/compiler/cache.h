@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <span>
 #include <unordered_map>
@@ -12,7 +13,8 @@
 
 namespace tachy::detail {
 
-/// The tensors of a call, and the length of each std::vector among its arguments.
+/// The tensors of a call, and how they are grouped: in C++, the length of each std::vector among its
+/// arguments.
 struct CallArguments {
   std::span<const Tensor> tensors;
   std::span<const size_t> lengths;
@@ -21,7 +23,13 @@ struct CallArguments {
 /// A function's program for one signature.
 struct Variant {
   /// Whether a call with these arguments, under the current settings, has this signature.
-  bool serves(const CallArguments& arguments) const;
+  bool has_signature(const CallArguments& arguments) const;
+  /// Whether it has, and the host values that the function read are unchanged.
+  bool serves(const CallArguments& arguments) const {
+    return has_signature(arguments) && (!recording.host || recording.host->holds());
+  }
+  /// Replays the program. `results` must be empty.
+  void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
   /// The recording before optimisation, which rechecks compare against.
   Recording recording;
@@ -42,11 +50,16 @@ struct Variant {
 /// An LRU cache of one function's programs. They share an arena, and their other memory has a budget.
 class ProgramCache {
  public:
+  /// The most variants that may share a signature, and differ only in host values.
+  static constexpr int kMostPerSignature = 64;
+
   /// The variant for these arguments, or null.
   Variant* find(const CallArguments& arguments);
   /// Optimises and stores a recording made with these arguments, and evicts old variants to make room.
   Variant& add(Recording recording, const CallArguments& arguments, const CompileOptions& options);
   void drop_latest() { drop(variants_.begin()); }
+  /// Drops the variants that meet the condition, which sees the most recently used first.
+  void drop_if(const std::function<bool(const Variant&)>& condition);
 
   /// The variants, most recently used first.
   const std::list<Variant>& variants() const { return variants_; }

@@ -18,10 +18,22 @@ struct SwitchUse {
   bool after;
 };
 
+/// What a language that can inspect its functions, as Python can, keeps with a recording: the host values
+/// that the function read, and its results that are not tensors.
+class HostState {
+ public:
+  virtual ~HostState() = default;
+  /// Whether those values are still what they were, so that the recording serves the current call.
+  virtual bool holds() const = 0;
+  virtual bool has_results_of(const HostState& other) const = 0;
+};
+
 struct Recording {
   Graph graph;
   std::vector<SwitchUse> switches;
   GradientBoundary boundary;
+  /// Null in C++.
+  std::unique_ptr<HostState> host;
 };
 
 /// What runs a recording in place of a device, such as exported code.
@@ -50,6 +62,8 @@ class Recorder {
   Tensor temporary(const Layout& layout, Device device) {
     return tracer(Buffer::Kind::temporary, layout, device);
   }
+  /// Whether the tensor is a tracer of this recording.
+  bool has_made(const Tensor& tensor) const { return impl_of(tensor).storage->recording == id_; }
   /// Makes `tensor` a constant of the program. Nothing else may use its memory.
   void add_constant(const Tensor& tensor);
   void record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
