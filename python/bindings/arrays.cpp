@@ -75,29 +75,6 @@ struct ArrayBuffer {
   Py_buffer view{};
 };
 
-/// Deletes a holder of Python objects. A thread without the GIL leaves that to the interpreter, since waiting
-/// for the GIL while the engine holds a lock could deadlock.
-template <class Holder>
-void delete_with_gil(Holder* holder) {
-  if (Py_IsInitialized() == 0) return;
-  if (PyGILState_Check() != 0) {
-    delete holder;
-    return;
-  }
-  static std::mutex mutex;
-  static std::vector<Holder*> waiting;
-  const auto delete_waiting = [](void* /*unused*/) {
-    std::unique_lock lock(mutex);
-    const std::vector<Holder*> holders = std::exchange(waiting, {});
-    lock.unlock();
-    for (const Holder* each : holders) delete each;
-    return 0;
-  };
-  const std::lock_guard lock(mutex);
-  waiting.push_back(holder);
-  Py_AddPendingCall(delete_waiting, nullptr);
-}
-
 /// A new, contiguous NumPy array of a type that tachy has.
 nb::object converted_array(nb::handle object) {
   const nb::object array = numpy().attr("asarray")(object);
@@ -174,15 +151,7 @@ Tensor copy_of_array(nb::handle object) {
   return copy_of_array(converted_array(object));
 }
 
-std::function<Tensor(nb::handle)>& array_operand_hook() {
-  thread_local std::function<Tensor(nb::handle)> hook;
-  return hook;
-}
-
-Tensor operand_from_array(nb::handle object) {
-  if (array_operand_hook() && is_array(object)) return array_operand_hook()(object);
-  return weakly_typed(copy_of_array(object));
-}
+Tensor operand_from_array(nb::handle object) { return weakly_typed(copy_of_array(object)); }
 
 Tensor borrow(nb::handle object) {
   std::shared_ptr<ArrayBuffer> buffer(new ArrayBuffer(object), delete_with_gil<ArrayBuffer>);

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <array>
-#include <functional>
+#include <mutex>
+#include <utility>
 
 #include <tachy/core/tensor.h>
 
@@ -14,6 +15,29 @@ namespace tachy::python {
 inline constexpr std::array kAllTypes{DType::boolean,  DType::uint8,   DType::int64,
                                       DType::bfloat16, DType::float32, DType::float64};
 
+/// Deletes a holder of Python objects. A thread without the GIL leaves that to the interpreter, since waiting
+/// for the GIL while the engine holds a lock could deadlock.
+template <class Holder>
+void delete_with_gil(Holder* holder) {
+  if (Py_IsInitialized() == 0) return;
+  if (PyGILState_Check() != 0) {
+    delete holder;
+    return;
+  }
+  static std::mutex mutex;
+  static std::vector<Holder*> waiting;
+  const auto delete_waiting = [](void* /*unused*/) {
+    std::unique_lock lock(mutex);
+    const std::vector<Holder*> holders = std::exchange(waiting, {});
+    lock.unlock();
+    for (const Holder* each : holders) delete each;
+    return 0;
+  };
+  const std::lock_guard lock(mutex);
+  waiting.push_back(holder);
+  Py_AddPendingCall(delete_waiting, nullptr);
+}
+
 /// The module numpy.
 nb::handle numpy();
 
@@ -23,12 +47,8 @@ bool is_array(nb::handle object);
 /// A contiguous copy of an array, a number or nested lists. Inside compile() it is a constant of the program.
 Tensor copy_of_array(nb::handle object);
 
-/// What an op gets in place of an array: a copy that is weakly typed if it is float64, unless
-/// array_operand_hook() is set.
+/// What an op gets in place of an array: a copy that is weakly typed if it is float64.
 Tensor operand_from_array(nb::handle object);
-/// If it is set, operand_from_array() on this thread returns what it returns, for arrays but not for numbers
-/// and lists. compile() uses that to notice a captured array that changes.
-std::function<Tensor(nb::handle)>& array_operand_hook();
 
 /// A tensor on the array's own memory, which it keeps alive; it may be dropped without the GIL. It is weakly
 /// typed if it is float64. An array that is read-only, needs converting, is not aligned or has a negative

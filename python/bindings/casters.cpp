@@ -85,7 +85,7 @@ std::string user_line() {
     if (std::string_view(module.c_str()).starts_with("tachy.")) continue;
     const nb::bytes file(
         frame.attr("f_code").attr("co_filename").attr("encode")("utf-8", "backslashreplace"));
-    return fmt::format("{}:{}", file.c_str(), nb::str(frame.attr("f_lineno")).c_str());
+    return fmt::format("{}:{}", file.c_str(), nb::repr(frame.attr("f_lineno")).c_str());
   }
   return "an unknown line";
 }

@@ -111,6 +111,8 @@ NB_MODULE(_core, module) {
   bind_rng(module);
   bind_named_tensors(module);
   bind_settings(module);
+  bind_compile(module);
+  bind_host_kernel(module);
   // The package imports the names so far. Those that follow are for its Python code.
   nb::list exported;
   for (const nb::handle name : nb::dict(module.attr("__dict__")).keys()) {
@@ -134,6 +136,10 @@ NB_MODULE(_core, module) {
       "path"_a, nb::call_guard<EngineCall>());
   bind_autodiff(module);
   bind_tensor_files(module);
+  bind_compiled_base(module);
+  bind_custom_op(module);
+  bind_guards(module);
+  bind_line_trace(module);
   bind_agents(module);
   bind_classifiers(module);
   bind_exit(module);

@@ -29,8 +29,7 @@ bool is_literal(nb::handle data) {
 
 Tensor new_tensor(nb::handle data, std::optional<DType> dtype, std::optional<Device> device) {
   const NoGrad no_history;
-  Tensor copy =
-      is_array(data) && !array_operand_hook() ? copy_of_array(data) : clone(Convert<Tensor>::from(data));
+  Tensor copy = is_array(data) ? copy_of_array(data) : clone(Convert<Tensor>::from(data));
   if (!dtype && copy.dtype() == DType::float64 && is_literal(data)) dtype = DType::float32;
   return detach(copy.to(dtype.value_or(copy.dtype())).to(device.value_or(copy.device())));
 }

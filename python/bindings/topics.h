@@ -15,11 +15,17 @@ void bind_image_ops(nanobind::module_& module);
 void bind_rng(nanobind::module_& module);
 void bind_named_tensors(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
+void bind_compile(nanobind::module_& module);
+void bind_host_kernel(nanobind::module_& module);
 
 // These are for the package's Python code.
 
 void bind_autodiff(nanobind::module_& module);
 void bind_tensor_files(nanobind::module_& module);
+void bind_compiled_base(nanobind::module_& module);
+void bind_custom_op(nanobind::module_& module);
+void bind_guards(nanobind::module_& module);
+void bind_line_trace(nanobind::module_& module);
 void bind_agents(nanobind::module_& module);
 void bind_classifiers(nanobind::module_& module);
 void bind_exit(nanobind::module_& module);

@@ -13,8 +13,11 @@ from tachy._algorithms import VPG as VPG
 from tachy._autodiff import grad as grad
 from tachy._autodiff import no_grad as no_grad
 from tachy._autodiff import vjp as vjp
+from tachy._compile import CompiledFunction as CompiledFunction
+from tachy._compile import compile as compile
 from tachy._core import *  # noqa: F403
 from tachy._core import version as _version
+from tachy._custom_op import CustomOp as CustomOp
 from tachy._files import TensorFile as TensorFile
 from tachy._files import load_safetensors as load_safetensors
 from tachy._files import save_safetensors as save_safetensors
