@@ -9,9 +9,8 @@
 // Policies for use without tachy; docs/export.md describes the file.
 namespace tachy::rl {
 
-/// Writes the greedy policy, with its normaliser and its bounds, and replaces `path` in one step. A custom
-/// network or policy is refused. `metadata` is that of its model file, which for a Gymnasium
-/// environment describes the spaces.
+/// Traces the greedy act() of any policy, and replaces `path` in one step. `metadata` is that of its model
+/// file, which for a Gymnasium environment describes the spaces.
 void export_onnx(const Policy& policy, const std::filesystem::path& path,
                  const std::map<std::string, std::string>& metadata = {});
 

@@ -59,7 +59,7 @@ tachy_add_test(tensorboard ${run_python} events_test.py $<TARGET_FILE:tachy_cli>
 add_executable(onnx_reference python/reference.cpp)
 tachy_configure(onnx_reference)
 tachy_compile_unoptimised(onnx_reference)
-target_link_libraries(onnx_reference PRIVATE tachy::tachy)
+target_link_libraries(onnx_reference PRIVATE tachy::tachy tachy::check fmt::fmt)
 tachy_add_test(onnx ${run_python} onnx_test.py $<TARGET_FILE:onnx_reference> ${CMAKE_CURRENT_SOURCE_DIR}/golden
                ENVIRONMENT ${without_gpu} COST 10)
 

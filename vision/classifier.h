@@ -81,6 +81,8 @@ class Classifier {
   const nn::Module& network() const { return *network_.module; }
   Device device() const { return mean_.device(); }
   int64_t channels() const { return mean_.numel(); }
+  /// The [channels, height, width] of the data that it was made for; no axes for one from load().
+  const Shape& image_shape() const { return image_shape_; }
   /// Class names, indexed by label; empty if the data had none.
   const std::vector<std::string>& class_names() const { return class_names_; }
 
@@ -103,6 +105,7 @@ class Classifier {
 
   Architecture architecture_;
   detail::Network network_;
+  Shape image_shape_;
   Tensor mean_;
   Tensor std_;
   std::shared_ptr<Preprocessing> preprocessing_ = std::make_shared<Preprocessing>();

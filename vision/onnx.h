@@ -8,7 +8,7 @@
 namespace tachy::vision {
 
 /// Exports the classifier in eval mode, with its resizing, normalisation and class names. `path` is replaced
-/// atomically. Throws for a network of your own.
+/// atomically.
 void export_onnx(const Classifier& classifier, const std::filesystem::path& path);
 
 /// Exports a model file, or that of a run's folder, and copies its metadata.

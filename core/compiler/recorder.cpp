@@ -14,6 +14,11 @@ thread_local Recorder* current_recorder = nullptr;
 
 Recorder* Recorder::current() { return current_recorder; }
 
+bool Recorder::keeps_views() {
+  return current_recorder != nullptr && current_recorder->target_ != nullptr &&
+         current_recorder->target_->keeps_views;
+}
+
 // The program serves every later call, so a NoGrad around the first call must not affect the recording.
 Recorder::Recorder(Device device, const ExportTarget* target) : target_(target) {
   history_enabled() = true;

@@ -42,6 +42,8 @@ struct ExportTarget {
   bool (*supports)(const OpCall& call);
   /// Whether float64 is so slow there that ops on float32 should not use it for their intermediate values.
   bool avoids_float64 = false;
+  /// Whether making a view is recorded as an instruction too.
+  bool keeps_views = false;
 };
 
 /// While a Recorder exists, this thread's ops are appended to a graph instead of running. Their results are
@@ -50,6 +52,8 @@ class Recorder {
  public:
   /// Null unless this thread is recording.
   static Recorder* current();
+  /// Whether this thread is recording for an ExportTarget that keeps views, and so has no use for strides.
+  static bool keeps_views();
 
   /// The program runs on `device`, unless the function meets a GPU, or else on `target`.
   explicit Recorder(Device device, const ExportTarget* target = nullptr);

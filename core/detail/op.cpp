@@ -228,6 +228,7 @@ std::vector<Tensor> apply_views(const OpDef& op, const Tensor& x, Attrs attrs,
                                 const std::vector<Layout>& views) {
   std::vector results =
       map_to_vector(views, [&](const Layout& view) { return make_tensor(impl_of(x).storage, view); });
+  if (Recorder::keeps_views()) Recorder::current()->record(op, {x}, attrs, results, false);
   note_history(op, {x}, std::move(attrs), results);
   return results;
 }

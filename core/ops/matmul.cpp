@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -13,7 +14,8 @@ namespace {
 /// The product a * b as the gradient of a factor, in that factor's order in memory. So a weight that was used
 /// transposed gets a contiguous gradient.
 Tensor product_like(const Layout& factor, const Tensor& a, const Tensor& b) {
-  if (factor.strides[-2] == 1 && !factor.is_dense()) return transpose(matmul(transpose(b), transpose(a)));
+  if (factor.strides[-2] == 1 && !factor.is_dense() && !Recorder::keeps_views())
+    return transpose(matmul(transpose(b), transpose(a)));
   return matmul(a, b);
 }
 

@@ -4,6 +4,7 @@
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/schema.h>
+#include <tachy/core/ops/views.h>
 
 namespace tachy {
 
@@ -12,17 +13,10 @@ using namespace detail;
 namespace {
 
 Gradients reshape_gradient(const GradContext& c) { return {reshape(c.grad(), c.input_layout().shape)}; }
-const OpDef kReshape{"reshape", kView, reshape_gradient};
-
-struct PermuteAttrs {
-  /// The order of axes that undoes the permutation.
-  Shape inverse;
-};
 
 Gradients permute_gradient(const GradContext& c) {
   return {permute(c.grad(), c.attrs().as<PermuteAttrs>().inverse)};
 }
-const OpDef kPermute{"permute", kView, permute_gradient};
 
 Gradients broadcast_gradient(const GradContext& c) {
   const Tensor g = c.grad();
@@ -33,13 +27,10 @@ Gradients broadcast_gradient(const GradContext& c) {
   }
   return {reshape(sum(g, repeated).to(g.dtype()), shape)};
 }
-const OpDef kBroadcast{"broadcast_to", kView, broadcast_gradient};
 
 Gradients slice_gradient(const GradContext& c) { return {apply_for_input(ops::unslice, {c.grad()}, c)}; }
-const OpDef kSlice{"slice", kView | kReadsPart, slice_gradient};
 
 Gradients split_gradient(const GradContext& c) { return {concatenate(c.grads(), axis_of(c.attrs()))}; }
-const OpDef kSplit{"split", kView | kReadsPart, split_gradient};
 
 /// Consumes the caller's handle, so that assign() can detect a write to a view of a temporary.
 Tensor view_of(const OpDef& op, Tensor&& x, Attrs attrs, const Layout& view) {
@@ -56,20 +47,26 @@ Layout sliced(Layout layout, int axis, int64_t start, int64_t count, int64_t ste
 
 }  // namespace
 
+const OpDef detail::ops::reshape{"reshape", kView, reshape_gradient};
+const OpDef detail::ops::permute{"permute", kView, permute_gradient};
+const OpDef detail::ops::broadcast_to{"broadcast_to", kView, broadcast_gradient};
+const OpDef detail::ops::slice{"slice", kView | kReadsPart, slice_gradient};
+const OpDef detail::ops::split{"split", kView | kReadsPart, split_gradient};
+
 std::vector<Layout> detail::view_layouts(const Node& node, const Layout& input) {
   const Shape& shape = node.outputs.front().layout.shape;
   std::vector<Layout> views;
-  if (node.op == &kReshape) {
+  if (node.op == &ops::reshape) {
     if (const std::optional<Layout> view = reshaped(input, shape)) views.push_back(*view);
-  } else if (node.op == &kPermute) {
+  } else if (node.op == &ops::permute) {
     views.push_back({input.dtype, shape, shape, input.offset});
     for (int axis = 0; axis < input.rank(); ++axis)
       views.back().strides[static_cast<int>(node.attrs.as<PermuteAttrs>().inverse[axis])] =
           input.strides[axis];
-  } else if (node.op == &kSlice) {
+  } else if (node.op == &ops::slice) {
     const auto& [axis, start, stop, step] = node.attrs.as<SliceAttrs>();
     views.push_back(sliced(input, axis, start, shape[axis], step));
-  } else if (node.op == &kSplit) {
+  } else if (node.op == &ops::split) {
     const int axis = axis_of(node.attrs);
     int64_t start = 0;
     for (const Node::Output& output : node.outputs) {
@@ -91,7 +88,7 @@ Tensor reshape(Tensor x, const Shape& shape) {
     refuse("reshape: cannot make {} into {}", to_string(x.shape()), to_string(shape));
   if (sizes == x.shape()) return x;
   const std::optional<Layout> view = reshaped(layout_of(x), sizes);
-  return view ? view_of(kReshape, std::move(x), {}, *view) : reshape(clone(x), sizes);
+  return view ? view_of(ops::reshape, std::move(x), {}, *view) : reshape(clone(x), sizes);
 }
 
 Tensor flatten(Tensor x, int first_axis) {
@@ -118,7 +115,7 @@ Tensor permute(Tensor x, const Shape& order) {
   if (order.rank() != x.rank() || std::ranges::count(inverse, -1) > 0) {
     refuse("permute: {} does not name each axis of shape {} once", to_string(order), to_string(x.shape()));
   }
-  return view_of(kPermute, std::move(x), PermuteAttrs{inverse}, view);
+  return view_of(ops::permute, std::move(x), PermuteAttrs{inverse}, view);
 }
 
 Tensor transpose(Tensor x, int axis0, int axis1) {
@@ -159,7 +156,7 @@ Tensor broadcast_to(Tensor x, const Shape& shape) {
     view.strides[axis] =
         axis >= -layout.rank() && layout.shape[axis] == shape[axis] ? layout.strides[axis] : 0;
   }
-  return view_of(kBroadcast, std::move(x), {}, view);
+  return view_of(ops::broadcast_to, std::move(x), {}, view);
 }
 
 Tensor slice(Tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
@@ -174,7 +171,7 @@ Tensor slice(Tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
   step = std::min(step, size + 1);
   const int64_t count = (stop - start + step - 1) / step;
   const Layout view = sliced(layout_of(x), axis, start, count, step);
-  return view_of(kSlice, std::move(x), SliceAttrs{axis, start, stop, step}, view);
+  return view_of(ops::slice, std::move(x), SliceAttrs{axis, start, stop, step}, view);
 }
 
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
@@ -189,7 +186,7 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
   if (views.size() != sizes.size() || start != x.size(axis)) {
     refuse("split: the sizes do not add up to axis {} of shape {}", axis, to_string(x.shape()));
   }
-  return apply_views(kSplit, x, AxisAttrs{axis}, views);
+  return apply_views(ops::split, x, AxisAttrs{axis}, views);
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int axis) {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/ops.h>
+#include <tachy/core/export/onnx/elementwise.h>
 #include <tachy/rl/policies/onnx_spaces.h>
 
 namespace tachy::rl::detail {
@@ -13,8 +13,8 @@ using tachy::detail::refuse;
 
 /// An array within an observation or an action: a Part of python/tachy/_spaces.py.
 struct SpacePart {
-  std::vector<OnnxGraph::Size> batch_shape() const {
-    std::vector<OnnxGraph::Size> sizes{"batch"};
+  std::vector<OnnxGraph::Size> batch_shape(const OnnxGraph::Size& batch) const {
+    std::vector sizes{batch};
     sizes.insert(sizes.end(), shape.begin(), shape.end());
     return sizes;
   }
@@ -41,7 +41,8 @@ std::string input_name(const nlohmann::json& path) {
 }
 
 /// Empty if the metadata has no such key.
-std::vector<SpacePart> space_parts(const OnnxGraph::Metadata& metadata, const std::string& key) {
+std::vector<SpacePart> space_parts(const std::map<std::string, std::string>& metadata,
+                                   const std::string& key) {
   std::vector<SpacePart> parts;
   if (!metadata.contains(key)) return parts;
   try {
@@ -68,39 +69,37 @@ std::vector<SpacePart> space_parts(const OnnxGraph::Metadata& metadata, const st
   return parts;
 }
 
-}  // namespace
-
-OnnxGraph::Value one_hot_rows(OnnxGraph& g, const OnnxGraph::Value& choices,
-                              const std::vector<int64_t>& counts, const std::vector<int64_t>& starts) {
+/// For rows that hold one choice for each of `counts`, numbered from `starts`: the one-hot vectors, side by
+/// side. A choice out of range makes the runtime report an index out of bounds.
+OnnxValue one_hot_rows(OnnxGraph& g, OnnxValue choices, const std::vector<int64_t>& counts,
+                       const std::vector<int64_t>& starts) {
   std::vector<int64_t> columns;
   std::vector<int64_t> values;
   for (int64_t column = 0; column < std::ssize(counts); ++column) {
     for (int64_t i = 0; i < counts[column]; ++i) values.push_back(starts[column] + i);
     columns.resize(values.size(), column);
   }
-  const OnnxGraph::Value spread =
-      g.node("Gather", {g.cast(choices, "int64"), g.integers(columns)}, {{"axis", 1}});
-  const OnnxGraph::Value hot = g.cast(g.node("Equal", {spread, g.integers(values)}), "float32");
-  // ONNX has no assertion. The number of choices that matched nothing is a valid index only if it is 0.
-  const OnnxGraph::Value missed = g.node(
-      "Sub", {g.number(static_cast<float>(counts.size())), g.node("ReduceSum", {hot, g.integers({1})})});
-  return g.node(
-      "Mul", {hot, g.node("Gather", {g.constant("choices_in_range", ones({1})), g.cast(missed, "int64")})});
+  const OnnxValue spread = g.node("Gather", {g.cast(choices, "int64"), g.integers(columns)}, {{"axis", 1}});
+  const OnnxValue hot = g.cast(g.node("Equal", {spread, g.integers(values)}), "float32");
+  const OnnxValue misses =
+      g.node("Less", {g.node("ReduceSum", {hot, g.integers({1})}), g.scalar(counts.size(), DType::float32)});
+  return g.node("Add", {hot, g.cast(tachy::detail::onnx_zeros_unless(g, misses), "float32")});
 }
 
-OnnxGraph::Value add_observation_inputs(OnnxGraph& g, const Policy& policy,
-                                        const OnnxGraph::Metadata& metadata) {
-  const std::vector<SpacePart> parts = space_parts(metadata, "observation_parts");
+}  // namespace
+
+OnnxValue add_observation_inputs(OnnxGraph& g, const Policy& policy, const OnnxGraph::Size& batch) {
+  const std::vector<SpacePart> parts = space_parts(g.metadata, "observation_parts");
   if (parts.empty() ||
       (parts[0].is_whole && parts[0].shape.size() == 1 && parts[0].dtype.starts_with("float")))
-    return g.input("observation", {"batch", policy.observation_size()});
-  std::vector<OnnxGraph::Value> rows;
+    return g.input("observation", {batch, policy.observation_size()});
+  std::vector<OnnxValue> rows;
   rows.reserve(parts.size());
-  for (const SpacePart& part : parts) rows.push_back(g.input(part.name, part.batch_shape(), part.dtype));
+  for (const SpacePart& part : parts) rows.push_back(g.input(part.name, part.batch_shape(batch), part.dtype));
   for (size_t i = 0; i < parts.size(); ++i) {
     const SpacePart& part = parts[i];
     const int64_t size = std::reduce(part.shape.begin(), part.shape.end(), int64_t{1}, std::multiplies());
-    const OnnxGraph::Value row = g.node("Reshape", {rows[i], g.integers({-1, size})});
+    const OnnxValue row = g.node("Reshape", {rows[i], g.integers({-1, size})});
     if (part.counts.empty()) {
       rows[i] = g.cast(row, "float32");
     } else if (part.is_whole && part.shape.empty()) {  // the network makes it one-hot
@@ -112,13 +111,13 @@ OnnxGraph::Value add_observation_inputs(OnnxGraph& g, const Policy& policy,
   return g.node("Concat", rows, {{"axis", 1}});
 }
 
-void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Metadata& metadata,
-                       OnnxGraph::Value action) {
-  const std::vector<SpacePart> parts = space_parts(metadata, "action_parts");
+void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Size& batch, OnnxValue action) {
+  const bool is_discrete = policy.action_space().is_discrete();
+  if (is_discrete) action = g.cast(g.node("Reshape", {action, g.integers({-1})}), "int64");
+  const std::vector<SpacePart> parts = space_parts(g.metadata, "action_parts");
   if (parts.empty()) {
-    return policy.action_space().is_discrete()
-               ? g.output("action", action, {"batch"}, "int64")
-               : g.output("action", action, {"batch", policy.action_space().size()});
+    return is_discrete ? g.output("action", action, {batch}, "int64")
+                       : g.output("action", action, {batch, policy.action_space().size()});
   }
   const SpacePart& part = parts.front();
   const bool is_real = part.dtype.starts_with("float");
@@ -128,18 +127,18 @@ void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Meta
     action = g.node("Round", {action});
   }
   if (part.low.defined()) {
-    const OnnxGraph::Value wide = g.cast(action, "float64");
+    const OnnxValue wide = g.cast(action, "float64");
     action = g.cast(action, is_real ? "float64" : "int64");
-    const auto keep_to = [&](const char* is_beyond, const OnnxGraph::Value& bound) {
+    const auto keep_to = [&](const char* is_beyond, OnnxValue bound) {
       action = g.node("Where", {g.node(is_beyond, {wide, g.cast(bound, "float64")}), bound, action});
     };
-    keep_to("GreaterOrEqual", g.constant("exact_action_high", part.high, DType::float64));
-    keep_to("LessOrEqual", g.constant("exact_action_low", part.low, DType::float64));
+    keep_to("GreaterOrEqual", g.constant(part.high));
+    keep_to("LessOrEqual", g.constant(part.low));
   }
   std::vector<int64_t> shape{-1};
   shape.insert(shape.end(), part.shape.begin(), part.shape.end());
-  g.output("action", g.cast(g.node("Reshape", {action, g.integers(shape)}), part.dtype), part.batch_shape(),
-           part.dtype);
+  g.output("action", g.cast(g.node("Reshape", {action, g.integers(shape)}), part.dtype),
+           part.batch_shape(batch), part.dtype);
 }
 
 }  // namespace tachy::rl::detail

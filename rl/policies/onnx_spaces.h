@@ -1,25 +1,20 @@
 #pragma once
 
-#include <tachy/experiment/export/onnx_graph.h>
+#include <tachy/core/export/onnx/graph.h>
 #include <tachy/rl/policy.h>
 
-// The inputs and the output of an exported policy. Where the metadata describes Gymnasium's spaces, they
-// convert values as python/tachy/_spaces.py does.
+// The inputs and the output of an exported policy. Where the graph's metadata describes Gymnasium's spaces,
+// they convert values as python/tachy/_spaces.py does. They are ONNX nodes, and not traced, because a space
+// may have an element type that tensors lack.
 namespace tachy::rl::detail {
 
-using experiment::detail::OnnxGraph;
+using tachy::detail::OnnxGraph;
+using tachy::detail::OnnxValue;
 
 /// Declares the inputs, and returns the float32 rows that the policy takes.
-OnnxGraph::Value add_observation_inputs(OnnxGraph& g, const Policy& policy,
-                                        const OnnxGraph::Metadata& metadata);
+OnnxValue add_observation_inputs(OnnxGraph& g, const Policy& policy, const OnnxGraph::Size& batch);
 
-/// Declares the output. `action` is int64 [batch] for discrete actions, and else float32 [batch, size].
-void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Metadata& metadata,
-                       OnnxGraph::Value action);
-
-/// For rows that hold one choice for each of `counts`, numbered from `starts`: the one-hot vectors, side by
-/// side. A choice out of range makes the runtime report an index out of bounds.
-OnnxGraph::Value one_hot_rows(OnnxGraph& g, const OnnxGraph::Value& choices,
-                              const std::vector<int64_t>& counts, const std::vector<int64_t>& starts);
+/// Declares the output, for the float32 rows that the policy gives.
+void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Size& batch, OnnxValue action);
 
 }  // namespace tachy::rl::detail

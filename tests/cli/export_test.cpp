@@ -4,7 +4,6 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/vision/onnx.h>
-#include <tachy/vision/wide_resnet.h>
 
 #include "cli/fixture.h"
 
@@ -12,22 +11,6 @@ namespace tachy::testing {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct DoubledMlp : nn::Mlp {
-  using Mlp::Mlp;
-  Tensor operator()(const Tensor& x) const { return 2 * Mlp::operator()(x); }
-};
-
-struct DoubledResNet : vision::WideResNet {
-  using WideResNet::WideResNet;
-  Tensor operator()(const Tensor& x) const { return 2 * WideResNet::operator()(x); }
-};
-
-struct Idle : rl::Policy {
-  Idle() : Policy(1, rl::Space::discrete(2), {}) {}
-  Tensor act(const Tensor& observations, bool /*greedy*/) const override { return 0 * observations; }
-  TensorFile model() const override { return {}; }
-};
 
 rl::GreedyPolicy policy_of(const rl::Network& network) {
   const auto maker = [&](const rl::NetworkSpec&, const Rng&) { return network; };
@@ -98,13 +81,8 @@ TEST_CASE_FIXTURE(Fixture, "what is in memory exports as its model file does, in
   CHECK(contents_of(folder / "a.onnx") == contents_of(folder / "wrn.onnx"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "export refuses a network or a policy of one's own by name, and weights of NaN") {
+TEST_CASE_FIXTURE(Fixture, "export refuses a model file whose network it cannot build, and weights of NaN") {
   const fs::path out = folder / "a.onnx";
-  CHECK_ERROR(rl::export_onnx(policy_of(DoubledMlp({3, 2}, nn::Activation::relu, Rng(0))), out),
-              "DoubledMlp is a network of your own");
-  CHECK_ERROR(rl::export_onnx(Idle(), out), "Idle is a policy of your own");
-  CHECK_ERROR(vision::export_onnx({some_images(), DoubledResNet({.depth = 10, .width = 1}, Rng(0))}, out),
-              "DoubledResNet is a network of your own");
   experiment::detail::write_model(folder / "own.safetensors", policy_of(nn::Linear(3, 2, Rng(0))).model());
   check_refused("export own.safetensors --out a.onnx", "its actor is a network of your own");
 

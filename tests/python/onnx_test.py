@@ -1,4 +1,4 @@
-"""ONNX Runtime gives tachy's actions and logits. Usage: onnx_test.py REFERENCE GOLDEN_FOLDER"""
+"""ONNX Runtime gives tachy's results, actions and logits. Usage: onnx_test.py REFERENCE GOLDEN_FOLDER"""
 
 import json
 import shutil
@@ -23,6 +23,19 @@ ON_POLICY = "--steps 1024 --n-steps 64"
 DQN = f"{OFF_POLICY} --train-freq 1"
 
 
+def open_session(path: Path) -> onnxruntime.InferenceSession:
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options)
+
+
+def parse_arrays(text: str) -> list[np.ndarray]:
+    fields = (array.split(":") for array in text.split(";"))
+    return [np.array(x.split(), float).astype(dtype).reshape(json.loads(shape)) for dtype, shape, x in fields]
+
+
 class Export(unittest.TestCase):
     def setUp(self) -> None:
         scratch = tempfile.TemporaryDirectory()
@@ -43,10 +56,7 @@ class Export(unittest.TestCase):
     def export(self, kind: str, run: str = "run") -> None:
         self.kind, self.run_name = kind, run
         self.assertIn(f"wrote the {kind}", self.tachy(f"export {run} --out out.onnx").decode())
-        onnx.checker.check_model(self.folder / "out.onnx", full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(self.folder / "out.onnx", options)
+        self.session = open_session(self.folder / "out.onnx")
         self.metadata = self.session.get_modelmeta().custom_metadata_map
 
     def signature(self) -> list:
@@ -62,6 +72,35 @@ class Export(unittest.TestCase):
             np.testing.assert_allclose(result, expected[:rows], rtol=2e-5, atol=2e-5)
         self.assertGreater(len(np.unique(expected, axis=0)), 1, "a constant result shows nothing")
         return expected
+
+    def check_runs(self) -> dict[str, list]:
+        """Checks each run that the reference program has listed, and returns the files' input shapes."""
+        shapes = {}
+        for line in (self.folder / "runs").read_text().splitlines():
+            model, inputs, outputs = line.split("|")
+            with self.subTest(model):
+                if model not in shapes:
+                    session = open_session(self.folder / model)
+                    shapes[model] = [x.shape for x in session.get_inputs()]
+                feed = dict(zip((x.name for x in session.get_inputs()), parse_arrays(inputs), strict=True))
+                for found, expected in zip(session.run(None, feed), parse_arrays(outputs), strict=True):
+                    tolerance = 1e-10 if "float64" in model and found.dtype == np.float64 else 1e-4
+                    scale = np.abs(expected.astype(float)).max(initial=1, where=np.isfinite(expected))
+                    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, strict=True)
+        return shapes
+
+    def test_every_op_and_its_gradient(self) -> None:
+        for refusal in self.tachy("ops runs").decode().splitlines():
+            self.assertRegex(refusal, "^a custom op: .*host kernel|^(erf|gelu|.*conv|avg_pool).* for float64")
+        shapes = self.check_runs()
+        free = {model.split(" ", 2)[2][:-5] for model, inputs in shapes.items() if "batch" in inputs[0]}
+        wanted = "add mean softmax layer_norm rms_norm matmul gather conv2d max_pool2d avg_pool2d group_norm"
+        self.assertEqual(set(wanted.split()) - free, set())
+
+    def test_custom_networks_and_policies(self) -> None:
+        self.tachy("custom runs")
+        shapes = {"network": ["batch", 3], "policy": ["batch", 2], "classifier": ["batch", 3, 5, 6]}
+        self.assertEqual(self.check_runs(), {f"{name}.onnx": [shape] for name, shape in shapes.items()})
 
     def observations(self) -> np.ndarray:
         """Half are like those of training, and half have values far beyond the normaliser's clip."""
@@ -155,6 +194,7 @@ class Export(unittest.TestCase):
         self.train("vision", "--model mlp --dropout 0.2 --max-steps 5 --data data --eval-split none")
         self.export("classifier")
         self.compare(self.rng.random((5, 1, 8, 6)))
+        self.compare(self.rng.random((3, 1, 4, 12)))
         self.assertEqual((self.metadata["model"], self.metadata["pixels"]), ("mlp", "48"))
 
     def test_colour_and_class_names(self) -> None:

@@ -79,6 +79,7 @@ void Classifier::initialize_from(const DatasetPtr& data) {
   const auto [means, deviations] = detail::channel_statistics(*data);
   mean_ = means.to(device);
   std_ = deviations.to(device);
+  image_shape_ = shape;
   class_names_ = data->class_names();
   set_preprocessing(data->preprocessing());
   if (!architecture_.model.empty()) return;

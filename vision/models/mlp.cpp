@@ -46,13 +46,6 @@ ModelSize mlp_size(const Architecture& net) {
           2.0 * (kMlpWidths[0] + kMlpWidths[1])};
 }
 
-OnnxGraph::Value mlp_to_onnx(OnnxGraph& g, const OnnxGraph::Value& images) {
-  OnnxGraph::Value x = g.node("Flatten", {images});
-  for (int i = 0; g.has_weight(fmt::format("layers.{}.weight", i)); ++i)
-    x = g.linear(fmt::format("layers.{}", i), i == 0 ? x : g.node("Relu", {x}));
-  return x;
-}
-
 Architecture infer_mlp(const NamedTensors& weights) {
   const int64_t channels =
       weights.contains("input_mean") ? std::max<int64_t>(weights.at("input_mean").numel(), 1) : 1;
@@ -69,7 +62,6 @@ ModelFamily mlp_family() {
           .has_name = [](const std::string& name) { return name == "mlp"; },
           .build = build_mlp,
           .size = mlp_size,
-          .to_onnx = mlp_to_onnx,
           .key_tensors = {{"layers.0.weight", 2}, {"layers.2.weight", 2}},
           .infer = infer_mlp,
           .flops_per_image = 6.0 * (28 * 28 + kMlpWidths[1]) * kMlpWidths[0],

@@ -2,13 +2,10 @@
 
 #include <typeindex>
 
-#include <tachy/experiment/export/onnx_graph.h>
 #include <tachy/vision/classifier.h>
 
 // The built-in models. Each family is one source file that returns a ModelFamily, and one row in families().
 namespace tachy::vision::detail {
-
-using experiment::detail::OnnxGraph;
 
 /// Estimated numbers of floats, for the memory check.
 struct ModelSize {
@@ -27,8 +24,6 @@ struct ModelFamily {
   bool (*has_name)(const std::string& name);
   Network (*build)(const Architecture& architecture, const ClassifierOptions& options, const Rng& rng);
   ModelSize (*size)(const Architecture& architecture);
-  /// Adds the forward pass, in eval mode, to an ONNX graph that holds the weights.
-  OnnxGraph::Value (*to_onnx)(OnnxGraph& graph, const OnnxGraph::Value& images);
   /// The names and ranks of the tensors that identify the family in a file without an architecture.
   std::map<std::string, int> key_tensors;
   /// Infers the architecture from weights that include the `key_tensors`.

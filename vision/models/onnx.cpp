@@ -1,6 +1,10 @@
-#include <fmt/core.h>
+// A classifier's forward pass, traced on images of one size, behind the nodes that bring other images to it.
 
+#include <nlohmann/json.hpp>
+
+#include <tachy/core/export/onnx/lowering.h>
 #include <tachy/core/ops.h>
+#include <tachy/experiment/export/model_export.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/vision/models/models.h>
@@ -9,74 +13,98 @@
 namespace tachy::vision {
 namespace {
 
-using experiment::detail::OnnxGraph;
-using Value = OnnxGraph::Value;
+using tachy::detail::OnnxGraph;
+using tachy::detail::OnnxValue;
 
-/// The resizing of Classifier::preprocess(), for a height and a width that are known only at run time.
-Value onnx_resize_and_crop(OnnxGraph& g, const Value& images, int64_t side) {
-  const Value shape = g.cast(g.node("Shape", {images}), "float32");
+/// The side of the images on which a network that takes any size is traced.
+constexpr int64_t kTracedSide = 64;
+
+/// The resizing of Classifier::preprocess(), for a height and a width that are known only at run time. A
+/// trace would hold one size.
+OnnxValue onnx_resize_and_crop(OnnxGraph& g, OnnxValue images, int64_t side) {
+  const auto number = [&](double value) { return g.scalar(value, DType::float32); };
+  const OnnxValue shape = g.cast(g.node("Shape", {images}), "float32");
   const auto size_of_axis = [&](int64_t axis) {
-    return g.node("Gather", {shape, g.constant(fmt::format("axis_{}", axis), full({}, axis, DType::int64))});
+    return g.node("Gather", {shape, g.scalar(axis, DType::int64)});
   };
-  const Value height = size_of_axis(2);
-  const Value width = size_of_axis(3);
-  const Value shorter = g.node("Min", {height, width});
-  const Value target = g.number(static_cast<float>(side));
-  const Value radius = g.node("Mul", {g.number(2), g.node("Max", {shorter, target})});
-  const auto from_centre = [&](const Value& count, const Value& unit) {
-    return g.node("Mul", {g.node("Range", {g.node("Sub", {g.number(1), count}), count, g.number(2)}), unit});
+  const OnnxValue height = size_of_axis(2);
+  const OnnxValue width = size_of_axis(3);
+  const OnnxValue shorter = g.node("Min", {height, width});
+  const OnnxValue target = number(static_cast<double>(side));
+  const OnnxValue radius = g.node("Mul", {number(2), g.node("Max", {shorter, target})});
+  const auto from_centre = [&](OnnxValue count, OnnxValue unit) {
+    return g.node("Mul", {g.node("Range", {g.node("Sub", {number(1), count}), count, number(2)}), unit});
   };
-  Value x = images;
-  for (const Value& size : {width, height}) {
-    const Value sources = g.node("Unsqueeze", {from_centre(size, target), g.integers({1})});
-    const Value distances = g.node("Abs", {g.node("Sub", {sources, from_centre(target, shorter)})});
-    const Value weights = g.node("Relu", {g.node("Sub", {radius, distances})});
-    const Value normalized = g.node("Div", {weights, g.node("ReduceSum", {weights, g.integers({0})})});
+  OnnxValue x = images;
+  for (const OnnxValue size : {width, height}) {
+    const OnnxValue sources = g.node("Unsqueeze", {from_centre(size, target), g.integers({1})});
+    const OnnxValue distances = g.node("Abs", {g.node("Sub", {sources, from_centre(target, shorter)})});
+    const OnnxValue weights = g.node("Relu", {g.node("Sub", {radius, distances})});
+    const OnnxValue normalized = g.node("Div", {weights, g.node("ReduceSum", {weights, g.integers({0})})});
     x = g.node("Transpose", {g.node("MatMul", {x, normalized})},
                {{"perm", std::vector<int64_t>{0, 1, 3, 2}}});
   }
-  const Value bytes = g.node(
-      "Floor", {g.node("Add", {g.node("Mul", {x, g.number(255)}), g.number(detail::kRoundingOffset)})});
+  const OnnxValue bytes =
+      g.node("Floor", {g.node("Add", {g.node("Mul", {x, number(255)}), number(detail::kRoundingOffset)})});
   // Images that already have the target size are not rounded to bytes.
-  const Value fits = g.node("And", {g.node("Equal", {height, target}), g.node("Equal", {width, target})});
-  return g.node("Where", {fits, x, g.node("Div", {bytes, g.number(255)})});
+  const OnnxValue fits = g.node("And", {g.node("Equal", {height, target}), g.node("Equal", {width, target})});
+  return g.node("Where", {fits, x, g.node("Div", {bytes, number(255)})});
+}
+
+OnnxGraph described_graph(const Classifier& classifier, std::map<std::string, std::string> stored) {
+  TensorFile model = classifier.model();
+  model.metadata.merge(stored);
+  model.metadata.erase("classes");
+  if (classifier.preprocessing().image_size == 0) model.metadata.erase("image_size");
+  // The name of a folder need not be UTF-8, and a string in protobuf must.
+  if (const std::vector<std::string>& names = classifier.class_names(); !names.empty())
+    model.metadata["classes"] =
+        nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return experiment::detail::graph_for_model(model);
+}
+
+/// The shape of a batch of one image on which the network is traced.
+Shape traced_shape(const Classifier& classifier) {
+  const Architecture& net = classifier.architecture();
+  const int64_t channels = classifier.channels();
+  if (const int64_t side = classifier.preprocessing().image_size; side > 0) return {1, channels, side, side};
+  if (net.model.empty()) return {1, channels, classifier.image_shape()[1], classifier.image_shape()[2]};
+  return net.pixels > 0 ? Shape(1, channels, 1, net.pixels) : Shape(1, channels, kTracedSide, kTracedSide);
 }
 
 /// `stored` is the metadata of the model file that the classifier was loaded from, if any.
-OnnxGraph graph_of(const Classifier& classifier, OnnxGraph::Metadata stored = {}) {
-  const Architecture& architecture = classifier.architecture();
-  if (const nn::Module& network = classifier.network(); architecture.model.empty())
-    experiment::detail::refuse_to_export("network", typeid(network), "a Wide ResNet or the mlp");
+OnnxGraph graph_of(const Classifier& classifier, const std::map<std::string, std::string>& stored = {}) {
+  OnnxGraph g = described_graph(classifier, stored);
+  const Shape shape = traced_shape(classifier);
+  const nn::InMode mode(classifier.network(), false);
+  const auto logits = [&](const Tensor& images) { return classifier(images).to(DType::float32); };
+  const tachy::detail::OnnxFunction traced(logits, {zeros(shape)});
+
+  // The nodes of a built-in network that takes any size hold no height or width. A user's may.
+  const Architecture& net = classifier.architecture();
   const int64_t side = classifier.preprocessing().image_size;
-  TensorFile model = classifier.model();
-  model.metadata.merge(stored);
-  model.metadata.erase("classes");  // the graph has them as a JSON array
-  if (side == 0) model.metadata.erase("image_size");
-  OnnxGraph g("classifier", model.tensors);
-  g.describe(model.metadata);
-  if (!classifier.class_names().empty()) g.describe_list("classes", classifier.class_names());
-  const auto by_channel = [&](const char* name) {
-    return g.constant(name, reshape(model.tensors.at(name), {-1, 1, 1}));
-  };
-  Value images = g.input("images", {"batch", classifier.channels(), "height", "width"});
+  std::vector<OnnxGraph::Size> sizes = traced.input_sizes(0);
+  if (side > 0 || !net.model.empty()) sizes = {sizes[0], sizes[1], "height", "width"};
+  OnnxValue images = g.input("images", sizes);
   if (side > 0) images = onnx_resize_and_crop(g, images, side);
-  const Value x = g.node("Div", {g.node("Sub", {images, by_channel("input_mean")}), by_channel("input_std")});
-  g.output("logits", detail::family_of(architecture.model).to_onnx(g, x),
-           {"batch", architecture.num_classes});
+  // A size of 0 keeps the input's.
+  if (side == 0 && net.pixels > 0)
+    images = g.node("Reshape", {images, g.integers({0, 0, shape[2], shape[3]})});
+  g.output("logits", traced.apply(g, {images}).front(), traced.output_sizes(0));
   return g;
 }
 
 }  // namespace
 
 void export_onnx(const Classifier& classifier, const std::filesystem::path& path) {
-  graph_of(classifier).save(path);
+  experiment::detail::save_onnx(graph_of(classifier), path);
 }
 
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const Classifier classifier = Classifier::load(file);
-  const OnnxGraph::Metadata stored = experiment::detail::read_weights(file).metadata;
-  graph_of(classifier, stored).save(path, file);
+  const auto stored = experiment::detail::read_weights(file).metadata;
+  experiment::detail::save_onnx(graph_of(classifier, stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -9,9 +9,7 @@
 namespace tachy::vision {
 namespace {
 
-using detail::OnnxGraph;
 using tachy::detail::refuse;
-using Value = OnnxGraph::Value;
 
 constexpr int64_t kStemChannels = 16;
 
@@ -82,38 +80,6 @@ Architecture infer_wide_resnet(const NamedTensors& weights) {
           weights.at("conv1.weight").size(1)};
 }
 
-Value onnx_conv(OnnxGraph& g, const std::string& name, const Value& x, int64_t side, int64_t stride = 1) {
-  using Sizes = std::vector<int64_t>;
-  return g.node(
-      "Conv", {x, g.weight(name + ".weight")},
-      {{"kernel_shape", Sizes(2, side)}, {"pads", Sizes(4, side / 2)}, {"strides", Sizes(2, stride)}});
-}
-
-Value onnx_norm_relu(OnnxGraph& g, const std::string& name, const Value& x) {
-  const Value normalized = g.node("BatchNormalization",
-                                  {x, g.weight(name + ".weight"), g.weight(name + ".bias"),
-                                   g.weight(name + ".running_mean"), g.weight(name + ".running_var")},
-                                  {{"epsilon", static_cast<float>(BatchNormOptions().epsilon)}});
-  return g.node("Relu", {normalized});
-}
-
-Value onnx_block(OnnxGraph& g, const std::string& name, const Value& x, int64_t stride) {
-  const Value activated = onnx_norm_relu(g, name + ".bn1", x);
-  const Value hidden = onnx_norm_relu(g, name + ".bn2", onnx_conv(g, name + ".conv1", activated, 3, stride));
-  const Value residual = onnx_conv(g, name + ".conv2", hidden, 3);
-  if (!g.has_weight(name + ".convShortcut.weight")) return g.node("Add", {residual, x});
-  return g.node("Add", {residual, onnx_conv(g, name + ".convShortcut", activated, 1, stride)});
-}
-
-Value wide_resnet_to_onnx(OnnxGraph& g, const Value& images) {
-  Value x = onnx_conv(g, "conv1", images, 3);
-  for (int group = 0; group < 3; ++group) {
-    for (int64_t i = 0; g.has_weight(fmt::format("block1.layer.{}.conv1.weight", i)); ++i)
-      x = onnx_block(g, fmt::format("block{}.layer.{}", group + 1, i), x, group > 0 && i == 0 ? 2 : 1);
-  }
-  return g.linear("fc", g.node("Flatten", {g.node("GlobalAveragePool", {onnx_norm_relu(g, "bn1", x)})}));
-}
-
 }  // namespace
 
 detail::ModelFamily detail::wide_resnet_family() {
@@ -123,7 +89,6 @@ detail::ModelFamily detail::wide_resnet_family() {
           .has_name = [](const std::string& name) { return parse_wrn_name(name).has_value(); },
           .build = build_wide_resnet,
           .size = wide_resnet_size,
-          .to_onnx = wide_resnet_to_onnx,
           .key_tensors = {{"conv1.weight", 4}, {"block1.layer.0.conv1.weight", 4}, {"fc.weight", 2}},
           .infer = infer_wide_resnet,
           .flops_per_image = std::numeric_limits<double>::infinity(),  // always enough for a GPU

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cmath>
+#include <string_view>
+#include <vector>
+
+#include <tachy/core/compiler/recorder.h>
+#include <tachy/core/export.h>
+
+// A function as a dataflow graph. Unlike in a Graph, views are ops, nothing is overwritten, and sizes may
+// depend on the batch size.
+namespace tachy::detail {
+
+/// The number (slope * batch + offset) ^ power.
+struct SymNumber {
+  SymNumber(double value = 0) : offset(value) {}
+  SymNumber(double per_sample, double constant, double exponent = 1)
+      : slope(per_sample), offset(constant), power(exponent) {}
+
+  bool is_fixed() const { return slope == 0; }
+  double at(int64_t batch) const {
+    return is_fixed() ? offset : std::pow(slope * static_cast<double>(batch) + offset, power);
+  }
+  bool operator==(const SymNumber&) const = default;
+
+  double slope = 0;
+  double offset;
+  double power = 1;
+};
+
+/// Each size has a whole slope and offset, and a power of 1.
+using SymShape = std::vector<SymNumber>;
+
+SymShape fixed_shape(const Shape& shape);
+Shape shape_at(const SymShape& shape, int64_t batch);
+
+/// The ops that exist only in a trace.
+namespace trace_ops {
+extern const OpDef input;
+extern const OpDef constant;
+/// For each element of a strided view, its position in the storage.
+extern const OpDef positions;
+}  // namespace trace_ops
+
+/// One op and its result. A put gives the updated tensor, whose old value is its first input.
+struct TraceNode {
+  bool is(const OpDef& other) const { return op == &other; }
+
+  const OpDef* op;
+  /// The positions of earlier nodes.
+  std::vector<int> inputs;
+  DType dtype;
+  SymShape shape;
+  Attrs attrs = {};
+  /// The attributes that may depend on the batch size: a fill's value, unless it is an integer too large for
+  /// a double; the start and the step of a range or a slice; the offset and the strides of `positions`.
+  std::vector<SymNumber> numbers = {};
+  /// The value of a constant.
+  Tensor tensor = {};
+};
+
+struct Trace {
+  /// The function's inputs come first, in order. Every other node leads to an output.
+  std::vector<TraceNode> nodes;
+  std::vector<int> outputs;
+};
+
+/// Traces the function on inputs with these shapes, and the types and devices of `examples`. Throws if it
+/// does what a file cannot: a write to an input or a captured tensor, a draw, a host kernel or a collective.
+Trace trace_function(const TensorFunction& function, const std::vector<Tensor>& examples,
+                     const std::vector<Shape>& shapes, const ExportTarget& target);
+
+/// The trace for any batch size, if the function allows that, and else for the examples' sizes.
+Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Tensor>& examples,
+                           const ExportTarget& target);
+
+/// The elements of a tensor in row-major order, on the host. A contiguous CPU tensor is not copied.
+class HostBytes {
+ public:
+  explicit HostBytes(const Tensor& tensor);
+  std::string_view view() const;
+
+ private:
+  Tensor dense_;
+};
+
+}  // namespace tachy::detail

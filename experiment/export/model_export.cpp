@@ -1,0 +1,32 @@
+#include <tachy/core/detail/fail.h>
+#include <tachy/experiment/export/model_export.h>
+#include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/run_folder.h>
+
+namespace tachy::experiment::detail {
+
+namespace fs = std::filesystem;
+using tachy::detail::OnnxGraph;
+using tachy::detail::refuse;
+
+OnnxGraph graph_for_model(const TensorFile& model) {
+  if (const std::string name = first_not_finite(model.tensors); !name.empty())
+    refuse("cannot export to ONNX: '{}' holds NaN or infinity", name);
+  OnnxGraph graph;
+  graph.metadata = model.metadata;
+  std::erase_if(graph.metadata, [](const auto& entry) { return is_mark(entry.first); });
+  return graph;
+}
+
+void save_onnx(const OnnxGraph& graph, const fs::path& path, const fs::path& source) {
+  const fs::path file = side_file(
+      path, "the ONNX file", source.empty() ? std::vector<fs::path>() : std::vector{source.parent_path()});
+  if (std::error_code error; file.extension() == ".safetensors" || fs::equivalent(file, source, error))
+    refuse("{} is the name of a model file; give the ONNX file another name", path.string());
+  if (std::error_code error; !fs::is_other(file, error)) return graph.save(file);
+  std::string bytes;  // for a pipe or a device
+  graph.write([&](std::string_view piece) { bytes += piece; });
+  write_side_file(file, bytes);
+}
+
+}  // namespace tachy::experiment::detail
