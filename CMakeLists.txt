@@ -9,7 +9,7 @@ option(TACHY_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(TACHY_SIMULATOR "With the tests, build the CUDA simulator and run the CUDA back end on it" ON)
 option(TACHY_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TACHY_WERROR "Treat warnings as errors" OFF)
-option(TACHY_UNITY_BUILD "Compile the sources of each folder as one file" ON)
+option(TACHY_UNITY_BUILD "Compile the sources of each library as one file" ON)
 option(TACHY_PRECOMPILE_HEADERS "Precompile the standard library's headers" OFF)
 option(TACHY_BUILD_TOOLS "Use ccache and mold if they are installed" OFF)
 

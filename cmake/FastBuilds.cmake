@@ -15,22 +15,13 @@ if(TACHY_BUILD_TOOLS)
   endif()
 endif()
 
-# Compiles the target's sources as one file for each folder, so the templates that they share are compiled once.
-# Private names, those in anonymous namespaces too, must therefore differ within a folder.
+# Compiles the target's sources as one file, so the templates that they share are compiled once.
+# Private names, those in anonymous namespaces too, must therefore differ within a target.
 function(tachy_unity_build target)
-  if(NOT TACHY_UNITY_BUILD)
-    return()
+  if(TACHY_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   endif()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-  get_target_property(sources ${target} SOURCES)
-  foreach(source ${sources})
-    cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE path)
-    cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
-    cmake_path(GET path PARENT_PATH folder)
-    string(MAKE_C_IDENTIFIER ${folder} group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
 endfunction()
 
 # tachy_precompile_headers(TARGET optimised|unoptimised) has the target share a precompiled standard_headers.h.
@@ -49,7 +40,8 @@ function(tachy_precompile_headers target kind)
     tachy_configure(${headers})
     target_compile_options(${headers} PRIVATE ${TACHY_LIBRARY_FLAGS})
     if(kind STREQUAL unoptimised)
-      target_compile_options(${headers} PRIVATE -O0 -fno-sanitize=undefined)
+      target_compile_options(${headers} PRIVATE -O0)
+      set_target_properties(${headers} PROPERTIES TACHY_UNSANITIZED ${TACHY_SANITIZE})
     endif()
     target_precompile_headers(${headers} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/standard_headers.h)
   endif()

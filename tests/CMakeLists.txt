@@ -6,8 +6,6 @@ tachy_compile_unoptimised(tachy_test_support)
 target_include_directories(tachy_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tachy_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                                                      TACHY_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
-# UndefinedBehaviorSanitizer in the tests' own code would only slow the build. AddressSanitizer still checks it.
-target_compile_options(tachy_test_support PUBLIC -fno-sanitize=undefined)
 target_link_libraries(tachy_test_support PUBLIC doctest::doctest tachy::core fmt::fmt)
 
 set(without_gpu CUDA_VISIBLE_DEVICES=-1 TACHY_CUDA_MODULE=)

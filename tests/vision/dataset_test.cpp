@@ -84,9 +84,7 @@ TEST_CASE("the error for a bad CIFAR folder names the file and the cause") {
 
 TEST_CASE("a pickle that refers to a value that it lacks is an error") {
   const Scratch folder;
-  for (const char* opcodes : {"h\x05.", "t.", "Na.", "q\x01.", "}q\x09.",
-                              "}(U\x06labels]U\x04"
-                              "data]u."}) {
+  for (const char* opcodes : {"h\x05.", "t.", "Na.", "q\x01.", "}q\x09.", "}(U\006labels]U\004data]u."}) {
     write_file(folder / "test_batch", "\x80\x02"s + opcodes);
     CHECK_ERROR(load_dataset(folder.path(), "test"), "test_batch: the pickle is corrupt");
   }

@@ -38,9 +38,9 @@ struct Magnitudes {
 /// The forward pass, and the input's gradient, which convolves y with the mirrored weights. A thread takes a
 /// block of tiles through both transforms and the products, while they are in its cache. In bfloat16, the
 /// first half of the channels is paired with the second.
-class Forward final : public Pass {
+class WinogradForward final : public Pass {
  public:
-  explicit Forward(const Conv& conv)
+  explicit WinogradForward(const Conv& conv)
       : Pass(conv, conv.batch),
         in_(reversed_ ? scheme_.reverse_input : scheme_.input),
         out_(reversed_ ? scheme_.reverse_output : scheme_.output),
@@ -205,9 +205,9 @@ class Forward final : public Pass {
 /// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
 /// are small, each thread takes blocks and partial sums of its own. Else the threads share each block, and
 /// then its points. In bfloat16, each image is paired with the next.
-class WeightGrad final : public Pass {
+class WinogradWeightGrad final : public Pass {
  public:
-  explicit WeightGrad(const Conv& conv)
+  explicit WinogradWeightGrad(const Conv& conv)
       : Pass(conv, conv.uses_bf16 ? divide_up(conv.batch, 2) : conv.batch),
         sums_(PointMatrices::plain(6, c_.inputs, c_.outputs)),
         shared_(sums_.size() > 1 << 18),
@@ -334,8 +334,8 @@ class WeightGrad final : public Pass {
 }  // namespace
 
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv) {
-  if (conv.pass == ConvPass::weight_grad) return std::make_unique<WeightGrad>(conv);
-  return std::make_unique<Forward>(conv);
+  if (conv.pass == ConvPass::weight_grad) return std::make_unique<WinogradWeightGrad>(conv);
+  return std::make_unique<WinogradForward>(conv);
 }
 
 }  // namespace tachy::cpu

@@ -7,7 +7,7 @@ namespace tachy::cpu {
 namespace {
 
 /// Elements per task of the thread pool.
-constexpr int64_t kGrain = 1 << 14;
+constexpr int64_t kAdamGrain = 1 << 14;
 
 void update_doubles(const AdamStep<double>& step, const double* gradient, double* weight, double* mean,
                     double* square, int64_t count) {
@@ -27,12 +27,12 @@ KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep<T>&, con
   int64_t total = 0;
   for (size_t i = 2; i < call.inputs.size(); ++i) {
     const int64_t count = call.inputs[i].numel();
-    for (int64_t first = 0; first < count; first += kGrain)
-      chunks.push_back({i - 2, first, std::min(kGrain, count - first)});
+    for (int64_t first = 0; first < count; first += kAdamGrain)
+      chunks.push_back({i - 2, first, std::min(kAdamGrain, count - first)});
     total += count;
   }
   return make_kernel([chunks, update, a = call.attrs.as<detail::AdamAttrs>(), outputs = call.inputs.size(),
-                      grain = total < 2 * kGrain ? std::ssize(chunks) : 1](Operands x) {
+                      grain = total < 2 * kAdamGrain ? std::ssize(chunks) : 1](Operands x) {
     const auto step = AdamStep<T>::make(a, static_cast<double>(*x.at<int64_t>(0)), *x.at<double>(1));
     parallel_ranges(std::ssize(chunks), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {

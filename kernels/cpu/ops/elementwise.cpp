@@ -16,7 +16,7 @@ using detail::Formula;
 
 constexpr int64_t kBlock = 512;
 /// Elements per task of the thread pool, for a formula of one term.
-constexpr int64_t kGrain = 64 * kBlock;
+constexpr int64_t kElementwiseGrain = 64 * kBlock;
 
 template <Fn kFn, class T>
 void map_scalars(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out, int64_t count) {
@@ -58,7 +58,7 @@ class FormulaKernel final : public detail::Kernel {
       std::fill(args.begin() + info(fn).arity, args.end(), args[0]);
       terms_.push_back({map_function<T>(fn), args});
     }
-    grain_ = kGrain / std::bit_floor(terms_.size());
+    grain_ = kElementwiseGrain / std::bit_floor(terms_.size());
   }
 
   void run(void* const* operands, void* /*workspace*/) override {

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kWords = 256;
 /// Elements per task of the thread pool.
-constexpr int64_t kGrain = 1 << 15;
+constexpr int64_t kRandomGrain = 1 << 15;
 
 /// Fills the output by `make(words, out, count)`, which turns words into samples, up to kWords at a time.
 template <class T, class Make>
@@ -23,7 +23,7 @@ void draw(const RandomKernels& kernels, const void* state, const detail::DrawPar
   constexpr int64_t kPerBlock = 16 / sizeof(T);
   constexpr int64_t kChunk = kWords / 2 * kPerBlock;
   const auto* key = static_cast<const uint64_t*>(state);
-  parallel_ranges(count, kGrain, [&](int64_t begin, int64_t end) {
+  parallel_ranges(count, kRandomGrain, [&](int64_t begin, int64_t end) {
     alignas(64) uint64_t words[kWords];
     alignas(64) T samples[kChunk];
     for (int64_t i = begin, size = 0; i < end; i += size) {

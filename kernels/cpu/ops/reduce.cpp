@@ -12,7 +12,7 @@ namespace {
 using detail::Fn;
 
 /// Elements per task of the thread pool.
-constexpr int64_t kGrain = 1 << 15;
+constexpr int64_t kReduceGrain = 1 << 15;
 
 /// The input seen as a dense [outer, size, inner], and the layout that makes it so.
 struct Reduction {
@@ -68,7 +68,7 @@ T fold(const T* x, int64_t count, int64_t stride) {
 
 template <Fn kFn>
 KernelPtr fold_kernel(const Reduction& r, const FoldKernels& vector) {
-  const int64_t grain = std::max<int64_t>(kGrain / std::max<int64_t>(r.size, 1), 1);
+  const int64_t grain = std::max<int64_t>(kReduceGrain / std::max<int64_t>(r.size, 1), 1);
   const bool is_float = r.input.dtype == DType::float32;
   if (is_float && r.inner == 1 && r.size >= 16) {
     return make_kernel([r, grain, row = vector.row](Operands x) {
@@ -196,7 +196,7 @@ KernelPtr bind_mean(const OpCall& call) {
 
 KernelPtr bind_mean_square(const OpCall& call) {
   const Reduction r(call);
-  const int64_t grain = round_up(kGrain / std::max<int64_t>(r.size, 1) + 1, r.inner > 1 ? 64 : 1);
+  const int64_t grain = round_up(kReduceGrain / std::max<int64_t>(r.size, 1) + 1, r.inner > 1 ? 64 : 1);
   const auto run = [r, grain,
                     divisor = call.attrs.as<detail::ReduceAttrs>().divisor.value_or(1)](Operands x) {
     parallel_ranges(r.outer * r.inner, grain, [&](int64_t begin, int64_t end) {
