@@ -43,7 +43,7 @@ std::vector<Tensor> decompose_cross_entropy(const std::vector<Tensor>& x, const 
 
 /// `x` as floats. int64 logits have their maximum subtracted first, so that rounding keeps their differences.
 Tensor as_logits(const Tensor& x, int axis) {
-  if (x.dtype() != DType::int64) return as_floating(x);
+  if (x.dtype() != DType::int64 || x.numel() == 0) return as_floating(x);
   const Tensor precise = as_precise(x);
   return (precise - max(precise, axis, true)).to(DType::float32);
 }

@@ -48,7 +48,7 @@ class CpuBackend final : public detail::Backend {
   bool freezes_addresses() const override { return false; }
 
   bool supports(const OpCall& call) const override {
-    return binders_.contains(&call.op) && fits_norm_kernels(call);
+    return binders_.contains(&call.op) && fits_norm_kernels(call) && fits_softmax_kernels(call);
   }
 
   // No pass may change the bits of a result, so none fuses away a rounding to bfloat16.

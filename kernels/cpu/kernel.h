@@ -73,12 +73,14 @@ std::unique_ptr<detail::Executable> link_steps(std::vector<detail::Step> steps);
 KernelPtr bind_elementwise(const OpCall& call);
 /// For norm and norm_grad per channel.
 KernelPtr bind_batch_norm(const OpCall& call);
+/// False for a softmax or log_softmax that is not on rows of float32.
+bool fits_softmax_kernels(const OpCall& call);
 
 // The ops that have a kernel here: bind_NAME() makes that of ops::NAME.
 // clang-format off
 #define TACHY_CPU_OPS(X) \
   TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(norm) X(norm_grad) \
-  X(channel_moments) X(avg_pool2d) X(avg_unpool2d) X(argsort)
+  X(channel_moments) X(avg_pool2d) X(avg_unpool2d) X(argsort) X(softmax) X(log_softmax)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);
