@@ -57,7 +57,8 @@ TensorObject::~TensorObject() {
 
 const Tensor* tensor_in(nb::handle object) {
   auto* const type = reinterpret_cast<PyTypeObject*>(tensor_class().ptr());
-  if (PyObject_TypeCheck(object.ptr(), type) == 0 || !nb::inst_ready(object)) return nullptr;
+  if (PyObject_TypeCheck(object.ptr(), type) == 0) return nullptr;
+  if (!nb::inst_ready(object)) throw nb::type_error("a Tensor was made without calling its __init__()");
   return &nb::inst_ptr<TensorObject>(object)->tensor;
 }
 

@@ -99,6 +99,9 @@ NB_MODULE(_core, module) {
       module, "IndexingError", nb::make_tuple(input_error, nb::handle(PyExc_IndexError)));
   for (const nb::handle kind : {nb::handle(error), nb::handle(input_error), nb::handle(indexing_error)})
     kind.attr("__module__") = "tachy";
+  error.attr("__doc__") = "Any failure that tachy reports. The message names the cause.";
+  input_error.attr("__doc__") =
+      "Invalid input: a wrong shape, an unknown name, a value out of range, a damaged file.";
   for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
     if (Path folder; nb::try_cast(entry, folder)) tachy::detail::python_package_folders().push_back(folder);
   }

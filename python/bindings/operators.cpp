@@ -1,6 +1,7 @@
 // Python's operators on tachy.Tensor.
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/indexing.h>
 #include <tachy/core/ops.h>
 
 #include "float64_rule.h"
@@ -38,10 +39,36 @@ void bind_operator(nb::handle type, const std::string& name, Binary function, bo
       nb::is_operator(), nb::sig(signature.c_str()));
 }
 
-/// Binds `a + b` and its reflected form, given the name "add".
+/// `a += b` and its kin write in place, as `a[...] = a + b` does.
+void bind_in_place(nb::handle type, const std::string& name, Binary function) {
+  const std::string signature =
+      "def " + name + "(self, other: tachy.typing.TensorLike, /) -> tachy._core.Tensor";
+  const auto update = [=](nb::handle self, Operand other) {
+    const Tensor target = Convert<Tensor>::from(self);
+    Tensor before = target;
+    const Float64Rule rule(before, other);
+    // The gradient of a product reads its factors, and the write would overwrite this one.
+    const bool is_linear = function == Binary(operator+) || function == Binary(operator-);
+    const Tensor after = function(is_linear ? before : clone(before), other);
+    const bool fits = is_floating(target.dtype()) || after.dtype() == target.dtype() ||
+                      (target.dtype() == DType::uint8 && after.dtype() == DType::int64);
+    if (!fits || after.shape() != target.shape()) {
+      detail::refuse(
+          "an operator in place gives {}{}, which does not fit its {}{} tensor; write a = a + b for a += b",
+          to_string(after.dtype()), to_string(after.shape()), to_string(target.dtype()),
+          to_string(target.shape()));
+    }
+    set_item(target, {}, after);
+    return nb::borrow(self);
+  };
+  nb::borrow<nb::class_<TensorObject>>(type).def(name.c_str(), update, nb::sig(signature.c_str()));
+}
+
+/// Binds `a + b`, its reflected form and `a += b`, given the name "add".
 void bind_arithmetic(nb::handle type, const std::string& name, Binary function) {
   bind_operator(type, "__" + name + "__", function);
   bind_operator(type, "__r" + name + "__", function, true);
+  bind_in_place(type, "__i" + name + "__", function);
 }
 
 }  // namespace
