@@ -1,6 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(tachy_bench elementwise.cpp images.cpp peak.cpp)
+add_executable(tachy_bench calls.cpp elementwise.cpp images.cpp peak.cpp)
 tachy_configure(tachy_bench)
 target_include_directories(tachy_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tachy_bench PRIVATE ${TACHY_SIMD_TARGETS})
