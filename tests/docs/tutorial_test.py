@@ -1,4 +1,4 @@
-"""Checks that each C++ block of the tutorial is an excerpt of an example, and so is compiled and run."""
+"""Checks that each block of code in the tutorials is an excerpt of an example, and so is tested."""
 
 import re
 import sys
@@ -15,15 +15,16 @@ def contains(source: str, block: str) -> bool:
     return any(textwrap.dedent("".join(lines[i : i + count])) == block for i in range(len(lines)))
 
 
-def main() -> None:
-    sources = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.cpp")]
-    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```(?:cpp|c\+\+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
+def check(tutorial: str, language: str, examples: str) -> None:
+    sources = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob(examples)]
+    page = (ROOT / "docs" / tutorial).read_text(encoding="utf-8")
+    blocks = re.findall(rf"^```{language}\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
     if not blocks:
-        sys.exit("The tutorial has no C++ blocks.")
+        sys.exit(f"{tutorial} has no blocks of {language}.")
     if missing := [block for block in blocks if not any(contains(source, block) for source in sources)]:
-        sys.exit("These blocks of the tutorial are in no example:\n\n" + "\n".join(missing))
+        sys.exit(f"These blocks of {tutorial} are in no example:\n\n" + "\n".join(missing))
 
 
 if __name__ == "__main__":
-    main()
+    check("tutorial.md", "cpp", "*.cpp")
+    check("tutorial-python.md", "python", "python/*.py")
