@@ -17,12 +17,13 @@ import timm
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "python"
 TOLERANCE = 1e-4
 
 
-def compare(name: str, example: str, reference: Callable[[Any], Any], inputs: Any) -> float:
+def compare(name: str, example: str, reference: Callable[[Any], Any], inputs: NDArray[Any]) -> float:
     """Prints each way's greatest difference from PyTorch, over the range of the logits. Returns the worst."""
     model = runpy.run_path(str(EXAMPLES / example))["load"](hf_hub_download(name, "model.safetensors"))
     with torch.no_grad():

@@ -9,6 +9,7 @@ import re
 import sys
 import timeit
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def call_round(name: str, build: Path) -> Results:
     return results
 
 
-def operands(lib: Any, linear: Any) -> dict[str, Any]:
+def operands(lib: ModuleType, linear: object) -> dict[str, Any]:
     random = np.random.default_rng(0)
     x, y = random.standard_normal((2, 8, 8), np.float32)
     arrays = {"x": x, "y": y, "row": x[0], "mask": x > 0, "index": np.array([1, 5, 2])}

@@ -199,7 +199,7 @@ def test_safetensors_agree_with_their_own_library(tmp_path):
 
 
 def public_callables():
-    """Those of tachy, tachy.nn and a tensor, except the ones that have an effect on the process or on files."""
+    """Those of tachy, tachy.nn and a tensor, except the ones that affect the process or files."""
     skipped = ("set_", "save_", "export_", "join_ranks", "load", "resume")
     for owner in [tachy, nn, tachy.ones([2, 2])]:
         for name in dir(owner):
