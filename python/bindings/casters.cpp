@@ -45,14 +45,29 @@ int64_t integer_from(nb::handle object) {
   return value;
 }
 
-}  // namespace
-
-TensorObject::~TensorObject() {
-  const auto& impl = detail::TensorAccess::pointer(tensor);
+void forget_parameter(const TensorObject& object) {
+  const auto& impl = detail::TensorAccess::pointer(object.tensor);
   if (!impl || !impl->is_parameter) return;
   const auto found = parameter_objects().find(impl.get());
-  if (found != parameter_objects().end() && nb::inst_ptr<TensorObject>(found->second) == this)
+  if (found != parameter_objects().end() && nb::inst_ptr<TensorObject>(found->second) == &object)
     parameter_objects().erase(found);
+}
+
+}  // namespace
+
+TensorObject::~TensorObject() { forget_parameter(*this); }
+
+void hold_parameter(nb::handle object, const Tensor& parameter) {
+  TensorObject& held = *nb::inst_ptr<TensorObject>(object);
+  forget_parameter(held);
+  held.tensor = parameter;
+  parameter_objects()[&detail::impl_of(parameter)] = object.ptr();
+}
+
+bool names_device(nb::handle target) {
+  if (!PyUnicode_Check(target.ptr())) return false;
+  const std::string name = text_from(target);
+  return std::ranges::none_of(kAllTypes, [&](DType dtype) { return to_string(dtype) == name; });
 }
 
 const Tensor* tensor_in(nb::handle object) {
@@ -195,6 +210,12 @@ Device Convert<Device>::from(nb::handle object) {
 }
 
 nb::object Convert<Device>::to(const Device& value) { return nb::cast(to_string(value)); }
+
+ImageLayout Convert<ImageLayout>::from(nb::handle object) { return parse_image_layout(text_from(object)); }
+
+nb::object Convert<ImageLayout>::to(const ImageLayout& value) {
+  return nb::str(value == ImageLayout::automatic ? "auto" : value == ImageLayout::nchw ? "nchw" : "nhwc");
+}
 
 ConvAlgorithms Convert<ConvAlgorithms>::from(nb::handle object) {
   const auto parse = [](nb::handle name) { return parse_conv_algorithm(text_from(name)); };

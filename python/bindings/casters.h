@@ -29,6 +29,10 @@ struct DTypeObject {
 
 /// The tensor in a tachy.Tensor, or null for any other object.
 const Tensor* tensor_in(nb::handle object);
+/// Makes `object`, a tachy.Tensor, refer to a parameter or a buffer, and be the Python object of it.
+void hold_parameter(nb::handle object, const Tensor& parameter);
+/// Whether the argument of to() is a device, and not a type.
+bool names_device(nb::handle target);
 /// Whether Convert<Operand> takes objects of this kind: a tensor, a number, an array, a list or a tuple.
 bool is_operand(nb::handle object);
 /// Whether nothing but the running call refers to the object.
@@ -81,8 +85,7 @@ struct ByName {
   static nb::object to(Enum value) { return nb::cast(std::string(to_string(value))); }
 };
 
-template <>
-struct Convert<ImageLayout> : ByName<ImageLayout, parse_image_layout> {};
+TACHY_CONVERT(ImageLayout, "str", "str");
 /// One name for all three passes, or a sequence of three.
 TACHY_CONVERT(ConvAlgorithms, "str | collections.abc.Sequence[str]", "tuple[str, str, str]");
 

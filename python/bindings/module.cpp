@@ -116,6 +116,7 @@ NB_MODULE(_core, module) {
   bind_settings(module);
   bind_compile(module);
   bind_host_kernel(module);
+  bind_ranks(module);
   // The package imports the names so far. Those that follow are for its Python code.
   nb::list exported;
   for (const nb::handle name : nb::dict(module.attr("__dict__")).keys()) {
@@ -137,6 +138,7 @@ NB_MODULE(_core, module) {
       "model_metadata",
       [](const Path& path) { return detail::map_safetensors(experiment::detail::model_path(path)).metadata; },
       "path"_a, nb::call_guard<EngineCall>());
+  bind_nn(module);
   bind_autodiff(module);
   bind_tensor_files(module);
   bind_compiled_base(module);

@@ -14,12 +14,6 @@ namespace {
 
 using namespace nb::literals;
 
-bool names_device(nb::handle target) {
-  if (!PyUnicode_Check(target.ptr())) return false;
-  const std::string name = text_from(target);
-  return std::ranges::none_of(kAllTypes, [&](DType dtype) { return to_string(dtype) == name; });
-}
-
 /// Whether `data` is a Python number, or lists of them, which have no type of their own.
 bool is_literal(nb::handle data) {
   nb::object first = nb::borrow(data);

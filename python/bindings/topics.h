@@ -17,9 +17,11 @@ void bind_named_tensors(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_host_kernel(nanobind::module_& module);
+void bind_ranks(nanobind::module_& module);
 
 // These are for the package's Python code.
 
+void bind_nn(nanobind::module_& module);
 void bind_autodiff(nanobind::module_& module);
 void bind_tensor_files(nanobind::module_& module);
 void bind_compiled_base(nanobind::module_& module);

@@ -1,6 +1,7 @@
 """Tensors, networks and reinforcement learning near the hardware's limit, reproducible bit for bit."""
 
 from tachy import _numpy_protocols
+from tachy import nn as nn
 from tachy._agent import Agent as Agent
 from tachy._agent import resume as resume
 from tachy._algorithms import DDPG as DDPG
