@@ -108,7 +108,7 @@ class CompiledFunction(CompiledBase, Generic[Result]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: object = functools.reduce(
             lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         return name if found is self else (CompiledFunction, (self.__wrapped__, self._options))
