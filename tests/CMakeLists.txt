@@ -66,6 +66,10 @@ add_subdirectory(docs)
 if(TACHY_PYTHON)
   tachy_add_test(package ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/package ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/package
                  NEEDS tachy_python tachy_cli tachy_mpi COST 100)
+  tachy_add_test(tensors ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/tensors
+                 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/package ${without_gpu} NEEDS tachy_python tachy_mpi COST 70)
+  tachy_add_test(stubs_are_current ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/write_stubs.py --check
+                 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/package NEEDS tachy_python)
 endif()
 
 if(TACHY_HAS_CUDA)
