@@ -133,7 +133,8 @@ bool is_array(nb::handle object) {
   PyObject* const raw = object.ptr();
   if (PyBytes_Check(raw) || PyUnicode_Check(raw) || PyType_Check(raw)) return false;
   if (PyObject_CheckBuffer(raw) != 0) return true;
-  return tensor_in(object) == nullptr && nb::hasattr(object.type(), "__array__");
+  static PyObject* const name = PyUnicode_InternFromString("__array__");
+  return tensor_in(object) == nullptr && _PyType_Lookup(Py_TYPE(raw), name) != nullptr;
 }
 
 Tensor copy_of_array(nb::handle object) {

@@ -84,11 +84,11 @@ struct PythonCall {
   /// The label of the first guard that failed, or None for a static argument. Null if nothing failed.
   nb::object change;
 
-  /// A write to an array that had to be copied would be lost.
+  /// A write to an array that had to be copied would be lost. For a NumPy scalar, `x += 1` is no write.
   void check_writes() const {
     for (const size_t i : tree.arrays()) {
       const detail::Storage& storage = *detail::impl_of(tensors[i]).storage;
-      if (storage.sharing || storage.version == 0) continue;
+      if (storage.sharing || storage.version == 0 || tensors[i].rank() == 0) continue;
       refuse(
           "{}: the compiled function writes to tensor {} of its arguments, but got a copy of that array, "
           "which "
@@ -107,7 +107,8 @@ struct PythonState final : detail::HostState {
       if (!call.change) call.change = nb::borrow(label);
       return false;
     };
-    if (!arguments.has_constants_of(call.tree)) return fail(nb::none());
+    if (!std::ranges::equal(arguments.constants(), call.tree.constants(), same_value))
+      return fail(nb::none());
     for (const Guard& guard : guards) {
       if (!guard.holds()) return fail(guard.label());
     }
@@ -116,7 +117,12 @@ struct PythonState final : detail::HostState {
 
   bool has_results_of(const HostState& other) const override {
     const Tree& others = static_cast<const PythonState&>(other).results;
-    return results.structure() == others.structure() && results.has_constants_of(others);
+    // A result such as a new instance of a plain class differs in every recording, which shows no change.
+    const auto is_alike = [](nb::handle a, nb::handle b) {
+      return goes_by_identity(a) ? a.type().is(b.type()) : same_value(a, b);
+    };
+    return results.structure() == others.structure() &&
+           std::ranges::equal(results.constants(), others.constants(), is_alike);
   }
 
   bool can_hold_again(const DroppedObjects& dropped) const {
@@ -191,7 +197,7 @@ class CompiledBase final : public detail::CompiledFunction {
     call.tree.flatten_call(positional, keywords, call.tensors,
                            Recorder::current() == nullptr ? borrow : operand_from_array);
     Tree results;
-    results.flatten(run_python(self, "_run", call.tree.unflatten(call.tensors))[0], call.results,
+    results.flatten(run_python(self, "_run", call.tree.unflatten(call.tensors)), call.results,
                     operand_from_array);
     call.check_writes();
     finish_direct_run(call.results);
@@ -206,12 +212,12 @@ class CompiledBase final : public detail::CompiledFunction {
     const nb::object arguments = call_.tree.unflatten(tracers);
     nb::object result;
     if (earlier != nullptr) {
-      result = run_python(self_, "_run", arguments)[0];
+      result = run_python(self_, "_run", arguments);
       state->guards = state_of(*earlier).guards;
     } else {
       if (call_.change) note_slow_call();
       if (call_.change || std::has_single_bit(cache_.variants().size())) drop_useless_variants();
-      const nb::object traced = run_python(self_, "_trace", arguments);
+      const nb::object traced = run_python(self_, "_record", arguments);
       result = traced[0];
       for (const nb::handle fields : traced[1]) state->guards.emplace_back(fields);
     }

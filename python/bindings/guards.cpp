@@ -47,13 +47,6 @@ nb::tuple contents_of(nb::handle collection) {
   return nb::tuple(entries);
 }
 
-bool goes_by_identity(nb::handle object) {
-  PyTypeObject* const type = Py_TYPE(object.ptr());
-  // Arrays and tensors have an elementwise ==, and so no hash.
-  return type->tp_richcompare == PyBaseObject_Type.tp_richcompare || tensor_in(object) != nullptr ||
-         (type->tp_hash == PyObject_HashNotImplemented && is_array(object));
-}
-
 bool same_at_depth(nb::handle a, nb::handle b, int depth);
 
 bool same_items(const nb::tuple& a, const nb::tuple& b, int depth) {
@@ -113,6 +106,9 @@ PyObject* stored_value(Guard::Kind kind, PyObject* owner, PyObject* key) {
 nb::object current_value(Guard::Kind kind, nb::handle owner, nb::handle key) {
   switch (kind) {
     case Guard::Kind::attribute: return nb::getattr(owner, key, missing_value);
+    case Guard::Kind::object_dict:
+      return owner.type().is(key) ? checked_result(PyObject_GenericGetDict(owner.ptr(), nullptr))
+                                  : nb::none();
     case Guard::Kind::contents: return contents_of(owner);
     case Guard::Kind::length: return nb::int_(PyDict_GET_SIZE(owner.ptr()));
     case Guard::Kind::bytes: return numpy().attr("asarray")(owner).attr("tobytes")();
@@ -166,6 +162,13 @@ bool is_plain(nb::handle object) {
          PyUnicode_CheckExact(raw) || PyBytes_CheckExact(raw);
 }
 
+bool goes_by_identity(nb::handle object) {
+  PyTypeObject* const type = Py_TYPE(object.ptr());
+  // Arrays and tensors have an elementwise ==, and so no hash.
+  return type->tp_richcompare == PyBaseObject_Type.tp_richcompare || tensor_in(object) != nullptr ||
+         (type->tp_hash == PyObject_HashNotImplemented && is_array(object));
+}
+
 bool same_value(nb::handle a, nb::handle b) { return same_at_depth(a, b, 0); }
 
 Guard::Guard(nb::handle fields)
@@ -180,6 +183,7 @@ bool Guard::is_identical() const {
     case Kind::contents: return has_identical_contents(owner_.ptr(), items_in(value_));
     case Kind::length: return PyDict_GET_SIZE(owner_.ptr()) == PyLong_AsSsize_t(value_.ptr());
     case Kind::bytes: return has_identical_bytes(owner_.ptr(), value_.ptr());
+    case Kind::object_dict:
     case Kind::attribute:
     case Kind::unknown: return false;
     default: break;
@@ -230,6 +234,7 @@ void bind_guards(nb::module_& module) {
       .value("item", Guard::Kind::item)
       .value("class_attribute", Guard::Kind::class_attribute)
       .value("attribute", Guard::Kind::attribute)
+      .value("object_dict", Guard::Kind::object_dict)
       .value("cell", Guard::Kind::cell)
       .value("code", Guard::Kind::code)
       .value("contents", Guard::Kind::contents)

@@ -12,8 +12,11 @@ namespace tachy::python {
 /// Whether the object is exactly None, a bool, an int, a float, a str or a bytes.
 bool is_plain(nb::handle object);
 
+/// Whether the object is a tensor, an array, or of a class without __eq__.
+bool goes_by_identity(nb::handle object);
+
 /// Whether a function that was recorded with `a` would do the same with `b`. Unlike ==, it tells 1 from 1.0
-/// and 0.0 from -0.0, and a NaN equals itself. Tensors, arrays and objects without __eq__ go by identity.
+/// and 0.0 from -0.0, and a NaN equals itself.
 bool same_value(nb::handle a, nb::handle b);
 
 /// One value that a recording depends on.
@@ -27,6 +30,8 @@ class Guard {
     class_attribute,
     /// getattr(owner, key), for an attribute that is not in a dict.
     attribute,
+    /// The __dict__ of an object, as long as its class is `key`.
+    object_dict,
     /// The variable in a closure's cell.
     cell,
     /// The code of a function.

@@ -143,6 +143,7 @@ NB_MODULE(_core, module) {
   bind_tensor_files(module);
   bind_compiled_base(module);
   bind_custom_op(module);
+  bind_export(module);
   bind_guards(module);
   bind_line_trace(module);
   bind_agents(module);

@@ -26,6 +26,7 @@ void bind_autodiff(nanobind::module_& module);
 void bind_tensor_files(nanobind::module_& module);
 void bind_compiled_base(nanobind::module_& module);
 void bind_custom_op(nanobind::module_& module);
+void bind_export(nanobind::module_& module);
 void bind_guards(nanobind::module_& module);
 void bind_line_trace(nanobind::module_& module);
 void bind_agents(nanobind::module_& module);

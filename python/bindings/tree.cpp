@@ -1,7 +1,5 @@
 #include "tree.h"
 
-#include <algorithm>
-
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 
@@ -146,10 +144,6 @@ void Tree::clear() {
   structure_.clear();
   constants_.clear();
   arrays_.clear();
-}
-
-bool Tree::has_constants_of(const Tree& other) const {
-  return std::ranges::equal(constants_, other.constants_, same_value);
 }
 
 }  // namespace tachy::python

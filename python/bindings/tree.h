@@ -27,8 +27,6 @@ class Tree {
   const std::vector<size_t>& structure() const { return structure_; }
   /// The leaves that are not tensors, the keys of dicts, and the classes of named tuples.
   const std::vector<nb::object>& constants() const { return constants_; }
-  /// Whether another tree of the same structure has the same_value() for each constant.
-  bool has_constants_of(const Tree& other) const;
   /// The positions of the tensors that were arrays.
   const std::vector<size_t>& arrays() const { return arrays_; }
 

@@ -19,6 +19,8 @@ from tachy._compile import compile as compile
 from tachy._core import *  # noqa: F403
 from tachy._core import version as _version
 from tachy._custom_op import CustomOp as CustomOp
+from tachy._export import export_c as export_c
+from tachy._export import export_onnx as export_onnx
 from tachy._files import TensorFile as TensorFile
 from tachy._files import load_safetensors as load_safetensors
 from tachy._files import save_safetensors as save_safetensors

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
-import operator
 import sys
-import traceback
 import types
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from tachy import _core
-from tachy._compile_guards import Guards, holds_tracer
-from tachy._compile_reads import LIBRARIES, Reads, Source, package_of
-from tachy._core import CompiledBase, Error, InputError, OpProfile, Tensor
+from tachy._compile_reads import Source
+from tachy._compile_run import describe, run, run_traced, source_of
+from tachy._core import CompiledBase, OpProfile
 
 Result = TypeVar("Result", covariant=True)
 # The attribute in which an object keeps the programs of its compiled methods.
@@ -37,34 +34,6 @@ class _Methods(dict[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Methods, ()
-
-
-def _nodes(tree: Any) -> Iterator[Any]:
-    """All containers and leaves of an argument or a result, as bindings/tree.cpp divides it."""
-    seen, pending = set(), [tree]
-    while pending:
-        node = pending.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            pending += _children(node) or ()
-
-
-def _children(node: Any) -> list[Any] | None:
-    if type(node) in (dict, collections.OrderedDict):
-        return [*node, *node.values()]
-    is_sequence = type(node) in (list, tuple) or (isinstance(node, tuple) and hasattr(node, "_fields"))
-    return list(node) if is_sequence else None
-
-
-def _add_line(error: Error) -> None:
-    """Starts the message with the user's line that raised the error."""
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if package_of(frame.f_globals) not in LIBRARIES:
-            place = f"{frame.f_code.co_filename}:{line}"
-            if place not in str(error):
-                error.args = (f"{place}: {error}",)
-            return
 
 
 def _warn(source: Source, message: str) -> None:
@@ -114,26 +83,19 @@ class CompiledFunction(CompiledBase, Generic[Result]):
         return name if found is self else (CompiledFunction, (self.__wrapped__, self._options))
 
     def __repr__(self) -> str:
-        return f"<compiled {self._source().text}>"
+        return f"<compiled {source_of(self.__wrapped__).text}>"
 
     def profile(self) -> Profile:
         """The ops of the latest call's program. They have times with `profile=True`."""
         return Profile(super().profile())
 
-    def _source(self) -> Source:
-        function = inspect.unwrap(self.__wrapped__)
-        name = getattr(function, "__qualname__", type(function).__name__)
-        for candidate in (function, getattr(function, "func", None), getattr(function, "forward", None)):
-            if isinstance(code := getattr(candidate, "__code__", None), types.CodeType):
-                return Source(name, code.co_filename, code.co_firstlineno, False)
-        return Source(name, "<unknown>", 0, False)
+    # bindings/compile.cpp calls the methods below.
 
     def _describe(self) -> str:
-        name, file, line, _ = self._source()
-        return f"{file}:{line}: {name}"
+        return describe(self.__wrapped__)
 
     def _warn_of_slowness(self, change: str | None) -> None:
-        source = self._source()
+        source = source_of(self.__wrapped__)
         _warn(
             source,
             f"{source.text} is recorded again on most calls, which is slow, because "
@@ -141,73 +103,22 @@ class CompiledFunction(CompiledBase, Generic[Result]):
             "it as a NumPy array or scalar",
         )
 
-    def _run(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], reads: Reads | None = None
-    ) -> tuple[Any, bool]:
-        """Runs the function. Returns its result, and whether `reads` saw every line."""
-        containers = [
-            (node, _children(node))
-            for node in _nodes((arguments, keywords))
-            if isinstance(node, (list, dict))
-        ]
-        call = functools.partial(self.__wrapped__, *arguments, **keywords)
-        try:
-            result, is_complete = (call(), False) if reads is None else _core.trace_lines(call, reads)
-        except Error as error:
-            _add_line(error)
-            raise
-        for node, before in containers:
-            after = _children(node)
-            if (
-                before is None
-                or after is None
-                or (len(before) == len(after) and all(map(operator.is_, before, after)))
-            ):
-                continue
-            if not any(node is returned for returned in _nodes(result)):
-                raise InputError(
-                    f"{self._describe()} changes a {type(node).__name__} among its arguments, but a compiled "
-                    "function gets a copy, so its caller would not see that; return it, or change a copy"
-                )
-        return result, is_complete
+    def _run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return run(self.__wrapped__, arguments, keywords)
 
-    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[Any]]:
+    def _record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[Any]]:
         """Runs the function for a new recording. Returns its result and its guards."""
-        roots = [
-            self.__wrapped__,
-            *(node for node in _nodes((arguments, keywords)) if _children(node) is None),
-        ]
-        reads = Reads()
-        reads.read_whole(self.__wrapped__, self._source())
-        try:
-            result, is_complete = self._run(arguments, keywords, reads)
-        finally:
-            reads.finish()
-            found = Guards(reads, roots)  # which undoes escapes, also after an exception
-        for text, file, line, _ in found.escapes:
-            raise InputError(
-                f"{file}:{line}: a tensor made inside a compiled function is kept outside it, in "
-                f"`{text}`, and a replay would not update that; return the tensor, or write it into an "
-                "existing one with assign()"
-            )
-        for node in _nodes(result):
-            if _children(node) is None and not isinstance(node, Tensor) and holds_tracer(node):
-                raise InputError(
-                    f"{self._describe()} returns tensors inside a {type(node).__name__}; return them in "
-                    "tuples, lists, dicts or named tuples"
-                )
+        result, found = run_traced(self.__wrapped__, arguments, keywords)
         for source in found.side_effects:
             if not source.is_library:
                 _warn(
-                    source,
-                    f"`{source.text}` is changed only while the function is recorded, and not by a replay",
+                    source, f"`{source.text}` is changed only while the function is recorded, not by a replay"
                 )
-        for source in found.large_arrays:
+        for source in found.large_values:
             _warn(
-                source, f"every compiled call compares the large array in `{source.text}`; make it a tensor"
+                source,
+                f"every compiled call compares all of `{source.text}`, which is slow; make it a tensor",
             )
-        if not is_complete:
-            found.never_reuse("what it reads, which a debugger hides,")
         return result, found.guards
 
 

@@ -6,6 +6,8 @@ Only objects that the function could reach before the call count. The rest are i
 from __future__ import annotations
 
 import gc
+import sys
+import threading
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -25,8 +27,8 @@ from tachy._compile_reads import (
 )
 from tachy._core import MISSING, CompiledBase, GuardKind, current_value, is_tracer, same_value
 
-# Comparing a larger array on every call is worth a warning.
-LARGE_ARRAY_BYTES = 1 << 20
+# Comparing a larger array or list on every call is worth a warning.
+LARGE_BYTES = 1 << 20
 
 
 def holds_tracer(value: object) -> bool:
@@ -45,6 +47,10 @@ def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes_in(constant)
+
+
+def _has_replaceable_dict(kind: type) -> bool:
+    return kind.__dictoffset__ != 0 and not issubclass(kind, (types.ModuleType, threading.local))
 
 
 def _restore(kind: GuardKind, owner: Any, key: Any, value: Any) -> None:
@@ -69,9 +75,9 @@ class Guards:
         self.guards: list[tuple[GuardKind, Any, Any, Any, str]] = []
         # Assignments of a tracer to something that the next call would read.
         self.escapes: list[Source] = []
-        # Changes that a replay does not repeat, and arrays that are slow to compare.
+        # Changes that a replay does not repeat, and values that are slow to compare.
         self.side_effects: list[Source] = []
-        self.large_arrays: list[Source] = []
+        self.large_values: list[Source] = []
         self._reads = reads
         self._pending = [*roots, *reads.roots.values()]
         self._cells: dict[int, tuple[types.CellType, list[Slot]]] = {}
@@ -93,12 +99,16 @@ class Guards:
                 is_read_back=any(slot.is_read_back for slot in slots),
             )
             self._judge_slot(GuardKind.cell, cell, None, slot)
+        if not reads.is_complete:
+            self._never_reuse("what it reads, which a debugger hides,")
 
-    def never_reuse(self, label: str) -> None:
+    def _never_reuse(self, label: str) -> None:
         self.guards.insert(0, (GuardKind.unknown, None, None, None, label))
 
     def _changes_input(self, source: Source) -> None:
-        self.never_reuse(f"`{source.text}` ({source.file}:{source.line}), which the function itself changes,")
+        self._never_reuse(
+            f"`{source.text}` ({source.file}:{source.line}), which the function itself changes,"
+        )
 
     def _add(self, kind: GuardKind, owner: Any, key: Any, value: Any, source: Source) -> None:
         self.guards.append((kind, owner, key, value, f"`{source.text}` ({source.file}:{source.line})"))
@@ -109,6 +119,8 @@ class Guards:
         self._pending += [kind, attributes]
         if record is not None:
             self._judge(record)
+            if id(attributes) in self._reads.records and _has_replaceable_dict(kind):
+                self._add(GuardKind.object_dict, value, kind, attributes, record.source)
         if kind is types.FunctionType:
             self._visit_function(value)
         elif issubclass(kind, type):
@@ -171,8 +183,8 @@ class Guards:
         kind = GuardKind.bytes if type(record.contents) is bytes else GuardKind.contents
         if kind is GuardKind.contents:
             self._pending += [item for item in record.contents if type(item) not in ATOMS]
-        elif len(record.contents) > LARGE_ARRAY_BYTES:
-            self.large_arrays.append(record.source)
+        if sys.getsizeof(record.contents) > LARGE_BYTES:
+            self.large_values.append(record.source)
         now = current_value(kind, record.owner, None)
         if same_value(record.contents, now) and not has_missed_write:
             self._add(kind, record.owner, None, record.contents, record.source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import gc
 import io
+import itertools
 import random
 import sys
 import threading
@@ -18,11 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tachy._compile_bytecode import Path, Step, Use, Variable, lines_of
-from tachy._core import MISSING, GuardKind, Tensor, current_value
+from tachy._core import MISSING, Buffer, GuardKind, Module, Parameter, Tensor, current_value
 
 # Values of these types have no parts that can change, or only parts that a replay sees.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range, slice, object}
-ATOMS |= {Tensor, CodeType, FrameType}
+ATOMS |= {Tensor, Parameter, Buffer, CodeType, FrameType}
 COLLECTIONS = (list, dict, set, collections.deque)
 # The methods of a collection that tell their caller nothing about it.
 WRITERS = {"append", "appendleft", "extend", "insert", "add", "update", "clear"}
@@ -92,6 +93,7 @@ class Record:
     # Whether Reads has handled each of these uses.
     is_used: bool = False
     has_escaped: bool = False
+    has_read_members: bool = False
 
 
 def package_of(namespace: dict[str, Any]) -> str:
@@ -116,10 +118,17 @@ def is_array(value: object) -> bool:
 def has_hidden_state(value: object) -> bool:
     """Whether using the value changes it in a way that no guard can see."""
     is_iterator = type(_class_attribute(type(value), "__next__")) is types.WrapperDescriptorType
-    return issubclass(type(value), GENERATORS) or (is_iterator and not issubclass(type(value), io.IOBase))
+    return issubclass(type(value), GENERATORS) or (
+        is_iterator and not issubclass(type(value), (io.IOBase, weakref.ProxyType, weakref.CallableProxyType))
+    )
 
 
 def referents_of(value: Any) -> list[Any]:
+    if type(value) in weakref.ProxyTypes:
+        try:
+            return [value.__sizeof__.__self__]
+        except (ReferenceError, AttributeError):  # the object is gone, or is a class
+            return []
     return [value()] if type(value) is weakref.ref else gc.get_referents(value)
 
 
@@ -131,6 +140,14 @@ def _is_wrapper(kind: type) -> bool:
     """Whether a type is built in and holds objects for its own use, as a method or functools.partial does."""
     has_attributes = (types.FunctionType, types.ModuleType, types.SimpleNamespace, threading.local, type)
     return bool(kind.__flags__ & IMMUTABLE_TYPE) and not issubclass(kind, has_attributes)
+
+
+def _may_hold_member(value: Any, depth: int = 4) -> bool:
+    """Whether the value is a module or a tensor of one, or a container that is empty or starts with some."""
+    if not issubclass(type(value), (list, tuple, dict)):
+        return issubclass(type(value), (Module, Parameter, Buffer))
+    items = list(itertools.islice(value.values() if isinstance(value, dict) else value, 1000))
+    return not items or (depth > 0 and any(_may_hold_member(item, depth - 1) for item in items))
 
 
 class Reads:
@@ -147,6 +164,8 @@ class Reads:
         self.codes: dict[int, tuple[CodeType, dict[str, Slot]]] = {}
         # The globals and modules that code reaches by itself.
         self.roots: dict[int, Any] = {}
+        # Whether the hooks saw every line, and were not replaced by a debugger's.
+        self.is_complete = False
         self._imports: dict[str, Source] = {}
         self._loose: dict[tuple[str, Use], Source] = {}
         self._escaped: list[Any] = []
@@ -278,6 +297,8 @@ class Reads:
         return value
 
     def _step(self, owner: Any, step: Step, use: Use, source: Source) -> Any:
+        if type(owner) in weakref.ProxyTypes:
+            owner = next(iter(referents_of(owner)), None)
         kind, key = type(owner), step.key
         if kind in ATOMS:
             return None
@@ -366,6 +387,30 @@ class Reads:
             )
         else:
             self.read_whole(owner, source)
+        if issubclass(type(owner), Module) and method != "forward":
+            self._read_members(owner, source)
+
+    def _read_members(self, module: Module, source: Source) -> None:
+        """Reads what parameters() does: the members at all levels, and the places where one could appear."""
+        pending: list[Any] = [module]
+        while pending:
+            record = self._record(pending.pop(), source)
+            if record.has_read_members:
+                continue
+            record.has_read_members = True
+            if issubclass(type(record.owner), Module):
+                attributes: Any = self._attributes_of(record.owner, source)
+                self._access(GuardKind.length, attributes, None, "read", source)
+                names = [
+                    name for name, value in attributes.items() if value is None or _may_hold_member(value)
+                ]
+                items = [
+                    self._access(GuardKind.item, attributes, name, "read", source, False) for name in names
+                ]
+            else:
+                self._keep_contents(record.owner, source).is_read = True
+                items = gc.get_referents(record.owner)
+            pending += [item for item in items if type(item) not in ATOMS and _may_hold_member(item)]
 
     def _inspect(self, owner: Any, source: Source) -> None:
         """Reads all attributes."""
@@ -397,6 +442,11 @@ class Reads:
                 record.contents = current_value(GuardKind.bytes, value, None)
             except (TypeError, ValueError, RuntimeError):  # NumPy cannot read it, so neither can an op
                 return
+        elif issubclass(kind, Module):  # whose forward() may be built in, and use its own tensors
+            self._attribute(value, "forward", "read", source, is_certain=False)
+            for name, member in list((self._attributes_of(value, source) or {}).items()):
+                if type(member) in (Parameter, Buffer):
+                    self._attribute(value, name, "read", source, is_certain=False)
         elif kind is types.BuiltinMethodType:
             if type(value.__self__) not in (types.ModuleType, *ATOMS):
                 self._call_built_in(value.__self__, value.__name__, source)

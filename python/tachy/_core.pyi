@@ -1749,6 +1749,12 @@ def is_tracer(object: object | None) -> builtins.bool:
 def apply_custom_op(name: str, forward: Callable, gradient: object | None, inputs: Iterable[tachy.typing.TensorLike]) -> list[Tensor]:
     """Runs a tachy.CustomOp."""
 
+def write_onnx(function: Callable, examples: tuple, path: str | os.PathLike, input_names: Sequence[str], output_names: Sequence[str], metadata: Mapping[str, str]) -> None:
+    """Traces the function and writes the file, for tachy/_export.py."""
+
+def write_c(function: Callable, examples: tuple, path: str | os.PathLike, input_names: Sequence[str], output_names: Sequence[str], metadata: Mapping[str, str]) -> None:
+    """Traces the function and writes the file, for tachy/_export.py."""
+
 MISSING: object = ...
 
 class GuardKind(enum.Enum):
@@ -1760,17 +1766,19 @@ class GuardKind(enum.Enum):
 
     attribute = 2
 
-    cell = 3
+    object_dict = 3
 
-    code = 4
+    cell = 4
 
-    contents = 5
+    code = 5
 
-    length = 6
+    contents = 6
 
-    bytes = 7
+    length = 7
 
-    unknown = 8
+    bytes = 8
+
+    unknown = 9
 
 def current_value(kind: GuardKind, owner: object, key: object | None) -> typing.Any:
     """
