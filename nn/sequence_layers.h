@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -53,7 +54,7 @@ class Recurrent : public Module {
   Tensors run(const Tensor& x, Tensors state, Scan scan) const;
 
  private:
-  std::string_view name_;
+  std::string name_;
   std::vector<Weights> weights_;
   int64_t directions_;
 };

@@ -25,7 +25,7 @@ TEST_CASE("ConvTranspose2d is the adjoint of conv2d, plus its bias") {
     const nn::ConvTranspose2d layer(32, 48, 3, rng,
                                     {.stride = 2, .padding = 1, .output_padding = 1, .groups = groups});
     CHECK(layer.weight().shape() == Shape(32, 48 / groups, 3, 3));
-    CHECK(max(abs(layer.bias())).item<double>() < 1 / std::sqrt(48 / groups * 9.0));
+    CHECK(max(abs(layer.bias())).item<double>() < 1 / std::sqrt(48.0 / groups * 9));
     const Tensor x = rng.normal({4, 32, 8, 8});
     const Tensor probe = rng.normal({4, 48, 16, 16}, DType::float64);
     const Tensor y = compile([&](const Tensor& images) { return layer(images); })(x);
