@@ -47,7 +47,7 @@ Recurrent::Recurrent(std::string_view name, int64_t gates, int64_t inputs, int64
 }
 
 Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, Scan scan) const {
-  const Tensor& weight = weights_.at(0).weight_ih;
+  const Tensor& weight = weight_ih();
   if (x.rank() != 3 || x.size(2) != weight.size(1))
     refuse("{}: the input must be [length, batch, {}], not {}", name_, weight.size(1), to_string(x.shape()));
   const Shape shape{weights_.size(), x.size(1), weights_[0].weight_hh.size(1)};

@@ -38,6 +38,10 @@ struct RecurrentOptions {
 /// A state is [layers * directions, batch, hidden], and zeros if none is given. With one layer and one
 /// direction it may also be [batch, hidden], and is then returned in that shape.
 class Recurrent : public Module {
+ public:
+  /// The first layer's input weight, "weight_ih_l0", of shape [gates * hidden, inputs].
+  const Tensor& weight_ih() const { return weights_.at(0).weight_ih; }
+
  protected:
   /// The parameters of one direction of one layer.
   struct Weights {

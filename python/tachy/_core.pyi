@@ -1477,6 +1477,83 @@ class BatchNorm(Module):
     def forward(self, x: tachy.typing.TensorLike) -> Tensor:
         """Applies the layer."""
 
+class GroupNorm(Module):
+    """
+    group_norm() on [batch, channels, ...], with a weight and a bias for each channel.
+    """
+
+    def __init__(self, groups: int, channels: int, epsilon: float = 1e-05) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Applies the layer."""
+
+class Conv1d(Module):
+    """
+    conv1d() with a weight of shape [outputs, inputs / groups, kernel], and a bias for each output channel.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, rng: Rng, *, stride: int = 1, padding: int = 0, dilation: int = 1, groups: int = 1, bias: builtins.bool = True, init: str = 'pytorch', gain: float = 1.0) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Applies the layer."""
+
+class ConvTranspose2d(Module):
+    """
+    conv_transpose2d() with a weight of shape [inputs, outputs / groups, height, width], and a bias for each
+    output channel.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: tachy.typing.ShapeLike, rng: Rng, *, stride: tachy.typing.ShapeLike = (1, 1), padding: tachy.typing.ShapeLike = (0, 0), output_padding: tachy.typing.ShapeLike = (0, 0), dilation: tachy.typing.ShapeLike = (1, 1), groups: int = 1, bias: builtins.bool = True, init: str = 'pytorch', gain: float = 1.0) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Applies the layer."""
+
+class Embedding(Module):
+    """
+    A table of `count` vectors. It gives that of each index, along a new last axis.
+    """
+
+    def __init__(self, count: int, size: int, rng: Rng) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Applies the layer."""
+
+class Lstm(Module):
+    """A long short-term memory, with the tensors of PyTorch's LSTM."""
+
+    def __init__(self, inputs: int, hidden: int, rng: Rng, *, layers: int = 1, bidirectional: builtins.bool = False) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike, state: Iterable[tachy.typing.TensorLike] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """
+        Takes [length, batch, inputs], and gives (outputs, (hidden, cell)).
+
+        Each tensor of the state is [layers * directions, batch, hidden], and zeros by default. With one layer and direction it may be [batch, hidden], and is then returned in that shape.
+        """
+
+class Gru(Module):
+    """A gated recurrent unit, with the tensors of PyTorch's GRU."""
+
+    def __init__(self, inputs: int, hidden: int, rng: Rng, *, layers: int = 1, bidirectional: builtins.bool = False) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike, state: tachy.typing.TensorLike | None = None) -> tuple[Tensor, Tensor]:
+        """
+        Takes [length, batch, inputs], and gives (outputs, state).
+
+        The state is [layers * directions, batch, hidden], and zeros by default. With one layer and direction it may be [batch, hidden], and is then returned in that shape.
+        """
+
 def mse_loss(prediction: tachy.typing.TensorLike, target: tachy.typing.TensorLike, reduction: str = 'mean') -> Tensor:
     """
     The squared error. The shapes must be equal, and `reduction` is 'mean', 'sum' or 'none'.

@@ -30,6 +30,13 @@ void bind_image_layers(nb::module_& module) {
         return nn::BatchNorm(channels, epsilon, momentum);
       },
       "channels"_a, "epsilon"_a = 1e-5, "momentum"_a = 0.1);
+  bind_layer(
+      module, "GroupNorm",
+      "group_norm() on [batch, channels, ...], with a weight and a bias for each channel.",
+      +[](int64_t groups, int64_t channels, double epsilon) {
+        return nn::GroupNorm(groups, channels, epsilon);
+      },
+      "groups"_a, "channels"_a, "epsilon"_a = 1e-5);
 }
 
 }  // namespace tachy::python

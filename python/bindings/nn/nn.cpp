@@ -7,6 +7,8 @@ void bind_nn(nb::module_& module) {
   bind_init(module);
   bind_layers(module);
   bind_image_layers(module);
+  bind_conv_layers(module);
+  bind_sequence_layers(module);
   bind_losses(module);
   bind_distributions(module);
   bind_schedules(module);

@@ -16,6 +16,8 @@ void bind_module(nb::module_& module);
 void bind_init(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_image_layers(nb::module_& module);
+void bind_conv_layers(nb::module_& module);
+void bind_sequence_layers(nb::module_& module);
 void bind_losses(nb::module_& module);
 void bind_distributions(nb::module_& module);
 void bind_schedules(nb::module_& module);
