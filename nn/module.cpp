@@ -31,6 +31,18 @@ struct Module::Parts {
     std::shared_ptr<Parts> child;
   };
 
+  /// Takes a chain of sub-modules apart in a loop, since recursion could overflow the stack.
+  ~Parts() {
+    by_name.clear();
+    while (!entries.empty()) {
+      const std::shared_ptr<Parts> child = std::move(entries.back().child);
+      entries.pop_back();
+      if (child.use_count() != 1) continue;
+      std::ranges::move(child->entries, std::back_inserter(entries));
+      child->entries.clear();
+    }
+  }
+
   /// Whether an entry has this name, or a sub-module's entry this dotted path.
   bool has(const std::string& path) const {
     for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {

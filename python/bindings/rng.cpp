@@ -1,3 +1,4 @@
+#include <tachy/core/ops.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/core/rng.h>
 
@@ -36,7 +37,15 @@ void bind_rng(nb::module_& module) {
            "The same stream, for draws that all ranks must get alike inside a Shard.")
       .def(
           "state", [](const Rng& self) { return self.state(); },
-          "The key and the count of draws, as two int64. Save it, and assign() to it to restore.");
+          "The key and the count of draws, as two int64. Save it, and assign() to it to restore.")
+      .def(
+          "__deepcopy__",
+          [](const Rng& self, nb::handle /*memo*/) {
+            Rng copy = self;  // with its batch axis
+            const_cast<Tensor&>(copy.state()) = clone(self.state());
+            return copy;
+          },
+          "memo"_a);
 
   nb::class_<RandomStream>(module, "RandomStream",
                            "Random numbers one at a time, for code on the host such as an environment.")

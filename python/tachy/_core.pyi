@@ -867,6 +867,8 @@ class Rng:
         The key and the count of draws, as two int64. Save it, and assign() to it to restore.
         """
 
+    def __deepcopy__(self, memo: object) -> Rng: ...
+
 class RandomStream:
     """
     Random numbers one at a time, for code on the host such as an environment.
@@ -1567,7 +1569,7 @@ def huber_loss(prediction: tachy.typing.TensorLike, target: tachy.typing.TensorL
 
 def cross_entropy(logits: tachy.typing.TensorLike, labels: tachy.typing.TensorLike, label_smoothing: float = 0.0, reduction: str = 'mean') -> Tensor:
     """
-    The classes are on the last axis of `logits`, and `labels` are integers with the shape of the other
+    The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the other
     axes. The fraction `label_smoothing` of each label's weight is spread over all classes.
     """
 

@@ -99,13 +99,6 @@ __all__ = [
 ]
 
 
-def _read_members(module: Module, names: tuple[str, ...]) -> None:
-    """Reads the attributes that C++ is about to use, since compile() guards only what Python reads."""
-    id(module.__dict__.get("_members_token"))
-    for name in names:
-        id(module.__dict__[name])
-
-
 class Sample(NamedTuple):
     """A sample of a SquashedNormal, and the log-probability of each of its elements."""
 
@@ -137,9 +130,10 @@ class Mlp(Module):
 class Sequential(Module):
     """Applies modules and functions in turn. They are named "0", "1" and so on, as in PyTorch."""
 
+    _length = 0
+
     def __init__(self, *layers: Callable[..., Any]) -> None:
         super().__init__()
-        self._length = 0
         for layer in layers:
             self.append(layer)
 

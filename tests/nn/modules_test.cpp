@@ -40,6 +40,19 @@ TEST_CASE("a module names its parts by path, and keeps them when it is moved") {
   CHECK(!net.dropout.training());
 }
 
+TEST_CASE("a module's members can be chosen at run time") {
+  nn::Module parent;
+  nn::RmsNorm norm(2);
+  parent.add_member({"z", nn::make_parameter(ones({3})), true});
+  parent.add_member({.name = "norm", .child = &norm});
+  CHECK(parent.tensors().back().name == "norm.weight");
+  CHECK(parent.parameter_count() == 5);
+  CHECK_ERROR(norm.add_member({.name = "parent", .child = &parent}), "contains its parent");
+  parent.set_members({{"norm", nn::make_buffer(arange(2))}});
+  CHECK(parent.parameter_count() == 0);
+  CHECK(parent.state().at("norm").dtype() == DType::int64);
+}
+
 TEST_CASE("a shared parameter is trained once, and a name is used once") {
   Net net(Rng(0));
   net.add_parameter("tied", net.scale);

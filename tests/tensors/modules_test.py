@@ -129,6 +129,16 @@ def test_a_compiled_function_follows_replaced_members(rng):
         assert not np.allclose(compiled(x), before)
 
 
+def test_a_compiled_subclass_of_a_layer_follows_its_weight(rng):
+    layer = Doubled(rng)
+    x = np.ones(3, np.float32)
+    for compiled in (tachy.compile(layer), tachy.compile(layer.forward), tachy.compile(lambda x: layer(x))):
+        for _ in range(5):
+            compiled(x)
+        layer.weight = nn.Parameter(layer.weight + 1)
+        assert_allclose(compiled(x), layer(x), rtol=1e-5)
+
+
 def test_a_compiled_function_follows_parameters_and_ignores_other_attributes():
     net = nn.Module()
     net.parts = {"inner": [nn.Sequential(nn.RmsNorm(1))]}
@@ -188,6 +198,7 @@ def test_assignments_that_would_be_lost_are_refused(rng):
     net = Everything(rng)
     linear, norm, dropout, doubled = net.layers
     before = net.state()
+    assert linear.bias is None
     for owner, name, value, message in [
         (doubled, "shift", doubled.shift - 1, r"shift.assign\(\)"),
         (doubled, "shift", np.zeros(3), r"shift.assign\(\)"),
@@ -259,6 +270,17 @@ def test_a_module_cannot_contain_itself():
     assert parent.modules() == [parent, child]
 
 
+def test_a_very_deep_module_is_refused_and_can_be_dropped():
+    root = last = nn.Module()
+    for _ in range(30_000):
+        last.child = last = nn.Module()
+    with pytest.raises(tachy.InputError, match="nested more than"):
+        root.parameters()
+    last = weakref.ref(last)
+    del root
+    assert last() is None
+
+
 def test_a_subclass_of_a_layer_extends_it(rng):
     layer, x = Doubled(rng), np.ones((1, 3), np.float32)
     assert list(layer.state()) == ["weight", "bias", "shift"]
@@ -314,6 +336,13 @@ def test_a_copy_is_equal_and_independent(rng, clone):
     np.testing.assert_equal(arrays(other.state()), arrays(net.state()))
     assert not np.array_equal(other.mean, before["mean"])
     assert_array_equal(clone(other)(x), net(x))
+
+
+def test_a_deep_copy_has_its_own_generator(rng):
+    net = nn.Module()
+    net.rng = rng
+    other = copy.deepcopy(net)
+    assert other.rng.normal([3]).tolist() == net.rng.normal([3]).tolist()
 
 
 def test_a_shallow_copy_shares_parameters_or_is_refused(rng):

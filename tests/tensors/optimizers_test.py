@@ -114,6 +114,8 @@ def test_a_compiled_step_follows_the_learning_rate():
     tachy.compile(lambda rate: optimizer.set_learning_rate(rate))(tachy.tensor(0.5))
     step()
     assert x.item() == 45.5
+    with pytest.raises(tachy.InputError, match="at least 0"):
+        optimizer.set_learning_rate(np.float32(-1))
     with pytest.raises(tachy.InputError, match="would be frozen"):
         tachy.compile(lambda: optimizer.set_learning_rate(0.1))()
 

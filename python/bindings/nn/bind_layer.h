@@ -18,9 +18,7 @@ bool tie_parameter(Layer& layer, const std::string& name, const Tensor& paramete
 
 /// The forward() of a layer from one tensor to another, under the Float64Rule.
 template <class Layer>
-Tensor layer_forward(nb::pointer_and_handle<Layer> self, Tensor x) {
-  watch_members(self.h);
-  const Layer& layer = *self.p;
+Tensor layer_forward(const Layer& layer, Tensor x) {
   Tensor weight;
   if constexpr (requires { layer.weight(); }) weight = layer.weight();
   const Float64Rule rule(x, weight);
@@ -51,6 +49,8 @@ nb::class_<Layer, nn::Module> bind_layer(nb::module_& module, const char* name, 
         ((arguments[*key++] = std::is_same_v<Args, const Rng&> ? nb::none() : nb::cast(args)), ...);
         publish_tensors(*new (self.p) Layer(make(args...)), self.h);
         nb::inst_dict(self.h)[kLayerArguments] = arguments;
+        if constexpr (requires { self.p->bias(); })
+          nb::inst_dict(self.h)["bias"] = self.p->bias();  // or None
       },
       extra...);
   type.def("_tie", tie_parameter<Layer>);

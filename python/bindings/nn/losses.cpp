@@ -27,7 +27,7 @@ void bind_losses(nb::module_& module) {
   module.def(
       "cross_entropy", op<Tensor, const Tensor&, const Tensor&, double, nn::Reduction>(nn::cross_entropy),
       "logits"_a, "labels"_a, "label_smoothing"_a = 0.0, reduction,
-      "The classes are on the last axis of `logits`, and `labels` are integers with the shape of the other\n"
+      "The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the other\n"
       "axes. The fraction `label_smoothing` of each label's weight is spread over all classes.");
   module.def("binary_cross_entropy_with_logits", op(nn::binary_cross_entropy_with_logits), "logits"_a,
              "target"_a, reduction,

@@ -2,7 +2,6 @@
 
 #include <unordered_set>
 
-#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 
 namespace tachy::python {
@@ -85,7 +84,6 @@ nn::Module::Member to_member(const PythonMember& member) {
 class MemberUpdate {
  public:
   void update(nb::handle module) {
-    watch_members(module);
     const std::vector<PythonMember> found = members_of(module);
     update_children(module, found);
     std::vector<nn::Module::Member> members;
@@ -128,14 +126,15 @@ void assign_in_layer(nb::handle layer, const nb::str& name, nb::handle value) {
   const nb::dict attributes = nb::inst_dict(layer);
   if (!attributes.contains(kLayerTensors)) return;
   if (PySequence_Contains(attributes[kLayerTensors].ptr(), name.ptr()) != 1) {
-    // A subclass may keep an argument under its own name.
-    if (!nb::inst_python_derived(layer) && nb::cast<nb::dict>(attributes[kLayerArguments]).contains(name))
+    // A subclass may keep an argument under its own name, but cannot add the bias that was left out.
+    if ((!nb::inst_python_derived(layer) || text_from(name) == "bias") &&
+        nb::cast<nb::dict>(attributes[kLayerArguments]).contains(name))
       refuse("{}.{} is fixed when the layer is made", class_name(layer), name.c_str());
     return;
   }
   if (!value || value.is_none())
     refuse("{}.{} cannot be removed; make the layer without it", class_name(layer), name.c_str());
-  const Tensor& old = *tensor_in(attributes[name]);
+  const Tensor old = Convert<Tensor>::from(attributes[name]);
   const Tensor* const given = is_parameter(value) ? tensor_in(value) : nullptr;
   if (given != nullptr && given->shape() != old.shape()) {
     refuse("{}.{} has the shape {}, not {}; make a layer of that size", class_name(layer), name.c_str(),
@@ -178,15 +177,6 @@ nn::Module& updated_module(nb::handle module) {
   return module_in(module);
 }
 
-void watch_members(nb::handle module) {
-  if (detail::Recorder::current() == nullptr) return;
-  nb::list names;
-  for (const auto [name, value] : nb::inst_dict(module)) {
-    if (!members_in(name, value).empty()) names.append(name);
-  }
-  nb::module_::import_("tachy.nn").attr("_read_members")(module, nb::tuple(names));
-}
-
 void set_attribute(nb::handle module, const nb::str& name, nb::handle value) {
   if (!is_module(module)) refuse_type("a module", module);
   const nb::dict attributes = nb::inst_dict(module);
@@ -207,8 +197,6 @@ void set_attribute(nb::handle module, const nb::str& name, nb::handle value) {
   }
   assign_in_layer(module, name, value);
   if (PyObject_GenericSetAttr(module.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
-  // A new object shows compile() that there is a member which it does not watch yet.
-  if (!added.empty()) attributes["_members_token"] = nb::module_::import_("builtins").attr("object")();
 
   // Registering at once moves the tensors to a GPU that the others are on, and frees those that were dropped.
   if (!nb::inst_ready(module) && nb::type_info(module.type()) != typeid(nn::Module)) return;

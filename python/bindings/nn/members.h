@@ -37,9 +37,6 @@ nn::Module& module_in(nb::handle module);
 /// The same, with up-to-date members at every level. It throws if a module contains itself.
 nn::Module& updated_module(nb::handle module);
 
-/// While compile() records, makes it watch the module's members. It cannot see what C++ reads.
-void watch_members(nb::handle module);
-
 /// Module.__setattr__(), or Module.__delattr__() if `value` is null.
 void set_attribute(nb::handle module, const nb::str& name, nb::handle value);
 /// Puts the tensors that a built-in layer has registered into its __dict__.

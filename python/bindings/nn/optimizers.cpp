@@ -56,11 +56,11 @@ std::vector<Tensor> paired_with(const TensorGroup& targets, const TensorGroup& g
   return tensors;
 }
 
-void set_rate(OptimizerObject& self, const Operand& rate) {
-  if (const Tensor* tensor = detail::TensorAccess::tensor(rate))
+void set_rate(OptimizerObject& self, nb::typed<nb::handle, Operand> rate) {
+  if (const Tensor* tensor = tensor_in(rate))
     self.optimizer->set_learning_rate(*tensor);
   else
-    self.optimizer->set_learning_rate(detail::TensorAccess::real(rate));
+    self.optimizer->set_learning_rate(static_cast<double>(nb::float_(nb::handle(rate))));
 }
 
 void bind_optimizer_base(nb::module_& module) {
