@@ -263,7 +263,7 @@ class ArraySelection {
     const auto is_on_gpu = [](const ArrayIndex& array) { return is_gpu(array.index.device()); };
     if (Recorder::current() != nullptr || std::ranges::any_of(arrays_, is_on_gpu))
       return flatten(positions_by_ops(steps));
-    const Tensor result = zeros({index_shape_.numel()}, DType::int64);
+    Tensor result = zeros({index_shape_.numel()}, DType::int64);
     auto* const sums = static_cast<int64_t*>(address_of(result));
     for (int i = 0; i < count(); ++i) {
       const std::vector entries = broadcast_to(arrays_[i].index, index_shape_).to_vector<int64_t>();
