@@ -255,7 +255,7 @@ void check_not_written_since(const Tensor& wrt, const std::vector<Tensor>& outpu
   };
   if (!storage.has_write_history || !std::ranges::all_of(outputs, is_older)) return;
   refuse(
-      "grad: a tensor of wrt, with shape {}, was written by index after the output was computed; take the "
+      "grad: a tensor of wrt, with shape {}, was written in place after the output was computed; take the "
       "gradient before the write",
       to_string(wrt.shape()));
 }

@@ -26,7 +26,8 @@ struct WriteHistory {
 
 namespace {
 
-/// A tensor keeps the history of this many writes, and of this many bytes beyond twice its own size.
+/// A tensor keeps the history of this many writes. Unless that leads to a weight, it also keeps at most this
+/// many bytes of values beyond twice its own size.
 constexpr int64_t kKeptWrites = 8192;
 constexpr size_t kKeptWriteBytes = size_t{256} << 20;
 
@@ -273,7 +274,8 @@ const OpDef kDroppedWrites{"set_item", kGradientIgnoresSource,
 void limit_history(WriteHistory& writes, const Tensor& values) {
   const Tensor latest = writes.latest;
   const std::shared_ptr<Storage>& storage = impl_of(latest).storage;
-  const size_t kept_bytes = kKeptWriteBytes + 2 * storage->bytes;
+  const bool has_weights = !impl_of(latest).node->watched[0].expired();
+  const size_t kept_bytes = has_weights ? SIZE_MAX : kKeptWriteBytes + 2 * storage->bytes;
   writes.bytes += bytes_kept_for(values);
   if (++writes.count <= kKeptWrites && writes.bytes <= kept_bytes) return;
 
@@ -383,10 +385,9 @@ Tensor add_to_region(const Tensor& total, const Layout& region, const Tensor& gr
 void check_writes_are_kept(const Node& released) {
   if (released.op != &kDroppedWrites) return;
   refuse(
-      "grad: a tensor of shape {} was written by index more than {} times, or overwritten many times over, "
-      "so "
-      "the history of what it holds is gone; stack() a list of the values if they need gradients, and else "
-      "detach() them",
+      "grad: a tensor of shape {} was written in place more than {} times, or with far more than its size, "
+      "so its history is gone; if the values need gradients, stack() a list of them or write a = a + b, and "
+      "else detach() them",
       to_string(released.outputs.front().layout.shape), kKeptWrites);
 }
 

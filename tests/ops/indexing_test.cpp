@@ -105,7 +105,7 @@ TEST_CASE("a gradient that a write has spoiled is an error") {
   const Tensor saved = sum(y * y);
   set_item(y, {0}, 0);
   CHECK_ERROR(grad(saved, x), "overwritten");
-  CHECK_ERROR(grad(saved, y), "was written by index after the output was computed");
+  CHECK_ERROR(grad(saved, y), "was written in place after the output was computed");
   check_close(grad(sum(y), x), {0, 2, 2});
 
   const auto step = compile([&](Tensor given) { return grad(sum(given * x), x); });
@@ -145,12 +145,23 @@ TEST_CASE("a buffer drops the history of old writes, and a gradient that needs i
   const int64_t peak = heap_bytes() - before;
   fill(16);
   CHECK(heap_bytes() - before <= peak / 2);
-  CHECK_ERROR(grad(sum(buffer), w), "written by index more than 8192 times");
+  CHECK_ERROR(grad(sum(buffer), w), "written in place more than 8192 times");
   check_close(grad(sum(buffer * other), other), {16, 16});
 
   set_item(buffer, {Slice{}}, 0);
   fill(3);
   check_close(grad(sum(buffer), w), {3, 3});
+}
+
+TEST_CASE("large values are dropped sooner, unless they come from a weight") {
+  const Tensor w = ones({1 << 22});
+  const auto gradient_after_writes = [&] {
+    const Tensor ring = zeros({2, 1 << 22});
+    for (int64_t i = 0; i < 24; ++i) set_item(ring, {i % 2}, w);
+    return grad(ring[0][0], w)[0];
+  };
+  CHECK_ERROR(gradient_after_writes(), "its history is gone");
+  check_close(gradient_after_writes(), {1});  // the first grad() has made w a weight
 }
 
 /// The elements that the ops of a program write.
