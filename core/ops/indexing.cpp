@@ -122,7 +122,8 @@ Selection select_basic(Tensor x, const std::vector<TensorIndex>& indices) {
       selection.arrays.push_back({reshape(*tensor, {1}), sizes.rank(), axis});
       sizes.push_back(1);
     } else {
-      if (!std::equal(tensor->shape().begin(), tensor->shape().end(), shape.begin() + axis)) {
+      const auto matches = [](int64_t own, int64_t size) { return own == size || own == 0; };  // as in NumPy
+      if (!std::equal(tensor->shape().begin(), tensor->shape().end(), shape.begin() + axis, matches)) {
         refuse_index("a mask of shape {} does not match shape {} from axis {} on", to_string(tensor->shape()),
                      to_string(shape), axis);
       }
@@ -148,12 +149,13 @@ std::vector<ArrayIndex> without_masks(const std::vector<ArrayIndex>& arrays) {
       integers.push_back(array);
       continue;
     }
-    if (Recorder::current() != nullptr) {
+    const bool is_empty = array.index.numel() == 0;
+    if (Recorder::current() != nullptr && !is_empty) {
       refuse(
           "compile: the number of entries that a bool mask selects depends on its values, and a compiled "
           "function has fixed shapes; use where(mask, a, b), or integer indices");
     }
-    const std::vector flags = array.index.to_vector<uint8_t>();
+    const std::vector flags = is_empty ? std::vector<uint8_t>() : array.index.to_vector<uint8_t>();
     std::vector<int64_t> found;
     for (int64_t i = 0; i < std::ssize(flags); ++i) {
       if (flags[i] != 0) found.push_back(i);
@@ -322,7 +324,7 @@ Tensor broadcast_values(const Tensor& values, const Shape& shape) {
 Tensor masked_view(const Selection& selection, const Tensor& given) {
   const Tensor& view = selection.view;
   const ArrayIndex& mask = selection.arrays.front();
-  if (selection.arrays.size() > 1 || !mask.is_mask()) return {};
+  if (selection.arrays.size() > 1 || !mask.is_mask() || mask.index.numel() == 0) return {};
   if (Recorder::current() == nullptr && mask.index.numel() < view.numel()) return {};
   const int rank = view.rank() - mask.index.rank() + 1;
   const Tensor values = with_rank(given, rank);

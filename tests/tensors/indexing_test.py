@@ -252,6 +252,7 @@ def test_kinds_of_index():
         (),
         [],
         [True, False, True],
+        np.zeros(0, bool),
         range(2),
         (0, (1, 2)),
         np.s_[np.int64(1) :, -(10**30) : 10**30],
