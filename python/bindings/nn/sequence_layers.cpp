@@ -23,7 +23,6 @@ std::pair<Tensor, nn::Lstm::State> lstm_forward(nb::pointer_and_handle<nn::Lstm>
                                                 const std::optional<std::vector<Tensor>>& given) {
   if (given && given->size() != 2) throw InputError("Lstm: the state must be a pair, (hidden, cell)");
   std::vector<Tensor> state = given.value_or(std::vector<Tensor>());
-  watch_members(self.h);
   Tensor weight = self.p->weight_ih();
   const Float64Rule rule(x, state, weight);
   return given ? (*self.p)(x, {state[0], state[1]}) : (*self.p)(x);
@@ -31,7 +30,6 @@ std::pair<Tensor, nn::Lstm::State> lstm_forward(nb::pointer_and_handle<nn::Lstm>
 
 std::pair<Tensor, Tensor> gru_forward(nb::pointer_and_handle<nn::Gru> self, Tensor x,
                                       std::optional<Tensor> state) {
-  watch_members(self.h);
   Tensor weight = self.p->weight_ih();
   const Float64Rule rule(x, state, weight);
   return (*self.p)(x, state.value_or(Tensor()));
