@@ -100,6 +100,7 @@ NB_MODULE(_core, module) {
   for (const nb::handle kind : {nb::handle(error), nb::handle(input_error), nb::handle(indexing_error)})
     kind.attr("__module__") = "tachy";
   error.attr("__doc__") = "Any failure that tachy reports. The message names the cause.";
+  indexing_error.attr("__doc__") = "An index that does not fit the tensor. It is also an IndexError.";
   input_error.attr("__doc__") =
       "Invalid input: a wrong shape, an unknown name, a value out of range, a damaged file.";
   for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
