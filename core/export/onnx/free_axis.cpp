@@ -87,9 +87,8 @@ bool same_nodes(const Trace& first, const Trace& second) {
 /// Whether the node's result has the elements of its input, in their order, at this batch size.
 bool keeps_elements(const Trace& trace, const TraceNode& node, int64_t batch) {
   if (node.op->has(kElementwise) && node.attrs == Formula::single(Fn::div)) {  // as in the gradient of a mean
-    const TraceNode* divisor = &trace.nodes[node.inputs[1]];
-    if (divisor->is(ops::broadcast_to)) divisor = &trace.nodes[divisor->inputs[0]];
-    return divisor->is(ops::fill) && divisor->numbers[0].at(batch) == 1;
+    const SymNumber* divisor = trace.number_in(node.inputs[1]);
+    return divisor != nullptr && divisor->at(batch) == 1;
   }
   if (!node.op->has(kView) && !node.is(ops::sum) && !node.is(ops::mean)) return false;
   const TraceNode& input = trace.nodes[node.inputs[0]];
@@ -161,21 +160,30 @@ FitSizes sizes_for_fit(const Trace& trace) {
   return sizes;
 }
 
-/// The ways in which the other inputs may share the first axis of input `lead`: each by an axis of the same
-/// size, or not at all. Those in which more inputs take their earliest such axis come first.
+/// The axes of `shape` that may hold a batch of that size, and -1 for none, the likeliest first. A later axis
+/// is taken only if the function needs it, unless its size is 1: that it would broadcast, and never need.
+std::vector<int> candidate_axes(const Shape& shape, int64_t batch) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == batch) axes.push_back(axis);
+  }
+  axes.insert(batch == 1 ? axes.end() : std::ranges::upper_bound(axes, 0), -1);
+  return axes;
+}
+
+/// The ways in which the other inputs may share the first axis of input `lead`, the likeliest first.
 std::vector<BatchAxes> choices_of_axes(const std::vector<Shape>& shapes, size_t lead) {
   BatchAxes alone(shapes.size(), -1);
   alone[lead] = 0;
-  // Each choice with the number of axes that it passes over.
+  // Each choice with the number of candidates that it passes over.
   std::vector<std::pair<int, BatchAxes>> best{{0, alone}};
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (i == lead) continue;
     for (auto [skipped, axes] : std::exchange(best, {})) {
-      for (axes[i] = 0; axes[i] < shapes[i].rank(); ++axes[i]) {
-        if (shapes[i][axes[i]] == shapes[lead][0]) best.emplace_back(skipped++, axes);
+      for (const int axis : candidate_axes(shapes[i], shapes[lead][0])) {
+        axes[i] = axis;
+        best.emplace_back(skipped++, axes);
       }
-      axes[i] = -1;
-      best.emplace_back(skipped, axes);
     }
     std::ranges::stable_sort(best, {}, &std::pair<int, BatchAxes>::first);
     best.resize(std::min(best.size(), kMaxChoices));
@@ -195,10 +203,13 @@ bool has_fixed_images(const Trace& trace) {
   });
 }
 
-bool has_batch_in_output(const Trace& trace) {
-  return std::ranges::any_of(trace.outputs, [&](int output) {
-    return !std::ranges::all_of(trace.nodes[output].shape, &SymNumber::is_fixed);
-  });
+/// The greatest number of free axes in one output.
+int64_t free_output_axes(const Trace& trace) {
+  int64_t most = 0;
+  for (const int output : trace.outputs)
+    most =
+        std::max<int64_t>(most, std::ranges::count(trace.nodes[output].shape, false, &SymNumber::is_fixed));
+  return most;
 }
 
 }  // namespace
@@ -233,8 +244,9 @@ Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Ten
     return std::nullopt;
   };
 
-  // An axis that reaches no output may be a weight's, as in matmul(x, weight), so it is the last resort.
-  std::optional<Trace> reduced;
+  // In matmul(x, weight), the weight's first axis reaches no output, and its last gives the output a second
+  // free axis. Such a choice is the last resort.
+  std::optional<Trace> unlikely;
   std::set<BatchAxes> tried;
   for (size_t lead = 0; lead < shapes.size(); ++lead) {
     if (shapes[lead].rank() == 0) continue;
@@ -242,12 +254,13 @@ Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Ten
       if (tried.size() >= 2 * kMaxChoices || !tried.insert(axes).second) continue;
       std::optional<Trace> fitted = generalise(axes, shapes[lead][0]);
       if (!fitted) continue;
-      if (has_batch_in_output(*fitted)) return std::move(*fitted);
-      if (!reduced) reduced = std::move(fitted);
-      break;
+      const int64_t free_axes = free_output_axes(*fitted);
+      if (free_axes == 1 || (free_axes > 1 && std::ranges::max(axes) == 0)) return std::move(*fitted);
+      if (!unlikely) unlikely = std::move(fitted);
+      if (free_axes == 0) break;
     }
   }
-  return std::move(reduced ? *reduced : fixed);
+  return std::move(unlikely ? *unlikely : fixed);
 }
 
 }  // namespace tachy::detail

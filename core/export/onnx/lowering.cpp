@@ -30,7 +30,7 @@ bool has_onnx_op(const OpCall& call) {
            attrs.epsilon >= std::numeric_limits<float>::min();
   }
   return is(ops::mean) || is(ops::take) || is(ops::one_hot) || is(ops::whole_exponent) || is(ops::softmax) ||
-         is(ops::log_softmax) || is(ops::avg_pool2d) || is(ops::argsort);
+         is(ops::avg_pool2d) || is(ops::argsort);
 }
 
 constexpr ExportTarget kOnnxTarget{.supports = has_onnx_op, .keeps_views = true};
@@ -55,11 +55,20 @@ OnnxGraph::Attributes pool_attributes(const Attrs& attrs) {
 class Lowering {
  public:
   Lowering(const Trace& trace, OnnxGraph& graph, const std::vector<OnnxValue>& inputs)
-      : nodes_(trace.nodes), g_(graph) {
+      : trace_(trace), nodes_(trace.nodes), g_(graph) {
     for (const OnnxValue input : inputs) add_input(input);
     while (results_.size() < nodes_.size()) results_.push_back(lower(nodes_[results_.size()]));
   }
 
+  /// Runtimes do not check that axes of one name have one size, so each output depends on a check of that.
+  OnnxValue output(int node) {
+    const OnnxValue x = value(node, nodes_[node].dtype);
+    if (!batches_differ_) return x;
+    return g_.node("Reshape",
+                   {x, g_.node("Add", {g_.node("Shape", {x}), onnx_zeros_unless(g_, *batches_differ_)})});
+  }
+
+ private:
   /// The result of a node, in its own shape and in `dtype`.
   OnnxValue value(int node, DType dtype) {
     if (results_[node].shape == nodes_[node].shape) return compact(node, dtype);
@@ -68,21 +77,24 @@ class Lowering {
                         dtype);
   }
 
- private:
   /// A node's result. Its shape broadcasts to the node's, so that Expand is used only where an op needs it.
   struct Result {
     OnnxValue value;
     SymShape shape;
   };
 
-  // Runtimes do not check that axes of one name have one size, so a Reshape does.
   void add_input(OnnxValue input) {
     const SymShape& shape = nodes_[results_.size()].shape;
     const int64_t axis = std::ranges::find_if_not(shape, &SymNumber::is_fixed) - shape.begin();
-    if (axis < std::ssize(shape) && batch_) input = g_.node("Reshape", {input, sizes(shape)});
-    if (axis < std::ssize(shape) && !batch_)
-      batch_ = g_.node("Gather", {g_.node("Shape", {input}), g_.scalar(axis, DType::int64)});
     results_.push_back({input, shape});
+    if (axis == std::ssize(shape)) return;
+    const OnnxValue size = g_.node("Gather", {g_.node("Shape", {input}), g_.scalar(axis, DType::int64)});
+    if (batch_) {
+      const OnnxValue differs = g_.node("Not", {g_.node("Equal", {size, *batch_})});
+      batches_differ_ = batches_differ_ ? g_.node("Or", {*batches_differ_, differs}) : differs;
+    } else {
+      batch_ = size;
+    }
   }
 
   // Numbers that may depend on the batch size.
@@ -184,7 +196,6 @@ class Lowering {
         {&ops::cumsum, &Lowering::lower_cumsum},
         {&ops::argsort, &Lowering::lower_argsort},
         {&ops::softmax, &Lowering::lower_softmax},
-        {&ops::log_softmax, &Lowering::lower_softmax},
         {&ops::norm, &Lowering::lower_norm},
         {&ops::conv2d, &Lowering::lower_conv},
         {&ops::conv2d_input_grad, &Lowering::lower_conv},
@@ -209,11 +220,9 @@ class Lowering {
     }
     if (is_logic) return {g_.node(fn == Fn::minimum ? "And" : "Or", operands), shape};
     if (fn == Fn::pow && dtype == DType::int64) {
-      const TraceNode* exponent = &source(node, 1);
-      if (exponent->is(ops::broadcast_to)) exponent = &source(*exponent);
-      if (exponent->is(ops::fill) && !exponent->numbers.empty() && exponent->numbers[0].is_fixed())
-        return {onnx_integer_power(g_, operands[0], static_cast<uint64_t>(exponent->numbers[0].offset)),
-                shape};
+      if (const SymNumber* exponent = trace_.number_in(node.inputs[1]);
+          exponent != nullptr && exponent->is_fixed())
+        return {onnx_integer_power(g_, operands[0], static_cast<uint64_t>(exponent->offset)), shape};
     }
     const OnnxValue result = onnx_function(g_, fn, operands, dtype);
     const bool compares = node.dtype == DType::boolean && info(fn).arity == 2;
@@ -327,8 +336,22 @@ class Lowering {
     return g_.node("Add", {x, onnx_zeros_unless(g_, g_.node("Less", {x, scalar(0, DType::int64)}))});
   }
 
+  /// ONNX Runtime's ReduceSum rounds integers to float64, and its CumSum does not. The padding is for an
+  /// empty axis.
+  OnnxValue integer_sum(OnnxValue x, const Ints& axes, size_t rank) {
+    Ints pads(2 * rank);
+    for (const int64_t axis : axes) pads[axis] = 1;
+    x = g_.node("Pad", {x, g_.integers(pads)});
+    for (const int64_t axis : axes) {
+      const OnnxValue sums = g_.node("CumSum", {x, g_.scalar(axis, DType::int64)});
+      x = g_.node("Gather", {sums, g_.integers({-1})}, {{"axis", axis}});
+    }
+    return x;
+  }
+
   OnnxValue lower_sum(const TraceNode& node) {
     const Ints& axes = node.attrs.as<ReduceAttrs>().axes;
+    if (!is_floating(node.dtype)) return integer_sum(operand(node), axes, node.shape.size());
     return narrowed(node, node.is(ops::sum) ? g_.node("ReduceSum", {widened(node), g_.integers(axes)})
                                             : g_.node("ReduceMean", {widened(node)}, {{"axes", axes}}));
   }
@@ -387,8 +410,7 @@ class Lowering {
     const double top =
         dtype == DType::float64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
     const OnnxValue logits = g_.node("Min", {widened(node), scalar(top, dtype)});
-    return narrowed(node, g_.node(node.is(ops::softmax) ? "Softmax" : "LogSoftmax", {logits},
-                                  {{"axis", axis_of(node.attrs)}}));
+    return narrowed(node, g_.node("Softmax", {logits}, {{"axis", axis_of(node.attrs)}}));
   }
 
   OnnxValue lower_norm(const TraceNode& node) {
@@ -460,18 +482,18 @@ class Lowering {
                : nullptr;
   }
 
-  /// For each window: 2 if it holds a NaN, else 1 if it holds a value above `floor`, and else 0. MaxPool
-  /// itself is reliable only where that is 1.
-  OnnxValue pool_kinds(const TraceNode& pool, OnnxValue x, OnnxValue floor) {
+  /// For each window: the greatest `nan_kind` (2 or more) of its NaNs, else 1 if it holds a value above
+  /// `floor`, and else 0. MaxPool itself is reliable only where that is 1.
+  OnnxValue pool_kinds(const TraceNode& pool, OnnxValue x, OnnxValue floor, OnnxValue nan_kind) {
     const OnnxValue is_above = g_.cast(g_.node("Greater", {x, floor}), "float32");
-    const OnnxValue kinds = g_.node("Where", {g_.node("IsNaN", {x}), scalar(2, DType::float32), is_above});
+    const OnnxValue kinds = g_.node("Where", {g_.node("IsNaN", {x}), nan_kind, is_above});
     return g_.node("MaxPool", {kinds}, pool_attributes(pool.attrs));
   }
 
   OnnxValue lower_max_pool(const TraceNode& pool) {
     const DType dtype = onnx_arithmetic_type(source(pool).dtype);
     const OnnxValue x = widened(pool);
-    const OnnxValue kinds = pool_kinds(pool, x, scalar(-kInfinity, dtype));
+    const OnnxValue kinds = pool_kinds(pool, x, scalar(-kInfinity, dtype), scalar(2, DType::float32));
     const auto where = [&](double kind, double then, OnnxValue otherwise) {
       return g_.node(
           "Where", {g_.node("Equal", {kinds, scalar(kind, DType::float32)}), scalar(then, dtype), otherwise});
@@ -487,20 +509,26 @@ class Lowering {
     const OnnxValue x = value(node.inputs[0], dtype);
     const double lowest =
         is_wide ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
-    const OnnxValue kinds = pool_kinds(node, x, scalar(lowest, dtype));
+    const SymShape& images = source(node).shape;
+    const SymNumber pixels = images[2].offset * images[3].offset;
+    // Of several NaNs, the last is chosen.
+    const OnnxValue places = g_.cast(reshape_to(count_to(pixels), {images[2], images[3]}), "float32");
+    const OnnxValue kinds =
+        pool_kinds(node, x, scalar(lowest, dtype), g_.node("Add", {places, scalar(2, DType::float32)}));
     const OnnxValue index =
         g_.node("Where", {g_.node("Equal", {kinds, scalar(1, DType::float32)}),
                           g_.second_output(g_.node("MaxPool", {x}, pool_attributes(node.attrs))),
                           g_.second_output(kinds)});
-    // ONNX's indices run through the whole batch.
-    const SymShape& images = source(node).shape;
-    return g_.node("Mod", {index, scalar(images[2].offset * images[3].offset, DType::int64)});
+    return g_.node("Mod",
+                   {index, scalar(pixels, DType::int64)});  // ONNX's indices run through the whole batch
   }
 
+  const Trace& trace_;
   const std::vector<TraceNode>& nodes_;
   OnnxGraph& g_;
   std::vector<Result> results_;
   std::optional<OnnxValue> batch_;
+  std::optional<OnnxValue> batches_differ_;
 };
 
 std::vector<OnnxGraph::Size> declared_sizes(const SymShape& shape) {
@@ -528,8 +556,7 @@ std::vector<OnnxGraph::Size> OnnxFunction::output_sizes(size_t i) const {
 
 std::vector<OnnxValue> OnnxFunction::apply(OnnxGraph& graph, const std::vector<OnnxValue>& inputs) const {
   Lowering lowering(trace_, graph, inputs);
-  return map_to_vector(trace_.outputs,
-                       [&](int output) { return lowering.value(output, trace_.nodes[output].dtype); });
+  return map_to_vector(trace_.outputs, [&](int output) { return lowering.output(output); });
 }
 
 }  // namespace tachy::detail

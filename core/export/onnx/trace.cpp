@@ -235,6 +235,11 @@ class TraceBuilder {
 
 }  // namespace
 
+const SymNumber* Trace::number_in(int node) const {
+  while (nodes[node].op->has(kView)) node = nodes[node].inputs[0];
+  return nodes[node].is(ops::fill) && !nodes[node].numbers.empty() ? &nodes[node].numbers.front() : nullptr;
+}
+
 SymShape fixed_shape(const Shape& shape) {
   SymShape sizes;
   for (const int64_t size : shape) sizes.emplace_back(static_cast<double>(size));

@@ -60,6 +60,9 @@ struct TraceNode {
 };
 
 struct Trace {
+  /// The number that the node is filled with, or null if it is not a fill or a view of one.
+  const SymNumber* number_in(int node) const;
+
   /// The function's inputs come first, in order. Every other node leads to an output.
   std::vector<TraceNode> nodes;
   std::vector<int> outputs;
