@@ -9,6 +9,12 @@ namespace {
 
 using namespace nb::literals;
 
+/// Carries a KeyboardInterrupt or a SystemExit through export_onnx(), which takes a std::exception at another
+/// batch size to mean that the function does not allow that size.
+struct ExportInterrupted {
+  std::exception_ptr cause;
+};
+
 /// `function` takes the examples as one tuple. The tensors in them, and in its result, are those of the file.
 void bind_exporter(nb::module_& module, const char* name, decltype(export_c)* exporter) {
   module.def(
@@ -22,11 +28,21 @@ void bind_exporter(nb::module_& module, const char* name, decltype(export_c)* ex
         const auto call = [&](const std::vector<Tensor>& tracers) {
           const nb::gil_scoped_acquire lock;
           std::vector<Tensor> outputs;
-          Tree().flatten(function(arguments.unflatten(tracers)), outputs, operand_from_array);
+          try {
+            Tree().flatten(function(arguments.unflatten(tracers)), outputs, operand_from_array);
+          } catch (const nb::python_error& error) {
+            if (error.matches(PyExc_Exception)) throw;
+            throw ExportInterrupted{std::current_exception()};  // NOLINT(bugprone-std-exception-baseclass)
+          }
           return outputs;
         };
-        const EngineCall unlock;
-        exporter(call, inputs, path, {std::move(input_names), std::move(output_names), std::move(metadata)});
+        try {
+          const EngineCall unlock;
+          exporter(call, inputs, path,
+                   {std::move(input_names), std::move(output_names), std::move(metadata)});
+        } catch (const ExportInterrupted& interrupted) {
+          std::rethrow_exception(interrupted.cause);
+        }
       },
       "function"_a, "examples"_a, "path"_a, "input_names"_a, "output_names"_a, "metadata"_a,
       "Traces the function and writes the file, for tachy/_export.py.");

@@ -272,11 +272,16 @@ class Lowering {
                         node.dtype);
   }
 
+  int before_reshapes(int node) const {
+    while (nodes_[node].is(ops::reshape)) node = nodes_[node].inputs[0];
+    return node;
+  }
+
   OnnxValue lower_reshape(const TraceNode& node) {
-    if (const TraceNode* pool = max_pool_of(node)) return lower_max_pool(*pool);
-    const TraceNode* first = &node;
-    while (source(*first).is(ops::reshape) && max_pool_of(source(*first)) == nullptr) first = &source(*first);
-    return source(*first).shape == node.shape ? operand(*first) : reshape_to(operand(*first), node.shape);
+    const int first = before_reshapes(node.inputs[0]);
+    const TraceNode* pool = max_pool_of(nodes_[first]);
+    const OnnxValue x = pool != nullptr ? lower_max_pool(*pool) : value(first, node.dtype);
+    return (pool != nullptr ? *pool : nodes_[first]).shape == node.shape ? x : reshape_to(x, node.shape);
   }
 
   OnnxValue lower_permute(const TraceNode& node) {
@@ -304,6 +309,7 @@ class Lowering {
   }
 
   OnnxValue lower_lookup(const TraceNode& node) {
+    if (const TraceNode* pool = max_pool_of(node)) return reshape_to(lower_max_pool(*pool), node.shape);
     return g_.node(node.is(ops::take) ? "Gather" : "GatherElements", {operand(node), indices(node, 1)},
                    {{"axis", axis_of(node.attrs)}});
   }
@@ -469,17 +475,17 @@ class Lowering {
     return narrowed(node, g_.node("AveragePool", {widened(node)}, attributes));
   }
 
-  /// max_pool2d() is a gather by max_pool_index. Returns that node if `node` is the last of a pooling of
-  /// floats.
+  /// max_pool2d() gathers from each channel by max_pool_index. Returns that node if `node` is such a gather
+  /// of floats.
   const TraceNode* max_pool_of(const TraceNode& node) const {
-    const TraceNode& lookup = source(node);
-    if (!is_floating(node.dtype) || !lookup.is(ops::gather) || !source(lookup, 0).is(ops::reshape) ||
-        !source(lookup, 1).is(ops::reshape))
+    if (!node.is(ops::gather) || !is_floating(node.dtype) || node.shape.size() != 3 ||
+        axis_of(node.attrs) != 2)
       return nullptr;
-    const TraceNode& pool = source(source(lookup, 1));
-    return pool.is(ops::max_pool_index) && pool.inputs == source(lookup, 0).inputs && pool.shape == node.shape
-               ? &pool
-               : nullptr;
+    const TraceNode& pool = nodes_[before_reshapes(node.inputs[1])];
+    const bool matches = pool.is(ops::max_pool_index) && pool.shape[0] == node.shape[0] &&
+                         pool.shape[1] == node.shape[1] &&
+                         before_reshapes(pool.inputs[0]) == before_reshapes(node.inputs[0]);
+    return matches ? &pool : nullptr;
   }
 
   /// For each window: the greatest `nan_kind` (2 or more) of its NaNs, else 1 if it holds a value above
