@@ -19,20 +19,19 @@ nb::class_<Layer, nn::Module> bind_recurrent(nb::module_& module, const char* na
       "bidirectional"_a = options.bidirectional);
 }
 
-std::pair<Tensor, nn::Lstm::State> lstm_forward(nb::pointer_and_handle<nn::Lstm> self, Tensor x,
+std::pair<Tensor, nn::Lstm::State> lstm_forward(const nn::Lstm& self, Tensor x,
                                                 const std::optional<std::vector<Tensor>>& given) {
   if (given && given->size() != 2) throw InputError("Lstm: the state must be a pair, (hidden, cell)");
   std::vector<Tensor> state = given.value_or(std::vector<Tensor>());
-  Tensor weight = self.p->weight_ih();
+  Tensor weight = self.weight_ih();
   const Float64Rule rule(x, state, weight);
-  return given ? (*self.p)(x, {state[0], state[1]}) : (*self.p)(x);
+  return given ? self(x, {state[0], state[1]}) : self(x);
 }
 
-std::pair<Tensor, Tensor> gru_forward(nb::pointer_and_handle<nn::Gru> self, Tensor x,
-                                      std::optional<Tensor> state) {
-  Tensor weight = self.p->weight_ih();
+std::pair<Tensor, Tensor> gru_forward(const nn::Gru& self, Tensor x, std::optional<Tensor> state) {
+  Tensor weight = self.weight_ih();
   const Float64Rule rule(x, state, weight);
-  return (*self.p)(x, state.value_or(Tensor()));
+  return self(x, state.value_or(Tensor()));
 }
 
 }  // namespace
