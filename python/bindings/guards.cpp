@@ -96,19 +96,25 @@ PyObject* stored_value(Guard::Kind kind, PyObject* owner, PyObject* key) {
     case Guard::Kind::code: return PyFunction_GET_CODE(owner);
     default: break;
   }
-  if (PyDict_Check(owner)) return PyDict_GetItem(owner, key);
+  if (PyDict_Check(owner)) {
+    PyObject* const value = PyDict_GetItemWithError(owner, key);
+    if (value == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+    return value;
+  }
   const Py_ssize_t length = PyList_GET_SIZE(owner);
   const Py_ssize_t index = PyNumber_AsSsize_t(key, nullptr);
   return index < -length || index >= length ? nullptr
                                             : PyList_GET_ITEM(owner, index < 0 ? index + length : index);
 }
 
+nb::object object_dict_of(nb::handle owner, nb::handle type) {
+  return owner.type().is(type) ? checked_result(PyObject_GenericGetDict(owner.ptr(), nullptr)) : nb::none();
+}
+
 nb::object current_value(Guard::Kind kind, nb::handle owner, nb::handle key) {
   switch (kind) {
     case Guard::Kind::attribute: return nb::getattr(owner, key, missing_value);
-    case Guard::Kind::object_dict:
-      return owner.type().is(key) ? checked_result(PyObject_GenericGetDict(owner.ptr(), nullptr))
-                                  : nb::none();
+    case Guard::Kind::object_dict: return object_dict_of(owner, key);
     case Guard::Kind::contents: return contents_of(owner);
     case Guard::Kind::length: return nb::int_(PyDict_GET_SIZE(owner.ptr()));
     case Guard::Kind::bytes: return numpy().attr("asarray")(owner).attr("tobytes")();
@@ -183,7 +189,7 @@ bool Guard::is_identical() const {
     case Kind::contents: return has_identical_contents(owner_.ptr(), items_in(value_));
     case Kind::length: return PyDict_GET_SIZE(owner_.ptr()) == PyLong_AsSsize_t(value_.ptr());
     case Kind::bytes: return has_identical_bytes(owner_.ptr(), value_.ptr());
-    case Kind::object_dict:
+    case Kind::object_dict: return value_.is(object_dict_of(owner_, key_));
     case Kind::attribute:
     case Kind::unknown: return false;
     default: break;

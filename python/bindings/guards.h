@@ -57,7 +57,7 @@ class Guard {
   void traverse(const std::function<void(nb::handle)>& visit) const;
 
  private:
-  /// The quick check, by addresses. It runs no Python code and allocates nothing.
+  /// The quick check, by addresses.
   bool is_identical() const;
   bool has_same_value() const;
 

@@ -253,7 +253,10 @@ class Reads:
         self, frame: FrameType, variables: Any, variable: Variable, use: Use, source: Source
     ) -> Any:
         scope, name = variable
-        if scope == "global" or (scope == "name" and (variables is frame.f_globals or name not in variables)):
+        if scope == "name":
+            is_local = variables is not frame.f_globals and (use == "write" or name in variables)
+            scope = "local" if is_local else "global"
+        if scope == "global":
             if source.is_library:
                 return MISSING
             self.roots[id(frame.f_globals)] = frame.f_globals
@@ -262,6 +265,8 @@ class Reads:
             return self._access(GuardKind.item, frame.f_globals, name, use, source)
         value = variables.get(name, MISSING)
         if scope == "free":
+            if value is MISSING and frame.f_back is not None:  # a class's body does not show them
+                value = frame.f_back.f_locals.get(name, MISSING)
             slots = self.codes[id(frame.f_code)][1]
             slots.setdefault(name, Slot(value, source)).note(value, use, source, True)
         return value
@@ -289,7 +294,8 @@ class Reads:
             return value
         if path.use == "inspect":
             self._inspect(value, source)
-        if path.use == "pass" and not is_array(value):
+        has_paths = issubclass(type(value), (*COLLECTIONS, tuple)) or not _is_wrapper(type(value))
+        if path.use == "pass" and has_paths and not is_array(value):
             self._keep_contents(value, source)
             self._passed.setdefault(id(frame), []).append((value, source))
         else:

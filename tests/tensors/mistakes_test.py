@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import linecache
 import os
 import re
@@ -157,6 +158,18 @@ def test_a_modules_recurrent_state_is_refused_at_once(tmp_path):
     with error_at("self.h = tachy.tanh", "`self.h`"):
         tachy.export_c(cell, [X], tmp_path / "cell.c")
     np.testing.assert_allclose(cell(X), np.tanh(X), 1e-6)
+
+
+def test_a_tensor_that_is_cached_while_recording():
+    @functools.cache
+    def mask(size):
+        return tachy.ones([size])
+
+    function = tachy.compile(lambda x: x * mask(2))
+    with error_at("mask(2)", "kept outside"):
+        function(X)
+    mask(2)
+    np.testing.assert_array_equal(function(X), X)
 
 
 def test_tensors_in_a_result_that_is_not_a_tree():

@@ -234,6 +234,18 @@ def defaults():
 
 
 @case
+def class_body():
+    def function(x):
+        class Inner:
+            rate = config.rate
+
+        return x * Inner.rate
+
+    config = Config()
+    return function, setter(config, "rate")
+
+
+@case
 def reloaded_code():
     def function(x):
         return x
