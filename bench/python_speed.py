@@ -4,6 +4,7 @@
 `sac` the one-file SAC with Stable-Baselines3. Each round times both sides.
 """
 
+import importlib
 import json
 import re
 import sys
@@ -91,8 +92,7 @@ def operands(lib: ModuleType, linear: object) -> dict[str, Any]:
 
 
 def print_ops(rounds: int) -> None:
-    import torch
-
+    torch: Any = importlib.import_module("torch")
     sides = [operands(tachy, nn.Linear(8, 8, tachy.Rng(0))), operands(torch, torch.nn.Linear(8, 8))]
     columns: dict[str, list[Results]] = {"tachy, µs": [], "PyTorch, µs": []}
     for _ in range(rounds):

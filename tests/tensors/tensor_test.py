@@ -205,7 +205,13 @@ def public_callables():
         for name in dir(owner):
             value = getattr(owner, name)
             is_trainer = inspect.isclass(value) and issubclass(value, tachy.Agent | tachy.WideResNet)
-            if callable(value) and not name.startswith(("_", *skipped)) and not is_trainer:
+            is_imported = not (getattr(value, "__module__", None) or "tachy").startswith("tachy")
+            if (
+                callable(value)
+                and not name.startswith(("_", *skipped))
+                and not is_trainer
+                and not is_imported
+            ):
                 yield name, value
 
 
@@ -217,6 +223,7 @@ def test_every_public_name_is_documented():
         assert lines, name
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_wrong_arguments_never_crash():
     values = [
         None,

@@ -36,7 +36,7 @@ bool has_onnx_op(const OpCall& call) {
 constexpr ExportTarget kOnnxTarget{.supports = has_onnx_op, .keeps_views = true};
 
 /// The shape that two broadcast to.
-SymShape joined(SymShape a, SymShape b) {
+SymShape broadcast_shapes(SymShape a, SymShape b) {
   if (a.size() < b.size()) std::swap(a, b);
   for (size_t i = 1; i <= b.size(); ++i) {
     if (a[a.size() - i] == 1) a[a.size() - i] = b[b.size() - i];
@@ -215,7 +215,7 @@ class Lowering {
     SymShape shape;
     std::vector<OnnxValue> operands;
     for (const int input : node.inputs) {
-      shape = joined(shape, results_[input].shape);
+      shape = broadcast_shapes(shape, results_[input].shape);
       operands.push_back(compact(input, fn == Fn::where && operands.empty() ? DType::boolean : dtype));
     }
     if (is_logic) return {g_.node(fn == Fn::minimum ? "And" : "Or", operands), shape};
@@ -244,7 +244,7 @@ class Lowering {
       const SymShape& held = results_[input].shape;
       const bool has_matrices = held.size() >= 2 && std::equal(held.end() - 2, held.end(), whole.end() - 2);
       factors.push_back(has_matrices ? compact(input, dtype) : value(input, dtype));
-      shape = joined(shape, has_matrices ? held : whole);
+      shape = broadcast_shapes(shape, has_matrices ? held : whole);
       std::copy(node.shape.end() - 2, node.shape.end(), shape.end() - 2);
     }
     return {narrowed(node, g_.node("MatMul", factors)), shape};
