@@ -35,6 +35,7 @@
 #include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/evaluate.h>
+#include <tachy/rl/export_c.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/ppo.h>
 #include <tachy/rl/registry.h>
@@ -44,6 +45,7 @@
 #include <tachy/rl/trpo.h>
 #include <tachy/rl/vpg.h>
 #include <tachy/vision/evaluate.h>
+#include <tachy/vision/export_c.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
 #include <tachy/vision/trainer.h>

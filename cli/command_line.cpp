@@ -217,10 +217,17 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   ReportRequest report_request;
   const CLI::App& report_command = add_report(app, report_request);
 
-  std::string onnx_file;
-  CLI::App& export_command = *app.add_subcommand("export", "Write a policy or a classifier as ONNX");
+  std::string exported_file;
+  CLI::App& export_command = *app.add_subcommand("export", "Write a policy or a classifier as ONNX or C");
   require_path(export_command.add_option("run", request.path, "A run's folder, or a model file")->required());
-  add_path(export_command, "--out", onnx_file, "ONNX file to write [the model's path, ending in .onnx]");
+  add_path(export_command, "--out", exported_file,
+           "File to write: C if it ends in .c or .h, and otherwise ONNX [the model's path, ending in .onnx]");
+  add_setting(
+      export_command,
+      {"image_size",
+       "Side, or height and width, of the image that a classifier's C takes [that of the training images]",
+       OptionType::integers},
+      request);
 
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
   add_setting(check_command, {"device", "GPU to check: cuda or cuda:N", OptionType::text, "cuda"}, request);
@@ -249,7 +256,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   }
   if (resume_command) return resume(request);
   if (report_command) return report(report_request);
-  if (export_command) return export_model(request.path, onnx_file);
+  if (export_command) return export_model(request, exported_file);
   if (check_command) return check(request);
   return print(info(request.json));
 }

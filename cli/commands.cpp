@@ -10,13 +10,16 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
+#include <tachy/core/export/c_file.h>
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
 #include <tachy/experiment/sweep/grid.h>
+#include <tachy/rl/export_c.h>
 #include <tachy/rl/onnx.h>
+#include <tachy/vision/export_c.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
 
@@ -208,14 +211,28 @@ int report(const ReportRequest& request) {
   return print(report.table());
 }
 
-int export_model(const fs::path& run, fs::path out) {
+int export_model(const Request& request, fs::path out) {
   if (this_rank() > 0) return 0;
+  const fs::path run = request.path;
   if (experiment::detail::holds_sweep(run))
     detail::refuse("{} is a sweep; name the folder of one of its runs", run.string());
   const fs::path model = experiment::detail::model_path(run);
   if (out.empty()) out = fs::path(model).replace_extension(".onnx");
   const bool is_policy = experiment::detail::read_weights(model).metadata.contains("policy");
-  is_policy ? rl::export_onnx(model, out) : vision::export_onnx(model, out);
+  std::optional<Size2> image_size;
+  if (request.settings.contains("image_size")) {
+    if (is_policy || !detail::is_c_file(out))
+      detail::refuse("--image-size is only for a classifier that is written as C");
+    const auto sizes = request.settings.at("image_size").as<std::vector<int64_t>>("--image-size");
+    if (sizes.empty() || sizes.size() > 2)
+      detail::refuse("--image-size needs a side, or a height and a width");
+    image_size = Size2(sizes.front(), sizes.back());
+  }
+  if (detail::is_c_file(out)) {
+    is_policy ? rl::export_c(model, out) : vision::export_c(model, out, image_size);
+  } else {
+    is_policy ? rl::export_onnx(model, out) : vision::export_onnx(model, out);
+  }
   if (std::error_code error; fs::is_other(out, error)) return 0;  // it may be standard output
   return print(fmt::format("wrote the {} to {}\n", is_policy ? "policy" : "classifier", out.string()));
 }

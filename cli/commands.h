@@ -38,8 +38,8 @@ int train(Field field, const Request& request);
 int resume(const Request& request);
 int eval(Field field, const Request& request);
 int report(const ReportRequest& request);
-/// Exports to ONNX. If `out` is empty, the file goes beside the model.
-int export_model(const std::filesystem::path& run, std::filesystem::path out);
+/// Exports as C or ONNX, by the extension of `out`. If that is empty, ONNX goes beside the model.
+int export_model(const Request& request, std::filesystem::path out);
 int check(const Request& request);
 /// Describes the build and the machine, as lines of text or as one JSON object.
 std::string info(bool as_json);

@@ -81,7 +81,7 @@ class Classifier {
   const nn::Module& network() const { return *network_.module; }
   Device device() const { return mean_.device(); }
   int64_t channels() const { return mean_.numel(); }
-  /// The [channels, height, width] of the data that it was made for; no axes for one from load().
+  /// The [channels, height, width] of the data that it was made for; no axes if its model file does not say.
   const Shape& image_shape() const { return image_shape_; }
   /// Class names, indexed by label; empty if the data had none.
   const std::vector<std::string>& class_names() const { return class_names_; }

@@ -5,6 +5,7 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
+#include <tachy/rl/export_c.h>
 #include <tachy/rl/off_policy.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/policies/model_file.h>
@@ -193,6 +194,7 @@ class Agent {
   std::map<std::string, double> metrics() { return agent().latest_metrics(); }
   void declare(const std::string& name) { agent().metrics().declare(name); }
   void record(const std::string& name, double value) { agent().metrics().add(name, value); }
+  void export_c(const Path& path) { rl::export_c(policy(), path, labels()); }
   void export_onnx(const Path& path) { rl::export_onnx(policy(), path, labels()); }
 
   /// The adapters of the training environments; none if the agent was given an id.
@@ -266,6 +268,7 @@ void bind_agents(nb::module_& module) {
       .def("save_checkpoint", exclusive(&Agent::save_checkpoint), "path"_a, Unlocked())
       .def("restore", &Agent::restore, "saved"_a, Unlocked())
       .def("start_from", &Agent::start_from, "saved"_a, Unlocked())
+      .def("export_c", exclusive(&Agent::export_c), "path"_a, Unlocked())
       .def("export_onnx", exclusive(&Agent::export_onnx), "path"_a, Unlocked())
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)

@@ -8,6 +8,7 @@
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/vision/data/access.h>
+#include <tachy/vision/export_c.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
@@ -160,6 +161,9 @@ class Classifier {
 
   void save(const Path& path) { experiment::detail::write_model(path, trained().model()); }
 
+  void export_c(const Path& path, std::optional<std::pair<int64_t, int64_t>> size) {
+    vision::export_c(trained(), path, size ? std::optional(Size2(size->first, size->second)) : std::nullopt);
+  }
   void export_onnx(const Path& path) { vision::export_onnx(trained(), path); }
 
   std::map<std::string, double> metrics() {
@@ -248,6 +252,7 @@ void bind_classifiers(nb::module_& module) {
       .def("logits", exclusive(&Classifier::logits), "images"_a)
       .def("evaluate", exclusive(&Classifier::evaluate), "data"_a, Unlocked())
       .def("save", exclusive(&Classifier::save), "path"_a, Unlocked())
+      .def("export_c", exclusive(&Classifier::export_c), "path"_a, "image_size"_a.none(), Unlocked())
       .def("export_onnx", exclusive(&Classifier::export_onnx), "path"_a, Unlocked())
       .def("metrics", exclusive(&Classifier::metrics))
       .def("steps", exclusive(&Classifier::steps))

@@ -364,6 +364,10 @@ class Agent(FixedOptions):
         """Writes all that tachy.resume() needs to continue bit for bit."""
         self._engine.save_checkpoint(path)
 
+    def export_c(self, path: AnyPath) -> None:
+        """Writes the greedy policy as C99: for policy.c or policy.h, policy_act(observation, action)."""
+        self._engine.export_c(path)
+
     def export_onnx(self, path: AnyPath) -> None:
         """Writes the greedy policy, from flattened observations to flat actions."""
         self._engine.export_onnx(path)

@@ -161,6 +161,13 @@ class WideResNet(FixedOptions):
     def save(self, path: AnyPath) -> None:
         self._engine.save(path)
 
+    def export_c(self, path: AnyPath, image_size: int | tuple[int, int] | None = None) -> None:
+        """Writes C99 for one image of `image_size`, by default that of the training images.
+
+        For net.c or net.h it is net_forward(image, logits), with floats from 0 to 1, channels first.
+        """
+        self._engine.export_c(path, (image_size, image_size) if isinstance(image_size, int) else image_size)
+
     def export_onnx(self, path: AnyPath) -> None:
         """Writes an ONNX file whose input is float32 [count, channels, height, width], from 0 to 1."""
         self._engine.export_onnx(path)

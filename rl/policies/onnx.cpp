@@ -6,18 +6,17 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/rl/onnx.h>
+#include <tachy/rl/policies/export.h>
 #include <tachy/rl/policies/onnx_spaces.h>
 
 namespace tachy::rl {
 namespace {
 
-detail::OnnxGraph graph_of(const Policy& policy, std::map<std::string, std::string> metadata) {
-  TensorFile model = policy.model();
-  model.metadata.merge(metadata);
-  detail::OnnxGraph graph = experiment::detail::graph_for_model(model);
+detail::OnnxGraph graph_of(const Policy& policy, const std::map<std::string, std::string>& metadata) {
+  detail::OnnxGraph graph;
+  graph.metadata = detail::exported_metadata(policy, metadata);
   const auto greedy = [&](const Tensor& observations) {
-    return reshape(policy.act(observations, true).to(DType::float32),
-                   {observations.size(0), policy.action_space().size()});
+    return detail::greedy_actions(policy, observations);
   };
   const tachy::detail::OnnxFunction traced(greedy, {zeros({1, policy.observation_size()})});
   const detail::OnnxGraph::Size batch = traced.input_sizes(0).front();

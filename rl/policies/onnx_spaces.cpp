@@ -1,72 +1,16 @@
-#include <nlohmann/json.hpp>
-
 #include <numeric>
 
-#include <tachy/core/detail/fail.h>
 #include <tachy/core/export/onnx/elementwise.h>
+#include <tachy/rl/policies/export.h>
 #include <tachy/rl/policies/onnx_spaces.h>
 
 namespace tachy::rl::detail {
 namespace {
 
-using tachy::detail::refuse;
-
-/// An array within an observation or an action: a Part of python/tachy/_spaces.py.
-struct SpacePart {
-  std::vector<OnnxGraph::Size> batch_shape(const OnnxGraph::Size& batch) const {
-    std::vector sizes{batch};
-    sizes.insert(sizes.end(), shape.begin(), shape.end());
-    return sizes;
-  }
-
-  std::string name = "observation";
-  bool is_whole = true;
-  std::vector<int64_t> shape = {};
-  std::string dtype = "float32";
-  std::vector<int64_t> counts = {};
-  std::vector<int64_t> starts = {};
-  /// The bounds, given only where float32 cannot represent them exactly.
-  Tensor low = {};
-  Tensor high = {};
-};
-
-/// The name of an input: its path of keys and indices, joined by dots, as in "arm.angle" and "observation.0".
-std::string input_name(const nlohmann::json& path) {
-  std::string name;
-  for (const nlohmann::json& key : path) {
-    if (name.empty() && !key.is_string()) name = "observation";
-    name += (name.empty() ? "" : ".") + (key.is_string() ? key.get<std::string>() : key.dump());
-  }
-  return name.empty() ? "observation" : name;
-}
-
-/// Empty if the metadata has no such key.
-std::vector<SpacePart> space_parts(const std::map<std::string, std::string>& metadata,
-                                   const std::string& key) {
-  std::vector<SpacePart> parts;
-  if (!metadata.contains(key)) return parts;
-  try {
-    for (const nlohmann::json& fields : nlohmann::json::parse(metadata.at(key))) {
-      SpacePart& part = parts.emplace_back();
-      part.name = input_name(fields.at("path"));
-      part.is_whole = fields.at("path").empty();
-      fields.at("shape").get_to(part.shape);
-      fields.at("dtype").get_to(part.dtype);
-      fields.at("counts").get_to(part.counts);
-      fields.at("starts").get_to(part.starts);
-      if (part.starts.size() != part.counts.size()) refuse("cannot export to ONNX: its {} are damaged", key);
-      const auto bound = [&](const char* name) {
-        return part.dtype.starts_with("float") ? Tensor::from(fields.at(name).get<std::vector<double>>())
-                                               : Tensor::from(fields.at(name).get<std::vector<int64_t>>());
-      };
-      if (!fields.contains("low")) continue;
-      part.low = bound("low");
-      part.high = bound("high");
-    }
-  } catch (const nlohmann::json::exception& error) {
-    refuse("cannot export to ONNX: its {} are damaged: {}", key, error.what());
-  }
-  return parts;
+std::vector<OnnxGraph::Size> batch_shape(const SpacePart& part, const OnnxGraph::Size& batch) {
+  std::vector sizes{batch};
+  sizes.insert(sizes.end(), part.shape.begin(), part.shape.end());
+  return sizes;
 }
 
 /// For rows that hold one choice for each of `counts`, numbered from `starts`: the one-hot vectors, side by
@@ -95,7 +39,8 @@ OnnxValue add_observation_inputs(OnnxGraph& g, const Policy& policy, const OnnxG
     return g.input("observation", {batch, policy.observation_size()});
   std::vector<OnnxValue> rows;
   rows.reserve(parts.size());
-  for (const SpacePart& part : parts) rows.push_back(g.input(part.name, part.batch_shape(batch), part.dtype));
+  for (const SpacePart& part : parts)
+    rows.push_back(g.input(part.name, batch_shape(part, batch), part.dtype));
   for (size_t i = 0; i < parts.size(); ++i) {
     const SpacePart& part = parts[i];
     const int64_t size = std::reduce(part.shape.begin(), part.shape.end(), int64_t{1}, std::multiplies());
@@ -138,7 +83,7 @@ void add_action_output(OnnxGraph& g, const Policy& policy, const OnnxGraph::Size
   std::vector<int64_t> shape{-1};
   shape.insert(shape.end(), part.shape.begin(), part.shape.end());
   g.output("action", g.cast(g.node("Reshape", {action, g.integers(shape)}), part.dtype),
-           part.batch_shape(batch), part.dtype);
+           batch_shape(part, batch), part.dtype);
 }
 
 }  // namespace tachy::rl::detail

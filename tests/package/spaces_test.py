@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, through training, predict() and ONNX."""
+"""Gymnasium's spaces, through training, predict(), ONNX and C."""
 
 import enum
 
@@ -10,7 +10,7 @@ import tachy
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import concatenate, create_empty_array
 from tachy import _core
-from toys import SMALL, Spaced
+from toys import SMALL, Spaced, c_function
 
 FLAT = Box(-1, 1, (3,))
 
@@ -102,7 +102,7 @@ def test_keys_that_would_be_stored_alike_are_refused():
     ],
     ids=lambda space: type(space).__name__,
 )
-def test_onnx_has_the_inputs_and_outputs_of_predict(observations, actions):
+def test_exports_have_the_inputs_and_outputs_of_predict(observations, actions):
     agent = trained(observations, actions, out="run", normalize_obs=not isinstance(observations, Discrete))
     agent.export_onnx("live.onnx")
     tachy.load("run").export_onnx("loaded.onnx")
@@ -110,11 +110,20 @@ def test_onnx_has_the_inputs_and_outputs_of_predict(observations, actions):
     batch = samples(observations)
     expected = agent.predict(batch, deterministic=True)[0]
     assert len(np.unique(expected, axis=0)) > 1, "constant actions would make the comparison meaningless"
+    tolerance = 1e-3 if expected.dtype == np.float16 else 2e-5
     for file in ("live.onnx", "loaded.onnx", "run/model.onnx"):
         onnx.checker.check_model(file, full_check=True)
         (found,) = onnxruntime.InferenceSession(file).run(None, inputs_of(batch, "observation"))
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(found, expected, atol=1e-3 if expected.dtype == np.float16 else 2e-5)
+        np.testing.assert_allclose(found, expected, atol=tolerance)
+
+    agent.export_c("live.c")
+    assert _core.command_line([b"tachy", b"export", b"run", b"--out", b"stored.c"]) == 0
+    arrays = inputs_of(batch, "observation").values()
+    rows = np.concatenate([array.reshape(len(expected), -1) for array in arrays], axis=1)
+    for stem in ("live", "stored"):
+        act = c_function(stem, "act", expected.shape[1:])
+        np.testing.assert_allclose([act(row) for row in rows], expected, atol=tolerance)
 
 
 @pytest.mark.parametrize(("space", "value"), [(Discrete(3, start=1), [0]), (MultiDiscrete([2, 3]), [[2, 0]])])

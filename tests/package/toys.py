@@ -1,6 +1,8 @@
 """Small environments, and helpers that read an agent's files."""
 
+import ctypes
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -83,3 +85,16 @@ def command(words, **keywords):
     return subprocess.run(
         [sys.executable, "-m", "tachy", *words.split()], capture_output=True, text=True, **keywords
     )
+
+
+def c_function(stem, verb, shape):
+    """Compiles an exported file, and returns its function from floats to floats of `shape`."""
+    subprocess.run(["cc", "-std=c99", "-shared", "-fPIC", f"{stem}.c", "-lm", "-o", f"{stem}.so"], check=True)
+    entry = getattr(ctypes.CDLL(os.path.abspath(f"{stem}.so")), f"{stem}_{verb}")
+
+    def call(values):
+        values, result = np.array(values, np.float32, order="C"), np.zeros(shape, np.float32)
+        entry(values.ctypes, result.ctypes)
+        return result
+
+    return call

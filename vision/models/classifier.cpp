@@ -96,6 +96,7 @@ Classifier Classifier::load(const std::filesystem::path& path, const ClassifierO
     const Architecture found = detail::architecture_of(file);
     result.build(found, options);
     result.set_preprocessing(detail::preprocessing_in(file.metadata));
+    result.image_shape_ = detail::image_shape_in(file.metadata);
     result.mean_ = zeros({found.input_channels}, DType::float32, options.device);
     result.std_ = ones_like(result.mean_);
     result.assign(file);
@@ -144,6 +145,8 @@ NamedTensors Classifier::state() const {
 TensorFile Classifier::model() const {
   TensorFile file{state(), detail::metadata_of(preprocessing())};
   file.metadata.merge(detail::metadata_of(architecture_));
+  if (image_shape_.rank() > 0)
+    file.metadata[detail::kImageShapeKey] = fmt::format("{}", fmt::join(image_shape_, ","));
   std::erase_if(file.tensors, [](const auto& entry) { return entry.first.ends_with(".rng"); });
   const auto can_be_stored = [](const std::string& name) {
     return name.find('/') == std::string::npos && tachy::detail::is_utf8(name);

@@ -1,6 +1,8 @@
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/experiment/export/model_export.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/vision/models/model_file.h>
@@ -47,8 +49,29 @@ experiment::Metadata metadata_of(Architecture architecture) {
   return metadata;
 }
 
+experiment::Metadata exported_metadata(const Classifier& classifier, experiment::Metadata stored) {
+  TensorFile model = classifier.model();
+  model.metadata.merge(stored);
+  model.metadata.erase("classes");
+  if (classifier.preprocessing().image_size == 0) model.metadata.erase("image_size");
+  // The name of a folder need not be UTF-8, and a string in protobuf must.
+  if (const std::vector<std::string>& names = classifier.class_names(); !names.empty())
+    model.metadata["classes"] =
+        nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return experiment::detail::exported_metadata(model);
+}
+
 Preprocessing preprocessing_in(const experiment::Metadata& metadata) {
   return options_in<Preprocessing>(metadata);
+}
+
+Shape image_shape_in(const experiment::Metadata& metadata) {
+  if (!metadata.contains(kImageShapeKey)) return {};
+  const auto sizes = experiment::OptionValue(metadata.at(kImageShapeKey))
+                         .as<std::vector<int64_t>>(kImageShapeKey, experiment::Range::at_least(1));
+  if (sizes.size() != 3)
+    refuse("its {} must be channels, height and width, not {}", kImageShapeKey, metadata.at(kImageShapeKey));
+  return sizes;
 }
 
 Architecture architecture_of(const TensorFile& file) {

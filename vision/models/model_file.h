@@ -7,6 +7,13 @@ namespace tachy::vision::detail {
 
 experiment::Metadata metadata_of(Preprocessing preprocessing);
 experiment::Metadata metadata_of(Architecture architecture);
+/// The metadata of an exported classifier, with the other entries of `stored`.
+experiment::Metadata exported_metadata(const Classifier& classifier, experiment::Metadata stored);
+
+/// The metadata key of Classifier::image_shape(), as in "3,32,32".
+inline constexpr const char* kImageShapeKey = "image_shape";
+/// No axes if the metadata has no such key.
+Shape image_shape_in(const experiment::Metadata& metadata);
 /// Options that the metadata lacks keep their defaults.
 Preprocessing preprocessing_in(const experiment::Metadata& metadata);
 

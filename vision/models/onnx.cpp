@@ -1,12 +1,11 @@
 // A classifier's forward pass, traced on images of one size, behind the nodes that bring other images to it.
 
-#include <nlohmann/json.hpp>
-
 #include <tachy/core/export/onnx/lowering.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/export/model_export.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
+#include <tachy/vision/models/model_file.h>
 #include <tachy/vision/models/models.h>
 #include <tachy/vision/onnx.h>
 
@@ -51,18 +50,6 @@ OnnxValue onnx_resize_and_crop(OnnxGraph& g, OnnxValue images, int64_t side) {
   return g.node("Where", {fits, x, g.node("Div", {bytes, number(255)})});
 }
 
-OnnxGraph described_graph(const Classifier& classifier, std::map<std::string, std::string> stored) {
-  TensorFile model = classifier.model();
-  model.metadata.merge(stored);
-  model.metadata.erase("classes");
-  if (classifier.preprocessing().image_size == 0) model.metadata.erase("image_size");
-  // The name of a folder need not be UTF-8, and a string in protobuf must.
-  if (const std::vector<std::string>& names = classifier.class_names(); !names.empty())
-    model.metadata["classes"] =
-        nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  return experiment::detail::graph_for_model(model);
-}
-
 /// The shape of a batch of one image on which the network is traced.
 Shape traced_shape(const Classifier& classifier) {
   const Architecture& net = classifier.architecture();
@@ -74,7 +61,8 @@ Shape traced_shape(const Classifier& classifier) {
 
 /// `stored` is the metadata of the model file that the classifier was loaded from, if any.
 OnnxGraph graph_of(const Classifier& classifier, const std::map<std::string, std::string>& stored = {}) {
-  OnnxGraph g = described_graph(classifier, stored);
+  OnnxGraph g;
+  g.metadata = detail::exported_metadata(classifier, stored);
   const Shape shape = traced_shape(classifier);
   const nn::InMode mode(classifier.network(), false);
   const auto logits = [&](const Tensor& images) { return classifier(images).to(DType::float32); };
