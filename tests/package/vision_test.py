@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tachy
-from toys import assert_same, tensors_in
+from toys import assert_same, c_function, tensors_in
 
 OPTIONS = {"batch_size": 16, "augment": False, "learning_rate": 0.05}
 
@@ -33,6 +33,10 @@ def test_a_wide_resnet_learns_and_takes_images_in_any_form():
     net.export_onnx("m.onnx")
     (theirs,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": floats.astype(np.float32)})
     np.testing.assert_allclose(theirs, logits, atol=1e-4)
+    net.export_c("m.c")
+    np.testing.assert_allclose(c_function("m", "forward", 3)(floats[0]), logits[0], atol=1e-4)
+    net.export_c("larger.c", image_size=(9, 12))
+    assert "image: float32 [3, 9, 12]" in Path("larger.c").read_text()
 
 
 def test_a_resumed_fit_has_the_bits_of_an_unbroken_one():
