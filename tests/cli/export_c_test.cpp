@@ -26,7 +26,7 @@ TEST_CASE_FIXTURE(Fixture, "each algorithm's 64-64 policy gives tachy's actions 
         fmt::format("rl train {} --net-arch 64,64 --eval-episodes 1 --threads 1 --out {}", options, name));
     succeed(fmt::format("export {} --out {}", name, (program.folder / (name + ".c")).string()));
     check_mentions(contents_of(program.folder / (name + ".c")),
-                   "void " + name + "_act(const float* observation, float* action)");
+                   fmt::format("void {}_act(const float* observation, float* action)", name));
     program.include(name + ".c");
     const auto policy = rl::load_policy(folder / name);
     const Tensor observations = 3 * Rng(0).normal({20, policy->observation_size()});
@@ -34,7 +34,7 @@ TEST_CASE_FIXTURE(Fixture, "each algorithm's 64-64 policy gives tachy's actions 
     CHECK(any(actions != actions[0]).item<bool>());
     for (int i = 0; i < 20; ++i) program.call(name, name + "_act", {observations[i]}, {actions[i]}, 3e-6);
   }
-  const double error = program.check(c_compilers(2));
+  const double error = program.check(c_compilers());
   MESSAGE("greatest error of an action: ", error);
   CHECK(error < 1e-5);
   if (!is_installed("arm-none-eabi-gcc")) return;

@@ -95,7 +95,7 @@ TEST_CASE("any stem, names and metadata give C files that compile and link toget
   std::string calls = "int main(void) {\n  const float x[2] = {1, 2};\n  float y = 0, total = 0;\n";
   for (const auto& [stem, prefix] : stems) {
     for (const char* extension : {".c", ".h"})
-      export_c(net, {ones({1, 2})}, folder / ("files/" + stem + extension),
+      export_c(net, {ones({1, 2})}, folder / fmt::format("files/{}{}", stem, extension),
                {{hostile}, {"NAN"}, {{hostile, hostile}, {"env", "A-v0"}}});
     declarations += fmt::format("void {}_forward(const float* input, float* output);\n", prefix);
     includes += fmt::format("#include \"files/{0}.h\"\n#include \"files/{0}.h\"\n", stem);

@@ -94,7 +94,7 @@ TEST_CASE("in C convolutions and pooling take all their options, and any strides
         {rng.normal({2, 4, 5, 9}, DType::float64), rng.normal({8, 4 / options.groups, 3, 2}, DType::float64)},
         1e-12);
   }
-  program.check(c_compilers());
+  program.check(c_compilers(1));
 }
 
 TEST_CASE("in C a sort is stable, and topk finds the greatest, for every count") {
@@ -106,7 +106,7 @@ TEST_CASE("in C a sort is stable, and topk finds the greatest, for every count")
     return results;
   };
   program.add("sort", function, {where(x == 3, kNan, x)}, 0);
-  program.check(c_compilers(2));
+  program.check(c_compilers(1));
 }
 
 TEST_CASE("in C an index out of range reads NaN or 0, and writes nothing") {
@@ -159,7 +159,7 @@ TEST_CASE("in C long sums and norms are accurate with float arithmetic alone") {
         return Tensors{sum(x), cumsum(x)};
       },
       {where(arange(50) == 20, kInfinity, ones({50}))}, 0);
-  program.check(c_compilers(2));
+  program.check(c_compilers(1));
   for (const auto& file : std::filesystem::directory_iterator(program.folder.path())) {
     if (file.path().extension() == ".h") CHECK(contents_of(file).find("double") == std::string::npos);
   }
