@@ -20,6 +20,8 @@ from tachy import Tensor, nn
 from timing import BENCH, Results, output_of, print_table, repeat
 from workloads import WORKLOADS
 
+# A time under a millisecond is the least of this many short runs, since other work on the host only adds to it.
+REPEATS = 15
 # Each statement in tachy and, where it differs, in PyTorch. `lib` is the library's module.
 OPS = {
     "x + y": None,
@@ -29,6 +31,8 @@ OPS = {
     "x @ y": None,
     "lib.tanh(x)": None,
     "lib.relu(x)": None,
+    "gelu(x)": None,
+    "lib.clamp(x, 0, 1)": None,
     "lib.where(mask, x, y)": None,
     "lib.softmax(x, -1)": None,
     "lib.concatenate([x, y], 1)": None,
@@ -36,6 +40,8 @@ OPS = {
     "x.sum()": None,
     "x.mean(1)": None,
     "x.argmax(1)": None,
+    "x.variance(1)": "x.var(1)",
+    "x.logsumexp(1)": None,
     "x.reshape(-1)": None,
     "x.T": None,
     "x[3]": None,
@@ -46,10 +52,8 @@ OPS = {
 }
 
 
-def microseconds(statement: str, names: dict[str, Any], number: int = 20_000) -> float:
-    timer = timeit.Timer(statement, globals=names)
-    timer.timeit(number)
-    return timer.timeit(number) / number * 1e6
+def microseconds(statement: str, names: dict[str, Any], number: int = 2_000) -> float:
+    return min(timeit.repeat(statement, globals=names, number=number, repeat=REPEATS)) / number * 1e6
 
 
 def compiled_calls() -> dict[str, tuple[Any, list[Tensor]]]:
@@ -71,29 +75,33 @@ def compiled_calls() -> dict[str, tuple[Any, list[Tensor]]]:
 
 
 def call_round(name: str, build: Path) -> Results:
-    report = output_of(build / "tachy_bench", f"--benchmark_filter=^call_{name}$", "--benchmark_format=json")
-    native = json.loads(report)["benchmarks"][0]["real_time"] / 1e3
+    options = [f"filter=^call_{name}$", "format=json", f"repetitions={REPEATS}", "min_time=0.05"]
+    report = json.loads(output_of(build / "tachy_bench", *(f"--benchmark_{option}" for option in options)))
+    native = min(run["real_time"] for run in report["benchmarks"] if run["run_type"] == "iteration") / 1e3
     function, tensors = compiled_calls()[name]
     results = {"from C++, µs": (native, 2)}
     for kind, arguments in [("tensors", tensors), ("arrays", [x.numpy() for x in tensors])]:
         names = {"function": tachy.compile(function), "arguments": arguments}
         results[f"more from Python with {kind}, µs"] = (
-            microseconds("function(*arguments)", names, 100_000) - native,
+            microseconds("function(*arguments)", names, 20_000) - native,
             2,
         )
     return results
 
 
-def operands(lib: ModuleType, linear: object) -> dict[str, Any]:
+def operands(lib: ModuleType, **layers: object) -> dict[str, Any]:
     random = np.random.default_rng(0)
     x, y = random.standard_normal((2, 8, 8), np.float32)
     arrays = {"x": x, "y": y, "row": x[0], "mask": x > 0, "index": np.array([1, 5, 2])}
-    return {"lib": lib, "linear": linear, **{name: lib.tensor(values) for name, values in arrays.items()}}
+    return {"lib": lib, **layers, **{name: lib.tensor(values) for name, values in arrays.items()}}
 
 
 def print_ops(rounds: int) -> None:
     torch: Any = importlib.import_module("torch")
-    sides = [operands(tachy, nn.Linear(8, 8, tachy.Rng(0))), operands(torch, torch.nn.Linear(8, 8))]
+    sides = [
+        operands(tachy, linear=nn.Linear(8, 8, tachy.Rng(0)), gelu=tachy.gelu),
+        operands(torch, linear=torch.nn.Linear(8, 8), gelu=torch.nn.functional.gelu),
+    ]
     columns: dict[str, list[Results]] = {"tachy, µs": [], "PyTorch, µs": []}
     for _ in range(rounds):
         times = {

@@ -28,7 +28,10 @@ Gradients broadcast_gradient(const GradContext& c) {
   return {reshape(sum(g, repeated).to(g.dtype()), shape)};
 }
 
-Gradients slice_gradient(const GradContext& c) { return {apply_for_input(ops::unslice, {c.grad()}, c)}; }
+Gradients slice_gradient(const GradContext& c) {
+  const Tensor g = c.grad();
+  return {g.shape() == c.input_layout().shape ? g : apply_for_input(ops::unslice, {g}, c)};
+}
 
 Gradients split_gradient(const GradContext& c) { return {concatenate(c.grads(), axis_of(c.attrs()))}; }
 

@@ -65,13 +65,17 @@ def main() -> None:
     actor_adam = nn.Adam(actor.parameters(), learning_rate=args.learning_rate)
     critic_adam = nn.Adam(critics.parameters(), learning_rate=args.learning_rate)
     alpha_adam = nn.Adam([log_alpha], learning_rate=args.learning_rate)
+    shapes = [(obs_size,), (action_size,), (), (obs_size,), ()]
+    buffer = [tachy.zeros([args.buffer_size, *shape]) for shape in shapes]
 
     @tachy.compile
     def act(obs: Tensor) -> Tensor:
         return actor(obs, rng)[0]
 
     @tachy.compile
-    def update(obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, terminated: Tensor) -> None:
+    def update(filled: Tensor) -> None:
+        rows = rng.integers([args.batch_size], filled)
+        obs, action, reward, next_obs, terminated = (column[rows] for column in buffer)
         alpha = log_alpha.exp().detach()
         with tachy.no_grad():
             next_action, next_log_prob = actor(next_obs, rng)
@@ -85,15 +89,11 @@ def main() -> None:
         actor_adam.minimize((alpha * log_prob - tachy.minimum(*critics(obs, new_action))).mean())
         alpha_adam.minimize(-log_alpha * (log_prob.mean() - action_size).detach())
 
-    shapes = [(obs_size,), (action_size,), (), (obs_size,), ()]
-    buffer = [np.zeros((args.buffer_size, *shape), np.float32) for shape in shapes]
-    random = np.random.default_rng(args.seed)
-
     start, episode_return, returns = time.perf_counter(), 0.0, []
     obs, _ = env.reset(seed=args.seed)
     for step in range(args.steps):
         is_learning = step >= args.learning_starts
-        action = act(obs).numpy() if is_learning else random.uniform(-1, 1, action_size)
+        action = (act(obs) if is_learning else rng.uniform([action_size], -1, 1)).numpy()
         next_obs, reward, terminated, truncated, _ = env.step(low + (action + 1) / 2 * (high - low))
         for column, value in zip(buffer, (obs, action, reward, next_obs, terminated), strict=True):
             column[step % args.buffer_size] = value
@@ -104,8 +104,7 @@ def main() -> None:
                 print(f"step {step + 1}: mean return of the last 10 episodes {np.mean(returns[-10:]):.1f}")
             (obs, _), episode_return = env.reset(), 0.0
         if is_learning:
-            rows = random.integers(min(step + 1, args.buffer_size), size=args.batch_size)
-            update(*(column[rows] for column in buffer))
+            update(np.int64(min(step + 1, args.buffer_size)))
     print(f"{args.steps} steps in {time.perf_counter() - start:.3f} s")
 
 
