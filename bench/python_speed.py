@@ -20,7 +20,7 @@ from tachy import Tensor, nn
 from timing import BENCH, Results, output_of, print_table, repeat
 from workloads import WORKLOADS
 
-# A time under a millisecond is the least of this many short runs, since other work on the host only adds to it.
+# A short time is the least of this many runs, since other work on the host only adds to it.
 REPEATS = 15
 # Each statement in tachy and, where it differs, in PyTorch. `lib` is the library's module.
 OPS = {
