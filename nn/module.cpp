@@ -141,7 +141,15 @@ NamedTensors Module::state() const {
   return tensors;
 }
 
-void Module::load_state(const NamedTensors& values) const { assign_all(state(), values); }
+void Module::load_state(const NamedTensors& values) const {
+  NamedTensors targets = state();
+  std::erase_if(targets, [&](const auto& entry) {
+    const auto& [name, tensor] = entry;
+    const bool is_generator = (name == "rng" || name.ends_with(".rng")) && tensor.dtype() == DType::int64;
+    return is_generator && !values.contains(name);
+  });
+  assign_all(targets, values);
+}
 
 int64_t Module::parameter_count() const {
   int64_t count = 0;

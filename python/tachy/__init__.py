@@ -1,6 +1,6 @@
 """Tensors, networks and reinforcement learning near the hardware's limit, reproducible bit for bit."""
 
-from tachy import _numpy_protocols
+from tachy import _copying, _numpy_protocols
 from tachy import nn as nn
 from tachy._agent import Agent as Agent
 from tachy._agent import resume as resume
@@ -29,4 +29,5 @@ from tachy._vision import WideResNet as WideResNet
 
 __version__ = _version
 
+_copying.install()
 _numpy_protocols.install()

@@ -308,6 +308,53 @@ def test_modes(rng):
     assert net.train() is net and net.layers[1].training
 
 
+def test_a_parent_calls_an_overridden_train(rng):
+    class FrozenNorm(nn.Sequential):
+        def train(self, on=True):
+            super().train(on)
+            self[0].eval()
+            return self
+
+    frozen, pinned = FrozenNorm(nn.BatchNorm(2), nn.Dropout(0.5, rng)), nn.Sequential(nn.BatchNorm(2)).eval()
+    pinned.train = lambda on=True: pinned
+    net = nn.Sequential(nn.Sequential(frozen), pinned)
+    assert not any(each.training for each in net.eval().modules())
+    training = [name for name, each in net.train().named_modules().items() if each.training]
+    assert training == ["", "0", "0.0", "0.0.1"]
+
+
+def test_a_state_needs_no_generator_for_dropout(rng):
+    net = nn.Sequential(nn.RmsNorm(1), nn.Dropout(0.5, rng))
+    before = net.state()["1.rng"].tolist()
+    net.load_state({"0.weight": [3.0]})
+    assert net[0].weight.tolist() == [3] and net.state()["1.rng"].tolist() == before
+    net.load_state({"0.weight": [3.0], "1.rng": [5, 6]})
+    assert net.state()["1.rng"].tolist() == [5, 6]
+    with pytest.raises(tachy.InputError, match="weight' is missing"):
+        net.load_state({})
+
+
+def test_members_in_a_set_are_refused():
+    net = nn.Module()
+    net.words = {"a", "b"}
+    with pytest.raises(tachy.InputError, match="use a list"):
+        net.heads = [frozenset({nn.RmsNorm(1)})]
+    assert net.parameters() == []
+    net.words.add(nn.Parameter(1.0))
+    with pytest.raises(tachy.InputError, match="the set 'words'"):
+        net.parameters()
+
+
+def test_a_wrapper_does_not_show_the_arguments_of_its_layer():
+    class Wrapper(nn.Module):
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    wrapper = Wrapper()
+    wrapper.inner = nn.RmsNorm(1)
+    assert wrapper.extra_repr() == ""
+
+
 def test_to_converts_in_place(rng):
     net = Everything(rng)
     weight = net.layers[0].weight
@@ -336,6 +383,15 @@ def test_a_copy_is_equal_and_independent(rng, clone):
     np.testing.assert_equal(arrays(other.state()), arrays(net.state()))
     assert not np.array_equal(other.mean, before["mean"])
     assert_array_equal(clone(other)(x), net(x))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_may_hold_built_in_functions_and_methods(rng, clone):
+    net = nn.Sequential(nn.Linear(2, 2, rng), tachy.relu, tachy.Tensor.exp)
+    net.append(net[0].forward)
+    other = clone(net)
+    assert other[1] is tachy.relu and other[2] is tachy.Tensor.exp and other[3].__self__ is other[0]
+    assert_array_equal(other([1.0, 2.0]), net([1.0, 2.0]))
 
 
 def test_a_deep_copy_has_its_own_generator(rng):

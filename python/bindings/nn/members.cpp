@@ -48,6 +48,7 @@ class MemberSearch {
       return;
     }
     ++other_items_;
+    if (PyAnySet_Check(raw)) refuse_members_in_set(key, value);
     if (!PyList_Check(raw) && !PyTuple_Check(raw) && !PyDict_Check(raw)) return;
     if (std::ranges::any_of(path_, [&](const auto& outer) { return outer.second.is(value); })) return;
     path_.emplace_back(key, value);
@@ -61,6 +62,16 @@ class MemberSearch {
         visit(nb::int_(i), nb::borrow(PySequence_Fast_GET_ITEM(raw, i)));
     }
     path_.pop_back();
+  }
+
+  void refuse_members_in_set(nb::handle key, nb::handle set) {
+    for (const nb::handle item : set) {
+      if (++other_items_ > kMaxOtherItems) return;
+      if (!is_module(item) && !is_parameter_or_buffer(item)) continue;
+      refuse(
+          "the {} in the set '{}' would be neither trained nor saved, since a set has no order; use a list",
+          class_name(item), nb::str(key).c_str());
+    }
   }
 
   std::vector<PythonMember>& found_;

@@ -70,7 +70,7 @@ ModuleDict named_modules(nb::handle self, bool recurse) {
 /// The arguments of a built-in layer that differ from their defaults.
 std::string layer_arguments(nb::handle self) {
   std::string text;
-  if (!nb::hasattr(self, kLayerArguments)) return text;
+  if (!is_module(self) || !nb::inst_dict(self).contains(kLayerArguments)) return text;
   const nb::object defaults = self.attr("_defaults");
   for (const auto [name, value] : nb::cast<nb::dict>(self.attr(kLayerArguments))) {
     if (value.is_none() || value.equal(defaults.attr("get")(name))) continue;
@@ -144,6 +144,34 @@ void convert_module(nb::handle self, nb::handle target) {
     updated_module(self).to(Convert<DType>::from(target));
 }
 
+bool has_own_train(nb::handle module) {
+  return nb::inst_dict(module).contains("train") ||
+         !nb::type_lookup(module.type(), "train").is(nb::type_lookup(nb::type<nn::Module>(), "train"));
+}
+
+/// The outermost modules below `parent` that override train().
+void find_own_trains(nb::handle parent, std::vector<nb::object>& found, std::unordered_set<PyObject*>& seen) {
+  for (const PythonMember& member : members_of(parent)) {
+    if (!is_module(member.object) || !seen.insert(member.object.ptr()).second) continue;
+    has_own_train(member.object) ? found.push_back(member.object)
+                                 : find_own_trains(member.object, found, seen);
+  }
+}
+
+/// Module.train(). As in PyTorch, a sub-module that overrides it sets its own mode and those below it.
+void set_mode(nb::handle self, bool on) {
+  const nn::Module& module = updated_module(self);
+  std::vector<nb::object> overriding;
+  std::unordered_set<PyObject*> seen;
+  find_own_trains(self, overriding, seen);
+  std::vector<std::unique_ptr<nn::InMode>> kept;
+  kept.reserve(overriding.size());
+  for (const nb::object& each : overriding) kept.push_back(std::make_unique<nn::InMode>(module_in(each), on));
+  module.train(on);
+  while (!kept.empty()) kept.pop_back();
+  for (const nb::object& each : overriding) each.attr("train")(on);
+}
+
 struct InModeObject {
   nb::object module;
   bool training;
@@ -158,10 +186,9 @@ void bind_in_mode(nb::module_& module) {
           return 0;
         })},
        {}}};
-  nb::class_<InModeObject>(
-      module, "InMode", nb::type_slots(kSlots.data()),
-      "A context manager that calls `module.train(training)`, and afterwards restores the "
-      "mode of each sub-module.")
+  nb::class_<InModeObject>(module, "InMode", nb::type_slots(kSlots.data()),
+                           "A context manager that sets the mode of a module and all below it, and "
+                           "afterwards restores each. It calls no override of train().")
       .def(nb::init<nb::object, bool>(), "module"_a, "training"_a,
            nb::sig("def __init__(self, module: Module, training: bool) -> None"))
       .def("__enter__",
@@ -230,7 +257,7 @@ void bind_module(nb::module_& module) {
           [](nb::handle self, const NamedTensors& values) { updated_module(self).load_state(values); },
           "values"_a,
           "Copies tensors or arrays into state() in place. Nothing is written unless all names and shapes "
-          "match.")
+          "match, but the generator of a Dropout may be missing.")
       .def(
           "parameter_count", [](nb::handle self) { return updated_module(self).parameter_count(); },
           "The number of elements in parameters().")
@@ -251,7 +278,7 @@ void bind_module(nb::module_& module) {
       .def(
           "train",
           [](nb::handle self, bool on) {
-            updated_module(self).train(on);
+            set_mode(self, on);
             return nb::borrow(self);
           },
           "on"_a = true, nb::sig("def train(self, on: bool = True) -> typing_extensions.Self"),
