@@ -113,6 +113,12 @@ Tensor Categorical::quantile(const Tensor& uniform) const {
 }
 
 Tensor Categorical::log_prob(const Tensor& choice) const {
+  Shape rows = log_probs_.shape();
+  rows.erase(rows.rank() - 1);
+  if (choice.shape() != rows || is_floating(choice.dtype())) {
+    detail::refuse("Categorical: log_prob needs one int64 choice for each row of logits, not {} {} for {}",
+                   to_string(choice.dtype()), to_string(choice.shape()), to_string(log_probs_.shape()));
+  }
   return squeeze(gather(log_probs_, -1, unsqueeze(choice, -1)), -1);
 }
 

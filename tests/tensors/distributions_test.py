@@ -70,3 +70,9 @@ def test_float64_arrays_do_not_promote_a_network():
         *nn.SquashedNormal(learned).from_noise(VALUE),
     ]
     assert [each.dtype for each in results] == [tachy.float32] * len(results)
+
+
+@pytest.mark.parametrize("choice", [1, [[0], [1]], [0.0, 1.0]])
+def test_categorical_needs_a_choice_for_each_row(choice):
+    with pytest.raises(tachy.InputError, match="one int64 choice for each row"):
+        nn.Categorical(VALUE).log_prob(choice)

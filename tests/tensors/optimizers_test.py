@@ -151,3 +151,17 @@ def test_schedules():
     assert_allclose(values(nn.with_warmup(lambda step: step, 4)), steps * np.minimum((steps + 1) / 4, 1))
     with pytest.raises(tachy.InputError, match="at least 1 step"):
         nn.with_warmup(nn.linear_schedule(1, 0, 5), -1)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tachy.compile])
+def test_minimize_calls_an_overridden_step(wrap):
+    class Clipped(nn.Sgd):
+        def step(self, gradients):
+            super().step(nn.clip_by_value(gradients, 1))
+
+    x = nn.Parameter([0.0])
+    sgd = Clipped({"x": x}, 0.5)
+    step = wrap(lambda: sgd.minimize(100 * x.sum()))
+    for _ in range(3):
+        step()
+    assert x.tolist() == [-1.5]

@@ -1,3 +1,4 @@
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/nn/optimizers.h>
 
@@ -91,8 +92,15 @@ void bind_optimizer_base(nb::module_& module) {
           "gradients"_a,
           "Updates the parameters, given their gradients: a list in their order, or a dict by name.")
       .def(
-          "minimize", [](Self self, const Tensor& loss) { self.optimizer->minimize(loss); }, "loss"_a,
-          "Short for step(grad(loss, parameters())).")
+          "minimize",
+          [](nb::pointer_and_handle<OptimizerObject> self, const Tensor& loss) {
+            const TensorGroup& parameters = self.p->parameters;
+            if (nb::inst_python_derived(self.h))  // which may have its own step()
+              self.h.attr("step")(parameters.with(grad(loss, parameters.tensors)));
+            else
+              self.p->optimizer->minimize(loss);
+          },
+          "loss"_a, "Short for step(grad(loss, parameters())).")
       .def_prop_rw(
           "learning_rate", [](Self self) { return self.optimizer->learning_rate(); }, set_rate,
           "The learning rate. Assigning to it calls set_learning_rate().")
