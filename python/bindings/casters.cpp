@@ -8,6 +8,7 @@
 #include <tachy/core/ops.h>
 
 #include "arrays.h"
+#include "float64_rule.h"
 
 namespace tachy::python {
 namespace {
@@ -25,10 +26,17 @@ nb::handle tensor_class() {
   return type;
 }
 
-bool is_list_or_tuple(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+/// Whether the object is a list, a tuple or another sequence of Python objects, such as a range or a deque.
+bool is_nested_data(nb::handle object) {
+  PyObject* const raw = object.ptr();
+  if (PyList_Check(raw) || PyTuple_Check(raw)) return true;
+  return PySequence_Check(raw) != 0 && !PyUnicode_Check(raw) && PyObject_CheckBuffer(raw) == 0 &&
+         tensor_in(object) == nullptr &&
+         nb::isinstance(object, nb::module_::import_("collections.abc").attr("Sequence"));
+}
 
 bool holds_tensor(nb::handle object, int depth = 0) {
-  if (!is_list_or_tuple(object)) return tensor_in(object) != nullptr;
+  if (!is_nested_data(object)) return tensor_in(object) != nullptr;
   if (depth == Shape::kMaxRank) refuse("a tensor has at most {} axes, and this list has more", depth);
   for (const nb::handle item : nb::tuple(object)) {
     if (holds_tensor(item, depth + 1)) return true;
@@ -67,7 +75,7 @@ void hold_parameter(nb::handle object, const Tensor& parameter) {
 bool names_device(nb::handle target) {
   if (!PyUnicode_Check(target.ptr())) return false;
   const std::string name = text_from(target);
-  return std::ranges::none_of(kAllTypes, [&](DType dtype) { return to_string(dtype) == name; });
+  return name != "bool" && name.find("float") == std::string::npos && name.find("int") == std::string::npos;
 }
 
 const Tensor* tensor_in(nb::handle object) {
@@ -79,7 +87,7 @@ const Tensor* tensor_in(nb::handle object) {
 
 bool is_operand(nb::handle object) {
   return tensor_in(object) != nullptr || PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
-         is_list_or_tuple(object) || is_array(object);
+         is_array(object) || is_nested_data(object);
 }
 
 bool is_temporary(nb::handle object) {
@@ -118,7 +126,7 @@ Tensor Convert<Tensor>::from(nb::handle object) {
   if (const Tensor* tensor = tensor_in(object)) return *tensor;
   if (!is_operand(object)) refuse_type("a tensor, an array or a number", object);
   // NumPy would read the tensors in a list as constants, and their gradients would be lost.
-  if (holds_tensor(object)) return stack(Convert<std::vector<Tensor>>::from(object));
+  if (holds_tensor(object)) return op(stack)(Convert<std::vector<Tensor>>::from(object), 0);
   return operand_from_array(object);
 }
 
@@ -152,7 +160,10 @@ nb::object Convert<Operand>::to(const Operand& value) {
 }
 
 Shape Convert<Shape>::from(nb::handle object) {
-  if (PySequence_Check(object.ptr()) == 0 || PyUnicode_Check(object.ptr())) {
+  const bool has_axes = tensor_in(object) != nullptr || is_array(object)
+                            ? !nb::getattr(object, "ndim", nb::none()).equal(nb::int_(0))
+                            : PySequence_Check(object.ptr()) != 0 && !PyUnicode_Check(object.ptr());
+  if (!has_axes) {
     if (PyIndex_Check(object.ptr()) == 0) refuse_type("an integer or a sequence of integers", object);
     return {integer_from(object)};
   }

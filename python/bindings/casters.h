@@ -33,7 +33,7 @@ const Tensor* tensor_in(nb::handle object);
 void hold_parameter(nb::handle object, const Tensor& parameter);
 /// Whether the argument of to() is a device, and not a type.
 bool names_device(nb::handle target);
-/// Whether Convert<Operand> takes objects of this kind: a tensor, a number, an array, a list or a tuple.
+/// Whether Convert<Operand> takes objects of this kind: a tensor, a number, an array or a sequence.
 bool is_operand(nb::handle object);
 /// Whether nothing but the running call refers to the object.
 bool is_temporary(nb::handle object);

@@ -32,13 +32,10 @@ TensorIndex one_index_from(nb::handle object) {
   if (raw == Py_None) return NewAxis{};
   if (raw == Py_Ellipsis) return Ellipsis{};
   if (const Tensor* tensor = tensor_in(object)) return *tensor;
-  const bool is_sequence = PySequence_Check(raw) != 0;
-  if (PyIndex_Check(raw) != 0 && !is_sequence && !PyBool_Check(raw) &&
-      !nb::isinstance(object, numpy().attr("bool_"))) {
-    return integer_index_from(object);
-  }
-  if (PyBool_Check(raw) || is_array(object)) return Convert<Tensor>::from(object);
-  if (!is_sequence || PyUnicode_Check(raw) || PyBytes_Check(raw)) {
+  if (PyBool_Check(raw) || (is_array(object) && !nb::isinstance(object, numpy().attr("integer"))))
+    return Convert<Tensor>::from(object);
+  if (PyIndex_Check(raw) != 0) return integer_index_from(object);
+  if (PySequence_Check(raw) == 0 || PyUnicode_Check(raw) || PyBytes_Check(raw)) {
     detail::refuse_index(
         "an index is an integer, a slice, None, ..., or an array of integers or bools, not {}",
         Py_TYPE(raw)->tp_name);
@@ -87,6 +84,13 @@ void bind_indexing(nb::module_& module) {
           },
           "index"_a.none(), "values"_a,
           "Writes in place. Gradients flow to `values`, except under no_grad() and into a parameter.")
+      .def(
+          "__contains__",
+          [](nb::handle self, nb::handle value) {
+            const nb::object matches = self.attr("__eq__")(value);
+            return tensor_in(matches) != nullptr && static_cast<bool>(nb::bool_(matches.attr("any")()));
+          },
+          "value"_a.none(), "Whether any element equals `value`.")
       .def(
           "__iter__",
           [](nb::handle self) {

@@ -42,7 +42,7 @@ void bind_operator(nb::handle type, const std::string& name, Binary function, bo
 /// `a += b` and its kin write in place, as `a[...] = a + b` does.
 void bind_in_place(nb::handle type, const std::string& name, Binary function) {
   const std::string signature =
-      "def " + name + "(self, other: tachy.typing.TensorLike, /) -> tachy._core.Tensor";
+      "def " + name + "(self, other: tachy.typing.TensorLike, /) -> typing_extensions.Self";
   const auto update = [=](nb::handle self, Operand other) {
     const Tensor target = Convert<Tensor>::from(self);
     Tensor before = target;

@@ -14,17 +14,23 @@ namespace {
 
 using namespace nb::literals;
 
-/// Whether `data` is a Python number, or lists of them, which have no type of their own.
-bool is_literal(nb::handle data) {
-  nb::object first = nb::borrow(data);
-  while ((PyList_Check(first.ptr()) || PyTuple_Check(first.ptr())) && nb::len(first) > 0) first = first[0];
-  return tensor_in(first) == nullptr && !is_array(first);
+/// Whether `data` is, or holds, a tensor or an array of float64. Python's floats have no type of their own.
+bool holds_float64(nb::handle data) {
+  if (const Tensor* tensor = tensor_in(data)) return tensor->dtype() == DType::float64;
+  if (PyFloat_CheckExact(data.ptr())) return false;
+  if (is_array(data)) return copy_of_array(data).dtype() == DType::float64;
+  if (PySequence_Check(data.ptr()) == 0) return false;
+  for (const nb::handle item : nb::tuple(data)) {
+    if (holds_float64(item)) return true;
+  }
+  return false;
 }
 
 Tensor new_tensor(nb::handle data, std::optional<DType> dtype, std::optional<Device> device) {
   const NoGrad no_history;
   Tensor copy = is_array(data) ? copy_of_array(data) : clone(Convert<Tensor>::from(data));
-  if (!dtype && copy.dtype() == DType::float64 && is_literal(data)) dtype = DType::float32;
+  if (!dtype && copy.dtype() == DType::float64 && !is_array(data) && !holds_float64(data))
+    dtype = DType::float32;
   return detach(copy.to(dtype.value_or(copy.dtype())).to(device.value_or(copy.device())));
 }
 
@@ -154,7 +160,7 @@ void bind_conversions(nb::class_<TensorObject>& type) {
       .def("__int__", [](const Tensor& x) { return nb::int_(item_of(x, "int()")); })
       .def("__index__",
            [](const Tensor& x) {
-             if (is_floating(x.dtype()) || x.rank() != 0)
+             if (is_floating(x.dtype()) || x.dtype() == DType::boolean || x.rank() != 0)
                throw nb::type_error("only an integer tensor with no axes is an index");
              require_values("the use of a tensor as an int");
              return x.item<int64_t>();

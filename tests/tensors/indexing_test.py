@@ -359,3 +359,32 @@ def test_a_buffer_of_another_networks_outputs_is_a_constant():
     assert_same(tachy.grad(critic(actions).sum(), critic.weight), exact(expected))
     with pytest.raises(tachy.InputError, match="compiled function"):
         tachy.grad(critic(actions).sum(), actor.weight)
+
+
+class Foreign:
+    """Like PyTorch's tensor: not a sequence, and an integer whenever it has one element."""
+
+    def __init__(self, values):
+        self.values = np.array(values)
+        self.ndim = self.values.ndim
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+    def __index__(self):
+        return int(self.values.item())
+
+
+@pytest.mark.parametrize("index", [1, [1], [[0]], [1, 0], True, [True, False]])
+def test_an_index_may_be_the_array_of_another_library(index):
+    x = np.arange(6).reshape(2, 3)
+    assert tachy.tensor(x)[Foreign(index)].tolist() == x[np.array(index)].tolist()
+
+
+def test_a_bool_tensor_is_a_mask_to_numpy():
+    assert np.arange(3)[tachy.tensor(True)].tolist() == [[0, 1, 2]]
+
+
+def test_in_searches_all_elements():
+    x = tachy.arange(6).reshape(2, 3)
+    assert [each in x for each in (4, 7, None)] == [True, False, False]

@@ -252,3 +252,39 @@ def test_wrong_arguments_never_crash():
                 errors[type(error)] += 1
     assert errors[TypeError] > 0 and errors[tachy.InputError] > 0
     assert MemoryError not in errors and SystemError not in errors
+
+
+def test_any_sequence_is_data():
+    assert tachy.tensor(range(3)).tolist() == [0, 1, 2]
+    x = tachy.tensor(2.0)
+    assert tachy.grad(tachy.sum(collections.deque([x, x * x])), x).item() == 5
+
+
+def test_python_floats_in_a_list_never_make_it_float64():
+    narrow, wide = tachy.tensor(1.0), tachy.tensor(1.0, tachy.float64)
+    for other, dtype in [
+        (narrow, "float32"),
+        (tachy.tensor(1), "float32"),
+        (wide, "float64"),
+        (np.float64(1), "float64"),
+    ]:
+        assert tachy.tensor([other, 0.5]).dtype.name == tachy.tensor([0.5, other]).dtype.name == dtype
+    assert (narrow * [narrow, 0.5]).dtype == tachy.float32
+
+
+def test_the_gradient_against_a_result_of_arrays_is_typed_like_it():
+    layer = nn.Linear(2, 1, tachy.Rng(0))
+    x = tachy.lerp(np.zeros(2), np.ones(2), 0.5)
+    for slope in (tachy.grad(layer(x), x), tachy.vjp(layer(x), [1.0], x)):
+        assert_allclose(slope, layer.weight[0])
+        assert layer(x + slope).dtype == tachy.float32
+
+
+def test_a_size_may_be_a_tensor_or_an_array_without_axes():
+    assert tachy.zeros(tachy.tensor(3)).shape == tachy.zeros(np.array(3)).shape == (3,)
+    assert tachy.zeros(tachy.tensor([3, 2])).shape == tachy.zeros(np.array([3, 2])).shape == (3, 2)
+
+
+def test_to_knows_a_missing_type_from_a_device():
+    with pytest.raises(tachy.InputError, match="there is no type float16"):
+        tachy.ones([1]).to("float16")
