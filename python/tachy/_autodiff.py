@@ -1,14 +1,16 @@
 """Gradients with respect to trees of tensors."""
 
-from collections.abc import Iterator, ValuesView
-from contextlib import contextmanager
-from typing import Any, TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Iterator, ValuesView
+from typing import Any, TypeVar, cast
 
 from tachy import _core
 from tachy._core import InputError, Tensor
 from tachy._tree import flatten, unflatten
 
 Tree = TypeVar("Tree")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _tensors_of(tree: Any, caller: str, role: str) -> list[Tensor]:
@@ -53,11 +55,37 @@ def vjp(outputs: Any, weights: Any, wrt: Tree) -> Tree:
     return gradients
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+class no_grad:
     """A context, or a decorator, in which results on this thread keep no history. That saves memory."""
-    before = _core.exchange_history_enabled(False)
-    try:
-        yield
-    finally:
-        _core.exchange_history_enabled(before)
+
+    def __init__(self) -> None:
+        self._before: tuple[bool, ...] = ()
+
+    def __enter__(self) -> None:
+        self._before += (_core.exchange_history_enabled(False),)
+
+    def __exit__(self, *error: object) -> None:
+        _core.exchange_history_enabled(self._before[-1])
+        self._before = self._before[:-1]
+
+    def __call__(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with no_grad():
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            generator = function(*args, **kwargs)
+            resume, value = generator.send, None
+            while True:
+                try:
+                    with no_grad():  # but not in the caller's code between two items
+                        item = resume(value)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, value = generator.send, (yield item)
+                except BaseException as error:
+                    resume, value = generator.throw, error
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(Function, functools.wraps(function)(wrapper))

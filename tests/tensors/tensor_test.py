@@ -172,6 +172,27 @@ def test_no_grad():
     assert tachy.grad(constant * x, x).item() == 9
 
 
+@pytest.mark.filterwarnings("error:.*_before")
+@pytest.mark.parametrize("wrap", [lambda function: function, tachy.compile])
+def test_no_grad_can_be_entered_again_and_decorates_generators(wrap):
+    block = tachy.no_grad()
+
+    @block
+    def squares(x):
+        while True:
+            x = yield x * x
+
+    @wrap
+    def slope(x):
+        with block, block:
+            first = x * x
+        generator = squares(x)
+        constants = first + next(generator) + generator.send(2 * x) + block(lambda: x * x)()
+        return tachy.grad(constants * x, x)
+
+    assert [slope(tachy.tensor(3.0)).item() for _ in range(3)] == [63] * 3
+
+
 def test_generators():
     first, second = tachy.Rng(7), tachy.Rng(7)
     draw = tachy.compile(lambda: second.normal([1000]))
