@@ -155,11 +155,13 @@ class Backward {
       pending.pop_back();
       const TensorImpl& impl = impl_of(tensor);
       met_no_grad_ |= impl.origin == Origin::no_grad && impl.sequence_number > oldest_;
+      if (Recorder* recorder = Recorder::current()) recorder->note_reached(tensor);
       if (impl.sequence_number <= oldest_ || !is_floating(impl.layout.dtype)) continue;
       if (impl.origin == Origin::compiled && !needs_gradient(tensor)) {
         refuse(
-            "grad: the output depends on the result of a compiled function, which has no history; call grad "
-            "inside that function, or detach() its result if it is a constant");
+            "grad: the output depends on the result of a compiled function, or on what it wrote, which has "
+            "no "
+            "history; call grad inside that function, or detach() the value if it is a constant");
       }
       if (!impl.node || std::exchange(entry_of(tensor).visited, true)) continue;
       // A training step that reads from a replay buffer should not walk through all the writes to it.

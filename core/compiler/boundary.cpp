@@ -26,10 +26,12 @@ bool GradientBoundary::depends_on_wrt(std::span<const Tensor> arguments, size_t 
   const TensorImpl& impl = impl_of(arguments[position]);
   if (!is_floating(impl.layout.dtype) || (!impl.node && !impl.sources && impl.weight_number == 0))
     return false;
-  if (captured_impls_.contains(&impl) ||
-      std::ranges::equal_range(argument_impls_, &impl).size() > positions_.count(position)) {
-    return true;
-  }
+  return captured_impls_.contains(&impl) ||
+         std::ranges::equal_range(argument_impls_, &impl).size() > positions_.count(position) ||
+         comes_from_wrt(impl, arguments);
+}
+
+bool GradientBoundary::comes_from_wrt(const TensorImpl& impl, std::span<const Tensor> arguments) const {
   const std::shared_ptr<const Ancestry> ancestry = impl.node ? ancestry_of(*impl.node) : nullptr;
   const auto is_older = [&](const Tensor& wrt) {
     return impl_of(wrt).sequence_number < impl.sequence_number;
@@ -61,11 +63,19 @@ void GradientBoundary::check(std::span<const Tensor> arguments, const StorageSet
   }
   std::ranges::sort(argument_impls_);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!depends_on_wrt(arguments, i)) continue;
+    if (exempt_.contains(i) || !depends_on_wrt(arguments, i)) continue;
     refuse(
         "compile: tensor {} of the arguments comes from a tensor that the function differentiates against, "
         "and gradients stop at arguments; compute it inside the function, or detach() it",
         i + 1);
+  }
+  for (const Tensor& tensor : reached_) {
+    if (!impl_of(tensor).storage->has_write_history) continue;
+    if (!comes_from_wrt(impl_of(with_writes(tensor)), arguments)) continue;
+    refuse(
+        "compile: a captured tensor of shape {} was written with values that come from a tensor that the "
+        "function differentiates against, and gradients stop at the function's edge; detach() those values",
+        to_string(tensor.shape()));
   }
 }
 
@@ -73,7 +83,8 @@ void GradientBoundary::label(std::span<const Tensor> results, std::span<const Te
                              const StorageSet& captured) {
   if (results.empty()) return;
   std::vector<Tensor> copies;
-  const std::shared_ptr<const StorageSet>& shared = sources(latest_versions(arguments, copies), captured);
+  const std::shared_ptr<const StorageSet>& shared =
+      result_sources_.find(latest_versions(arguments, copies), captured);
   for (const Tensor& result : results) {
     TensorImpl& impl = impl_of(result);
     impl.sources = shared;
@@ -82,14 +93,33 @@ void GradientBoundary::label(std::span<const Tensor> results, std::span<const Te
   }
 }
 
-const std::shared_ptr<const StorageSet>& GradientBoundary::sources(std::span<const Tensor> arguments,
-                                                                   const StorageSet& captured) {
+void GradientBoundary::label_writes(std::span<const Tensor> arguments) {
+  if (writes_.empty() || !history_enabled()) return;
+  for (OuterWrite& write : writes_) {
+    // No gradient can be taken against an argument that has no history and no other handle.
+    for (const size_t i : write.from_arguments) {
+      const std::shared_ptr<TensorImpl>& impl = TensorAccess::pointer(arguments[i]);
+      if (impl->node || impl->sources || impl.use_count() > 1)
+        written_from_.push_back(with_writes(arguments[i]));
+    }
+    if (written_from_.empty() && write.from_captured.empty()) continue;
+    const bool has_history =
+        std::ranges::any_of(written_from_, [](const Tensor& x) { return impl_of(x).node != nullptr; });
+    const std::shared_ptr<const StorageSet>& sources = write.sources.find(written_from_, write.from_captured);
+    written_from_.clear();
+    note_compiled_write(write.target.defined() ? write.target : arguments[write.position], sources,
+                        has_history);
+  }
+}
+
+const std::shared_ptr<const StorageSet>& SourceFinder::find(std::span<const Tensor> arguments,
+                                                            const StorageSet& captured) {
   const auto adds_none = [](const Tensor& argument) {
     const TensorImpl& impl = impl_of(argument);
     return !impl.node && !impl.is_parameter && !impl.sources;
   };
-  if (sources_ && sources_->size() == captured.size() && std::ranges::all_of(arguments, adds_none))
-    return sources_;
+  if (latest_ && latest_->size() == captured.size() && std::ranges::all_of(arguments, adds_none))
+    return latest_;
   found_ = captured;
   const StorageSet* previous = nullptr;  // the results of one call share their set
   for (const Tensor& argument : arguments) {
@@ -112,8 +142,8 @@ const std::shared_ptr<const StorageSet>& GradientBoundary::sources(std::span<con
     std::ranges::sort(found_);
     found_.erase(std::unique(found_.begin(), found_.end()), found_.end());
   }
-  if (!sources_ || *sources_ != found_) sources_ = std::make_shared<StorageSet>(found_);
-  return sources_;
+  if (!latest_ || *latest_ != found_) latest_ = std::make_shared<StorageSet>(found_);
+  return latest_;
 }
 
 }  // namespace tachy::detail

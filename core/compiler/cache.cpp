@@ -40,6 +40,7 @@ void Variant::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
   recording.boundary.check(arguments, program.captured());
   program.run(arguments, results);
   recording.boundary.label(results, arguments, program.captured());
+  recording.boundary.label_writes(arguments);
   for (const SwitchUse& use : recording.switches) {
     if (use.after != use.before) *use.value = use.after;
   }

@@ -3,6 +3,7 @@
 
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/write_history.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy::detail {
@@ -52,7 +53,7 @@ Tensor Recorder::argument(const Tensor& given) {
   layout.offset = 0;  // so that one program serves all the slices of a data set
   Tensor tensor = tracer(Buffer::Kind::argument, layout, given.device());
   recording_.graph.arguments.push_back(value_of(tensor));
-  argument_sequence_numbers_.push_back(impl_of(tensor).sequence_number);
+  arguments_.push_back(tensor);
   recording_.graph.argument_devices.push_back(given.device());
   return tensor;
 }
@@ -65,6 +66,12 @@ Value Recorder::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   if (impl.storage->recording == id_) return {impl.storage->buffer, impl.layout};
   if (impl.storage->recording != 0) refuse_escaped_tracer(*impl.storage);
+  if (!impl.is_parameter && is_floating(tensor.dtype())) {
+    const Tensor* base = &tensor;
+    while (impl_of(*base).node && impl_of(*base).node->op->has(kView))
+      base = &impl_of(*base).node->inputs.front();
+    if (impl_of(*base).sequence_number < id_) captured_bases_.try_emplace(impl.storage.get(), *base);
+  }
   const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
   if (added) {
     note_device(impl.storage->device);
@@ -85,12 +92,74 @@ void Recorder::note_switch(const std::shared_ptr<bool>& value) {
   if (seen_switches_.insert(value.get()).second) recording_.switches.push_back({value, *value, *value});
 }
 
+std::optional<size_t> Recorder::position_of(const Tensor& tensor) const {
+  const auto number_of = [](const Tensor& x) { return impl_of(x).sequence_number; };
+  const auto found = std::ranges::lower_bound(arguments_, number_of(tensor), {}, number_of);
+  if (found == arguments_.end() || number_of(*found) != number_of(tensor)) return std::nullopt;
+  return found - arguments_.begin();
+}
+
 void Recorder::note_differentiated(const Tensor& tensor) {
-  const uint64_t sequence_number = impl_of(tensor).sequence_number;
-  if (sequence_number < id_) recording_.boundary.add_captured(tensor);
-  if (const auto found = std::ranges::lower_bound(argument_sequence_numbers_, sequence_number);
-      found != argument_sequence_numbers_.end() && *found == sequence_number) {
-    recording_.boundary.add_argument(found - argument_sequence_numbers_.begin());
+  if (impl_of(tensor).sequence_number < id_) {
+    recording_.boundary.add_captured(tensor);
+    differentiated_.insert(impl_of(tensor).storage.get());
+  }
+  if (const auto position = position_of(tensor)) recording_.boundary.add_argument(*position);
+}
+
+void Recorder::note_reached(const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(tensor);
+  if (!impl.is_parameter && (impl.storage->recording == 0 || impl.storage->buffer < std::ssize(arguments_)))
+    reached_.insert(impl.storage.get());
+}
+
+void Recorder::note_outer_write(OuterWrite write, const Tensor& version) {
+  const Storage* const own = impl_of(version).storage.get();
+  std::vector<Tensor> captured;
+  std::unordered_set<const void*> seen;
+  std::vector pending{&version};
+  for (; !pending.empty() && visits_left_ > 0; --visits_left_) {
+    const Tensor& tensor = *pending.back();
+    pending.pop_back();
+    const TensorImpl& impl = impl_of(tensor);
+    if (!is_floating(tensor.dtype()) || !seen.insert(&impl).second) continue;
+    if (impl.node && has_made(*impl.node)) {
+      if (!seen.insert(impl.node.get()).second) continue;
+      for (const Tensor& input : impl.node->inputs) pending.push_back(&input);
+    } else if (impl.storage.get() == own) {
+      continue;
+    } else if (impl.sequence_number < id_) {
+      captured.push_back(tensor);
+      write.from_captured.push_back(impl.storage.get());
+    } else if (const auto position = position_of(tensor)) {
+      write.from_arguments.push_back(*position);
+    }
+  }
+  if (!pending.empty()) {  // the search was cut short, so anything may be behind the write
+    for (const auto& [storage, buffer] : real_buffers_) write.from_captured.push_back(storage);
+    for (size_t i = 0; i < arguments_.size(); ++i) write.from_arguments.push_back(i);
+  }
+  std::ranges::sort(write.from_captured);
+  write.from_captured.erase(std::unique(write.from_captured.begin(), write.from_captured.end()),
+                            write.from_captured.end());
+  write.from_captured = *SourceFinder().find(captured, write.from_captured);
+  recording_.boundary.add_write(std::move(write));
+}
+
+void Recorder::note_outer_tensors() {
+  for (const auto& [base, version] : versions_) {
+    captured_bases_.erase(base->storage.get());
+    if (!differentiated_.contains(base->storage.get())) note_outer_write({TensorAccess::wrap(base)}, version);
+  }
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Storage* storage = impl_of(arguments_[i]).storage.get();
+    if (!storage->has_write_history) continue;
+    note_outer_write({{}, i}, with_writes(arguments_[i]));
+    if (!reached_.contains(storage)) recording_.boundary.exempt_argument(i);
+  }
+  for (const auto& [storage, base] : captured_bases_) {
+    if (reached_.contains(storage) && !differentiated_.contains(storage))
+      recording_.boundary.add_reached(base);
   }
 }
 
@@ -109,7 +178,9 @@ Recording Recorder::finish(std::vector<Tensor> results, Escapes escapes) {
     recording_.graph.results.push_back(copy);
   }
   results.clear();
+  if (target_ == nullptr) note_outer_tensors();
   versions_.clear();
+  arguments_.clear();
   for (const std::weak_ptr<Storage>& tracer : tracers_) {
     if (escapes == Escapes::refused_at_once && !tracer.expired()) refuse_escaped_tracer(*tracer.lock());
   }

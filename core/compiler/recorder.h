@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -76,6 +77,8 @@ class Recorder {
   void note_switch(const std::shared_ptr<bool>& value);
   /// Notes that the function takes a gradient with respect to `tensor`.
   void note_differentiated(const Tensor& tensor);
+  /// Notes that a backward pass has come to `tensor`.
+  void note_reached(const Tensor& tensor);
   /// Throws if a gradient is about to pass through an op that ran before the recording.
   void check_backward_through(const Node& node) const;
   /// Whether the node's op ran during this recording.
@@ -94,6 +97,12 @@ class Recorder {
   void note_device(Device device);
   Tensor tracer(Buffer::Kind kind, const Layout& layout, Device device);
   Value value_of(const Tensor& tensor);
+  /// Which argument the tensor is, if any.
+  std::optional<size_t> position_of(const Tensor& tensor) const;
+  /// Tells the boundary which arguments and captured tensors were written, or reached by a backward pass.
+  void note_outer_tensors();
+  /// Registers with the boundary a tensor that outlives the call, and whose last version is `version`.
+  void note_outer_write(OuterWrite write, const Tensor& version);
 
   uint64_t id_ = tick();
   const ExportTarget* target_;
@@ -103,8 +112,15 @@ class Recorder {
   std::vector<std::weak_ptr<Storage>> tracers_;
   std::unordered_map<std::shared_ptr<TensorImpl>, Tensor> versions_;
   std::unordered_set<const bool*> seen_switches_;
-  /// The sequence number of each argument's tracer, which is ascending.
-  std::vector<uint64_t> argument_sequence_numbers_;
+  /// The tracers of the arguments, which are the graph's first buffers.
+  std::vector<Tensor> arguments_;
+  /// A handle to each captured tensor that may get a history.
+  std::unordered_map<const Storage*, Tensor> captured_bases_;
+  /// The memory that backward passes came to, and the captured memory that they were for.
+  std::unordered_set<const Storage*> reached_;
+  std::unordered_set<const Storage*> differentiated_;
+  /// The most nodes that note_outer_write() may still visit.
+  int64_t visits_left_ = 1'000'000;
 };
 
 /// Throws the error for a tracer that is used outside its recording.

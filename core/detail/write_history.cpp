@@ -355,6 +355,32 @@ void write_to(const Tensor& target, const Place& place, const Tensor& values) {
   if (recorder == nullptr) limit_history(*writes, values);
 }
 
+void note_compiled_write(const Tensor& target, const std::shared_ptr<const StorageSet>& sources,
+                         bool has_new_inputs) {
+  const Tensor base = base_of(target);
+  const TensorImpl& impl = impl_of(base);
+  const Tensor previous = with_writes(base);
+  // Updating a weight starts a new step, whose gradients end at it.
+  if (impl.is_parameter || impl.weight_number > 0 || impl_of(previous).weight_number > 0) return;
+  HeldNodes held;
+  if (const std::shared_ptr<Node>& node = impl_of(previous).node;
+      node && is_write(*node) && !has_new_inputs) {
+    held.add(node);
+    if (!node->released && impl_of(node->inputs[1]).sources == sources) return;
+  }
+  // No gradient passes through a compiled function's result, so the values are never read.
+  const Tensor values = make_tensor(impl.storage, Layout::dense({}, base.dtype()));
+  impl_of(values).origin = Origin::compiled;
+  impl_of(values).sources = sources;
+  WriteHistory& writes = begin_writes(base);
+  impl.storage->has_write_history = true;
+  const Tensor version = make_tensor(impl.storage, impl.layout);
+  note_history(kSetItem, {with_writes(base), values}, place_in(impl.layout, {impl.layout}), {version});
+  put_behind_write(version, held);
+  writes.latest = version;
+  limit_history(writes, values);
+}
+
 Tensor with_writes(const Tensor& tensor) {
   if (!impl_of(tensor).storage->has_write_history) return tensor;
   const std::lock_guard lock(writes_mutex);

@@ -27,6 +27,10 @@ bool write_needs_history(const Tensor& target, const Operand& values);
 /// Stores `values`, which have the type of `target` and the shape of `place`, in the memory of `target`.
 /// Unless a NoGrad exists, that makes a new version. Nothing may write to the place's index afterwards.
 void write_to(const Tensor& target, const Place& place, const Tensor& values);
+/// Makes a new version of `target` after a compiled function has written to it, which depends on a result of
+/// that function with these sources. Unless `has_new_inputs`, a version that says the same is kept.
+void note_compiled_write(const Tensor& target, const std::shared_ptr<const StorageSet>& sources,
+                         bool has_new_inputs);
 
 /// `tensor`, or one with the same elements whose history includes the writes to it.
 Tensor with_writes(const Tensor& tensor);

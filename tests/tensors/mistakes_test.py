@@ -248,6 +248,56 @@ def test_a_value_that_cannot_be_watched_is_found_by_a_recheck(tmp_path):
         checked(X)
 
 
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize(
+    "values", [lambda w, x: (lambda x: w * x, x), lambda w, x: (lambda x: x, w * x), lambda w, x: (abs, w)]
+)
+def test_a_gradient_through_what_a_function_wrote(is_argument, values):
+    @tachy.compile
+    def write(x, given=None):
+        (table if given is None else given)[0] = compute(x)
+
+    weight, other = nn.Parameter(X), nn.Parameter(X)
+    table, (compute, x) = tachy.zeros([2, 2]), values(weight, 3 * X)
+    for _ in range(5):
+        table = tachy.zeros([2, 2]) if is_argument else table
+        write(x, table[:] if is_argument else None)
+        with pytest.raises(tachy.InputError, match="or on what it wrote"):
+            tachy.grad(tachy.sum(table * weight), weight)
+        np.testing.assert_array_equal(tachy.grad(tachy.sum(table * other), other), table[0])
+
+
+def test_a_function_may_train_from_what_it_writes_if_that_has_no_gradient():
+    def losses(wrap):
+        @wrap
+        def step(x, total):
+            table[0], table[1] = x, net(x).detach()
+            scratch[:] = 0
+            scratch[1] = net(table[0] + table[1])
+            loss = tachy.sum(scratch**2)
+            sgd.minimize(loss)
+            total += loss
+            return loss
+
+        net = nn.Linear(2, 2, tachy.Rng(0))
+        sgd, table, scratch = nn.Sgd(net.parameters()), tachy.zeros([2, 2]), tachy.zeros([2, 2])
+        x, total = tachy.tensor(X), tachy.zeros([])
+        return [step(x, total).item() for _ in range(9)], total.item()
+
+    assert losses(tachy.compile) == losses(lambda function: function)
+
+
+def test_a_gradient_through_a_captured_tensor_that_is_written_between_calls():
+    weight, table = nn.Parameter(X), tachy.zeros([2, 2])
+    slope = tachy.compile(lambda: tachy.grad(tachy.sum(table[0] * weight), weight), recheck=False)
+    slope()
+    table[0] = (3 * weight).detach()
+    assert slope().tolist() == [3, 3]
+    table[0] = 3 * weight
+    with pytest.raises(tachy.InputError, match=r"a captured tensor of shape .* detach"):
+        slope()
+
+
 def test_forbid_in_compile():
     def log(x):
         tachy.forbid_in_compile("nothing can be logged")
