@@ -1,5 +1,7 @@
 // The base class of tachy.CompiledFunction (tachy/_compile.py). A replay runs only the code here.
 
+#include <pthread.h>
+
 #include <bit>
 #include <chrono>
 #include <mutex>
@@ -23,12 +25,18 @@ using detail::Recording;
 using detail::refuse;
 using detail::Variant;
 
+/// The number of forks that led to this process, and the thread that made the last one.
+uint64_t fork_count = 0;
+std::thread::id forking_thread;
+
 /// Lets threads take turns at one compiled function. All but `mutex` is protected by the GIL.
 struct Turns {
   std::timed_mutex mutex;
   /// The thread whose turn it is, if any, and the number of turns so far.
   std::thread::id holder;
   uint64_t count = 0;
+  /// `fork_count` when the function was last used.
+  uint64_t forks = fork_count;
 };
 
 /// Waits for this thread's turn. Where waiting could last forever, it throws.
@@ -165,7 +173,7 @@ class CompiledBase final : public detail::CompiledFunction {
 
   nb::object call(nb::handle self, nb::handle positional, nb::handle keywords) {
     if (runs_directly()) return call_directly(self, positional, keywords);
-    const Turn turn(turns);
+    const Turn turn = take_turn();
     const auto finish = [](PythonCall* call) {
       call->tree.clear();
       call->tensors.clear();
@@ -187,6 +195,15 @@ class CompiledBase final : public detail::CompiledFunction {
 
   void traverse(const std::function<void(nb::handle)>& visit) const {
     for (const Variant& variant : cache_.variants()) state_of(variant.recording).traverse(visit);
+  }
+
+  /// A forked process has only the thread that forked, so it abandons another thread's call.
+  Turn take_turn() {
+    if (std::exchange(turns.forks, fork_count) != fork_count && turns.holder != forking_thread) {
+      std::construct_at(&turns);
+      std::construct_at(&call_);
+    }
+    return Turn(turns);
   }
 
   Turns turns;
@@ -296,7 +313,7 @@ int traverse_compiled(PyObject* self, visitproc visit, void* argument) {
 int clear_compiled(PyObject* self) {
   if (!nb::inst_ready(self)) return 0;
   CompiledBase& function = *nb::inst_ptr<CompiledBase>(self);
-  const Turn turn(function.turns);
+  const Turn turn = function.take_turn();
   function.clear();
   return 0;
 }
@@ -304,6 +321,10 @@ int clear_compiled(PyObject* self) {
 }  // namespace
 
 void bind_compiled_base(nb::module_& module) {
+  pthread_atfork(nullptr, nullptr, [] {
+    ++fork_count;
+    forking_thread = std::this_thread::get_id();
+  });
   rethrow_in_python = nb::cpp_function([] { throw; }).release();
   static const std::array<PyType_Slot, 4> slots{{{Py_tp_call, reinterpret_cast<void*>(call_compiled)},
                                                  {Py_tp_traverse, reinterpret_cast<void*>(traverse_compiled)},
@@ -316,14 +337,14 @@ void bind_compiled_base(nb::module_& module) {
       .def(
           "listing",
           [](CompiledBase& self) {
-            const Turn turn(self.turns);
+            const Turn turn = self.take_turn();
             return self.listing();
           },
           "The program of the latest call, with one line per op.")
       .def(
           "profile",
           [](CompiledBase& self) {
-            const Turn turn(self.turns);
+            const Turn turn = self.take_turn();
             return self.profile();
           },
           "The ops of the latest call's program, in order.");

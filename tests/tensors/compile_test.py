@@ -386,6 +386,26 @@ threading.Event().wait(0.05)
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_a_process_that_is_forked_during_another_threads_call_can_call_too():
+    script = """
+import os, signal, threading
+parent, inside, done = os.getpid(), threading.Event(), threading.Event()
+def kernel(inputs, outputs):
+    if os.getpid() == parent:
+        inside.set(), done.wait()
+    outputs[0][...] = inputs[0]
+f = tachy.compile(lambda x: tachy.host_kernel("wait", [x], [((), x.dtype)], kernel)[0])
+threading.Thread(target=f, args=[np.float32(1)]).start()
+inside.wait()
+if os.fork() == 0:
+    signal.alarm(20)
+    print(f(np.float32(2)).item(), flush=True)
+    os._exit(0)
+os.wait(), done.set()
+"""
+    assert run_script(script).stdout == "2.0\n"
+
+
 def growth_in(action, warm_up, rounds):
     for i in range(warm_up):
         action(i)
