@@ -111,12 +111,20 @@ nb::object object_dict_of(nb::handle owner, nb::handle type) {
   return owner.type().is(type) ? checked_result(PyObject_GenericGetDict(owner.ptr(), nullptr)) : nb::none();
 }
 
+/// -1 for an object that has none, such as an array without axes.
+Py_ssize_t length_of(nb::handle object) {
+  const Py_ssize_t length = PyObject_Size(object.ptr());
+  if (length < 0) PyErr_Clear();
+  return length;
+}
+
 nb::object current_value(Guard::Kind kind, nb::handle owner, nb::handle key) {
   switch (kind) {
     case Guard::Kind::attribute: return nb::getattr(owner, key, missing_value);
     case Guard::Kind::object_dict: return object_dict_of(owner, key);
     case Guard::Kind::contents: return contents_of(owner);
-    case Guard::Kind::length: return nb::int_(PyDict_GET_SIZE(owner.ptr()));
+    case Guard::Kind::length: return nb::int_(length_of(owner));
+    case Guard::Kind::context_variable: return owner.attr("get")(nb::handle(missing_value));
     case Guard::Kind::bytes: return numpy().attr("asarray")(owner).attr("tobytes")();
     case Guard::Kind::unknown: return nb::borrow(missing_value);
     default: {
@@ -187,10 +195,11 @@ Guard::Guard(nb::handle fields)
 bool Guard::is_identical() const {
   switch (kind_) {
     case Kind::contents: return has_identical_contents(owner_.ptr(), items_in(value_));
-    case Kind::length: return PyDict_GET_SIZE(owner_.ptr()) == PyLong_AsSsize_t(value_.ptr());
+    case Kind::length: return length_of(owner_) == PyLong_AsSsize_t(value_.ptr());
     case Kind::bytes: return has_identical_bytes(owner_.ptr(), value_.ptr());
     case Kind::object_dict: return value_.is(object_dict_of(owner_, key_));
     case Kind::attribute:
+    case Kind::context_variable:
     case Kind::unknown: return false;
     default: break;
   }
@@ -245,6 +254,7 @@ void bind_guards(nb::module_& module) {
       .value("code", Guard::Kind::code)
       .value("contents", Guard::Kind::contents)
       .value("length", Guard::Kind::length)
+      .value("context_variable", Guard::Kind::context_variable)
       .value("bytes", Guard::Kind::bytes)
       .value("unknown", Guard::Kind::unknown);
   module.def("current_value", current_value, "kind"_a, "owner"_a, "key"_a.none(),

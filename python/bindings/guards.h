@@ -38,8 +38,10 @@ class Guard {
     code,
     /// All items of a collection, or all keys and values of a dict, as a tuple.
     contents,
-    /// The number of entries of a dict.
+    /// len(owner).
     length,
+    /// The value of a ContextVar.
+    context_variable,
     /// The bytes of an array.
     bytes,
     /// Nowhere that can be checked, so the guard always fails.

@@ -174,9 +174,10 @@ class Guards:
             self._changes_input(record.written_by or record.source)
         elif record.written_by is not None and not record.is_read:
             self.side_effects.append(record.written_by)
+        is_resized = is_written and (GuardKind.length, None) in record.slots
         if record.is_read and has_hidden_state(owner):
             self._changes_input(record.source)
-        elif record.is_read and record.contents is not None:
+        elif (record.is_read or is_resized) and record.contents is not None:
             self._judge_contents(record, is_written and record.is_met_late)
 
     def _judge_contents(self, record: Record, has_missed_write: bool) -> None:
@@ -211,7 +212,11 @@ class Guards:
                 _restore(kind, owner, key, slot.before)
                 self.escapes.append(slot.written_by or slot.source)
         elif slot.written_by and not (slot.is_read_back or is_read):
-            self.side_effects.append(slot.written_by)
+            if is_changed or not slot.is_updated:  # or else the line has only the update in a branch
+                self.side_effects.append(slot.written_by)
+        elif slot.written_by and not slot.is_input and type(now) in (type(None), bool, int, float, str):
+            # A replay leaves the assignment out, so the value must be there already.
+            self._add(kind, owner, key, now, slot.written_by)
         if slot.is_input and is_changed:
             self._changes_input(slot.written_by or slot.source)
         elif slot.is_input:

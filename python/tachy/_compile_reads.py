@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextvars
+import ctypes
 import gc
 import io
 import itertools
@@ -27,13 +29,14 @@ ATOMS |= {Tensor, Parameter, Buffer, CodeType, FrameType}
 COLLECTIONS = (list, dict, set, collections.deque)
 # The methods of a collection that tell their caller nothing about it.
 WRITERS = {"append", "appendleft", "extend", "insert", "add", "update", "clear"}
+C_DATA = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 ARRAY_METADATA = {"shape", "ndim", "dtype", "device", "size"}
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 METHODS = (types.FunctionType, staticmethod, classmethod, property)
 # The packages that cannot affect a recording, whatever they call.
 MUTED = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"}
 # The packages whose globals are taken to be constant.
-LIBRARIES = {"tachy", "numpy", *sys.stdlib_module_names}
+LIBRARIES = {"tachy", "numpy", "tqdm", *sys.stdlib_module_names}
 IMMUTABLE_TYPE = 1 << 8
 # Stands for the value of a path that cannot be followed without running code, which is traced when it runs.
 UNKNOWN = object()
@@ -112,7 +115,8 @@ def is_array(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, (np.generic, Tensor, type)):
         return False
-    return hasattr(kind, "__array__") or hasattr(kind, "buffer_info") or kind in (bytearray, memoryview)
+    is_buffer = hasattr(kind, "buffer_info") or issubclass(kind, (bytearray, memoryview, *C_DATA))
+    return is_buffer or hasattr(kind, "__array__")
 
 
 def has_hidden_state(value: object) -> bool:
@@ -140,6 +144,18 @@ def _is_wrapper(kind: type) -> bool:
     """Whether a type is built in and holds objects for its own use, as a method or functools.partial does."""
     has_attributes = (types.FunctionType, types.ModuleType, types.SimpleNamespace, threading.local, type)
     return bool(kind.__flags__ & IMMUTABLE_TYPE) and not issubclass(kind, has_attributes)
+
+
+def _is_bystander(code: CodeType, parameters: list[Any]) -> bool:
+    """Whether a call is the garbage collector's or prints, and so cannot affect the recording."""
+    first, last = (parameters[0], parameters[-1]) if parameters else (MISSING, MISSING)
+    is_gc_callback = type(last) is dict and "uncollectable" in last
+    is_finalizer = code.co_name == "__del__" or code is weakref.finalize.__call__.__code__
+    return (
+        is_gc_callback
+        or is_finalizer
+        or (code.co_name == "write" and (first is sys.stdout or first is sys.stderr))
+    )
 
 
 def _may_hold_member(value: Any, depth: int = 4) -> bool:
@@ -177,14 +193,17 @@ class Reads:
 
     def on_call(self, frame: FrameType) -> bool:
         code, package = frame.f_code, package_of(frame.f_globals)
-        if package in MUTED:
+        # A progress bar's iterator is followed, because it runs the user's.
+        if package in MUTED or (package == "tqdm" and code.co_name in ("__new__", "__init__", "close")):
             return False
         if package == "numpy" or str(frame.f_globals.get("__name__")).startswith("tachy._compile"):
             return True
-        self._is_library[id(frame)] = package in LIBRARIES
-        self.codes.setdefault(id(code), (code, {}))
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         parameters = list(map(frame.f_locals.get, names))
+        if _is_bystander(code, parameters):
+            return False
+        self._is_library[id(frame)] = package in LIBRARIES
+        self.codes.setdefault(id(code), (code, {}))
         passed = self._passed.get(id(frame.f_back), [])
         for parameter in parameters:
             for index, (value, _) in enumerate(passed):
@@ -286,11 +305,12 @@ class Reads:
                 continue
             source = Source(path.texts[length], *place)
             value = self._step(value, Step(kind, key), use, source)
-        if (
-            type(value) in ATOMS
-            or path.use in ("hold", "write")
-            or (path.use == "measure" and is_array(value))
-        ):
+        if type(value) in ATOMS or path.use in ("hold", "write"):
+            return value
+        if path.use == "measure" and (type(value) in COLLECTIONS or is_array(value)):
+            if type(_class_attribute(type(value), "__len__")) is types.WrapperDescriptorType:
+                self._keep_contents(value, source)
+                self._access(GuardKind.length, value, None, "read", source)
             return value
         if path.use == "inspect":
             self._inspect(value, source)
@@ -345,12 +365,12 @@ class Reads:
         if issubclass(kind, type):
             value = self._from_class(owner, name, use, source, is_certain)
             return UNKNOWN if value is MISSING or hasattr(type(value), "__get__") else value
-        if name in ARRAY_METADATA and is_array(owner):
+        found = _class_attribute(kind, name)
+        if name in ARRAY_METADATA and type(found) is types.GetSetDescriptorType and is_array(owner):
             return None
         attributes = self._attributes_of(owner, source)
         if name == "__dict__":
             return attributes
-        found = _class_attribute(kind, name)
         if type(found) is types.MemberDescriptorType or issubclass(kind, threading.local):
             return self._access(GuardKind.attribute, owner, name, use, source, is_certain)
         if attributes is not None and not hasattr(type(found), "__set__"):
@@ -371,9 +391,9 @@ class Reads:
     def _from_class(self, kind: type, name: str, use: Use, source: Source, is_certain: bool) -> Any:
         if kind.__flags__ & IMMUTABLE_TYPE:
             return _class_attribute(kind, name)
-        # The function may already have assigned to the attribute through a base class.
+        # The function may reach a base class's attribute by super(), or may already have assigned to it.
         for base in kind.__mro__[1:]:
-            if id(base) in self.records and (GuardKind.class_attribute, name) in self.records[id(base)].slots:
+            if name in vars(base) and not base.__flags__ & IMMUTABLE_TYPE:
                 self._access(GuardKind.class_attribute, base, name, "read", source, is_certain)
         return self._access(GuardKind.class_attribute, kind, name, use, source, is_certain)
 
@@ -453,6 +473,11 @@ class Reads:
             for name, member in list((self._attributes_of(value, source) or {}).items()):
                 if type(member) in (Parameter, Buffer):
                     self._attribute(value, name, "read", source, is_certain=False)
+        elif kind is contextvars.ContextVar:
+            parts = [
+                self._access(GuardKind.context_variable, value, None, "read", source, False),
+                *referents_of(value),
+            ]
         elif kind is types.BuiltinMethodType:
             if type(value.__self__) not in (types.ModuleType, *ATOMS):
                 self._call_built_in(value.__self__, value.__name__, source)

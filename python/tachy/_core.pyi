@@ -1858,9 +1858,11 @@ class GuardKind(enum.Enum):
 
     length = 7
 
-    bytes = 8
+    context_variable = 8
 
-    unknown = 9
+    bytes = 9
+
+    unknown = 10
 
 def current_value(kind: GuardKind, owner: object, key: object | None) -> typing.Any:
     """

@@ -1,14 +1,17 @@
 """A compiled function sees each Python value that it reads, and is not recorded again for any other."""
 
 import argparse
+import array
 import collections
 import contextlib
+import contextvars
 import copy
 import dataclasses
 import functools
 import gc
 import itertools
 import logging
+import multiprocessing
 import operator
 import os
 import random
@@ -175,6 +178,7 @@ for make_container, key, read_item in [
     (lambda: [0, 0], 1, lambda xs: xs[len(xs) - 1]),
     (lambda: [0, 0], 1, sum),
     (lambda: collections.deque([0]), 0, max),
+    (lambda: multiprocessing.RawArray("d", 2), 1, lambda shared: shared[1]),
     (lambda: np.zeros(2, np.float32), 1, lambda array: array[1]),
     (lambda: np.zeros(2, np.float32), 1, tachy.sum),
     (lambda: np.zeros(2, np.float32), 1, lambda array: tachy.sum(tachy.tensor(array))),
@@ -292,6 +296,46 @@ def growing_collections():
         members.clear() if value == 1 else members.add("a")
 
     return lambda x: x * (len(items) + ("a" in members) + 1) / 2, change
+
+
+for make_sized in [list, collections.deque, lambda: array.array("b")]:
+
+    @case
+    def length(make=make_sized):
+        def change(value):
+            items.append(0) if len(items) < value else items.pop()
+
+        items = make()
+        return lambda x: x * len(items), change
+
+
+@case
+def size_of_an_array_like():
+    buffer = type("Buffer", (), {"__array__": lambda self: np.zeros(3)})()
+    return lambda x: x * buffer.size, setter(buffer, "size")
+
+
+@case
+def shared_between_processes():
+    shared = multiprocessing.Value("d")
+    return lambda x: x * shared.value, setter(shared, "value")
+
+
+@case
+def context_variable():
+    variable = contextvars.ContextVar("rate")
+    return lambda x: x * variable.get(), variable.set
+
+
+@case
+def hidden_class_attribute():
+    class Child(type("Base", (), {})):
+        rate = 7.0
+
+        def scale(self, x):
+            return x * super().rate
+
+    return Child().scale, setter(Child.__base__, "rate")
 
 
 @case
@@ -545,6 +589,71 @@ def test_other_side_effects_happen_only_while_recording_and_are_reported():
         (2, "`config.step`"),
         (3, "`log`"),
     ]
+
+
+def test_an_assignment_that_is_read_back_holds_after_every_call():
+    @tachy.compile(recheck=False)
+    def function(x):
+        config.rate = 2.0
+        return x * config.rate
+
+    config = Config()
+    for config.rate in (1.0, 2.0, 3.0):
+        assert (function(ONE).item(), config.rate) == (2, 2)
+    assert python_calls_in(function, ONE) == []
+
+
+def test_a_length_does_not_depend_on_the_items():
+    items = [0, 0]
+    function = tachy.compile(lambda x: x * len(items), recheck=False)
+    function(ONE)
+    items[0] = 1
+    assert python_calls_in(function, ONE) == []
+
+
+def test_the_collector_the_terminal_and_an_update_that_is_skipped_give_no_warning():
+    class Terminal:
+        def write(self, text):
+            self.written = text
+
+    class Garbage:
+        def __del__(self):
+            config.rate += 1
+
+    def count_collections(phase, info):
+        global STEP
+        STEP += 1
+
+    @tachy.compile
+    def function(x):
+        Garbage()
+        gc.collect(0)
+        print("recording", file=sys.stdout)
+        if config is None: config.step += 1  # fmt: skip  # noqa: E701
+        return x
+
+    config, before = Config(), STEP
+    gc.callbacks.append(count_collections)
+    try:
+        with contextlib.redirect_stdout(Terminal()):
+            function(ONE)
+    finally:
+        gc.callbacks.remove(count_collections)
+    assert before < STEP and config.rate == 2
+
+
+def test_a_loop_with_a_progress_bar_is_replayed():
+    def function(x):
+        for layer in tqdm(layers):
+            x = layer(x)
+        return x
+
+    tqdm, layers = pytest.importorskip("tqdm").tqdm, nn.Sequential(tachy.relu)
+    compiled = tachy.compile(function, recheck=False)
+    compiled(ONE)
+    assert python_calls_in(compiled, ONE) == []
+    layers[0] = operator.neg
+    assert compiled(ONE).item() == -1
 
 
 def test_a_large_captured_array_is_reported():
