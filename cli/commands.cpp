@@ -10,7 +10,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/core/export/c_file.h>
+#include <tachy/core/export/c/file.h>
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>

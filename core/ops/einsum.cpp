@@ -5,6 +5,7 @@
 #include <bitset>
 #include <tuple>
 
+#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/layout.h>
 #include <tachy/core/ops.h>
@@ -18,6 +19,8 @@ namespace {
 /// A label is a position in this string. Each dot stands for one axis of an ellipsis, aligned at the last.
 constexpr std::string_view kLabelNames = "........ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 static_assert(kLabelNames.find('A') == Shape::kMaxRank);
+
+constexpr int64_t kTypicalAxisSize = 32;
 
 using Labels = std::vector<int>;
 using LabelSet = std::bitset<kLabelNames.size()>;
@@ -236,17 +239,22 @@ Contraction next_contraction(const std::vector<Labelled>& factors, const Equatio
     twice |= once & set;
     once |= set;
   }
+  // An ONNX file serves every batch size, so its order must not depend on the sizes.
+  const bool ignores_sizes = Recorder::keeps_views();
+  const auto elements = [&](const LabelSet& labels) {
+    double count = 1;
+    for (size_t label = 0; label < labels.size(); ++label)
+      count *= !labels[label] ? 1 : ignores_sizes ? kTypicalAxisSize : equation.sizes[label];
+    return count;
+  };
   Contraction best{};
   std::tuple<bool, bool, double> least;
   for (size_t j = 1; j < factors.size(); ++j) {
     for (size_t i = 0; i < j; ++i) {
       const LabelSet shared = sets[i] & sets[j];
       const LabelSet kept = (sets[i] ^ sets[j]) | (shared & thrice);
-      double elements = 1;
-      for (size_t label = 0; label < kept.size(); ++label)
-        elements *= kept[label] ? equation.sizes[label] : 1;
       const std::tuple cost(kept.count() > Shape::kMaxRank, shared.none(),
-                            elements - factors[i].tensor.numel() - factors[j].tensor.numel());
+                            elements(kept) - elements(sets[i]) - elements(sets[j]));
       if (j > 1 && !(cost < least)) continue;
       least = cost;
       best = {i, j, kept};

@@ -6,20 +6,7 @@
 namespace tachy::experiment::detail {
 
 namespace fs = std::filesystem;
-using tachy::detail::OnnxGraph;
 using tachy::detail::refuse;
-
-namespace {
-
-fs::path exported_file(const fs::path& path, std::string_view what, const fs::path& source) {
-  fs::path file =
-      side_file(path, what, source.empty() ? std::vector<fs::path>() : std::vector{source.parent_path()});
-  if (std::error_code error; file.extension() == ".safetensors" || fs::equivalent(file, source, error))
-    refuse("{} is the name of a model file; give {} another name", path.string(), what);
-  return file;
-}
-
-}  // namespace
 
 std::map<std::string, std::string> exported_metadata(const TensorFile& model) {
   if (const std::string name = first_not_finite(model.tensors); !name.empty())
@@ -29,15 +16,16 @@ std::map<std::string, std::string> exported_metadata(const TensorFile& model) {
   return metadata;
 }
 
-void save_c(const std::string& text, const fs::path& path, const fs::path& source) {
-  write_side_file(exported_file(path, "the C file", source), text);
-}
-
-void save_onnx(const OnnxGraph& graph, const fs::path& path, const fs::path& source) {
-  const fs::path file = exported_file(path, "the ONNX file", source);
-  if (std::error_code error; !fs::is_other(file, error)) return graph.save(file);
+void save_export(const tachy::detail::ExportedFile& exported, const fs::path& path, const fs::path& source) {
+  const fs::path file =
+      side_file(path, "the exported file",
+                source.empty() ? std::vector<fs::path>() : std::vector{source.parent_path()});
+  std::error_code error;
+  if (file.extension() == ".safetensors" || fs::equivalent(file, source, error))
+    refuse("{} is the name of a model file; give the exported file another name", path.string());
+  if (!fs::is_other(file, error)) return exported.save(file);
   std::string bytes;  // for a pipe or a device
-  graph.write([&](std::string_view piece) { bytes += piece; });
+  exported.write([&](std::string_view piece) { bytes += piece; });
   write_side_file(file, bytes);
 }
 

@@ -1,6 +1,6 @@
 // A policy's greedy act() as C, on flat arrays of floats.
 
-#include <tachy/core/export/c_file.h>
+#include <tachy/core/export/c/file.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/export/model_export.h>
 #include <tachy/experiment/run/formats.h>
@@ -39,8 +39,9 @@ Tensor decoded_action(const std::vector<SpacePart>& parts, const Tensor& row) {
   return parts[0].starts.empty() ? round(row) : row + parts[0].starts[0];
 }
 
-std::string policy_as_c(const Policy& policy, const std::filesystem::path& path,
-                        const std::map<std::string, std::string>& stored) {
+std::unique_ptr<tachy::detail::ExportedFile> policy_as_c(const Policy& policy,
+                                                         const std::filesystem::path& path,
+                                                         const std::map<std::string, std::string>& stored) {
   const ExportOptions options{{"observation"}, {"action"}, detail::exported_metadata(policy, stored)};
   const std::vector inputs = detail::space_parts(options.metadata, "observation_parts");
   const std::vector outputs = detail::space_parts(options.metadata, "action_parts");
@@ -57,13 +58,13 @@ std::string policy_as_c(const Policy& policy, const std::filesystem::path& path,
 
 void export_c(const Policy& policy, const std::filesystem::path& path,
               const std::map<std::string, std::string>& metadata) {
-  experiment::detail::save_c(policy_as_c(policy, path, metadata), path);
+  experiment::detail::save_export(*policy_as_c(policy, path, metadata), path);
 }
 
 void export_c(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const auto stored = experiment::detail::read_model(file).metadata;
-  experiment::detail::save_c(policy_as_c(*load_policy(file), path, stored), path, file);
+  experiment::detail::save_export(*policy_as_c(*load_policy(file), path, stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -29,13 +29,13 @@ detail::OnnxGraph graph_of(const Policy& policy, const std::map<std::string, std
 
 void export_onnx(const Policy& policy, const std::filesystem::path& path,
                  const std::map<std::string, std::string>& metadata) {
-  experiment::detail::save_onnx(graph_of(policy, metadata), path);
+  experiment::detail::save_export(graph_of(policy, metadata), path);
 }
 
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const auto stored = experiment::detail::read_model(file).metadata;
-  experiment::detail::save_onnx(graph_of(*load_policy(file), stored), path, file);
+  experiment::detail::save_export(graph_of(*load_policy(file), stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

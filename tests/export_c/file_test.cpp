@@ -131,13 +131,13 @@ TEST_CASE("export_c refuses what C cannot do, and leaves the file as it was") {
     return host_kernel("mine", {y}, {{y.shape()}}, [](auto, auto) {});
   };
   const auto twice = [](const Tensor& y) { return 2 * y; };
-  CHECK_ERROR(export_c(dropout, x, path), "draws random numbers; for a network with dropout, call eval()");
-  CHECK_ERROR(export_c(norm, x, path), "batch norm, call eval()");
+  CHECK_ERROR(export_c(dropout, x, path), "as dropout does in training mode; call eval()");
+  CHECK_ERROR(export_c(norm, x, path), "as batch norm does in training mode; call eval()");
   CHECK_ERROR(export_c(writes, x, path), "writes to an input");
-  CHECK_ERROR(export_c(on_host, x, path), "'mine' is a host kernel");
+  CHECK_ERROR(export_c(on_host, x, path), "the host kernel 'mine'");
   CHECK_ERROR(export_c(twice, {ones({2}, DType::bfloat16)}, path), "no bfloat16");
   CHECK_ERROR(export_c(twice, {broadcast_to(ones({}), {1 << 16, 1 << 16})}, path), "[65536, 65536]");
-  CHECK_ERROR(export_c(twice, x, path, {{"a", "b"}}), "2 input_names for 1 input");
+  CHECK_ERROR(export_c(twice, x, path, {{"a", "b"}}), "input_names has 2 names, for 1 input");
   CHECK_ERROR(export_c(twice, x, folder / "net.onnx"), "must end in .c or .h");
   CHECK_ERROR(export_c([](const Tensor&) { return std::vector<Tensor>(); }, x, path), "returns no tensor");
   CHECK(contents_of(path) == "before");

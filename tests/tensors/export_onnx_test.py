@@ -85,6 +85,9 @@ FREE = {
     "last row": lambda x: x[-1] + x,
     "differences": lambda x: x[1:] - x[:-1],
     "count of differences": lambda x: tachy.sum(x[1:] > x[:-1], 0),
+    "every other row": lambda x: (x[::2], tachy.reshape(x[1::3] @ W, [-1, 2]), tachy.mean(x[::4], 0)),
+    "halves": lambda x: (x[: x.shape[0] // 2], tachy.softmax(x[x.shape[0] // 2 :])),
+    "einsum of three": lambda x: tachy.einsum("bi,ij,jk->bk", x, W, W),
     "flip": lambda x: tachy.flip(x, 0),
     "flatten": lambda x: tachy.reshape(tachy.transpose(x), [-1]),
     "doubled": lambda x: tachy.concatenate([x, x]) @ W,
@@ -102,6 +105,7 @@ FREE = {
 FIXED = {
     "a branch at 1": lambda x: x if x.shape[0] > 1 else -x,
     "a branch at a large size": lambda x: x if x.shape[0] < 5000 else -x,
+    "a branch on a multiple": lambda x: x * (x.shape[0] % 7 == 0),
     "a branch on parity": lambda x: x * (x.shape[0] % 2),
     "a slice that 1 row cannot fill": lambda x: tachy.mean(x[:2], 0),
     "a slice that limits the size": lambda x: x[:500],
@@ -147,6 +151,46 @@ def test_inputs_that_disagree_on_the_batch_fail(path):
     session = exported(lambda x, y: x / y.shape[0], [normal(3, 2), normal(3, 2)], path)
     with pytest.raises(Exception, match="out of data bounds"):
         run(session, [normal(5, 2), normal(3, 2)])
+
+
+def test_a_batch_that_the_function_refuses_fails(path):
+    def function(x):
+        return tachy.variance(x, 0), x / tachy.stddev(x)
+
+    session = exported(function, [normal(3, 4)], path)
+    for batch in (2, 50):
+        check(session, function, [normal(batch, 4)])
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(session, [normal(1, 4)])
+
+
+def test_an_input_that_the_function_broadcasts_may_keep_its_size_of_1(path):
+    def function(mask, x):
+        return tachy.attention(x[:, None], x[:, None], x[:, None], mask=mask[:, None] > -1)
+
+    session = exported(function, [normal(1, 3, 3), normal(1, 3, 4)], path)
+    for masks, batch in ((1, 1), (1, 5), (5, 5)):
+        check(session, function, [normal(masks, 3, 3), normal(batch, 3, 4)])
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(session, [normal(2, 3, 3), normal(5, 3, 4)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x + tachy.sum(y, 0),
+        lambda x, y: x + y / y.shape[0],
+        lambda x, y: x + tachy.cumsum(y, 0),
+        lambda x, y: x @ (tachy.transpose(y) @ y),
+        lambda x, y: tachy.concatenate([y, x])[: x.shape[0]],
+        lambda x, y: tachy.transpose(x) + tachy.reshape(y, [4, -1]),
+        lambda x, y: tachy.grad(tachy.sum(x * y), y),
+    ],
+)
+def test_one_sample_is_not_repeated_where_that_changes_the_result(function, path):
+    session = exported(function, [normal(1, 4), normal(1, 4)], path)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(session, [normal(5, 4), normal(1, 4)])
 
 
 UNARY = "abs sign floor ceil round square sqrt exp expm1 log log1p tanh sigmoid softplus elu silu isfinite"
@@ -268,6 +312,12 @@ def test_a_recurrent_layer_with_its_state(batch, path):
     state = [B if size == 7 else size for size in h.shape]
     example = [batch if size == B else size for size in state]
     check_any_batch(function, [(batch, 3, 4), example, example], [[B, 3, 4], state, state], path)
+
+
+@pytest.mark.parametrize(("length", "batch"), [(1, 1), (3, 1), (3, 3)])
+def test_a_recurrent_layer_has_its_batch_on_the_second_axis(length, batch, path):
+    shapes = [(length, batch, 4), (1, batch, 5)]
+    check_any_batch(nn.Gru(4, 5, tachy.Rng(0)), shapes, [[length, B, 4], [1, B, 5]], path)
 
 
 def test_names_and_metadata(path):

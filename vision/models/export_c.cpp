@@ -2,7 +2,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
-#include <tachy/core/export/c_file.h>
+#include <tachy/core/export/c/file.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/export/model_export.h>
 #include <tachy/experiment/run/formats.h>
@@ -21,8 +21,10 @@ Size2 default_image_size(const Classifier& classifier) {
                         tachy::detail::option_name("image_size"));
 }
 
-std::string classifier_as_c(const Classifier& classifier, const std::filesystem::path& path,
-                            std::optional<Size2> image_size, const experiment::Metadata& stored) {
+std::unique_ptr<tachy::detail::ExportedFile> classifier_as_c(const Classifier& classifier,
+                                                             const std::filesystem::path& path,
+                                                             std::optional<Size2> image_size,
+                                                             const experiment::Metadata& stored) {
   const Size2 size = image_size ? *image_size : default_image_size(classifier);
   if (size.height < 1 || size.width < 1)
     tachy::detail::refuse("{} must be at least 1, not {} by {}", tachy::detail::option_name("image_size"),
@@ -40,7 +42,7 @@ std::string classifier_as_c(const Classifier& classifier, const std::filesystem:
 
 void export_c(const Classifier& classifier, const std::filesystem::path& path,
               std::optional<Size2> image_size) {
-  experiment::detail::save_c(classifier_as_c(classifier, path, image_size, {}), path);
+  experiment::detail::save_export(*classifier_as_c(classifier, path, image_size, {}), path);
 }
 
 void export_c(const std::filesystem::path& model, const std::filesystem::path& path,
@@ -48,7 +50,7 @@ void export_c(const std::filesystem::path& model, const std::filesystem::path& p
   const std::filesystem::path file = experiment::detail::model_path(model);
   const Classifier classifier = Classifier::load(file);
   const auto stored = experiment::detail::read_weights(file).metadata;
-  experiment::detail::save_c(classifier_as_c(classifier, path, image_size, stored), path, file);
+  experiment::detail::save_export(*classifier_as_c(classifier, path, image_size, stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -85,14 +85,14 @@ OnnxGraph graph_of(const Classifier& classifier, const std::map<std::string, std
 }  // namespace
 
 void export_onnx(const Classifier& classifier, const std::filesystem::path& path) {
-  experiment::detail::save_onnx(graph_of(classifier), path);
+  experiment::detail::save_export(graph_of(classifier), path);
 }
 
 void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const Classifier classifier = Classifier::load(file);
   const auto stored = experiment::detail::read_weights(file).metadata;
-  experiment::detail::save_onnx(graph_of(classifier, stored), path, file);
+  experiment::detail::save_export(graph_of(classifier, stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -11,11 +11,9 @@ using namespace detail;
 namespace {
 
 /// The given names or the default ones, which are added to `taken`. `role` is "input" or "output".
-std::vector<std::string> checked_names(std::vector<std::string> names, size_t count, const std::string& role,
-                                       std::set<std::string>& taken) {
-  if (!names.empty() && names.size() != count)
-    refuse("export_onnx: {}_names has {} names, for {} {}s", role, names.size(), count, role);
-  while (names.size() < count) names.push_back(count == 1 ? role : fmt::format("{}_{}", role, names.size()));
+std::vector<std::string> checked_names(const std::vector<std::string>& given, size_t count,
+                                       const std::string& role, std::set<std::string>& taken) {
+  std::vector names = exported_names("export_onnx", given, count, role);
   for (const std::string& name : names) {
     if (name.empty() || name.find('\0') != std::string::npos || !is_utf8(name))
       refuse("export_onnx: each of {}_names must be UTF-8 text, and not empty", role);
@@ -34,7 +32,6 @@ void export_onnx(const TensorFunction& function, const std::vector<Tensor>& exam
   std::set<std::string> taken;
   const std::vector input_names = checked_names(options.input_names, example_inputs.size(), "input", taken);
   const OnnxFunction traced(function, example_inputs);
-  if (traced.output_count() == 0) refuse("export_onnx: the function returns no tensor");
   const std::vector output_names =
       checked_names(options.output_names, traced.output_count(), "output", taken);
 

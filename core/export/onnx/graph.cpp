@@ -6,7 +6,6 @@
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/file.h>
 #include <tachy/core/export/onnx/graph.h>
 #include <tachy/core/export/onnx/trace.h>
 #include <tachy/core/ops.h>
@@ -187,7 +186,7 @@ std::vector<std::string> OnnxGraph::names_of_live_values() const {
   return names;
 }
 
-void OnnxGraph::write(const std::function<void(std::string_view)>& sink) const {
+void OnnxGraph::write(const Sink& sink) const {
   const std::vector<std::string> names = names_of_live_values();
   std::string fields = declarations_;
   pbf_writer graph(fields);
@@ -237,12 +236,6 @@ void OnnxGraph::write(const std::function<void(std::string_view)>& sink) const {
     sink(header);
     sink(HostBytes(tensor).view());
   }
-}
-
-void OnnxGraph::save(const std::filesystem::path& path) const {
-  ReplacingFile file(path);
-  write([&](std::string_view bytes) { file.write(bytes); });
-  file.commit();
 }
 
 }  // namespace tachy::detail

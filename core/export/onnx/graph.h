@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -9,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include <tachy/core/tensor.h>
+#include <tachy/core/export/recording.h>
 
 namespace tachy::detail {
 
@@ -18,7 +16,7 @@ enum class OnnxValue : int {};
 
 /// An ONNX model, built node by node. Element types have NumPy's names. Equal nodes are merged, and what no
 /// output depends on is left out of the file.
-class OnnxGraph {
+class OnnxGraph : public ExportedFile {
  public:
   /// A fixed dimension, or the name of a dynamic one.
   using Size = std::variant<int64_t, std::string>;
@@ -42,11 +40,7 @@ class OnnxGraph {
   OnnxValue second_output(OnnxValue first);
   OnnxValue cast(OnnxValue x, std::string_view type);
 
-  /// Passes the bytes of the file to `sink`, a piece at a time. If the file would be too large, it throws
-  /// before the first.
-  void write(const std::function<void(std::string_view)>& sink) const;
-  /// Replaces `path` atomically.
-  void save(const std::filesystem::path& path) const;
+  void write(const Sink& sink) const override;
 
   /// The file's metadata_props.
   std::map<std::string, std::string> metadata;

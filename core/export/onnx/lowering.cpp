@@ -56,16 +56,16 @@ class Lowering {
  public:
   Lowering(const Trace& trace, OnnxGraph& graph, const std::vector<OnnxValue>& inputs)
       : trace_(trace), nodes_(trace.nodes), g_(graph) {
-    for (const OnnxValue input : inputs) add_input(input);
+    add_inputs(inputs);
     while (results_.size() < nodes_.size()) results_.push_back(lower(nodes_[results_.size()]));
   }
 
-  /// Runtimes do not check that axes of one name have one size, so each output depends on a check of that.
+  /// Runtimes do not check the sizes of named axes, so each output depends on a check of those.
   OnnxValue output(int node) {
     const OnnxValue x = value(node, nodes_[node].dtype);
-    if (!batches_differ_) return x;
+    if (!has_bad_batch_) return x;
     return g_.node("Reshape",
-                   {x, g_.node("Add", {g_.node("Shape", {x}), onnx_zeros_unless(g_, *batches_differ_)})});
+                   {x, g_.node("Add", {g_.node("Shape", {x}), onnx_zeros_unless(g_, *has_bad_batch_)})});
   }
 
  private:
@@ -83,18 +83,43 @@ class Lowering {
     SymShape shape;
   };
 
-  void add_input(OnnxValue input) {
-    const SymShape& shape = nodes_[results_.size()].shape;
-    const int64_t axis = std::ranges::find_if_not(shape, &SymNumber::is_fixed) - shape.begin();
-    results_.push_back({input, shape});
-    if (axis == std::ssize(shape)) return;
-    const OnnxValue size = g_.node("Gather", {g_.node("Shape", {input}), g_.scalar(axis, DType::int64)});
-    if (batch_) {
-      const OnnxValue differs = g_.node("Not", {g_.node("Equal", {size, *batch_})});
-      batches_differ_ = batches_differ_ ? g_.node("Or", {*batches_differ_, differs}) : differs;
-    } else {
-      batch_ = size;
+  void add_inputs(const std::vector<OnnxValue>& inputs) {
+    struct BatchAxis {
+      size_t input;
+      int64_t axis;
+      OnnxValue size;
+    };
+    std::vector<BatchAxis> axes;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const SymShape& shape = nodes_[i].shape;
+      const int64_t axis = std::ranges::find_if_not(shape, &SymNumber::is_fixed) - shape.begin();
+      results_.push_back({inputs[i], shape});
+      if (axis < std::ssize(shape))
+        axes.push_back(
+            {i, axis, g_.node("Gather", {g_.node("Shape", {inputs[i]}), scalar(axis, DType::int64)})});
     }
+    if (axes.empty()) return;
+
+    const OnnxValue one = scalar(1, DType::int64);
+    const auto is_one = [&](OnnxValue size) { return g_.node("Equal", {size, one}); };
+    const auto refuse_if = [&](OnnxValue condition) {
+      has_bad_batch_ = has_bad_batch_ ? g_.node("Or", {*has_bad_batch_, condition}) : condition;
+    };
+    batch_ = axes[0].size;
+    for (size_t i = 1; i < axes.size() && !trace_.broadcast_inputs.empty(); ++i)
+      batch_ = g_.node("Where", {is_one(batch_), axes[i].size, batch_});
+    for (const auto& [input, axis, size] : axes) {
+      if (size == batch_) continue;
+      OnnxValue fits = g_.node("Equal", {size, batch_});
+      if (trace_.broadcast_inputs.contains(input)) {
+        const OnnxValue rows = g_.node("Mod", {count_to({1, 0}), g_.node("Max", {size, one})});
+        results_[input].value = g_.node("Gather", {inputs[input], rows}, {{"axis", axis}});
+        fits = g_.node("Or", {fits, is_one(size)});
+      }
+      refuse_if(g_.node("Not", {fits}));
+    }
+    if (trace_.least_batch > 0)
+      refuse_if(g_.node("Less", {batch_, scalar(trace_.least_batch, DType::int64)}));
   }
 
   // Numbers that may depend on the batch size.
@@ -102,7 +127,10 @@ class Lowering {
   OnnxValue scalar(const SymNumber& number, DType dtype) {
     if (number.is_fixed()) return g_.scalar(number.offset, dtype);
     const DType exact = is_floating(dtype) ? DType::float64 : DType::int64;
-    OnnxValue x = onnx_convert(g_, *batch_, DType::int64, exact);
+    OnnxValue x = batch_;
+    if (number.shift != 0) x = g_.node("Add", {x, g_.scalar(number.shift, DType::int64)});
+    if (number.divisor != 1) x = g_.node("Div", {x, g_.scalar(number.divisor, DType::int64)});
+    x = onnx_convert(g_, x, DType::int64, exact);
     if (number.slope != 1) x = g_.node("Mul", {x, g_.scalar(number.slope, exact)});
     if (number.offset != 0) x = g_.node("Add", {x, g_.scalar(number.offset, exact)});
     if (number.power != 1) x = g_.node("Pow", {x, g_.scalar(number.power, exact)});
@@ -297,8 +325,8 @@ class Lowering {
     const SymNumber& step = node.numbers[1];
     const SymNumber& count = node.shape[axis];
     const OnnxValue stop =
-        step.is_fixed()
-            ? sizes({{start.slope + step.offset * count.slope, start.offset + step.offset * count.offset}})
+        start.is_fixed() && step.is_fixed() && count.is_fixed()
+            ? sizes({start.offset + step.offset * count.offset})
             : g_.node("Add", {sizes({start}), g_.node("Mul", {sizes({step}), sizes({count})})});
     return g_.node("Slice", {operand(node), sizes({start}), stop, g_.integers({axis}), sizes({step})});
   }
@@ -455,9 +483,11 @@ class Lowering {
     const SymShape& x = source(node).shape;
     const auto groups = static_cast<double>(options.groups);
     const OnnxValue grouped = reshape_to(widened(node), {x[0], groups, node.shape[1], x[2], x[3]});
+    SymNumber channels = x[0];
+    channels.slope *= groups;
+    channels.offset *= groups;
     const OnnxValue images =
-        reshape_to(transposed(grouped, {2, 1, 0, 3, 4}),
-                   {node.shape[1], {groups * x[0].slope, groups * x[0].offset}, x[2], x[3]});
+        reshape_to(transposed(grouped, {2, 1, 0, 3, 4}), {node.shape[1], channels, x[2], x[3]});
     const OnnxValue taps = g_.node("Conv", {images, transposed(widened(node, 1), {1, 0, 2, 3})},
                                    {{"strides", pair_of(options.dilation)},
                                     {"pads", pads_of(options.padding)},
@@ -533,24 +563,25 @@ class Lowering {
   const std::vector<TraceNode>& nodes_;
   OnnxGraph& g_;
   std::vector<Result> results_;
-  std::optional<OnnxValue> batch_;
-  std::optional<OnnxValue> batches_differ_;
+  /// The batch size, if an input has a free axis.
+  OnnxValue batch_{};
+  std::optional<OnnxValue> has_bad_batch_;
 };
 
 std::vector<OnnxGraph::Size> declared_sizes(const SymShape& shape) {
   return map_to_vector(shape, [](const SymNumber& size) -> OnnxGraph::Size {
     if (size.is_fixed()) return static_cast<int64_t>(size.offset);
-    return fmt::format("{}batch{}", size.slope == 1 ? "" : fmt::format("{}*", size.slope),
+    std::string count = size.shift == 0 ? "batch" : fmt::format("(batch+{})", size.shift);
+    if (size.divisor != 1) count = fmt::format("floor({}/{})", count, size.divisor);
+    return fmt::format("{}{}{}", size.slope == 1 ? "" : fmt::format("{}*", size.slope), count,
                        size.offset == 0 ? "" : fmt::format("{:+}", size.offset));
   });
 }
 
 }  // namespace
 
-OnnxFunction::OnnxFunction(const TensorFunction& function, const std::vector<Tensor>& examples) {
-  forbid_in_compile("a function cannot be exported");
-  trace_ = trace_with_free_axis(function, examples, kOnnxTarget);
-}
+OnnxFunction::OnnxFunction(const TensorFunction& function, const std::vector<Tensor>& examples)
+    : trace_(trace_with_free_axis(function, examples, kOnnxTarget)) {}
 
 std::vector<OnnxGraph::Size> OnnxFunction::input_sizes(size_t i) const {
   return declared_sizes(trace_.nodes[i].shape);

@@ -17,31 +17,6 @@ const OpDef trace_ops::positions{"positions"};
 
 namespace {
 
-void check_exportable(const Graph& graph, const Instruction& step) {
-  if (step.has(kRandom))
-    refuse(
-        "export_onnx: the function draws random numbers, as dropout does in training mode; call eval() on "
-        "its modules, or pass the noise as an input");
-  if (step.has(kCallsHost))
-    refuse("export_onnx: the host kernel '{}' cannot be written to a file; compute it with tensor ops",
-           step.attrs.label(step.op->name));
-  if (step.has(kCollective))
-    refuse("export_onnx: {} needs other ranks, and an exported file runs alone", step.op->name);
-  if (!step.in_place) return;
-  for (const Value& target : step.outputs) {
-    const Buffer::Kind kind = graph.buffers[target.buffer].kind;
-    if (kind == Buffer::Kind::argument)
-      refuse(
-          "export_onnx: the function writes to an input, with shape {}; write to a clone() and return that",
-          to_string(target.layout.shape));
-    if (kind == Buffer::Kind::captured)
-      refuse(
-          "export_onnx: the function writes to a captured tensor of shape {}, as batch norm does in "
-          "training mode; call eval() on its modules, or pass the state in and return the new one",
-          to_string(target.layout.shape));
-  }
-}
-
 class TraceBuilder {
  public:
   explicit TraceBuilder(const Graph& graph) : graph_(graph), buffers_(graph.buffers.size()) {}
@@ -50,7 +25,6 @@ class TraceBuilder {
     for (const Value& argument : graph_.arguments)
       buffers_[argument.buffer].whole = add(trace_ops::input, {}, argument.layout);
     for (const Instruction& step : graph_.code) {
-      check_exportable(graph_, step);
       if (step.has(kView)) {
         add_views(step);
       } else if (step.in_place) {
@@ -254,17 +228,7 @@ Shape shape_at(const SymShape& shape, int64_t batch) {
 
 Trace trace_function(const TensorFunction& function, const std::vector<Tensor>& examples,
                      const std::vector<Shape>& shapes, const ExportTarget& target) {
-  const auto record = [&] {
-    Recorder recorder({}, &target);
-    std::vector<Tensor> tracers;
-    tracers.reserve(examples.size());
-    for (size_t i = 0; i < examples.size(); ++i) {
-      const Layout layout = Layout::dense(shapes[i], examples[i].dtype());
-      tracers.push_back(recorder.argument(make_tensor(impl_of(examples[i]).storage, layout)));
-    }
-    return recorder.finish(function(tracers), Recorder::Escapes::refused_on_use);
-  };
-  return TraceBuilder(record().graph).build();
+  return TraceBuilder(record_for_export("export_onnx", function, examples, shapes, target)).build();
 }
 
 HostBytes::HostBytes(const Tensor& tensor) {

@@ -1,31 +1,34 @@
 #pragma once
 
 #include <cmath>
+#include <set>
 #include <string_view>
 #include <vector>
 
-#include <tachy/core/compiler/recorder.h>
-#include <tachy/core/export.h>
+#include <tachy/core/export/recording.h>
 
 // A function as a dataflow graph. Unlike in a Graph, views are ops, nothing is overwritten, and sizes may
 // depend on the batch size.
 namespace tachy::detail {
 
-/// The number (slope * batch + offset) ^ power.
+/// The number (slope * count + offset) ^ power, where count is floor((batch + shift) / divisor).
 struct SymNumber {
   SymNumber(double value = 0) : offset(value) {}
   SymNumber(double per_sample, double constant, double exponent = 1)
       : slope(per_sample), offset(constant), power(exponent) {}
 
   bool is_fixed() const { return slope == 0; }
+  int64_t count_at(int64_t batch) const { return (batch + shift) / divisor; }
   double at(int64_t batch) const {
-    return is_fixed() ? offset : std::pow(slope * static_cast<double>(batch) + offset, power);
+    return is_fixed() ? offset : std::pow(slope * static_cast<double>(count_at(batch)) + offset, power);
   }
   bool operator==(const SymNumber&) const = default;
 
   double slope = 0;
   double offset;
   double power = 1;
+  int64_t shift = 0;
+  int64_t divisor = 1;
 };
 
 /// Each size has a whole slope and offset, and a power of 1.
@@ -66,10 +69,13 @@ struct Trace {
   /// The function's inputs come first, in order. Every other node leads to an output.
   std::vector<TraceNode> nodes;
   std::vector<int> outputs;
+  /// The function throws at a smaller batch size.
+  int64_t least_batch = 0;
+  /// The inputs whose batch axis the function broadcasts if it has size 1.
+  std::set<size_t> broadcast_inputs;
 };
 
-/// Traces the function on inputs with these shapes, and the types and devices of `examples`. Throws if it
-/// does what a file cannot: a write to an input or a captured tensor, a draw, a host kernel or a collective.
+/// The recording of record_for_export(), as a trace.
 Trace trace_function(const TensorFunction& function, const std::vector<Tensor>& examples,
                      const std::vector<Shape>& shapes, const ExportTarget& target);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/export/c_writer.h>
+#include <tachy/core/export/c/writer.h>
 
 // The C of each op.
 namespace tachy::detail::c99 {

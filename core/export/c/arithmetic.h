@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tachy/core/export/c_writer.h>
+#include <tachy/core/export/c/writer.h>
 
 // Scalar arithmetic as C expressions, with the semantics of kernels/common.
 namespace tachy::detail::c99 {

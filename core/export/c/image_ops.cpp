@@ -1,8 +1,8 @@
 // The C of convolutions and pooling.
 
-#include <tachy/core/export/c_arithmetic.h>
-#include <tachy/core/export/c_ops.h>
-#include <tachy/core/export/c_text.h>
+#include <tachy/core/export/c/arithmetic.h>
+#include <tachy/core/export/c/ops.h>
+#include <tachy/core/export/c/text.h>
 #include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail::c99 {

@@ -3,40 +3,14 @@
 #include <numeric>
 
 #include <tachy/core/compiler/passes.h>
-#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/export/c_graph.h>
-#include <tachy/core/export/c_ops.h>
+#include <tachy/core/export/c/graph.h>
+#include <tachy/core/export/c/ops.h>
+#include <tachy/core/export/recording.h>
 #include <tachy/core/ops.h>
 
 namespace tachy::detail::c99 {
 namespace {
-
-/// Throws for what depends on state, or runs only in tachy.
-void check_effects(const Graph& graph) {
-  if (std::ranges::any_of(graph.code, [](const Instruction& op) { return op.has(kRandom); }))
-    refuse("export_c: the function draws random numbers; for a network with dropout, call eval() first");
-  for (const Instruction& op : graph.code) {
-    if (op.has(kCollective))
-      refuse(
-          "export_c: the function communicates with other ranks; for a network with batch norm, call eval() "
-          "first");
-    if (op.has(kCallsHost))
-      refuse("export_c: '{}' is a host kernel, which has no C; write it in tensor ops",
-             op.attrs.label(op.op->name));
-    for (const auto& [buffer, layout] : op.outputs) {
-      if (graph.buffers[buffer].kind == Buffer::Kind::argument)
-        refuse("export_c: the function writes to an input; return the new value instead");
-      if (graph.buffers[buffer].kind == Buffer::Kind::captured) {
-        refuse(
-            "export_c: the function writes to a tensor of shape {} that it captured; for a network with "
-            "batch "
-            "norm, call eval() first, and pass any other state as an input and an output",
-            to_string(layout.shape));
-      }
-    }
-  }
-}
 
 void check_types(const Graph& graph) {
   const auto check = [](const std::vector<Value>& values) {
@@ -90,10 +64,12 @@ struct Footprint {
   Layout packed;
 };
 
-/// Adds a constant with a contiguous copy of a part of `storage`, and returns its buffer.
+/// Adds a constant that holds just a part of `storage`, contiguously, and returns its buffer.
 int add_copy(Graph& graph, const std::shared_ptr<Storage>& storage, const Layout& part) {
   const NoGrad no_history;
-  const std::shared_ptr<Storage> copy = impl_of(clone(make_tensor(storage, part)).to(Device())).storage;
+  const Tensor view = make_tensor(storage, part);
+  const bool is_whole = part.is_dense() && part.extent_bytes() == storage->bytes;
+  const std::shared_ptr<Storage> copy = impl_of((is_whole ? view : clone(view)).to(Device())).storage;
   return graph.add_buffer({Buffer::Kind::constant, copy->bytes, copy}, {}).buffer;
 }
 
@@ -154,27 +130,17 @@ bool keeps_file_small(const Instruction& op) {
          op.outputs.front().layout.numel() <= std::max(read, kFewElements);
 }
 
-Graph record_calls(const TensorFunction& function, const std::vector<Tensor>& example_inputs) {
-  static constexpr ExportTarget kTarget{[](const OpCall& call) { return has_code(call.op); }, true};
-  Recorder recorder({}, &kTarget);
-  const std::vector tracers = map_to_vector(example_inputs, [&](const Tensor& x) {
-    return recorder.argument(make_tensor(impl_of(x).storage, Layout::dense(x.shape(), x.dtype())));
-  });
-  return recorder.finish(function(tracers), Recorder::Escapes::refused_on_use).graph;
-}
-
 }  // namespace
 
 Graph record_graph(const TensorFunction& function, const std::vector<Tensor>& example_inputs) {
-  forbid_in_compile("a function cannot be exported");
-  Graph graph = record_calls(function, example_inputs);
-  if (graph.results.empty()) refuse("export_c: the function returns no tensor");
+  static constexpr ExportTarget kTarget{[](const OpCall& call) { return has_code(call.op); }, true};
+  const std::vector shapes = map_to_vector(example_inputs, [](const Tensor& x) { return x.shape(); });
+  Graph graph = record_for_export("export_c", function, example_inputs, shapes, kTarget);
   const auto run = [&](const auto& pass) {
     pass(graph);
     std::erase_if(graph.code, [](const Instruction& op) { return op.op == nullptr; });
   };
   run(drop_dead);
-  check_effects(graph);
   run(merge_repeats);
   run(pack_constants);
   run([](Graph& g) { fold_constants_if(g, keeps_file_small); });

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include <tachy/core/export/c_text.h>
+#include <tachy/core/export/c/text.h>
 
 namespace tachy::detail::c99 {
 namespace {

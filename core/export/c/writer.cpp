@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include <tachy/core/export/c_text.h>
-#include <tachy/core/export/c_writer.h>
+#include <tachy/core/export/c/text.h>
+#include <tachy/core/export/c/writer.h>
 
 namespace tachy::detail::c99 {
 namespace {

@@ -1,8 +1,8 @@
 #include <fmt/ranges.h>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/export/c_arithmetic.h>
-#include <tachy/core/export/c_text.h>
+#include <tachy/core/export/c/arithmetic.h>
+#include <tachy/core/export/c/text.h>
 
 namespace tachy::detail::c99 {
 namespace {

@@ -7,11 +7,10 @@
 
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/file.h>
-#include <tachy/core/export/c_file.h>
-#include <tachy/core/export/c_graph.h>
-#include <tachy/core/export/c_ops.h>
-#include <tachy/core/export/c_text.h>
+#include <tachy/core/export/c/file.h>
+#include <tachy/core/export/c/graph.h>
+#include <tachy/core/export/c/ops.h>
+#include <tachy/core/export/c/text.h>
 
 namespace tachy::detail {
 namespace c99 {
@@ -20,6 +19,8 @@ namespace {
 /// More scratch memory than this is static. A microcontroller's stack has a few kilobytes.
 constexpr size_t kLargestStack = 4096;
 constexpr size_t kLineWidth = 110;
+/// The text of the constants is written in pieces of about this size.
+constexpr size_t kPieceBytes = 1 << 16;
 
 /// A parameter of the entry point.
 struct Parameter {
@@ -34,14 +35,14 @@ struct Parameter {
   bool is_input;
 };
 
-class File {
+class File : public ExportedFile {
  public:
   File(Graph graph, const std::filesystem::path& path, const ExportOptions& options, std::string_view verb)
       : graph_(std::move(graph)),
         prefix_(identifier(path.stem().string())),
         entry_(fmt::format("{}_{}", prefix_, verb)),
         is_header_(path.extension() == ".h"),
-        options_(options),
+        metadata_(options.metadata),
         writer_(graph_, prefix_) {
     for (const Instruction& op : graph_.code) write_op(writer_, op);
     places_.resize(graph_.buffers.size());
@@ -50,19 +51,14 @@ class File {
     place_buffers();
   }
 
-  std::string text() const {
-    std::string text = "#include <math.h>\n\n";
-    for (const Value& constant : constants_) append_constant(text, constant);
-    text += writer_.functions();
-    text += entry_point();
-    if (is_header_) {
-      // With a checksum in the guard, a different export of the same name is an error, and is not skipped.
-      const std::string guard =
-          fmt::format("TACHY_{}_{:016X}", prefix_, XXH3_64bits(text.data(), text.size()));
-      text.insert(0, fmt::format("#ifndef {0}\n#define {0}\n\n", guard)) += "\n#endif\n";
-    }
-    text.insert(0, comment());
-    return text;
+  void write(const Sink& sink) const override {
+    const std::string code = writer_.functions() + entry_point();
+    sink(comment());
+    if (is_header_) sink(fmt::format("#ifndef {0}\n#define {0}\n\n", include_guard(code)));
+    sink("#include <math.h>\n\n");
+    for (const Value& constant : constants_) write_constant(sink, constant);
+    sink(code);
+    if (is_header_) sink("\n#endif\n");
   }
 
  private:
@@ -73,14 +69,21 @@ class File {
     bool is_used = false;
   };
 
-  void add_parameters(std::string_view kind, const std::vector<std::string>& names,
+  /// It has a checksum, so a different export of the same name is an error, and is not skipped.
+  std::string include_guard(const std::string& code) const {
+    XXH64_hash_t checksum = XXH3_64bits(code.data(), code.size());
+    for (const Value& constant : constants_) {
+      const Buffer& buffer = graph_.buffers[constant.buffer];
+      checksum = XXH3_64bits_withSeed(buffer.storage->data, buffer.bytes, checksum);
+    }
+    return fmt::format("TACHY_{}_{:016X}", prefix_, checksum);
+  }
+
+  void add_parameters(const std::string& kind, const std::vector<std::string>& names,
                       const std::vector<Value>& values) {
-    if (!names.empty() && names.size() != values.size())
-      refuse("export_c: there are {} {}_names for {} {}s", names.size(), kind, values.size(), kind);
+    const std::vector wanted = exported_names("export_c", names, values.size(), kind);
     for (size_t i = 0; i < values.size(); ++i) {
-      const std::string given = !names.empty()       ? names[i]
-                                : values.size() == 1 ? std::string(kind)
-                                                     : fmt::format("{}_{}", kind, i);
+      const std::string& given = wanted[i];
       std::string name = identifier(given);
       if (is_reserved(name)) name = fmt::format("{}_{}", kind, name);
       // The entry point's other names have one of these beginnings, and never end in an underscore.
@@ -147,26 +150,27 @@ class File {
         constant_bytes_, scratch_bytes_,
         has_static_scratch() ? "static, so only one call may run at a time"
                              : "on the stack, so calls are reentrant");
-    if (!options_.metadata.empty()) text += " *\n";
-    for (const auto& [key, value] : options_.metadata)
+    if (!metadata_.empty()) text += " *\n";
+    for (const auto& [key, value] : metadata_)
       text += fmt::format(" * {}: {}\n", comment_string(key), comment_string(value));
     return text + " */\n\n";
   }
 
-  void append_constant(std::string& text, const Value& constant) const {
+  void write_constant(const Sink& sink, const Value& constant) const {
     const auto& [buffer, layout] = constant;
-    text += fmt::format("static const {} {}[{}] = {{", type_name(layout.dtype), places_[buffer].array,
-                        layout.numel());
+    std::string text = fmt::format("static const {} {}[{}] = {{", type_name(layout.dtype),
+                                   places_[buffer].array, layout.numel());
     size_t line_start = 0;
     for (int64_t i = 0; i < layout.numel(); ++i) {
       const std::string literal = element_literal(graph_.buffers[buffer].storage->data, i, layout.dtype);
       if (i == 0 || text.size() - line_start + literal.size() >= kLineWidth) {
+        if (text.size() >= kPieceBytes) sink(std::exchange(text, {}));
         line_start = text.size();
         text += "\n ";
       }
       ((text += ' ') += literal) += ',';
     }
-    text += "\n};\n\n";
+    sink(text + "\n};\n\n");
   }
 
   /// An operand without elements is never read, and gets a null pointer.
@@ -200,7 +204,7 @@ class File {
   std::string prefix_;
   std::string entry_;
   bool is_header_;
-  const ExportOptions& options_;
+  std::map<std::string, std::string> metadata_;
   Writer writer_;
   std::vector<Parameter> parameters_;
   std::set<std::string> parameter_names_;
@@ -219,16 +223,18 @@ bool is_c_file(const std::filesystem::path& path) {
   return path.extension() == ".c" || path.extension() == ".h";
 }
 
-std::string c_source(const TensorFunction& function, const std::vector<Tensor>& example_inputs,
-                     const std::filesystem::path& path, const ExportOptions& options, std::string_view verb) {
+std::unique_ptr<ExportedFile> c_source(const TensorFunction& function,
+                                       const std::vector<Tensor>& example_inputs,
+                                       const std::filesystem::path& path, const ExportOptions& options,
+                                       std::string_view verb) {
   if (!is_c_file(path))
     refuse("export_c: the file's name must end in .c or .h, and it is '{}'", path.string());
-  return c99::File(c99::record_graph(function, example_inputs), path, options, verb).text();
+  return std::make_unique<c99::File>(c99::record_graph(function, example_inputs), path, options, verb);
 }
 
 }  // namespace tachy::detail
 
 void tachy::export_c(const TensorFunction& function, const std::vector<Tensor>& example_inputs,
                      const std::filesystem::path& path, const ExportOptions& options) {
-  detail::replace_file(path, detail::c_source(function, example_inputs, path, options));
+  detail::c_source(function, example_inputs, path, options)->save(path);
 }

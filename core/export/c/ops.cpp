@@ -6,9 +6,9 @@
 #include <limits>
 
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/export/c_arithmetic.h>
-#include <tachy/core/export/c_ops.h>
-#include <tachy/core/export/c_text.h>
+#include <tachy/core/export/c/arithmetic.h>
+#include <tachy/core/export/c/ops.h>
+#include <tachy/core/export/c/text.h>
 #include <tachy/core/ops/sort.h>
 
 namespace tachy::detail::c99 {
