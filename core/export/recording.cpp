@@ -1,6 +1,10 @@
+#include <algorithm>
+#include <set>
+
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/export/recording.h>
+#include <tachy/core/ops.h>
 
 namespace tachy::detail {
 namespace {
@@ -32,7 +36,33 @@ void check_exportable(std::string_view exporter, const Graph& graph, const Instr
   }
 }
 
+bool same_recording(const Graph& first, const Graph& second) {
+  std::set<std::pair<int, int>> compared;
+  const auto same_input = [&](const Value& a, const Value& b) {
+    const std::shared_ptr<Storage>& left = first.buffers[a.buffer].storage;
+    const std::shared_ptr<Storage>& right = second.buffers[b.buffer].storage;
+    if (a.layout != b.layout || (left == nullptr) != (right == nullptr)) return false;
+    if (left == right || !compared.emplace(a.buffer, b.buffer).second) return true;
+    const auto bytes_of = [](const std::shared_ptr<Storage>& storage) {
+      return HostBytes(make_tensor(storage, Layout::dense({storage->bytes}, DType::uint8)));
+    };
+    return bytes_of(left).view() == bytes_of(right).view();
+  };
+  return std::ranges::equal(first.code, second.code, [&](const Instruction& a, const Instruction& b) {
+    return a.op == b.op && a.attrs == b.attrs && std::ranges::equal(a.inputs, b.inputs, same_input);
+  });
+}
+
 }  // namespace
+
+HostBytes::HostBytes(const Tensor& tensor) {
+  const NoGrad no_history;
+  dense_ = (tensor.is_contiguous() ? tensor : clone(tensor)).to(Device());
+}
+
+std::string_view HostBytes::view() const {
+  return {static_cast<const char*>(address_of(dense_)), dense_.numel() * size_of(dense_.dtype())};
+}
 
 void ExportedFile::save(const std::filesystem::path& path) const {
   ReplacingFile file(path);
@@ -55,6 +85,23 @@ Graph record_for_export(std::string_view exporter, const TensorFunction& functio
   for (const Instruction& step : graph.code) check_exportable(exporter, graph, step);
   if (graph.results.empty()) refuse("{}: the function returns no tensor", exporter);
   return graph;
+}
+
+Graph record_examples(std::string_view exporter, const TensorFunction& function,
+                      const std::vector<Tensor>& examples, const ExportTarget& target) {
+  const std::vector shapes = map_to_vector(examples, [](const Tensor& x) { return x.shape(); });
+  const auto record = [&] { return record_for_export(exporter, function, examples, shapes, target); };
+  Graph graph = record();
+  // A first call may fill a cache, which later ones read.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const Graph before = std::exchange(graph, record());
+    if (same_recording(before, graph)) return graph;
+  }
+  refuse(
+      "{}: the function computes something else at each call, as it does if it counts its calls or draws "
+      "from a "
+      "generator that is not tachy's; pass what changes as an input",
+      exporter);
 }
 
 std::vector<std::string> exported_names(std::string_view exporter, std::vector<std::string> given,

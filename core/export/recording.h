@@ -20,12 +20,26 @@ class ExportedFile {
   void save(const std::filesystem::path& path) const;
 };
 
+/// The elements of a tensor in row-major order, on the host. A contiguous CPU tensor is not copied.
+class HostBytes {
+ public:
+  explicit HostBytes(const Tensor& tensor);
+  std::string_view view() const;
+
+ private:
+  Tensor dense_;
+};
+
 /// Records `function` for contiguous inputs with these shapes, and the types and devices of `examples`.
 /// Throws if it does what a file cannot: a write to an input or a captured tensor, a draw, a host kernel or a
 /// collective.
 Graph record_for_export(std::string_view exporter, const TensorFunction& function,
                         const std::vector<Tensor>& examples, const std::vector<Shape>& shapes,
                         const ExportTarget& target);
+
+/// The same for the examples' shapes. It records again, and throws if the recordings keep changing.
+Graph record_examples(std::string_view exporter, const TensorFunction& function,
+                      const std::vector<Tensor>& examples, const ExportTarget& target);
 
 /// The `given` names or the default ones, for `count` tensors whose `role` is "input" or "output".
 std::vector<std::string> exported_names(std::string_view exporter, std::vector<std::string> given,

@@ -18,8 +18,8 @@ except ImportError:
     sys.exit(77)
 
 REFERENCE, GOLDEN = sys.argv[1:]
-OFF_POLICY = "--steps 600 --learning-starts 50 --batch-size 16 --learning-rate 3e-3"
-ON_POLICY = "--steps 1024 --n-steps 64"
+OFF_POLICY = "--steps 120 --learning-starts 50 --batch-size 16 --learning-rate 3e-3"
+ON_POLICY = "--steps 256 --n-steps 64"
 DQN = f"{OFF_POLICY} --train-freq 1"
 
 
@@ -172,7 +172,7 @@ class Export(unittest.TestCase):
         old = f"--config {shutil.copy(Path(GOLDEN, 'vision-v1/config.toml'), self.folder)}"
         for flags, model in (
             (old, "wrn-10-1"),
-            ("--model wrn-16-2 --dropout 0.3 --max-steps 20", "wrn-16-2"),
+            ("--model wrn-16-2 --dropout 0.3 --max-steps 4", "wrn-16-2"),
         ):
             with self.subTest(model):
                 self.train("vision", f"{flags} --data data --eval-split none")

@@ -83,9 +83,9 @@ void export_row(const check::OpCase& row, DType dtype, const std::string& model,
     return results;
   };
   const Tensors examples = check::tensors_of(row, check::draw(row, 0), dtype);
-  export_onnx(function, examples, model);
-  add_run(runs, model, examples, function(examples));
   const detail::OnnxFunction traced(function, examples);
+  traced.model({}).save(model);
+  add_run(runs, model, examples, function(examples));
   for (const int64_t batch : {1, 6}) {
     check::OpCase resized = row;
     for (size_t i = 0; i < examples.size(); ++i) {
@@ -96,7 +96,11 @@ void export_row(const check::OpCase& row, DType dtype, const std::string& model,
       resized.inputs[i].choices = std::min(row.inputs[i].choices, batch);
     }
     const Tensors inputs = check::tensors_of(resized, check::draw(resized, batch), dtype);
-    add_run(runs, model, inputs, function(inputs));
+    try {
+      add_run(runs, model, inputs, function(inputs));
+    } catch (const InputError&) {  // a variance needs two values
+      if (batch > 1) throw;
+    }
   }
 }
 

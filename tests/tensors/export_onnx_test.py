@@ -346,6 +346,14 @@ def test_a_refusal_keeps_the_old_file(function, options, message, path):
     assert path.read_text() == "old"
 
 
+@pytest.mark.parametrize(("export", "name"), [(tachy.export_onnx, "f.onnx"), (tachy.export_c, "f.c")])
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_draw_from_numpy_is_refused(export, name, size, tmp_path):
+    noise = np.random.default_rng(0)
+    with pytest.raises(tachy.InputError, match="something else at each call"):
+        export(lambda x: x + noise.normal(size=size), [normal(3, 4)], tmp_path / name)
+
+
 def test_an_interrupt_at_another_size_ends_the_export(path):
     def function(x):
         if x.shape[0] != 3:

@@ -134,8 +134,7 @@ bool keeps_file_small(const Instruction& op) {
 
 Graph record_graph(const TensorFunction& function, const std::vector<Tensor>& example_inputs) {
   static constexpr ExportTarget kTarget{[](const OpCall& call) { return has_code(call.op); }, true};
-  const std::vector shapes = map_to_vector(example_inputs, [](const Tensor& x) { return x.shape(); });
-  Graph graph = record_for_export("export_c", function, example_inputs, shapes, kTarget);
+  Graph graph = record_examples("export_c", function, example_inputs, kTarget);
   const auto run = [&](const auto& pass) {
     pass(graph);
     std::erase_if(graph.code, [](const Instruction& op) { return op.op == nullptr; });

@@ -333,7 +333,7 @@ bool broadcasts_at(int64_t batch, const Trace& fitted, const Trace& single) {
 Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Tensor>& examples,
                            const ExportTarget& target) {
   const std::vector shapes = map_to_vector(examples, [](const Tensor& x) { return x.shape(); });
-  Trace fixed = trace_function(function, examples, shapes, target);
+  Trace fixed = trace_of(record_examples("export_onnx", function, examples, target));
   const FitSizes sizes = sizes_for_fit(fixed);
 
   const auto generalise = [&](const BatchAxes& axes, int64_t example_batch) -> std::optional<Trace> {
@@ -344,7 +344,8 @@ Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Ten
         if (axes[i] >= 0 && i != single) resized[i][axes[i]] = batch;
       }
       try {
-        return with_constants_of(fixed, trace_function(function, examples, resized, target));
+        return with_constants_of(
+            fixed, trace_of(record_for_export("export_onnx", function, examples, resized, target)));
       } catch (const std::exception&) {
         return std::nullopt;
       }

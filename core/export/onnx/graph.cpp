@@ -7,7 +7,6 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/export/onnx/graph.h>
-#include <tachy/core/export/onnx/trace.h>
 #include <tachy/core/ops.h>
 
 namespace tachy::detail {

@@ -10,14 +10,15 @@ class OnnxFunction {
  public:
   OnnxFunction(const TensorFunction& function, const std::vector<Tensor>& examples);
 
-  size_t output_count() const { return trace_.outputs.size(); }
   /// The sizes to declare, in which a free axis is named "batch".
   std::vector<OnnxGraph::Size> input_sizes(size_t i) const;
   std::vector<OnnxGraph::Size> output_sizes(size_t i) const;
-  DType output_type(size_t i) const { return trace_.nodes[trace_.outputs[i]].dtype; }
 
   /// Adds the function's ops to `graph`, and returns its outputs.
   std::vector<OnnxValue> apply(OnnxGraph& graph, const std::vector<OnnxValue>& inputs) const;
+
+  /// A model of the function alone.
+  OnnxGraph model(const ExportOptions& options) const;
 
  private:
   Trace trace_;

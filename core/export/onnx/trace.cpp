@@ -226,18 +226,6 @@ Shape shape_at(const SymShape& shape, int64_t batch) {
   return sizes;
 }
 
-Trace trace_function(const TensorFunction& function, const std::vector<Tensor>& examples,
-                     const std::vector<Shape>& shapes, const ExportTarget& target) {
-  return TraceBuilder(record_for_export("export_onnx", function, examples, shapes, target)).build();
-}
-
-HostBytes::HostBytes(const Tensor& tensor) {
-  const NoGrad no_history;
-  dense_ = (tensor.is_contiguous() ? tensor : clone(tensor)).to(Device());
-}
-
-std::string_view HostBytes::view() const {
-  return {static_cast<const char*>(address_of(dense_)), dense_.numel() * size_of(dense_.dtype())};
-}
+Trace trace_of(const Graph& graph) { return TraceBuilder(graph).build(); }
 
 }  // namespace tachy::detail

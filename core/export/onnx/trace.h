@@ -75,22 +75,11 @@ struct Trace {
   std::set<size_t> broadcast_inputs;
 };
 
-/// The recording of record_for_export(), as a trace.
-Trace trace_function(const TensorFunction& function, const std::vector<Tensor>& examples,
-                     const std::vector<Shape>& shapes, const ExportTarget& target);
+/// The trace of a recording that keeps views.
+Trace trace_of(const Graph& graph);
 
 /// The trace for any batch size, if the function allows that, and else for the examples' sizes.
 Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Tensor>& examples,
                            const ExportTarget& target);
-
-/// The elements of a tensor in row-major order, on the host. A contiguous CPU tensor is not copied.
-class HostBytes {
- public:
-  explicit HostBytes(const Tensor& tensor);
-  std::string_view view() const;
-
- private:
-  Tensor dense_;
-};
 
 }  // namespace tachy::detail
