@@ -182,6 +182,7 @@ def test_an_input_that_the_function_broadcasts_may_keep_its_size_of_1(path):
         lambda x, y: x + y / y.shape[0],
         lambda x, y: x + tachy.cumsum(y, 0),
         lambda x, y: x @ (tachy.transpose(y) @ y),
+        lambda x, y: ((x @ tachy.transpose(y)) @ (y @ tachy.transpose(x)))[:, :1],
         lambda x, y: tachy.concatenate([y, x])[: x.shape[0]],
         lambda x, y: tachy.transpose(x) + tachy.reshape(y, [4, -1]),
         lambda x, y: tachy.grad(tachy.sum(x * y), y),

@@ -258,28 +258,23 @@ int64_t free_output_axes(const Trace& trace) {
 
 /// Whether repeating a sample in `operand` only repeats it in the node's result.
 bool keeps_samples_apart(const Trace& trace, const TraceNode& node, const TraceNode& operand) {
-  if (node.is(ops::slice) || node.is(ops::take))
-    return trace.nodes[node.inputs[0]].shape[axis_of(node.attrs)].is_fixed();
-  return free_axes_of(node) >= free_axes_of(operand) &&
-         (node.op->has(kElementwise) || node.op->has(kReduction) || node.is(ops::matmul) ||
-          node.is(ops::conv2d) || node.is(ops::norm));
+  const SymShape& first = trace.nodes[node.inputs[0]].shape;
+  if (node.is(ops::slice) || node.is(ops::take)) return first[axis_of(node.attrs)].is_fixed();
+  if (node.is(ops::matmul)) return first.back().is_fixed();
+  if (node.op->has(kReduction)) return free_axes_of(node) == free_axes_of(operand);
+  return node.op->has(kElementwise) || node.is(ops::conv2d) || node.is(ops::norm);
 }
 
-/// Whether a reshape of what comes from that input alone moves its batch axis, as from [batch, 4] to [4,
-/// batch].
-bool reshapes_across_samples(const Trace& trace, size_t input) {
+/// Whether one of the views from `source` to `view` moves a free axis, as a reshape from [batch, 4] to [4,
+/// batch] does.
+bool reshapes_across_samples(const Trace& trace, int source, int view) {
   const auto count_before_batch = [](const TraceNode& node) {
     const auto batch_axis = std::ranges::find_if_not(node.shape, &SymNumber::is_fixed);
     return shape_at({node.shape.begin(), batch_axis}, 0).numel();
   };
-  std::vector<bool> reads_other_batch;
-  for (const TraceNode& node : trace.nodes) {
-    const bool is_other =
-        node.is(trace_ops::input) && reads_other_batch.size() != input && free_axes_of(node) > 0;
-    reads_other_batch.push_back(
-        is_other || std::ranges::any_of(node.inputs, [&](int i) -> bool { return reads_other_batch[i]; }));
-    if (node.is(ops::reshape) && !reads_other_batch.back() &&
-        count_before_batch(node) != count_before_batch(trace.nodes[node.inputs[0]]))
+  for (; view != source; view = trace.nodes[view].inputs[0]) {
+    const TraceNode& node = trace.nodes[view];
+    if (node.is(ops::reshape) && count_before_batch(node) != count_before_batch(trace.nodes[node.inputs[0]]))
       return true;
   }
   return false;
@@ -307,6 +302,9 @@ bool broadcasts_at(int64_t batch, const Trace& fitted, const Trace& single) {
     pending.emplace_back(fitted.outputs[i], single.outputs[i]);
   for (std::set<std::pair<int, int>> seen; !pending.empty();) {
     const std::pair pair(skip_views(fitted, pending.back().first), skip_views(single, pending.back().second));
+    if (!same_shape(pair.first, pair.second) &&
+        reshapes_across_samples(fitted, pair.first, pending.back().first))
+      return false;
     pending.pop_back();
     if (!seen.insert(pair).second) continue;
     const TraceNode& a = fitted.nodes[pair.first];
@@ -370,7 +368,7 @@ Trace trace_with_free_axis(const TensorFunction& function, const std::vector<Ten
     // Beside a batch of 1, an axis of size 1 may be meant as either the batch or one that all samples share.
     if (example_batch == 1 && std::ranges::count(axes, -1) + 1 < std::ssize(axes)) {
       for (size_t i = 0; i < axes.size(); ++i) {
-        if (axes[i] < 0 || reshapes_across_samples(*fitted, i)) continue;
+        if (axes[i] < 0) continue;
         const std::optional<Trace> single = trace_at(sizes[0], i);
         if (single && broadcasts_at(sizes[0], *fitted, *single)) fitted->broadcast_inputs.insert(i);
       }
