@@ -92,7 +92,9 @@ class Backward {
               : std::ranges::any_of(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     }
     if (met_no_grad_ && std::ranges::none_of(outputs, [&](const Tensor& x) { return needs_gradient(x); })) {
-      refuse("grad: the output has no history that leads to wrt, and a part of it was computed under NoGrad");
+      refuse(
+          "grad: the output has no history that leads to wrt, and a part of it was computed under NoGrad or "
+          "no_grad()");
     }
     plan_sparse_gradients();
   }

@@ -1,8 +1,11 @@
 #include <fmt/ranges.h>
 
+#include <unordered_set>
+
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 
@@ -33,8 +36,18 @@ void check_assignable(const NamedTensors& targets, const NamedTensors& source) {
 
 void assign_all(const NamedTensors& targets, const NamedTensors& source) {
   check_assignable(targets, source);
+  // A value that lies in another target, as when two tensors are swapped, is copied before any write.
+  std::unordered_set<const detail::Storage*> written;
+  for (const auto& [name, target] : targets) written.insert(detail::impl_of(target).storage.get());
+  NamedTensors values = source;
+  for (auto& [name, value] : values) {
+    const detail::Storage& storage = *detail::impl_of(value).storage;
+    const auto overlaps = [&](const detail::Storage* target) { return may_overlap(*target, storage); };
+    if (written.contains(&storage) || (storage.sharing && std::ranges::any_of(written, overlaps)))
+      value = detach(clone(value));
+  }
   for (const auto& [name, target] : targets) {
-    const Tensor& value = source.at(name);
+    const Tensor& value = values.at(name);
     if (detail::is_mapped(value) && value.is_contiguous() && target.is_contiguous()) {
       detail::for_each_chunk(value, [&, into = reshape(target, {-1})](int64_t begin, int64_t end) {
         slice(into, 0, begin, end).assign(slice(reshape(value, {-1}), 0, begin, end).to(into.device()));

@@ -108,8 +108,7 @@ Tensor detail::scatter_index(const GradContext& c) {
 
 void detail::check_index_type(std::string_view op, const Tensor& index) {
   if (index.dtype() != DType::int64) {
-    refuse("{}: indices must be int64, not {}; convert them with to(DType::int64)", op,
-           to_string(index.dtype()));
+    refuse("{}: indices must be int64, not {}; convert them to int64 first", op, to_string(index.dtype()));
   }
 }
 

@@ -219,6 +219,12 @@ def test_safetensors_agree_with_their_own_library(tmp_path):
         tachy.load_safetensors(tmp_path / "missing")
 
 
+def test_assign_all_swaps():
+    a, b = tachy.tensor(1.0), tachy.tensor(2.0)
+    tachy.assign_all({"a": a, "b": b}, {"a": b, "b": a})
+    assert (a.item(), b.item()) == (2, 1)
+
+
 def public_callables():
     """Those of tachy, tachy.nn and a tensor, except the ones that affect the process or files."""
     skipped = ("set_", "save_", "export_", "join_ranks", "load", "resume")
