@@ -4,6 +4,8 @@
 //   tachy_growth CASE LENGTH   runs one case once, for a profiler
 
 #include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -72,30 +74,38 @@ constexpr Case kCases[] = {
     {"layers_train", layers<true>, {400, 1000}},
 };
 
-void run_once(const Case& which, int64_t length) {
+double milliseconds(const Case& which, int64_t length) {
   set_num_threads(1);
   const Work work = which.prepare(length);
   const std::clock_t start = std::clock();
   work();
-  fmt::print("{:.3f} ms\n", 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+  return 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
-/// The shortest time of three runs, each in a new process. Within one process only short programs would find
+/// The shortest time of seven runs, each in a new process. Within one process only short programs would find
 /// their memory already mapped.
-double best_milliseconds(const char* program, const Case& which, int64_t length) {
-  std::array<double, 3> times{};
+double best_milliseconds(const Case& which, int64_t length) {
+  std::array<double, 7> times{};
   for (double& time : times) {
-    FILE* output = popen(fmt::format("'{}' {} {}", program, which.name, length).c_str(), "r");
-    if (output == nullptr || std::fscanf(output, "%lf", &time) != 1 || pclose(output) != 0)
+    std::array<int, 2> ends{};
+    if (pipe(ends.data()) != 0) throw std::runtime_error("cannot make a pipe");
+    if (fork() == 0) {
+      time = milliseconds(which, length);
+      _exit(write(ends[1], &time, sizeof time) < 0 ? 1 : 0);
+    }
+    close(ends[1]);
+    if (read(ends[0], &time, sizeof time) != sizeof time)
       throw std::runtime_error(fmt::format("{} failed at length {}", which.name, length));
+    close(ends[0]);
+    wait(nullptr);
   }
   return std::ranges::min(times);
 }
 
-void print_ratios(const char* program, const Case& which) {
+void print_ratios(const Case& which) {
   for (const int64_t length : which.lengths) {
-    const double shorter = best_milliseconds(program, which, length);
-    const double longer = best_milliseconds(program, which, 10 * length);
+    const double shorter = best_milliseconds(which, length);
+    const double longer = best_milliseconds(which, 10 * length);
     fmt::print("{:<15}{:>6}:{:>8.2f} ms{:>7}:{:>9.2f} ms   ratio {:.1f}\n", which.name, length, shorter,
                10 * length, longer, longer / shorter);
   }
@@ -107,12 +117,12 @@ void print_ratios(const char* program, const Case& which) {
 int main(int argc, char** argv) try {
   using namespace tachy::bench;
   if (argc == 1) {
-    for (const Case& each : kCases) print_ratios(argv[0], each);
+    for (const Case& each : kCases) print_ratios(each);
     return 0;
   }
   const Case* named = std::ranges::find(kCases, argv[1], &Case::name);
   if (argc != 3 || named == std::end(kCases)) throw std::runtime_error("usage: tachy_growth [CASE LENGTH]");
-  run_once(*named, std::stoll(argv[2]));
+  fmt::print("{:.3f} ms\n", milliseconds(*named, std::stoll(argv[2])));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

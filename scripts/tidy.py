@@ -19,8 +19,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include (?:<tachy/(.+)>|"(.+)")', re.MULTILINE)
-# These checks skip included files, so they run on each source. That also shows that it compiles alone.
+# These checks skip included files, so they run on each source that has such a declaration.
 MAIN_FILE_CHECKS = "-*,misc-unused-alias-decls,misc-unused-using-decls"
+DECLARATION = re.compile(r"\busing [\w:]*::\w+[;,]|\bnamespace \w+ =")
 # A precompiled header needs the same flags everywhere.
 COMMON_FLAGS = shlex.split(
     "-std=c++20 -O0 -fPIC -fno-math-errno -fno-trapping-math -ffp-contract=off -fvisibility-inlines-hidden "
@@ -76,7 +77,9 @@ def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
             config = next(file for up in sources[0].parents if (file := up / ".clang-tidy").exists())
             options = [f"--config-file={config}", "--checks=-bugprone-suspicious-include"]
             yield len(sources), [*options, str(unit), *flags]
-            yield from ((0, [f"--checks={MAIN_FILE_CHECKS}", str(each), *flags]) for each in sources)
+            for each in sources:
+                if DECLARATION.search(each.read_text(encoding="utf-8")):
+                    yield 0, [f"--checks={MAIN_FILE_CHECKS}", str(each), *flags]
         else:
             yield from ((1, [str(each), *flags]) for each in wanted)
     # This source belongs to a project of its own.

@@ -175,8 +175,14 @@ Tensor detail::elementwise(Fn fn, std::initializer_list<Operand> operands) {
   std::vector<Tensor> inputs;
   inputs.reserve(operands.size());
   for (const Operand& x : operands) {
-    inputs.push_back(
-        broadcast_to(as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device), shape));
+    Tensor input = as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device);
+    if (TensorAccess::tensor(x) == nullptr && Recorder::current() == nullptr) {
+      // Nothing else has a number's tensor, so it is broadcast in place, which saves the time of a view.
+      Layout& layout = impl_of(input).layout;
+      layout.shape = layout.strides = shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) layout.strides[axis] = 0;
+    }
+    inputs.push_back(broadcast_to(std::move(input), shape));
   }
   return apply(op, inputs, attrs, shape, compares ? DType::boolean : dtype).to(result);
 }

@@ -84,7 +84,8 @@ nb::object converted_array(nb::handle object) {
   if (std::string_view("biuf").find(kind) == std::string_view::npos)
     throw nb::type_error(
         fmt::format("a tensor cannot hold values of type {}", nb::str(dtype).c_str()).c_str());
-  if (kind == 'u' && bytes == 8 && nb::bool_(array.attr("max")(nb::arg("initial") = 0) > nb::int_(INT64_MAX)))
+  if (kind == 'u' && bytes == 8 && nb::len(array.attr("ravel")()) > 0 &&
+      array.attr("max")() > nb::int_(INT64_MAX))
     refuse("an integer does not fit in int64");
   const char* name = kind == 'b'                 ? "bool"
                      : kind == 'f'               ? (bytes <= 4 ? "float32" : "float64")

@@ -11,8 +11,8 @@ using Line = void (*)(const V (&)[kIn], V (&)[kOut]);
 
 /// Prefetches a cache line in exclusive state, so that a later store need not wait for other cores.
 HWY_INLINE void prefetch_for_write(const float* line) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  asm volatile("prefetchw %0" : : "m"(*line));  // the built-in would need a target of its own
+#if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !HWY_COMPILER_CLANG
+  asm volatile("prefetchw %a0" : : "p"(line));  // the built-in would need a target of its own
 #else
   __builtin_prefetch(line, 1);
 #endif
