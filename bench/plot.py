@@ -22,22 +22,27 @@ def speed_ups(lines: Iterable[str]) -> Iterator[tuple[str, list[float]]]:
                     yield name, [float(number) for number in numbers]
 
 
+def draw(rows: list[tuple[str, list[float]]], label: str, out: str) -> None:
+    """Writes a bar chart of names with their median, minimum and maximum speed-up."""
+    figure, axes = plt.subplots(figsize=(7, 1 + 0.3 * len(rows)), layout="constrained")
+    for name, (median, low, high) in sorted(rows, key=lambda row: row[1]):
+        axes.barh(name, median - 1, left=1, color="#3b6ea5", xerr=[[median - low], [high - median]])
+        axes.text(max(high, 1) * 1.06, name, f"{median:.3g}×", va="center")
+    least, most = min(row[1][1] for row in rows), max(row[1][2] for row in rows)
+    axes.set(xscale="log", xlim=(min(1, least / 1.1), 1.6 * max(most, 1)), xlabel=label)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(out, dpi=110)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", help="the image file to write; the tables are read from standard input")
     out = parser.parse_args().out
-    rows = sorted(speed_ups(sys.stdin), key=lambda row: row[1])
+    rows = list(speed_ups(sys.stdin))
     if not rows:
         parser.error("the input has no row 'times as fast'")
-    figure, axes = plt.subplots(figsize=(7, 1 + 0.3 * len(rows)), layout="constrained")
-    for name, (median, low, high) in rows:
-        axes.barh(name, median - 1, left=1, color="#3b6ea5", xerr=[[median - low], [high - median]])
-        axes.text(high * 1.06, name, f"{median:.3g}×", va="center")
-    axes.set(xscale="log", xlim=(1, 1.6 * max(row[1][2] for row in rows)))
-    axes.set_xlabel("times as fast as Stable-Baselines3, or for wrn PyTorch")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(out, dpi=110)
+    draw(rows, "times as fast as Stable-Baselines3, or for wrn PyTorch", out)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Compares two pretrained models, as examples/python writes them, with PyTorch's logits.
 
-It downloads their weights from the Hugging Face Hub, and needs tachy, timm, transformers and onnxruntime.
+It downloads their weights from the Hugging Face Hub, and needs tachy and bench/requirements.txt.
 """
 
 import runpy
