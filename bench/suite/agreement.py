@@ -28,7 +28,7 @@ def main() -> None:
         loss = in_tachy.loss_of(ours(x), y)
         return loss, tachy.concatenate([each.flatten() for each in tachy.grad(loss, ours.parameters())])
 
-    def reference(dtype: object) -> list[NDArray[Any]]:
+    def reference(dtype: torch.dtype) -> list[NDArray[Any]]:
         x, y = (each.to(dtype) if each.is_floating_point() else each for each in map(torch.from_numpy, batch))
         loss = in_pytorch.loss_of(theirs.to(dtype)(x), y)
         gradients = torch.autograd.grad(loss, [theirs.get_parameter(name) for name in names])

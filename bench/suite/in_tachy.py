@@ -81,7 +81,8 @@ class InvertedResidual(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv(x) if self.is_residual else self.conv(x)
+        y: Tensor = self.conv(x)
+        return x + y if self.is_residual else y
 
 
 class MobileNetV2(nn.Module):
@@ -99,7 +100,8 @@ class MobileNetV2(nn.Module):
         self.classifier = nn.Sequential(tachy.global_avg_pool2d, nn.Linear(1280, 1000, rng))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.classifier(self.features(x))
+        logits: Tensor = self.classifier(self.features(x))
+        return logits
 
 
 def double_conv(inputs: int, outputs: int, rng: Rng) -> nn.Module:
