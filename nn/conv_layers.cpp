@@ -1,6 +1,11 @@
+// The convolution layers. Conv2d is declared in image_layers.h.
+
+#include <fmt/format.h>
+
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/nn/conv_layers.h>
+#include <tachy/nn/image_layers.h>
 
 namespace tachy::nn {
 namespace {
@@ -11,7 +16,7 @@ void check_conv_sizes(std::string_view layer, int64_t inputs, int64_t outputs, i
       outputs % groups != 0) {
     detail::refuse(
         "{}: sizes must be at least 1, and the groups must divide the channels: {} to {} in {} groups, by {}",
-        layer, inputs, outputs, groups, to_string(kernel));
+        layer, inputs, outputs, groups, fmt::join(kernel, "x"));
   }
 }
 
@@ -28,6 +33,20 @@ Conv1d::Conv1d(int64_t inputs, int64_t outputs, int64_t kernel, const Rng& rng, 
 Tensor Conv1d::operator()(const Tensor& x) const {
   const Tensor y = conv1d(x, weight_, options_);
   return bias_.defined() ? y + reshape(bias_.to(y.dtype()), {-1, 1}) : y;
+}
+
+Conv2d::Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options)
+    : options_{options.stride, options.padding,    options.dilation,
+               options.groups, options.algorithms, options.layout} {
+  check_conv_sizes("Conv2d", inputs, outputs, options.groups, {kernel.height, kernel.width});
+  const Shape shape{outputs, inputs / options.groups, kernel.height, kernel.width};
+  weight_ = add_parameter("weight", initial_weights(shape, options.init, rng, options.gain));
+  if (options.bias) bias_ = add_parameter("bias", initial_bias(shape, options.init, rng));
+}
+
+Tensor Conv2d::operator()(const Tensor& x) const {
+  const Tensor y = conv2d(x, weight_, options_);
+  return bias_.defined() ? y + reshape(bias_.to(y.dtype()), {-1, 1, 1}) : y;
 }
 
 ConvTranspose2d::ConvTranspose2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng,

@@ -6,27 +6,6 @@ namespace tachy::nn {
 
 using detail::refuse;
 
-Conv2d::Conv2d(int64_t inputs, int64_t outputs, Size2 kernel, const Rng& rng, const Conv2dOptions& options)
-    : options_{options.stride, options.padding,    options.dilation,
-               options.groups, options.algorithms, options.layout} {
-  const int64_t groups = options.groups;
-  if (std::min({inputs, outputs, groups, kernel.height, kernel.width}) < 1 || inputs % groups != 0 ||
-      outputs % groups != 0) {
-    refuse(
-        "Conv2d: sizes must be at least 1, and the groups must divide the channels: {} to {} in {} groups, "
-        "by {}x{}",
-        inputs, outputs, groups, kernel.height, kernel.width);
-  }
-  const Shape shape{outputs, inputs / groups, kernel.height, kernel.width};
-  weight_ = add_parameter("weight", initial_weights(shape, options.init, rng, options.gain));
-  if (options.bias) bias_ = add_parameter("bias", initial_bias(shape, options.init, rng));
-}
-
-Tensor Conv2d::operator()(const Tensor& x) const {
-  const Tensor y = conv2d(x, weight_, options_);
-  return bias_.defined() ? y + reshape(bias_.to(y.dtype()), {-1, 1, 1}) : y;
-}
-
 BatchNorm::BatchNorm(int64_t channels, double epsilon, double momentum)
     : momentum_(momentum), epsilon_(epsilon) {
   if (channels < 1) refuse("BatchNorm: needs at least 1 channel, not {}", channels);
