@@ -11,7 +11,7 @@
 #include <tachy/rl/policies/model_file.h>
 #include <tachy/rl/train/training.h>
 
-#include "common.h"
+#include "arrays.h"
 
 namespace tachy::python {
 namespace {
@@ -117,7 +117,7 @@ class Agent {
     return 0;
   }
 
-  Floats predict(const InputArray<float>& rows, bool greedy) {
+  nb::object predict(const InputArray<float>& rows, bool greedy) {
     Tensor actions;
     {
       const EngineCall call;
@@ -131,7 +131,7 @@ class Agent {
         actions = Tensor::from(action, {1, std::ssize(action)});
       }
     }
-    return to_numpy(actions);
+    return to_array(actions.to(DType::float32));
   }
 
   /// Trains up to step `end` of a run whose schedules span `budget` steps.

@@ -13,7 +13,7 @@
 #include <tachy/vision/train/options.h>
 #include <tachy/vision/train/scores.h>
 
-#include "common.h"
+#include "arrays.h"
 
 namespace tachy::python {
 namespace {
@@ -127,7 +127,7 @@ class Classifier {
                                                                             : experiment::Scores();
   }
 
-  Floats logits(const Images& given) {
+  nb::object logits(const Images& given) {
     Tensor all;
     {
       const EngineCall call;
@@ -145,7 +145,7 @@ class Classifier {
       }
       all = concatenate(parts);
     }
-    return to_numpy(all);
+    return to_array(all.to(DType::float32));
   }
 
   experiment::Scores evaluate(const Labelled& given) {

@@ -36,7 +36,6 @@ namespace tachy::python {
 
 namespace nb = nanobind;
 using Path = std::filesystem::path;
-using Floats = nb::ndarray<nb::numpy, float>;
 template <class T>
 using InputArray = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
@@ -57,9 +56,6 @@ class EngineCall {
 bool must_exit();
 /// Raises SystemExit, which ends a thread silently, if must_exit(). Needs the GIL.
 void raise_if_must_exit();
-
-/// Copies a tensor into a float32 NumPy array. Needs the GIL.
-Floats to_numpy(const Tensor& values);
 
 template <class T>
 Tensor to_tensor(const InputArray<T>& array) {

@@ -14,13 +14,6 @@ namespace tachy::python {
 
 using namespace nb::literals;
 
-Floats to_numpy(const Tensor& values) {
-  auto* kept = new std::vector<float>(values.to_vector<float>());
-  const nb::capsule owner(kept, [](void* data) noexcept { delete static_cast<std::vector<float>*>(data); });
-  const std::vector<size_t> shape(values.shape().begin(), values.shape().end());
-  return {kept->data(), shape.size(), shape.data(), owner};
-}
-
 ExclusiveUse::ExclusiveUse(Holder& holder) : holder_(holder) {
   std::thread::id current;
   is_outermost_ = holder.compare_exchange_strong(current, std::this_thread::get_id());

@@ -148,7 +148,8 @@ class WideResNet(FixedOptions):
         """The logits, of shape [count, classes]. The images of a list may differ in size."""
         if isinstance(images, list | tuple) and len({np.shape(image) for image in images}) > 1:
             return np.concatenate([self.logits([image]) for image in images])
-        return self._engine.logits(self._images(images))
+        logits: NDArray[np.float32] = self._engine.logits(self._images(images))
+        return logits
 
     def predict(self, images: ArrayLike) -> NDArray[np.int64]:
         """The most likely label of each image."""
