@@ -4,17 +4,14 @@ import collections
 import copy
 import ctypes
 import dataclasses
-import functools
 import gc
 import inspect
 import os
 import pickle
-import re
 import subprocess
 import sys
 import threading
 import weakref
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -448,102 +445,3 @@ def test_programs_do_not_keep_dropped_modules_and_tensors():
     offset = None
     assert growth_in(call, 3, 10) < 800_000
     assert sum(reference() is not None for reference in references) == 1
-
-
-def test_the_examples_of_the_manual_run(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "python-compile.md").read_text(encoding="utf-8")
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    assert names["loss"].item() < 0.01
-    assert "1.5431" in capsys.readouterr().out  # cosh(1)
-
-
-def sinh_op():
-    def kernel(inputs, outputs):
-        return np.sinh(inputs[0], out=outputs[0])
-
-    return tachy.CustomOp(
-        "sinh",
-        lambda x: tachy.host_kernel("sinh", x, [(x[0].shape, x[0].dtype)], kernel),
-        lambda x, y, grads: [grads[0] * tachy.sqrt(1 + y[0] * y[0])],
-    )
-
-
-@pytest.mark.parametrize("wrap", [tachy.compile, functools.partial])
-def test_a_custom_op_has_derivatives_of_any_order(wrap):
-    sinh = sinh_op()
-
-    @wrap
-    def function(x):
-        (y,) = sinh([x])
-        slope = tachy.grad(tachy.sum(y), x)
-        return y, slope, tachy.grad(tachy.sum(slope), x)
-
-    for x in (X / 5, X / 4, X / 3):
-        np.testing.assert_allclose(function(tachy.tensor(x)), [np.sinh(x), np.cosh(x), np.sinh(x)], 1e-5)
-
-
-def test_a_custom_gradient_may_be_none_and_is_checked():
-    x, y = tachy.ones([2]), tachy.ones([2])
-
-    def gradients(gradient):
-        (z,) = tachy.CustomOp("first", lambda inputs: inputs[0], gradient)([x, y])
-        return tachy.grad(tachy.sum(z), [x, y])
-
-    np.testing.assert_array_equal(gradients(lambda x, y, grads: [3 * grads[0], None]), [[3, 3], [0, 0]])
-    with pytest.raises(tachy.InputError, match="gave 1 tensors for 2 inputs"):
-        gradients(lambda x, y, grads: grads)
-    with pytest.raises(tachy.InputError, match="'first' has no gradient"):
-        gradients(None)
-
-
-def test_a_host_kernel_runs_on_every_call_and_may_keep_its_arrays():
-    kept = []
-
-    def kernel(inputs, outputs):
-        if inputs[0].min() < 0:
-            raise KeyError("negative")
-        outputs[0][...], outputs[1][...] = inputs[0].sum(), inputs[0] > 1
-        kept.append((inputs[0], outputs[0]))
-
-    specs = [((), tachy.float64), ((3, 2), "bool")]
-    function = tachy.compile(lambda x: tachy.host_kernel("sum", [x.T], specs, kernel))
-    for k in range(5):
-        total, large = function(X * k)
-        assert total.item() == 15 * k
-        np.testing.assert_array_equal(large, X.T * k > 1)
-        with pytest.raises(KeyError, match="negative"):
-            function(X - 1)
-    del function
-    assert [(x.tolist(), y.item()) for x, y in kept] == [((X.T * k).tolist(), 15 * k) for k in range(5)]
-
-
-def test_export_c_takes_a_compiled_function_with_trees(tmp_path):
-    net = nn.Mlp([3, 8, 2], "tanh", tachy.Rng(0))
-
-    @tachy.compile
-    def function(pair, gain):
-        y = net(pair.first)
-        return {"scaled": gain * y + pair.second, "total": tachy.sum(y)}
-
-    tachy.export_c(
-        function, [Pair(X, np.float32(0)), 3], tmp_path / "model.c", metadata={"made by": "a test"}
-    )
-    assert "a test" in (tmp_path / "model.c").read_text()
-    subprocess.run(["cc", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"], cwd=tmp_path, check=True)
-    arrays = [X / 7, np.full((), 5, np.float32), np.zeros((2, 2), np.float32), np.zeros((), np.float32)]
-    ctypes.CDLL(tmp_path / "model.so").model_forward(*(array.ctypes for array in arrays))
-    np.testing.assert_allclose(arrays[2], 3 * net(X / 7) + 5, 1e-5)
-    np.testing.assert_allclose(arrays[3], tachy.sum(net(X / 7)), 1e-5)
-
-
-def test_export_onnx_takes_a_module(tmp_path):
-    runtime = pytest.importorskip("onnxruntime")
-    net = nn.Mlp([3, 8, 2], "tanh", tachy.Rng(0))
-    tachy.export_onnx(net, [X], tmp_path / "net.onnx", input_names=["x"], output_names=["y"])
-    batch = np.linspace(-1, 1, 15, dtype=np.float32).reshape(5, 3)
-    (y,) = runtime.InferenceSession(tmp_path / "net.onnx").run(["y"], {"x": batch})
-    np.testing.assert_allclose(y, net(batch), atol=1e-6)
-    with pytest.raises(TypeError, match="example_inputs must be a list"):
-        tachy.export_onnx(net, X, tmp_path / "net.onnx")

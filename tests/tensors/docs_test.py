@@ -4,18 +4,33 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tachy
 from tachy import nn
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python-tensors.md", "python-networks.md", "python-compile.md"])
-def test_the_blocks_of_a_page_run_in_order(page):
-    blocks = re.findall(r"^```python\n(.*?)^```$", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
+def run_page(page):
+    """Runs the page's blocks of Python in order, and returns the names that they define."""
+    text = (DOCS / page).read_text(encoding="utf-8")
+    blocks = re.findall(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
     assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {})
+    names = {"__name__": "manual"}
+    exec(compile("\n".join(blocks), page, "exec"), names)
+    return names
+
+
+def test_the_page_on_tensors():
+    assert run_page("python-tensors.md")["curvature"].item() == 12
+
+
+def test_the_page_on_networks():
+    assert np.isfinite(run_page("python-networks.md")["loss"].item())
+
+
+def test_the_page_on_compile(capsys):
+    assert run_page("python-compile.md")["loss"].item() < 0.01
+    assert "1.5431" in capsys.readouterr().out  # cosh(1)
 
 
 def test_the_table_for_pytorch_users_runs(tmp_path):

@@ -1,7 +1,6 @@
 import copy
 import gc
 import pickle
-import re
 import resource
 import warnings
 import weakref
@@ -470,11 +469,3 @@ def test_dropped_networks_leave_memory_flat(rng):
 
 def test_every_name_has_a_docstring():
     assert [name for name in nn.__all__ if not getattr(nn, name).__doc__] == []
-
-
-def test_the_examples_of_the_manual_run():
-    page = (Path(__file__).parents[2] / "docs" / "python-networks.md").read_text(encoding="utf-8")
-    names = {"__name__": "manual"}
-    for block in re.findall(r"^```python\n(.*?)^```$", page, re.MULTILINE | re.DOTALL):
-        exec(block, names)
-    assert np.isfinite(names["loss"].item())
