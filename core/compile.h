@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include <tachy/core/profile.h>
 #include <tachy/core/tensor.h>
 
 namespace tachy {
@@ -29,23 +30,6 @@ struct CompileOptions {
 
 /// The optimisations of compile() on that device, in the order in which they run.
 std::vector<std::string> compiler_passes(Device device = {});
-
-/// One op of a compiled program.
-struct OpProfile {
-  /// The op's line in the listing: its name, the ops fused into it, its shapes and its algorithm.
-  std::string description;
-  /// Floating-point operations per call of a matrix product, or of a convolution counted as direct.
-  double flops = 0;
-  /// Mean time per call; 0 unless profiling is on.
-  double seconds = 0;
-  /// The op's name, such as "conv2d_input_grad", its algorithm if it has several, and a convolution's shape.
-  std::string name = {};
-  std::string algorithm = {};
-  std::string layer = {};
-};
-
-/// The ops as a table, with their share of the time and their GFLOP/s.
-std::string to_string(const std::vector<OpProfile>& profile);
 
 /// Throws "inside compile(), ..., <what>" if this thread is recording. Call it from code that has a side
 /// effect, or reads a host value, which a replay would miss.

@@ -14,7 +14,7 @@ std::string describe(const Graph& graph, const std::vector<Value>& values) {
   std::string text;
   for (size_t i = 0; i < std::min(values.size(), kShown); ++i) {
     const auto& [buffer, layout] = values[i];
-    text += fmt::format("{}{}{}", i > 0 ? ", " : "", "tackr"[static_cast<int>(graph.buffers[buffer].kind)],
+    text += fmt::format("{}{}{}", i > 0 ? ", " : "", "tackrp"[static_cast<int>(graph.buffers[buffer].kind)],
                         buffer);
     if (layout.offset != 0) text += fmt::format("+{}", layout.offset);
     if (layout.is_scalar() && layout.numel() > 1) continue;

@@ -23,6 +23,8 @@ struct Buffer {
     constant,
     /// A tensor returned to the caller, at a new address on each call.
     result,
+    /// The output of an instruction in Graph::packing, which lasts from call to call.
+    packed,
   };
 
   Kind kind = Kind::temporary;
@@ -61,6 +63,8 @@ struct Graph {
   Device device;
   std::vector<Buffer> buffers;
   std::vector<Instruction> code;
+  /// Instructions that run before `code`, and only if an input has been written since they last ran.
+  std::vector<Instruction> packing;
   /// The function's arguments and results, in its order.
   std::vector<Value> arguments;
   std::vector<Value> results;
@@ -111,8 +115,8 @@ class Usage {
 bool overlap(const Value& a, const Value& b);
 
 /// The instruction's line in a listing, such as "t4[64, 64] = matmul+bias+relu(t2[64, 8], c0[8, 64]@(1, 8),
-/// c1[64])". The letter is the kind of the buffer: temporary, argument, captured, constant (k) or result.
-/// Strides follow the @ where they are not dense.
+/// c1[64])". The letter is the kind of the buffer: temporary, argument, captured, constant (k), result or
+/// packed. Strides follow the @ where they are not dense.
 std::string describe(const Graph& graph, const Instruction& instruction);
 
 }  // namespace tachy::detail

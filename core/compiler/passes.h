@@ -41,6 +41,8 @@ void fuse_image_ops(Graph& graph, bool (*can_fuse)(const Instruction&));
 void fuse_elementwise(Graph& graph, bool fuses_bfloat16);
 /// Merges an optimiser's per-parameter updates into one multi-tensor op.
 void merge_updates(Graph& graph);
+/// Moves to Graph::packing each op with the trait kPacks whose inputs the program does not write.
+void hoist_packing(Graph& graph);
 
 /// Which tensors a back end's kernels want with their channels last.
 struct LayoutPreferences {

@@ -61,6 +61,14 @@ struct Pass {
   std::function<void(Graph&)> run;
 };
 
+/// The most that a device does in a second, on the threads that the caller may use.
+struct Peaks {
+  double flops;
+  /// Bytes read and written by a loop over operands of 2^i bytes in all, for each i. The last serves all
+  /// larger.
+  std::vector<double> bandwidths;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -88,6 +96,8 @@ class Backend {
   virtual void run(const Step& step) = 0;
   /// Runs the steps, waits for them, and adds the time of each to `seconds`.
   virtual void run_timed(std::span<const Step> steps, std::span<double> seconds) = 0;
+  /// Measures the device on the first call, for profiles.
+  virtual Peaks peaks() { return {}; }
   /// Whether an Executable keeps the addresses that it first saw, as a CUDA graph does. A program then copies
   /// its arguments and results, and otherwise it changes their addresses in the steps' operand arrays.
   virtual bool freezes_addresses() const = 0;

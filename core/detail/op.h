@@ -84,6 +84,9 @@ enum Trait : uint16_t {
   kGradientNeedsKernel = 1 << 11,
   /// Its gradient does not read the values of its first input. kView and kReadsPart imply this.
   kGradientIgnoresSource = 1 << 12,
+  /// Its one output is weights, rearranged for another kernel. A program that only reads them keeps that
+  /// between calls.
+  kPacks = 1 << 13,
 };
 
 struct OpDef {

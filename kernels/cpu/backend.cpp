@@ -1,10 +1,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <unordered_map>
 
-#include <tachy/core/detail/fail.h>
-#include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/passes/passes.h>
@@ -47,9 +44,7 @@ class CpuBackend final : public detail::Backend {
   size_t alignment() const override { return kAlignment; }
   bool freezes_addresses() const override { return false; }
 
-  bool supports(const OpCall& call) const override {
-    return binders_.contains(&call.op) && fits_norm_kernels(call) && fits_softmax_kernels(call);
-  }
+  bool supports(const OpCall& call) const override { return can_bind(call); }
 
   // No pass may change the bits of a result, so none fuses away a rounding to bfloat16.
   std::vector<detail::Pass> passes() override {
@@ -62,15 +57,11 @@ class CpuBackend final : public detail::Backend {
             {"fuse_elementwise", [](Graph& graph) { fuse_elementwise(graph, false); }},
             {"merge_updates", merge_updates},
             {"channels_last", [=](Graph& graph) { store_channels_last(graph, layouts); }},
+            {"hoist_packing", hoist_packing},
             {"deal_to_lanes", deal_to_lanes}};
   }
 
-  KernelPtr bind(const OpCall& call) override {
-    if (call.op.has(detail::kElementwise)) return bind_elementwise(call);
-    const auto found = binders_.find(&call.op);
-    if (found == binders_.end()) detail::fail("{}: the CPU has no kernel for it", call.op.name);
-    return found->second(call);
-  }
+  KernelPtr bind(const OpCall& call) override { return bind_kernel(call); }
 
   void run(const Step& step) override {
     const FlushSubnormals flush;
@@ -89,12 +80,6 @@ class CpuBackend final : public detail::Backend {
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
     return link_steps(std::move(steps));
   }
-
- private:
-#define TACHY_ENTRY(name) {&detail::ops::name, bind_##name},
-  const std::unordered_map<const detail::OpDef*, KernelPtr (*)(const OpCall&)> binders_{
-      TACHY_CPU_OPS(TACHY_ENTRY)};
-#undef TACHY_ENTRY
 };
 
 }  // namespace

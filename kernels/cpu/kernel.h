@@ -8,7 +8,7 @@
 #include <tachy/core/ops/schema.h>
 #include <tachy/kernels/common/elements.h>
 
-// Helpers for writing CPU kernels, and the functions that make the kernel of each op.
+// Helpers for writing CPU kernels. binders.cpp lists the ops that have one.
 namespace tachy::cpu {
 
 using namespace kernels;
@@ -70,21 +70,13 @@ KernelPtr make_dense_kernel(const OpCall& call, const Function& function) {
 /// Runs a program's steps in order, or, if they have two lanes and that proves faster, on two threads.
 std::unique_ptr<detail::Executable> link_steps(std::vector<detail::Step> steps);
 
+/// Whether bind_kernel() has a kernel for the call.
+bool can_bind(const OpCall& call);
+KernelPtr bind_kernel(const OpCall& call);
+
 KernelPtr bind_elementwise(const OpCall& call);
+KernelPtr bind_conv2d(const OpCall& call);
 /// For norm and norm_grad per channel.
 KernelPtr bind_batch_norm(const OpCall& call);
-/// False for a softmax or log_softmax that is not on rows of float32.
-bool fits_softmax_kernels(const OpCall& call);
-
-// The ops that have a kernel here: bind_NAME() makes that of ops::NAME.
-// clang-format off
-#define TACHY_CPU_OPS(X) \
-  TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(norm) X(norm_grad) \
-  X(channel_moments) X(avg_pool2d) X(avg_unpool2d) X(argsort) X(softmax) X(log_softmax)
-// clang-format on
-
-#define TACHY_DECLARE(name) KernelPtr bind_##name(const OpCall& call);
-TACHY_CPU_OPS(TACHY_DECLARE)
-#undef TACHY_DECLARE
 
 }  // namespace tachy::cpu

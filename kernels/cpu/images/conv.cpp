@@ -111,7 +111,7 @@ KernelPtr bind_conv2d(const OpCall& call) {
   if (conv.uses_bf16 && algorithm != ConvAlgorithm::gemm && !detail::has_bfloat16_dot())
     detail::warn_once(
         fmt::format("this CPU has no bfloat16 dot product in {}, so bf16 is emulated, and slower than fp32",
-                    simd().name));
+                    instruction_set()));
   Layout& weights = pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
   weights = Layout::dense(w, dtype);
   if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm)

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include <tachy/kernels/cpu/images/conv.h>
+#include <tachy/kernels/cpu/simd/gathered.h>
 
 namespace tachy::cpu {
 namespace {
@@ -159,7 +160,7 @@ class Direct : public ConvMethod<float> {
   int64_t images_;
   int64_t blocks_;
   int64_t slots_ = num_threads();
-  const GatheredKernels& products_ = *simd().gathered;
+  const GatheredKernels& products_ = gathered_kernels();
 };
 
 /// The forward pass and the input's gradient. In bfloat16, the first half of a group's channels is paired
@@ -271,7 +272,7 @@ class WeightGrad final : public Direct {
   explicit WeightGrad(const Conv& conv)
       : Direct(conv),
         terms_(terms_of(0, 0, sources_)),
-        sums_pitch_(round_up(targets_, simd().gemm->lanes)),
+        sums_pitch_(round_up(targets_, simd_lanes())),
         group_size_(round_up(std::ssize(terms_.in_band), GatheredProduct::kRows) * sums_pitch_),
         panel_stride_(pitch_for(std::ssize(points_) * products_.panel)),
         sums_(round_up(c_.options.groups * group_size_, kMaxLanes), blocks_),

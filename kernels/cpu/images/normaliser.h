@@ -6,6 +6,7 @@
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/transforms.h>
 
 // What batch norm and the convolutions share.
 namespace tachy::cpu {

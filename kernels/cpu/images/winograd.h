@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <tachy/kernels/cpu/images/conv.h>
+#include <tachy/kernels/cpu/simd/gathered.h>
 
 // Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Tiles of x and the 3x3 kernels are transformed to points,
 // where the convolution is one matrix product per point; the sums are transformed to a 4x4 tile of y. That
@@ -19,10 +20,10 @@ inline constexpr int64_t kOutputs = kMaxColumns;
 struct PointMatrices {
   static PointMatrices plain(int64_t side, int64_t rows, int64_t columns) {
     const int64_t pitch = pitch_for(columns);
-    return {side, pitch, simd().gathered->panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
+    return {side, pitch, gathered_kernels().panel, pitch_for(round_up(rows, GatheredProduct::kRows) * pitch)};
   }
   static PointMatrices packed(int64_t side, int64_t rows, int64_t columns) {
-    const int64_t panel = simd().gathered->panel;
+    const int64_t panel = gathered_kernels().panel;
     const int64_t stride = pitch_for(rows * panel);
     return {side, panel, stride, pitch_for(stride * divide_up(columns, panel))};
   }
@@ -125,7 +126,7 @@ class Pass : public ConvMethod<float> {
       : c_(conv),
         reversed_(c_.pass == ConvPass::input_grad),
         stride_(c_.options.stride.height),
-        scheme_((*simd().winograd)[stride_ - 1]),
+        scheme_(winograd_kernels()[stride_ - 1]),
         products_(products_of(c_.pass, scheme_)) {
     const Size2 padding = c_.options.padding;
     x_ = {{-padding.height, -padding.width}, 4 * stride_};
@@ -193,7 +194,7 @@ class Pass : public ConvMethod<float> {
   int64_t across_;
   int64_t tiles_;
   int64_t slots_ = num_threads();
-  const GatheredKernels& kernels_ = *simd().gathered;
+  const GatheredKernels& kernels_ = gathered_kernels();
   std::unique_ptr<ConvMethod<float>> direct_ = direct_method(c_);
 };
 

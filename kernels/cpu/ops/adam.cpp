@@ -1,6 +1,6 @@
 #include <tachy/kernels/common/adam.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/map.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -48,7 +48,7 @@ KernelPtr bind_update(const OpCall& call, void (*update)(const AdamStep<T>&, con
 
 KernelPtr bind_adam_update(const OpCall& call) {
   if (call.outputs.front().dtype == DType::float64) return bind_update<double>(call, update_doubles);
-  return bind_update<float>(call, simd().map->adam);
+  return bind_update<float>(call, map_kernels().adam);
 }
 
 }  // namespace tachy::cpu

@@ -4,7 +4,7 @@
 
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/map.h>
 #include <tachy/kernels/cpu/strided.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
@@ -27,7 +27,7 @@ void map_scalars(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* 
 template <class T>
 MapFunction<T> map_function(Fn fn) {
   if constexpr (std::is_same_v<T, float>) {
-    if (const MapFunction<float> vector = simd().map->functions[static_cast<size_t>(fn)]) return vector;
+    if (const MapFunction<float> vector = map_kernels().functions[static_cast<size_t>(fn)]) return vector;
   }
 #define TACHY_ENTRY(name, arity) map_scalars<Fn::name, T>,
   static constexpr MapFunction<T> kFunctions[] = {TACHY_FUNCTIONS(TACHY_ENTRY)};

@@ -2,7 +2,7 @@
 
 #include <tachy/kernels/cpu/blas.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/gemm.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -132,7 +132,7 @@ class ProductKernel final : public detail::Kernel {
 /// vectors, so the rest are the same columns on any number of threads.
 template <auto kRest>
 void tiles_and(const Product<float>& p) {
-  const GemmKernels& gemm = *simd().gemm;
+  const GemmKernels& gemm = gemm_kernels();
   const int64_t whole = p.n & -gemm.lanes;
   if (whole > 0) gemm.tiles(p.block(0, p.m, 0, whole));
   if (whole == p.n) return;
@@ -142,7 +142,7 @@ void tiles_and(const Product<float>& p) {
 }
 
 Method<float> own_method(const Layout& a, const Layout& b) {
-  const GemmKernels& gemm = *simd().gemm;
+  const GemmKernels& gemm = gemm_kernels();
   const int64_t m = a.shape[-2];
   const int64_t k = a.shape[-1];
   const int64_t n = b.shape[-1];
@@ -187,7 +187,7 @@ KernelPtr bind_product(const OpCall& call) {
   if (dtype == DType::float64)
     return bind(Method<double>{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true});
   if (!uses_blas) return bind(own_method(a, b));
-  return bind(Method<float>{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true, simd().gemm->finish});
+  return bind(Method<float>{"OpenBLAS", blas_multiply, kBlasBlock, kBlasBlock, true, gemm_kernels().finish});
 }
 
 /// A float32 product over so many terms that one running sum would drift. Each `run` of the terms is a
@@ -209,7 +209,7 @@ KernelPtr bind_long_product(const OpCall& call, int64_t run) {
   const size_t totals_bytes = detail::aligned(count * sizeof(double));
   const size_t a_step = run * a.strides[-1] * size_of(a.dtype);
   const size_t b_step = run * b.strides[-2] * size_of(b.dtype);
-  const auto multiply = [=, epilogue = call.attrs.as<Epilogue>(), finish = simd().gemm->finish](
+  const auto multiply = [=, epilogue = call.attrs.as<Epilogue>(), finish = gemm_kernels().finish](
                             Operands x, void* workspace) {
     Product<float> p{
         .m = count / columns, .n = columns, .c_stride = columns, .activation = epilogue.activation};

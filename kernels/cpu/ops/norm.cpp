@@ -2,7 +2,7 @@
 
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/reduce.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -12,7 +12,7 @@ KernelPtr bind_norm(const OpCall& call) {
   const auto attrs = call.attrs.as<detail::NormAttrs>();
   if (attrs.is_per_channel()) return bind_batch_norm(call);
   const bool is_grad = &call.op == &detail::ops::norm_grad;
-  const ReduceKernels::Norm kernel = is_grad ? simd().reduce->norm_grad : simd().reduce->norm;
+  const ReduceKernels::Norm kernel = is_grad ? reduce_kernels().norm_grad : reduce_kernels().norm;
   const int64_t size = call.inputs[0].shape[-1];
   const int64_t rows = call.inputs[0].numel() / size;
   // The last input is the bias, or for norm_grad the gradient of the result.

@@ -6,7 +6,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/philox.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/random.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -41,7 +41,7 @@ void draw(const RandomKernels& kernels, const void* state, const detail::DrawPar
 
 template <class T, class Make>
 KernelPtr bind_draw(const OpCall& call, Make make) {
-  return make_kernel([kernels = simd().random, make, part = call.attrs.as<detail::DrawPart>(),
+  return make_kernel([kernels = &random_kernels(), make, part = call.attrs.as<detail::DrawPart>(),
                       count = call.outputs.front().numel()](Operands x) {
     draw(*kernels, x[0], part, x.at<T>(1), count, make);
   });
@@ -50,14 +50,14 @@ KernelPtr bind_draw(const OpCall& call, Make make) {
 }  // namespace
 
 KernelPtr bind_uniform(const OpCall& call) {
-  if (call.outputs.front().dtype == DType::float32) return bind_draw<float>(call, simd().random->uniform);
+  if (call.outputs.front().dtype == DType::float32) return bind_draw<float>(call, random_kernels().uniform);
   return bind_draw<double>(call, [](const uint64_t* words, double* out, int64_t count) {
     std::transform(words, words + count, out, detail::unit_double);
   });
 }
 
 KernelPtr bind_normal(const OpCall& call) {
-  if (call.outputs.front().dtype == DType::float32) return bind_draw<float>(call, simd().random->normal);
+  if (call.outputs.front().dtype == DType::float32) return bind_draw<float>(call, random_kernels().normal);
   return bind_draw<double>(call, [](const uint64_t* words, double* out, int64_t count) {  // Box-Muller
     for (int64_t i = 0; i < count; i += 2) {
       const double radius = std::sqrt(-2 * std::log(1 - detail::unit_double(words[i])));
@@ -69,7 +69,7 @@ KernelPtr bind_normal(const OpCall& call) {
 }
 
 KernelPtr bind_integers(const OpCall& call) {
-  return make_kernel([kernels = simd().random, part = call.attrs.as<detail::DrawPart>(),
+  return make_kernel([kernels = &random_kernels(), part = call.attrs.as<detail::DrawPart>(),
                       count = call.outputs.front().numel()](Operands x) {
     const int64_t choices = *x.at<int64_t>(1);
     if (choices < 1) detail::refuse("Rng::integers: the count must be at least 1, not {}", choices);

@@ -3,7 +3,7 @@
 
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/reduce.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -178,15 +178,15 @@ KernelPtr bind_arg_extreme(const OpCall& call) {
 
 }  // namespace
 
-KernelPtr bind_sum(const OpCall& call) { return bind_fold<Fn::add>(call, simd().reduce->sum); }
-KernelPtr bind_max(const OpCall& call) { return bind_fold<Fn::maximum>(call, simd().reduce->max); }
-KernelPtr bind_min(const OpCall& call) { return bind_fold<Fn::minimum>(call, simd().reduce->min); }
+KernelPtr bind_sum(const OpCall& call) { return bind_fold<Fn::add>(call, reduce_kernels().sum); }
+KernelPtr bind_max(const OpCall& call) { return bind_fold<Fn::maximum>(call, reduce_kernels().max); }
+KernelPtr bind_min(const OpCall& call) { return bind_fold<Fn::minimum>(call, reduce_kernels().min); }
 KernelPtr bind_argmax(const OpCall& call) { return bind_arg_extreme<std::greater<>>(call); }
 KernelPtr bind_argmin(const OpCall& call) { return bind_arg_extreme<std::less<>>(call); }
 
 KernelPtr bind_mean(const OpCall& call) {
   const Reduction r(call);
-  const std::shared_ptr sum(fold_kernel<Fn::add>(r, simd().reduce->sum));
+  const std::shared_ptr sum(fold_kernel<Fn::add>(r, reduce_kernels().sum));
   return r.stage(call, r.input.dtype, make_kernel([r, sum](Operands x) {
                    sum->run(x.addresses, nullptr);
                    r.input.dtype == DType::float32 ? divide_sums(r, x.at<float>(0), x.at<float>(1))

@@ -4,7 +4,8 @@
 #include <array>
 
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/map.h>
+#include <tachy/kernels/cpu/simd/reduce.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -17,26 +18,26 @@ class SoftmaxRows {
   void operator()(const float* x, float* out, int64_t rows) const {
     using enum detail::Fn;
     for (int64_t first = 0; first < rows * size_; first += size_)
-      with_scalar(sub_or_zero, x + first, simd_.reduce->max.row(x + first, size_), out + first);
+      with_scalar(sub_or_zero, x + first, reduce_.max.row(x + first, size_), out + first);
     if (!is_log_) map(exp, out, out, rows * size_);
     for (float* row = out; row < out + rows * size_; row += size_) {
       if (is_log_) {
         with_scalar(sub, row, log_sum_exp(row), row);
       } else {
-        with_scalar(div, row, simd_.reduce->sum.row(row, size_), row);
+        with_scalar(div, row, reduce_.sum.row(row, size_), row);
       }
     }
   }
 
  private:
   void map(detail::Fn fn, const float* x, float* out, int64_t count) const {
-    simd_.map->functions[static_cast<size_t>(fn)]({x, -1}, {x, -1}, {x, -1}, out, count);
+    map_.functions[static_cast<size_t>(fn)]({x, -1}, {x, -1}, {x, -1}, out, count);
   }
 
   void with_scalar(detail::Fn fn, const float* row, float scalar, float* out) const {
     std::array<float, kMaxLanes> copies;
     copies.fill(scalar);
-    simd_.map->functions[static_cast<size_t>(fn)]({row, -1}, {copies.data(), 0}, {row, -1}, out, size_);
+    map_.functions[static_cast<size_t>(fn)]({row, -1}, {copies.data(), 0}, {row, -1}, out, size_);
   }
 
   float log_sum_exp(const float* row) const {
@@ -46,14 +47,15 @@ class SoftmaxRows {
     for (int64_t first = 0; first < size_; first += kPiece) {
       const int64_t count = std::min(kPiece, size_ - first);
       map(detail::Fn::exp, row + first, terms.data(), count);
-      total += simd_.reduce->sum.row(terms.data(), count);
+      total += reduce_.sum.row(terms.data(), count);
     }
     terms[0] = static_cast<float>(total);
     map(detail::Fn::log, terms.data(), terms.data(), 1);
     return terms[0];
   }
 
-  const Simd& simd_ = simd();
+  const MapKernels& map_ = map_kernels();
+  const ReduceKernels& reduce_ = reduce_kernels();
   int64_t size_;
   bool is_log_;
 };
@@ -61,7 +63,6 @@ class SoftmaxRows {
 }  // namespace
 
 bool fits_softmax_kernels(const OpCall& call) {
-  if (&call.op != &detail::ops::softmax && &call.op != &detail::ops::log_softmax) return true;
   const Layout& x = call.inputs.front();
   return x.dtype == DType::float32 && detail::axis_of(call.attrs) == x.rank() - 1;
 }

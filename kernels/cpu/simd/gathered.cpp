@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include <tachy/kernels/cpu/simd/gathered.h>
+
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gathered.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -159,3 +161,7 @@ const GatheredKernels kGatheredKernels{kPanel, multiply, pack, pair, has_pair_do
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(GatheredKernels, gathered_kernels, kGatheredKernels)
+#endif

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <tachy/kernels/cpu/simd/gemm.h>
+
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -410,3 +412,7 @@ const GemmKernels kGemmKernels{kLanes, kPanel, packed_columns, tiles, dots, swap
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(GemmKernels, gemm_kernels, kGemmKernels)
+#endif

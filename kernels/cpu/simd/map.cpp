@@ -1,5 +1,7 @@
 // Elementwise functions, and the Adam update.
 
+#include <tachy/kernels/cpu/simd/map.h>
+
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/map.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -142,3 +144,7 @@ const MapKernels kMapKernels{{TACHY_FUNCTIONS(TACHY_ENTRY)}, adam};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(MapKernels, map_kernels, kMapKernels)
+#endif

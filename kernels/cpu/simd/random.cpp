@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include <tachy/core/detail/philox.h>
+#include <tachy/kernels/cpu/simd/random.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/random.cpp"
 #include <hwy/foreach_target.h>
@@ -87,3 +88,7 @@ const RandomKernels kRandomKernels{philox, uniform, normal};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(RandomKernels, random_kernels, kRandomKernels)
+#endif

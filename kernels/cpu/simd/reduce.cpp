@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <tachy/kernels/cpu/simd/reduce.h>
+
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -224,3 +226,7 @@ const ReduceKernels kReduceKernels{kFold<Sum>, kFold<Maximum>, kFold<Minimum>, n
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(ReduceKernels, reduce_kernels, kReduceKernels)
+#endif

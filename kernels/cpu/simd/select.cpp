@@ -6,67 +6,70 @@
 #include <tachy/core/cpu.h>
 #include <tachy/core/detail/backend.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/kernels/cpu/simd/gathered.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/select.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/vector-inl.h>
 
-namespace tachy::cpu::HWY_NAMESPACE {
-constexpr Simd kSimd{
-    {}, &kMapKernels, &kReduceKernels, &kRandomKernels, &kGemmKernels, &kGatheredKernels, &kWinogradKernels};
-}
-
 #if HWY_ONCE
 namespace tachy {
 namespace cpu {
 namespace {
 
-const std::vector<Simd>& usable() {
-  static const auto* const sets = [] {
-    auto* found = new std::vector<Simd>();
-    const auto add = [&](std::string_view name, int64_t target, const Simd* built) {
-      if (built != nullptr && (hwy::SupportedTargets() & target) == target)
-        found->emplace_back(*built).name = name;
-    };
-    add("avx512", HWY_AVX3, HWY_CHOOSE_AVX3(kSimd));
-    add("avx2", HWY_AVX2, HWY_CHOOSE_AVX2(kSimd));
-    add("sse4", HWY_SSE4, HWY_CHOOSE_SSE4(kSimd));
-    add("neon", HWY_NEON, HWY_CHOOSE_NEON(kSimd));
-    add("baseline", 0, HWY_CHOOSE_FALLBACK(kSimd));
-    return found;
-  }();
-  return *sets;
+struct Target {
+  std::string_view name;
+  int64_t bit;
+};
+
+constexpr Target kTargets[] = {
+    {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"neon", HWY_NEON}, {"baseline", 0}};
+constexpr const int64_t* kLaneCounts[] = {TACHY_FOR_EACH_TARGET(kLanes)};
+
+/// The positions of the targets that both this build and this machine have.
+std::vector<size_t> usable_targets() {
+  static const int64_t supported = hwy::SupportedTargets();
+  std::vector<size_t> found;
+  for (size_t i = 0; i < std::size(kTargets); ++i) {
+    if (kLaneCounts[i] != nullptr && (supported & kTargets[i].bit) == kTargets[i].bit) found.push_back(i);
+  }
+  return found;
 }
 
-const Simd* named(std::string_view kind, std::string_view name) {
-  return &usable()[detail::index_of_name(kind, name, instruction_sets())];
+size_t target_named(std::string_view kind, std::string_view name) {
+  return usable_targets()[detail::index_of_name(kind, name, instruction_sets())];
 }
 
-std::atomic<const Simd*> chosen = nullptr;
+constexpr size_t kNoTarget = std::size(kTargets);
+std::atomic<size_t> chosen_target = kNoTarget;
 
 }  // namespace
 
-const Simd& simd() {
-  if (const Simd* set = chosen.load()) return *set;
+size_t simd_target() {
+  if (const size_t target = chosen_target; target != kNoTarget) return target;
   const char* name = std::getenv("TACHY_SIMD");
-  chosen = name != nullptr && *name != 0 ? named("TACHY_SIMD instruction set", name) : &usable().front();
-  return *chosen.load();
+  chosen_target = name != nullptr && *name != 0 ? target_named("TACHY_SIMD instruction set", name)
+                                                : usable_targets().front();
+  return chosen_target;
 }
+
+int64_t simd_lanes() { return *kLaneCounts[simd_target()]; }
 
 }  // namespace cpu
 
 std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names;
-  for (const cpu::Simd& set : cpu::usable()) names.emplace_back(set.name);
-  return names;
+  return detail::map_to_vector(cpu::usable_targets(),
+                               [](size_t i) { return std::string(cpu::kTargets[i].name); });
 }
 
-bool detail::has_bfloat16_dot() { return cpu::simd().gathered->has_pair_dot(); }
+bool detail::has_bfloat16_dot() { return cpu::gathered_kernels().has_pair_dot(); }
 
-std::string instruction_set() { return std::string(cpu::simd().name); }
+std::string instruction_set() { return std::string(cpu::kTargets[cpu::simd_target()].name); }
 
-void set_instruction_set(std::string_view name) { cpu::chosen = cpu::named("instruction set", name); }
+void set_instruction_set(std::string_view name) {
+  cpu::chosen_target = cpu::target_named("instruction set", name);
+}
 
 }  // namespace tachy
 #endif

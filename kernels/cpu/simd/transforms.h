@@ -98,4 +98,6 @@ struct WinogradScheme {
 /// The schemes for strides of 1 and 2.
 using WinogradKernels = std::array<WinogradScheme, 2>;
 
+const WinogradKernels& winograd_kernels();
+
 }  // namespace tachy::cpu

@@ -25,14 +25,6 @@ inline constexpr RebindToSigned<Floats> kInts;
 inline constexpr int64_t kLanes = MaxLanes(kFloats);
 static_assert(kLanes <= kMaxLanes);
 
-// The tables of this instruction set. Each source defines one, and select.cpp collects them.
-extern const MapKernels kMapKernels;
-extern const ReduceKernels kReduceKernels;
-extern const RandomKernels kRandomKernels;
-extern const GemmKernels kGemmKernels;
-extern const GatheredKernels kGatheredKernels;
-extern const WinogradKernels kWinogradKernels;
-
 HWY_INLINE V splat(float value) { return Set(kFloats, value); }
 HWY_INLINE V zero() { return Zero(kFloats); }
 HWY_INLINE V load(const float* from) { return LoadU(kFloats, from); }
@@ -99,6 +91,18 @@ HWY_INLINE V paired(V low, V high) {
 }
 
 #define TACHY_INLINED HWY_ATTR __attribute__((always_inline))
+
+/// The address of `name` in each instruction set's namespace, best first; null for one that is not built.
+#define TACHY_FOR_EACH_TARGET(name)                                                           \
+  HWY_CHOOSE_AVX3(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_SSE4(name), HWY_CHOOSE_NEON(name), \
+      HWY_CHOOSE_FALLBACK(name)
+
+/// Defines `function`, which returns the `name` of the instruction set in use. It goes under `#if HWY_ONCE`.
+#define TACHY_DISPATCH(Table, function, name)                                \
+  const tachy::cpu::Table& tachy::cpu::function() {                          \
+    static constexpr const Table* kTables[] = {TACHY_FOR_EACH_TARGET(name)}; \
+    return *kTables[simd_target()];                                          \
+  }
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

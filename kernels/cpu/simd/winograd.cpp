@@ -1,5 +1,7 @@
 // Winograd's transforms, at the points a, -a, b, -b and infinity, and for F(4, 3) also 0.
 
+#include <tachy/kernels/cpu/simd/transforms.h>
+
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
@@ -179,3 +181,7 @@ const WinogradKernels kWinogradKernels{
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+TACHY_DISPATCH(WinogradKernels, winograd_kernels, kWinogradKernels)
+#endif

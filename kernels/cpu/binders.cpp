@@ -1,0 +1,66 @@
+// The ops that have a CPU kernel.
+
+#include <unordered_map>
+
+#include <tachy/core/detail/fail.h>
+#include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/cpu/kernel.h>
+
+namespace tachy::cpu {
+
+// bind_NAME() makes the kernel of ops::NAME. For a row SOME, only the calls that `fits` accepts have one.
+// clang-format off
+#define TACHY_CPU_OPS(ALL, SOME) \
+  TACHY_PRIMITIVES(ALL) \
+  ALL(argsort) \
+  ALL(avg_pool2d) \
+  ALL(avg_unpool2d) \
+  ALL(channel_moments) \
+  SOME(log_softmax, fits_softmax_kernels) \
+  ALL(mean) \
+  ALL(mean_square) \
+  SOME(norm, fits_norm_kernels) \
+  SOME(norm_grad, fits_norm_kernels) \
+  ALL(one_hot) \
+  SOME(softmax, fits_softmax_kernels) \
+  ALL(take) \
+  ALL(unslice)
+// clang-format on
+
+#define TACHY_DECLARE(name, ...) KernelPtr bind_##name(const OpCall& call);
+TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
+#undef TACHY_DECLARE
+
+bool fits_softmax_kernels(const OpCall& call);
+
+namespace {
+
+struct Binder {
+  KernelPtr (*bind)(const OpCall&);
+  bool (*fits)(const OpCall&) = nullptr;
+};
+
+const Binder* binder_of(const OpCall& call) {
+#define TACHY_ENTRY(name, ...) {&detail::ops::name, {bind_##name, __VA_ARGS__}},
+  static const auto* const binders =
+      new std::unordered_map<const detail::OpDef*, Binder>{TACHY_CPU_OPS(TACHY_ENTRY, TACHY_ENTRY)};
+#undef TACHY_ENTRY
+  const auto found = binders->find(&call.op);
+  return found == binders->end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+bool can_bind(const OpCall& call) {
+  const Binder* binder = binder_of(call);
+  return binder != nullptr && (binder->fits == nullptr || binder->fits(call));
+}
+
+KernelPtr bind_kernel(const OpCall& call) {
+  if (call.op.has(detail::kElementwise)) return bind_elementwise(call);
+  const Binder* binder = binder_of(call);
+  if (binder == nullptr) detail::fail("{}: the CPU has no kernel for it", call.op.name);
+  return binder->bind(call);
+}
+
+}  // namespace tachy::cpu

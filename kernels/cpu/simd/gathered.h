@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+
+#include <tachy/kernels/cpu/simd/simd.h>
+
+// The indirect matrix product of the convolutions.
+namespace tachy::cpu {
+
+/// Memory to prefetch. A product fetches `step` floats of each range after each register tile.
+struct Prefetcher {
+  struct Range {
+    const float* next = nullptr;
+    const float* end = nullptr;
+    int64_t step = 0;
+  };
+
+  std::array<Range, 3> ranges;
+};
+
+/// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must be
+/// padded to a multiple of kRows, and b and c to whole vectors.
+struct GatheredProduct {
+  static constexpr int64_t kRows = 6;
+
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  const float* a;
+  const int64_t* rows;
+  const int64_t* terms;
+  /// The right factor, packed in panels of columns that start `b_panel` apart.
+  const float* b;
+  int64_t b_panel;
+  float* c;
+  int64_t c_stride;
+  bool accumulates = false;
+  /// Whether each element of a and b is a pair of bfloat16, and a term their dot product.
+  bool pairs = false;
+  Prefetcher* ahead = nullptr;
+};
+
+struct GatheredKernels {
+  int64_t panel;
+  void (*multiply)(const GatheredProduct&);
+  /// Copies a matrix whose rows are `stride` apart into the panels of a right factor.
+  void (*pack)(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to,
+               int64_t panel_stride);
+  /// Rounds x[i] and x[i + pair_offset] to a pair of bfloat16 at out[i], which may be x[i].
+  void (*pair)(const float* x, int64_t pair_offset, int64_t count, float* out);
+  /// Whether the CPU has a bfloat16 dot-product instruction. If not, it is emulated.
+  bool (*has_pair_dot)();
+};
+
+const GatheredKernels& gathered_kernels();
+
+}  // namespace tachy::cpu

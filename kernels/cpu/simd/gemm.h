@@ -1,0 +1,32 @@
+#pragma once
+
+#include <tachy/kernels/cpu/product.h>
+#include <tachy/kernels/cpu/simd/simd.h>
+
+// Dense matrix products.
+namespace tachy::cpu {
+
+/// Floats in the stack buffer into which a product packs part of its right factor.
+inline constexpr int64_t kPackedFloats = 128 * 64;
+
+/// Matrix products. An element of the result has the same bits however the product is cut into blocks.
+struct GemmKernels {
+  int64_t lanes;
+  /// The columns of a register tile. A panel is a strip of the right factor of this width.
+  int64_t panel;
+  /// How many columns `tiles` works on at a time.
+  int64_t (*packed_columns)(const Product<float>&);
+  /// Any product, with its epilogue.
+  void (*tiles)(const Product<float>&);
+  /// Dot products, for a thin result. The rows of a must be contiguous, and so must the columns of b
+  /// unless it has at most kPackedFloats elements.
+  void (*dots)(const Product<float>&);
+  /// Computes the transposed product in tiles, for a result with fewer columns than lanes.
+  void (*swapped)(const Product<float>&);
+  /// Applies only the epilogue.
+  void (*finish)(const Product<float>&);
+};
+
+const GemmKernels& gemm_kernels();
+
+}  // namespace tachy::cpu
