@@ -90,7 +90,26 @@ Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first
     case Fn::sin: return g * cos(c.input());
     case Fn::cos: return -g * sin(c.input());
     case Fn::erf: return mul_or_zero(2 * std::numbers::inv_sqrtpi * g, exp(-square(c.input())));
-    case Fn::sigmoid: return mul_or_zero(mul_or_zero(g, c.output()), 1 - c.output());
+    case Fn::sigmoid: return elementwise(Fn::sigmoid_grad, {g, c.output()});
+    case Fn::sigmoid_grad:
+      if (i == 0) return elementwise(fn, {g, c.input(1)});
+      return mul_or_zero(mul_or_zero(g, c.input(0)), 1 - 2 * c.input(1));
+    case Fn::rsqrt: return -0.5 * g * c.output() * c.output() * c.output();
+    case Fn::elu: return where(c.output() > 0, g, g * (c.output() + 1));
+    case Fn::leaky_relu: return where(c.input() > 0, g, mul_or_zero(g, c.input(1)));  // the slope is a number
+    case Fn::gelu: return elementwise(Fn::gelu_grad, {g, c.input()});
+    case Fn::gelu_grad: {
+      if (i == 0) return elementwise(fn, {g, c.input(1)});
+      const Tensor x2 = square(c.input(1));
+      const Tensor density = 0.5 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * exp(-0.5 * x2);
+      return mul_or_zero(g * c.input(0), mul_or_zero(2 - x2, density));
+    }
+    case Fn::silu: return elementwise(Fn::silu_grad, {g, c.input()});
+    case Fn::silu_grad: {
+      if (i == 0) return elementwise(fn, {g, c.input(1)});
+      const Tensor y = sigmoid(c.input(1));
+      return mul_or_zero(g * c.input(0), elementwise(Fn::sigmoid_grad, {2 + c.input(1) * (1 - 2 * y), y}));
+    }
     case Fn::softplus: return g * sigmoid(c.input());
     // relu and tanh read only their output, so the pre-activation need never be stored.
     case Fn::relu: return elementwise(Fn::relu_grad, {g, c.output()});
@@ -109,10 +128,11 @@ Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first
     case Fn::where: return i == 1 ? where(c.input(0), g, 0) : where(c.input(0), 0, g);
     case Fn::lerp: return g * (i == 0 ? 1 - c.input(2) : i == 1 ? c.input(2) : c.input(1) - c.input(0));
     case Fn::clamp: {
-      const Tensor inside = c.output() == c.input(0);
-      if (i == 0) return where(inside, g, 0);
-      return where(!inside && (i == 1 ? c.output() != c.input(2) : c.output() == c.input(2)), g, 0);
+      const Tensor y = c.output();
+      if (i == 0) return elementwise(Fn::clamp_grad, {g, c.input(0), y});
+      return where(y != c.input(0) && (i == 1 ? y != c.input(2) : y == c.input(2)), g, 0);
     }
+    case Fn::clamp_grad: return i == 0 ? elementwise(fn, {g, c.input(1), c.input(2)}) : Tensor();
     case Fn::pow: {
       // Both formulas meet 0 times infinity at a base of 0, where the limit is 0.
       const Tensor& base = c.input(0);

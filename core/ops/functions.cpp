@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numbers>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
@@ -154,18 +153,11 @@ Tensor erf(const Tensor& x) { return elementwise(Fn::erf, {x}); }
 Tensor sigmoid(const Tensor& x) { return elementwise(Fn::sigmoid, {x}); }
 Tensor softplus(const Tensor& x) { return elementwise(Fn::softplus, {x}); }
 Tensor relu(const Tensor& x) { return elementwise(Fn::relu, {x}); }
-
-Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
+Tensor rsqrt(const Tensor& x) { return elementwise(Fn::rsqrt, {x}); }
+Tensor silu(const Tensor& x) { return elementwise(Fn::silu, {x}); }
+Tensor gelu(const Tensor& x) { return elementwise(Fn::gelu, {x}); }
+Tensor elu(const Tensor& x) { return elementwise(Fn::elu, {x}); }
+Tensor leaky_relu(const Tensor& x, double slope) { return elementwise(Fn::leaky_relu, {x, slope}); }
 Tensor atanh(const Tensor& x) { return 0.5 * (log1p(x) - log1p(-as_floating(x))); }
-Tensor leaky_relu(const Tensor& x, double slope) {
-  return where(x > 0, x, slope == 0 ? mul_or_zero(slope, x) : slope * x);
-}
-Tensor silu(const Tensor& x) { return mul_or_zero(x, sigmoid(x)); }
-Tensor gelu(const Tensor& x) { return mul_or_zero(0.5 * x, 1 + erf(x * (0.5 * std::numbers::sqrt2))); }
-
-Tensor elu(const Tensor& x) {
-  const Tensor positive = x > 0;
-  return where(positive, x, expm1(where(positive, 0, x)));  // the unused side must not overflow
-}
 
 }  // namespace tachy

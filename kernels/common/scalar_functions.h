@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <numbers>
 
 #include <tachy/core/ops/formula.h>
 #include <tachy/kernels/common/elements.h>
@@ -55,6 +56,22 @@ constexpr T interpolate(T from, T to, T weight) {
   return step == 0 ? end : (1 - weight) * from + weight * to;
 }
 
+/// a * b, where 0 times an infinity is 0.
+template <class T>
+constexpr T product_or_zero(T a, T b) {
+  return is_nan(a * b) && !is_nan(a) && !is_nan(b) ? 0 : a * b;
+}
+
+/// The distribution function and the density of a standard normal variable.
+template <class T>
+constexpr T normal_cdf(T x) {
+  return T(0.5) * std::erfc(x * T(-0.5 * std::numbers::sqrt2));
+}
+template <class T>
+constexpr T normal_pdf(T x) {
+  return T(0.5 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi) * std::exp(T(-0.5) * x * x);
+}
+
 /// One elementwise function in plain C++: for a GPU, and for the CPU where it has no vector form.
 template <detail::Fn kFn, class T>
 constexpr T evaluate(T a, T b, T c) {
@@ -97,11 +114,24 @@ constexpr T evaluate(T a, T b, T c) {
     if constexpr (kFn == div) return a / b;
     if constexpr (kFn == pow) return std::pow(a, b);
     if constexpr (kFn == lerp) return interpolate(a, b, c);
-    if constexpr (kFn == mul_or_zero) return is_nan(a * b) && !is_nan(a) && !is_nan(b) ? 0 : a * b;
+    if constexpr (kFn == mul_or_zero) return product_or_zero(a, b);
     if constexpr (kFn == sub_or_zero) return a == b && a > 0 ? 0 : a - b;
     if constexpr (kFn == share) return a == b ? 0.5 : a > b ? 0 : 1;
     if constexpr (kFn == relu_grad) return b <= 0 ? 0 : a;
     if constexpr (kFn == tanh_grad) return a * (1 - b * b);
+    if constexpr (kFn == rsqrt) return 1 / std::sqrt(a);
+    if constexpr (kFn == gelu) return product_or_zero(a, normal_cdf(a));
+    if constexpr (kFn == silu) return product_or_zero(a, evaluate<sigmoid>(a, a, a));
+    if constexpr (kFn == elu) return a > 0 ? a : std::expm1(a);
+    if constexpr (kFn == leaky_relu) return a > 0 ? a : product_or_zero(a, b);
+    if constexpr (kFn == sigmoid_grad) return product_or_zero(product_or_zero(a, b), 1 - b);
+    if constexpr (kFn == gelu_grad)
+      return product_or_zero(a, normal_cdf(b) + product_or_zero(b, normal_pdf(b)));
+    if constexpr (kFn == silu_grad) {
+      const T y = evaluate<sigmoid>(b, b, b);
+      return product_or_zero(a, y + product_or_zero(b, y * (1 - y)));
+    }
+    if constexpr (kFn == clamp_grad) return b == c ? a : 0;
   }
   return a;  // copy, and floor, ceil and round of an integer
 }

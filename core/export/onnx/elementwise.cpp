@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/export/onnx/elementwise.h>
@@ -26,6 +27,23 @@ OnnxValue log1p_of(const Arithmetic& op, OnnxValue x) {
   const OnnxValue rounded = op("Sub", sum, 1);
   const OnnxValue ratio = op("Where", op("Equal", rounded, x), 1, op("Div", x, rounded));
   return op("Where", op("Equal", sum, 1), x, op("Mul", op("Log", sum), ratio));
+}
+
+/// Only for 0 and an infinity is the product NaN and the sum not.
+OnnxValue product_or_zero_of(const Arithmetic& op, OnnxValue a, OnnxValue b) {
+  const OnnxValue product = op("Mul", a, b);
+  const OnnxValue sum = op("Add", a, b);
+  return op("Where", op("And", op("IsNaN", product), op("Equal", sum, sum)), 0, product);
+}
+
+/// ONNX Runtime's Sigmoid is 0 below -18, where a logarithm of it would be infinite.
+OnnxValue sigmoid_of(const Arithmetic& op, OnnxValue x) {
+  return op("Reciprocal", op("Add", op("Exp", op("Neg", x)), 1));
+}
+
+OnnxValue normal_cdf_of(const Arithmetic& op, OnnxValue x) {
+  refuse_onnx_float64("erf", op.dtype);
+  return op("Mul", op("Add", op("Erf", op("Mul", x, 0.5 * std::numbers::sqrt2)), 1), 0.5);
 }
 
 /// It starts from the nearer end, so that weights of 0 and 1 give the ends exactly.
@@ -104,8 +122,7 @@ OnnxValue onnx_function(OnnxGraph& g, Fn fn, const std::vector<OnnxValue>& opera
     case Fn::cos: return op("Cos", a);
     case Fn::tanh: return op("Tanh", a);
     case Fn::erf: refuse_onnx_float64("erf", dtype); return op("Erf", a);
-    // ONNX Runtime's Sigmoid is 0 below -18, where a logarithm of it would be infinite.
-    case Fn::sigmoid: return op("Reciprocal", op("Add", op("Exp", op("Neg", a)), 1));
+    case Fn::sigmoid: return sigmoid_of(op, a);
     case Fn::softplus:
       if (dtype == DType::float32) return op("Softplus", a);
       return op("Add", op("Relu", a), log1p_of(op, op("Exp", op("Neg", op("Abs", a)))));
@@ -124,12 +141,24 @@ OnnxValue onnx_function(OnnxGraph& g, Fn fn, const std::vector<OnnxValue>& opera
     case Fn::share: return op("Where", op("Equal", a, b), 0.5, op("Where", op("Greater", a, b), 0, 1));
     case Fn::relu_grad: return op("Where", op("LessOrEqual", b, 0), 0, a);
     case Fn::tanh_grad: return op("Mul", a, op("Sub", 1, op("Mul", b, b)));
-    case Fn::mul_or_zero: {
-      // Only for 0 and an infinity is the product NaN and the sum not.
-      const OnnxValue product = op("Mul", a, b);
-      const OnnxValue sum = op("Add", a, b);
-      return op("Where", op("And", op("IsNaN", product), op("Equal", sum, sum)), 0, product);
+    case Fn::rsqrt: return op("Reciprocal", op("Sqrt", a));
+    case Fn::gelu: return product_or_zero_of(op, a, normal_cdf_of(op, a));
+    case Fn::silu: return product_or_zero_of(op, a, sigmoid_of(op, a));
+    case Fn::elu: return op("Where", op("Greater", a, 0), a, onnx_function(g, Fn::expm1, {a}, dtype));
+    case Fn::leaky_relu: return op("Where", op("Greater", a, 0), a, product_or_zero_of(op, a, b));
+    case Fn::sigmoid_grad: return product_or_zero_of(op, product_or_zero_of(op, a, b), op("Sub", 1, b));
+    case Fn::gelu_grad: {
+      const OnnxValue density = op("Mul", op("Exp", op("Mul", op("Mul", b, b), -0.5)),
+                                   0.5 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+      return product_or_zero_of(op, a, op("Add", normal_cdf_of(op, b), product_or_zero_of(op, b, density)));
     }
+    case Fn::silu_grad: {
+      const OnnxValue y = sigmoid_of(op, b);
+      return product_or_zero_of(op, a,
+                                op("Add", y, product_or_zero_of(op, b, op("Mul", y, op("Sub", 1, y)))));
+    }
+    case Fn::clamp_grad: return op("Where", op("Equal", b, c), a, 0);
+    case Fn::mul_or_zero: return product_or_zero_of(op, a, b);
     case Fn::sub_or_zero:
       return op("Where", op("And", op("Equal", a, b), op("Greater", b, 0)), 0, op("Sub", a, b));
     case Fn::floor_divide: return floored_division_of(op, a, b).first;

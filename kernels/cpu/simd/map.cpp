@@ -65,8 +65,14 @@ HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::where) return IfThenElse(Eq(a, zero()), c, b);
   if constexpr (kFn == Fn::clamp) return minimum(maximum(a, b), c);
   if constexpr (kFn == Fn::lerp) return interpolate(a, b, c);
-  if constexpr (kFn == Fn::mul_or_zero)
-    return IfThenZeroElse(AndNot(Eq(Mul(a, b), Mul(a, b)), And(Eq(a, a), Eq(b, b))), Mul(a, b));
+  if constexpr (kFn == Fn::mul_or_zero) return mul_or_zero(a, b);
+  if constexpr (kFn == Fn::rsqrt) return Div(splat(1), Sqrt(a));
+  if constexpr (kFn == Fn::silu) return mul_or_zero(a, sigmoid(a));
+  if constexpr (kFn == Fn::elu) return IfThenElse(Gt(a, zero()), a, expm1(a));
+  if constexpr (kFn == Fn::leaky_relu) return IfThenElse(Gt(a, zero()), a, mul_or_zero(a, b));
+  if constexpr (kFn == Fn::sigmoid_grad) return sigmoid_grad(a, b);
+  if constexpr (kFn == Fn::silu_grad) return mul_or_zero(a, Add(sigmoid(b), sigmoid_grad(b, sigmoid(b))));
+  if constexpr (kFn == Fn::clamp_grad) return IfThenElseZero(Eq(b, c), a);
   if constexpr (kFn == Fn::sub_or_zero) return IfThenZeroElse(And(Eq(a, b), Gt(a, zero())), Sub(a, b));
   return a;
 }
@@ -96,7 +102,8 @@ template <Fn kFn>
 constexpr MapFunction<float> vector_form() {
   const bool is_rounding = kFn == Fn::floor || kFn == Fn::ceil || kFn == Fn::round;
   const bool has_none = kFn == Fn::sin || kFn == Fn::cos || kFn == Fn::erf || kFn == Fn::pow ||
-                        kFn == Fn::floor_divide || kFn == Fn::remainder;
+                        kFn == Fn::gelu || kFn == Fn::gelu_grad || kFn == Fn::floor_divide ||
+                        kFn == Fn::remainder;
   return has_none || (is_rounding && kLanes == 1) ? nullptr : map<kFn>;
 }
 

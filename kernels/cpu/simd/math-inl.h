@@ -31,6 +31,13 @@ HWY_INLINE V relu(V x) { return IfThenZeroElse(Lt(x, zero()), x); }
 HWY_INLINE V relu_grad(V g, V y) { return IfThenZeroElse(Le(y, zero()), g); }
 HWY_INLINE V tanh_grad(V g, V y) { return Mul(g, NegMulAdd(y, y, splat(1))); }
 
+/// `product`, of `a`, `b` and finite numbers, or 0 where it is NaN because of 0 times an infinity.
+HWY_INLINE V limit_of(V product, V a, V b) {
+  return IfThenZeroElse(AndNot(Eq(product, product), And(Eq(a, a), Eq(b, b))), product);
+}
+HWY_INLINE V mul_or_zero(V a, V b) { return limit_of(Mul(a, b), a, b); }
+HWY_INLINE V sigmoid_grad(V g, V y) { return limit_of(Mul(Mul(g, y), Sub(splat(1), y)), g, y); }
+
 /// exp(x) is 2^power * (1 + rest).
 struct Exponential {
   Vec<decltype(kInts)> power;
