@@ -14,8 +14,9 @@ std::string NormAttrs::label(std::string_view op) const {
 }
 
 std::string ConvAttrs::label(std::string_view op) const {
-  return fmt::format("{}{}{}{}{}", normalises_x ? "batch_norm+relu+" : "", op, addend ? "+add" : "",
-                     normalises ? "+batch_norm" : "", relu ? "+relu" : "");
+  return fmt::format("{}{}{}{}{}{}{}", normalises_x ? "batch_norm+relu+" : "", op, bias ? "+bias" : "",
+                     addend ? "+add" : "", normalises ? "+batch_norm" : "", relu ? "+relu" : "",
+                     relu_grad ? "+relu_grad" : "");
 }
 
 std::string_view to_string(ConvPass pass) {

@@ -48,15 +48,20 @@ struct ConvAttrs {
   std::string label(std::string_view op) const;
 
   ConvOptions options;
-  /// The epilogue of conv2d, in this order: add one more input; apply a batch norm, with four more inputs;
-  /// apply a ReLU. conv2d_input_grad supports only the addition.
+  /// The epilogue of conv2d and conv2d_input_grad, in this order: add a vector with a value for each channel;
+  /// add an image; apply a batch norm, with four more inputs; apply a ReLU; apply the gradient of a ReLU,
+  /// whose result is one more input.
+  bool bias = false;
   bool addend = false;
   bool normalises = false;
   bool relu = false;
+  bool relu_grad = false;
   double epsilon = 0;
   /// Whether x is relu(batch_norm(first input)). The batch norm's four vectors follow the second input.
   bool normalises_x = false;
   double x_epsilon = 0;
+  /// Whether the last input is the weight once more, packed for the kernel.
+  bool packed = false;
 };
 
 enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
