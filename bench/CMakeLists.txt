@@ -2,9 +2,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_executable(tachy_bench calls.cpp elementwise.cpp images.cpp peak.cpp)
 tachy_configure(tachy_bench)
-target_include_directories(tachy_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(tachy_bench PRIVATE ${TACHY_SIMD_TARGETS})
-target_link_libraries(tachy_bench PRIVATE tachy::tachy benchmark::benchmark_main fmt::fmt hwy::hwy)
+target_link_libraries(tachy_bench PRIVATE tachy::tachy benchmark::benchmark_main fmt::fmt)
 
 add_executable(tachy_dense dense.cpp)
 tachy_configure(tachy_dense)

@@ -72,6 +72,7 @@ def converted(dtype: str, case: Case) -> Case:
 UNARY = (
     "abs sign floor round square exp expm1 sin cos tanh erf sigmoid softplus relu elu silu gelu leaky_relu"
 )
+BORDER = [(0, 0), (0, 0), (1, 1), (1, 1)]
 DROPOUT = tachy.nn.Dropout(0.1, tachy.Rng(0))
 STATISTICS = [np.zeros(64, np.float32), np.ones(64, np.float32)]
 OUR_STATISTICS, THEIR_STATISTICS = [*map(tachy.tensor, STATISTICS)], [*map(torch.tensor, STATISTICS)]
@@ -143,9 +144,9 @@ INDEXING = {
     "concatenate": Case(rows(2), lambda *x: tachy.concatenate(x, 1), lambda *x: torch.cat(x, 1)),
     "stack, last axis": Case(rows(2), lambda *x: tachy.stack(x, 2), lambda *x: torch.stack(x, 2)),
     "flip": Case(rows(), lambda x: tachy.flip(x, 1), lambda x: x.flip(1)),
-    "pad": Case(images(), lambda x: tachy.pad(x, [(1, 1)] * 2), lambda x: F.pad(x, [1] * 4)),
+    "pad": Case(images(), lambda x: tachy.pad(x, BORDER), lambda x: F.pad(x, [1] * 4)),
     "pad, reflected": Case(
-        images(), lambda x: tachy.pad(x, [(1, 1)] * 2, "reflect"), lambda x: F.pad(x, [1] * 4, "reflect")
+        images(), lambda x: tachy.pad(x, BORDER, "reflect"), lambda x: F.pad(x, [1] * 4, "reflect")
     ),
     "embedding": Case(
         indexed(lambda m: RANDOM.integers(m, size=m)), tachy.take, lambda x, i: F.embedding(i, x)

@@ -68,7 +68,7 @@ Variant& ProgramCache::add(Recording recording, const CallArguments& arguments,
   upload_constants(graph);
   optimise(graph, options.disabled_passes);
   variants_.push_front({std::move(recording),
-                        Program(std::move(graph), options, arena_),
+                        Program(std::move(graph), options, arena_, packed_),
                         {arguments.lengths.begin(), arguments.lengths.end()}});
   Variant& variant = variants_.front();
   variant.hash = hash_of_shapes(arguments);

@@ -30,6 +30,7 @@ struct Variant {
   }
   /// Replays the program. `results` must be empty.
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
+  std::vector<OpProfile> profile() const;
 
   /// The recording before optimisation, which rechecks compare against.
   Recording recording;
@@ -47,7 +48,8 @@ struct Variant {
   size_t reused_bytes = 0;
 };
 
-/// An LRU cache of one function's programs. They share an arena, and their other memory has a budget.
+/// An LRU cache of one function's programs. They share an arena and packed weights, and their other memory
+/// has a budget.
 class ProgramCache {
  public:
   /// The most variants that may share a signature, and differ only in host values.
@@ -79,6 +81,7 @@ class ProgramCache {
   void drop_outdated();
 
   Arena arena_;
+  PackedWeightsCache packed_;
   std::list<Variant> variants_;
   std::unordered_multimap<size_t, std::list<Variant>::iterator> by_hash_;
   Budget programs_{size_t{256} << 20};

@@ -66,7 +66,7 @@ CompiledFunction::~CompiledFunction() { clear(); }
 
 void CompiledFunction::clear() {
   for (const Variant& variant : cache_.variants()) {
-    if (mode_ == Mode::profile) std::fputs(to_string(variant.program.profile()).c_str(), stderr);
+    if (mode_ == Mode::profile) std::fputs(to_string(variant.profile()).c_str(), stderr);
   }
   cache_.drop_if([](const Variant& /*variant*/) { return true; });
 }
@@ -98,6 +98,7 @@ Recording CompiledFunction::record_call(const CallArguments& given, const Record
 Recording CompiledFunction::record_on(Device device, const CallArguments& given, const Recording* earlier) {
   for (const Tensor& argument : given.tensors) address_of(argument);
   Recorder recorder(device);
+  if (options_.profile && earlier == nullptr) recorder.note_locations([this] { return current_location(); });
   std::vector tracers = map_to_vector(given.tensors, [&](const Tensor& x) { return recorder.argument(x); });
   return record(recorder, std::move(tracers), given, earlier);
 }
@@ -162,15 +163,19 @@ void CompiledFunction::refuse_if_stale(const Variant& variant, const Difference&
          difference.text, remedy(difference.change));
 }
 
+const Variant& CompiledFunction::latest_variant() const {
+  if (cache_.variants().empty()) refuse("compile: there is no program until the function has been called");
+  return cache_.variants().front();
+}
+
 std::string CompiledFunction::listing() const {
+  const Graph& graph = latest_variant().program.graph();
   std::string text;
+  for (const Instruction& op : graph.packing) text += describe(graph, op) + " when its inputs have changed\n";
   for (const OpProfile& op : profile()) text += op.description + '\n';
   return text;
 }
 
-std::vector<OpProfile> CompiledFunction::profile() const {
-  if (cache_.variants().empty()) refuse("compile: there is no program until the function has been called");
-  return cache_.variants().front().program.profile();
-}
+std::vector<OpProfile> CompiledFunction::profile() const { return latest_variant().profile(); }
 
 }  // namespace tachy::detail

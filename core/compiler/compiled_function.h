@@ -43,6 +43,8 @@ class CompiledFunction {
                            const Recording* earlier) = 0;
   /// The advice at the end of a recheck's error.
   virtual std::string remedy(Change change) const = 0;
+  /// The user's file and line that is running, for profiles, if the language knows it.
+  virtual std::string current_location() const { return {}; }
   /// Called once, when rechecks have had to record 100 calls.
   virtual void warn_of_rechecks() = 0;
 
@@ -54,6 +56,7 @@ class CompiledFunction {
 
   static Mode mode_from_environment();
   static std::optional<Difference> first_difference(const Recording& earlier, const Recording& later);
+  const Variant& latest_variant() const;
   Recording record_call(const CallArguments& given, const Recording* earlier);
   Recording record_on(Device device, const CallArguments& given, const Recording* earlier);
   void refuse_if_stale(const Variant& variant, const Difference& difference) const;

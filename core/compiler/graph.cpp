@@ -46,7 +46,8 @@ size_t Graph::bytes() const {
   size_t total = buffers.capacity() * sizeof(Buffer) + code.capacity() * sizeof(Instruction);
   for (const Instruction& op : code) total += (op.inputs.size() + op.outputs.size()) * sizeof(Value);
   for (const Buffer& buffer : buffers) {
-    if (buffer.storage && buffer.kind != Buffer::Kind::captured) total += buffer.bytes;
+    if (buffer.storage && buffer.kind != Buffer::Kind::captured && buffer.kind != Buffer::Kind::packed)
+      total += buffer.bytes;
   }
   return total + (arguments.size() + results.size()) * sizeof(Value);
 }

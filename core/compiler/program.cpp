@@ -6,7 +6,6 @@
 #include <tachy/core/compiler/program.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/shared_memory.h>
-#include <tachy/core/ops/image_schema.h>
 
 namespace tachy::detail {
 namespace {
@@ -33,7 +32,7 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
 
 }  // namespace
 
-Program::Program(Graph graph, const CompileOptions& options, Arena& arena)
+Program::Program(Graph graph, const CompileOptions& options, Arena& arena, PackedWeightsCache& packed)
     : graph_(std::move(graph)),
       backend_(backend_for(graph_.device)),
       copies_operands_(backend_.freezes_addresses()),
@@ -42,6 +41,10 @@ Program::Program(Graph graph, const CompileOptions& options, Arena& arena)
       results_(graph_.results.size()) {
   if (options.profile) seconds_.resize(graph_.code.size());
   for (const Instruction& instruction : graph_.code) kernels_.push_back(backend_.bind(instruction.call()));
+  for (const Instruction& instruction : graph_.packing) {
+    packed_.push_back(packed.find_or_add(graph_, instruction));
+    graph_.buffers[instruction.outputs.front().buffer].storage = packed_.back()->storage();
+  }
   lay_out();
   link();
 }
@@ -50,6 +53,7 @@ void Program::lay_out() {
   const Usage usage(graph_);
   const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, backend_.alignment()));
   arena_bytes_ = plan.bytes;
+  for (const auto& weights : packed_) arena_bytes_ = std::max(arena_bytes_, weights->workspace_bytes());
   workspace_offsets_.assign(plan.offsets.begin() + std::ssize(graph_.buffers), plan.offsets.end());
 
   std::vector<Slot*> slots(graph_.buffers.size());
@@ -231,7 +235,8 @@ void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
   }
   for (size_t i = 0; i < results_.size(); ++i) point(results_[i], results.emplace_back(unused_result(i)));
   for (Storage* storage : written_) storage->note_write();
-  ++runs_;
+  for (const auto& weights : packed_) weights->refresh(arena_start_);
+  if (++runs_ == 2) std::ranges::fill(seconds_, 0);
   seconds_.empty() ? executable_->run() : backend_.run_timed(steps_, seconds_);
   if (copies_operands_) copy_out(arguments, std::span(results).last(results_.size()));
 }
@@ -266,18 +271,8 @@ void Program::copy_out(std::span<const Tensor> arguments, std::span<const Tensor
   }
 }
 
-std::vector<OpProfile> Program::profile() const {
-  std::vector<OpProfile> ops;
-  for (size_t i = 0; i < graph_.code.size(); ++i) {
-    const Instruction& op = graph_.code[i];
-    const std::string algorithm(kernels_[i]->algorithm());
-    ops.push_back({fmt::format("{}{}{}{}", describe(graph_, op), algorithm.empty() ? "" : " by ", algorithm,
-                               op.lane.index == 1 ? " in the second lane" : ""),
-                   op.op->flops == nullptr ? 0 : op.op->flops(op.call()),
-                   seconds_.empty() ? 0 : seconds_[i] / std::max<int64_t>(runs_, 1), std::string(op.op->name),
-                   algorithm, op.has(kConvolution) ? layer_name(op.call()) : ""});
-  }
-  return ops;
+std::vector<double> Program::mean_seconds() const {
+  return map_to_vector(seconds_, [&](double total) { return total / std::max<int64_t>(runs_ - 1, 1); });
 }
 
 }  // namespace tachy::detail

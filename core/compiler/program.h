@@ -8,6 +8,7 @@
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/arena.h>
 #include <tachy/core/compiler/graph.h>
+#include <tachy/core/compiler/packed_weights.h>
 
 namespace tachy::detail {
 
@@ -15,7 +16,7 @@ namespace tachy::detail {
 class Program {
  public:
   /// `arena` must outlive the program.
-  Program(Graph graph, const CompileOptions& options, Arena& arena);
+  Program(Graph graph, const CompileOptions& options, Arena& arena, PackedWeightsCache& packed);
 
   /// Whether the arguments have the layouts and devices that the program was recorded with.
   bool accepts(std::span<const Tensor> arguments) const;
@@ -23,13 +24,17 @@ class Program {
   void run(std::span<const Tensor> arguments, std::vector<Tensor>& results);
 
   const StorageSet& captured() const { return captured_; }
-  /// Approximate size of the program, without the arena and its results.
+  /// Approximate size of the program, without the arena, its results and packed weights.
   size_t own_bytes() const;
   /// Upper bound on the memory that reuse_results() keeps alive.
   size_t reused_bytes() const;
   /// Pools the results of later calls, and reuses their memory once the caller has dropped them.
   void reuse_results() { reuses_results_ = true; }
-  std::vector<OpProfile> profile() const;
+
+  const Graph& graph() const { return graph_; }
+  std::string_view algorithm(size_t step) const { return kernels_[step]->algorithm(); }
+  /// The time of each step; empty unless profiling. The first run counts only if it is the only one.
+  std::vector<double> mean_seconds() const;
 
  private:
   /// An operand that lies `offset` bytes into an argument, a result or the arena.
@@ -77,6 +82,7 @@ class Program {
   /// Whether each call copies its arguments and results, because the back end freezes addresses.
   bool copies_operands_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<std::shared_ptr<PackedWeights>> packed_;
   std::vector<void*> operands_;
   std::vector<Step> steps_;
   std::unique_ptr<Executable> executable_;

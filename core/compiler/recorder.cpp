@@ -86,6 +86,7 @@ void Recorder::record(const OpDef& op, const std::vector<Tensor>& inputs, const 
   const auto value = [&](const Tensor& tensor) { return value_of(tensor); };
   recording_.graph.code.push_back(
       {&op, attrs, map_to_vector(inputs, value), map_to_vector(outputs, value), in_place});
+  if (locate_) recording_.locations.push_back(locate_());
 }
 
 void Recorder::note_switch(const std::shared_ptr<bool>& value) {

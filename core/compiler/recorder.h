@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -35,6 +36,8 @@ struct Recording {
   GradientBoundary boundary;
   /// Null in C++.
   std::unique_ptr<HostState> host;
+  /// The file and line that each instruction came from; empty unless profiling.
+  std::vector<std::string> locations;
 };
 
 /// What runs a recording in place of a device, such as exported code.
@@ -73,6 +76,8 @@ class Recorder {
   void add_constant(const Tensor& tensor);
   void record(const OpDef& op, const std::vector<Tensor>& inputs, const Attrs& attrs,
               const std::vector<Tensor>& outputs, bool in_place);
+  /// Has `locate` name the origin of each instruction. Call it before the first.
+  void note_locations(std::function<std::string()> locate) { locate_ = std::move(locate); }
   /// Adds a Switch to the signature. Call it before the Switch's value changes.
   void note_switch(const std::shared_ptr<bool>& value);
   /// Notes that the function takes a gradient with respect to `tensor`.
@@ -108,6 +113,7 @@ class Recorder {
   const ExportTarget* target_;
   NoGrad restores_history_mode_;
   Recording recording_;
+  std::function<std::string()> locate_;
   std::unordered_map<const Storage*, int> real_buffers_;
   std::vector<std::weak_ptr<Storage>> tracers_;
   std::unordered_map<std::shared_ptr<TensorImpl>, Tensor> versions_;

@@ -5,6 +5,7 @@
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/passes/passes.h>
+#include <tachy/kernels/cpu/peaks.h>
 #include <tachy/kernels/cpu/system.h>
 
 namespace tachy::cpu {
@@ -76,6 +77,8 @@ class CpuBackend final : public detail::Backend {
       seconds[i] += std::chrono::duration<double>(after - std::exchange(before, after)).count();
     }
   }
+
+  detail::Peaks peaks() override { return measure_peaks(); }
 
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
     return link_steps(std::move(steps));

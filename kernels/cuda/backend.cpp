@@ -10,6 +10,7 @@
 #include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/libraries.h>
 #include <tachy/kernels/cuda/passes/passes.h>
+#include <tachy/kernels/cuda/peaks.h>
 
 namespace tachy::cuda {
 namespace {
@@ -112,6 +113,7 @@ class CudaBackend final : public detail::Backend {
   void run_timed(std::span<const Step> steps, std::span<double> seconds) override {
     gpu_.use("timing a compiled function", [&] { gpu_.run_timed(steps, seconds); });
   }
+  detail::Peaks peaks() override { return measure_peaks(gpu_.device()); }
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
     return make_replay(gpu_, std::move(steps));
   }

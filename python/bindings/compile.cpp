@@ -245,6 +245,8 @@ class CompiledBase final : public detail::CompiledFunction {
     return recording;
   }
 
+  std::string current_location() const override { return in_python(user_line); }
+
   /// Drops the programs that can serve no later call, and with them the user's old tensors and modules.
   void drop_useless_variants() {
     DroppedObjects dropped;
@@ -349,9 +351,6 @@ void bind_compiled_base(nb::module_& module) {
           },
           "The ops of the latest call's program, in order.");
   module.def(
-      "profile_table", [](const std::vector<OpProfile>& ops) { return to_string(ops); }, "ops"_a,
-      "The ops as a table, with their share of the time and their GFLOP/s.");
-  module.def(
       "is_tracer",
       [](nb::handle object) {
         const Tensor* tensor = tensor_in(object);
@@ -367,14 +366,6 @@ std::vector<Callback>*& recorded_kernels() {
 }
 
 void bind_compile(nb::module_& module) {
-  nb::class_<OpProfile>(module, "OpProfile", "One op of a compiled program.")
-      .def_ro("description", &OpProfile::description, "The op's line in the listing.")
-      .def_ro("flops", &OpProfile::flops, "Floating-point operations per call of a product or a convolution.")
-      .def_ro("seconds", &OpProfile::seconds, "Mean time per call; 0 unless profiling is on.")
-      .def_ro("name", &OpProfile::name, "The op's name, such as 'matmul'.")
-      .def_ro("algorithm", &OpProfile::algorithm, "The op's algorithm, if it has several.")
-      .def_ro("layer", &OpProfile::layer, "A convolution's shape.")
-      .def("__repr__", [](const OpProfile& self) { return fmt::format("<OpProfile {}>", self.description); });
   nb::class_<Switch>(
       module, "Switch",
       "A bool that is part of a compiled function's signature. Unlike a Python variable, it is "

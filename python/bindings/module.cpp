@@ -108,6 +108,7 @@ NB_MODULE(_core, module) {
   bind_rng(module);
   bind_named_tensors(module);
   bind_settings(module);
+  bind_profile(module);
   bind_compile(module);
   bind_host_kernel(module);
   bind_ranks(module);

@@ -15,6 +15,7 @@ void bind_image_ops(nanobind::module_& module);
 void bind_rng(nanobind::module_& module);
 void bind_named_tensors(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
+void bind_profile(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_host_kernel(nanobind::module_& module);
 void bind_ranks(nanobind::module_& module);

@@ -23,7 +23,11 @@ _warned: dict[Any, Any] = {}
 
 
 class Profile(list[OpProfile]):
-    """The ops of a program, in order. It prints as a table of their times and their GFLOP/s."""
+    """The kernels of a program, in order. It prints as a table, slowest first."""
+
+    def chrome_trace(self) -> str:
+        """One call as a JSON trace, for Perfetto or chrome://tracing."""
+        return _core.chrome_trace(self)
 
     def __repr__(self) -> str:
         return _core.profile_table(self)
@@ -86,7 +90,7 @@ class CompiledFunction(CompiledBase, Generic[Result]):
         return f"<compiled {source_of(self.__wrapped__).text}>"
 
     def profile(self) -> Profile:
-        """The ops of the latest call's program. They have times with `profile=True`."""
+        """The kernels of the latest call's program. They have times with `profile=True`."""
         return Profile(super().profile())
 
     # bindings/compile.cpp calls the methods below.

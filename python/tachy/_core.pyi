@@ -986,7 +986,7 @@ def set_conv_picks(picks: str) -> None:
     """Restores what conv_picks() gave, to repeat a tuned result."""
 
 class OpProfile:
-    """One op of a compiled program."""
+    """One kernel of a compiled program."""
 
     @property
     def description(self) -> str:
@@ -994,7 +994,9 @@ class OpProfile:
 
     @property
     def flops(self) -> float:
-        """Floating-point operations per call of a product or a convolution."""
+        """
+        Floating-point operations per call of an op that is bound by arithmetic.
+        """
 
     @property
     def seconds(self) -> float:
@@ -1012,7 +1014,33 @@ class OpProfile:
     def layer(self) -> str:
         """A convolution's shape."""
 
+    @property
+    def bytes(self) -> float:
+        """The size of its operands."""
+
+    @property
+    def arithmetic_seconds(self) -> float:
+        """The time of `flops` at the device's peak rate."""
+
+    @property
+    def memory_seconds(self) -> float:
+        """The time of `bytes` at the device's bandwidth."""
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the recorded ops that the kernel computes."""
+
+    @property
+    def location(self) -> str:
+        """The file and line that called the first of them."""
+
     def __repr__(self) -> str: ...
+
+def profile_table(ops: Sequence[OpProfile]) -> str:
+    """The kernels as a table, slowest first."""
+
+def chrome_trace(ops: Sequence[OpProfile]) -> str:
+    """The kernels as a JSON trace."""
 
 class Switch:
     """
@@ -1238,6 +1266,8 @@ __all__ = [
     "conv_picks",
     "set_conv_picks",
     "OpProfile",
+    "profile_table",
+    "chrome_trace",
     "Switch",
     "compiler_passes",
     "forbid_in_compile",
@@ -1819,9 +1849,6 @@ class CompiledBase:
 
     def profile(self) -> list[OpProfile]:
         """The ops of the latest call's program, in order."""
-
-def profile_table(ops: Sequence[OpProfile]) -> str:
-    """The ops as a table, with their share of the time and their GFLOP/s."""
 
 def is_tracer(object: object | None) -> builtins.bool:
     """

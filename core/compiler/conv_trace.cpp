@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
-#include <tachy/core/compile.h>
 #include <tachy/core/conv_tuning.h>
+#include <tachy/core/profile.h>
 
 namespace tachy {
 namespace {
@@ -28,23 +28,6 @@ std::vector<Layer> layers_of(const std::vector<OpProfile>& profile) {
 }
 
 }  // namespace
-
-std::string to_string(const std::vector<OpProfile>& profile) {
-  OpProfile total{fmt::format("all {} ops", profile.size())};
-  for (const OpProfile& op : profile) {
-    total.flops += op.flops;
-    total.seconds += op.seconds;
-  }
-  const auto row = [&](const OpProfile& op) {
-    const bool has_rate = op.flops > 0 && op.seconds > 0;
-    return fmt::format("{:10.2f} {:6.1f} {:>8}  {}\n", op.seconds * 1e6,
-                       total.seconds > 0 ? 100 * op.seconds / total.seconds : 0,
-                       has_rate ? fmt::format("{:.1f}", op.flops / op.seconds / 1e9) : "", op.description);
-  };
-  std::string table = fmt::format("{:>10} {:>6} {:>8}  op\n", "us", "%", "GFLOP/s");
-  for (const OpProfile& op : profile) table += row(op);
-  return table + row(total);
-}
 
 std::string conv_trace(const std::vector<OpProfile>& profile) {
   const std::vector<Layer> layers = layers_of(profile);
