@@ -13,6 +13,7 @@
 #include <tachy/core/indexing.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/precision.h>
+#include <tachy/core/profile.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/core/ranks.h>
 #include <tachy/core/rng.h>

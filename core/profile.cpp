@@ -33,9 +33,20 @@ struct ProfileRow {
   double least_seconds = 0;
 };
 
+/// A line of a listing without the numbers of its buffers and the offsets into them, as in "t12+64".
+std::string without_buffers(std::string_view line) {
+  std::string kept;
+  for (size_t i = 0; i < line.size();) {
+    kept += line[i++];
+    const bool starts_word = i == 1 || line[i - 2] == ' ' || line[i - 2] == '(';
+    if (starts_word && kept.back() >= 'a' && kept.back() <= 'z') i = line.find_first_not_of("0123456789+", i);
+  }
+  return kept;
+}
+
 std::vector<ProfileRow> slowest_rows_first(const std::vector<OpProfile>& profile) {
   const auto key_of = [](const OpProfile& op) {
-    return std::tie(op.flops, op.bytes, op.name, op.algorithm, op.layer, op.sources, op.location);
+    return std::tuple(without_buffers(op.description), op.sources, op.location);
   };
   std::map<decltype(key_of(profile.front())), size_t> positions;
   std::vector<ProfileRow> rows;

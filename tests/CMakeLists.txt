@@ -24,7 +24,7 @@ endfunction()
 
 tachy_add_test_folder(core 5)
 tachy_add_test_folder(ops 20 tachy::check)
-tachy_add_test_folder(compiler 30 tachy::nn)
+tachy_add_test_folder(compiler 30 tachy::nn nlohmann_json::nlohmann_json)
 tachy_add_test_folder(export_c 15 tachy::check tachy::nn)
 tachy_add_test_folder(kernels 20 tachy::nn)
 tachy_add_test_folder(nn 5 tachy::nn)

@@ -10,7 +10,12 @@ std::vector<Tensor> decompose_flip(const std::vector<Tensor>& x, const detail::O
   return {take(x[0], size - 1 - arange(size, DType::int64, x[0].device()), axis)};
 }
 
-constexpr detail::OpDef kFlip{.name = "flip", .decomposition = decompose_flip};
+detail::Gradients flip_gradient(const detail::GradContext& c) { return {flip(c.grad(), axis_of(c.attrs()))}; }
+
+constexpr detail::OpDef kFlip{.name = "flip",
+                              .traits = detail::kGradientIgnoresSource,
+                              .gradient = flip_gradient,
+                              .decomposition = decompose_flip};
 
 }  // namespace
 

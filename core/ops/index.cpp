@@ -22,8 +22,9 @@ Gradients concatenate_gradient(const GradContext& c) {
 
 /// The gradient of gather and of take.
 Gradients lookup_gradient(const GradContext& c) {
-  const Tensor empty = zeros(c.input_layout().shape, c.input_layout().dtype, c.grad().device());
-  return {scatter_add(empty, axis_of(c.attrs()), scatter_index(c), c.grad())};
+  const Tensor zero = zeros({}, c.input_layout().dtype, c.grad().device());
+  return {scatter_add(broadcast_to(zero, c.input_layout().shape), axis_of(c.attrs()), scatter_index(c),
+                      c.grad())};
 }
 
 Gradients scatter_add_gradient(const GradContext& c) {

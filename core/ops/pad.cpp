@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-/// The indices that `positions` outside an axis of that size take their values from.
+/// The indices that `positions` in and around an axis of that size take their values from.
 Tensor padding_sources(const Tensor& positions, int64_t size, PadMode mode) {
   if (mode == PadMode::edge) return clamp(positions, 0, size - 1);
   if (mode == PadMode::wrap) return remainder(positions, size);
@@ -20,16 +20,21 @@ Tensor padding_sources(const Tensor& positions, int64_t size, PadMode mode) {
   return minimum(phase, period - phase);
 }
 
-/// The `width` entries of padding from position `first` on.
-Tensor padding_at(const Tensor& x, int axis, int64_t first, int64_t width, PadMode mode,
-                  const Operand& value) {
+Tensor pad_axis(const Tensor& x, int axis, int64_t before, int64_t after, PadMode mode,
+                const Operand& value) {
   if (mode != PadMode::constant) {
-    const Tensor positions = arange(width, DType::int64, x.device()) + first;
+    const Tensor positions = arange(before + x.size(axis) + after, DType::int64, x.device()) - before;
     return take(x, padding_sources(positions, x.size(axis), mode), axis);
   }
-  Shape shape = x.shape();
-  shape[axis] = width;
-  return broadcast_to(full({}, value, x.dtype(), x.device()), shape);
+  const auto border = [&](int64_t width) {
+    Shape shape = x.shape();
+    shape[axis] = width;
+    return broadcast_to(full({}, value, x.dtype(), x.device()), shape);
+  };
+  std::vector parts{x};
+  if (before > 0) parts.insert(parts.begin(), border(before));
+  if (after > 0) parts.push_back(border(after));
+  return concatenate(parts, axis);
 }
 
 }  // namespace
@@ -64,11 +69,7 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widt
   Tensor padded = x;
   for (int axis = x.rank(); axis-- > 0;) {
     const auto [before, after] = widths[axis];
-    std::vector<Tensor> parts;
-    if (before > 0) parts.push_back(padding_at(padded, axis, -before, before, mode, value));
-    parts.push_back(padded);
-    if (after > 0) parts.push_back(padding_at(padded, axis, x.size(axis), after, mode, value));
-    if (parts.size() > 1) padded = concatenate(parts, axis);
+    if (before > 0 || after > 0) padded = pad_axis(padded, axis, before, after, mode, value);
   }
   return padded;
 }

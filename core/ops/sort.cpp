@@ -66,13 +66,23 @@ void LineSorter::sort(const T* values, int64_t* indices, int64_t begin, int64_t 
   const uint64_t inversion = descending_ ? ~uint64_t{0} : 0;
   for (int64_t line = begin; line < end; ++line) {
     const T* in = values + line / inner * size * inner + line % inner;
-    for (int64_t i = 0; i < size; ++i) scratch[i] = {sort_key(in[i * inner]) ^ inversion, i};
-    if (count_ <= size / 64) {  // a small heap rejects most elements with one comparison
-      std::partial_sort(scratch, scratch + count_, scratch + size);
-    } else {
-      std::nth_element(scratch, scratch + count_, scratch + size);
-      std::sort(scratch, scratch + count_);
+    const auto entry = [&](int64_t i) { return Entry(sort_key(in[i * inner]) ^ inversion, i); };
+    const int64_t kept = count_ > 0 && count_ <= size / 32 ? count_ : size;
+    for (int64_t i = 0; i < kept; ++i) scratch[i] = entry(i);
+    if (kept < size) {
+      // A heap of the best so far rejects most elements by one comparison with the worst of those.
+      std::make_heap(scratch, scratch + kept);
+      T worst = in[scratch->second * inner];
+      for (int64_t i = kept; i < size; ++i) {
+        if ((descending_ ? in[i * inner] < worst : in[i * inner] > worst) || entry(i) > *scratch) continue;
+        std::pop_heap(scratch, scratch + kept);
+        scratch[kept - 1] = entry(i);
+        std::push_heap(scratch, scratch + kept);
+        worst = in[scratch->second * inner];
+      }
     }
+    std::nth_element(scratch, scratch + count_, scratch + kept);
+    std::sort(scratch, scratch + count_);
     int64_t* out = indices + line / inner * count_ * inner + line % inner;
     for (int64_t i = 0; i < count_; ++i) out[i * inner] = scratch[i].second;
   }

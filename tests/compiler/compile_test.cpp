@@ -269,17 +269,6 @@ TEST_CASE("a function still works after a call has thrown") {
   check_close(pick(full({}, 2, DType::int64)), {2});
 }
 
-TEST_CASE("a profile has each op's arithmetic and time") {
-  const auto function = compile([](Tensor x) { return sum(matmul(x, x)); }, {.profile = true});
-  CHECK_ERROR(function.profile(), "no program");
-  function(ones({32, 32}));
-  const std::vector<OpProfile> profile = function.profile();
-  REQUIRE(profile.size() == 2);
-  CHECK(profile[0].flops == 2 * 32 * 32 * 32);
-  CHECK(profile[0].seconds > 0);
-  check_mentions(to_string(profile), "matmul(a0[32, 32], a0[32, 32]) by tiles");
-}
-
 TEST_CASE("the programs of one function share an arena, and its results stay their own") {
   const auto function = [](const Tensor& x) { return matmul(tanh(matmul(x, transpose(x))), x); };
   const auto compiled = compile(function);

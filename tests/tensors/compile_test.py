@@ -6,6 +6,7 @@ import ctypes
 import dataclasses
 import gc
 import inspect
+import json
 import os
 import pickle
 import subprocess
@@ -295,6 +296,10 @@ def test_listing_profile_and_passes():
     (op,) = profiled.profile()
     assert (op.name, op.flops, op.description + "\n") == ("matmul", 24, profiled.listing())
     assert op.seconds > 0 and "matmul+relu" in str(profiled.profile())
+    assert op.sources == ["matmul", "relu"]
+    assert op.location == f"{__file__}:{function.__code__.co_firstlineno + 1}"
+    (event,) = json.loads(profiled.profile().chrome_trace())["traceEvents"]
+    assert event["dur"] == pytest.approx(op.seconds * 1e6)
     plain = tachy.compile(disabled_passes=tachy.compiler_passes())(function)
     np.testing.assert_array_equal(plain(X), profiled(X))
     assert "matmul+relu" not in plain.listing()
