@@ -4,6 +4,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ops/softmax.h>
 #include <tachy/nn/losses.h>
 
 namespace tachy::nn {
@@ -49,13 +50,7 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, 
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction) {
-  Shape label_shape = logits.shape();
-  if (label_shape.rank() > 0) label_shape.erase(label_shape.rank() - 1);
-  if (logits.rank() == 0 || labels.shape() != label_shape || labels.dtype() != DType::int64) {
-    detail::refuse("cross_entropy: needs one int64 label for each row of logits, not {} {} for {}",
-                   to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape()));
-  }
-  return reduce(detail::cross_entropy_of_rows(logits, labels), reduction);
+  return cross_entropy(logits, labels, 0, reduction);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_smoothing,
@@ -63,11 +58,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_sm
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
     detail::refuse("cross_entropy: label_smoothing must be from 0 to 1, not {}", label_smoothing);
   }
-  const Tensor unsmoothed = cross_entropy(logits, labels, Reduction::none);
-  if (label_smoothing == 0) return reduce(unsmoothed, reduction);
-  return reduce(
-      detail::mul_or_zero(1 - label_smoothing, unsmoothed) - label_smoothing * mean(log_softmax(logits), -1),
-      reduction);
+  Shape label_shape = logits.shape();
+  if (label_shape.rank() > 0) label_shape.erase(label_shape.rank() - 1);
+  if (logits.rank() == 0 || labels.shape() != label_shape || labels.dtype() != DType::int64) {
+    detail::refuse("cross_entropy: needs one int64 label for each row of logits, not {} {} for {}",
+                   to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape()));
+  }
+  return reduce(detail::cross_entropy_of_rows(logits, labels, label_smoothing), reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {

@@ -3,6 +3,8 @@
 #include <unordered_map>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/ops/attention.h>
+#include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/kernel.h>
 
@@ -13,16 +15,22 @@ namespace tachy::cpu {
 #define TACHY_CPU_OPS(ALL, SOME) \
   TACHY_PRIMITIVES(ALL) \
   ALL(argsort) \
+  SOME(attention, detail::AttentionSizes::fit_kernels) \
+  SOME(attention_grad, detail::AttentionSizes::fit_kernels) \
   ALL(avg_pool2d) \
   ALL(avg_unpool2d) \
   ALL(channel_moments) \
+  SOME(cross_entropy, fits_softmax_kernels) \
+  SOME(cross_entropy_grad, fits_softmax_kernels) \
   SOME(log_softmax, fits_softmax_kernels) \
+  SOME(log_softmax_grad, fits_softmax_kernels) \
   ALL(mean) \
   ALL(mean_square) \
   SOME(norm, fits_norm_kernels) \
   SOME(norm_grad, fits_norm_kernels) \
   ALL(one_hot) \
   SOME(softmax, fits_softmax_kernels) \
+  SOME(softmax_grad, fits_softmax_kernels) \
   ALL(take) \
   ALL(unslice)
 // clang-format on

@@ -1,85 +1,122 @@
-// Softmax and its logarithm along the last axis. A block of rows stays in the cache through all steps.
+// Softmax, its logarithm, cross-entropy and their gradients. Each task takes a block of whole lines.
 
-#include <algorithm>
 #include <array>
 
+#include <tachy/core/detail/fail.h>
+#include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/map.h>
-#include <tachy/kernels/cpu/simd/reduce.h>
+#include <tachy/kernels/cpu/simd/softmax.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
 namespace {
 
-class SoftmaxRows {
- public:
-  SoftmaxRows(int64_t size, bool is_log) : size_(size), is_log_(is_log) {}
+/// The elements of a task, unless its lines are longer.
+constexpr int64_t kSoftmaxGrain = 1 << 14;
 
-  void operator()(const float* x, float* out, int64_t rows) const {
-    using enum detail::Fn;
-    for (int64_t first = 0; first < rows * size_; first += size_)
-      with_scalar(sub_or_zero, x + first, reduce_.max.row(x + first, size_), out + first);
-    if (!is_log_) map(exp, out, out, rows * size_);
-    for (float* row = out; row < out + rows * size_; row += size_) {
-      if (is_log_) {
-        with_scalar(sub, row, log_sum_exp(row), row);
-      } else {
-        with_scalar(div, row, reduce_.sum.row(row, size_), row);
-      }
-    }
-  }
-
- private:
-  void map(detail::Fn fn, const float* x, float* out, int64_t count) const {
-    map_.functions[static_cast<size_t>(fn)]({x, -1}, {x, -1}, {x, -1}, out, count);
-  }
-
-  void with_scalar(detail::Fn fn, const float* row, float scalar, float* out) const {
-    std::array<float, kMaxLanes> copies;
-    copies.fill(scalar);
-    map_.functions[static_cast<size_t>(fn)]({row, -1}, {copies.data(), 0}, {row, -1}, out, size_);
-  }
-
-  float log_sum_exp(const float* row) const {
-    constexpr int64_t kPiece = 1024;
-    std::array<float, kPiece> terms;
-    double total = 0;
-    for (int64_t first = 0; first < size_; first += kPiece) {
-      const int64_t count = std::min(kPiece, size_ - first);
-      map(detail::Fn::exp, row + first, terms.data(), count);
-      total += reduce_.sum.row(terms.data(), count);
-    }
-    terms[0] = static_cast<float>(total);
-    map(detail::Fn::log, terms.data(), terms.data(), 1);
-    return terms[0];
-  }
-
-  const MapKernels& map_ = map_kernels();
-  const ReduceKernels& reduce_ = reduce_kernels();
-  int64_t size_;
-  bool is_log_;
-};
-
-}  // namespace
-
-bool fits_softmax_kernels(const OpCall& call) {
-  const Layout& x = call.inputs.front();
-  return x.dtype == DType::float32 && detail::axis_of(call.attrs) == x.rank() - 1;
+/// Calls `task(first, count)` for blocks of rows of that size.
+template <class Task>
+void in_blocks_of_rows(int64_t rows, int64_t size, const Task& task) {
+  parallel_ranges(rows, divide_up(kSoftmaxGrain, size), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; row += kSoftmaxLines) task(row, std::min(kSoftmaxLines, end - row));
+  });
 }
 
-KernelPtr bind_softmax(const OpCall& call) {
+/// The dense layout of `shape` with `axis` moved to the end in memory.
+Layout with_axis_innermost(const Shape& shape, int axis) {
+  Shape others = shape;
+  others[axis] = 1;
+  Layout layout = Layout::dense(others, DType::float32);
+  layout.shape = shape;
+  for (int i = 0; i < shape.rank(); ++i) layout.strides[i] = i == axis ? 1 : layout.strides[i] * shape[axis];
+  return layout;
+}
+
+KernelPtr bind_along_axis(const OpCall& call, SoftmaxOp op) {
+  const SoftmaxKernels& kernels = softmax_kernels();
+  const int axis = detail::axis_of(call.attrs);
+  const AroundAxis a(call.inputs[0].shape, axis);
+  const auto block_at = [=, inputs = call.inputs.size()](Operands x, int64_t start, int64_t lines) {
+    return SoftmaxBlock{op,
+                        lines,
+                        a.size,
+                        0,
+                        x.at<float>(0) + start,
+                        inputs > 1 ? x.at<float>(1) + start : nullptr,
+                        x.at<float>(inputs) + start};
+  };
+  if (a.inner == 1 || a.inner < kernels.lanes) {
+    const auto run = [=, &kernels](Operands x) {
+      in_blocks_of_rows(a.outer * a.inner, a.size,
+                        [&](int64_t row, int64_t count) { kernels.rows(block_at(x, row * a.size, count)); });
+    };
+    const std::vector wanted(call.inputs.size() + 1, with_axis_innermost(call.inputs[0].shape, axis));
+    return staged(call, wanted, make_kernel(run));
+  }
+  // Strips of columns, all of nearly one width. Each starts at a whole vector.
+  const int64_t vectors = a.inner / kernels.lanes;
+  const int64_t strips = divide_up(divide_up(a.inner, kernels.lanes), kSoftmaxLines / kernels.lanes);
+  const auto edge = [=, &kernels](int64_t strip) {
+    return strip == strips ? a.inner : divide_up(vectors * strip, strips) * kernels.lanes;
+  };
+  const auto run = [=, &kernels](Operands x) {
+    parallel_ranges(
+        a.outer * strips, divide_up(kSoftmaxGrain, a.size * edge(1)), [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t first = edge(i % strips);
+            kernels.columns(block_at(x, i / strips * a.size * a.inner + first, edge(i % strips + 1) - first),
+                            a.inner);
+          }
+        });
+  };
+  return staged_dense(call, make_kernel(run));
+}
+
+void check_labels(const int64_t* labels, int64_t count, int64_t classes) {
+  for (const int64_t label : std::span(labels, count)) {
+    if (label < 0 || label >= classes)
+      detail::refuse_index("cross_entropy: index {} is out of range for an axis of size {}", label, classes);
+  }
+}
+
+KernelPtr bind_with_labels(const OpCall& call, SoftmaxOp op) {
+  const auto smoothing = static_cast<float>(call.attrs.as<detail::CrossEntropyAttrs>().smoothing);
   const int64_t size = call.inputs[0].shape[-1];
-  const int64_t rows = call.inputs[0].numel() / size;
-  const int64_t block = divide_up(2048, size);
-  const auto run = [=, softmax = SoftmaxRows(size, &call.op == &detail::ops::log_softmax)](Operands x) {
-    parallel_ranges(rows, divide_up(1 << 13, size), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; row += block)
-        softmax(x.at<float>(0) + row * size, x.at<float>(1) + row * size, std::min(block, end - row));
+  const int64_t rows = call.inputs[1].numel();
+  const auto run = [=, &kernels = softmax_kernels()](Operands x) {
+    check_labels(x.at<int64_t>(1), rows, size);
+    in_blocks_of_rows(rows, size, [&](int64_t row, int64_t count) {
+      const float* const logits = x.at<float>(0) + row * size;
+      const int64_t* const labels = x.at<int64_t>(1) + row;
+      if (op == SoftmaxOp::cross_entropy) {
+        std::array<float, kSoftmaxLines> picked;
+        for (int64_t i = 0; i < count; ++i) picked[i] = logits[i * size + labels[i]];
+        return kernels.rows({op, count, size, smoothing, logits, picked.data(), x.at<float>(2) + row});
+      }
+      const float* const incoming = x.at<float>(2) + row;
+      float* const out = x.at<float>(3) + row * size;
+      kernels.rows({op, count, size, smoothing, logits, incoming, out});
+      for (int64_t i = 0; i < count; ++i) out[i * size + labels[i]] -= incoming[i] * (1 - smoothing);
     });
   };
   return staged_dense(call, make_kernel(run));
 }
 
-KernelPtr bind_log_softmax(const OpCall& call) { return bind_softmax(call); }
+}  // namespace
+
+bool fits_softmax_kernels(const OpCall& call) {
+  return compute_type(call.inputs[0].dtype) == DType::float32 && call.inputs[0].numel() > 0;
+}
+
+KernelPtr bind_softmax(const OpCall& call) { return bind_along_axis(call, SoftmaxOp::softmax); }
+KernelPtr bind_log_softmax(const OpCall& call) { return bind_along_axis(call, SoftmaxOp::log_softmax); }
+KernelPtr bind_softmax_grad(const OpCall& call) { return bind_along_axis(call, SoftmaxOp::softmax_grad); }
+KernelPtr bind_log_softmax_grad(const OpCall& call) {
+  return bind_along_axis(call, SoftmaxOp::log_softmax_grad);
+}
+KernelPtr bind_cross_entropy(const OpCall& call) { return bind_with_labels(call, SoftmaxOp::cross_entropy); }
+KernelPtr bind_cross_entropy_grad(const OpCall& call) {
+  return bind_with_labels(call, SoftmaxOp::cross_entropy_grad);
+}
 
 }  // namespace tachy::cpu

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cuda/device/groups.h>
 #include <tachy/kernels/cuda/device/memory.h>
@@ -20,6 +21,7 @@ struct Rows {
   int64_t rows, size, inner;
   Groups groups;
   Result result;
+  double smoothing;
 };
 
 template <class T>
@@ -39,9 +41,16 @@ __global__ void __launch_bounds__(kThreads, 2) normalise_rows(const __grid_const
   total = p.groups.reduce(total, [](T a, T b) { return a + b; });
 
   if (p.result == Result::cross_entropy) {
+    T smoothed = 0;
+    if (p.smoothing > 0) {
+      const auto share = static_cast<T>(p.smoothing / static_cast<double>(p.size));
+      for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) smoothed += share * shifted(k);
+      smoothed = p.groups.reduce(smoothed, [](T a, T b) { return a + b; });
+    }
     if (size == 0 || p.groups.member() != 0) return;
-    const bool is_known = p.fault->admits(Fault::Op::cross_entropy, p.labels[row], size);
-    return p.output.set(row, is_known ? std::log(total) - shifted(p.labels[row]) : T{0});
+    if (!p.fault->admits(Fault::Op::cross_entropy, p.labels[row], size)) return p.output.set(row, T{0});
+    const T own = p.smoothing < 1 ? static_cast<T>(1 - p.smoothing) * shifted(p.labels[row]) : T{0};
+    return p.output.set(row, std::log(total) - own - smoothed);
   }
   for (int64_t k = p.groups.first(); k < size; k += p.groups.step()) {
     p.output.set(start + k * p.inner,
@@ -51,11 +60,13 @@ __global__ void __launch_bounds__(kThreads, 2) normalise_rows(const __grid_const
 
 KernelPtr bind_rows(Gpu& gpu, const OpCall& call, Result result) {
   const DType dtype = call.inputs[0].dtype;
-  const detail::AroundAxis a(call.inputs[0].shape, axis_of(call.attrs));
+  const bool has_labels = result == Result::cross_entropy;
+  const double smoothing = has_labels ? call.attrs.as<detail::CrossEntropyAttrs>().smoothing : 0;
+  const detail::AroundAxis a(call.inputs[0].shape,
+                             has_labels ? call.inputs[0].rank() - 1 : axis_of(call.attrs));
   const int64_t rows = a.outer * a.inner;
   const Groups groups = Groups::make(rows, a.size, a.inner > 1);
   const auto enqueue = [=, &gpu](void* const* operands, std::byte*) {
-    const bool has_labels = result == Result::cross_entropy;
     launch(gpu, dtype == DType::float64 ? normalise_rows<double> : normalise_rows<float>,
            groups.grid<double>(rows),
            {{operands[0], dtype},
@@ -66,7 +77,8 @@ KernelPtr bind_rows(Gpu& gpu, const OpCall& call, Result result) {
             a.size,
             a.inner,
             groups,
-            result});
+            result,
+            smoothing});
   };
   return staged(gpu, call, dense_operands_of(call), make_kernel(enqueue));
 }
