@@ -21,7 +21,8 @@ from batches import SHAPES  # noqa: E402
 
 def time_step(model: str, threads: int, mode: str, layout: str = "NCHW") -> dict[str, Any]:
     script = BENCH / "suite" / "time_step.py"
-    return dict(json.loads(output_of(sys.executable, script, model, threads, mode, layout)))
+    launcher = [] if mode == "tachy" else timing.PINNED_OPENMP
+    return dict(json.loads(output_of(*launcher, sys.executable, script, model, threads, mode, layout)))
 
 
 def best_variant(model: str, threads: int, modes: list[str]) -> tuple[str, str]:

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
+# Gives each of PyTorch's threads a CPU. Some schedulers leave two on one, where they spin for each other.
+PINNED_OPENMP = ["env", "OMP_PROC_BIND=true"]
 
 # One round's measurements: each row's label, with its value and the number of decimals to print.
 Results = dict[str, tuple[float, int]]

@@ -1,5 +1,5 @@
 #include <tachy/core/ops.h>
-#include <tachy/core/ops/schema.h>
+#include <tachy/core/ops/flip.h>
 
 namespace tachy {
 namespace {
@@ -12,16 +12,13 @@ std::vector<Tensor> decompose_flip(const std::vector<Tensor>& x, const detail::O
 
 detail::Gradients flip_gradient(const detail::GradContext& c) { return {flip(c.grad(), axis_of(c.attrs()))}; }
 
-constexpr detail::OpDef kFlip{.name = "flip",
-                              .traits = detail::kGradientIgnoresSource,
-                              .gradient = flip_gradient,
-                              .decomposition = decompose_flip};
-
 }  // namespace
 
+const detail::OpDef detail::ops::flip{"flip", kGradientIgnoresSource, flip_gradient, decompose_flip};
+
 Tensor flip(const Tensor& x, int axis) {
-  return apply(kFlip, {x}, detail::AxisAttrs{detail::checked_axis("flip", axis, x.shape())}, x.shape(),
-               x.dtype());
+  return apply(detail::ops::flip, {x}, detail::AxisAttrs{detail::checked_axis("flip", axis, x.shape())},
+               x.shape(), x.dtype());
 }
 
 }  // namespace tachy

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops/attention.h>
 #include <tachy/core/ops/softmax.h>
+#include <tachy/core/ops/flip.h>
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/kernel.h>
 
@@ -22,6 +23,7 @@ namespace tachy::cpu {
   ALL(channel_moments) \
   SOME(cross_entropy, fits_softmax_kernels) \
   SOME(cross_entropy_grad, fits_softmax_kernels) \
+  SOME(flip, fits_flip_kernel) \
   SOME(log_softmax, fits_softmax_kernels) \
   SOME(log_softmax_grad, fits_softmax_kernels) \
   ALL(mean) \
@@ -39,6 +41,7 @@ namespace tachy::cpu {
 TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
 #undef TACHY_DECLARE
 
+bool fits_flip_kernel(const OpCall& call);
 bool fits_softmax_kernels(const OpCall& call);
 
 namespace {

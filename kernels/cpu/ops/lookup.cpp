@@ -28,13 +28,19 @@ struct RowLookup {
   /// Copies the rows from `begin` to `end` of the result, which has `count` for each outer position.
   void operator()(const std::byte* in, const int64_t* index, std::byte* out, int64_t begin,
                   int64_t end) const {
-    const auto each = [&, own = *this](const auto& move) {
+    const auto each = [&](const auto& move) {
+      const RowLookup own = *this;  // no store can alias a local copy
       for (int64_t outer = begin / count; outer * count < end; ++outer) {
+        const int64_t first = std::max<int64_t>(begin - outer * count, 0);
         const std::byte* source = in + outer * own.from.outer;
-        std::byte* target = out + outer * own.to.outer;
-        const int64_t last = std::min(end - outer * count, count);
-        for (int64_t i = std::max<int64_t>(begin - outer * count, 0); i < last; ++i)
-          move(source + index[i * own.index_stride] * own.from.row, target + i * own.to.row);
+        std::byte* target = out + outer * own.to.outer + first * own.to.row;
+        const int64_t* entry = index + first * own.index_stride;
+#pragma GCC unroll 4
+        for (int64_t left = std::min(end - outer * count, count) - first; left > 0; --left) {
+          move(source + *entry * own.from.row, target);
+          entry += own.index_stride;
+          target += own.to.row;
+        }
       }
     };
     // A short row is copied by two fixed-size moves that may overlap, which is faster than a call of memcpy.
