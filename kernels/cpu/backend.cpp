@@ -58,6 +58,7 @@ class CpuBackend final : public detail::Backend {
             {"fuse_elementwise", [](Graph& graph) { fuse_elementwise(graph, false); }},
             {"merge_updates", merge_updates},
             {"channels_last", [=](Graph& graph) { store_channels_last(graph, layouts); }},
+            {"pack_convolutions", pack_convolutions},
             {"hoist_packing", hoist_packing},
             {"deal_to_lanes", deal_to_lanes}};
   }

@@ -7,6 +7,7 @@
 #include <tachy/core/ops/softmax.h>
 #include <tachy/core/ops/flip.h>
 #include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
 
 namespace tachy::cpu {
@@ -31,6 +32,7 @@ namespace tachy::cpu {
   SOME(norm, fits_norm_kernels) \
   SOME(norm_grad, fits_norm_kernels) \
   ALL(one_hot) \
+  ALL(pack_conv2d) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \
   ALL(take) \

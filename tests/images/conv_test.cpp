@@ -75,10 +75,14 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
   return (max(abs(actual - expected)) / maximum(max(abs(expected)), 1e-30)).item<double>();
 }
 
+/// Also checks that neither the number of threads nor the images' layout changes a bit.
 void check_algorithms(const Problem& problem, const std::vector<ConvAlgorithm>& algorithms) {
   INFO(to_string(problem.x.shape()), " by ", to_string(problem.w.shape()), " to ",
        to_string(problem.incoming.shape()));
   const Tensors expected = problem.naive();
+  Problem channels_last = problem;
+  for (Tensor* image : {&channels_last.x, &channels_last.incoming})
+    *image = detach(permute(clone(permute(*image, {0, 2, 3, 1})), {0, 3, 1, 2}));
   const auto check = [&](const Tensors& actual, double tolerance) {
     for (size_t pass = 0; pass < 3; ++pass)
       CHECK_MESSAGE(relative_error(actual[pass], expected[pass]) < tolerance, "pass ", pass);
@@ -96,7 +100,7 @@ void check_algorithms(const Problem& problem, const std::vector<ConvAlgorithm>& 
         const Tensors alone = problem.solve(algorithm);
         check(alone, algorithm == ConvAlgorithm::winograd ? (rounds ? 6e-2 : 1e-5) : (rounds ? 1e-2 : 3e-6));
         set_num_threads(3);
-        CHECK(identical(problem.solve(algorithm), alone));
+        CHECK(identical(channels_last.solve(algorithm), alone));
       }
     });
   }
@@ -172,6 +176,69 @@ TEST_CASE("all algorithms agree with a naive loop on long rows, and with many ch
   check_algorithms(
       make_problem({3, 4, 41, 29}, {6, 2, 3, 1}, {.stride = 2, .padding = 1, .groups = 2}, Rng(2)),
       {ConvAlgorithm::direct});
+}
+
+TEST_CASE("layers with more weights than pixels agree with a naive loop") {
+  for (const int64_t stride : {1, 2}) {
+    check_algorithms(make_problem({1, 134, 3, 6}, {131, 134, 3, 3}, {.stride = stride, .padding = 1}, Rng(0)),
+                     {ConvAlgorithm::direct, ConvAlgorithm::winograd});
+  }
+}
+
+TEST_CASE("direct cuts a very long row into parts") {
+  for (const int64_t stride : {1, 3}) {
+    check_algorithms(make_problem({2, 16, 2, 600 * stride}, {2, 16, 1, 2},
+                                  {.stride = stride, .padding = {0, 2}, .dilation = 3}, Rng(0)),
+                     {ConvAlgorithm::direct});
+  }
+}
+
+TEST_CASE("each algorithm applies a bias, a ReLU and its gradient as it writes, with eager's bits") {
+  const Rng rng(0);
+  const Tensor x = rng.normal({2, 3, 9, 7});
+  const Tensors parameters{rng.normal({21, 3, 3, 3}), rng.normal({21, 1, 1}), rng.normal({21, 5, 3, 3}),
+                           rng.normal({5, 1, 1}), rng.normal({2, 5, 3, 3})};
+  for (const ConvAlgorithm algorithm :
+       {ConvAlgorithm::gemm, ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
+    const auto gradients = [&](const Tensor& in) {
+      const ConvOptions strided{.stride = 2, .padding = 1, .algorithms = algorithm};
+      const Tensor down = relu(conv2d(in, parameters[0], {.algorithms = algorithm}) + parameters[1]);
+      const Tensor up = relu(conv_transpose2d(down, parameters[2], strided) + parameters[3]);
+      return grad(sum(square(conv2d(up, parameters[4], strided))),
+                  {parameters[0], parameters[2], parameters[4]});
+    };
+    on_each_instruction_set([&] {
+      const auto compiled = compile(gradients);
+      CHECK(identical(compiled(x), gradients(x)));
+      for (const char* fused : {"conv2d+bias+relu(", "conv2d_input_grad+bias+relu(", "conv2d+relu_grad(",
+                                "conv2d_input_grad+relu_grad("})
+        check_mentions(compiled.listing(), fused);
+    });
+  }
+}
+
+TEST_CASE("weights that a program only reads are packed once, and again after they change") {
+  const Rng rng(0);
+  for (const int64_t channels : {6, 130}) {
+    const Tensor x = rng.normal({1, channels, 4, 5});
+    const Tensor w = rng.normal({channels, channels, 3, 3});
+    for (const ConvAlgorithm algorithm : {ConvAlgorithm::direct, ConvAlgorithm::winograd}) {
+      const ConvOptions options{.padding = 1, .algorithms = algorithm};
+      const auto net = [&](const Tensor& in) {
+        return conv_transpose2d(conv2d(conv2d(in, w, options), w, options), w, options);
+      };
+      for (const Precision precision : {Precision::bf16, Precision::fp32}) {
+        set_precision(precision);
+        const auto compiled = compile(net);
+        CHECK(identical(compiled(x), net(x)));
+        check_mentions(compiled.listing(), "pack_conv2d");
+        w.assign(w * 0.5 + 0.1);
+        const Tensor infinite = x / (x > -2).to(DType::float32);
+        CHECK(identical(compiled(x), net(x)));
+        CHECK(identical(compiled(infinite), net(infinite)));
+      }
+    }
+  }
 }
 
 TEST_CASE("Winograd's error stays within its bound at the widths of Wide ResNet") {
@@ -275,9 +342,10 @@ TEST_CASE("each pass can be given its own algorithm, and auto selects by shape")
   };
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}) == " winograd winograd winograd");
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.stride = 2}) == " direct direct direct");
-  CHECK(listing({16, 32, 8, 8}, {32, 32, 3, 3}, {.stride = 2, .padding = 1}) ==
+  CHECK(listing({64, 32, 8, 8}, {32, 32, 3, 3}, {.stride = 2, .padding = 1}) ==
         " winograd winograd winograd");
-  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.dilation = 2}) == " gemm gemm gemm");
+  CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.dilation = 2}) == " direct direct direct");
+  CHECK(listing({1, 2, 8, 8}, {2, 2, 3, 3}, {.padding = 12, .dilation = 12}) == " gemm gemm gemm");
   CHECK(listing({1, 2, 4, 4}, {2, 2, 3, 3},
                 {.algorithms = {ConvAlgorithm::direct, ConvAlgorithm::winograd, ConvAlgorithm::gemm}}) ==
         " direct winograd gemm");

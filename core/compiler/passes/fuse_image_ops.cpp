@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -9,18 +10,37 @@ namespace {
 
 constexpr int kNormInputs = kNormVariance + 1;
 
+/// The vector that `x` broadcasts to all its pixels, if it is such a broadcast.
+std::optional<Value> channel_vector(const Value& x) {
+  Layout first_channel = x.layout;
+  first_channel.shape[1] = 1;
+  if (!first_channel.is_scalar()) return std::nullopt;
+  return Value{x.buffer, {x.layout.dtype, {x.layout.shape[1]}, {x.layout.strides[1]}, x.layout.offset}};
+}
+
 /// Fuses `next`, which reads the first output of `op`, into `op`. Returns whether it could.
-bool absorb(Instruction& op, const Instruction& next) {
+bool absorb(Instruction& op, const Instruction& next, bool takes_relu_grad) {
   const Value& own = op.outputs.front();
   if (next.in_place || std::ranges::count(next.inputs, own) != 1 ||
       std::ranges::count(next.inputs, own.buffer, &Value::buffer) != 1) {
     return false;
   }
   const auto append_addend = [&] { op.inputs.push_back(next.inputs[next.inputs[0] == own ? 1 : 0]); };
-  if (op.is(ops::conv2d_input_grad) && !next.is(Fn::add)) return false;
   if (op.has(kConvolution)) {
     ConvAttrs attrs = op.attrs.as<ConvAttrs>();
-    if (next.is(Fn::add) && !attrs.addend && !attrs.normalises && !attrs.relu) {
+    const bool is_dense = attrs.options.groups == 1;
+    if (attrs.relu_grad || (op.is(ops::conv2d_input_grad) && !is_dense && !next.is(Fn::add))) return false;
+    const bool adds = next.is(Fn::add) && !attrs.addend && !attrs.normalises && !attrs.relu;
+    const auto bias = adds && is_dense && !attrs.bias
+                          ? channel_vector(next.inputs[next.inputs[0] == own ? 1 : 0])
+                          : std::nullopt;
+    if (bias) {
+      attrs.bias = true;
+      op.inputs.push_back(*bias);
+    } else if (takes_relu_grad && is_dense && next.is(Fn::relu_grad) && next.inputs[0] == own) {
+      attrs.relu_grad = true;
+      op.inputs.push_back(next.inputs[1]);
+    } else if (adds) {
       attrs.addend = true;
       append_addend();
     } else if (is_batch_norm(next, ops::norm) && next.inputs.front() == own && !attrs.normalises &&
@@ -51,7 +71,7 @@ bool absorb(Instruction& op, const Instruction& next) {
 }
 
 // A fused op replaces the later of its two ops, so the loop reaches it again and may extend it.
-void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&)) {
+void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&), bool takes_relu_grad) {
   const Usage usage(graph);
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& op = graph.code[i];
@@ -71,7 +91,7 @@ void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&)) {
     const bool is_plain =
         !next.is(ops::norm) || (next.inputs.size() == kNormInputs && !next.attrs.as<NormAttrs>().relu);
     if (is_plain && usage.can_sink(i, reader) && std::ranges::all_of(op.outputs, can_wait) &&
-        absorb(op, next)) {
+        absorb(op, next, takes_relu_grad)) {
       next = std::exchange(op, {});
     }
   }
@@ -112,8 +132,10 @@ void fuse_relu_gradients(Graph& graph) {
 }  // namespace
 
 void fuse_image_ops(Graph& graph, bool (*can_fuse)(const Instruction&)) {
-  fuse_followers(graph, can_fuse);
+  fuse_followers(graph, can_fuse, false);
+  // A batch norm has the first choice of a ReLU's gradient, since it need not read the ReLU's result.
   fuse_relu_gradients(graph);
+  fuse_followers(graph, can_fuse, true);
 }
 
 }  // namespace tachy::detail

@@ -7,6 +7,7 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cpu/images/conv.h>
+#include <tachy/kernels/cpu/images/packed_conv.h>
 
 namespace tachy::cpu {
 namespace {
@@ -62,29 +63,79 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
   const ConvAlgorithm wanted = named_for(conv.pass, conv.options.algorithms);
   if (wanted == ConvAlgorithm::tune) return tuned(call, conv, weight);
   if (wanted != ConvAlgorithm::automatic) return wanted;
-  // Winograd's image transforms are amortised over the channels, and its weight transforms over the tiles.
-  const bool is_large = std::min(conv.inputs, conv.outputs) >= 16 * conv.options.stride.height &&
-                        std::min(conv.y.height, conv.y.width) >= 3 && conv.batch * conv.y_pixels() >= 256;
-  if (is_large && detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
+  // Winograd's image transforms are amortised over the channels, and its weight transforms over the tiles,
+  // which must be many to pay for a stride's.
+  const int64_t channels = std::min(conv.inputs, conv.outputs);
+  const int64_t pixels = conv.batch * conv.y_pixels();
+  const bool is_large = conv.options.stride == 1 ? channels >= 16 && pixels >= (channels >= 128 ? 32 : 256)
+                                                 : channels >= 32 && pixels >= 1024;
+  if (is_large && std::min(conv.y.height, conv.y.width) >= 3 &&
+      detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
     return ConvAlgorithm::winograd;
-  // With a dilation, most of the pixels that the direct algorithm copies would go unread.
-  return dtype == DType::float32 && conv.options.dilation == 1 ? ConvAlgorithm::direct : ConvAlgorithm::gemm;
+  // With a large dilation, most of the pixels that the direct algorithm copies would go unread.
+  const bool is_sparse = (conv.options.dilation.height - 1) * (conv.kernel.height - 1) > 16 ||
+                         (conv.options.dilation.width - 1) * (conv.kernel.width - 1) > 1024;
+  return dtype == DType::float32 && !is_sparse ? ConvAlgorithm::direct : ConvAlgorithm::gemm;
+}
+
+Conv conv_of(const OpCall& call) {
+  const auto [pass, x, w, y] = detail::ConvShapes(call);
+  const auto& attrs = call.attrs.as<ConvAttrs>();
+  return {.pass = pass,
+          .options = attrs.options,
+          .batch = x[0],
+          .inputs = x[1],
+          .outputs = y[1],
+          .kernel = {w[2], w[3]},
+          .x = {x[2], x[3]},
+          .y = {y[2], y[3]},
+          .uses_bf16 = current_precision() == Precision::bf16,
+          .normalises_x = attrs.normalises_x,
+          .is_packed = attrs.packed};
+}
+
+/// Lets the direct algorithm take x and y as they are, if they are planar and it can.
+void keep_planar_images(const OpCall& call, Conv& conv, std::vector<Layout>& wanted) {
+  const auto& attrs = call.attrs.as<ConvAttrs>();
+  const std::vector<Layout> given = operand_layouts(call);
+  const auto keeps = [&](size_t i) {
+    const Layout planar = Layout::dense(given[i].shape, DType::float32);
+    if (same_places(given[i], wanted[i]) || !same_places(given[i], planar)) return false;
+    wanted[i] = planar;
+    return true;
+  };
+  const bool skips_pixels =
+      conv.pass != ConvPass::input_grad && conv.kernel.width == 1 && conv.options.stride.width > 1;
+  const bool first = !attrs.normalises_x && !skips_pixels && keeps(0);
+  const bool other = conv.pass == ConvPass::weight_grad
+                         ? keeps(1)
+                         : !attrs.addend && !attrs.relu_grad && keeps(call.inputs.size());
+  conv.has_planar_x = conv.pass == ConvPass::input_grad ? other : first;
+  conv.has_planar_y = conv.pass == ConvPass::input_grad ? first : other;
+}
+
+std::unique_ptr<ConvMethod<float>> method_of(ConvAlgorithm algorithm, const Conv& conv) {
+  return algorithm == ConvAlgorithm::winograd ? winograd_method(conv)
+         : algorithm == ConvAlgorithm::direct ? direct_method(conv)
+                                              : gemm_method<float>(conv);
 }
 
 template <class T>
 KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm algorithm,
                       std::shared_ptr<ConvMethod<T>> method) {
   Normaliser<T> first_normaliser{attrs.normalises_x ? conv.inputs : 0, attrs.x_epsilon};
-  Normaliser<T> normaliser{attrs.normalises ? conv.outputs : 0, attrs.epsilon};
+  const int64_t channels = conv.pass == ConvPass::input_grad ? conv.inputs : conv.outputs;
+  Normaliser<T> normaliser{attrs.normalises ? channels : 0, attrs.epsilon};
   const auto run = [=](Operands x, void* workspace) mutable {
-    ConvOperands<T> operands{.first = x.at<T>(0),
-                             .second = x.at<T>(1),
-                             .channels = conv.pass == ConvPass::input_grad ? conv.inputs : conv.outputs,
-                             .relu = attrs.relu};
+    ConvOperands<T> operands{
+        .first = x.at<T>(0), .second = x.at<T>(1), .channels = channels, .relu = attrs.relu};
     size_t next = 2;
     if (attrs.normalises_x) operands.first_norm = first_normaliser.prepare(x, std::exchange(next, next + 4));
+    if (attrs.bias) operands.bias = x.at<T>(next++);
     if (attrs.addend) operands.addend = x.at<T>(next++);
     if (attrs.normalises) operands.norm = normaliser.prepare(x, std::exchange(next, next + 4));
+    if (attrs.relu_grad) operands.gate = x.at<T>(next++);
+    if (attrs.packed) operands.packed = x.at<T>(next++);
     operands.result = x.at<T>(next);
     method->run(operands, static_cast<T*>(workspace));
   };
@@ -94,11 +145,9 @@ KernelPtr bind_method(const Conv& conv, const ConvAttrs& attrs, ConvAlgorithm al
 }  // namespace
 
 KernelPtr bind_conv2d(const OpCall& call) {
-  const auto [pass, x, w, y] = detail::ConvShapes(call);
+  const Shape w = detail::ConvShapes(call).weight;
   const ConvAttrs attrs = call.attrs.as<ConvAttrs>();
-  const Conv conv{pass,         attrs.options, x[0],
-                  x[1],         y[1],          {w[2], w[3]},
-                  {x[2], x[3]}, {y[2], y[3]},  current_precision() == Precision::bf16};
+  Conv conv = conv_of(call);
   const DType dtype = compute_type(call.outputs.front().dtype);
   if (conv.batch == 0) {  // only a weight's gradient has elements then
     return make_kernel([bytes = call.outputs.front().extent_bytes(), at = call.inputs.size()](Operands out) {
@@ -112,18 +161,31 @@ KernelPtr bind_conv2d(const OpCall& call) {
     detail::warn_once(
         fmt::format("this CPU has no bfloat16 dot product in {}, so bf16 is emulated, and slower than fp32",
                     instruction_set()));
-  Layout& weights = pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
+  if (attrs.bias) wanted[attrs.normalises_x ? 6 : 2].dtype = dtype;
+  if (attrs.packed) wanted[call.inputs.size() - 1].dtype = dtype;
+  if (algorithm == ConvAlgorithm::direct) keep_planar_images(call, conv, wanted);
+  Layout& weights = conv.pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
   weights = Layout::dense(w, dtype);
   if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm)
     weights.strides =
-        pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
+        conv.pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
 
   if (dtype == DType::float64)
     return staged(call, wanted, bind_method<double>(conv, attrs, algorithm, gemm_method<double>(conv)));
-  const auto make = algorithm == ConvAlgorithm::winograd ? winograd_method
-                    : algorithm == ConvAlgorithm::direct ? direct_method
-                                                         : gemm_method<float>;
-  return staged(call, wanted, bind_method<float>(conv, attrs, algorithm, make(conv)));
+  return staged(call, wanted, bind_method<float>(conv, attrs, algorithm, method_of(algorithm, conv)));
+}
+
+PackedConv packed_form(const OpCall& call) {
+  const Conv conv = conv_of(call);
+  const ConvAlgorithm algorithm = choose(call, conv, call.inputs[1].shape, DType::float32);
+  return {conv, algorithm, method_of(algorithm, conv)->packed_size()};
+}
+
+KernelPtr bind_pack_conv2d(const OpCall& call) {
+  const auto& packed = call.attrs.as<PackedConv>();
+  return staged_dense(call, make_kernel([method = method_of(packed.algorithm, packed.conv)](Operands x) {
+                        method->pack(x.at<float>(0), x.at<float>(1));
+                      }));
 }
 
 KernelPtr bind_conv2d_input_grad(const OpCall& call) { return bind_conv2d(call); }

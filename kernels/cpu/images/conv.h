@@ -6,14 +6,16 @@
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
-// What the convolution algorithms share. Images are channels-last. Weights keep the user's layout, except for
-// gemm: [height, width, inputs of a group, outputs], with the last two swapped for the input's gradient.
+// What the convolution algorithms share. Images are channels-last, except those that Conv calls planar.
+// Weights keep the user's layout, except for gemm: [height, width, inputs of a group, outputs], with the last
+// two swapped for the input's gradient.
 namespace tachy::cpu {
 
 using detail::ConvPass;
 
 /// The sizes of x, w and y, as detail::ConvAttrs names them.
 struct Conv {
+  bool operator==(const Conv&) const = default;
   /// A tap is one position of the kernel.
   int64_t taps() const { return kernel.height * kernel.width; }
   int64_t group_inputs() const { return inputs / options.groups; }
@@ -32,6 +34,12 @@ struct Conv {
   Size2 y;
   /// Whether products may round their factors to bfloat16.
   bool uses_bf16;
+  /// Whether x and y are planar (NCHW). Only the direct algorithm takes such images.
+  bool has_planar_x = false;
+  bool has_planar_y = false;
+  /// Whether the first operand passes through a batch norm, and whether the weights come packed.
+  bool normalises_x = false;
+  bool is_packed = false;
 };
 
 /// The two operands and the result of a pass, and the ops that are fused before and after it.
@@ -46,17 +54,22 @@ struct ConvOperands {
         const int64_t at = (start + i * step) * size;
         const T* from = sums + i * pitch;
         T* y = self.result + at;
-        if (self.addend != nullptr) {
-          for_each_channel(size, [=, other = self.addend + at](int64_t c) { y[c] = from[c] + other[c]; });
-        } else if (from != y) {
-          for_each_channel(size, [=](int64_t c) { y[c] = from[c]; });
-        }
+        const auto add = [&](const T* other) {
+          for_each_channel(size, [=, own = std::exchange(from, y)](int64_t c) { y[c] = own[c] + other[c]; });
+        };
+        if (self.bias != nullptr) add(self.bias);
+        if (self.addend != nullptr) add(self.addend + at);
+        if (from != y) for_each_channel(size, [=](int64_t c) { y[c] = from[c]; });
         if (self.norm)
           for_each_channel(size, [y, normalise = self.norm](int64_t c) { y[c] = normalise(y[c], c); });
         if (self.relu) for_each_channel(size, [y](int64_t c) { y[c] = rectified(y[c]); });
+        if (self.gate != nullptr)
+          for_each_channel(size, [y, relu = self.gate + at](int64_t c) { y[c] = relu[c] <= 0 ? 0 : y[c]; });
       }
     });
   }
+
+  ImageSink sink() const { return {result, bias, addend, norm, relu, gate}; }
 
   const T* first;
   const T* second;
@@ -67,10 +80,22 @@ struct ConvOperands {
   const T* addend = nullptr;
   ChannelNorm<T> norm = {};
   bool relu = false;
+  const T* bias = nullptr;
+  /// The result of the ReLU whose gradient is applied last.
+  const T* gate = nullptr;
+  /// What ConvMethod::pack() made of the weights, if Conv::is_packed.
+  const T* packed = nullptr;
 };
 
 /// A row stride of an odd number of cache lines, so that the rows spread over all the sets of a cache.
 constexpr int64_t pitch_for(int64_t floats) { return (divide_up(floats, kMaxLanes) | 1) * kMaxLanes; }
+
+/// 0, stride, 2 * stride and so on, for the tables of a GatheredProduct.
+inline std::vector<int64_t> multiples(int64_t count, int64_t stride) {
+  std::vector<int64_t> offsets(count);
+  for (int64_t i = 0; i < count; ++i) offsets[i] = i * stride;
+  return offsets;
+}
 
 /// A batch of images, read with zeros beyond the edges and through any fused batch norm and ReLU.
 template <class T>
@@ -80,6 +105,10 @@ struct PaddedImages {
   void copy(int64_t image, Size2 corner, Size2 shape, T* out, int64_t row_pitch, Size2 step) const {
     for (int64_t i = 0; i < shape.height; ++i) {
       const int64_t row = corner.height + i * step.height;
+      if (pitch == channels && copied_channels == channels && step.width == 1 && !norm) {
+        copy_row(image, {row, corner.width}, shape.width, out + i * row_pitch);
+        continue;
+      }
       for (int64_t j = 0; j < shape.width; ++j) {
         const int64_t column = corner.width + j * step.width;
         T* to = out + i * row_pitch + j * pitch;
@@ -96,6 +125,24 @@ struct PaddedImages {
         }
       }
     }
+  }
+
+  /// Which of `width` pixels from `start` on lie in the image, as a range.
+  std::pair<int64_t, int64_t> inside(Size2 start, int64_t width) const {
+    if (start.height < 0 || start.height >= size.height) return {0, 0};
+    return {std::clamp<int64_t>(-start.width, 0, width),
+            std::clamp<int64_t>(size.width - start.width, 0, width)};
+  }
+
+  /// Copies adjacent pixels as one run of numbers.
+  void copy_row(int64_t image, Size2 start, int64_t width, T* out) const {
+    const auto [begin, end] = inside(start, width);
+    std::fill(out, out + begin * pitch, 0);
+    if (begin < end) {
+      std::copy_n(images + ((image * size.height + start.height) * size.width + start.width + begin) * pitch,
+                  (end - begin) * pitch, out + begin * pitch);
+    }
+    std::fill(out + end * pitch, out + width * pitch, 0);
   }
 
   const T* images;
@@ -115,11 +162,16 @@ class ConvMethod {
   /// The workspace that run() needs, in elements.
   virtual int64_t workspace_size() const = 0;
   virtual void run(const ConvOperands<T>& operands, T* workspace) const = 0;
+  /// The elements that pack() makes of the weights, or 0 if keeping them would not pay.
+  virtual int64_t packed_size() const { return 0; }
+  virtual void pack(const T* /*weights*/, T* /*packed*/) const {}
 };
 
 template <class T>
 std::unique_ptr<ConvMethod<T>> gemm_method(const Conv& conv);
+std::unique_ptr<ConvMethod<float>> direct_weight_grad_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv);
+std::unique_ptr<ConvMethod<float>> winograd_weight_grad_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv);
 
 /// Calls `task(slot, i)` for each i below `count`. `slot` is below `slots` and differs between tasks that run

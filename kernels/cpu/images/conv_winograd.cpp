@@ -1,4 +1,4 @@
-// The three passes of Winograd's convolution.
+// The forward pass and the input's gradient of Winograd's convolution.
 
 #include <array>
 
@@ -35,9 +35,12 @@ struct Magnitudes {
   int64_t nonzero = 0;
 };
 
-/// The forward pass, and the input's gradient, which convolves y with the mirrored weights. A thread takes a
-/// block of tiles through both transforms and the products, while they are in its cache. In bfloat16, the
-/// first half of the channels is paired with the second.
+/// The input's gradient convolves y with the mirrored weights. In bfloat16, the first half of the channels is
+/// paired with the second.
+///
+/// A thread takes a block of tiles through both transforms and the products, while they are in its cache. But
+/// a wide layer has more weights than pixels. Its threads share all the transformed tiles, and each takes
+/// kOutputs channels of the result, whose weights it transforms into its cache a chunk at a time.
 class WinogradForward final : public Pass {
  public:
   explicit WinogradForward(const Conv& conv)
@@ -47,24 +50,64 @@ class WinogradForward final : public Pass {
         sources_(reversed_ ? c_.outputs : c_.inputs),
         targets_(reversed_ ? c_.inputs : c_.outputs),
         pair_offset_(c_.uses_bf16 && sources_ % 2 == 0 ? sources_ / 2 : 0),
-        blocks_(block_count()),
+        depth_(sources_ - pair_offset_),
+        is_wide_(targets_ >= 2 * kOutputs && tiles_ <= std::min<int64_t>(targets_ / 2, 128)),
+        blocks_(is_wide_ ? 1 : block_count()),
         block_(round_up(divide_up(tiles_, blocks_), GatheredProduct::kRows)),
-        terms_(multiples(sources_ - pair_offset_, 1)),
-        weights_(PointMatrices::packed(6, std::ssize(terms_), targets_)),
-        inputs_(PointMatrices::plain(in_.side, block_, std::ssize(terms_))),
-        sums_(PointMatrices::plain(out_.side, block_, targets_)),
+        share_(is_wide_ ? kOutputs : targets_),
+        terms_(multiples(is_wide_ ? std::min<int64_t>(depth_, 64) : depth_, 1)),
+        weights_(PointMatrices::packed(6, std::ssize(terms_), share_)),
+        inputs_(PointMatrices::plain(in_.side, block_, depth_)),
+        sums_(PointMatrices::plain(out_.side, block_, share_)),
         rows_(multiples(block_, inputs_.row_stride)),
+        places_(multiples(block_, sums_.row_stride)),
         probes_(probe_points(in_.side)),
         magnitudes_(tiles_) {}
 
+  // Transforming a wide layer's weights is faster than reading four times as many from memory.
+  int64_t packed_size() const override {
+    return is_wide_ && sources_ * targets_ > 256 * 256 ? 0 : shares() * chunks() * weights_.size();
+  }
+
+  void pack(const float* weights, float* packed) const override {
+    const int64_t chunk = std::ssize(terms_);
+    parallel_ranges(depth_, 2 * kSources, [&](int64_t begin, int64_t end) {
+      for (int64_t first = 0; first < targets_; first += kOutputs) {
+        float* part = packed + (first / share_ * chunks() + begin / chunk) * weights_.size();
+        transform_weights(weights, begin, end, first,
+                          part + first % share_ / kernels_.panel * weights_.panel_stride +
+                              begin % chunk * weights_.row_stride);
+      }
+    });
+  }
+
  private:
-  int64_t own_workspace_size() const override { return weights_.size() + slots_ * slot_size(); }
+  int64_t shares() const { return divide_up(targets_, share_); }
+  int64_t chunks() const { return divide_up(depth_, std::ssize(terms_)); }
+  int64_t own_weights_size() const { return c_.is_packed ? 0 : weights_.size(); }
+
+  int64_t own_workspace_size() const override {
+    if (is_wide_) return inputs_.size() + std::min(slots_, shares()) * (sums_.size() + own_weights_size());
+    return own_weights_size() + slots_ * slot_size();
+  }
 
   bool attempt(const ConvOperands<float>& operands, float* workspace) const override {
-    transform_weights(operands.second, workspace);
-    in_slots(slots_, blocks_, [&](int64_t slot, int64_t block) {
-      run_block(operands, block, workspace, workspace + weights_.size() + slot * slot_size());
-    });
+    if (is_wide_) {
+      const int64_t grain = std::min<int64_t>(divide_up(tiles_, 4), 8);
+      parallel_ranges(tiles_, grain, [&](int64_t begin, int64_t end) {
+        read_inputs(operands, begin, end - begin, workspace + begin * inputs_.row_stride);
+      });
+      in_slots(slots_, shares(), [&](int64_t slot, int64_t share) {
+        run_share(operands, share, workspace,
+                  workspace + inputs_.size() + slot * (sums_.size() + own_weights_size()));
+      });
+    } else {
+      if (!c_.is_packed) pack(operands.second, workspace);
+      in_slots(slots_, blocks_, [&](int64_t slot, int64_t block) {
+        run_block(operands, block, c_.is_packed ? operands.packed : workspace,
+                  workspace + own_weights_size() + slot * slot_size());
+      });
+    }
     for (auto tile = magnitudes_.begin(); tile != magnitudes_.end();) {
       Magnitudes image;
       for (int64_t i = 0; i < down_ * across_; ++i) image.add(*tile++);
@@ -79,7 +122,7 @@ class WinogradForward final : public Pass {
       for (int64_t tile = run.index; tile < run.index + run.count; ++tile) {
         Magnitudes own;
         for (const int64_t point : probes_)
-          own.add(inputs + point * inputs_.point_stride + tile * inputs_.row_stride, sources_ - pair_offset_,
+          own.add(inputs + point * inputs_.point_stride + tile * inputs_.row_stride, depth_,
                   pair_offset_ != 0);
         of_block[tile] = own;
       }
@@ -108,24 +151,108 @@ class WinogradForward final : public Pass {
   }
   int64_t slot_size() const { return inputs_start() + inputs_.size(); }
 
-  void transform_weights(const float* weights, float* data) const {
-    for_each_weights(std::ssize(terms_), targets_, [&](int64_t source, int64_t first, int64_t count) {
-      constexpr int64_t kTaps = 9 * kOutputs;
-      alignas(64) std::array<float, 2 * kTaps> taps;
-      for (int64_t half = 0; half < (pair_offset_ == 0 ? 1 : 2); ++half, source += pair_offset_) {
-        if (count < kOutputs) std::fill_n(taps.data() + half * kTaps, kTaps, 0);
-        for (int64_t j = 0; j < count; ++j) {
-          const float* from =
-              weights + 9 * (reversed_ ? source * targets_ + first + j : (first + j) * sources_ + source);
-          for (int64_t tap = 0; tap < 9; ++tap)
-            taps[half * kTaps + tap * kOutputs + j] = from[reversed_ ? 8 - tap : tap];
-        }
+  /// Transforms the weights from the sources between `begin` and `end` to kOutputs targets from `first` on.
+  void transform_weights(const float* weights, int64_t begin, int64_t end, int64_t first, float* rows) const {
+    constexpr int64_t kTaps = 9 * kOutputs;
+    const int64_t count = std::min(kOutputs, targets_ - first);
+    const int64_t halves = pair_offset_ == 0 ? 1 : 2;
+    const int64_t step = kSources / halves;
+    alignas(64) std::array<float, kSources * kTaps> taps;
+    if (count < kOutputs) taps.fill(0);
+    for (int64_t source = begin; source < end; source += step) {
+      const int64_t run = std::min(step, end - source);
+      for (int64_t half = 0; half < halves; ++half) {
+        const int64_t at = source + half * pair_offset_;
+        float* to = &taps[half * step * kTaps];
+        if (!reversed_)
+          kernels_.transpose(weights + 9 * (first * sources_ + at), 9 * sources_, count, 9 * run, to,
+                             kOutputs);
+        for (int64_t i = 0; reversed_ && i < run; ++i)
+          kernels_.transpose(weights + 9 * ((at + i) * targets_ + first), 9, count, 9, to + i * kTaps,
+                             kOutputs);
       }
-      scheme_.weight[pair_offset_ != 0](
-          {taps.data(), 3 * kOutputs, kOutputs}, kTaps,
-          weights_.row(data + first / kernels_.panel * weights_.panel_stride, source - 2 * pair_offset_),
-          count, weights_.panel_stride);
+      for (int64_t i = 0; i < run; ++i) {
+        prefetch_weights(weights, source + step, i, step, first, count);
+        const float* kernel = &taps[i * kTaps];
+        scheme_.weight[halves - 1](
+            reversed_ ? Square<const float>{kernel + 8 * kOutputs, -3 * kOutputs, -kOutputs}
+                      : Square<const float>{kernel, 3 * kOutputs, kOutputs},
+            step * kTaps, weights_.row(rows, source + i - begin), count, weights_.panel_stride);
+      }
+    }
+  }
+
+  /// Prefetches part i of the weights of `parts` sources from `source` on, and `count` targets.
+  void prefetch_weights(const float* weights, int64_t source, int64_t i, int64_t parts, int64_t first,
+                        int64_t count) const {
+    if (source + parts > sources_) return;
+    const auto fetch = [](const float* from, int64_t size) {
+      for (int64_t at = 0; at < size; at += kMaxLanes) __builtin_prefetch(from + at, 0, 2);
+    };
+    if (reversed_) return fetch(weights + 9 * ((source + i) * targets_ + first), 9 * count);
+    for (int64_t target = first + i; target < first + count; target += parts)
+      fetch(weights + 9 * (target * sources_ + source), 9 * parts);
+  }
+
+  void read_inputs(const ConvOperands<float>& operands, int64_t first, int64_t count, float* inputs) const {
+    const Size2 size = reversed_ ? c_.y : c_.x;
+    for_each_run(first, count, [&](const Run& run) {
+      const float* image = operands.first + run.image * size.height * size.width * sources_;
+      const ImageSource halves[] = {{image, operands.first_norm},
+                                    {image + pair_offset_, operands.first_norm.from_channel(pair_offset_)}};
+      in_.read[pair_offset_ != 0]((reversed_ ? y_ : x_).locate(run, size, sources_, depth_), halves,
+                                  inputs_.rows(inputs, run.index));
+      if (!reversed_) measure_inputs(run, inputs, &magnitudes_[first]);
     });
+  }
+
+  /// Runs `product`, whose operands are those of the first point, at all the points.
+  void multiply(const GatheredProduct& product) const {
+    GatheredProduct p = product;
+    for (const std::vector<Points>& of_sum : products_) {
+      for (const Points& at : of_sum) {
+        p.a = product.a + at.left * inputs_.point_stride;
+        p.b = product.b + at.right * weights_.point_stride;
+        p.c.pixels = product.c.pixels + at.sum * sums_.point_stride;
+        p.accumulates = product.accumulates || &at != of_sum.data();
+        kernels_.multiply(p);
+      }
+    }
+  }
+
+  GatheredProduct product_of(int64_t tiles, int64_t columns, const float* inputs, const float* weights,
+                             float* sums) const {
+    return {.m = tiles,
+            .n = columns,
+            .k = std::ssize(terms_),
+            .a = inputs,
+            .rows = rows_.data(),
+            .terms = terms_.data(),
+            .b = weights,
+            .b_panel = weights_.panel_stride,
+            .b_stride = weights_.row_stride,
+            .c = {sums},
+            .places = places_.data(),
+            .pairs = pair_offset_ != 0,
+            .streams_b = c_.is_packed || (!is_wide_ && weights_.size() > 1 << 16)};
+  }
+
+  void run_share(const ConvOperands<float>& operands, int64_t share, const float* inputs, float* sums) const {
+    const int64_t first = share * share_;
+    const int64_t columns = std::min(share_, targets_ - first);
+    float* own = sums + sums_.size();
+    for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+      const int64_t begin = chunk * std::ssize(terms_);
+      const int64_t end = std::min(begin + std::ssize(terms_), depth_);
+      if (!c_.is_packed) transform_weights(operands.second, begin, end, first, own);
+      const float* weights =
+          c_.is_packed ? operands.packed + (share * chunks() + chunk) * weights_.size() : own;
+      GatheredProduct product = product_of(tiles_, columns, inputs + begin, weights, sums);
+      product.k = end - begin;
+      product.accumulates = chunk > 0;
+      multiply(product);
+    }
+    write_results(operands, 0, tiles_, first, columns, sums);
   }
 
   void run_block(const ConvOperands<float>& operands, int64_t block, const float* weights,
@@ -133,34 +260,20 @@ class WinogradForward final : public Pass {
     const int64_t first = start_of(block);
     const int64_t count = start_of(block + 1) - first;
     float* inputs = sums + inputs_start();
-    const Size2 size = reversed_ ? c_.y : c_.x;
-    const Tiling& tiling = reversed_ ? y_ : x_;
-    for_each_run(first, count, [&](const Run& run) {
-      const float* image = operands.first + run.image * size.height * size.width * sources_;
-      const ImageSource halves[] = {{image, operands.first_norm},
-                                    {image + pair_offset_, operands.first_norm.from_channel(pair_offset_)}};
-      in_.read[pair_offset_ != 0](tiling.locate(run, size, sources_, sources_ - pair_offset_), halves,
-                                  inputs_.rows(inputs, run.index));
-      if (!reversed_) measure_inputs(run, inputs, &magnitudes_[first]);
-    });
+    read_inputs(operands, first, count, inputs);
+    const int64_t steps = prefetch_steps(count, targets_);
     const auto of_result = [&](const float* images) {
-      return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count,
-                     prefetch_steps(count, targets_));
+      return rows_of(images, reversed_ ? c_.x : c_.y, targets_, reversed_ ? x_ : y_, first, count, steps);
     };
     // Prefetch the source of the block that this thread will likely take next, and the result of this one.
-    Prefetcher ahead{{rows_of(operands.first, size, sources_, tiling, start_of(block + slots_), block_,
-                              prefetch_steps(count, targets_)),
-                      of_result(operands.addend), of_result(operands.result)}};
-    for (const std::vector<Points>& of_sum : products_) {
-      for (const Points& at : of_sum) {
-        kernels_.multiply({count, targets_, std::ssize(terms_), inputs + at.left * inputs_.point_stride,
-                           rows_.data(), terms_.data(), weights + at.right * weights_.point_stride,
-                           weights_.panel_stride, sums + at.sum * sums_.point_stride, sums_.row_stride,
-                           &at != of_sum.data(), pair_offset_ != 0, &ahead});
-      }
-    }
-    for_each_run(first, count, [&](const Run& run) { finish(operands, run, sums); });
-    if (reversed_) check_sums(count, sums, &magnitudes_[first]);
+    Prefetcher ahead{{rows_of(operands.first, reversed_ ? c_.y : c_.x, sources_, reversed_ ? y_ : x_,
+                              start_of(block + slots_), block_, steps),
+                      of_result(operands.addend != nullptr ? operands.addend : operands.gate),
+                      of_result(operands.result)}};
+    GatheredProduct product = product_of(count, targets_, inputs, weights, sums);
+    product.ahead = &ahead;
+    multiply(product);
+    write_results(operands, first, count, 0, targets_, sums);
   }
 
   /// Marks the tiles that have an unsafe value, which reaches every channel of the sums at the probe points.
@@ -175,12 +288,15 @@ class WinogradForward final : public Pass {
     }
   }
 
-  void finish(const ConvOperands<float>& operands, const Run& run, const float* sums) const {
+  /// Transforms the sums of `count` tiles from `first` on to `columns` channels of the result.
+  void write_results(const ConvOperands<float>& operands, int64_t first, int64_t count, int64_t channel,
+                     int64_t columns, const float* sums) const {
     const Size2 size = reversed_ ? c_.x : c_.y;
-    const int64_t start = run.image * size.height * size.width * targets_;
-    out_.write((reversed_ ? x_ : y_).locate(run, size, targets_, targets_), sums_.rows(sums, run.index),
-               {operands.result + start, operands.addend == nullptr ? nullptr : operands.addend + start,
-                operands.norm, operands.relu});
+    for_each_run(first, count, [&](const Run& run) {
+      out_.write((reversed_ ? x_ : y_).locate(run, size, targets_, columns), sums_.rows(sums, run.index),
+                 operands.sink().from(run.image * size.height * size.width * targets_, channel));
+    });
+    if (reversed_ && channel == 0) check_sums(count, sums, &magnitudes_[first]);
   }
 
   const TileReader& in_;
@@ -189,152 +305,29 @@ class WinogradForward final : public Pass {
   int64_t sources_;
   int64_t targets_;
   int64_t pair_offset_;
+  /// The terms of a point's sums.
+  int64_t depth_;
+  bool is_wide_;
   int64_t blocks_;
-  /// The most tiles in a block.
+  /// The most tiles in a block, and the channels of the result that are computed together.
   int64_t block_;
+  int64_t share_;
+  /// The terms of a chunk.
   std::vector<int64_t> terms_;
   PointMatrices weights_;
   PointMatrices inputs_;
   PointMatrices sums_;
   std::vector<int64_t> rows_;
+  std::vector<int64_t> places_;
   std::vector<int64_t> probes_;
   /// One for each tile, written by attempt().
   mutable std::vector<Magnitudes> magnitudes_;
 };
 
-/// Blocks of tiles are transformed, and their products added to the sums of the 36 points. Where those sums
-/// are small, each thread takes blocks and partial sums of its own. Else the threads share each block, and
-/// then its points. In bfloat16, each image is paired with the next.
-class WinogradWeightGrad final : public Pass {
- public:
-  explicit WinogradWeightGrad(const Conv& conv)
-      : Pass(conv, conv.uses_bf16 ? divide_up(conv.batch, 2) : conv.batch),
-        sums_(PointMatrices::plain(6, c_.inputs, c_.outputs)),
-        shared_(sums_.size() > 1 << 18),
-        block_(std::min<int64_t>(tiles_, shared_ ? 128 / stride_ : 64)),
-        parts_(sums_.size(), shared_ ? 1 : divide_up(tiles_, block_)),
-        inputs_(
-            PointMatrices::plain(scheme_.input.side, block_, round_up(c_.inputs, GatheredProduct::kRows))),
-        gradients_(PointMatrices::packed(scheme_.output_grad.side, block_, c_.outputs)),
-        rows_(multiples(round_up(c_.inputs, GatheredProduct::kRows), 1)),
-        terms_(multiples(block_, inputs_.row_stride)) {
-    // With a stride, the middle tap's point has 16 products, so its rows are split among several tasks.
-    for (int64_t point = std::ssize(products_) - 1; point >= 0; --point) {
-      const int64_t rows =
-          round_up(divide_up(c_.inputs, divide_up(std::ssize(products_[point]), 4)), GatheredProduct::kRows);
-      for (int64_t row = 0; row < c_.inputs; row += rows)
-        tasks_.push_back({point, row, std::min(rows, c_.inputs - row)});
-    }
-  }
-
- private:
-  int64_t own_workspace_size() const override {
-    return sums_.size() + parts_.workspace_size() + (shared_ ? 1 : slots_) * block_size();
-  }
-
-  bool attempt(const ConvOperands<float>& operands, float* sums) const override {
-    constexpr int64_t kShare = 8;
-    float* blocks = sums + sums_.size() + parts_.workspace_size();
-    for (int64_t first = 0; shared_ && first < tiles_; first += block_) {
-      const int64_t count = std::min(block_, tiles_ - first);
-      parallel_for(divide_up(count, kShare), [&](int64_t part) {
-        transform_tiles(operands, first, part * kShare, std::min(kShare, count - part * kShare), blocks);
-      });
-      parallel_for(std::ssize(tasks_),
-                   [&](int64_t i) { multiply(tasks_[i], count, blocks, sums, first > 0); });
-    }
-    if (!shared_) {
-      parts_.run(slots_, sums, sums + sums_.size(), [&](int64_t slot, int64_t index, float* own) {
-        const int64_t count = std::min(block_, tiles_ - index * block_);
-        float* block = blocks + slot * block_size();
-        transform_tiles(operands, index * block_, 0, count, block);
-        Prefetcher ahead = next_block(operands, index * block_);
-        for (const Task& task : tasks_) multiply(task, count, block, own, true, &ahead);
-      });
-    }
-    transform_sums(sums, operands.result);
-    // An unsafe value in x reaches the weights of every output, and one in y those of every input.
-    bool are_safe = std::all_of(operands.result, operands.result + 9 * c_.inputs, is_safe);
-    for (int64_t output = 1; output < c_.outputs; ++output) {
-      const float* taps = operands.result + 9 * c_.inputs * output;
-      are_safe &= std::all_of(taps, taps + 9, is_safe);
-    }
-    return are_safe;
-  }
-
-  /// Some rows of the matrix of sums of one point.
-  struct Task {
-    int64_t point, row, rows;
-  };
-
-  int64_t block_size() const { return inputs_.size() + gradients_.size(); }
-
-  /// Prefetches the images of the block that follows the one at tile `first`.
-  Prefetcher next_block(const ConvOperands<float>& operands, int64_t first) const {
-    if (c_.uses_bf16) return {};
-    return {{rows_of(operands.first, c_.x, c_.inputs, x_, first + block_, block_,
-                     prefetch_steps(c_.inputs, c_.outputs)),
-             rows_of(operands.second, c_.y, c_.outputs, y_, first + block_, block_,
-                     prefetch_steps(c_.inputs, c_.outputs))}};
-  }
-
-  /// Transforms `count` tiles from number `index` of the block that starts at tile `first`.
-  void transform_tiles(const ConvOperands<float>& operands, int64_t first, int64_t index, int64_t count,
-                       float* block) const {
-    for_each_run(first + index, count, [&](const Run& run) {
-      const auto read = [&](const TileReader& reader, ImageSource all, Size2 size, int64_t channels,
-                            const Tiling& tiling, const PointRows<float>& points) {
-        ImageSource pair[2];
-        for (int64_t i = 0, image = c_.uses_bf16 ? 2 * run.image : run.image; i < 2 && image < c_.batch;
-             ++i, ++image)
-          pair[i] = {all.pixels + image * size.height * size.width * channels, all.norm};
-        reader.read[c_.uses_bf16](tiling.locate(run, size, channels, channels), pair, points);
-      };
-      read(scheme_.input, {operands.first, operands.first_norm}, c_.x, c_.inputs, x_,
-           inputs_.rows(block, index + run.index));
-      read(scheme_.output_grad, {operands.second}, c_.y, c_.outputs, y_,
-           gradients_.rows(block + inputs_.size(), index + run.index));
-    });
-  }
-
-  void multiply(const Task& task, int64_t count, const float* block, float* sums, bool accumulates,
-                Prefetcher* ahead = nullptr) const {
-    for (const Points& at : products_[task.point]) {
-      kernels_.multiply({task.rows, c_.outputs, count, block + at.left * inputs_.point_stride + task.row,
-                         rows_.data(), terms_.data(),
-                         block + inputs_.size() + at.right * gradients_.point_stride, gradients_.panel_stride,
-                         sums + at.sum * sums_.point_stride + task.row * sums_.row_stride, sums_.row_stride,
-                         std::exchange(accumulates, true), c_.uses_bf16, ahead});
-    }
-  }
-
-  void transform_sums(const float* sums, float* weights) const {
-    for_each_weights(c_.inputs, c_.outputs, [&](int64_t input, int64_t first, int64_t count) {
-      alignas(64) std::array<float, 9 * kOutputs> taps;
-      scheme_.weight_grad(sums_.row(sums + first, input), 0, {taps.data(), 3 * kOutputs, kOutputs}, count,
-                          kernels_.panel);
-      for (int64_t j = 0; j < count; ++j) {
-        for (int64_t tap = 0; tap < 9; ++tap)
-          weights[9 * ((first + j) * c_.inputs + input) + tap] = taps[tap * kOutputs + j];
-      }
-    });
-  }
-
-  PointMatrices sums_;
-  bool shared_;
-  int64_t block_;
-  PartialSums parts_;
-  PointMatrices inputs_;
-  PointMatrices gradients_;
-  std::vector<int64_t> rows_;
-  std::vector<int64_t> terms_;
-  std::vector<Task> tasks_;
-};
-
 }  // namespace
 
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv) {
-  if (conv.pass == ConvPass::weight_grad) return std::make_unique<WinogradWeightGrad>(conv);
+  if (conv.pass == ConvPass::weight_grad) return winograd_weight_grad_method(conv);
   return std::make_unique<WinogradForward>(conv);
 }
 

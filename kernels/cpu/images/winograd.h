@@ -15,6 +15,8 @@ namespace tachy::cpu::winograd {
 
 /// The output channels whose weights are transformed at a time: whole panels on any instruction set.
 inline constexpr int64_t kOutputs = kMaxColumns;
+/// The source channels whose 3x3 kernels are transposed at a time.
+inline constexpr int64_t kSources = 8;
 
 /// A matrix for each of side x side points, in panels if it is a product's right factor.
 struct PointMatrices {
@@ -85,13 +87,6 @@ struct Tiling {
   int64_t step;
 };
 
-/// 0, stride, 2 * stride and so on, for the tables of a GatheredProduct.
-inline std::vector<int64_t> multiples(int64_t count, int64_t stride) {
-  std::vector<int64_t> offsets(count);
-  for (int64_t i = 0; i < count; ++i) offsets[i] = i * stride;
-  return offsets;
-}
-
 /// A few points of a transformed tile that together depend on all its pixels, so only they need checking.
 inline std::vector<int64_t> probe_points(int64_t side) {
   std::vector<int64_t> along{0};
@@ -128,6 +123,9 @@ class Pass : public ConvMethod<float> {
         stride_(c_.options.stride.height),
         scheme_(winograd_kernels()[stride_ - 1]),
         products_(products_of(c_.pass, scheme_)) {
+    Conv unpacked = conv;
+    unpacked.is_packed = false;
+    direct_ = direct_method(unpacked);
     const Size2 padding = c_.options.padding;
     x_ = {{-padding.height, -padding.width}, 4 * stride_};
     if (reversed_ && stride_ == 1) {
@@ -173,16 +171,6 @@ class Pass : public ConvMethod<float> {
            divide_up(columns, kernels_.panel);
   }
 
-  /// Calls `task(row, first column, columns)`, in parallel, for each part of a matrix of 3x3 kernels.
-  template <class Task>
-  static void for_each_weights(int64_t rows, int64_t columns, const Task& task) {
-    parallel_ranges(rows, 16, [&](int64_t begin, int64_t end) {
-      for (int64_t first = 0; first < columns; first += kOutputs) {
-        for (int64_t i = begin; i < end; ++i) task(i, first, std::min(kOutputs, columns - first));
-      }
-    });
-  }
-
   Conv c_;
   bool reversed_;
   int64_t stride_;
@@ -195,7 +183,7 @@ class Pass : public ConvMethod<float> {
   int64_t tiles_;
   int64_t slots_ = num_threads();
   const GatheredKernels& kernels_ = gathered_kernels();
-  std::unique_ptr<ConvMethod<float>> direct_ = direct_method(c_);
+  std::unique_ptr<ConvMethod<float>> direct_;
 };
 
 }  // namespace tachy::cpu::winograd

@@ -8,6 +8,9 @@ namespace tachy::cpu {
 /// Fuses a batch norm and ReLU into the convolutions that read them, so that their result is never stored.
 void inline_norms(detail::Graph& graph);
 
+/// Splits the packing of weights that the program does not write from the convolutions that read them.
+void pack_convolutions(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);

@@ -6,18 +6,22 @@
 
 #include <utility>
 
+#include <tachy/kernels/cpu/product.h>
 #include <tachy/kernels/cpu/simd/gathered.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/gathered.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
-#include <tachy/kernels/cpu/simd/vector-inl.h>
+#include <tachy/kernels/cpu/simd/pack-inl.h>
+#include <tachy/kernels/cpu/simd/transforms-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kRows = GatheredProduct::kRows;
+/// The rows of the tiles that end a product.
+constexpr int kFewRows = 4;
 constexpr int64_t kLine = 16;
 
 // dot() adds the products of the halves of a and b, as paired() makes them. Inline assembly avoids
@@ -61,52 +65,86 @@ struct Pairs : Plain {
 };
 #endif
 
-/// Computes one register tile of c, over all of k.
-template <class Terms, int kWidth>
-HWY_NOINLINE void run_tile(const GatheredProduct& p, int64_t row, int64_t column) {
-  V sums[kRows][kWidth];
-  const float* left[kRows];
-  float* c = p.c + row * p.c_stride + column;
-  unrolled<kRows>([&](auto r) TACHY_INLINED {
-    left[r] = p.a + p.rows[row + r];
+/// A register tile of a product. Rows beyond the product's end repeat its last.
+struct GatheredTile {
+  int64_t row;
+  int64_t column;
+  /// The tile's columns of b.
+  const float* b;
+  /// What to prefetch, and the floats by which that advances with each term.
+  const float* next_b;
+  int64_t pace;
+};
+
+template <class Terms, int kHigh, int kWidth>
+HWY_NOINLINE void run_tile(const GatheredProduct& p, const GatheredTile& tile) {
+  V sums[kHigh][kWidth];
+  const float* left[kHigh];
+  float* c[kHigh];
+  unrolled<kHigh>([&](auto r) TACHY_INLINED {
+    const int64_t row = std::min(tile.row + r, p.m - 1);
+    left[r] = p.a + p.rows[row];
     asm("" : "+r"(left[r]));  // or the compiler adds the two offsets for each load
+    c[r] = p.c.pixels + p.places[row] + tile.column;
     unrolled<kWidth>([&](auto v) TACHY_INLINED {
       sums[r][v] = zero();
-      if (v * kLanes % kLine == 0) __builtin_prefetch(c + r * p.c_stride + v * kLanes, 1);
+      if (v * kLanes % kLine == 0) __builtin_prefetch(c[r] + v * kLanes, 1);
     });
   });
   unrolled<Terms::kPasses>([&](auto pass) TACHY_INLINED {
-    const float* b = p.b + column / kPanel * p.b_panel;
-#pragma GCC unroll 4
-    for (const int64_t *term = p.terms, *end = term + p.k; term != end; ++term, b += kPanel) {
+    const float* b = tile.b;
+    const float* next_b = tile.next_b;
+#pragma GCC unroll 2
+    for (const int64_t *term = p.terms, *end = term + p.k; term != end;
+         ++term, b += p.b_stride, next_b += tile.pace) {
       const int64_t offset = *term;
+      __builtin_prefetch(next_b, 0, 2);
       V right[kWidth];
       unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = Terms::part(load(b + v * kLanes), pass); });
-      unrolled<kRows>([&](auto r) TACHY_INLINED {
+      unrolled<kHigh>([&](auto r) TACHY_INLINED {
         const V factor = Terms::part(splat(left[r][offset]), pass);
         unrolled<kWidth>([&](auto v)
                              TACHY_INLINED { sums[r][v] = Terms::add(factor, right[v], sums[r][v]); });
       });
     }
   });
-  const auto store_all = [&, stride = p.c_stride](auto adds) TACHY_INLINED {
-    unrolled<kRows>([&](auto r) TACHY_INLINED {
-      unrolled<kWidth>([&](auto v) TACHY_INLINED {
-        store(adds ? Add(sums[r][v], load(c + v * kLanes)) : sums[r][v], c + v * kLanes);
-      });
-      c += stride;
+  const auto for_each_sum = [&](const auto& visit) TACHY_INLINED {
+    unrolled<kHigh>([&](auto r) TACHY_INLINED {
+      unrolled<kWidth - 1>([&](auto v) TACHY_INLINED { visit(sums[r][v], c[r] + v * kLanes); });
     });
+    constexpr int64_t kLast = (kWidth - 1) * kLanes;
+    if (const int64_t count = p.n - tile.column - kLast; count < kLanes) {
+      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], c[r] + kLast, count); });
+    } else {
+      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], c[r] + kLast); });
+    }
   };
-  p.accumulates ? store_all(std::true_type()) : store_all(std::false_type());
+  if (p.accumulates)
+    for_each_sum([](V& sum, const float* at, auto... part)
+                     TACHY_INLINED { sum = Add(sum, load(at, part...)); });
+  for_each_sum([](const V& sum, float* at, auto... part) TACHY_INLINED { store(sum, at, part...); });
 }
 
-template <class Terms, int... kWidths>
+template <class Terms, int kHigh, int... kWidths>
 constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
-  return std::array{run_tile<Terms, kWidths + 1>...};
+  return std::array{run_tile<Terms, kHigh, kWidths + 1>...};
 }
 
-template <class Terms>
-constexpr auto kTiles = tiles_by_width<Terms>(std::make_integer_sequence<int, kVectors>());
+template <class Terms, int kHigh = kRows>
+constexpr auto kTiles = tiles_by_width<Terms, kHigh>(std::make_integer_sequence<int, kVectors>());
+
+/// Applies the fused ops to `rows` rows of a tile that has just been stored.
+HWY_NOINLINE void finish_tile(const GatheredProduct& p, const GatheredTile& tile, int64_t rows) {
+  const ImageSink sink = p.c;
+  int64_t at[kRows];
+  unrolled<kRows>([&](auto r) TACHY_INLINED { at[r] = p.places[tile.row + std::min<int64_t>(r, rows - 1)]; });
+  for_each_vector(
+      tile.column, std::min(tile.column + kPanel, p.n), [&](int64_t c, auto... part) TACHY_INLINED {
+        V y[kRows];
+        unrolled<kRows>([&](auto r) TACHY_INLINED { y[r] = load(sink.pixels + at[r] + c, part...); });
+        write_vectors(sink, y, at, c, part...);
+      });
+}
 
 HWY_INLINE void prefetch(Prefetcher& ahead) {
   for (auto& [next, end, step] : ahead.ranges) {
@@ -116,22 +154,40 @@ HWY_INLINE void prefetch(Prefetcher& ahead) {
   }
 }
 
-// A tile's rows of a stay in the first-level cache, and a run of the panels of b in the second.
+// A tile's rows of a stay in the first-level cache, and a run of the panels of b in the second. The tiles of
+// a run prefetch the next one, and those of the last run what follows b.
 void multiply(const GatheredProduct& whole) {
   constexpr int64_t kTerms = 256;
   constexpr int64_t kColumns = 64;
-  const int64_t runs = (whole.k + kTerms - 1) / kTerms;
-  auto tiles = whole.pairs ? kTiles<EmulatedPairs> : kTiles<Plain>;
+  const int64_t runs = std::max<int64_t>((whole.k + kTerms - 1) / kTerms, 1);
+  const int64_t terms = (whole.k + runs - 1) / runs;
+  const auto* tiles = whole.pairs ? &kTiles<EmulatedPairs> : &kTiles<Plain>;
 #if TACHY_HAS_PAIR_DOT
-  if (whole.pairs && has_pair_dot()) tiles = kTiles<Pairs>;
+  if (whole.pairs && has_pair_dot()) tiles = &kTiles<Pairs>;
 #endif
+  const int64_t row_tiles = std::max<int64_t>((whole.m + kRows - 1) / kRows, 1);
+  const int64_t pace = whole.streams_b ? std::min((whole.b_stride + row_tiles - 1) / row_tiles, kLine) : 0;
   GatheredProduct p = whole;
-  for (int64_t run = 0; run < runs; ++run, p.terms += p.k, p.b += p.k * kPanel, p.accumulates = true) {
-    p.k = whole.k * (run + 1) / runs - whole.k * run / runs;
-    for (int64_t first = 0; first < p.n; first += kColumns) {
-      for (int64_t row = 0; row < p.m; row += kRows) {
-        for (int64_t column = first; column < std::min(first + kColumns, p.n); column += kPanel) {
-          tiles[(std::min(kPanel, p.n - column) - 1) / kLanes](p, row, column);
+  for (int64_t first = 0; first < p.n; first += kColumns) {
+    const int64_t end = std::min(first + kColumns, p.n);
+    for (int64_t run = 0; run < runs; ++run) {
+      const bool is_last = run + 1 == runs;
+      const bool finishes = is_last && p.c.has_ops();
+      p.terms = whole.terms + run * terms;
+      p.k = is_last ? whole.k - run * terms : terms;
+      p.accumulates = whole.accumulates || run > 0;
+      const int64_t start = run * terms * p.b_stride;
+      int64_t next = is_last ? (end - first + kPanel - 1) / kPanel * p.b_panel : start + terms * p.b_stride;
+      for (int64_t row = 0, rows = 0; row < p.m; row += rows, next += pace * p.k) {
+        const int64_t left = p.m - row;
+        const bool has_few = !p.pairs && (left <= kFewRows || (left > kRows && left <= 2 * kFewRows));
+        rows = std::min<int64_t>(has_few ? kFewRows : kRows, left);
+        for (int64_t column = first; column < end; column += kPanel) {
+          const float* panel = p.b + column / kPanel * p.b_panel;
+          const GatheredTile tile{row, column, panel + start, panel + (p.streams_b ? next : start), pace};
+          (has_few ? kTiles<Plain, kFewRows> : *tiles)[(std::min(kPanel, end - column) - 1) / kLanes](p,
+                                                                                                      tile);
+          if (finishes) finish_tile(p, tile, rows);
           if (p.ahead != nullptr) prefetch(*p.ahead);
         }
       }
@@ -139,11 +195,32 @@ void multiply(const GatheredProduct& whole) {
   }
 }
 
-void pack(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to, int64_t panel_stride) {
-  for (int64_t i = 0; i < rows; ++i, from += stride, to += kPanel) {
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      store(j + kLanes <= columns ? load(from + j) : load(from + j, columns - j),
-            to + j / kPanel * panel_stride + j % kPanel);
+void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride) {
+  for (int64_t i = 0; i < rows; ++i) {
+    for_each_vector(0, columns, [&](int64_t j, auto... part) TACHY_INLINED {
+      store(load(from + i * from_stride + j, part...), to + i * to_stride + j, part...);
+    });
+  }
+}
+
+// It reads a cache line's worth of rows at a time, so it writes whole lines. The last step each way overlaps
+// the one before.
+void transpose_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                    int64_t to_stride) {
+  if (rows < kHeight || columns < kStep) {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];
+    }
+    return;
+  }
+  for (int64_t down = 0; down < rows; down += kLine) {
+    for (int64_t across = 0; across < columns; across += kStep) {
+      const int64_t j = std::min(across, columns - kStep);
+      for (int64_t next = down; next < std::min(down + kLine, rows); next += kHeight) {
+        const int64_t i = std::min(next, rows - kHeight);
+        transpose_step(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+      }
     }
   }
 }
@@ -157,7 +234,7 @@ void pair(const float* x, int64_t pair_offset, int64_t count, float* out) {
 
 }  // namespace
 
-const GatheredKernels kGatheredKernels{kPanel, multiply, pack, pair, has_pair_dot};
+const GatheredKernels kGatheredKernels{kPanel, multiply, copy_rows, transpose_rows, pair, has_pair_dot};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

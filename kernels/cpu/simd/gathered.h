@@ -3,6 +3,7 @@
 #include <array>
 
 #include <tachy/kernels/cpu/simd/simd.h>
+#include <tachy/kernels/cpu/simd/transforms.h>
 
 // The indirect matrix product of the convolutions.
 namespace tachy::cpu {
@@ -18,9 +19,10 @@ struct Prefetcher {
   std::array<Range, 3> ranges;
 };
 
-/// c[i, j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. It works on whole tiles: `rows` and c must be
-/// padded to a multiple of kRows, and b and c to whole vectors.
+/// c[places[i] + j] = the sum over t of a[rows[i] + terms[t]] * b[t, j]. The rows of b must be padded to
+/// whole vectors.
 struct GatheredProduct {
+  /// The rows of a register tile.
   static constexpr int64_t kRows = 6;
 
   int64_t m;
@@ -29,23 +31,30 @@ struct GatheredProduct {
   const float* a;
   const int64_t* rows;
   const int64_t* terms;
-  /// The right factor, packed in panels of columns that start `b_panel` apart.
+  /// The right factor, in panels of columns that start `b_panel` apart, with rows `b_stride` apart.
   const float* b;
   int64_t b_panel;
-  float* c;
-  int64_t c_stride;
+  int64_t b_stride;
+  /// The result, and the ops that finish it.
+  ImageSink c;
+  const int64_t* places;
   bool accumulates = false;
   /// Whether each element of a and b is a pair of bfloat16, and a term their dot product.
   bool pairs = false;
+  /// Whether b is too large for the cache, and so worth prefetching.
+  bool streams_b = false;
   Prefetcher* ahead = nullptr;
 };
 
 struct GatheredKernels {
   int64_t panel;
   void (*multiply)(const GatheredProduct&);
-  /// Copies a matrix whose rows are `stride` apart into the panels of a right factor.
-  void (*pack)(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to,
-               int64_t panel_stride);
+  /// to[i * to_stride + j] = from[i * from_stride + j], for `rows` of i and `columns` of j.
+  void (*copy)(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride);
+  /// Likewise, to[j * to_stride + i] = from[i * from_stride + j].
+  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                    int64_t to_stride);
   /// Rounds x[i] and x[i + pair_offset] to a pair of bfloat16 at out[i], which may be x[i].
   void (*pair)(const float* x, int64_t pair_offset, int64_t count, float* out);
   /// Whether the CPU has a bfloat16 dot-product instruction. If not, it is emulated.

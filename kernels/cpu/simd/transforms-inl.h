@@ -81,6 +81,25 @@ struct VectorNorm {
   V mean, scale, bias;
 };
 
+/// Applies the sink's ops to the vectors `y` of channels from c on, which belong at the offsets `at`.
+template <int kCount, class... Part>
+HWY_INLINE void write_vectors(const ImageSink& sink, V (&y)[kCount], const int64_t (&at)[kCount], int64_t c,
+                              Part... part) {
+  const auto each = [&](const auto& op) TACHY_INLINED {
+    unrolled<kCount>([&](auto i) TACHY_INLINED { y[i] = op(y[i], at[i] + c); });
+  };
+  if (sink.bias != nullptr)
+    each([bias = load(sink.bias + c, part...)](V x, int64_t) TACHY_INLINED { return Add(x, bias); });
+  if (sink.addend != nullptr)
+    each([&](V x, int64_t place) TACHY_INLINED { return Add(x, load(sink.addend + place, part...)); });
+  if (sink.norm)
+    each([norm = VectorNorm(sink.norm, c, part...)](V x, int64_t) TACHY_INLINED { return norm(x); });
+  if (sink.relu) each([](V x, int64_t) TACHY_INLINED { return relu(x); });
+  if (sink.gate != nullptr)
+    each([&](V x, int64_t place) TACHY_INLINED { return relu_grad(x, load(sink.gate + place, part...)); });
+  unrolled<kCount>([&](auto i) TACHY_INLINED { store(y[i], sink.pixels + at[i] + c, part...); });
+}
+
 /// Calls `body(c)` for each whole vector of the channels, and `body(c, count)` for what is left.
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
@@ -155,6 +174,7 @@ void read_tiles(const TileRun& given, const ImageSource* sources, const PointRow
   }
 }
 
+/// The first tile may start one pixel before the image.
 template <int kIn, int kOut, Line<kIn, kOut> kLine>
 void write_tiles(const TileRun& given, const PointRows<const float>& points, const ImageSink& target) {
   const TileRun run = given;
@@ -162,8 +182,7 @@ void write_tiles(const TileRun& given, const PointRows<const float>& points, con
   const int64_t first_row = std::max<int64_t>(-run.top, 0);
   const int64_t end_row = std::min<int64_t>(run.height - run.top, kOut);
   for (int64_t tile = 0, left = run.left; tile < run.count; ++tile, left += kOut) {
-    const bool is_plain = left >= 0 && left + kOut <= run.width && sink.addend == nullptr &&
-                          sink.norm.mean == nullptr && !sink.relu;
+    const bool is_inside = left >= 0 && left + kOut <= run.width;
     for_each_vector(0, run.channels, [&](int64_t c, auto... part) TACHY_INLINED {
       V half[kIn][kOut];
       transform_columns<kIn, kOut, kLine>(points.first.moved(tile * points.tile_stride + c), half,
@@ -174,21 +193,17 @@ void write_tiles(const TileRun& given, const PointRows<const float>& points, con
         V done[kOut];
         unrolled<kIn>([&](auto j) TACHY_INLINED { row[j] = half[j][i]; });
         kLine(row, done);
-        int64_t corner = ((run.top + i) * run.width + left) * run.pitch + c;
+        int64_t corner = ((run.top + i) * run.width + left) * run.pitch;
         asm("" : "+r"(corner));
-        if (is_plain) {
-          unrolled<kOut>(
-              [&](auto j) TACHY_INLINED { store(done[j], sink.pixels + corner + j * run.pitch, part...); });
-          continue;
+        int64_t at[kOut];
+        unrolled<kOut>([&](auto j) TACHY_INLINED { at[j] = corner + j * run.pitch; });
+        if (HWY_UNLIKELY(!is_inside)) {  // a pixel beyond an edge repeats its neighbour
+          unrolled<kOut - 1>([&](auto j) TACHY_INLINED {
+            if (left + j + 1 >= run.width) done[j + 1] = done[j], at[j + 1] = at[j];
+          });
+          if (left < 0) done[0] = done[1], at[0] = at[1];
         }
-        unrolled<kOut>([&](auto j) TACHY_INLINED {
-          if (HWY_UNLIKELY(static_cast<uint64_t>(left + j) >= static_cast<uint64_t>(run.width))) return;
-          const int64_t at = corner + j * run.pitch;
-          V y = done[j];
-          if (sink.addend != nullptr) y = Add(y, load(sink.addend + at, part...));
-          if (sink.norm.mean != nullptr) y = VectorNorm(sink.norm, c, part...)(y);
-          store(sink.relu ? relu(y) : y, sink.pixels + at, part...);
-        });
+        write_vectors(sink, done, at, c, part...);
       }
     });
   }

@@ -64,10 +64,21 @@ struct ImageSource {
 
 /// An image to write, and the fused ops, in the order in which they are applied.
 struct ImageSink {
+  bool has_ops() const { return bias != nullptr || addend != nullptr || norm || relu || gate != nullptr; }
+  /// The same sink from channel c of the pixel at `offset` on.
+  ImageSink from(int64_t offset, int64_t c) const {
+    const auto moved = [](const float* data, int64_t by) { return data == nullptr ? data : data + by; };
+    return {pixels + offset + c,  moved(bias, c), moved(addend, offset + c),
+            norm.from_channel(c), relu,           moved(gate, offset + c)};
+  }
+
   float* pixels;
-  const float* addend;
-  ChannelNorm<float> norm;
-  bool relu;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  ChannelNorm<float> norm = {};
+  bool relu = false;
+  /// The result of the ReLU whose gradient is applied.
+  const float* gate = nullptr;
 };
 
 /// Transforms tiles of pixels to `side` x `side` points.
