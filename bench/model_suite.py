@@ -2,6 +2,7 @@
 
 It needs tachy and bench/requirements.txt. PyTorch gets its best of eager and torch.compile, and of both
 layouts of images. Each round times tachy and then that variant, and the tables are Markdown.
+With resnet-18 it also runs batch_of_one.py.
 """
 
 import argparse
@@ -25,15 +26,16 @@ def time_step(model: str, threads: int, mode: str, layout: str = "NCHW") -> dict
     return dict(json.loads(output_of(*launcher, sys.executable, script, model, threads, mode, layout)))
 
 
-def best_variant(model: str, threads: int, modes: list[str]) -> tuple[str, str]:
+def try_variants(model: str, threads: int, modes: list[str]) -> tuple[tuple[str, str], float]:
+    """PyTorch's fastest mode and layout, and the least peak memory of any."""
     layouts = ["NCHW", "channels-last"] if len(SHAPES[model][0]) == 4 else ["NCHW"]
-    variants = list(itertools.product(modes, layouts))
-    if len(variants) == 1:
-        return variants[0]
-    return min(variants, key=lambda variant: time_step(model, threads, *variant)["step"])
+    runs = {variant: time_step(model, threads, *variant) for variant in itertools.product(modes, layouts)}
+    return min(runs, key=lambda variant: runs[variant]["step"]), min(
+        run["megabytes"] for run in runs.values()
+    )
 
 
-def model_round(model: str, threads: int, variant: tuple[str, str]) -> Results:
+def model_round(model: str, threads: int, variant: tuple[str, str], megabytes: float) -> Results:
     ours, theirs = time_step(model, threads, "tachy"), time_step(model, threads, *variant)
     return {
         "tachy, ms": (ours["step"] * 1e3, 1),
@@ -41,7 +43,7 @@ def model_round(model: str, threads: int, variant: tuple[str, str]) -> Results:
         "times as fast": (theirs["step"] / ours["step"], 2),
         "tachy's first call over a later one, ms": ((ours["first"] - ours["step"]) * 1e3, 0),
         "tachy's peak memory over its imports, MB": (ours["megabytes"], 0),
-        "PyTorch's peak memory over its imports, MB": (theirs["megabytes"], 0),
+        "the least of PyTorch's, MB": (min(megabytes, theirs["megabytes"]), 0),
     }
 
 
@@ -57,17 +59,22 @@ def main() -> None:
     columns = {}
     for model in args.models:
         error = float(output_of(sys.executable, BENCH / "suite" / "agreement.py", model))
-        variant = best_variant(model, args.threads, ["eager"] if args.eager else ["eager", "compiled"])
+        variant, megabytes = try_variants(
+            model, args.threads, ["eager"] if args.eager else ["eager", "compiled"]
+        )
         print(
             f"- {model}: loss and gradients agree to {error:.0e}; PyTorch's best is {', '.join(variant)}",
             flush=True,
         )
-        columns[model] = repeat(args.rounds, model_round, model, args.threads, variant)
+        columns[model] = repeat(args.rounds, model_round, model, args.threads, variant, megabytes)
     print(f"\nThreads: {args.threads}. Median (least to most) of {args.rounds} rounds.\n")
     print_table(columns)
 
     ratios = {model: [each["times as fast"][0] for each in rounds] for model, rounds in columns.items()}
     print(f"\nGeometric mean: {statistics.geometric_mean(map(statistics.median, ratios.values())):.2f}")
+    if "resnet-18" in args.models:
+        script = BENCH / "batch_of_one.py"
+        print("\n" + output_of(sys.executable, script, "--threads", args.threads, "--rounds", args.rounds))
     if args.plot:
         from plot import draw
 

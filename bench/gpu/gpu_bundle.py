@@ -7,7 +7,7 @@ import tarfile
 from importlib.util import find_spec
 from pathlib import Path
 
-BENCH = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 TOP = "tachy-gpu-check"
 PROGRAMS = ["tachy", "cuda_tests", "tachy_gpu_bench", "tachy_gpu_probe", "lib/libtachy_cuda.so"]
 # The C and C++ runtimes must be the host's own, and NVIDIA's libraries are gigabytes.
@@ -36,8 +36,10 @@ def pack(build: Path, target: Path) -> int:
     files = {name: build / name for name in PROGRAMS}
     for name in PROGRAMS:
         files |= libraries_of(build / name)
-    scripts = [*BENCH.glob("*.py"), *BENCH.glob("gpu/*.py")]
-    files |= {f"bench/{script.relative_to(BENCH)}": script for script in scripts}
+    # The model suite is in Python. The package is packed if it has been built.
+    files |= {f"package/tachy/{file.name}": file for file in build.glob("package/tachy/*.*")}
+    for pattern in ("bench/*.py", "bench/gpu/*.py", "bench/suite/*.py", "examples/python/*.py"):
+        files |= {str(script.relative_to(ROOT)): script for script in ROOT.glob(pattern)}
     sources = {name: path.resolve(strict=True) for name, path in sorted(files.items())}
     with tarfile.open(target, "w:gz", compresslevel=6) as bundle:
         for name, path in sources.items():

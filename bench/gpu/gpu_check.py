@@ -1,4 +1,4 @@
-"""Tests and times tachy on a GPU, beside PyTorch, within eight minutes, and writes one report."""
+"""Tests and times tachy on a GPU, beside PyTorch, within nine minutes, and writes one report."""
 
 import argparse
 import json
@@ -12,26 +12,35 @@ from pathlib import Path
 from typing import Any
 
 from gpu_bundle import pack, pip_library_folders
-from gpu_report import Report, Timing
+from gpu_report import Report, Timing, fenced
 from gpu_tables import speedup_table, times_table
 
 HERE = Path(__file__).resolve().parent
 # The time limit of the whole check. Steps past it are cut short, so the most useful ones run first.
-TOTAL_SECONDS = 460
+TOTAL_SECONDS = 530
 
 
 @dataclass(frozen=True)
 class Sizes:
     networks: list[str]
     agents: list[str]
+    # The models of the suite, or none for all, and the length of the first axis of their batches.
+    models: list[str]
+    rows: int
     batch_size: int
     seconds: float
     peer_device: str
     caution: str = ""
 
 
-FULL = Sizes(["wrn-16-4", "wrn-28-10"], ["sac-small", "sac-lander", "sac-wide"], 128, 0.5, "cuda")
-SMOKE_TEST = Sizes(["wrn-10-1"], ["sac-lander"], 1, 0.001, "cpu", "A smoke test: its times mean nothing.")
+FULL = Sizes(["wrn-16-4", "wrn-28-10"], ["sac-small", "sac-lander", "sac-wide"], [], 256, 128, 0.5, "cuda")
+SMOKE_TEST = Sizes(
+    ["wrn-10-1"], ["sac-lander"], ["deep-mlp"], 1, 1, 0.001, "cpu", "A smoke test: its times mean nothing."
+)
+
+
+def python_path(*folders: Path) -> str:
+    return ":".join([*map(str, folders), os.environ.get("PYTHONPATH", "")]).rstrip(":")
 
 
 class Check:
@@ -69,7 +78,7 @@ class Check:
 
     def peer_timings(self, title: str, script: str, words: list[str], seconds: float) -> list[Timing]:
         options = [f"--device={self.sizes.peer_device}", f"--seconds={self.sizes.seconds}"]
-        env = {"PYTHONPATH": f"{HERE.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")}
+        env = {"PYTHONPATH": python_path(HERE.parent, HERE.parent / "suite")}
         return self.report.timings(title, [sys.executable, HERE / script, *options, *words], seconds, env)
 
     def steps(self, with_peers: bool) -> None:
@@ -86,6 +95,22 @@ class Check:
             self.report.add("PyTorch", "skipped", "It is left out." if has_torch else "It is not installed.")
         self.report.headline = speedup_table(ours, theirs)
         self.report.add("All timings", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
+
+    def suite(self, with_peers: bool) -> None:
+        title, sizes = "tachy's model suite", self.sizes
+        env = self.env | {"PYTHONPATH": python_path(self.build / "package", HERE.parent / "suite")}
+        found = self.report.run([sys.executable, "-B", "-c", "import tachy"], 20, env)
+        if found.status == "FAILED":
+            return self.report.add(
+                title, "skipped", f"This Python cannot import tachy:\n\n{fenced(found.err)}"
+            )
+        options = [f"--seconds={sizes.seconds}", f"--rows={sizes.rows}", *sizes.models]
+        ours = self.report.timings(title, [sys.executable, "-B", HERE / "gpu_suite.py", *options], 60, env)
+        theirs = []
+        if with_peers and find_spec("torchvision") is not None:
+            words = [f"--batch-size={sizes.rows}", *sizes.models]
+            theirs = self.peer_timings("PyTorch's model suite", "peer_gpu_suite.py", words, 50)
+        self.report.add("The model suite", "ok", times_table({"tachy": ours, "PyTorch": theirs}))
 
     def sanitizer(self, kind: str, part: str) -> None:
         title = f"compute-sanitizer: {kind} of {part}"
@@ -149,6 +174,7 @@ def main() -> int:
         if check.machine():
             check.tests()
             check.steps(not options.no_peers)
+            check.suite(not options.no_peers)
             check.probes()
             check.sanitizer("memcheck", "large-ops")
             check.sanitizer("racecheck", "large-ops")

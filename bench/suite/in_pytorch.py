@@ -36,7 +36,7 @@ class Gpt(nn.Module):
         self.norm, self.head = nn.LayerNorm(128), nn.Linear(128, 256)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1]))
+        x = self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device))
         return self.head(self.norm(self.blocks(x)))
 
 

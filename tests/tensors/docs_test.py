@@ -1,5 +1,6 @@
 """The Python code in the manual runs."""
 
+import json
 import re
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def test_the_page_on_networks():
 def test_the_page_on_compile(capsys):
     assert run_page("python-compile.md")["loss"].item() < 0.01
     assert "1.5431" in capsys.readouterr().out  # cosh(1)
+
+
+def test_the_page_on_profiling(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    kernels = run_page("profiling.md")["step"].profile()
+    assert "% of limit" in capsys.readouterr().out
+    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == len(kernels)
 
 
 def test_the_table_for_pytorch_users_runs(tmp_path):
