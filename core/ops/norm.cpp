@@ -1,4 +1,5 @@
-// Layer, RMS, group and batch norm: one op, with one gradient and one decomposition. See NormAttrs.
+// Layer, RMS and batch norm: one op, with one gradient and one decomposition. See NormAttrs. Group norm
+// decomposes into it.
 
 #include <algorithm>
 
@@ -6,6 +7,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/group_norm.h>
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
 
@@ -90,8 +92,23 @@ Tensors decompose_norm(const Tensors& inputs, const OpCall& call) {
   return {plain.normalised * plain.weight + plain.bias};
 }
 
+/// `x` normalised along its last axis, with no weight and no bias.
+Tensor unit_rows(const Tensor& x, const NormAttrs& attrs) {
+  const auto vector = [&](int value) { return full({x.size(-1)}, value, x.dtype(), x.device()); };
+  return apply(ops::norm, {x, vector(1), vector(0)}, attrs, x.shape(), x.dtype());
+}
+
 Tensors decompose_norm_grad(const Tensors& inputs, const OpCall& call) {
   const auto& attrs = call.attrs.as<NormAttrs>();
+  if (!attrs.is_per_channel() && call.outputs.size() > 1) {
+    // A back end may have a kernel for the gradient of x alone.
+    Tensors found = apply_many(ops::norm_grad, inputs, attrs, {call.outputs[kNormX]});
+    const Tensor& g = inputs.back();
+    const auto over_rows = [&](const Tensor& values) { return sum(reshape(values, {-1, g.size(-1)}), 0); };
+    found.push_back(over_rows(g * unit_rows(inputs[kNormX], attrs)));
+    if (call.outputs.size() > kNormBias) found.push_back(over_rows(g));
+    return found;
+  }
   const PlainNorm plain(inputs, attrs);
   const Tensor g = inputs.back().to(plain.normalised.dtype());
   const Tensor weighted = g * plain.weight;
@@ -109,32 +126,50 @@ Tensors apply_norm_grad(const GradContext& c, const NormAttrs& attrs) {
   Tensors inputs = c.inputs();
   inputs.push_back(c.grad());
   std::vector outputs{c.input_layout(kNormX), c.input_layout(kNormWeight), c.input_layout(kNormBias)};
-  outputs.resize(attrs.is_per_channel() ? 3 : 1);
+  if (!attrs.is_per_channel() && !c.needs(kNormBias)) outputs.resize(c.needs(kNormWeight) ? 2 : 1);
   return apply_many(ops::norm_grad, inputs, attrs, outputs);
 }
 
 Gradients norm_gradient(const GradContext& c) {
   const auto& attrs = c.attrs().as<NormAttrs>();
-  if (attrs.kind == NormKind::batch) return apply_norm_grad(c, attrs);
-  const Tensor& x = c.input(kNormX);
-  const Tensor& weight = c.input(kNormWeight);
-  if (attrs.kind == NormKind::frozen) {
-    const PlainNorm plain(c.inputs(), attrs);
-    const Tensor g = c.grad().to(weight.dtype());
-    Gradients found = plain.gradients(g, g * plain.weight);
-    found[kNormX] = found[kNormX].to(x.dtype());
-    return found;
-  }
-  const auto over_rows = [&](const Tensor& values) { return sum(reshape(values, {-1, weight.numel()}), 0); };
-  Gradients found(3);
-  if (c.needs(kNormX)) found[kNormX] = apply_norm_grad(c, attrs).front();
-  if (c.needs(kNormWeight)) {
-    const Tensor normalised =
-        apply(ops::norm, {x, ones_like(weight), zeros_like(weight)}, attrs, x.shape(), x.dtype());
-    found[kNormWeight] = over_rows(c.grad() * normalised);
-  }
-  if (c.needs(kNormBias)) found[kNormBias] = over_rows(c.grad());
+  if (attrs.kind != NormKind::frozen) return apply_norm_grad(c, attrs);
+  const PlainNorm plain(c.inputs(), attrs);
+  const Tensor g = c.grad().to(plain.weight.dtype());
+  Gradients found = plain.gradients(g, g * plain.weight);
+  found[kNormX] = found[kNormX].to(c.input_layout(kNormX).dtype);
   return found;
+}
+
+/// `x` with a row for each group of channels.
+Tensor group_rows(const Tensor& x, int64_t groups) {
+  return reshape(x, {x.size(0), groups, x.numel() / std::max<int64_t>(x.size(0), 1) / groups});
+}
+
+Tensors decompose_group_norm(const Tensors& inputs, const OpCall& call) {
+  const auto [groups, epsilon] = call.attrs.as<GroupNormAttrs>();
+  const Tensor& x = inputs[kNormX];
+  const Tensor unit = reshape(unit_rows(group_rows(x, groups), {NormKind::layer, epsilon}), x.shape());
+  return {unit * per_channel(inputs[kNormWeight], x) + per_channel(inputs[kNormBias], x)};
+}
+
+Tensors decompose_group_norm_grad(const Tensors& inputs, const OpCall& call) {
+  const auto [groups, epsilon] = call.attrs.as<GroupNormAttrs>();
+  const NormAttrs attrs{NormKind::layer, epsilon};
+  const Tensor& x = inputs[kNormX];
+  const Tensor& g = inputs.back();
+  const Tensor rows = group_rows(x, groups);
+  const Tensor one = ones({rows.size(-1)}, x.dtype(), x.device());
+  const Tensor pull = group_rows(g * per_channel(inputs[kNormWeight], x), groups);
+  const Tensor of_rows = apply(ops::norm_grad, {rows, one, one, pull}, attrs, rows.shape(), x.dtype());
+  return {reshape(of_rows, x.shape()), sum(g * reshape(unit_rows(rows, attrs), x.shape()), batch_axes(x)),
+          sum(g, batch_axes(x))};
+}
+
+Gradients group_norm_gradient(const GradContext& c) {
+  Tensors inputs = c.inputs();
+  inputs.push_back(c.grad());
+  return apply_many(ops::group_norm_grad, inputs, c.attrs(),
+                    {c.input_layout(kNormX), c.input_layout(kNormWeight), c.input_layout(kNormBias)});
 }
 
 struct SynchronizedAttrs {
@@ -203,16 +238,19 @@ DType result_type(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return std::max({floating_type(x), type_of(weight), type_of(bias)});
 }
 
-/// A norm along the last axis, in at least float32 and at least `dtype`.
-Tensor norm_of_rows(NormKind kind, const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon,
-                    DType dtype) {
+/// Applies `op`, a norm that is not a batch norm, in at least float32. Its vectors lie along `axis`, and
+/// `kind` is the first of its attributes.
+template <class Attributes, class Kind>
+Tensor apply_norm(const OpDef& op, Kind kind, const Tensor& x, int axis, const Tensor& weight,
+                  const Tensor& bias, double epsilon) {
+  const DType dtype = result_type(x, weight, bias);
   const Tensor input = dtype == DType::float64 ? x.to(dtype) : as_precise(x);
   const auto vector = [&](const Tensor& given, int otherwise) {
     return given.defined() ? given.to(input.dtype())
-                           : full({x.size(-1)}, otherwise, input.dtype(), x.device());
+                           : full({x.size(axis)}, otherwise, input.dtype(), x.device());
   };
-  return apply(ops::norm, {input, vector(weight, 1), vector(bias, 0)},
-               NormAttrs{kind, usable_epsilon(epsilon, input.dtype())}, x.shape(), input.dtype());
+  const Attributes attrs{kind, usable_epsilon(epsilon, input.dtype())};
+  return apply(op, {input, vector(weight, 1), vector(bias, 0)}, attrs, x.shape(), input.dtype()).to(dtype);
 }
 
 }  // namespace
@@ -222,29 +260,30 @@ const OpDef detail::ops::norm_grad{"norm_grad", 0, nullptr, decompose_norm_grad}
 /// The mean and the biased variance of each channel, as float64. In float32 a large mean would lose the
 /// digits that tell the values apart, and the variance of large or small values would not fit.
 const OpDef detail::ops::channel_moments{"channel_moments", 0, nullptr, decompose_moments};
+const OpDef detail::ops::group_norm{"group_norm", kGradientNeedsKernel, group_norm_gradient,
+                                    decompose_group_norm};
+const OpDef detail::ops::group_norm_grad{"group_norm_grad", 0, nullptr, decompose_group_norm_grad};
+
+std::string GroupNormAttrs::label(std::string_view op) const {
+  return fmt::format("{} {}{}", op, groups,
+                     epsilon == BatchNormOptions().epsilon ? "" : fmt::format(" epsilon={}", epsilon));
+}
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
   check_norm("layer_norm", x, -1, {weight, bias}, epsilon);
-  const DType dtype = result_type(x, weight, bias);
-  return norm_of_rows(NormKind::layer, x, weight, bias, epsilon, dtype).to(dtype);
+  return apply_norm<NormAttrs>(ops::norm, NormKind::layer, x, -1, weight, bias, epsilon);
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
   check_norm("rms_norm", x, -1, {weight}, epsilon);
-  const DType dtype = result_type(x, weight, {});
-  return norm_of_rows(NormKind::rms, x, weight, {}, epsilon, dtype).to(dtype);
+  return apply_norm<NormAttrs>(ops::norm, NormKind::rms, x, -1, weight, {}, epsilon);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias, double epsilon) {
   check_norm("group_norm", x, 1, {weight, bias}, epsilon);
   if (groups < 1 || x.size(1) % groups != 0)
     refuse("group_norm: the channels of shape {} do not make {} groups", to_string(x.shape()), groups);
-  const DType dtype = result_type(x, weight, bias);
-  const Tensor rows = reshape(x, {x.size(0), groups, x.numel() / std::max<int64_t>(x.size(0), 1) / groups});
-  Tensor y = reshape(norm_of_rows(NormKind::layer, rows, {}, {}, epsilon, dtype), x.shape());
-  if (weight.defined()) y *= per_channel(weight, x);
-  if (bias.defined()) y += per_channel(bias, x);
-  return y.to(dtype);
+  return apply_norm<GroupNormAttrs>(ops::group_norm, groups, x, 1, weight, bias, epsilon);
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,

@@ -4,11 +4,13 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops/attention.h>
-#include <tachy/core/ops/softmax.h>
 #include <tachy/core/ops/flip.h>
+#include <tachy/core/ops/group_norm.h>
+#include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/reduction.h>
 
 namespace tachy::cpu {
 
@@ -25,6 +27,8 @@ namespace tachy::cpu {
   SOME(cross_entropy, fits_softmax_kernels) \
   SOME(cross_entropy_grad, fits_softmax_kernels) \
   SOME(flip, fits_flip_kernel) \
+  SOME(group_norm, fits_group_norm_kernels) \
+  SOME(group_norm_grad, fits_group_norm_kernels) \
   SOME(log_softmax, fits_softmax_kernels) \
   SOME(log_softmax_grad, fits_softmax_kernels) \
   ALL(mean) \
@@ -33,6 +37,7 @@ namespace tachy::cpu {
   SOME(norm_grad, fits_norm_kernels) \
   ALL(one_hot) \
   ALL(pack_conv2d) \
+  ALL(reduction_stage) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \
   ALL(take) \
@@ -44,6 +49,7 @@ TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
 #undef TACHY_DECLARE
 
 bool fits_flip_kernel(const OpCall& call);
+bool fits_group_norm_kernels(const OpCall& call);
 bool fits_softmax_kernels(const OpCall& call);
 
 namespace {

@@ -70,7 +70,10 @@ class CudaBackend final : public detail::Backend {
   bool supports(const OpCall& call) const override {
     const bool is_softmax = &call.op == &detail::ops::softmax || &call.op == &detail::ops::log_softmax ||
                             &call.op == &detail::ops::cross_entropy;
-    return binders_.contains(&call.op) && fits_norm_kernels(call) &&
+    // The kernel for the rows of a norm gives the gradient of x alone.
+    const bool sums_rows = &call.op == &detail::ops::norm_grad && call.outputs.size() > 1 &&
+                           !call.attrs.as<detail::NormAttrs>().is_per_channel();
+    return binders_.contains(&call.op) && fits_norm_kernels(call) && !sums_rows &&
            (!is_softmax || call.inputs[0].numel() > 0);
   }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <tachy/core/compiler/passes.h>
+#include <tachy/core/ops/group_norm.h>
 
 namespace tachy::detail {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 /// Calls `visit` on each operand that the op's kernels want with its channels last.
 template <class Visit>
 void for_each_image(const LayoutPreferences& preferences, const Instruction& op, const Visit& visit) {
-  const bool is_norm =
-      is_batch_norm(op, ops::norm) || is_batch_norm(op, ops::norm_grad) || op.is(ops::channel_moments);
+  const bool is_norm = is_batch_norm(op, ops::norm) || is_batch_norm(op, ops::norm_grad) ||
+                       op.is(ops::channel_moments) || op.is(ops::group_norm) || op.is(ops::group_norm_grad);
   if (!is_norm && !op.has(kConvolution)) return;
   const Value* weight = is_norm || preferences.includes_weights ? nullptr
                         : op.is(ops::conv2d_weight_grad)        ? &op.outputs[0]

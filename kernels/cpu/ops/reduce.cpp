@@ -1,10 +1,16 @@
-#include <array>
+// Sums, means, maxima and minima over any axes. See reduction.h.
+
+#include <fmt/core.h>
+
 #include <cmath>
 
+#include <tachy/core/detail/fail.h>
 #include <tachy/kernels/common/scalar_functions.h>
-#include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/reduction.h>
 #include <tachy/kernels/cpu/simd/reduce.h>
 #include <tachy/kernels/cpu/thread_pool.h>
+
+const tachy::detail::OpDef tachy::detail::ops::reduction_stage{"reduction_stage"};
 
 namespace tachy::cpu {
 namespace {
@@ -14,212 +20,248 @@ using detail::Fn;
 /// Elements per task of the thread pool.
 constexpr int64_t kReduceGrain = 1 << 15;
 
-/// The input seen as a dense [outer, size, inner], and the layout that makes it so.
-struct Reduction {
-  explicit Reduction(const OpCall& call) {
-    const Layout& x = call.inputs.front();
-    const std::vector<int64_t>& axes = call.attrs.as<detail::ReduceAttrs>().axes;
-    input = Layout::dense(x.shape, compute_type(x.dtype));
-    bool adjacent = true;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (x.shape[axis] == 1) continue;
-      if (std::ranges::count(axes, axis) > 0) {
-        adjacent &= inner == 1;
-        size *= x.shape[axis];
-      } else {
-        (size == 1 ? outer : inner) *= x.shape[axis];
-      }
-    }
-    if (adjacent) return;
-    // The reduced axes are not adjacent, so the staging copy moves them last.
-    outer *= std::exchange(inner, 1);
-    int64_t strides[] = {size, 1};
-    for (int axis = x.rank() - 1; axis >= 0; --axis) {
-      int64_t& stride = strides[std::ranges::count(axes, axis)];
-      input.strides[axis] = std::exchange(stride, stride * x.shape[axis]);
+/// FoldKernels with one way, for the types that have no vector kernels.
+template <Fn kFn, class T>
+struct ScalarFold {
+  static void rows(const void* input, FoldExtent extent, void* out) {
+    for (int64_t row = 0; row < extent.count; ++row) {
+      const T* x = static_cast<const T*>(input) + row * extent.stride;
+      T total = x[0];
+      for (int64_t i = 1; i < extent.size; ++i) total = evaluate<kFn>(total, x[i], T());
+      static_cast<T*>(out)[row] = total;
     }
   }
 
-  /// staged(), for a kernel that reads `input` and writes a dense result of type `dtype`.
-  KernelPtr stage(const OpCall& call, DType dtype, KernelPtr kernel) const {
-    return staged(call, {input, Layout::dense(call.outputs.front().shape, dtype)}, std::move(kernel));
+  static void columns(const void* input, FoldExtent extent, int64_t /*ways*/, void* out) {
+    const T* x = static_cast<const T*>(input);
+    T* __restrict totals = static_cast<T*>(out);
+    std::copy_n(x, extent.count, totals);
+    for (int64_t row = 1; row < extent.size; ++row) {
+      for (int64_t i = 0; i < extent.count; ++i)
+        totals[i] = evaluate<kFn>(totals[i], x[row * extent.stride + i], T());
+    }
   }
-
-  /// The position of the first input element of result i.
-  int64_t start_of(int64_t i) const { return i / inner * size * inner + i % inner; }
-
-  Layout input;
-  int64_t outer = 1;
-  int64_t size = 1;
-  int64_t inner = 1;
 };
 
-/// Reduces pairwise, so that the rounding error of a sum grows with the logarithm of its length.
-template <Fn kFn, class T>
-T fold(const T* x, int64_t count, int64_t stride) {
-  if (count > 128) {
-    const int64_t half = count / 2;
-    return evaluate<kFn>(fold<kFn>(x, half, stride), fold<kFn>(x + half * stride, count - half, stride), T());
-  }
-  T total = count > 0 ? x[0] : 0;
-  for (int64_t i = 1; i < count; ++i) total = evaluate<kFn>(total, x[i * stride], T());
-  return total;
+template <Fn kFn>
+FoldKernels scalar_or(const FoldKernels& of_floats, DType dtype) {
+  if (compute_type(dtype) == DType::float32) return of_floats;
+  if (dtype == DType::float64) return {1, ScalarFold<kFn, double>::rows, ScalarFold<kFn, double>::columns};
+  return {1, ScalarFold<kFn, int64_t>::rows, ScalarFold<kFn, int64_t>::columns};
 }
 
-template <Fn kFn>
-KernelPtr fold_kernel(const Reduction& r, const FoldKernels& vector) {
-  const int64_t grain = std::max<int64_t>(kReduceGrain / std::max<int64_t>(r.size, 1), 1);
-  const bool is_float = r.input.dtype == DType::float32;
-  if (is_float && r.inner == 1 && r.size >= 16) {
-    return make_kernel([r, grain, row = vector.row](Operands x) {
-      parallel_ranges(r.outer, grain, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) x.at<float>(1)[i] = row(x.at<float>(0) + i * r.size, r.size);
-      });
-    });
-  }
-  if (is_float && r.inner > 1 && r.size > 0) {
-    const int64_t width = std::min(r.inner, round_up(grain, 64));
-    const int64_t strips = divide_up(r.inner, width);
-    return make_kernel([r, grain, width, strips, columns = vector.columns](Operands x) {
-      parallel_ranges(r.outer * strips, std::max<int64_t>(grain / width, 1), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t outer = i / strips;
-          const int64_t first = i % strips * width;
-          columns(x.at<float>(0) + outer * r.size * r.inner + first, r.size, r.inner,
-                  std::min(width, r.inner - first), x.at<float>(1) + outer * r.inner + first);
-        }
-      });
-    });
-  }
-  return with_compute_type(r.input.dtype, [&]<class T>(T) {
-    return make_kernel([r, grain](Operands x) {
-      parallel_ranges(r.outer, grain / r.inner + 1, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          for (int64_t j = 0; j < r.inner; ++j) {
-            x.at<T>(1)[i * r.inner + j] = fold<kFn>(x.at<T>(0) + i * r.size * r.inner + j, r.size, r.inner);
-          }
-        }
-      });
-    });
-  });
-}
-
-template <Fn kFn>
-KernelPtr bind_fold(const OpCall& call, const FoldKernels& vector) {
-  const Reduction r(call);
-  return r.stage(call, r.input.dtype, fold_kernel<kFn>(r, vector));
+FoldKernels fold_kernels(const detail::OpDef* op, DType dtype) {
+  const ReduceKernels& all = reduce_kernels();
+  if (op == &detail::ops::mean_square) return all.squares;
+  if (op == &detail::ops::max) return scalar_or<Fn::maximum>(all.max, dtype);
+  if (op == &detail::ops::min) return scalar_or<Fn::minimum>(all.min, dtype);
+  return scalar_or<Fn::add>(all.sum, dtype);
 }
 
 /// Turns sums into means. A sum that is not finite may only have overflowed, so its terms are divided first.
+/// Those of sum i are `x[i * apart + k * step]`.
 template <class T>
-void divide_sums(const Reduction& r, const T* x, T* sums) {
-  const auto count = static_cast<double>(r.size);
-  for (int64_t i = 0; i < r.outer * r.inner; ++i) {
-    double mean = sums[i] / count;
-    if (!std::isfinite(sums[i])) {
-      const T* terms = x + r.start_of(i);
-      mean = 0;
-      for (int64_t k = 0; k < r.size; ++k) mean += terms[k * r.inner] / count;
-    }
+void divide_sums(const T* x, int64_t apart, int64_t step, FoldExtent extent, double divisor, T* sums) {
+  int overflows = 0;
+  for (int64_t i = 0; i < extent.count; ++i) {
+    overflows |= static_cast<int>(!(std::abs(sums[i]) <= std::numeric_limits<T>::max()));
+    sums[i] = static_cast<T>(sums[i] / divisor);
+  }
+  for (int64_t i = 0; overflows != 0 && i < extent.count; ++i) {
+    if (std::isfinite(sums[i])) continue;
+    double mean = 0;
+    for (int64_t k = 0; k < extent.size; ++k) mean += x[i * apart + k * step] / divisor;
     sums[i] = static_cast<T>(mean);
   }
 }
 
-/// The sum of squares. A fixed number of partial sums lets it vectorise with the same bits at any width.
-double squares_of_row(const float* x, int64_t count) {
-  constexpr int64_t kSums = 16;
-  double total = 0;
-  int64_t i = 0;
-  if (count >= kSums) {
-    std::array<double, kSums> sums{};
-    for (; i + kSums <= count; i += kSums) {
-      for (int64_t j = 0; j < kSums; ++j) sums[j] += double{x[i + j]} * x[i + j];
-    }
-    for (const double each : sums) total += each;
+/// Runs a stage on an input that lies in memory as [outer, size, inner], with no gaps within `inner`.
+class StageRunner {
+ public:
+  /// Nothing if the kernels cannot read the layout `x`. They can read a dense one of a compute type.
+  static std::optional<StageRunner> of(const ReductionStage& stage, const Layout& x, const Layout& partial) {
+    StageRunner runner(stage, x, partial);
+    return runner.find_axes(x) ? std::optional(runner) : std::nullopt;
   }
-  for (; i < count; ++i) total += double{x[i]} * x[i];
-  return total;
-}
 
-/// Computes the results of mean_square from `begin` up to `end`.
-void mean_squares(const Reduction& r, const float* x, double divisor, double* out, int64_t begin,
-                  int64_t end) {
-  for (int64_t i = begin; r.inner == 1 && i < end; ++i) out[i] = squares_of_row(x + i * r.size, r.size);
-  for (int64_t i = begin; r.inner > 1 && i < end;) {
-    const int64_t columns = std::min(end - i, r.inner - i % r.inner);
-    std::fill_n(out + i, columns, 0);
-    for (int64_t k = 0; k < r.size; ++k) {
-      const float* row = x + r.start_of(i) + k * r.inner;
-      for (int64_t j = 0; j < columns; ++j) out[i + j] += double{row[j]} * row[j];
-    }
-    i += columns;
-  }
-  for (int64_t i = begin; i < end; ++i) out[i] /= divisor;
-}
+  /// The layout that it writes, whose axes are in the order that the input's have in memory.
+  const Layout& result() const { return result_; }
 
-template <class Better>
-KernelPtr bind_arg_extreme(const OpCall& call) {
-  const Reduction r(call);
-  const auto bind = [&]<class T>(T) {
-    return make_kernel([r](Operands x) {
-      for (int64_t i = 0; i < r.outer * r.inner; ++i) {
-        const T* values = x.at<T>(0) + r.start_of(i);
-        int64_t best = 0;
-        for (int64_t k = 1; k < r.size && !std::isnan(values[best * r.inner]); ++k) {
-          if (Better()(values[k * r.inner], values[best * r.inner]) || std::isnan(values[k * r.inner]))
-            best = k;
-        }
-        x.at<int64_t>(1)[i] = best;
+  void operator()(const void* x, void* out) const {
+    const int64_t length = std::min(size_, stage_.chunk);
+    const int64_t chunks = divide_up(size_, stage_.chunk);
+    const int64_t width = std::min(inner_, std::max<int64_t>(round_up(kReduceGrain / length, 64), 256));
+    const int64_t strips = divide_up(inner_, width);
+    const int64_t grain = divide_up(kReduceGrain, length * width);
+    parallel_ranges(outer_ * chunks * strips, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end;) {
+        const int64_t chunk = i / strips % chunks;
+        const int64_t column = i % strips * width;
+        const int64_t from = i / strips / chunks * outer_stride_ + chunk * length * stride_ + column;
+        FoldExtent extent{std::min(width, inner_ - column), std::min(length, size_ - chunk * length),
+                          stride_};
+        if (inner_ == 1 && chunks == 1) extent = {end - i, length, outer_stride_};
+        if (inner_ == 1 && chunks > 1 && extent.size == length)
+          extent = {std::min(end - i, size_ / length - chunk), length, length};
+        fold(static_cast<const std::byte*>(x) + from * size_of(dtype_), extent,
+             static_cast<std::byte*>(out) + (i / strips * inner_ + column) * size_of(result_.dtype));
+        i += inner_ == 1 ? extent.count : 1;
       }
     });
+  }
+
+ private:
+  StageRunner(const ReductionStage& stage, const Layout& x, const Layout& partial)
+      : stage_(stage), dtype_(x.dtype), kernels_(fold_kernels(stage.op, x.dtype)), result_(partial) {}
+
+  bool find_axes(const Layout& x) {
+    if (x.dtype != compute_type(x.dtype) || x.is_broadcast()) return false;
+    for (int axis = stage_.end - 1; axis >= stage_.first; --axis) {
+      if (x.shape[axis] == 1) continue;
+      if (size_ == 1) stride_ = x.strides[axis];
+      if (x.strides[axis] != stride_ * size_) return false;
+      size_ *= x.shape[axis];
+    }
+    Shape others;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (x.shape[axis] == 1 || (axis >= stage_.first && axis < stage_.end)) continue;
+      const auto is_nearer = [&](int64_t other) {
+        return x.strides[static_cast<int>(other)] < x.strides[axis];
+      };
+      others.insert(static_cast<int>(std::ranges::count_if(others, is_nearer)), axis);
+    }
+    const int64_t chunks = divide_up(size_, stage_.chunk);
+    for (const int64_t other : others) {
+      const int axis = static_cast<int>(other);
+      const bool is_inner = size_ == 1 || x.strides[axis] < stride_;
+      if (!is_inner && outer_ == 1) outer_stride_ = x.strides[axis];
+      if (x.strides[axis] != (is_inner ? inner_ : outer_stride_ * outer_)) return false;
+      result_.strides[axis] = is_inner ? inner_ : inner_ * chunks * outer_;
+      (is_inner ? inner_ : outer_) *= x.shape[axis];
+    }
+    if (chunks > 1) result_.strides[stage_.end - 1] = inner_;
+    return inner_ > 1 || (stride_ == 1 && stage_.ways == kernels_.lanes);
+  }
+
+  void fold(const void* x, FoldExtent extent, void* out) const {
+    inner_ == 1 ? kernels_.rows(x, extent, out) : kernels_.columns(x, extent, stage_.ways, out);
+    const double divisor = stage_.divisor;
+    if (divisor == 1) return;
+    const auto divide = [&]<class T>(T) {
+      divide_sums(static_cast<const T*>(x), inner_ == 1 ? extent.stride : 1, stride_, extent, divisor,
+                  static_cast<T*>(out));
+    };
+    if (stage_.op == &detail::ops::mean_square) {
+      for (int64_t i = 0; i < extent.count; ++i) static_cast<double*>(out)[i] /= divisor;
+    } else {
+      dtype_ == DType::float32 ? divide(0.0F) : divide(0.0);
+    }
+  }
+
+  ReductionStage stage_;
+  DType dtype_;
+  FoldKernels kernels_;
+  Layout result_;
+  int64_t outer_ = 1;
+  int64_t size_ = 1;
+  int64_t inner_ = 1;
+  int64_t outer_stride_ = 0;
+  int64_t stride_ = 1;
+};
+
+DType stage_type(const detail::OpDef* op, DType input) {
+  return op == &detail::ops::mean_square ? DType::float64 : compute_type(input);
+}
+
+/// Binds a stage, and then `rest` if there is one.
+KernelPtr bind_stages(const OpCall& call, const ReductionStage& stage, const Layout& partial,
+                      const detail::OpDef* rest, const detail::ReduceAttrs& rest_attrs) {
+  Layout input = call.inputs[0];
+  std::optional<StageRunner> runner = StageRunner::of(stage, input, partial);
+  if (!runner) {
+    input = Layout::dense(input.shape, compute_type(input.dtype));
+    runner = StageRunner::of(stage, input, partial);
+  }
+  if (!runner) detail::fail("{}: the CPU's kernels cannot read a dense input", stage.op->name);
+  if (rest == nullptr)
+    return staged(call, {input, runner->result()},
+                  make_kernel([run = *runner](Operands x) { run(x[0], x[1]); }));
+  KernelPtr later = bind_kernel({*rest, rest_attrs, {runner->result()}, call.outputs});
+  const size_t bytes = detail::aligned(partial.extent_bytes());
+  const size_t total_bytes = bytes + later->workspace_bytes();
+  auto run = [first = *runner, second = std::move(later), bytes](Operands x, void* workspace) {
+    first(x[0], workspace);
+    void* const operands[] = {workspace, x[1]};
+    second->run(operands, static_cast<std::byte*>(workspace) + bytes);
   };
-  return r.stage(call, DType::int64, with_compute_type(r.input.dtype, bind));
+  return staged(call, {input, call.outputs[0]}, make_kernel(total_bytes, std::move(run)));
+}
+
+KernelPtr bind_reduction(const OpCall& call) {
+  if (call.inputs[0].numel() == 0) {
+    const double total = 0 / call.attrs.as<detail::ReduceAttrs>().divisor.value_or(1);
+    const Layout& output = call.outputs[0];
+    return staged(call, {call.inputs[0], Layout::dense(output.shape, DType::float64)},
+                  make_kernel([total, count = output.numel()](Operands x) {
+                    std::fill_n(x.at<double>(1), count, total);
+                  }));
+  }
+  const SplitReduction split(call);
+  return bind_stages(call, split.stage, split.partial, split.rest, split.rest_attrs);
 }
 
 }  // namespace
 
-KernelPtr bind_sum(const OpCall& call) { return bind_fold<Fn::add>(call, reduce_kernels().sum); }
-KernelPtr bind_max(const OpCall& call) { return bind_fold<Fn::maximum>(call, reduce_kernels().max); }
-KernelPtr bind_min(const OpCall& call) { return bind_fold<Fn::minimum>(call, reduce_kernels().min); }
-KernelPtr bind_argmax(const OpCall& call) { return bind_arg_extreme<std::greater<>>(call); }
-KernelPtr bind_argmin(const OpCall& call) { return bind_arg_extreme<std::less<>>(call); }
-
-KernelPtr bind_mean(const OpCall& call) {
-  const Reduction r(call);
-  const std::shared_ptr sum(fold_kernel<Fn::add>(r, reduce_kernels().sum));
-  return r.stage(call, r.input.dtype, make_kernel([r, sum](Operands x) {
-                   sum->run(x.addresses, nullptr);
-                   r.input.dtype == DType::float32 ? divide_sums(r, x.at<float>(0), x.at<float>(1))
-                                                   : divide_sums(r, x.at<double>(0), x.at<double>(1));
-                 }));
+std::string ReductionStage::label(std::string_view /*op*/) const {
+  return fmt::format("{} of each {}", op->name, chunk);
 }
 
-KernelPtr bind_mean_square(const OpCall& call) {
-  const Reduction r(call);
-  const int64_t grain = round_up(kReduceGrain / std::max<int64_t>(r.size, 1) + 1, r.inner > 1 ? 64 : 1);
-  const auto run = [r, grain,
-                    divisor = call.attrs.as<detail::ReduceAttrs>().divisor.value_or(1)](Operands x) {
-    parallel_ranges(r.outer * r.inner, grain, [&](int64_t begin, int64_t end) {
-      with_wide_vectors([&] { mean_squares(r, x.at<float>(0), divisor, x.at<double>(1), begin, end); });
-    });
-  };
-  return r.stage(call, DType::float64, make_kernel(run));
+bool has_stages(const detail::OpDef& op) {
+  namespace ops = detail::ops;
+  return &op == &ops::sum || &op == &ops::mean || &op == &ops::mean_square || &op == &ops::max ||
+         &op == &ops::min;
 }
 
-KernelPtr bind_cumsum(const OpCall& call) {
-  const AroundAxis a(call.inputs.front().shape, call.attrs.as<detail::CumsumAttrs>().axis);
-  const bool reverse = call.attrs.as<detail::CumsumAttrs>().reverse;
-  return make_dense_kernel(call, [a, reverse]<class T>(Operands x, T) {
-    for (int64_t i = 0; i < a.outer * a.inner; ++i) {
-      const int64_t first = i / a.inner * a.size * a.inner + i % a.inner;
-      std::conditional_t<std::is_integral_v<T>, T, double> total = 0;
-      for (int64_t k = 0; k < a.size; ++k) {
-        const int64_t at = first + (reverse ? a.size - 1 - k : k) * a.inner;
-        total = plus<decltype(total)>(total, x.at<T>(0)[at]);
-        x.at<T>(1)[at] = static_cast<T>(total);
-      }
-    }
-  });
+SplitReduction::SplitReduction(const OpCall& call) : rest_attrs(call.attrs.as<detail::ReduceAttrs>()) {
+  const Shape& shape = call.inputs[0].shape;
+  const Shape& kept = call.outputs[0].shape;
+  int end = shape.rank();
+  int64_t inner = 1;
+  for (; end > 0 && kept[end - 1] == shape[end - 1]; --end) inner *= shape[end - 1];
+  int first = end;
+  int64_t size = 1;
+  Shape left = shape;
+  for (; first > 0 && kept[first - 1] == 1; --first) size *= std::exchange(left[first - 1], 1);
+
+  // Wide columns fill the vectors with one way, unless they are the channels, which a pass may move last.
+  const int64_t lanes = fold_kernels(&call.op, call.inputs[0].dtype).lanes;
+  const bool is_narrow = inner < 2 * lanes && size >= 4 * lanes;
+  const bool is_channels = shape.rank() == 4 && end == 2 && size == shape[1];
+  const int64_t ways = inner == 1 || is_narrow || is_channels ? lanes : 1;
+  // Short chunks bound the rounding error, and give each thread its own rows. A small call needs neither.
+  const int64_t chunk = (size * inner <= kReduceGrain && size <= 256 * ways ? 256 : 64) * ways;
+  if (size > chunk) left[end - 1] = divide_up(size, chunk);
+  stage = {&call.op, first, end, chunk, ways, rest_attrs.divisor.value_or(1)};
+  partial = Layout::dense(left, stage_type(&call.op, call.inputs[0].dtype));
+  if (left == kept) return;
+
+  rest = &call.op == &detail::ops::mean_square ? &detail::ops::mean : &call.op;
+  if (!rest_attrs.divisor) return;
+  // Dividing by a power of two is exact, and keeps a partial mean from overflowing.
+  stage.divisor = &call.op == &detail::ops::mean ? std::bit_ceil<uint64_t>(std::min(size, chunk)) : 1;
+  *rest_attrs.divisor /= stage.divisor;
+}
+
+KernelPtr bind_sum(const OpCall& call) { return bind_reduction(call); }
+KernelPtr bind_mean(const OpCall& call) { return bind_reduction(call); }
+KernelPtr bind_mean_square(const OpCall& call) { return bind_reduction(call); }
+KernelPtr bind_max(const OpCall& call) { return bind_reduction(call); }
+KernelPtr bind_min(const OpCall& call) { return bind_reduction(call); }
+
+KernelPtr bind_reduction_stage(const OpCall& call) {
+  const Layout& output = call.outputs[0];
+  return bind_stages(call, call.attrs.as<ReductionStage>(), Layout::dense(output.shape, output.dtype),
+                     nullptr, {});
 }
 
 }  // namespace tachy::cpu

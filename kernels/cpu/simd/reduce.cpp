@@ -1,228 +1,158 @@
-// Sums, maxima, minima and layer norm. Long sums are pairwise, so their error grows with log(length).
-
-#include <cmath>
+// Sums, maxima and minima of rows and of columns.
 
 #include <tachy/kernels/cpu/simd/reduce.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/lanes-inl.h>
 #include <tachy/kernels/cpu/simd/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
 
-struct Sum {
+struct OfFloats {
+  using Result = float;
+  template <class... Part>
+  static HWY_INLINE V term(const float* x, Part... part) {
+    return load(x, part...);
+  }
+};
+
+struct Sum : OfFloats, Plus {
   static constexpr float kNeutral = 0;
-  static HWY_INLINE V combine(V a, V b) { return Add(a, b); }
 };
 
-struct Maximum {
+struct Maximum : OfFloats {
   static constexpr float kNeutral = -kInfinity;
-  static HWY_INLINE V combine(V a, V b) { return maximum(a, b); }
+  HWY_INLINE V operator()(V a, V b) const { return maximum(a, b); }
 };
 
-struct Minimum {
+struct Minimum : OfFloats {
   static constexpr float kNeutral = kInfinity;
-  static HWY_INLINE V combine(V a, V b) { return minimum(a, b); }
+  HWY_INLINE V operator()(V a, V b) const { return minimum(a, b); }
 };
 
-/// Folds `count` vectors that lie `stride` apart. With a `part`, each has only that many lanes.
-template <class Op, class... Part>
-V fold(const float* x, int64_t count, int64_t stride, Part... part) {
-  if (count > 256) {
-    const int64_t half = count / 2;
-    return Op::combine(fold<Op>(x, half, stride, part...),
-                       fold<Op>(x + half * stride, count - half, stride, part...));
-  }
-  V totals[4] = {splat(Op::kNeutral), splat(Op::kNeutral), splat(Op::kNeutral), splat(Op::kNeutral)};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int j = 0; j < 4; ++j) totals[j] = Op::combine(totals[j], load(x + (i + j) * stride, part...));
-  }
-  for (; i < count; ++i) totals[0] = Op::combine(totals[0], load(x + i * stride, part...));
-  return Op::combine(Op::combine(totals[0], totals[1]), Op::combine(totals[2], totals[3]));
-}
+struct Squares : Plus {
+  using Result = double;
+  using Doubles = ScalableTag<double>;
+  static constexpr double kNeutral = 0;
 
-template <class Op>
-float fold_row(const float* x, int64_t count) {
-  const int64_t rest = count % kLanes;
-  V total = fold<Op>(x, count / kLanes, kLanes);
-  total = Op::combine(total,
-                      IfThenElse(FirstN(kFloats, rest), load(x + count - rest, rest), splat(Op::kNeutral)));
-  for (int64_t width = kLanes; width > 1; width /= 2)
-    total = Op::combine(evens(total, total), odds(total, total));
-  return GetLane(total);
-}
-
-template <class Op>
-void fold_columns(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out) {
-  int64_t i = 0;
-  // Two vectors at a time use all of each line that they fetch. The order is that of fold().
-  for (; rows <= 256 && i + 2 * kLanes <= columns; i += 2 * kLanes) {
-    V totals[2][4];
-    for (auto& four : totals) std::fill_n(four, 4, splat(Op::kNeutral));
-    const auto add = [&](int64_t row, int j) HWY_ATTR {
-      for (int v = 0; v < 2; ++v)
-        totals[v][j] = Op::combine(totals[v][j], load(x + row * stride + i + v * kLanes));
-    };
-    int64_t row = 0;
-    for (; row + 4 <= rows; row += 4) {
-      for (int j = 0; j < 4; ++j) add(row + j, j);
-    }
-    for (; row < rows; ++row) add(row, 0);
-    for (int v = 0; v < 2; ++v) {
-      const V* four = totals[v];
-      store(Op::combine(Op::combine(four[0], four[1]), Op::combine(four[2], four[3])), out + i + v * kLanes);
-    }
-  }
-  for (; i + kLanes <= columns; i += kLanes) store(fold<Op>(x + i, rows, stride), out + i);
-  if (i < columns) store(fold<Op>(x + i, rows, stride, columns - i), out + i, columns - i);
-}
-
-template <class Op>
-constexpr FoldKernels kFold{fold_row<Op>, fold_columns<Op>};
-
-/// Calls `step(first)` for each whole vector of a row, and `step(first, count)` for the rest.
-template <class Step>
-HWY_INLINE void along_row(int64_t size, const Step& step) {
-  int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) step(i);
-  if (i < size) step(i, size - i);
-}
-
-/// In every lane, the mean over a row of `term`, which is called as along_row() does.
-template <class Term>
-HWY_INLINE V mean_along(int64_t size, const Term& term) {
-  constexpr int64_t kRun = 256;
-  V total = zero();
-  V run = zero();
-  for (int64_t first = 0; first < size; first += kRun) {
-    along_row(std::min(kRun, size - first), [&](int64_t i, auto... part) HWY_ATTR {
-      V value = term(first + i, part...);
-      ((value = IfThenElseZero(FirstN(kFloats, part), value)), ...);
-      run = Add(run, value);
-    });
-    // Kahan's sum: the next run starts from what this addition rounds away.
-    const V before = total;
-    total = Add(total, run);
-    run = Sub(run, Sub(total, before));
-  }
-  return Div(SumOfLanes(kFloats, total), splat(static_cast<float>(size)));
-}
-
-/// A row's mean is the sum of two floats, since one would round away digits that tell large values apart.
-struct RowStatistics {
-  HWY_INLINE V centred(V x) const { return Sub(Sub(x, splat(mean)), splat(mean_rest)); }
-  HWY_INLINE V unit(V x) const { return Mul(centred(x), splat(inverse)); }
-
-  float mean;
-  float mean_rest;
-  /// 1 / sqrt(variance + epsilon).
-  float inverse;
-};
-
-/// The statistics in float64, for the rare row whose squares do not fit float32.
-struct DoubleStatistics {
-  DoubleStatistics(const float* row, NormRows rows) : x(row), size(rows.size) {
-    if (rows.subtracts_mean) mean = mean_of([&](int64_t i) { return double{x[i]}; });
-    inverse = 1 / std::sqrt(mean_of([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + rows.epsilon);
-  }
-
-  template <class Term>
-  double mean_of(const Term& term) const {
-    double total = 0;
-    for (int64_t i = 0; i < size; ++i) total += term(i);
-    return total / static_cast<double>(size);
-  }
-  double unit(int64_t i) const { return (x[i] - mean) * inverse; }
-
-  const float* x;
-  int64_t size;
-  double mean = 0;
-  double inverse = 0;
-};
-
-/// Calls `finish` or `finish_double` with the start and the statistics of each row. A row's statistics are
-/// one long dependency chain, so those of several rows are computed before any is used.
-template <class Finish, class FinishDouble>
-HWY_INLINE void with_statistics(const float* x, NormRows rows, const Finish& finish,
-                                const FinishDouble& finish_double) {
-  const int64_t size = rows.size;
-  constexpr int64_t kRows = 8;
-  RowStatistics all[kRows] = {};
-  for (int64_t first = 0; first < rows.count; first += kRows) {
-    const int64_t count = std::min(kRows, rows.count - first);
-    for (int64_t r = 0; rows.subtracts_mean && r < count; ++r) {
-      const float* row = x + (first + r) * size;
-      const float offset = GetLane(mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
-        return Sub(load(row + i, part...), splat(row[0]));
-      }));
-      all[r].mean = row[0] + offset;
-      all[r].mean_rest = row[0] - all[r].mean + offset;
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      const float* row = x + (first + r) * size;
-      const V variance = mean_along(size, [&](int64_t i, auto... part) HWY_ATTR {
-        const V centred = all[r].centred(load(row + i, part...));
-        return Mul(centred, centred);
-      });
-      all[r].inverse = 1 / std::sqrt(GetLane(variance) + static_cast<float>(rows.epsilon));
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      const int64_t start = (first + r) * size;
-      if (all[r].inverse > 0 && all[r].inverse < 0x1p50F) {
-        finish(start, all[r]);
+  template <class... Part>
+  static HWY_INLINE Vec<Doubles> term(const float* x, Part... part) {
+    constexpr Rebind<float, Doubles> kHalf;
+    const auto narrow = [&]() TACHY_INLINED {
+      if constexpr (sizeof...(part) == 0 || kLanes == 1) {
+        return LoadU(kHalf, x);
       } else {
-        finish_double(start, DoubleStatistics(x + start, rows));
+        return LowerHalf(load(x, part...));
+      }
+    };
+    const Vec<Doubles> wide = PromoteTo(Doubles(), narrow());
+    return Mul(wide, wide);
+  }
+};
+
+template <class Op>
+struct Fold {
+  using Result = typename Op::Result;
+  using Vector = Vec<ScalableTag<Result>>;
+  static constexpr ScalableTag<Result> kTag{};
+  static constexpr int64_t kWidth = MaxLanes(kTag);
+  /// This many terms are combined pairwise before they join a partial result.
+  static constexpr int64_t kRun = 8;
+
+  /// Combines `total` with kCount vectors that lie `stride` apart. With a `part`, only in that many lanes.
+  template <int64_t kCount, class... Part>
+  static HWY_INLINE Vector added(Vector total, const float* x, int64_t stride, Part... part) {
+    const auto term = [&](int64_t i) TACHY_INLINED { return Op::term(x + i * stride, part...); };
+    Vector result = Op()(total, pairwise<kCount>(term, Op()));
+    ((result = IfThenElse(FirstN(kTag, part), result, total)), ...);
+    return result;
+  }
+
+  static HWY_INLINE void write(Vector results, Result* out, int64_t count) {
+    if constexpr (std::is_same_v<Result, float>) {
+      store(results, out, count);
+    } else {
+      Result lanes[kWidth];
+      StoreU(results, kTag, lanes);
+      std::copy_n(lanes, count, out);
+    }
+  }
+
+  static void rows(const void* input, FoldExtent extent, void* out) {
+    const int64_t size = extent.size;
+    for (int64_t first = 0; first < extent.count; first += kWidth) {
+      const int64_t count = std::min(kWidth, extent.count - first);
+      Vector totals[kWidth];
+      for (int64_t row = 0; row < count; ++row) {
+        const float* x = static_cast<const float*>(input) + (first + row) * extent.stride;
+        Vector total = Set(kTag, Op::kNeutral);
+        int64_t i = 0;
+        for (; i + kRun * kWidth <= size; i += kRun * kWidth) total = added<kRun>(total, x + i, kWidth);
+        for (; i + kWidth <= size; i += kWidth) total = added<1>(total, x + i, 0);
+        totals[row] = i < size ? added<1>(total, x + i, 0, size - i) : total;
+      }
+      write(fold_lanes(totals, count, Op()), static_cast<Result*>(out) + first, count);
+    }
+  }
+
+  template <int64_t kCount>
+  static HWY_INLINE void add_rows(const float* x, int64_t stride, int64_t columns, Result* totals) {
+    int64_t i = 0;
+    for (; i + kWidth <= columns; i += kWidth)
+      StoreU(added<kCount>(LoadU(kTag, totals + i), x + i, stride), kTag, totals + i);
+    if (i < columns)
+      StoreU(added<kCount>(LoadU(kTag, totals + i), x + i, stride, columns - i), kTag, totals + i);
+  }
+
+  /// Combines each column with its entry of `totals`. It reads along the rows, which the prefetchers follow.
+  static HWY_NOINLINE void accumulate(const float* x, FoldExtent extent, Result* totals) {
+    const auto [columns, size, stride] = extent;
+    int64_t row = 0;
+    for (; row + kRun <= size; row += kRun) add_rows<kRun>(x + row * stride, stride, columns, totals);
+    for (; row < size; ++row) add_rows<1>(x + row * stride, stride, columns, totals);
+  }
+
+  static void columns(const void* input, FoldExtent extent, int64_t ways, void* out) {
+    constexpr int64_t kTotals = 4096;
+    const auto [count, size, stride] = extent;
+    const int64_t strip = ways == 1 ? kTotals : kTotals / kWidth;
+    const int64_t turns = ways == 1 ? size : size / kWidth;
+    const int64_t left = size - turns * ways;
+    alignas(64) Result totals[kTotals + 2 * kWidth];
+    for (int64_t first = 0; first < count; first += strip) {
+      const float* x = static_cast<const float*>(input) + first;
+      const int64_t width = std::min(strip, count - first);
+      for (int64_t i = 0; i < ways * width + kWidth; i += kWidth)
+        StoreU(Set(kTag, Op::kNeutral), kTag, totals + i);
+      if (width == stride) {
+        // The rows of one turn are adjacent, so they fill the vectors however narrow they are.
+        accumulate(x, {ways * width, turns, ways * stride}, totals);
+        if (left > 0) accumulate(x + turns * ways * stride, {left * width, 1, 0}, totals);
+      } else {
+        for (int64_t way = 0; way < std::min(ways, size); ++way) {
+          accumulate(x + way * stride, {width, turns, ways * stride}, totals + way * width);
+          if (way < left) accumulate(x + (turns * ways + way) * stride, {width, 1, 0}, totals + way * width);
+        }
+      }
+      for (int64_t i = 0; i < width; i += kWidth) {
+        const auto of_way = [&](int64_t way) TACHY_INLINED { return LoadU(kTag, totals + way * width + i); };
+        write(ways == 1 ? of_way(0) : pairwise<kWidth>(of_way, Op()), static_cast<Result*>(out) + first + i,
+              std::min(kWidth, width - i));
       }
     }
   }
-}
+};
 
-void norm(const float* x, const float* weight, const float* bias, NormRows rows, float* out) {
-  const int64_t size = rows.size;
-  const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
-    along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
-      const V unit = own.unit(load(x + row + i, part...));
-      store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
-    });
-  };
-  with_statistics(x, rows, finish, [=](int64_t row, const DoubleStatistics& own) {
-    for (int64_t i = 0; i < size; ++i) out[row + i] = static_cast<float>(own.unit(i) * weight[i] + bias[i]);
-  });
-}
-
-void norm_grad(const float* x, const float* weight, const float* incoming, NormRows rows, float* out) {
-  const int64_t size = rows.size;
-  const auto finish = [=](int64_t row, RowStatistics own) HWY_ATTR {
-    const auto unit = [=](int64_t i, auto... part) HWY_ATTR { return own.unit(load(x + row + i, part...)); };
-    const auto weighted_grad = [=](int64_t i, auto... part) HWY_ATTR {
-      return Mul(load(incoming + row + i, part...), load(weight + i, part...));
-    };
-    const V shift = rows.subtracts_mean ? mean_along(size, weighted_grad) : zero();
-    const V slope = mean_along(size, [=](int64_t i, auto... part) HWY_ATTR {
-      return Mul(weighted_grad(i, part...), unit(i, part...));
-    });
-    along_row(size, [=](int64_t i, auto... part) HWY_ATTR {
-      store(
-          Mul(NegMulAdd(unit(i, part...), slope, Sub(weighted_grad(i, part...), shift)), splat(own.inverse)),
-          out + row + i, part...);
-    });
-  };
-  with_statistics(x, rows, finish, [=](int64_t row, const DoubleStatistics& own) {
-    const auto weighted_grad = [=](int64_t i) { return double{incoming[row + i]} * weight[i]; };
-    const double shift = rows.subtracts_mean ? own.mean_of(weighted_grad) : 0;
-    const double slope = own.mean_of([&](int64_t i) { return weighted_grad(i) * own.unit(i); });
-    for (int64_t i = 0; i < size; ++i)
-      out[row + i] = static_cast<float>((weighted_grad(i) - shift - own.unit(i) * slope) * own.inverse);
-  });
-}
+template <class Op>
+constexpr FoldKernels kFold{Fold<Op>::kWidth, Fold<Op>::rows, Fold<Op>::columns};
 
 }  // namespace
 
-const ReduceKernels kReduceKernels{kFold<Sum>, kFold<Maximum>, kFold<Minimum>, norm, norm_grad};
+const ReduceKernels kReduceKernels{kFold<Sum>, kFold<Maximum>, kFold<Minimum>, kFold<Squares>};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,30 +2,29 @@
 
 #include <tachy/kernels/cpu/simd/simd.h>
 
-// Reductions and norms of dense rows.
+// Sums, maxima and minima of rows and of columns.
 namespace tachy::cpu {
 
-/// Reductions of one row, and of each column of a matrix. The input must not be empty.
-struct FoldKernels {
-  float (*row)(const float* x, int64_t count);
-  void (*columns)(const float* x, int64_t rows, int64_t stride, int64_t columns, float* out);
-};
-
-/// Dense rows to normalise.
-struct NormRows {
+/// `count` sequences of `size` terms. Either the terms of a sequence (a row) are adjacent, or the sequences
+/// (columns) are, and `stride` is the other distance.
+struct FoldExtent {
   int64_t count;
   int64_t size;
-  double epsilon;
-  /// True for layer norm, and false for RMS norm.
-  bool subtracts_mean;
+  int64_t stride;
 };
 
-struct ReduceKernels {
-  /// `third` is the bias, or for norm_grad the gradient of the result.
-  using Norm = void (*)(const float* x, const float* weight, const float* third, NormRows rows, float* out);
+/// Each kernel writes one result for each sequence. It deals the terms in turn to a number of partial
+/// results, its ways, and combines those pairwise. With the same ways, rows and columns give the same bits.
+struct FoldKernels {
+  /// The ways of `rows`. Those of `columns` are these, or 1.
+  int64_t lanes;
+  void (*rows)(const void* x, FoldExtent extent, void* out);
+  void (*columns)(const void* x, FoldExtent extent, int64_t ways, void* out);
+};
 
-  FoldKernels sum, max, min;
-  Norm norm, norm_grad;
+/// All read float32. `squares` sums them and writes them in float64.
+struct ReduceKernels {
+  FoldKernels sum, max, min, squares;
 };
 
 const ReduceKernels& reduce_kernels();
