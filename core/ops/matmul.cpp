@@ -93,8 +93,12 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const Shape shape = matrices(*batch, rows, columns);
   const DType dtype = std::max(a.dtype(), b.dtype());
   if (!is_floating(dtype)) return integer_product(a, b);
-  if (a.rank() > 2 && b.rank() == 2)
-    return reshape(matmul(reshape(a, {batch->numel() * rows, inner}), b), shape);
+  // A batch that shares its right factor is one product. In an export, a batch size of 1 may be a free one.
+  const bool shares_factor = b.rank() == 2 || (batch_of(b.shape()).numel() == 1 && !Recorder::keeps_views());
+  if (a.rank() > 2 && shares_factor) {
+    const Tensor factor = b.rank() == 2 ? b : reshape(b, {inner, columns});
+    return reshape(matmul(reshape(a, {batch->numel() * rows, inner}), factor), shape);
+  }
   return apply(ops::matmul,
                {broadcast_to(a.to(dtype), matrices(*batch, rows, inner)),
                 broadcast_to(b.to(dtype), matrices(*batch, inner, columns))},

@@ -59,6 +59,7 @@ class CpuBackend final : public detail::Backend {
             {"merge_updates", merge_updates},
             {"channels_last", [=](Graph& graph) { store_channels_last(graph, layouts); }},
             {"pack_convolutions", pack_convolutions},
+            {"pack_factors", pack_factors},
             {"hoist_packing", hoist_packing},
             {"deal_to_lanes", deal_to_lanes}};
   }

@@ -10,6 +10,7 @@
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/ops/matmul.h>
 #include <tachy/kernels/cpu/reduction.h>
 
 namespace tachy::cpu {
@@ -37,6 +38,7 @@ namespace tachy::cpu {
   SOME(norm_grad, fits_norm_kernels) \
   ALL(one_hot) \
   ALL(pack_conv2d) \
+  ALL(pack_panels) \
   ALL(reduction_stage) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \

@@ -11,6 +11,9 @@ struct Matrix {
   const T* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+  /// Whether it is a right factor in panels, as GemmKernels::packed() describes. Its column stride then holds
+  /// only from the first column of one panel to that of another.
+  bool is_packed = false;
 };
 
 /// c[m, n] = activation(a[m, k] * b[k, n] + bias + addend), as detail::Epilogue describes.
@@ -31,7 +34,7 @@ struct Product {
   detail::Fn activation = detail::Fn::copy;
   const T* y = nullptr;
 
-  /// The product that computes only this block of c.
+  /// The product that computes only this block of c. If b is packed, `column` starts a panel.
   Product block(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
     Product part = *this;
     part.m = rows;

@@ -41,13 +41,14 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
   };
   const auto layer = [](Tensor a, Tensor b, Tensor bias, Tensor x) {
     return std::vector{relu(matmul(a, b) + bias), vjp({relu(x)}, {matmul(-a, b)}, {x})[0],
-                       vjp({tanh(x)}, {matmul(a, -b)}, {x})[0]};
+                       vjp({tanh(x)}, {matmul(a, -b)}, {x})[0], relu(matmul(-a, -b) + bias + x)};
   };
-  for (int trial = 0; trial < 150; ++trial) {
+  for (int trial = 0; trial < 140; ++trial) {
     // The first shapes have special kernels.
-    constexpr int64_t kShapes[][3] = {{4, 64, 35},   {4, 48, 64},    {70, 300, 541}, {131, 270, 75},
-                                      {64, 261, 64}, {90, 300, 258}, {40, 280, 157}};
-    const int64_t* shape = trial < 35 ? kShapes[trial % 7] : nullptr;
+    constexpr int64_t kShapes[][3] = {{4, 64, 35},    {4, 48, 64},   {70, 300, 541},
+                                      {131, 270, 75}, {64, 261, 64}, {90, 300, 258},
+                                      {40, 280, 157}, {3, 130, 530}, {11, 270, 300}};
+    const int64_t* shape = trial < 45 ? kShapes[trial % 9] : nullptr;
     const int64_t m = shape ? shape[0] : side(), k = shape ? shape[1] : side(), n = shape ? shape[2] : side();
     const Tensor a = matrix(m, k, random);
     const Tensor b = matrix(k, n, random);
@@ -93,21 +94,58 @@ TEST_CASE("a few columns beyond the whole vectors take a method of their own") {
   }
 }
 
-TEST_CASE("a large product goes to OpenBLAS, with its epilogue, and repeats on any number of threads") {
+TEST_CASE("a weight is packed once for a loop, or kept until it is written, and no bit changes") {
   const Rng rng(0);
-  const Tensor a = rng.uniform({1300, 1281}, -1, 1);
-  const Tensor b = transpose(rng.uniform({1290, 1281}, -1, 1));
-  const Tensor bias = rng.normal({1290});
-  const auto layer = compile([&] { return relu(matmul(a, b) + bias); });
-  set_num_threads(1);
-  const Tensor alone = layer();
-  check_mentions(layer.listing(), "by OpenBLAS");
-  const auto some_rows = [](const Tensor& x) { return slice(x, 0, 0, 1300, 199); };
-  check_close(some_rows(alone), relu(Tensor::from(naive_product(some_rows(a), b), Shape(7, 1290)) + bias),
-              5e-5);
-  set_num_threads(3);
-  CHECK(identical(layer(), alone));
+  for (const int64_t width : {128, 150}) {
+    Tensor weight = rng.uniform({width, width}, -0.1, 0.1);
+    const Tensor x = rng.normal({7, width});
+    const auto loop = [](Tensor h, const Tensor& w) {
+      for (int step = 0; step < 3; ++step) h = matmul(tanh(matmul(h, transpose(w)) + h), w);
+      return h;
+    };
+    on_each_instruction_set([&] {
+      set_num_threads(3);
+      const auto given = compile([&](Tensor h, Tensor w) { return loop(h, w); });
+      CHECK(identical(given(x, weight), loop(x, weight)));
+      if (width == 128) check_mentions(given.listing(), "by packed tiles");
+
+      const auto kept = compile([&](Tensor h) { return loop(h, weight); });
+      const auto overwriting = [&](Tensor h, Tensor w) {
+        h = loop(h, w);
+        w.assign(-w);
+        return loop(h, w);
+      };
+      for (int call = 0; call < 2; ++call) {
+        CHECK(identical(kept(x), loop(x, weight)));
+        const Tensor expected = overwriting(x, clone(weight));
+        CHECK(identical(compile([&](Tensor h) { return overwriting(h, weight); })(x), expected));
+      }
+    });
+  }
   set_num_threads(0);
+}
+
+TEST_CASE("a long product is right in one round of runs or in several, on any number of threads") {
+  const Rng rng(0);
+  for (const auto& [m, k, n] : {std::array<int64_t, 3>{20, 5000, 33}, {2, 140'000, 3}, {370, 4100, 360}}) {
+    const Tensor a = transpose(rng.uniform({k, m}, -1, 1));
+    const Tensor b = rng.uniform({k, n}, -1, 1);
+    set_num_threads(1);
+    const Tensor alone = matmul(a, b);
+    CHECK(max(abs(alone - matmul(a.to(DType::float64), b))).item<double>() < 2e-3);
+    set_num_threads(3);
+    CHECK(identical(matmul(a, b), alone));
+  }
+  set_num_threads(0);
+}
+
+TEST_CASE("a batch with one right factor is one product") {
+  const Tensor a = Rng(0).normal({3, 5, 7});
+  const Tensor b = Rng(1).normal({1, 1, 7, 9});
+  const auto product = compile([&] { return matmul(a, b); });
+  CHECK(product().shape() == Shape(1, 3, 5, 9));
+  check_close(reshape(product(), {15, 9}), naive_product(reshape(a, {15, 7}), b[0][0]), 1e-5);
+  check_mentions(product.listing(), "[15, 7]");
 }
 
 }  // namespace

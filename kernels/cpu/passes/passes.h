@@ -11,6 +11,9 @@ void inline_norms(detail::Graph& graph);
 /// Splits the packing of weights that the program does not write from the convolutions that read them.
 void pack_convolutions(detail::Graph& graph);
 
+/// Packs a right factor by an op of its own, if several products read it or the program can keep it.
+void pack_factors(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);

@@ -100,20 +100,21 @@ inline void dots(const Product<float>& p) {
     b = {packed, 1, p.k};
   }
   if (p.m == 4 && kLanes >= 4 && p.n >= kLanes && p.k % kLanes == 0) return dots_of_four(p, b);
-  if (p.m < p.n) {
-    for (int64_t i = 0; i < p.m; ++i)
-      dot_many(p.a.data + i * p.a.row_stride, b.data, b.column_stride, p.n, p.k, p.c + i * p.c_stride, 1);
-  } else {
-    // Take as many rows of a at a time as stay in the first-level cache.
-    const int64_t block_rows = p.n == 1 ? p.m : std::max<int64_t>(4096 / kLanes / p.k, 1) * kLanes;
-    for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
-      rows = p.m - row < block_rows + kLanes ? p.m - row : block_rows;
-      for (int64_t j = 0; j < p.n; ++j) {
-        dot_many(b.data + j * b.column_stride, p.a.data + row * p.a.row_stride, p.a.row_stride, rows, p.k,
-                 p.c + row * p.c_stride + j, p.c_stride);
+  // Each of the few vectors meets as many of the others at a time as stay in the first-level cache.
+  const auto multiply = [&](Matrix<float> few, int64_t few_count, Matrix<float> many, int64_t count,
+                            int64_t few_step, int64_t many_step) TACHY_INLINED {
+    const int64_t block = few_count == 1 ? count : std::max<int64_t>(4096 / kLanes / p.k, 1) * kLanes;
+    for (int64_t first = 0, part = 0; first < count; first += part) {
+      part = count - first < block + kLanes ? count - first : block;
+      for (int64_t i = 0; i < few_count; ++i) {
+        dot_many(few.data + i * few.row_stride, many.data + first * many.row_stride, many.row_stride, part,
+                 p.k, p.c + i * few_step + first * many_step, many_step);
       }
     }
-  }
+  };
+  const Matrix<float> columns{b.data, b.column_stride, 1};
+  p.m < p.n ? multiply(p.a, p.m, columns, p.n, p.c_stride, 1)
+            : multiply(columns, p.n, p.a, p.m, 1, p.c_stride);
 }
 
 }  // namespace tachy::cpu::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 // Matrix products in register tiles. A tile sums its k terms in order, so the blocking changes no bit.
 
+#include <array>
 #include <utility>
 
 #include <tachy/kernels/cpu/simd/gemm.h>
@@ -18,172 +19,149 @@ namespace {
 using detail::Fn;
 using P = Product<float>;
 
-/// The rows of b that are packed at a time.
+/// The most rows of b that are packed at a time.
 constexpr int64_t kMaxDepth = 256;
-constexpr int64_t kDepth = std::min(kPackedFloats / kPanel, kMaxDepth);
-/// The rows of b that are read unpacked at a time. They and their part of a fit the first-level cache.
-constexpr int64_t kInPlaceDepth = 64;
-/// The floats and the columns of b that a large product packs at a time, on the stack.
-constexpr int64_t kWideFloats = 64 * 1024;
-constexpr int64_t kWideColumns = 512;
 
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
-/// The epilogues that a tile applies in its registers. Any other takes a pass of its own.
-enum class PostOp : uint8_t { none, bias, bias_relu, relu_grad };
-
-/// A block of a product: adjacent panels, in whole vectors, over `depth` steps of k.
-struct Block {
-  Matrix<float> a;
-  const float* b;
-  int64_t b_stride;
-  /// The stride between panels of b.
-  int64_t b_panel;
-  int64_t panels;
-  int64_t depth;
-  float* c;
-  int64_t c_stride;
-  /// Whether c holds the sums of earlier terms.
-  bool continues;
-  PostOp post_op;
-  /// The post-op's operand: the bias, or y for relu_grad.
-  const float* other;
-  /// How far a panel's last vector reaches back into the one before, whose sums it computes again.
-  int64_t overlap = 0;
+/// The tiles of one height and width in a product whose b is packed, or is row-major and read in place.
+struct Tiles {
+  int64_t row;
+  int64_t end_row;
+  int64_t column;
+  int64_t end_column;
 };
 
-/// The micro-kernel: computes `count` rows of tiles from row `first` down. A call or a masked access in it
-/// would make the compiler spill the sums.
-template <int kRows, int kWidth>
-void run_tiles(const Block& given, int64_t first, int64_t count) {
-  const Block block = given;
-  const int64_t c_row = block.c_stride;
-  const auto column = [last = (kWidth - 1) * kLanes - block.overlap](int v)
-                          TACHY_INLINED { return kWidth > 1 && v == kWidth - 1 ? last : v * kLanes; };
-  for (int64_t row = first; row < first + count * kRows; row += kRows) {
-    for (int64_t panel = 0; panel < block.panels; ++panel) {
+/// The micro-kernel. It applies the epilogue, except tanh and its gradient. A call in it would make the
+/// compiler spill the sums. If the columns end within a vector, that vector overlaps the one before, or is
+/// masked if it is the only one.
+template <int kRows, int kWidth, bool kMasked = false>
+void run_tiles(const P& given, const Tiles& tiles) {
+  const P p = given;
+  const int64_t width = std::min(tiles.end_column - tiles.column, kPanel);
+  const auto place = [last = width - kLanes](int v)
+                         TACHY_INLINED { return kWidth > 1 && v == kWidth - 1 ? last : v * kLanes; };
+  const auto get = [width](const float* from)
+                       TACHY_INLINED { return kMasked ? load(from, width) : load(from); };
+  for (int64_t row = tiles.row; row < tiles.end_row; row += kRows) {
+    for (int64_t column = tiles.column; column < tiles.end_column; column += kPanel) {
       V sums[kRows][kWidth];
-      const int64_t corner = row * c_row + panel * kPanel;
-
-      const auto each = [&](const auto& body) TACHY_INLINED {
-        int64_t at = corner;
+      const auto each = [&](auto* matrix, const auto& body) TACHY_INLINED {
+        auto* at = matrix + row * p.c_stride + column;
         asm("" : "+r"(at));  // or the compiler keeps each address in a counter of its own, on the stack
         unrolled<kRows>([&](auto r) TACHY_INLINED {
-          unrolled<kWidth>([&](auto v) TACHY_INLINED { body(sums[r][v], at + column(v), v); });
-          at += c_row;
+          unrolled<kWidth>([&](auto v) TACHY_INLINED { body(sums[r][v], at + place(v), v); });
+          at += p.c_stride;
         });
       };
-      if (block.continues) {
-        each([&](V& sum, int64_t at, int) TACHY_INLINED { sum = load(block.c + at); });
+      if (p.accumulates) {
+        each(p.c, [&](V& sum, const float* at, int) TACHY_INLINED { sum = get(at); });
       } else {
-        each([&](V& sum, int64_t, int) TACHY_INLINED { sum = zero(); });
+        each(p.c, [&](V& sum, const float*, int) TACHY_INLINED { sum = zero(); });
       }
 
-      const float* a = block.a.data + row * block.a.row_stride;
-      const float* b = block.b + panel * block.b_panel;
+      const float* a = p.a.data + row * p.a.row_stride;
+      const float* b = p.b.data + column * p.b.column_stride;
 #pragma GCC unroll 2
-      for (int64_t k = block.depth; k > 0; --k, a += block.a.column_stride, b += block.b_stride) {
+      for (int64_t k = p.k; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
         V right[kWidth];
-        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = load(b + column(v)); });
+        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = get(b + place(v)); });
         unrolled<kRows>([&](auto r) TACHY_INLINED {
-          const V left = splat(a[r * block.a.row_stride]);
+          const V left = splat(a[r * p.a.row_stride]);
           unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = MulAdd(left, right[v], sums[r][v]); });
         });
       }
 
-      const auto biased = [&](V sum, int v) TACHY_INLINED {
-        return Add(sum, load(block.other + panel * kPanel + column(v)));
-      };
-      if (block.post_op == PostOp::bias_relu) {
-        each([&](V sum, int64_t at, int v) TACHY_INLINED { store(relu(biased(sum, v)), block.c + at); });
-      } else if (block.post_op == PostOp::relu_grad) {
-        each([&](V sum, int64_t at, int)
-                 TACHY_INLINED { store(relu_grad(sum, load(block.other + at)), block.c + at); });
-      } else if (block.post_op == PostOp::bias) {
-        each([&](V sum, int64_t at, int v) TACHY_INLINED { store(biased(sum, v), block.c + at); });
-      } else {
-        each([&](V sum, int64_t at, int) TACHY_INLINED { store(sum, block.c + at); });
+      if (p.bias != nullptr) {
+        each(p.c, [&](V& sum, const float*, int v)
+                      TACHY_INLINED { sum = Add(sum, get(p.bias + column + place(v))); });
       }
+      if (p.addend != nullptr)
+        each(p.addend, [&](V& sum, const float* at, int) TACHY_INLINED { sum = Add(sum, get(at)); });
+      if (p.activation == Fn::relu) {
+        each(p.c, [&](V& sum, const float*, int) TACHY_INLINED { sum = relu(sum); });
+      } else if (p.activation == Fn::relu_grad) {
+        each(p.y, [&](V& sum, const float* at, int) TACHY_INLINED { sum = relu_grad(sum, get(at)); });
+      }
+      each(p.c,
+           [&](V sum, float* at, int) TACHY_INLINED { kMasked ? store(sum, at, width) : store(sum, at); });
     }
   }
 }
 
 /// For whole panels with so small a k that b stays in registers. It gives the same bits as run_tiles().
 template <int kTerms>
-void run_shallow(const Block& given, int64_t m) {
-  const Block block = given;
-  for (int64_t panel = 0; panel < block.panels; ++panel) {
+void run_shallow(const P& given, int64_t columns) {
+  const P p = given;
+  for (int64_t column = 0; column < columns; column += kPanel) {
     V right[kTerms][kVectors];
     unrolled<kTerms * kVectors>([&](auto i) TACHY_INLINED {
       right[i / kVectors][i % kVectors] =
-          load(block.b + panel * block.b_panel + i / kVectors * block.b_stride + i % kVectors * kLanes);
+          load(p.b.data + column * p.b.column_stride + i / kVectors * p.b.row_stride + i % kVectors * kLanes);
     });
     const auto each_row = [&](const auto& end) TACHY_INLINED {
-      const float* a = block.a.data;
+      const float* a = p.a.data;
 #pragma GCC unroll 2
-      for (int64_t row = 0, at = panel * kPanel; row < m;
-           ++row, a += block.a.row_stride, at += block.c_stride) {
+      for (int64_t row = 0, at = column; row < p.m; ++row, a += p.a.row_stride, at += p.c_stride) {
         V sums[kVectors];
         unrolled<kTerms>([&](auto k) TACHY_INLINED {
-          const V left = splat(a[k * block.a.column_stride]);
+          const V left = splat(a[k * p.a.column_stride]);
           unrolled<kVectors>(
               [&](auto v) TACHY_INLINED { sums[v] = MulAdd(left, right[k][v], k == 0 ? zero() : sums[v]); });
         });
-        unrolled<kVectors>([&](auto v) TACHY_INLINED {
-          store(end(sums[v], at + v * kLanes, v), block.c + at + v * kLanes);
-        });
+        unrolled<kVectors>(
+            [&](auto v) TACHY_INLINED { store(end(sums[v], at + v * kLanes, v), p.c + at + v * kLanes); });
       }
     };
-    if (block.post_op == PostOp::relu_grad) {
-      each_row([&](V sum, int64_t at, int) TACHY_INLINED { return relu_grad(sum, load(block.other + at)); });
-    } else if (block.post_op == PostOp::none) {
+    if (p.activation == Fn::relu_grad) {
+      each_row([&](V sum, int64_t at, int) TACHY_INLINED { return relu_grad(sum, load(p.y + at)); });
+    } else if (p.bias == nullptr) {
       each_row([&](V sum, int64_t, int) TACHY_INLINED { return sum; });
     } else {
       V bias[kVectors];
-      unrolled<kVectors>([&](auto v)
-                             TACHY_INLINED { bias[v] = load(block.other + panel * kPanel + v * kLanes); });
-      block.post_op == PostOp::bias
-          ? each_row([&](V sum, int64_t, int v) TACHY_INLINED { return Add(sum, bias[v]); })
-          : each_row([&](V sum, int64_t, int v) TACHY_INLINED { return relu(Add(sum, bias[v])); });
+      unrolled<kVectors>([&](auto v) TACHY_INLINED { bias[v] = load(p.bias + column + v * kLanes); });
+      p.activation == Fn::relu
+          ? each_row([&](V sum, int64_t, int v) TACHY_INLINED { return relu(Add(sum, bias[v])); })
+          : each_row([&](V sum, int64_t, int v) TACHY_INLINED { return Add(sum, bias[v]); });
     }
   }
 }
 
 constexpr std::array kShallow{run_shallow<1>, run_shallow<2>, run_shallow<3>, run_shallow<4>};
 
-/// The part of a block from `row` down.
-Block from_row(Block block, int64_t row) {
-  block.a.data += row * block.a.row_stride;
-  block.c += row * block.c_stride;
-  if (block.post_op == PostOp::relu_grad) block.other += row * block.c_stride;
-  return block;
+/// Whether run_shallow() has the product's epilogue, and pays. It goes down the columns, which is slow if the
+/// rows are long.
+bool is_shallow(const P& p) {
+  return p.k > 0 && p.k <= std::ssize(kShallow) && p.c_stride <= 128 && !p.accumulates &&
+         p.addend == nullptr && p.activation != (p.bias == nullptr ? Fn::relu : Fn::relu_grad);
 }
 
-using TileFunction = void (*)(const Block&, int64_t, int64_t);
+using TilesByRows = std::array<void (*)(const P&, const Tiles&), 8>;
 
-template <int kWidth, int... kRows>
-constexpr std::array<TileFunction, 8> tiles_by_rows(std::integer_sequence<int, kRows...>) {
-  return {run_tiles<kRows + 1, kWidth>...};
+template <int kWidth, bool kMasked, int... kRows>
+constexpr TilesByRows tiles_by_rows(std::integer_sequence<int, kRows...>) {
+  return {run_tiles<kRows + 1, kWidth, kMasked>...};
 }
 
 template <int... kWidths>
 constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
-  return std::array{tiles_by_rows<kWidths + 1>(std::make_integer_sequence<int, tile_rows(kWidths + 1)>())...};
+  return std::array{
+      tiles_by_rows < std::max(kWidths, 1),
+      kWidths == 0 && (kLanes > 1) > (std::make_integer_sequence<int, tile_rows(kWidths)>())...};
 }
 
-constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors>());
+/// The micro-kernels by their width in vectors, where 0 is less than one, and by their rows.
+constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors + 1>());
 
 /// Covers m rows with tiles whose heights differ by at most one. A short last tile would be latency-bound.
-void run_block(const Block& block, int64_t m, int64_t vectors) {
-  // run_shallow() goes down the columns, which is slow if the rows are long.
-  if (block.depth > 0 && block.depth <= std::ssize(kShallow) && vectors == kVectors && block.overlap == 0 &&
-      !block.continues && block.c_stride <= 128)
-    return kShallow[block.depth - 1](block, m);
-  const int64_t tiles = tile_rows(vectors) == 8 ? (m + 7) / 8 : (m + 5) / 6;
-  const int64_t rows = m / tiles;
-  const int64_t taller = m % tiles;
-  if (taller > 0) kTiles[vectors - 1][rows](block, 0, taller);
-  kTiles[vectors - 1][rows - 1](block, taller * (rows + 1), tiles - taller);
+HWY_INLINE void cover(const P& p, int64_t column, int64_t end_column) {
+  const int64_t width = std::min(end_column - column, kPanel);
+  const int64_t vectors = width < kLanes ? 0 : (width + kLanes - 1) / kLanes;
+  const int64_t count = tile_rows(vectors) == 8 ? (p.m + 7) / 8 : (p.m + 5) / 6;
+  const int64_t rows = p.m / count;
+  const int64_t taller = p.m % count * (rows + 1);
+  if (taller > 0) kTiles[vectors][rows](p, {0, taller, column, end_column});
+  kTiles[vectors][rows - 1](p, {taller, p.m, column, end_column});
 }
 
 void finish(const P& p) {
@@ -218,174 +196,132 @@ void finish(const P& p) {
   }
 }
 
-/// Computes panels of any width. One that is narrower than a vector goes through a buffer.
-void run_panels(Block block, int64_t m, int64_t width) {
-  if (width >= kLanes) {
-    block.overlap = -width & (kLanes - 1);
-    return run_block(block, m, (width + block.overlap) / kLanes);
-  }
-  constexpr int64_t kRows = 48;
-  alignas(64) float buffer[kRows * kLanes];
-  float* c = std::exchange(block.c, buffer);
-  const int64_t c_stride = std::exchange(block.c_stride, kLanes);
-  for (int64_t row = 0; row < m; row += kRows, c += kRows * c_stride) {
-    const int64_t rows = std::min(kRows, m - row);
-    if (block.continues) pack({c, c_stride, 1}, rows, width, buffer, kLanes);
-    run_block(block, rows, 1);
-    for (int64_t i = 0; i < rows; ++i) store(load(buffer + i * kLanes), c + i * c_stride, width);
-    if (row + kRows < m) block.a.data += kRows * block.a.row_stride;
-  }
+/// Computes a product whose b is packed, or is row-major and read in place.
+void run_block(const P& p) {
+  const int64_t whole = p.n / kPanel * kPanel;
+  if (whole > 0) is_shallow(p) ? kShallow[p.k - 1](p, whole) : cover(p, 0, whole);
+  if (whole < p.n) cover(p, whole, p.n);
+  if (p.activation != Fn::tanh && p.activation != Fn::tanh_grad) return;
+  finish({.m = p.m, .n = p.n, .c = p.c, .c_stride = p.c_stride, .activation = p.activation, .y = p.y});
 }
 
-/// Removes from the epilogue of `p` the part that a tile can apply, and returns that part.
-PostOp take_post_op(P& p, const float*& other) {
-  if (p.bias != nullptr) {
-    other = std::exchange(p.bias, nullptr);
-    if (p.addend != nullptr || p.activation != Fn::relu) return PostOp::bias;
-    p.activation = Fn::copy;
-    return PostOp::bias_relu;
-  }
-  if (p.addend != nullptr || p.activation != Fn::relu_grad) return PostOp::none;
-  other = p.y;
-  p.activation = Fn::copy;
-  return PostOp::relu_grad;
+/// A length, at most `most`, that cuts `count` into parts that are all about as long. It is `count` itself or
+/// a multiple of `unit`, as `most` is.
+HWY_INLINE int64_t even_part(int64_t count, int64_t most, int64_t unit) {
+  if (count <= most) return count;
+  const int64_t parts = (count + most - 1) / most;
+  return ((count + parts - 1) / parts + unit - 1) / unit * unit;
 }
 
-/// A length, at most `most`, that cuts `k` into runs that are all about as long.
-int64_t even_run(int64_t k, int64_t most) {
-  const int64_t runs = std::max<int64_t>((k + most - 1) / most, 1);
-  return std::min(most, ((k + runs - 1) / runs + kLanes - 1) / kLanes * kLanes);
-}
-
-/// Calls `run` on a Block for each `depth` steps of k. Those rows of b are packed into `packed`, or read in
-/// place if it is null. The columns of `p` are whole panels, or one narrower panel.
+/// Calls `run` on the product of each block of b, of `depth` rows and `columns` columns. The block is packed
+/// into `panels` first, unless that is null.
 template <class Run>
-HWY_INLINE void for_each_depth(P p, int64_t depth, float* packed, const Run& run) {
-  const int64_t width = std::min(p.n, kPanel);
-  const int64_t padded = (width + kLanes - 1) / kLanes * kLanes;
-  Block block{p.a, packed, padded, 0, p.n / width, 0, p.c, p.c_stride, false, PostOp::none, nullptr};
-  int64_t k = 0;
-  do {
-    block.depth = std::min(depth, p.k - k);
-    block.a.data = p.a.data + k * p.a.column_stride;
-    block.continues = k > 0 || p.accumulates;
-    const float* b = p.b.data + k * p.b.row_stride;
-    if (packed == nullptr) {
-      block.b = b;
-      block.b_stride = p.b.row_stride;
-      block.b_panel = kPanel;
-    } else {
-      block.b_panel = block.depth * kPanel;
-      pack_panels({b, p.b.row_stride, p.b.column_stride}, block.depth, width, block.panels, packed, padded);
-    }
-    k += block.depth;
-    if (k == p.k && width >= kLanes) block.post_op = take_post_op(p, block.other);
-    run(block);
-  } while (k < p.k);
-  finish(p);
+HWY_INLINE void for_each_block(const P& p, int64_t depth, int64_t columns, float* panels, const Run& run) {
+  for (int64_t column = 0; column < p.n; column += columns) {
+    int64_t k = 0;
+    do {
+      P part = p.block(0, p.m, column, std::min(columns, p.n - column));
+      part.k = std::min(depth, p.k - k);
+      part.a.data += k * p.a.column_stride;
+      part.b.data += k * p.b.row_stride;
+      part.accumulates |= k > 0;
+      k += part.k;
+      if (k < p.k) {
+        part.bias = part.addend = part.y = nullptr;
+        part.activation = Fn::copy;
+      }
+      if (panels != nullptr) {
+        const int64_t stride = std::min(kPanel, (part.n + kLanes - 1) / kLanes * kLanes);
+        pack_panels(part.b, part.k, part.n, panels, stride);
+        part.b = {panels, stride, part.k, true};
+      }
+      run(part);
+    } while (k < p.k);
+  }
 }
 
 /// Rows that lie far apart crowd into a few sets of the cache, which matters once they are read often.
-bool has_near_rows(const Matrix<float>& b) { return b.column_stride == 1 && b.row_stride <= 64; }
+bool has_near_rows(const Matrix<float>& b) {
+  return !b.is_packed && b.column_stride == 1 && b.row_stride <= 64;
+}
 
-/// Whether a copy of b would cost more than it saves. Loads that straddle cache lines are a little slow.
+/// Whether b needs no copy, or one would cost more than it saves. Loads that straddle cache lines are a
+/// little slow.
 bool reads_in_place(const P& p) {
   constexpr int64_t kFewRows = 48;
+  if (p.b.is_packed) return true;
   if (has_near_rows(p.b)) return p.b.row_stride % kLanes == 0 || p.m <= kFewRows;
   const bool stays_cached = kPanel >= 64 && p.b.row_stride % 64 != 0 && p.n * p.k <= 1 << 16;
   return p.b.column_stride == 1 && p.m <= (stays_cached ? kFewRows : 16);
 }
 
-/// Computes columns whose part of b stays in the first-level cache.
-void run_columns(const P& p) {
-  alignas(64) float packed[kPackedFloats];
-  const int64_t width = std::min(p.n, kPanel);
-  const bool in_place = width >= kLanes && reads_in_place(p);
+/// Keeps a block of b in the first-level cache, while the rows of a pass by.
+HWY_NOINLINE void run_small(const P& p) {
+  // These rows of a are read once for each block of columns, so they should fit the second-level cache.
+  constexpr int64_t kBlockRows = 384;
+  // The rows of b that are read in place at a time. They and their part of a fit the first-level cache.
+  constexpr int64_t kInPlaceDepth = 64;
+  alignas(64) float panels[kPackedFloats];
+  const bool in_place = reads_in_place(p);
+  const bool is_deep = in_place && has_near_rows(p.b) && p.k > 2 * kInPlaceDepth;
   const int64_t depth =
-      in_place && has_near_rows(p.b) && p.k > 2 * kInPlaceDepth ? even_run(p.k, kInPlaceDepth) : kDepth;
-  for_each_depth(p, depth, in_place ? nullptr : packed,
-                 [&](const Block& block) TACHY_INLINED { run_panels(block, p.m, width); });
+      even_part(p.k, is_deep ? kInPlaceDepth : std::min(kPackedFloats / kPanel, kMaxDepth), kLineFloats);
+  const int64_t columns = p.n <= 64 && (in_place || p.n <= kPanel)
+                              ? p.n
+                              : kPackedFloats / kPanel / std::max<int64_t>(depth, 1) * kPanel;
+  for (int64_t row = 0; row < p.m; row += kBlockRows) {
+    for_each_block(p.block(row, std::min(kBlockRows, p.m - row), 0, p.n), depth, columns,
+                   in_place ? nullptr : panels, run_block);
+  }
 }
 
-/// Computes columns whose part of b stays in the second-level cache. A tile's rows of a stay in the first,
-/// and serve the columns beyond the last whole panel too.
-HWY_NOINLINE void run_wide_columns(const P& p) {
-  constexpr int64_t kRows = tile_rows(kVectors);
-  constexpr int64_t kStripTiles = 8;
-  constexpr int64_t kRoom = (kRows + kLanes - 1) / kLanes * kLanes;
-  alignas(64) float packed[kWideFloats];
-  alignas(64) float packed_edge[kMaxDepth * kPanel];
-  // An odd number of cache lines, so that the tiles fall into different sets.
-  constexpr int64_t kPitch = kRoom * kMaxDepth + 16;
-  alignas(64) float strip[kStripTiles * kPitch];
-  const int64_t width = p.n / kPanel * kPanel;
-  const P edge = p.block(0, p.m, width, p.n - width);
-  int64_t k = 0;
-  const auto run = [&](const Block& whole) TACHY_INLINED {
-    if (edge.n > 0)
-      pack({edge.b.data + k * p.b.row_stride, p.b.row_stride, p.b.column_stride}, whole.depth, edge.n,
-           packed_edge, kPanel);
-    k += whole.depth;
-    const auto run_rows = [&](const Block& block, int64_t rows) TACHY_INLINED {
-      run_block(block, rows, kVectors);
-      if (edge.n == 0) return;
-      run_panels({block.a, packed_edge, kPanel, 0, 1, block.depth, block.c + width, block.c_stride,
-                  block.continues, PostOp::none, nullptr},
-                 rows, edge.n);
-    };
-    // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
-    int64_t row = 0;
-    while (p.a.row_stride == 1 && row + kRows + kRoom <= p.m) {
-      const int64_t count = std::min(kStripTiles, (p.m - row - kRoom) / kRows);
-      pack_strips<kRows, kRoom, kPitch, kStripTiles>(whole.a.data + row, p.a.column_stride, whole.depth,
-                                                     count, strip);
-      for (int64_t i = 0; i < count; ++i, row += kRows) {
-        Block block = from_row(whole, row);
-        block.a = {strip + i * kPitch, 1, kRoom};
-        run_rows(block, kRows);
+/// Keeps a block of b in the second-level cache. A tile's rows of a stay in the first, for all its columns.
+HWY_NOINLINE void run_large(const P& p) {
+  constexpr int64_t kBlockFloats = 64 * 1024;
+  constexpr int64_t kBlockColumns = 512;
+  // The rows of a that are taken at a time, except that the last strip takes in a short rest.
+  constexpr int64_t kStripRows = 8 * tile_rows(kVectors);
+  // An odd number of cache lines, so that the rows fall into different sets.
+  constexpr int64_t kPitch = kMaxDepth + kLineFloats;
+  alignas(64) float panels[kBlockFloats];
+  alignas(64) float strip[(kStripRows + kLineFloats) * kPitch];
+  const auto run_strips = [&](const P& part) TACHY_INLINED {
+    for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
+      rows = p.m - row <= kStripRows + kLineFloats ? p.m - row : kStripRows;
+      P block = part.block(row, rows, 0, part.n);
+      // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
+      if (p.a.row_stride == 1 && p.a.column_stride > kLineFloats) {
+        pack(block.a, rows, block.k, strip, kPitch);
+        block.a = {strip, kPitch, 1};
       }
+      run_block(block);
     }
-    for (constexpr int64_t kGroup = 4 * kRows; edge.n > 0 && row + 2 * kGroup <= p.m; row += kGroup)
-      run_rows(from_row(whole, row), kGroup);
-    run_rows(from_row(whole, row), p.m - row);
   };
-  for_each_depth(p.block(0, p.m, 0, width),
-                 even_run(p.k, std::min(kMaxDepth, kWideFloats / width / kLanes * kLanes)), packed, run);
-  if (edge.n > 0) finish(edge);
+  const int64_t depth = even_part(p.k, kMaxDepth, kLineFloats);
+  const int64_t columns =
+      even_part(p.n, std::min(kBlockFloats / depth, kBlockColumns) / kPanel * kPanel, kPanel);
+  for_each_block(p, depth, columns, reads_in_place(p) ? nullptr : panels, run_strips);
 }
 
-bool is_large(const P& p) {
-  return p.m > 16 && p.n >= 64 && p.k > 32 && (p.m + p.n) * p.k >= 40'000 && !has_near_rows(p.b) &&
-         !reads_in_place(p);
-}
-
-/// The columns to compute at a time: as many as fit the packing buffer, unless b is read in place.
-int64_t packed_columns(const P& p) {
-  if (is_large(p)) return kWideColumns;
-  const int64_t fitting = kDepth / std::clamp<int64_t>(p.k, 1, kDepth) * kPanel;
-  return has_near_rows(p.b) && reads_in_place(p) && p.n <= 64 ? std::max<int64_t>(fitting, 64) : fitting;
+/// For rows so few that memory bounds the product. It reads a row-major b along a few of its rows at a time.
+void run_flat(const P& p) {
+  const int64_t columns = even_part(p.n, kPackedFloats / p.m / kPanel * kPanel, kPanel);
+  for_each_block(p, p.m <= 2 ? 16 : 32, columns, nullptr, run_block);
 }
 
 void tiles(const P& p) {
-  const int64_t whole = p.n / kPanel * kPanel;
-  if (is_large(p)) {
-    const int64_t most = (even_run(whole, kWideColumns) + kPanel - 1) / kPanel * kPanel;
-    for (int64_t column = 0; column < whole; column += most)
-      run_wide_columns(p.block(0, p.m, column, column + most < whole ? most : p.n - column));
-    return;
-  }
-  // These rows of a are read once for each block of columns, so they should fit the second-level cache.
-  constexpr int64_t kBlockRows = 384;
-  const int64_t most = packed_columns(p);
-  // The leftover columns are widened to a vector and computed first. The whole panels overwrite the overlap.
-  const int64_t last =
-      whole > 0 && whole < p.n && !p.accumulates ? std::max(p.n - whole, kLanes) : p.n - whole;
-  for (int64_t row = 0; row < p.m; row += kBlockRows) {
-    const int64_t rows = std::min(kBlockRows, p.m - row);
-    if (last > 0) run_columns(p.block(row, rows, p.n - last, last));
-    for (int64_t column = 0; column < whole; column += most)
-      run_columns(p.block(row, rows, column, std::min(most, whole - column)));
-  }
+  if (p.m == 0 || p.n == 0) return;
+  const bool in_place = reads_in_place(p);
+  if (in_place && p.k * p.n <= kPackedFloats / 2) return run_block(p);
+  if (has_near_rows(p.b) || p.n <= 4 * kPanel) return run_small(p);
+  if (in_place && !p.b.is_packed && p.k * p.n > 1 << 16)
+    return p.m <= tile_rows(kVectors) ? run_flat(p) : run_large(p);
+  const bool has_many_rows = p.m > (in_place ? 48 : 16);
+  has_many_rows&& p.k > 32 && (p.m + p.n) * p.k >= 40'000 ? run_large(p) : run_small(p);
+}
+
+void pack_factor(const Matrix<float>& b, int64_t k, int64_t n, float* out) {
+  pack_panels(b, k, n, out, kPanel);
 }
 
 void swapped(const P& p) {
@@ -408,7 +344,7 @@ void swapped(const P& p) {
 
 }  // namespace
 
-const GemmKernels kGemmKernels{kLanes, kPanel, packed_columns, tiles, dots, swapped, finish};
+const GemmKernels kGemmKernels{kLanes, kPanel, pack_factor, tiles, dots, swapped, finish};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

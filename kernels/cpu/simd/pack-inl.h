@@ -1,9 +1,14 @@
 // Copies a product's factors into the order that tiles read.
 
+#include <utility>
+
 #include <tachy/kernels/cpu/simd/vector-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
+
+/// Floats in a cache line.
+inline constexpr int64_t kLineFloats = 16;
 
 /// Sorts the floats of `vectors` by their position modulo kCount, which transposes kLanes vectors.
 template <int kCount, int kRounds = kCount>
@@ -64,6 +69,37 @@ HWY_INLINE void transpose_step(const float* from, int64_t from_stride, float* to
 }
 #endif
 
+/// Transposes kLineFloats rows of kLineFloats floats, so that it reads and writes whole cache lines.
+HWY_INLINE void transpose_lines(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+#if HWY_TARGET == HWY_AVX3
+  V x[kLineFloats];
+  unrolled<kLineFloats>([&](auto i) TACHY_INLINED { x[i] = load(std::exchange(from, from + from_stride)); });
+  // Two rounds transpose the floats within the quarters of four registers, and two more the quarters.
+  unrolled<2 * 4>([&](auto round) TACHY_INLINED {
+    V* y = x + round / 2 * 4;
+    const V mixed[] = {InterleaveLower(kFloats, y[0], y[2]), InterleaveUpper(kFloats, y[0], y[2]),
+                       InterleaveLower(kFloats, y[1], y[3]), InterleaveUpper(kFloats, y[1], y[3])};
+    unrolled<4>([&](auto i) TACHY_INLINED { y[i] = mixed[i]; });
+  });
+  unrolled<2 * 4>([&](auto round) TACHY_INLINED {
+    V* y = x + round / 2;
+    const V mixed[] = {V{_mm512_shuffle_f32x4(y[0].raw, y[4].raw, 0x88)},
+                       V{_mm512_shuffle_f32x4(y[8].raw, y[12].raw, 0x88)},
+                       V{_mm512_shuffle_f32x4(y[0].raw, y[4].raw, 0xDD)},
+                       V{_mm512_shuffle_f32x4(y[8].raw, y[12].raw, 0xDD)}};
+    unrolled<4>([&](auto i) TACHY_INLINED { y[4 * i] = mixed[i]; });
+  });
+  unrolled<kLineFloats>([&](auto i) TACHY_INLINED { store(x[i], std::exchange(to, to + to_stride)); });
+#else
+  for (int64_t j = 0; j < kLineFloats; j += kHeight) {
+    unrolled<kLineFloats / kStep>([&](auto i) TACHY_INLINED {
+      transpose_step(from + j * from_stride + i * kStep, from_stride, to + i * kStep * to_stride + j,
+                     to_stride);
+    });
+  }
+#endif
+}
+
 /// Copies `rows` by `columns` of `x` into rows `stride` apart. A row shorter than a vector is zero-padded.
 inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
   const int64_t last = columns - kLanes;
@@ -78,8 +114,16 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
       for (int64_t j = 0; j < std::max(columns, kLanes); ++j)
         out[i * stride + j] = j < columns ? x.data[i * x.row_stride + j * x.column_stride] : 0;
     }
-  } else if (last >= 0) {
+  } else if (rows >= kLineFloats && columns >= kLineFloats) {
     // The last step each way overlaps the one before.
+    for (int64_t next = 0; next < columns; next += kLineFloats) {
+      const int64_t j = std::min(next, columns - kLineFloats);
+      for (int64_t down = 0; down < rows; down += kLineFloats) {
+        const int64_t i = std::min(down, rows - kLineFloats);
+        transpose_lines(x.data + j * x.column_stride + i, x.column_stride, out + i * stride + j, stride);
+      }
+    }
+  } else if (last >= 0) {
     for (int64_t next = 0; next < columns; next += kHeight) {
       const int64_t j = std::min(next, columns - kHeight);
       const float* from = x.data + j * x.column_stride;
@@ -107,36 +151,26 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
   }
 }
 
-/// Packs `panels` panels of `width` columns, one after another.
-inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t width, int64_t panels, float* out,
-                        int64_t stride) {
-  if (x.column_stride == 1 && panels > 2) {
-    // Read along the rows, which the hardware prefetches.
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t panel = 0; panel < panels; ++panel) {
-        unrolled<kVectors>([&](auto v) TACHY_INLINED {
-          store(load(x.data + i * x.row_stride + panel * kPanel + v * kLanes),
-                out + (panel * rows + i) * kPanel + v * kLanes);
-        });
+/// Packs a right factor into panels whose rows are `stride` apart, which is kPanel if there are several.
+inline void pack_panels(const Matrix<float> x, int64_t rows, int64_t columns, float* out, int64_t stride) {
+  int64_t column = 0;
+  if (x.column_stride == 1 && columns >= kPanel) {
+    // Several panels are read along the rows, which the hardware prefetches.
+    column = columns / kPanel * kPanel;
+    const int64_t group = column > kPanel ? 4 : rows;
+    for (int64_t first = 0; first < rows; first += group) {
+      const int64_t count = std::min(group, rows - first);
+      for (int64_t j = 0; j < column; j += kPanel) {
+        const float* from = x.data + first * x.row_stride + j;
+        float* to = out + j * rows + first * kPanel;
+        for (int64_t i = 0; i < count; ++i, from += x.row_stride, to += kPanel)
+          unrolled<kVectors>([&](auto v) TACHY_INLINED { store(load(from + v * kLanes), to + v * kLanes); });
       }
     }
-    return;
   }
-  for (int64_t i = 0; i < panels; ++i)
-    pack({x.data + i * kPanel * x.column_stride, x.row_stride, x.column_stride}, rows, width,
-         out + i * rows * kPanel, stride);
-}
-
-/// Packs the rows of `count` tiles, at most kMax, of a transposed left factor into strips kPitch apart. Each
-/// step of k takes kRoom floats, of which the first kRows are the tile's.
-template <int64_t kRows, int64_t kRoom, int64_t kPitch, int kMax>
-HWY_INLINE void pack_strips(const float* from, int64_t stride, int64_t depth, int64_t count, float* out) {
-  for (int64_t k = 0; k < depth; ++k, from += stride, out += kRoom) {
-    for (int64_t j = 0; j <= kMax * kRows; j += 16) __builtin_prefetch(from + 8 * stride + j);
-    unrolled<kMax>([&](auto i) TACHY_INLINED {
-      for (int64_t j = 0; i < count && j < kRoom; j += kLanes)
-        store(load(from + i * kRows + j), out + i * kPitch + j);
-    });
+  for (; column < columns; column += kPanel) {
+    pack({x.data + column * x.column_stride, x.row_stride, x.column_stride}, rows,
+         std::min(kPanel, columns - column), out + column * rows, stride);
   }
 }
 
