@@ -60,6 +60,7 @@ class CpuBackend final : public detail::Backend {
             {"channels_last", [=](Graph& graph) { store_channels_last(graph, layouts); }},
             {"pack_convolutions", pack_convolutions},
             {"pack_factors", pack_factors},
+            {"fuse_activations", fuse_activations},
             {"hoist_packing", hoist_packing},
             {"deal_to_lanes", deal_to_lanes}};
   }

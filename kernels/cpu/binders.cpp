@@ -6,8 +6,10 @@
 #include <tachy/core/ops/attention.h>
 #include <tachy/core/ops/flip.h>
 #include <tachy/core/ops/group_norm.h>
+#include <tachy/core/ops/pool.h>
 #include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/cpu/images/activated_norm.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/ops/matmul.h>
@@ -19,6 +21,8 @@ namespace tachy::cpu {
 // clang-format off
 #define TACHY_CPU_OPS(ALL, SOME) \
   TACHY_PRIMITIVES(ALL) \
+  ALL(activated_norm) \
+  ALL(activated_norm_grad) \
   ALL(argsort) \
   SOME(attention, detail::AttentionSizes::fit_kernels) \
   SOME(attention_grad, detail::AttentionSizes::fit_kernels) \
@@ -32,6 +36,8 @@ namespace tachy::cpu {
   SOME(group_norm_grad, fits_group_norm_kernels) \
   SOME(log_softmax, fits_softmax_kernels) \
   SOME(log_softmax_grad, fits_softmax_kernels) \
+  SOME(max_pool2d, fits_max_pool_kernels) \
+  SOME(max_unpool2d, fits_max_pool_kernels) \
   ALL(mean) \
   ALL(mean_square) \
   SOME(norm, fits_norm_kernels) \
@@ -52,6 +58,7 @@ TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
 
 bool fits_flip_kernel(const OpCall& call);
 bool fits_group_norm_kernels(const OpCall& call);
+bool fits_max_pool_kernels(const OpCall& call);
 bool fits_softmax_kernels(const OpCall& call);
 
 namespace {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <functional>
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/precision.h>
@@ -60,9 +61,12 @@ struct RandomNetwork : nn::Module {
     const Rng rng(seed);
     for (int i = 0; i < 3; ++i) {
       const auto algorithm = static_cast<ConvAlgorithm>(1 + i);
-      convs.push_back(
-          add_module("conv" + std::to_string(i),
-                     nn::Conv2d(5, 5, 3, rng, {.padding = 1, .algorithms = algorithm, .bias = i == 0})));
+      const int64_t groups = algorithm == ConvAlgorithm::direct && seed % 5 < 2 ? 5 : 1;
+      convs.push_back(add_module(
+          "conv" + std::to_string(i),
+          nn::Conv2d(
+              5, 5, 3, rng,
+              {.padding = 1, .groups = groups, .algorithms = algorithm, .bias = i == 0 || seed % 5 == 0})));
       norms.push_back(add_module("norm" + std::to_string(i), nn::BatchNorm(5)));
     }
     for (const Tensor& parameter : parameters())
@@ -75,13 +79,17 @@ struct RandomNetwork : nn::Module {
     const auto any = [&] { return values[random.integer(std::ssize(values))]; };
     for (int i = 0; i < 14; ++i) {
       const Tensor last = values.back();
-      const int64_t choice = random.integer(12);
+      const int64_t choice = random.integer(17);
       values.push_back(choice < 3    ? convs[choice](last)
                        : choice < 6  ? norms[choice - 3](last)
                        : choice < 8  ? relu(last)
                        : choice < 10 ? last + any()
                        : choice < 11 ? tanh(last) * any()
-                                     : transpose(last));
+                       : choice < 12 ? transpose(last)
+                       : choice < 14 ? clamp(norms[0](last), -1, 1)
+                       : choice < 15 ? max_pool2d(last, 3, {1, 1})
+                       : choice < 16 ? avg_pool2d(last, 3, {1, 1})
+                                     : concatenate({slice(last, 1, 3, 5), slice(any(), 1, 0, 3)}, 1));
     }
     Tensors results{values.back(), any()};
     if (seed % 3 == 0) return results;
@@ -144,6 +152,46 @@ TEST_CASE(
       });
     }
   }
+}
+
+TEST_CASE("any activation is fused into a batch norm and its gradient, with the bits of eager code") {
+  const std::vector<std::function<Tensor(const Tensor&)>> activations{
+      [](const Tensor& y) { return clamp(y, 0, 1); }, [](const Tensor& y) { return silu(y); },
+      [](const Tensor& y) { return y * clamp(y + 1, 0, 2) / 2; }};
+  const Rng rng(0);
+  const nn::Conv2d first(3, 21, 1, rng, {.bias = false});
+  const nn::Conv2d second(21, 21, 3, rng, {.stride = 2, .groups = 21, .bias = false});
+  const nn::BatchNorm norm(21);
+  const Tensor x = rng.normal({3, 3, 17, 13});
+  for (const auto& activation : activations) {
+    const auto both_ways = [&](const Tensor& in) {
+      return grad(sum(square(second(activation(norm(first(in)))))),
+                  {in, second.weight(), norm.parameters()[0]});
+    };
+    on_each_instruction_set([&] {
+      const auto compiled = compile(both_ways);
+      CHECK(identical(compiled(x), both_ways(x)));
+      for (const char* fused : {"batch_norm+", "batch_norm_grad+"}) check_mentions(compiled.listing(), fused);
+      CHECK(compiled.listing().find("batch_norm(") == std::string::npos);
+    });
+  }
+}
+
+TEST_CASE("channels stay last through pooling, padding, concatenation, slices and broadcasts") {
+  const Rng rng(0);
+  const nn::Conv2d first(3, 6, 1, rng, {.bias = false});
+  const nn::Conv2d last(9, 2, 1, rng, {.bias = false});
+  const auto both_ways = [&](const Tensor& in) {
+    const Tensor y = max_pool2d(first(in), 2);
+    const Tensor gated = slice(y, 1, 1, 4) * sigmoid(mean(slice(y, 1, 3, 6), {2, 3}, true));
+    const Tensor joined = pad(concatenate({y, gated}, 1), {{0, 0}, {0, 0}, {1, 0}, {0, 1}});
+    return grad(sum(square(last(avg_pool2d(joined, 2, {1})))), {first.weight(), last.weight()});
+  };
+  const Tensor x = rng.normal({2, 3, 10, 8});
+  const auto compiled = compile(both_ways);
+  CHECK(identical(compiled(x), both_ways(x)));
+  for (const char* nchw : {"[2, 6, 10, 8] =", "[2, 6, 5, 4] =", "[2, 9, 6, 5] =", "[2, 9, 5, 4] ="})
+    CHECK_MESSAGE(compiled.listing().find(nchw) == std::string::npos, compiled.listing());
 }
 
 TEST_CASE("fusions and layouts change no bit of random networks, in training or not") {

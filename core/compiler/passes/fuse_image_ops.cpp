@@ -31,9 +31,8 @@ bool absorb(Instruction& op, const Instruction& next, bool takes_relu_grad) {
     const bool is_dense = attrs.options.groups == 1;
     if (attrs.relu_grad || (op.is(ops::conv2d_input_grad) && !is_dense && !next.is(Fn::add))) return false;
     const bool adds = next.is(Fn::add) && !attrs.addend && !attrs.normalises && !attrs.relu;
-    const auto bias = adds && is_dense && !attrs.bias
-                          ? channel_vector(next.inputs[next.inputs[0] == own ? 1 : 0])
-                          : std::nullopt;
+    const auto bias =
+        adds && !attrs.bias ? channel_vector(next.inputs[next.inputs[0] == own ? 1 : 0]) : std::nullopt;
     if (bias) {
       attrs.bias = true;
       op.inputs.push_back(*bias);

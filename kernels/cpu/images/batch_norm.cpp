@@ -1,9 +1,13 @@
-// Batch norm on rows of channels. It is memory-bound, so plain loops suffice. Sums are taken over fixed
-// blocks of rows and combined in order, in float64.
+// Batch norm, on operands that are all channels-last or all NCHW. A row is the channels of one pixel. In both
+// layouts, sums are taken over fixed blocks of rows and combined in order, in float64.
 
 #include <array>
+#include <bit>
 
+#include <tachy/kernels/cpu/images/activated_norm.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
+#include <tachy/kernels/cpu/simd/batch_norm.h>
+#include <tachy/kernels/cpu/simd/pixels.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {
@@ -11,178 +15,340 @@ namespace {
 
 using detail::NormAttrs;
 
-struct Rows {
-  explicit Rows(const Layout& x)
+/// Elements per task of the thread pool.
+constexpr int64_t kBatchNormGrain = 1 << 15;
+
+template <class T>
+const BatchNormPasses<T>& batch_norm_passes() {
+  if constexpr (std::is_same_v<T, float>) {
+    return batch_norm_kernels().floats;
+  } else {
+    return batch_norm_kernels().doubles;
+  }
+}
+
+/// The rows of `all` from `first` on.
+template <class T>
+ChannelMatrices<T> rows_of(ChannelMatrices<T> all, int64_t first, int64_t count) {
+  for (const T** operand : {&all.x, &all.incoming, &all.addend}) {
+    if (*operand != nullptr) *operand += first * all.pitch;
+  }
+  all.rows = count;
+  return all;
+}
+
+struct ChannelRows {
+  explicit ChannelRows(const Layout& x)
       : channels(x.shape[1]),
         count(x.numel() / channels),
-        per_block(std::clamp<int64_t>((1 << 16) / channels, 1, 512)),
+        plane(x.is_dense() && channels > 1 && compute_type(x.dtype) == DType::float32 ? count / x.shape[0]
+                                                                                      : 1),
+        per_block(rows_in(1 << 16)),
         blocks(divide_up(count, per_block)) {}
 
-  /// Calls `task(block, first element, end)` for each block.
-  template <class Task>
-  void in_blocks(const Task& task) const {
-    parallel_ranges(blocks, (1 << 15) / (per_block * channels) + 1, [&](int64_t begin, int64_t end) {
+  /// A number of rows that has about that many elements, and is a power of two.
+  int64_t rows_in(uint64_t elements) const {
+    return std::clamp<int64_t>(std::bit_floor(elements / channels), kRowGroup, 512);
+  }
+  bool has_planes() const { return plane > 1; }
+  int64_t size_of_block(int64_t block) const { return std::min(per_block, count - block * per_block); }
+  int64_t place(int64_t row, int64_t c) const { return (row / plane * channels + c) * plane + row % plane; }
+
+  /// The layouts that the kernels need for the operands.
+  std::vector<Layout> layouts(const OpCall& call) const {
+    std::vector<Layout> wanted = image_layouts(call, compute_type(call.inputs[0].dtype));
+    for (Layout& x : wanted) x = has_planes() ? Layout::dense(x.shape, x.dtype) : x;
+    return wanted;
+  }
+
+  template <class T>
+  ChannelMatrices<T> matrices(const T* x, ChannelNorm<T> norm = {}, bool relu = false) const {
+    const int64_t columns = has_planes() ? plane : channels;
+    return {count * channels / columns, columns, columns, has_planes(), norm, relu, x, nullptr, nullptr};
+  }
+
+  /// Calls `task(part, its first element)` for parts that make up `all`, of at most `most` rows each.
+  template <class T, class Task>
+  void in_parts(const ChannelMatrices<T>& all, int64_t most, const Task& task) const {
+    parallel_ranges(all.rows, round_up(divide_up(kBatchNormGrain, all.columns), has_planes() ? 1 : most),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t row = begin; row < end;) {
+                        const int64_t channel = has_planes() ? row % channels : 0;
+                        ChannelMatrices<T> part =
+                            rows_of(all, row, std::min(end - row, has_planes() ? channels - channel : most));
+                        part.norm = all.norm.from_channel(channel);
+                        task(part, row * all.columns);
+                        row += part.rows;
+                      }
+                    });
+  }
+
+  /// Calls `task(rows, block, first row, first channel)` for parts of each block in order, with their
+  /// channels last. A part of planes is a transposed copy.
+  template <class T, class Task>
+  void in_blocks(const ChannelMatrices<T>& all, int64_t most, const Task& task) const {
+    const int64_t width = has_planes() ? kMaxLanes : channels;
+    const int64_t grain = divide_up(kBatchNormGrain, per_block * width);
+    parallel_ranges(blocks * divide_up(channels, width), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        with_wide_vectors([task, i, first = i * per_block * channels,
-                           last = std::min(count, (i + 1) * per_block) * channels] { task(i, first, last); });
+        const int64_t block = i % blocks;
+        const int64_t last = block * per_block + size_of_block(block);
+        for (int64_t row = block * per_block; row < last && !has_planes(); row += most)
+          task(rows_of(all, row, std::min(most, last - row)), block, row, 0);
+        if constexpr (std::is_same_v<T, float>) {
+          if (has_planes()) in_transposed_parts(all, block, i / blocks * width, task);
+        }
       }
     });
   }
 
+  template <class Task>
+  void in_transposed_parts(const ChannelMatrices<float>& all, int64_t block, int64_t channel,
+                           const Task& task) const {
+    constexpr int64_t kRows = 256;
+    alignas(64) float copies[2][kRows * kMaxLanes];
+    const int64_t width = std::min(kMaxLanes, channels - channel);
+    const int64_t last = block * per_block + size_of_block(block);
+    for (int64_t first = block * per_block; first < last; first += kRows) {
+      const int64_t rows = std::min(kRows, last - first);
+      const auto transposed = [&](const float* planes, float* copy) -> const float* {
+        if (planes == nullptr) return nullptr;
+        for (int64_t done = 0, run = 0; done < rows; done += run) {
+          run = std::min(rows - done, plane - (first + done) % plane);
+          pixel_kernels().read(
+              {const_cast<float*>(planes) + place(first + done, channel), 1, run, width, run, 1, plane}, {},
+              {copy + done * kMaxLanes, 1, run, width, 0, kMaxLanes});
+        }
+        return copy;
+      };
+      task(ChannelMatrices<float>{rows, width, kMaxLanes, false, all.norm.from_channel(channel), all.relu,
+                                  transposed(all.x, copies[0]), transposed(all.incoming, copies[1]), nullptr},
+           block, first, channel);
+    }
+  }
+
   int64_t channels;
   int64_t count;
+  /// The pixels of an image in NCHW, and otherwise 1.
+  int64_t plane;
   int64_t per_block;
   int64_t blocks;
 };
 
-/// Stages the operands in image_layouts() for the kernel `make(T())`, where T is the compute type.
-template <class Make>
-KernelPtr bind_on_rows(const OpCall& call, const Make& make) {
-  const DType dtype = compute_type(call.inputs.front().dtype);
-  return staged(call, image_layouts(call, dtype), dtype == DType::float64 ? make(0.0) : make(0.0F));
-}
+/// A few vectors of channels for each block, in the workspace. Blocks share no cache line.
+template <class T>
+struct BlockSums {
+  enum Vector : uint8_t { kTerms, kProducts, kOrigins, kVectors };
+
+  static size_t bytes(const ChannelRows& rows) {
+    return rows.blocks * kVectors * round_up(rows.channels, kMaxLanes) * sizeof(T);
+  }
+  BlockSums(const ChannelRows& rows, void* workspace)
+      : data(static_cast<T*>(workspace)),
+        pitch(round_up(rows.channels, kMaxLanes)),
+        per_block(rows.per_block) {}
+
+  T* at(int64_t block, Vector vector) const { return data + (block * kVectors + vector) * pitch; }
+
+  void add(const ChannelMatrices<T>& part, int64_t block, int64_t row, int64_t channel) const {
+    T* terms = at(block, kTerms) + channel;
+    T* products = at(block, kProducts) + channel;
+    for (T* sums : {terms, products}) std::fill_n(sums, row == block * per_block ? part.columns : 0, 0);
+    batch_norm_passes<T>().sums(part, terms, products);
+  }
+
+  T* data;
+  int64_t pitch;
+  int64_t per_block;
+};
 
 template <class T>
-void moments(const Rows& rows, const T* x, T* sums, double* mean, double* variance) {
-  const int64_t channels = rows.channels;
+void channel_moments(const ChannelRows& rows, const T* x, const BlockSums<T>& sums, double* mean,
+                     double* variance) {
+  using Sums = BlockSums<T>;
   // Sum the differences from a block's first row, so that a large mean does not cancel the variance away.
-  rows.in_blocks([=](int64_t block, int64_t begin, int64_t end) {
-    T* total = sums + 2 * block * channels;
-    T* squares = total + channels;
-    std::fill_n(total, 2 * channels, 0);
-    for (int64_t row = begin; row < end; row += channels) {
-#pragma GCC ivdep
-      for (int64_t c = 0; c < channels; ++c) {
-        const T d = x[row + c] - x[begin + c];
-        total[c] += d;
-        squares[c] += d * d;
-      }
-    }
-  });
-  for (int64_t c = 0; c < channels; ++c) {
+  rows.in_blocks(rows.matrices(x), rows.per_block,
+                 [&](ChannelMatrices<T> part, int64_t block, int64_t row, int64_t channel) {
+                   T* origins = sums.at(block, Sums::kOrigins) + channel;
+                   if (row == block * rows.per_block) std::copy_n(part.x, part.columns, origins);
+                   part.norm.mean = origins;
+                   sums.add(part, block, row, channel);
+                 });
+  for (int64_t c = 0; c < rows.channels; ++c) {
+    const double origin = sums.at(0, Sums::kOrigins)[c];
     double total = 0;
     double squares = 0;
     double block_squares = 0;
     for (int64_t block = 0; block < rows.blocks; ++block) {
-      const auto count = static_cast<double>(std::min(rows.per_block, rows.count - block * rows.per_block));
-      const double shift = static_cast<double>(x[block * rows.per_block * channels + c]) - x[c];
-      const double own = sums[2 * block * channels + c];
-      block_squares += sums[(2 * block + 1) * channels + c];
+      const auto count = static_cast<double>(rows.size_of_block(block));
+      const double shift = sums.at(block, Sums::kOrigins)[c] - origin;
+      const double own = sums.at(block, Sums::kTerms)[c];
+      const double own_squares = sums.at(block, Sums::kProducts)[c];
+      block_squares += own_squares;
       total += own + count * shift;
-      squares += sums[(2 * block + 1) * channels + c] + shift * (2 * own + count * shift);
+      squares += own_squares + shift * (2 * own + count * shift);
     }
     // The rare channel whose squares overflowed T, or whose first rows are outliers, is summed again.
     if (!std::isfinite(squares) || block_squares > 64 * (squares - total * total / rows.count)) {
       total = squares = 0;
-      for (int64_t row = 0; row < rows.count; ++row) {
-        const double d = static_cast<double>(x[row * channels + c]) - x[c];
-        total += d;
-        squares += d * d;
+      for (int64_t row = 0; row < rows.count; row += rows.plane) {
+        const T* run = x + row * rows.channels + c * rows.plane;
+        for (int64_t i = 0; i < rows.plane; ++i) {
+          total += run[i] - origin;
+          squares += (run[i] - origin) * (run[i] - origin);
+        }
       }
     }
     const double offset = total / rows.count;
-    mean[c] = x[c] + offset;
+    mean[c] = origin + offset;
     variance[c] = rectified(squares / rows.count - offset * offset);
   }
 }
 
-template <class T, bool kRelu, bool kAddend>
-void normalise(const Rows& rows, Normaliser<T>& normaliser, Operands x, T* /*sums*/) {
-  rows.in_blocks([norm = normaliser.prepare(x, 1), channels = rows.channels, in = x.at<T>(0),
-                  addend = x.at<T>(5),
-                  out = x.at<T>(kAddend ? 6 : 5)](int64_t /*block*/, int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; row += channels) {
-#pragma GCC ivdep
-      for (int64_t c = 0; c < channels; ++c) {
-        const T y = kAddend ? norm(in[row + c], c) + addend[row + c] : norm(in[row + c], c);
-        out[row + c] = kRelu ? rectified(y) : y;
-      }
-    }
-  });
-}
-
-template <class T, bool kRelu, bool kAddend>
-void gradients(const Rows& rows, Normaliser<T>& normaliser, Operands operands, T* sums) {
-  const ChannelNorm<T> norm = normaliser.prepare(operands, 1);
-  const int64_t channels = rows.channels;
-  const T* x = operands.at<T>(0);
-  const T* incoming = operands.at<T>(5);
-  const T* addend = operands.at<T>(6);
-  const Operands outputs{operands.addresses + (kAddend ? 7 : 6)};
-  const auto gated = [=](int64_t at, int64_t c) {
-    const T g = incoming[at];
-    return kRelu && norm(x[at], c) <= 0 ? 0 : g;
-  };
-  rows.in_blocks([=](int64_t block, int64_t begin, int64_t end) {
-    T* total = sums + 2 * block * channels;
-    T* products = total + channels;
-    std::fill_n(total, 2 * channels, 0);
-    for (int64_t row = begin; row < end; row += channels) {
-#pragma GCC ivdep
-      for (int64_t c = 0; c < channels; ++c) {
-        const T g = gated(row + c, c);
-        total[c] += g;
-        products[c] += g * norm.centred(x[row + c], c);
-      }
-    }
-  });
-  // The second pass's coefficients overwrite the first block's sums.
-  T* shift = sums;
-  T* slope = sums + channels;
-  for (int64_t c = 0; c < channels; ++c) {
-    double total = 0;
-    double products = 0;
-    for (int64_t block = 0; block < rows.blocks; ++block) {
-      total += sums[2 * block * channels + c];
-      products += sums[(2 * block + 1) * channels + c];
-    }
-    const double inverse = normaliser.inverse[c];
-    const double weight_gradient = (products - normaliser.mean_rest[c] * total) * inverse;
-    outputs.at<double>(1)[c] = weight_gradient;
-    outputs.at<double>(2)[c] = total;
-    slope[c] = static_cast<T>(weight_gradient * inverse / rows.count);
-    shift[c] = static_cast<T>(total / rows.count - normaliser.mean_rest[c] * slope[c]);
+/// The formula of an activated norm, bound to run on a few rows while they are in the first-level cache.
+class RowActivation {
+ public:
+  RowActivation(const OpCall& call, const ChannelRows& rows) : rows_(rows.rows_in(1 << 12)) {
+    const detail::Formula& formula = call.attrs.as<detail::ActivatedNormAttrs>().formula;
+    first_ = call.inputs.size() + 1 - formula.input_count;
+    for (size_t i = first_; i < call.inputs.size(); ++i) steps_.push_back(call.inputs[i].is_scalar() ? 0 : 1);
+    const auto bind = [&](int64_t count) {
+      const Layout run = Layout::dense({count * rows.channels}, DType::float32);
+      const detail::Attrs attrs = formula;
+      OpCall own{call.op, attrs, {run}, {run}};
+      for (const int64_t step : steps_) own.inputs.push_back({run.dtype, run.shape, {step}});
+      return bind_elementwise(own);
+    };
+    kernels_ = {bind(rows_), bind((rows.count - 1) % rows_ + 1)};
   }
-  rows.in_blocks([=, out = outputs.at<T>(0)](int64_t /*block*/, int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; row += channels) {
-#pragma GCC ivdep
-      for (int64_t c = 0; c < channels; ++c) {
-        const T own = (gated(row + c, c) - shift[c] - norm.centred(x[row + c], c) * slope[c]) * norm.scale[c];
-        out[row + c] = kAddend ? own + addend[row + c] : own;
-      }
-    }
-  });
-}
 
-template <class T, bool kRelu, bool kAddend>
-constexpr std::array kPasses{normalise<T, kRelu, kAddend>, gradients<T, kRelu, kAddend>};
+  int64_t rows() const { return rows_; }
+  /// The position of the formula's second input among the operands.
+  size_t first_operand() const { return first_; }
+
+  /// Applies the formula in place to the `count` rows from element `at` of `values` on.
+  void operator()(Operands x, void* values, int64_t at, int64_t count) const {
+    std::array<void*, detail::Formula::kMaxInputs + 1> operands{};
+    operands[0] = operands[steps_.size() + 1] = static_cast<float*>(values) + at;
+    for (size_t i = 0; i < steps_.size(); ++i) operands[i + 1] = x.at<float>(first_ + i) + at * steps_[i];
+    kernels_[count == rows_ ? 0 : 1]->run(operands.data(), nullptr);
+  }
+
+ private:
+  int64_t rows_;
+  size_t first_;
+  /// For each further input, 0 if it is a scalar and otherwise 1.
+  std::vector<int64_t> steps_;
+  std::array<KernelPtr, 2> kernels_;
+};
+
+template <class T>
+class BatchNormKernel final : public detail::Kernel {
+ public:
+  BatchNormKernel(const OpCall& call, const NormAttrs& attrs, std::optional<RowActivation> activation)
+      : rows_(call.inputs[0]),
+        attrs_(attrs),
+        activation_(std::move(activation)),
+        part_rows_(activation_ ? activation_->rows() : rows_.per_block),
+        first_output_(call.inputs.size()),
+        is_grad_(call.outputs.size() > 1),
+        normaliser_{rows_.channels, attrs.epsilon} {}
+
+  size_t workspace_bytes() const override { return is_grad_ ? BlockSums<T>::bytes(rows_) : 0; }
+
+  void run(void* const* operands, void* workspace) override {
+    const Operands x{operands};
+    ChannelMatrices<T> all = rows_.matrices<T>(x.at<T>(0), normaliser_.prepare(x, 1), attrs_.relu);
+    size_t next = detail::kNormVariance + 1;
+    if (is_grad_ && !activation_) all.incoming = x.at<T>(next++);
+    if (attrs_.addend) all.addend = x.at<T>(next);
+    if (is_grad_) return differentiate(x, all, {rows_, workspace});
+    rows_.in_parts(all, part_rows_,
+                   [&](const ChannelMatrices<T>& part, int64_t at) { normalise(x, part, at); });
+  }
+
+ private:
+  void normalise(Operands x, const ChannelMatrices<T>& part, int64_t at) const {
+    batch_norm_passes<T>().normalise(part, x.at<T>(first_output_) + at);
+    if (activation_) (*activation_)(x, x[first_output_], at, part.rows);
+  }
+
+  void differentiate(Operands x, ChannelMatrices<T> all, const BlockSums<T>& sums) const {
+    using Sums = BlockSums<T>;
+    T* out = x.at<T>(first_output_);
+    // An activation's gradient waits in the output for the second pass.
+    if (activation_) all.incoming = out;
+    rows_.in_blocks(all, part_rows_,
+                    [&](ChannelMatrices<T> part, int64_t block, int64_t row, int64_t channel) {
+                      part.addend = nullptr;
+                      if (activation_) normalise(x, part, row * rows_.channels);
+                      sums.add(part, block, row, channel);
+                    });
+    // The second pass's coefficients overwrite the first block's sums.
+    T* shift = sums.at(0, Sums::kTerms);
+    T* slope = sums.at(0, Sums::kProducts);
+    for (int64_t c = 0; c < rows_.channels; ++c) {
+      double total = 0;
+      double products = 0;
+      for (int64_t block = 0; block < rows_.blocks; ++block) {
+        total += sums.at(block, Sums::kTerms)[c];
+        products += sums.at(block, Sums::kProducts)[c];
+      }
+      const double inverse = normaliser_.inverse[c];
+      const double weight_gradient = (products - normaliser_.mean_rest[c] * total) * inverse;
+      x.at<double>(first_output_ + 1)[c] = weight_gradient;
+      x.at<double>(first_output_ + 2)[c] = total;
+      slope[c] = static_cast<T>(weight_gradient * inverse / rows_.count);
+      shift[c] = static_cast<T>(total / rows_.count - normaliser_.mean_rest[c] * slope[c]);
+    }
+    rows_.in_parts(all, rows_.per_block, [&](const ChannelMatrices<T>& part, int64_t at) {
+      const int64_t channel = part.norm.mean - all.norm.mean;
+      batch_norm_passes<T>().input_grad(part, shift + channel, slope + channel, out + at);
+    });
+  }
+
+  ChannelRows rows_;
+  NormAttrs attrs_;
+  std::optional<RowActivation> activation_;
+  int64_t part_rows_;
+  size_t first_output_;
+  bool is_grad_;
+  Normaliser<T> normaliser_;
+};
+
+/// The kernel `make(T())`, where T is the compute type, with its operands staged.
+template <class Make>
+KernelPtr bind_on_rows(const OpCall& call, const Make& make) {
+  return staged(call, ChannelRows(call.inputs[0]).layouts(call),
+                call.inputs[0].dtype == DType::float64 ? make(0.0) : make(0.0F));
+}
 
 }  // namespace
 
 KernelPtr bind_channel_moments(const OpCall& call) {
-  const Rows rows(call.inputs.front());
+  const ChannelRows rows(call.inputs[0]);
   return bind_on_rows(call, [&]<class T>(T) {
-    return make_kernel(2 * rows.blocks * rows.channels * sizeof(T), [rows](Operands x, void* workspace) {
-      moments(rows, x.at<T>(0), static_cast<T*>(workspace), x.at<double>(1), x.at<double>(2));
+    return make_kernel(BlockSums<T>::bytes(rows), [rows](Operands x, void* workspace) {
+      channel_moments<T>(rows, x.at<T>(0), {rows, workspace}, x.at<double>(1), x.at<double>(2));
     });
   });
 }
 
 KernelPtr bind_batch_norm(const OpCall& call) {
-  const Rows rows(call.inputs.front());
-  const NormAttrs attrs = call.attrs.as<NormAttrs>();
-  const bool is_grad = &call.op == &detail::ops::norm_grad;
-  return bind_on_rows(call, [&]<class T>(T) {
-    // The flags are template arguments, so that the loops have no branch and vectorise.
-    constexpr std::array kByFlags{kPasses<T, false, false>, kPasses<T, false, true>, kPasses<T, true, false>,
-                                  kPasses<T, true, true>};
-    const auto run = [rows, pass = kByFlags[2 * attrs.relu + attrs.addend][is_grad],
-                      normaliser = Normaliser<T>{rows.channels, attrs.epsilon}](Operands x,
-                                                                                void* workspace) mutable {
-      pass(rows, normaliser, x, static_cast<T*>(workspace));
-    };
-    return make_kernel(is_grad ? 2 * rows.blocks * rows.channels * sizeof(T) : 0, run);
+  return bind_on_rows(call, [&]<class T>(T) -> KernelPtr {
+    return std::make_unique<BatchNormKernel<T>>(call, call.attrs.as<NormAttrs>(), std::nullopt);
   });
 }
+
+KernelPtr bind_activated_norm(const OpCall& call) {
+  const ChannelRows rows(call.inputs[0]);
+  RowActivation activation(call, rows);
+  std::vector<Layout> wanted = rows.layouts(call);
+  for (size_t i = activation.first_operand(); i < call.inputs.size(); ++i) wanted[i] = call.inputs[i];
+  const NormAttrs& attrs = call.attrs.as<detail::ActivatedNormAttrs>().norm;
+  return staged(call, wanted, std::make_unique<BatchNormKernel<float>>(call, attrs, std::move(activation)));
+}
+
+KernelPtr bind_activated_norm_grad(const OpCall& call) { return bind_activated_norm(call); }
 
 }  // namespace tachy::cpu

@@ -7,6 +7,7 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/cpu/images/conv.h>
+#include <tachy/kernels/cpu/images/depthwise.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 
 namespace tachy::cpu {
@@ -63,6 +64,7 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
   const ConvAlgorithm wanted = named_for(conv.pass, conv.options.algorithms);
   if (wanted == ConvAlgorithm::tune) return tuned(call, conv, weight);
   if (wanted != ConvAlgorithm::automatic) return wanted;
+  if (suits_depthwise_kernels(call)) return ConvAlgorithm::direct;
   // Winograd's image transforms are amortised over the channels, and its weight transforms over the tiles,
   // which must be many to pay for a stride's.
   const int64_t channels = std::min(conv.inputs, conv.outputs);
@@ -157,6 +159,7 @@ KernelPtr bind_conv2d(const OpCall& call) {
 
   std::vector<Layout> wanted = image_layouts(call, dtype);
   const ConvAlgorithm algorithm = choose(call, conv, w, dtype);
+  if (algorithm == ConvAlgorithm::direct && suits_depthwise_kernels(call)) return bind_depthwise(call);
   if (conv.uses_bf16 && algorithm != ConvAlgorithm::gemm && !detail::has_bfloat16_dot())
     detail::warn_once(
         fmt::format("this CPU has no bfloat16 dot product in {}, so bf16 is emulated, and slower than fp32",

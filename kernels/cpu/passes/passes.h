@@ -14,6 +14,10 @@ void pack_convolutions(detail::Graph& graph);
 /// Packs a right factor by an op of its own, if several products read it or the program can keep it.
 void pack_factors(detail::Graph& graph);
 
+/// Fuses any elementwise function of a channels-last batch norm into it, and that function's gradient into
+/// the norm's gradient. Only the norm's input is then kept for the backward pass.
+void fuse_activations(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);
