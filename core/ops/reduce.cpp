@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <limits>
 
 #include <tachy/core/autodiff.h>
+#include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
@@ -10,6 +12,23 @@ namespace tachy {
 using namespace detail;
 
 namespace {
+
+/// The axes of `x` from the outermost in memory to the innermost, if reducing them in that order is faster:
+/// on the CPU, for a large tensor. Otherwise they stay in order.
+Shape axes_by_stride(const Tensor& x) {
+  const Layout& layout = layout_of(x);
+  const Recorder* recorder = Recorder::current();
+  const bool pays = x.numel() >= 1 << 14 && !is_gpu(x.device()) && !layout.is_dense() &&
+                    !layout.is_broadcast() && (recorder == nullptr || recorder->target() == nullptr);
+  Shape order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const auto is_outside = [&](int64_t other) {
+      return !pays || layout.strides[static_cast<int>(other)] >= layout.strides[axis];
+    };
+    order.insert(static_cast<int>(std::ranges::count_if(order, is_outside)), axis);
+  }
+  return order;
+}
 
 /// A reduction's axes, checked against its input. The kernels keep the reduced axes, with size 1.
 struct Reduction {
@@ -32,6 +51,24 @@ struct Reduction {
 
   Tensor finish(const Tensor& result, bool keep_axes) const {
     return keep_axes ? result : reshape(result, dropped);
+  }
+
+  /// Applies `op`, and keeps the reduced axes. The result is contiguous.
+  Tensor by(const OpDef& op, const Tensor& x, DType dtype,
+            std::optional<double> divisor = std::nullopt) const {
+    const Shape order = axes_by_stride(x);
+    if (std::ranges::is_sorted(order)) return apply(op, {x}, ReduceAttrs{axes, divisor}, kept, dtype);
+    ReduceAttrs attrs{{}, divisor};
+    Shape shape = kept;
+    Shape inverse = kept;
+    for (int place = 0; place < x.rank(); ++place) {
+      const int axis = static_cast<int>(order[place]);
+      if (std::ranges::count(axes, axis) > 0) attrs.axes.push_back(place);
+      shape[place] = kept[axis];
+      inverse[axis] = place;
+    }
+    const Tensor result = permute(apply(op, {permute(x, order)}, attrs, shape, dtype), inverse);
+    return result.is_contiguous() ? result : clone(result);
   }
 
   std::vector<int64_t> axes;
@@ -86,7 +123,7 @@ Tensor reduce_to_extremum(const OpDef& op, const Tensor& x, const Axes& axes, bo
   const Reduction reduction(op.name, x, axes);
   if (reduction.count == 0)
     refuse("{}: cannot reduce an empty axis of shape {}", op.name, to_string(x.shape()));
-  return reduction.finish(apply(op, {x}, ReduceAttrs{reduction.axes}, reduction.kept, dtype), keep_axes);
+  return reduction.finish(reduction.by(op, x, dtype), keep_axes);
 }
 
 Tensor as_summable(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::int64); }
@@ -117,8 +154,7 @@ Tensor sum(const Tensor& x, const Axes& axes, bool keep_axes) {
   const DType dtype =
       terms.dtype() == DType::bfloat16 && mixes_precision(terms) ? DType::float32 : terms.dtype();
   if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
-  return reduction.finish(apply(ops::sum, {terms}, ReduceAttrs{reduction.axes}, reduction.kept, dtype),
-                          keep_axes);
+  return reduction.finish(reduction.by(ops::sum, terms, dtype), keep_axes);
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
@@ -126,8 +162,8 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keep_axes) {
   const Tensor terms = is_floating(x.dtype()) ? x : as_precise(x);
   const DType dtype = floating_type(x);
   if (reduction.count == 1) return reduction.finish(convert(terms, dtype), keep_axes);
-  const ReduceAttrs attrs{reduction.axes, static_cast<double>(reduction.count)};
-  return reduction.finish(apply(ops::mean, {terms}, attrs, reduction.kept, dtype), keep_axes);
+  return reduction.finish(reduction.by(ops::mean, terms, dtype, static_cast<double>(reduction.count)),
+                          keep_axes);
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keep_axes) {
@@ -161,8 +197,7 @@ Tensor detail::centred(const Tensor& x, const Axes& axes) {
 Tensor detail::mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor, DType dtype) {
   if (x.dtype() == DType::float64) return (sum(square(x), axes, keep_axes) / divisor).to(dtype);
   const Reduction reduction("mean_square", x, axes);
-  return reduction.finish(
-      apply(ops::mean_square, {x}, ReduceAttrs{reduction.axes, divisor}, reduction.kept, dtype), keep_axes);
+  return reduction.finish(reduction.by(ops::mean_square, x, dtype, divisor), keep_axes);
 }
 
 Tensor detail::root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, double divisor) {

@@ -62,6 +62,7 @@ class CpuBackend final : public detail::Backend {
             {"pack_factors", pack_factors},
             {"fuse_activations", fuse_activations},
             {"hoist_packing", hoist_packing},
+            {"fuse_rows", fuse_rows},
             {"deal_to_lanes", deal_to_lanes}};
   }
 

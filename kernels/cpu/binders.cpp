@@ -13,7 +13,7 @@
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/ops/matmul.h>
-#include <tachy/kernels/cpu/reduction.h>
+#include <tachy/kernels/cpu/row_program.h>
 
 namespace tachy::cpu {
 
@@ -28,6 +28,7 @@ namespace tachy::cpu {
   SOME(attention_grad, detail::AttentionSizes::fit_kernels) \
   ALL(avg_pool2d) \
   ALL(avg_unpool2d) \
+  ALL(by_rows) \
   ALL(channel_moments) \
   SOME(cross_entropy, fits_softmax_kernels) \
   SOME(cross_entropy_grad, fits_softmax_kernels) \
@@ -45,7 +46,6 @@ namespace tachy::cpu {
   ALL(one_hot) \
   ALL(pack_conv2d) \
   ALL(pack_panels) \
-  ALL(reduction_stage) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \
   ALL(take) \

@@ -8,9 +8,6 @@
 namespace tachy::cpu {
 
 struct ReductionStage {
-  bool operator==(const ReductionStage&) const = default;
-  std::string label(std::string_view op) const;
-
   const detail::OpDef* op;
   /// The run of axes, from `first` up to `end`.
   int first;
@@ -37,9 +34,8 @@ struct SplitReduction {
 
 bool has_stages(const detail::OpDef& op);
 
-}  // namespace tachy::cpu
+/// The kernel of a stage that reduces all but the last axes, for some rows of its input as a matrix. It
+/// writes a dense row for each chunk.
+KernelPtr bind_first_stage_of_columns(ReductionStage stage, const Layout& matrix);
 
-namespace tachy::detail::ops {
-/// One stage of a reduction. Its attributes are a cpu::ReductionStage.
-extern const OpDef reduction_stage;
-}  // namespace tachy::detail::ops
+}  // namespace tachy::cpu

@@ -2,6 +2,7 @@
 
 #include <tachy/core/cpu.h>
 #include <tachy/core/image_ops.h>
+#include <tachy/core/ops/schema.h>
 
 #include "support/tensors.h"
 
@@ -68,8 +69,12 @@ TEST_CASE("reductions agree with a loop, with the same bits in both layouts and 
     on_each_instruction_set([&] {
       const Outputs found = on_thread_count(1, [&] { return reduce(x); });
       check_each_close(found, expected, 1e-6);
-      CHECK(identical(on_thread_count(3, [&] { return reduce(moved); }), found));
-      CHECK(identical(reduce(cut), found));
+      check_each_close(reduce(moved), expected, 1e-6);
+      CHECK(identical(on_thread_count(3, [&] { return reduce(cut); }), found));
+      // The op meets the layout that a pass chose, which the public function would put in order first.
+      const detail::ReduceAttrs attrs{{axes.begin(), axes.end()}};
+      CHECK(
+          identical(detail::apply(detail::ops::sum, {moved}, attrs, found[0].shape(), x.dtype()), found[0]));
     });
   }
 }

@@ -13,9 +13,10 @@ using Tensors = std::vector<Tensor>;
 /// matrices of one size, so any op accepts any of them.
 class RandomProgram {
  public:
-  explicit RandomProgram(uint64_t seed, Device device = {})
+  /// A `side` of 0 means a small one, by the seed.
+  explicit RandomProgram(uint64_t seed, Device device = {}, int64_t side = 0)
       : seed_(seed),
-        side_(1 + RandomStream(seed).integer(seed % 8 == 0 ? 40 : 9)),
+        side_(side > 0 ? side : 1 + RandomStream(seed).integer(seed % 8 == 0 ? 40 : 9)),
         rng_(seed, device),
         weights_{noise(), noise()},
         memory_{noise(), noise()},
@@ -111,10 +112,11 @@ inline CompileOptions random_passes(uint64_t seed, Device device = {}) {
 }
 
 /// Runs a random program for several steps, eagerly and compiled, and requires identical results and state.
-inline void require_same_bits(uint64_t seed, const CompileOptions& options, Device device = {}) {
+inline void require_same_bits(uint64_t seed, const CompileOptions& options, Device device = {},
+                              int64_t side = 0) {
   CAPTURE(seed);
-  RandomProgram eager(seed, device);
-  RandomProgram recorded(seed, device);
+  RandomProgram eager(seed, device, side);
+  RandomProgram recorded(seed, device, side);
   const auto compiled = compile([&](Tensor x) { return recorded(x); }, options);
   for (int step = 0; step < 3; ++step) {
     const Tensor eager_input = eager.noise();

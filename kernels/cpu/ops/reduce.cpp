@@ -1,7 +1,5 @@
 // Sums, means, maxima and minima over any axes. See reduction.h.
 
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include <tachy/core/detail/fail.h>
@@ -9,8 +7,6 @@
 #include <tachy/kernels/cpu/reduction.h>
 #include <tachy/kernels/cpu/simd/reduce.h>
 #include <tachy/kernels/cpu/thread_pool.h>
-
-const tachy::detail::OpDef tachy::detail::ops::reduction_stage{"reduction_stage"};
 
 namespace tachy::cpu {
 namespace {
@@ -212,10 +208,6 @@ KernelPtr bind_reduction(const OpCall& call) {
 
 }  // namespace
 
-std::string ReductionStage::label(std::string_view /*op*/) const {
-  return fmt::format("{} of each {}", op->name, chunk);
-}
-
 bool has_stages(const detail::OpDef& op) {
   namespace ops = detail::ops;
   return &op == &ops::sum || &op == &ops::mean || &op == &ops::mean_square || &op == &ops::max ||
@@ -258,10 +250,12 @@ KernelPtr bind_mean_square(const OpCall& call) { return bind_reduction(call); }
 KernelPtr bind_max(const OpCall& call) { return bind_reduction(call); }
 KernelPtr bind_min(const OpCall& call) { return bind_reduction(call); }
 
-KernelPtr bind_reduction_stage(const OpCall& call) {
-  const Layout& output = call.outputs[0];
-  return bind_stages(call, call.attrs.as<ReductionStage>(), Layout::dense(output.shape, output.dtype),
-                     nullptr, {});
+KernelPtr bind_first_stage_of_columns(ReductionStage stage, const Layout& matrix) {
+  stage.first = 0;
+  stage.end = 1;
+  const Layout partial = Layout::dense({divide_up(matrix.shape[0], stage.chunk), matrix.shape[1]},
+                                       stage_type(stage.op, matrix.dtype));
+  return bind_stages({*stage.op, {}, {matrix}, {partial}}, stage, partial, nullptr, {});
 }
 
 }  // namespace tachy::cpu

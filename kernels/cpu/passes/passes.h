@@ -18,6 +18,10 @@ void pack_factors(detail::Graph& graph);
 /// the norm's gradient. Only the norm's input is then kept for the backward pass.
 void fuse_activations(detail::Graph& graph);
 
+/// Makes one op of neighbouring formulas, reductions, norms and softmaxes on large values, which takes a
+/// block of rows at a time through all of them.
+void fuse_rows(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);
