@@ -105,7 +105,7 @@ PrimitivesOnly::PrimitivesOnly(Device device) { primitives_only.push_back(device
 PrimitivesOnly::~PrimitivesOnly() { primitives_only.pop_back(); }
 
 bool has_kernel(const OpCall& call, Device device) {
-  return call.op.decomposition == nullptr ||
+  return call.op.decomposition == nullptr || call.op.has(kElementwise) ||
          (std::ranges::count(primitives_only, device) == 0 && backend_for(device).supports(call));
 }
 

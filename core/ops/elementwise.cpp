@@ -9,6 +9,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/expression.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/core/precision.h>
 
@@ -74,81 +75,103 @@ DType result_type_of(Fn fn, DType dtype) {
   return dtype == DType::boolean ? DType::int64 : dtype;
 }
 
-/// The gradient of input i of `fn`. `first` is the gradient of input 0, if that has been computed.
-Tensor input_gradient(Fn fn, const GradContext& c, size_t i, const Tensor& first) {
+/// The gradient of input i of `fn`, where that takes several functions.
+Expression chained_gradient(Fn fn, const GradContext& c, size_t i) {
+  using enum Fn;
+  const auto of = [](Fn function, const auto&... arguments) {
+    return Expression(function, {Expression(arguments)...});
+  };
+  const auto x = [&](size_t k = 0) { return Expression(c.input(k)); };
+  const auto y = [&] { return Expression(c.output()); };
+  const Expression g = c.grad();
+  switch (fn) {
+    case abs: return g * of(sign, x());
+    case square: return 2 * g * x();
+    case sqrt: return 0.5 * g / y();
+    case rsqrt: return -0.5 * g * y() * y() * y();
+    case expm1: return g * (y() + 1);
+    case log1p: return g / (1 + x());
+    case sin: return g * of(cos, x());
+    case cos: return -g * of(sin, x());
+    case erf: return of(mul_or_zero, 2 * std::numbers::inv_sqrtpi * g, of(exp, -of(square, x())));
+    case softplus: return g * of(sigmoid, x());
+    case elu: return of(where, of(less, 0, y()), g, g * (y() + 1));
+    case leaky_relu:
+      return of(where, of(less, 0, x()), g, of(mul_or_zero, g, x(1)));  // the slope is a number
+    case div: return -(g / x(1)) * y();
+    case remainder: return -g * of(floor_divide, x(0), x(1));
+    case minimum: return g * of(share, x(i), x(1 - i));
+    case maximum: return g * of(share, x(1 - i), x(i));
+    case lerp: return g * (i == 0 ? 1 - x(2) : x(1) - x(0));
+    // Both formulas meet 0 times infinity at a base of 0, where the limit is 0.
+    case pow: {
+      const Expression base_is_zero = of(equal, x(0), 0);
+      if (i == 1) return g * y() * of(log, of(where, base_is_zero, 1, x(0)));
+      return g * x(1) * of(pow, x(0), of(where, of(minimum, base_is_zero, of(equal, x(1), 0)), 1, x(1) - 1));
+    }
+    default: fail("{}: it has no rule for its gradient", info(fn).name);
+  }
+}
+
+/// The gradient of the second input of an activation's gradient, such as tanh_grad.
+Tensor slope_gradient(Fn fn, const Tensor& g, const GradContext& c) {
+  if (fn == Fn::relu_grad) return {};
+  const Tensor& x = c.input(1);
+  if (fn == Fn::tanh_grad) return -2 * g * c.input(0) * x;
+  const Tensor both = mul_or_zero(g, c.input(0));
+  if (fn == Fn::sigmoid_grad) return mul_or_zero(both, 1 - 2 * x);
+  if (fn == Fn::silu_grad) {
+    const Tensor y = sigmoid(x);
+    return mul_or_zero(both, elementwise(Fn::sigmoid_grad, {2 + x * (1 - 2 * y), y}));
+  }
+  const Tensor density = 0.5 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * exp(-0.5 * square(x));
+  return mul_or_zero(both, mul_or_zero(2 - square(x), density));
+}
+
+/// The gradient of input i of `fn`.
+Tensor input_gradient(Fn fn, const GradContext& c, size_t i) {
   Tensor g = c.grad();
   switch (fn) {
     case Fn::copy: return g.to(c.input_layout().dtype);
     case Fn::neg: return -g;
-    case Fn::abs: return g * sign(c.input());
-    case Fn::square: return 2 * g * c.input();
-    case Fn::sqrt: return 0.5 * g / c.output();
     case Fn::exp: return g * c.output();
-    case Fn::expm1: return g * (c.output() + 1);
     case Fn::log: return g / c.input();
-    case Fn::log1p: return g / (1 + c.input());
-    case Fn::sin: return g * cos(c.input());
-    case Fn::cos: return -g * sin(c.input());
-    case Fn::erf: return mul_or_zero(2 * std::numbers::inv_sqrtpi * g, exp(-square(c.input())));
-    case Fn::sigmoid: return elementwise(Fn::sigmoid_grad, {g, c.output()});
-    case Fn::sigmoid_grad:
-      if (i == 0) return elementwise(fn, {g, c.input(1)});
-      return mul_or_zero(mul_or_zero(g, c.input(0)), 1 - 2 * c.input(1));
-    case Fn::rsqrt: return -0.5 * g * c.output() * c.output() * c.output();
-    case Fn::elu: return where(c.output() > 0, g, g * (c.output() + 1));
-    case Fn::leaky_relu: return where(c.input() > 0, g, mul_or_zero(g, c.input(1)));  // the slope is a number
-    case Fn::gelu: return elementwise(Fn::gelu_grad, {g, c.input()});
-    case Fn::gelu_grad: {
-      if (i == 0) return elementwise(fn, {g, c.input(1)});
-      const Tensor x2 = square(c.input(1));
-      const Tensor density = 0.5 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * exp(-0.5 * x2);
-      return mul_or_zero(g * c.input(0), mul_or_zero(2 - x2, density));
-    }
-    case Fn::silu: return elementwise(Fn::silu_grad, {g, c.input()});
-    case Fn::silu_grad: {
-      if (i == 0) return elementwise(fn, {g, c.input(1)});
-      const Tensor y = sigmoid(c.input(1));
-      return mul_or_zero(g * c.input(0), elementwise(Fn::sigmoid_grad, {2 + c.input(1) * (1 - 2 * y), y}));
-    }
-    case Fn::softplus: return g * sigmoid(c.input());
-    // relu and tanh read only their output, so the pre-activation need never be stored.
-    case Fn::relu: return elementwise(Fn::relu_grad, {g, c.output()});
-    case Fn::tanh: return elementwise(Fn::tanh_grad, {g, c.output()});
-    case Fn::relu_grad: return i == 0 ? elementwise(fn, {g, c.input(1)}) : Tensor();
-    case Fn::tanh_grad: return i == 0 ? elementwise(fn, {g, c.input(1)}) : -2 * g * c.input(0) * c.input(1);
     case Fn::add: return g;
     case Fn::sub:
     case Fn::sub_or_zero: return i == 0 ? g : -g;
     case Fn::mul: return g * c.input(1 - i);
     case Fn::mul_or_zero: return mul_or_zero(g, c.input(1 - i));
-    case Fn::div: return i == 0 ? g / c.input(1) : -(first.defined() ? first : g / c.input(1)) * c.output();
-    case Fn::remainder: return i == 0 ? g : -g * floor_divide(c.input(0), c.input(1));
-    case Fn::minimum: return g * elementwise(Fn::share, {c.input(i), c.input(1 - i)});
-    case Fn::maximum: return g * elementwise(Fn::share, {c.input(1 - i), c.input(i)});
     case Fn::where: return i == 1 ? where(c.input(0), g, 0) : where(c.input(0), 0, g);
-    case Fn::lerp: return g * (i == 0 ? 1 - c.input(2) : i == 1 ? c.input(2) : c.input(1) - c.input(0));
+    // These read only their output, so the pre-activation need never be stored.
+    case Fn::relu: return elementwise(Fn::relu_grad, {g, c.output()});
+    case Fn::tanh: return elementwise(Fn::tanh_grad, {g, c.output()});
+    case Fn::sigmoid: return elementwise(Fn::sigmoid_grad, {g, c.output()});
+    case Fn::gelu: return elementwise(Fn::gelu_grad, {g, c.input()});
+    case Fn::silu: return elementwise(Fn::silu_grad, {g, c.input()});
     case Fn::clamp: {
       const Tensor y = c.output();
       if (i == 0) return elementwise(Fn::clamp_grad, {g, c.input(0), y});
       return where(y != c.input(0) && (i == 1 ? y != c.input(2) : y == c.input(2)), g, 0);
     }
     case Fn::clamp_grad: return i == 0 ? elementwise(fn, {g, c.input(1), c.input(2)}) : Tensor();
-    case Fn::pow: {
-      // Both formulas meet 0 times infinity at a base of 0, where the limit is 0.
-      const Tensor& base = c.input(0);
-      const Tensor& exponent = c.input(1);
-      if (i == 0) return g * exponent * pow(base, where(base == 0 && exponent == 0, 1, exponent - 1));
-      return g * c.output() * log(where(base == 0, 1, base));
-    }
-    default: fail("{}: it has no rule for its gradient", info(fn).name);
+    case Fn::relu_grad:
+    case Fn::tanh_grad:
+    case Fn::sigmoid_grad:
+    case Fn::gelu_grad:
+    case Fn::silu_grad: return i == 0 ? elementwise(fn, {g, c.input(1)}) : slope_gradient(fn, g, c);
+    default: break;
   }
+  if (fn == Fn::div && i == 0) return g / c.input(1);
+  if (fn == Fn::remainder && i == 0) return g;
+  if (fn == Fn::lerp && i == 1) return g * c.input(2);
+  return chained_gradient(fn, c, i).evaluate();
 }
 
 Gradients elementwise_gradient(const GradContext& c) {
   const Fn fn = c.attrs().as<Formula>().terms.front().fn;
   Gradients gradients(c.input_count());
   for (size_t i = 0; i < gradients.size(); ++i) {
-    if (c.needs(i)) gradients[i] = input_gradient(fn, c, i, gradients.front());
+    if (c.needs(i)) gradients[i] = input_gradient(fn, c, i);
   }
   return gradients;
 }
@@ -194,16 +217,9 @@ Tensor detail::elementwise(Fn fn, std::initializer_list<Operand> operands) {
 
   std::vector<Tensor> inputs;
   inputs.reserve(operands.size());
-  for (const Operand& x : operands) {
-    Tensor input = as_tensor(x, inputs.size() < conditions ? DType::boolean : dtype, device);
-    if (TensorAccess::tensor(x) == nullptr && Recorder::current() == nullptr) {
-      // Nothing else has a number's tensor, so it is broadcast in place, which saves the time of a view.
-      Layout& layout = impl_of(input).layout;
-      layout.shape = layout.strides = shape;
-      for (int axis = 0; axis < shape.rank(); ++axis) layout.strides[axis] = 0;
-    }
-    inputs.push_back(broadcast_to(std::move(input), shape));
-  }
+  for (const Operand& x : operands)
+    inputs.push_back(
+        elementwise_input(x, inputs.size() < conditions ? DType::boolean : dtype, device, shape));
   return apply(op, inputs, attrs, shape, compares ? DType::boolean : dtype).to(result);
 }
 

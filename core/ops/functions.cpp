@@ -6,6 +6,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/expression.h>
 #include <tachy/core/ops/internal.h>
 
 namespace tachy {
@@ -48,6 +49,18 @@ Tensor extremum(Fn fn, const Operand& a, const Operand& b, double none) {
   return is_open_bound(b, a, none) ? elementwise(fn, {b, b}) : elementwise(fn, {a, b});
 }
 
+Gradients cube_gradient(const GradContext& c) {
+  return {(3 * Expression(Fn::square, {c.input()}) * c.grad()).evaluate()};
+}
+
+Gradients atanh_gradient(const GradContext& c) {
+  const Expression x = c.input();
+  return {(c.grad() / ((1 - x) * (1 + x))).evaluate()};
+}
+
+constexpr OpDef kCube{"cube", kElementwise, cube_gradient, Expression::decompose};
+constexpr OpDef kAtanh{"atanh", kElementwise, atanh_gradient, Expression::decompose};
+
 }  // namespace
 
 const OpDef detail::ops::whole_exponent{"whole_exponent", 0, nullptr, check_exponents_on_host};
@@ -85,7 +98,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     const Tensor x = as_floating(*TensorAccess::tensor(base));
     const double power = TensorAccess::real(exponent);
     if (power == 2) return square(x);
-    if (power == 3) return square(x) * x;
+    if (power == 3) return (Expression(Fn::square, {x}) * x).evaluate(kCube);
     if (power == 0.5) return sqrt(x);
     if (power == -1) return 1 / x;
   }
@@ -158,6 +171,10 @@ Tensor silu(const Tensor& x) { return elementwise(Fn::silu, {x}); }
 Tensor gelu(const Tensor& x) { return elementwise(Fn::gelu, {x}); }
 Tensor elu(const Tensor& x) { return elementwise(Fn::elu, {x}); }
 Tensor leaky_relu(const Tensor& x, double slope) { return elementwise(Fn::leaky_relu, {x, slope}); }
-Tensor atanh(const Tensor& x) { return 0.5 * (log1p(x) - log1p(-as_floating(x))); }
+
+Tensor atanh(const Tensor& x) {
+  const Expression real = x.to(is_floating(x.dtype()) ? x.dtype() : DType::float32);
+  return ((Expression(Fn::log1p, {real}) - Expression(Fn::log1p, {-real})) * 0.5).evaluate(kAtanh);
+}
 
 }  // namespace tachy

@@ -63,6 +63,7 @@ class CpuBackend final : public detail::Backend {
             {"fuse_activations", fuse_activations},
             {"hoist_packing", hoist_packing},
             {"fuse_rows", fuse_rows},
+            {"join_elementwise", join_elementwise},
             {"deal_to_lanes", deal_to_lanes}};
   }
 

@@ -12,6 +12,7 @@
 #include <tachy/kernels/cpu/images/activated_norm.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/ops/formulas.h>
 #include <tachy/kernels/cpu/ops/matmul.h>
 #include <tachy/kernels/cpu/row_program.h>
 
@@ -35,6 +36,7 @@ namespace tachy::cpu {
   SOME(flip, fits_flip_kernel) \
   SOME(group_norm, fits_group_norm_kernels) \
   SOME(group_norm_grad, fits_group_norm_kernels) \
+  ALL(joined_elementwise) \
   SOME(log_softmax, fits_softmax_kernels) \
   SOME(log_softmax_grad, fits_softmax_kernels) \
   SOME(max_pool2d, fits_max_pool_kernels) \

@@ -17,8 +17,9 @@ int count_of(const std::string& listing, const std::string& part) {
 /// The number of ops with `pass` and without it, once both have given the same result.
 std::pair<size_t, size_t> sizes(const std::string& pass, const std::function<Tensor(Tensor)>& function) {
   const Tensor x = Rng(0).normal({6, 6});
+  // join_elementwise would make up for a missing fusion.
   const auto with = compile(function);
-  const auto without = compile(function, {.disabled_passes = {pass}});
+  const auto without = compile(function, {.disabled_passes = {pass, "join_elementwise"}});
   CHECK(identical(with(x), without(x)));
   return {with.profile().size(), without.profile().size()};
 }

@@ -1,10 +1,11 @@
-// Evaluates a formula one block of elements at a time, so that its terms stay in the first-level cache.
+// Evaluates a formula one tile of elements at a time, so that its terms stay in the first-level cache.
 
 #include <array>
+#include <span>
 
-#include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/kernel.h>
-#include <tachy/kernels/cpu/simd/map.h>
+#include <tachy/kernels/cpu/map_functions.h>
+#include <tachy/kernels/cpu/ops/formulas.h>
 #include <tachy/kernels/cpu/strided.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
@@ -13,123 +14,214 @@ namespace {
 
 using detail::Fn;
 using detail::Formula;
+using detail::JoinedFormula;
 
-constexpr int64_t kBlock = 512;
-/// Elements per task of the thread pool, for a formula of one term.
-constexpr int64_t kElementwiseGrain = 64 * kBlock;
+constexpr size_t kMaxValues = JoinedFormula::kMaxInputs + JoinedFormula::kMaxTerms;
+/// A tile of all the values that are not in an operand's memory takes this much, unless it gets too small.
+constexpr int64_t kFormulaCacheBytes = 20 << 10;
+/// The elements in a tile of such values.
+constexpr int64_t kFormulaArea = 1024;
+/// The work of a task of the thread pool, in additions and accesses of floats.
+constexpr int64_t kFormulaTaskWork = 1 << 16;
 
-template <Fn kFn, class T>
-void map_scalars(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out, int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
-    out[i] = evaluate<kFn>(a.data[i & a.mask], b.data[i & b.mask], c.data[i & c.mask]);
-}
-
-template <class T>
-MapFunction<T> map_function(Fn fn) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (const MapFunction<float> vector = map_kernels().functions[static_cast<size_t>(fn)]) return vector;
+/// The strides of the inputs and then of the outputs.
+std::vector<Shape> operand_strides(const OpCall& call) {
+  std::vector<Shape> strides;
+  strides.reserve(call.inputs.size() + call.outputs.size());
+  for (const auto* part : {&call.inputs, &call.outputs}) {
+    for (const Layout& layout : *part) strides.push_back(layout.strides);
   }
-#define TACHY_ENTRY(name, arity) map_scalars<Fn::name, T>,
-  static constexpr MapFunction<T> kFunctions[] = {TACHY_FUNCTIONS(TACHY_ENTRY)};
-#undef TACHY_ENTRY
-  return kFunctions[static_cast<size_t>(fn)];
+  return strides;
 }
 
+/// A formula's values are its inputs and its terms. A tile of one lies in an operand's own memory if that has
+/// long enough rows of T, and otherwise in a slot on the stack, which is copied from or to the operand.
 template <class T>
 class FormulaKernel final : public detail::Kernel {
  public:
-  FormulaKernel(const OpCall& call, const Formula& formula) : count_(call.outputs.front().numel()) {
-    const Layout dense = Layout::dense(call.outputs.front().shape, dtype_of<T>);
-    const auto is_direct = [&](const Layout& x) { return x.dtype == dense.dtype && x.is_dense(); };
-    inputs_.reserve(call.inputs.size());
-    for (const Layout& x : call.inputs) {
-      Input& input = inputs_.emplace_back();
-      if (is_direct(x)) continue;
-      if (x.is_scalar()) {
-        input.scalar = with_type(x.dtype, []<class From>(From) {
-          return +[](const void* at) { return convert<T>(*static_cast<const From*>(at)); };
-        });
-      } else {
-        input.copy = std::make_unique<StridedCopy>(x, dense);
-      }
-    }
-    if (!is_direct(call.outputs.front())) store_ = std::make_unique<StridedCopy>(dense, call.outputs.front());
-    for (auto [fn, args] : formula.terms) {
-      std::fill(args.begin() + info(fn).arity, args.end(), args[0]);
-      terms_.push_back({map_function<T>(fn), args});
-    }
-    grain_ = kElementwiseGrain / std::bit_floor(terms_.size());
+  FormulaKernel(const OpCall& call, const Formula& formula, std::span<const int> results)
+      : tiles_(call.outputs.front().shape, operand_strides(call)), input_count_(call.inputs.size()) {
+    operands_.reserve(input_count_ + results.size());
+    for (size_t i = 0; i < input_count_; ++i) add_operand(call.inputs[i].dtype, static_cast<int>(i));
+    for (size_t i = 0; i < results.size(); ++i) add_operand(call.outputs[i].dtype, results[i]);
+    const int64_t slots = assign_slots(formula);
+
+    auto work = static_cast<int64_t>(operands_.size());
+    for (const detail::Term& term : formula.terms) work += relative_cost(term.fn);
+    const int64_t task_area = std::max(Tiles::kWholeRows, kFormulaTaskWork / work * 4 / int64_t{sizeof(T)});
+    const bool is_streamed = slots == 0 && formula.terms.size() == 1;
+    const int64_t fitting = kFormulaCacheBytes / int64_t{sizeof(T)} / std::max<int64_t>(slots, 1);
+    tiles_.cut(is_streamed ? task_area
+                           : std::clamp(fitting / kMaxLanes * kMaxLanes, Tiles::kWholeRows, kFormulaArea));
+    if (tiles_.count() == 0) return;
+    slot_size_ = round_up(tiles_.rows() * tiles_.columns(), kMaxLanes);
+    grain_ = call.outputs.front().numel() < 2 * task_area ? tiles_.count() : divide_up(task_area, slot_size_);
+    bind_terms(formula);
   }
 
   void run(void* const* operands, void* /*workspace*/) override {
-    if (count_ < 2 * grain_) return run_range(operands, 0, count_);
-    parallel_ranges(count_, grain_, [&](int64_t begin, int64_t end) { run_range(operands, begin, end); });
+    parallel_ranges(tiles_.count(), grain_,
+                    [&](int64_t begin, int64_t end) { run_tiles(operands, begin, end); });
   }
 
  private:
-  /// How to read an input. If neither member is set, it is read in place.
-  struct Input {
-    T (*scalar)(const void*) = nullptr;
-    std::unique_ptr<StridedCopy> copy;
+  static constexpr int8_t kInOperand = -1;
+
+  struct BoundOperand {
+    int value;
+    int64_t element_size;
+    MatrixStrides strides;
+    /// Null if it is used in place.
+    TileCopy copy;
   };
 
   struct BoundTerm {
     MapFunction<T> function;
-    std::array<int, 3> args;
+    /// The arguments and the result, and the strides of their rows.
+    std::array<int, 4> values;
+    std::array<int64_t, 4> strides;
+    /// Whether in all of them the rows of a whole tile follow each other, so that one call serves.
+    bool is_flat;
   };
 
-  void run_range(void* const* operands, int64_t begin, int64_t end) const {
-    constexpr size_t kValues = Formula::kMaxInputs + Formula::kMaxTerms;
-    alignas(64) T scratch[kValues * kBlock];
-    Stream<T> values[kValues];
-    void* const output = operands[inputs_.size()];
-    for (int64_t first = begin; first < end; first += kBlock) {
-      const int64_t count = std::min(kBlock, end - first);
-      const int64_t room = round_up(count, kMaxLanes);
-      T* free = scratch;
-      for (size_t i = 0; i < inputs_.size(); ++i) {
-        if (inputs_[i].scalar != nullptr) {
-          std::fill_n(free, kMaxLanes, inputs_[i].scalar(operands[i]));
-          values[i] = {std::exchange(free, free + kMaxLanes), 0};
-        } else if (inputs_[i].copy) {
-          inputs_[i].copy->gather(operands[i], free, first, count);
-          values[i] = {std::exchange(free, free + room), -1};
-        } else {
-          values[i] = {static_cast<const T*>(operands[i]) + first, -1};
-        }
+  /// The part of an input that its slot holds.
+  struct Held {
+    const void* from;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  void add_operand(DType dtype, int value) {
+    const bool is_input = operands_.size() < input_count_;
+    const MatrixStrides strides = tiles_.strides(operands_.size());
+    const bool is_in_place = std::max(dtype, DType::uint8) == dtype_of<T> && strides.column == 1 &&
+                             (strides.row == tiles_.width() || tiles_.width() >= Tiles::kWholeRows);
+    const TileCopy copy = is_in_place ? nullptr
+                          : is_input  ? tile_copy(dtype, dtype_of<T>)
+                                      : tile_copy(dtype_of<T>, dtype);
+    operands_.push_back({value, static_cast<int64_t>(size_of(dtype)), strides, copy});
+    if (is_in_place) slot_of_[value] = kInOperand;
+  }
+
+  /// Returns the number of slots. A term's is reused after its last read, and an operand keeps its own.
+  int assign_slots(const Formula& formula) {
+    value_count_ = input_count_ + formula.terms.size();
+    std::array<uint8_t, kMaxValues> last_read{};
+    for (size_t i = input_count_; i < value_count_; ++i) {
+      const auto& [fn, args] = formula.terms[i - input_count_];
+      for (int k = 0; k < info(fn).arity; ++k) last_read[args[k]] = static_cast<uint8_t>(i);
+    }
+    for (const BoundOperand& operand : operands_) last_read[operand.value] = UINT8_MAX;
+    std::array<uint8_t, kMaxValues> free_from{};
+    int slots = 0;
+    for (size_t i = 0; i < value_count_; ++i) {
+      if (slot_of_[i] == kInOperand) continue;
+      int slot = 0;
+      while (free_from[slot] > i) ++slot;
+      free_from[slot] = last_read[i];
+      slot_of_[i] = static_cast<int8_t>(slot);
+      slots = std::max(slots, slot + 1);
+    }
+    return slots;
+  }
+
+  void bind_terms(const Formula& formula) {
+    const auto stride_of = [&](int value) {
+      if (slot_of_[value] != kInOperand) return tiles_.columns();
+      return std::ranges::find(operands_, value, &BoundOperand::value)->strides.row;
+    };
+    terms_.reserve(formula.terms.size());
+    for (const auto& [fn, args] : formula.terms) {
+      BoundTerm term{map_function<T>(fn), {}, {}, true};
+      for (int k = 0; k < 4; ++k) {
+        term.values[k] =
+            k == 3 ? static_cast<int>(input_count_ + terms_.size()) : args[k < info(fn).arity ? k : 0];
+        term.strides[k] = stride_of(term.values[k]);
+        term.is_flat &= term.strides[k] == tiles_.columns();
       }
-      Stream<T>* next = values + inputs_.size();
-      for (const auto& [function, args] : terms_) {
-        const bool is_final = &function == &terms_.back().function && !store_;
-        T* out = is_final ? static_cast<T*>(output) + first : std::exchange(free, free + room);
-        function(values[args[0]], values[args[1]], values[args[2]], out, count);
-        *next++ = {out, -1};
-      }
-      if (store_) store_->scatter(next[-1].data, output, first, count);
+      terms_.push_back(term);
     }
   }
 
-  int64_t count_;
-  int64_t grain_;
-  std::vector<Input> inputs_;
+  void run_tiles(void* const* addresses, int64_t begin, int64_t end) const {
+    alignas(64) T slots[std::max<size_t>(kFormulaCacheBytes / sizeof(T), kMaxValues * Tiles::kWholeRows)];
+    T* at[kMaxValues];
+    Held held[JoinedFormula::kMaxInputs];
+    for (size_t i = 0; i < value_count_; ++i) at[i] = slots + std::max<int>(slot_of_[i], 0) * slot_size_;
+    std::fill_n(held, input_count_, Held{});
+    const MatrixStrides slot_strides{tiles_.columns(), 1};
+
+    tiles_.for_each(begin, end, [&](const Tiles::Tile& tile) {
+      const auto start_of = [&](size_t i) -> void* {
+        return static_cast<std::byte*>(addresses[i]) + tiles_.offset(tile, i) * operands_[i].element_size;
+      };
+      for (size_t i = 0; i < operands_.size(); ++i) {
+        const BoundOperand& x = operands_[i];
+        void* const start = start_of(i);
+        if (x.copy == nullptr) {
+          at[x.value] = static_cast<T*>(start);
+        } else if (i < input_count_ &&  // a broadcast input is often in its slot already
+                   (held[i].from != start || held[i].rows < tile.rows || held[i].columns < tile.columns)) {
+          x.copy(start, x.strides, at[i], slot_strides, tile.rows, tile.columns);
+          held[i] = {start, tile.rows, tile.columns};
+        }
+      }
+      for (const auto& [function, v, strides, is_flat] : terms_) {
+        if (is_flat && tile.columns == slot_strides.row) {
+          function(at[v[0]], at[v[1]], at[v[2]], at[v[3]], tile.rows * tile.columns);
+          continue;
+        }
+        for (int64_t row = 0; row < tile.rows; ++row) {
+          function(at[v[0]] + row * strides[0], at[v[1]] + row * strides[1], at[v[2]] + row * strides[2],
+                   at[v[3]] + row * strides[3], tile.columns);
+        }
+      }
+      for (size_t i = input_count_; i < operands_.size(); ++i) {
+        const BoundOperand& x = operands_[i];
+        if (x.copy != nullptr)
+          x.copy(at[x.value], slot_strides, start_of(i), x.strides, tile.rows, tile.columns);
+      }
+    });
+  }
+
+  Tiles tiles_;
+  size_t input_count_;
+  size_t value_count_ = 0;
+  std::vector<BoundOperand> operands_;
   std::vector<BoundTerm> terms_;
-  std::unique_ptr<StridedCopy> store_;
+  std::array<int8_t, kMaxValues> slot_of_{};
+  int64_t slot_size_ = 0;
+  /// Tiles per task of the thread pool.
+  int64_t grain_ = 1;
 };
+
+KernelPtr bind_formula(const OpCall& call, const Formula& formula, std::span<const int> results) {
+  // All operands that are not bool have the same type.
+  DType dtype = DType::uint8;
+  for (const auto* part : {&call.inputs, &call.outputs}) {
+    for (const Layout& layout : *part) dtype = std::max(dtype, layout.dtype);
+  }
+  const auto make = [&]<class T>(T) -> KernelPtr {
+    return std::make_unique<FormulaKernel<T>>(call, formula, results);
+  };
+  return dtype == DType::uint8 ? make(uint8_t{}) : with_compute_type(dtype, make);
+}
 
 }  // namespace
 
 KernelPtr bind_elementwise(const OpCall& call) {
-  const Formula formula = call.attrs.as<Formula>();
-  const Layout& output = call.outputs.front();
+  const Formula& formula = call.attrs.as<Formula>();
   if (formula.terms.size() == 1 && formula.terms.front().fn == Fn::copy) {
-    return make_kernel([copy = StridedCopy(call.inputs.front(), output)](Operands x) { copy(x[0], x[1]); });
+    return make_kernel(
+        [copy = StridedCopy(call.inputs.front(), call.outputs.front())](Operands x) { copy(x[0], x[1]); });
   }
-  // All operands that are not bool have the same type.
-  DType dtype = output.dtype;
-  for (const Layout& input : call.inputs) dtype = std::max(dtype, input.dtype);
-  return with_compute_type(dtype == DType::boolean ? DType::float32 : dtype, [&]<class T>(T) -> KernelPtr {
-    return std::make_unique<FormulaKernel<T>>(call, formula);
-  });
+  const auto last = static_cast<int>(call.inputs.size() + formula.terms.size() - 1);
+  return bind_formula(call, formula, {&last, 1});
+}
+
+KernelPtr bind_joined_elementwise(const OpCall& call) {
+  const auto& [formula, results] = call.attrs.as<JoinedFormula>();
+  return bind_formula(call, formula, results);
 }
 
 }  // namespace tachy::cpu

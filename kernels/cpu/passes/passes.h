@@ -22,6 +22,9 @@ void fuse_activations(detail::Graph& graph);
 /// block of rows at a time through all of them.
 void fuse_rows(detail::Graph& graph);
 
+/// Makes one kernel, with several outputs, of each run of consecutive elementwise ops that share operands.
+void join_elementwise(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);

@@ -1,5 +1,6 @@
 // Elementwise functions, and the Adam update.
 
+#include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/simd/map.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/map.cpp"
@@ -31,8 +32,78 @@ HWY_INLINE V interpolate(V from, V to, V weight) {
   return IfThenElse(is_usual, usual, IfThenElse(Eq(step, zero()), end, mixed));
 }
 
+// These need exact products. Without a fused multiply-add they are left to the C library.
+#if HWY_NATIVE_FMA
+
 template <Fn kFn>
-HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+HWY_NOINLINE V by_scalars(V a, V b) {
+  float first[kLanes];
+  float second[kLanes];
+  store(a, first);
+  store(b, second);
+  for (int64_t i = 0; i < kLanes; ++i) first[i] = kernels::evaluate<kFn>(first[i], second[i], second[i]);
+  return load(first);
+}
+
+/// `result`, with the scalar form's in the lanes whose arguments the vector form does not cover.
+template <Fn kFn>
+HWY_INLINE V completed(V result, Mask<Floats> is_covered, V a, V b) {
+  if (HWY_LIKELY(AllTrue(kFloats, is_covered))) return result;
+  return IfThenElse(is_covered, result, by_scalars<kFn>(a, b));
+}
+
+template <Fn kFn>
+HWY_INLINE V sin_or_cos(V x) {
+  // |x| is n * pi + r, with r within pi / 2 of 0. For the cosine, n lies halfway between two integers.
+  const V a = Abs(x);
+  const V rounder = constant<V>(Real<V>::kRounder);
+  const V inverse = splat(std::numbers::inv_pi_v<float>);
+  const V shifted =
+      kFn == Fn::sin ? MulAdd(a, inverse, rounder) : Add(MulAdd(a, inverse, splat(0.5F)), rounder);
+  const V n = kFn == Fn::sin ? Sub(shifted, rounder) : Sub(Sub(shifted, rounder), splat(0.5F));
+  const V r = MulAdd(n, splat(0x1.ee59dap-49F),
+                     MulAdd(n, splat(0x1.777a5cp-24F), NegMulAdd(n, splat(0x1.921fb6p+1F), a)));
+  const V r2 = Mul(r, r);
+  const V sine =
+      MulAdd(Mul(r, r2),
+             polynomial(r2, -0.16666667, 0.0083333505, -0.00019843093, 2.7627038e-06, -2.5502072e-08), r);
+  const V odd = BitCast(kFloats, ShiftLeft<31>(BitCast(kInts, shifted)));
+  const V result = Xor(at_least(at_most(sine, 1), -1), kFn == Fn::sin ? Xor(odd, Xor(a, x)) : odd);
+  return completed<kFn>(result, Lt(a, splat(1e5F)), x, x);
+}
+
+template <Fn kFn>
+HWY_INLINE V floored_division(V a, V b) {
+  const V nearly = Floor(Div(a, b));
+  const V rest = NegMulAdd(nearly, b, a);
+  // The division may have rounded up to a whole number.
+  const auto steps_down = Lt(Xor(rest, And(b, SignBit(kFloats))), zero());
+  const V result = kFn == Fn::floor_divide ? IfThenElse(steps_down, Sub(nearly, splat(1)), nearly)
+                                           : CopySign(IfThenElse(steps_down, Add(rest, b), rest), b);
+  return completed<kFn>(result, And(Lt(Abs(nearly), splat(0x1p22F)), Lt(Abs(b), splat(kInfinity))), a, b);
+}
+
+/// exp(b * log(a)) in doubles, since the product magnifies the logarithm's error.
+HWY_INLINE V raised(V a, V b) {
+  constexpr Half<Floats> kHalf;
+  const auto of_halves = [kHalf](auto base, auto exponent) TACHY_INLINED {
+    constexpr ScalableTag<double> kDoubles;
+    return DemoteTo(kHalf, exp(Mul(PromoteTo(kDoubles, exponent), log(PromoteTo(kDoubles, base)))));
+  };
+  const V size = Combine(kFloats, of_halves(UpperHalf(kHalf, Abs(a)), UpperHalf(kHalf, b)),
+                         of_halves(LowerHalf(kHalf, Abs(a)), LowerHalf(kHalf, b)));
+  const auto is_whole = Eq(Floor(b), b);
+  const V half = Mul(b, splat(0.5F));
+  const V result = IfThenElse(AndNot(Eq(Floor(half), half), is_whole), CopySign(size, a), size);
+  const auto has_no_root = AndNot(is_whole, And(Lt(a, zero()), Gt(a, splat(-kInfinity))));
+  const auto is_one = Or(Or(Eq(b, zero()), Eq(a, splat(1))), And(Eq(a, splat(-1)), IsInf(b)));
+  return IfThenElse(is_one, splat(1), IfThenElse(has_no_root, NaN(kFloats), result));
+}
+
+#endif
+
+template <Fn kFn, class X>
+HWY_INLINE X evaluate(X a, [[maybe_unused]] X b, [[maybe_unused]] X c) {
   if constexpr (kFn == Fn::neg) return Neg(a);
   if constexpr (kFn == Fn::abs) return Abs(a);
   if constexpr (kFn == Fn::sign) return IfThenElse(Gt(Abs(a), zero()), CopySignToAbs(splat(1), a), a);
@@ -41,14 +112,20 @@ HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::round) return Round(a);
   if constexpr (kFn == Fn::square) return Mul(a, a);
   if constexpr (kFn == Fn::sqrt) return Sqrt(a);
+  if constexpr (kFn == Fn::rsqrt) return Div(splat(1), Sqrt(a));
   if constexpr (kFn == Fn::exp) return exp(a);
   if constexpr (kFn == Fn::expm1) return expm1(a);
   if constexpr (kFn == Fn::log) return log(a);
   if constexpr (kFn == Fn::log1p) return log1p(a);
   if constexpr (kFn == Fn::tanh) return tanh(a);
+  if constexpr (kFn == Fn::erf) return erf(a);
   if constexpr (kFn == Fn::sigmoid) return sigmoid(a);
   if constexpr (kFn == Fn::softplus) return softplus(a);
   if constexpr (kFn == Fn::relu) return relu(a);
+  if constexpr (kFn == Fn::leaky_relu) return IfThenElse(Gt(a, zero()), a, mul_or_zero(a, b));
+  if constexpr (kFn == Fn::elu) return elu(a);
+  if constexpr (kFn == Fn::silu) return silu(a);
+  if constexpr (kFn == Fn::gelu) return gelu(a);
   if constexpr (kFn == Fn::add) return Add(a, b);
   if constexpr (kFn == Fn::sub) return Sub(a, b);
   if constexpr (kFn == Fn::mul) return Mul(a, b);
@@ -62,49 +139,58 @@ HWY_INLINE V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   if constexpr (kFn == Fn::share) return IfThenElse(Eq(a, b), splat(0.5F), one_if(Not(Gt(a, b))));
   if constexpr (kFn == Fn::relu_grad) return relu_grad(a, b);
   if constexpr (kFn == Fn::tanh_grad) return tanh_grad(a, b);
+  if constexpr (kFn == Fn::sigmoid_grad) return sigmoid_grad(a, b);
+  if constexpr (kFn == Fn::silu_grad) return silu_grad(a, b);
+  if constexpr (kFn == Fn::gelu_grad) return gelu_grad(a, b);
+  if constexpr (kFn == Fn::clamp_grad) return IfThenElseZero(Eq(b, c), a);
   if constexpr (kFn == Fn::where) return IfThenElse(Eq(a, zero()), c, b);
   if constexpr (kFn == Fn::clamp) return minimum(maximum(a, b), c);
   if constexpr (kFn == Fn::lerp) return interpolate(a, b, c);
   if constexpr (kFn == Fn::mul_or_zero) return mul_or_zero(a, b);
-  if constexpr (kFn == Fn::rsqrt) return Div(splat(1), Sqrt(a));
-  if constexpr (kFn == Fn::silu) return mul_or_zero(a, sigmoid(a));
-  if constexpr (kFn == Fn::elu) return IfThenElse(Gt(a, zero()), a, expm1(a));
-  if constexpr (kFn == Fn::leaky_relu) return IfThenElse(Gt(a, zero()), a, mul_or_zero(a, b));
-  if constexpr (kFn == Fn::sigmoid_grad) return sigmoid_grad(a, b);
-  if constexpr (kFn == Fn::silu_grad) return mul_or_zero(a, Add(sigmoid(b), sigmoid_grad(b, sigmoid(b))));
-  if constexpr (kFn == Fn::clamp_grad) return IfThenElseZero(Eq(b, c), a);
   if constexpr (kFn == Fn::sub_or_zero) return IfThenZeroElse(And(Eq(a, b), Gt(a, zero())), Sub(a, b));
+#if HWY_NATIVE_FMA
+  if constexpr (kFn == Fn::sin || kFn == Fn::cos) return sin_or_cos<kFn>(a);
+  if constexpr (kFn == Fn::floor_divide || kFn == Fn::remainder) return floored_division<kFn>(a, b);
+  if constexpr (kFn == Fn::pow) return raised(a, b);
+#endif
   return a;
 }
 
 // The last few elements take the same code as the rest, so no result depends on its position.
-template <Fn kFn>
-void map(const Stream<float>& first, const Stream<float>& second, const Stream<float>& third, float* out,
-         int64_t count) {
-  const Stream<float> a = first;
-  const Stream<float> b = second;
-  const Stream<float> c = third;
+template <Fn kFn, class T>
+void map(const T* a, const T* b, const T* c, T* out, int64_t count) {
+  constexpr ScalableTag<T> kTag;
+  constexpr int64_t kStep = MaxLanes(kTag);
   int64_t i = 0;
-#pragma GCC unroll 2
-  for (; i + kLanes <= count; i += kLanes) {
-    store(
-        evaluate<kFn>(load(a.data + (i & a.mask)), load(b.data + (i & b.mask)), load(c.data + (i & c.mask))),
-        out + i);
-  }
-  if (const int64_t n = count - i; n > 0) {
-    store(evaluate<kFn>(load(a.data + (i & a.mask), n), load(b.data + (i & b.mask), n),
-                        load(c.data + (i & c.mask), n)),
-          out + i, n);
+  for (; i + kStep <= count; i += kStep)
+    StoreU(evaluate<kFn>(LoadU(kTag, a + i), LoadU(kTag, b + i), LoadU(kTag, c + i)), kTag, out + i);
+  if constexpr (kStep > 1) {
+    const int64_t n = count - i;
+    if (n == 0) return;
+    if constexpr (std::is_same_v<T, float>) {
+      store(evaluate<kFn>(load(a + i, n), load(b + i, n), load(c + i, n)), out + i, n);
+    } else {
+      T padded[2][kStep] = {};
+      std::copy_n(a + i, n, padded[0]);
+      std::copy_n(b + i, n, padded[1]);
+      map<kFn>(padded[0], padded[1], padded[1], padded[0], kStep);
+      std::copy_n(padded[0], n, out + i);
+    }
   }
 }
 
-template <Fn kFn>
-constexpr MapFunction<float> vector_form() {
-  const bool is_rounding = kFn == Fn::floor || kFn == Fn::ceil || kFn == Fn::round;
-  const bool has_none = kFn == Fn::sin || kFn == Fn::cos || kFn == Fn::erf || kFn == Fn::pow ||
-                        kFn == Fn::gelu || kFn == Fn::gelu_grad || kFn == Fn::floor_divide ||
-                        kFn == Fn::remainder;
-  return has_none || (is_rounding && kLanes == 1) ? nullptr : map<kFn>;
+/// Doubles have vector forms only of the series. The compiler vectorises the scalar form of the rest.
+template <Fn kFn, class T>
+constexpr MapFunction<T> vector_form() {
+  using enum Fn;
+  constexpr auto is_among = [](auto... functions) { return ((kFn == functions) || ...); };
+  constexpr bool kHasForm =
+      std::is_same_v<T, double>
+          ? kLanes > 1 && is_among(exp, expm1, log, log1p, tanh, sigmoid, softplus, elu, silu, silu_grad)
+          : (HWY_NATIVE_FMA || !is_among(sin, cos, pow, floor_divide, remainder)) &&
+                (kLanes > 1 || !is_among(floor, ceil, round));
+  if constexpr (kHasForm) return map<kFn, T>;
+  return nullptr;
 }
 
 /// The usual case of AdamStep::update(), on vectors.
@@ -145,9 +231,11 @@ void adam(const kernels::AdamStep<float>& step, const float* gradient, float* we
 
 }  // namespace
 
-#define TACHY_ENTRY(name, arity) vector_form<Fn::name>(),
-const MapKernels kMapKernels{{TACHY_FUNCTIONS(TACHY_ENTRY)}, adam};
-#undef TACHY_ENTRY
+#define TACHY_OF_FLOATS(name, arity) vector_form<Fn::name, float>(),
+#define TACHY_OF_DOUBLES(name, arity) vector_form<Fn::name, double>(),
+const MapKernels kMapKernels{{TACHY_FUNCTIONS(TACHY_OF_FLOATS)}, {TACHY_FUNCTIONS(TACHY_OF_DOUBLES)}, adam};
+#undef TACHY_OF_FLOATS
+#undef TACHY_OF_DOUBLES
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -10,21 +10,14 @@
 // Elementwise functions, and the Adam update.
 namespace tachy::cpu {
 
-/// An argument whose element i is data[i & mask]. A scalar has a mask of 0, and kMaxLanes copies in `data`.
+/// An elementwise function of arrays. `out` may be an argument, and unused arguments must still be readable.
 template <class T>
-struct Stream {
-  const T* data;
-  int64_t mask;
-};
-
-/// An elementwise function. `out` may alias an argument, and unused arguments must still be readable.
-template <class T>
-using MapFunction = void (*)(const Stream<T>& a, const Stream<T>& b, const Stream<T>& c, T* out,
-                             int64_t count);
+using MapFunction = void (*)(const T* a, const T* b, const T* c, T* out, int64_t count);
 
 struct MapKernels {
   /// Indexed by Fn; null for a function that has no vector form.
-  std::array<MapFunction<float>, std::size(detail::kFunctions)> functions;
+  std::array<MapFunction<float>, std::size(detail::kFunctions)> of_floats;
+  std::array<MapFunction<double>, std::size(detail::kFunctions)> of_doubles;
   void (*adam)(const kernels::AdamStep<float>& step, const float* gradient, float* weight, float* mean,
                float* square, int64_t count);
 };
