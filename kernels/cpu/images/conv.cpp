@@ -69,7 +69,7 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
   // which must be many to pay for a stride's.
   const int64_t channels = std::min(conv.inputs, conv.outputs);
   const int64_t pixels = conv.batch * conv.y_pixels();
-  const bool is_large = conv.options.stride == 1 ? channels >= 16 && pixels >= (channels >= 128 ? 32 : 256)
+  const bool is_large = conv.options.stride == 1 ? channels >= 16 && pixels >= (channels >= 128 ? 128 : 256)
                                                  : channels >= 32 && pixels >= 1024;
   if (is_large && std::min(conv.y.height, conv.y.width) >= 3 &&
       detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
@@ -77,7 +77,10 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
   // With a large dilation, most of the pixels that the direct algorithm copies would go unread.
   const bool is_sparse = (conv.options.dilation.height - 1) * (conv.kernel.height - 1) > 16 ||
                          (conv.options.dilation.width - 1) * (conv.kernel.width - 1) > 1024;
-  return dtype == DType::float32 && !is_sparse ? ConvAlgorithm::direct : ConvAlgorithm::gemm;
+  // The gradient of a few channels fills the vectors only if its taps count as channels too.
+  const bool is_thin =
+      conv.pass == ConvPass::input_grad && conv.inputs <= 4 && conv.group_outputs() >= 16 && conv.taps() >= 4;
+  return dtype == DType::float32 && !is_sparse && !is_thin ? ConvAlgorithm::direct : ConvAlgorithm::gemm;
 }
 
 Conv conv_of(const OpCall& call) {
@@ -169,9 +172,10 @@ KernelPtr bind_conv2d(const OpCall& call) {
   if (algorithm == ConvAlgorithm::direct) keep_planar_images(call, conv, wanted);
   Layout& weights = conv.pass == ConvPass::weight_grad ? wanted.back() : wanted[1];
   weights = Layout::dense(w, dtype);
-  if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm)
-    weights.strides =
-        conv.pass == ConvPass::input_grad ? Shape(w[1], 1, w[3] * tap, tap) : Shape(1, w[0], w[3] * tap, tap);
+  if (const int64_t tap = w[0] * w[1]; algorithm == ConvAlgorithm::gemm) {
+    weights.strides = conv.pass == ConvPass::input_grad ? detail::channels_last(w, dtype).strides
+                                                        : Shape(1, w[0], w[3] * tap, tap);
+  }
 
   if (dtype == DType::float64)
     return staged(call, wanted, bind_method<double>(conv, attrs, algorithm, gemm_method<double>(conv)));
@@ -181,7 +185,8 @@ KernelPtr bind_conv2d(const OpCall& call) {
 PackedConv packed_form(const OpCall& call) {
   const Conv conv = conv_of(call);
   const ConvAlgorithm algorithm = choose(call, conv, call.inputs[1].shape, DType::float32);
-  return {conv, algorithm, method_of(algorithm, conv)->packed_size()};
+  const auto method = method_of(algorithm, conv);
+  return {conv, algorithm, method->packed_size(), method->packed_order()};
 }
 
 KernelPtr bind_pack_conv2d(const OpCall& call) {

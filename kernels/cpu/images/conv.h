@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 
@@ -7,15 +8,14 @@
 #include <tachy/kernels/cpu/thread_pool.h>
 
 // What the convolution algorithms share. Images are channels-last, except those that Conv calls planar.
-// Weights keep the user's layout, except for gemm: [height, width, inputs of a group, outputs], with the last
-// two swapped for the input's gradient.
+// Weights keep the user's layout, except for gemm: [height, width, inputs of a group, outputs], with the
+// outputs first for the input's gradient.
 namespace tachy::cpu {
 
 using detail::ConvPass;
 
 /// The sizes of x, w and y, as detail::ConvAttrs names them.
 struct Conv {
-  bool operator==(const Conv&) const = default;
   /// A tap is one position of the kernel.
   int64_t taps() const { return kernel.height * kernel.width; }
   int64_t group_inputs() const { return inputs / options.groups; }
@@ -164,6 +164,8 @@ class ConvMethod {
   virtual void run(const ConvOperands<T>& operands, T* workspace) const = 0;
   /// The elements that pack() makes of the weights, or 0 if keeping them would not pay.
   virtual int64_t packed_size() const { return 0; }
+  /// Numbers that are equal if two methods of one algorithm and pass pack a weight in the same way.
+  virtual std::vector<int64_t> packed_order() const { return {}; }
   virtual void pack(const T* /*weights*/, T* /*packed*/) const {}
 };
 
@@ -175,12 +177,22 @@ std::unique_ptr<ConvMethod<float>> winograd_weight_grad_method(const Conv& conv)
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv);
 
 /// Calls `task(slot, i)` for each i below `count`. `slot` is below `slots` and differs between tasks that run
-/// at once, so it can index per-thread scratch memory.
+/// at once, so it can index per-thread scratch memory. A slot takes a range of its own in order, and then
+/// helps with the others.
 template <class Task>
 void in_slots(int64_t slots, int64_t count, const Task& task) {
-  std::atomic<int64_t> next = 0;
+  struct alignas(64) Range {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::array<Range, 16> ranges;
+  const int64_t used = std::min({slots, count, std::ssize(ranges)});
   parallel_for(std::min(slots, count), [&](int64_t slot) {
-    for (int64_t i = next++; i < count; i = next++) task(slot, i);
+    for (int64_t turn = 0; turn < used; ++turn) {
+      const int64_t range = (slot + turn) % used;
+      const int64_t begin = count * range / used;
+      const int64_t end = count * (range + 1) / used;
+      for (int64_t i = 0; (i = begin + ranges[range].taken++) < end;) task(slot, i);
+    }
   });
 }
 

@@ -48,6 +48,11 @@ class DirectForward final : public direct::Pass {
   int64_t packed_size() const override {
     return round_up(c_.options.groups * panels() * panel_stride_, kMaxLanes);
   }
+  std::vector<int64_t> packed_order() const override {
+    std::vector<int64_t> order = tap_places_;
+    order.insert(order.end(), {c_.options.groups, terms_per_tap_, panel_});
+    return order;
+  }
   int64_t workspace_size() const override {
     return slots_ * slot_size() + (c_.is_packed ? 0 : packed_size());
   }
@@ -136,7 +141,14 @@ class DirectForward final : public direct::Pass {
     const int64_t start = result_.at(block.image, corner_of(block));
     const int64_t tiles = divide_up(std::ssize(phases_.front().points), GatheredProduct::kRows) *
                           divide_up(columns, products_.panel) * std::ssize(phases_) * c_.options.groups;
-    Prefetcher ahead{{source_of(operands, index + slots_, tiles)}};
+    const int64_t size = block.images * pixels_of(block).height * pixels_of(block).width * result_.pixel;
+    const auto next_block_of = [&](const float* images) {
+      if (images == nullptr || has_planar_result_ || share_ < targets_) return Prefetcher::Range();
+      return Prefetcher::of(images + start + size, std::min(size, c_.batch * result_.image - start - size),
+                            tiles);
+    };
+    Prefetcher ahead{{source_of(operands, index + 1, tiles), next_block_of(operands.result),
+                      next_block_of(operands.addend != nullptr ? operands.addend : operands.gate)}};
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (pairs_) {
         for_each_pixel(block, room + group * sources_, [&](float* pixel, int64_t) {

@@ -114,7 +114,7 @@ class DirectWeightGrad final : public direct::Pass {
     if (!c_.has_planar_y && shares_ == 1 && !reads_y_in_place_) {
       const float* next = y + points * c_.outputs;
       const int64_t size = std::min(points * c_.outputs, operands.second + c_.batch * y_.image - next);
-      ahead.ranges[1] = {next, next + size, round_up(divide_up(size, tiles), kMaxLanes)};
+      ahead.ranges[1] = Prefetcher::of(next, size, tiles);
     }
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (!reads_y_in_place_)

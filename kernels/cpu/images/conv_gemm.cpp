@@ -36,16 +36,20 @@ class Gemm final : public ConvMethod<T> {
   /// col2im: adds the patches of `count` pixels of y to the group of channels that starts at `x`.
   void add_patches(const T* patches, int64_t first, int64_t count, T* x) const {
     const int64_t run = c_.group_inputs();
+    const int64_t width = c_.kernel.width;
+    const bool are_adjacent = run == c_.inputs && c_.options.dilation.width == 1;
     for (int64_t pixel = first; pixel < first + count; ++pixel) {
       const int64_t image = pixel / c_.y_pixels();
       const Size2 corner = corner_of(pixel);
+      const int64_t taps =
+          are_adjacent && corner.width >= 0 && corner.width + width <= c_.x.width ? width : 1;
       for (int64_t i = 0; i < c_.kernel.height; ++i) {
         const int64_t row = corner.height + i * c_.options.dilation.height;
-        for (int64_t j = 0; j < c_.kernel.width; ++j, patches += run) {
+        for (int64_t j = 0; j < width; j += taps, patches += taps * run) {
           const int64_t column = corner.width + j * c_.options.dilation.width;
           if (row < 0 || row >= c_.x.height || column < 0 || column >= c_.x.width) continue;
           T* to = x + ((image * c_.x.height + row) * c_.x.width + column) * c_.inputs;
-          std::transform(to, to + run, patches, to, std::plus<>());
+          for_each_channel(taps * run, [=](int64_t c) { to[c] += patches[c]; });
         }
       }
     }
@@ -106,16 +110,14 @@ class Gemm final : public ConvMethod<T> {
         const int64_t count = std::min(rows_, end * c_.y_pixels() - first);
         for (int64_t group = 0; group < c_.options.groups; ++group) {
           const int64_t output = group * c_.group_outputs();
-          for (int64_t tap = 0; tap < c_.taps(); ++tap) {
-            blas_multiply(Product<T>{count,
-                                     run,
-                                     c_.group_outputs(),
-                                     {operands.first + first * c_.outputs + output, c_.outputs, 1},
-                                     {operands.second + (tap * c_.outputs + output) * run, run, 1},
-                                     patches + tap * run,
-                                     patch_});
-          }
-          add_patches(patches, first, count, x + group * run);
+          blas_multiply(Product<T>{count,
+                                   patch_,
+                                   c_.group_outputs(),
+                                   {operands.first + first * c_.outputs + output, c_.outputs, 1},
+                                   {operands.second + output * patch_, patch_, 1},
+                                   patches,
+                                   patch_});
+          with_wide_vectors([=, this] { add_patches(patches, first, count, x + group * run); });
         }
       }
       operands.finish(x + begin * c_.x_pixels() * c_.inputs, c_.inputs, begin * c_.x_pixels(),

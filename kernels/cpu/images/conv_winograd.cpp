@@ -55,7 +55,7 @@ class WinogradForward final : public Pass {
         blocks_(is_wide_ ? 1 : block_count()),
         block_(round_up(divide_up(tiles_, blocks_), GatheredProduct::kRows)),
         share_(is_wide_ ? kOutputs : targets_),
-        terms_(multiples(is_wide_ ? std::min<int64_t>(depth_, 64) : depth_, 1)),
+        terms_(multiples(is_wide_ ? std::min<int64_t>(depth_, 128) : depth_, 1)),
         weights_(PointMatrices::packed(6, std::ssize(terms_), share_)),
         inputs_(PointMatrices::plain(in_.side, block_, depth_)),
         sums_(PointMatrices::plain(out_.side, block_, share_)),
@@ -67,6 +67,10 @@ class WinogradForward final : public Pass {
   // Transforming a wide layer's weights is faster than reading four times as many from memory.
   int64_t packed_size() const override {
     return is_wide_ && sources_ * targets_ > 256 * 256 ? 0 : shares() * chunks() * weights_.size();
+  }
+
+  std::vector<int64_t> packed_order() const override {
+    return {stride_, depth_, share_, chunks(), kernels_.panel};
   }
 
   void pack(const float* weights, float* packed) const override {
@@ -267,7 +271,7 @@ class WinogradForward final : public Pass {
     };
     // Prefetch the source of the block that this thread will likely take next, and the result of this one.
     Prefetcher ahead{{rows_of(operands.first, reversed_ ? c_.y : c_.x, sources_, reversed_ ? y_ : x_,
-                              start_of(block + slots_), block_, steps),
+                              start_of(block + 1), block_, steps),
                       of_result(operands.addend != nullptr ? operands.addend : operands.gate),
                       of_result(operands.result)}};
     GatheredProduct product = product_of(count, targets_, inputs, weights, sums);

@@ -169,9 +169,17 @@ class Pass : public ConvMethod<float> {
     return room;
   }
 
-  /// The part of a channels-last source that a block reads, to be prefetched in `steps` parts.
+  /// The part of the source that a block reads, to be prefetched in `steps` parts. Planes are not adjacent,
+  /// so each block of a planar image fetches a part of the next image.
   Prefetcher::Range source_of(const ConvOperands<float>& operands, int64_t index, int64_t steps) const {
-    if (index >= blocks_ || is_planar_ || grid_.width > 1 || down_.skip > 1) return {};
+    if (index >= blocks_ || grid_.width > 1 || down_.skip > 1) return {};
+    if (is_planar_) {
+      const int64_t all = c_.batch * source_.image;
+      const int64_t size = divide_up(images_ * source_.image, grid_.height);
+      const int64_t start = std::min((index - 1 + grid_.height) * size, all);
+      if (size * grid_.height > 1 << 16) return {};
+      return Prefetcher::of(operands.first + start, std::min(size, all - start), steps);
+    }
     const Block block = block_at(index);
     const int64_t top = down_.origin(block.corner.height);
     const auto start = [&](int64_t image, int64_t row) {
@@ -179,7 +187,7 @@ class Pass : public ConvMethod<float> {
     };
     const float* begin = start(block.image, top);
     const float* end = start(block.image + block.images - 1, top + down_.extent(block.shape.height));
-    return {begin, end, round_up(divide_up(end - begin, steps), kMaxLanes)};
+    return Prefetcher::of(begin, end - begin, steps);
   }
 
   /// The offset in the band of each of the first `channels` channels at each tap of a phase.

@@ -162,7 +162,7 @@ class Pass : public ConvMethod<float> {
     };
     const float* begin = start(first / across_);
     const float* end = start(divide_up(std::min(first + count, tiles_), across_));
-    return {begin, end, round_up(divide_up(end - begin, steps), kMaxLanes)};
+    return Prefetcher::of(begin, end - begin, steps);
   }
 
   /// The number of register tiles in a block's products. Each is followed by one step of prefetching.

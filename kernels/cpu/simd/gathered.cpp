@@ -204,23 +204,36 @@ void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t col
   }
 }
 
-// It reads a cache line's worth of rows at a time, so it writes whole lines. The last step each way overlaps
-// the one before.
+// The side with the longer stride is taken to be in memory. It is walked along its rows, and the next rows
+// are prefetched. The last step each way overlaps the one before.
 void transpose_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                     int64_t to_stride) {
-  if (rows < kHeight || columns < kStep) {
-    for (int64_t j = 0; j < columns; ++j) {
-      for (int64_t i = 0; i < rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];
+  if (rows >= kLine && columns >= kLine) {
+    const bool reads_far = from_stride >= to_stride;
+    const int64_t outer = reads_far ? rows : columns;
+    const int64_t inner = reads_far ? columns : rows;
+    const float* far = reads_far ? from : to;
+    const int64_t stride = std::max(from_stride, to_stride);
+    for (int64_t a = 0; a < outer; a += kLine) {
+      for (int64_t b = 0; b < inner; b += kLine) {
+        const int64_t i = std::min(reads_far ? a : b, rows - kLine);
+        const int64_t j = std::min(reads_far ? b : a, columns - kLine);
+        for (int64_t next = a + kLine; next < std::min(a + 2 * kLine, outer); ++next)
+          __builtin_prefetch(far + next * stride + b, 0, 2);
+        transpose_lines(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+      }
     }
-    return;
-  }
-  for (int64_t down = 0; down < rows; down += kLine) {
-    for (int64_t across = 0; across < columns; across += kStep) {
-      const int64_t j = std::min(across, columns - kStep);
-      for (int64_t next = down; next < std::min(down + kLine, rows); next += kHeight) {
-        const int64_t i = std::min(next, rows - kHeight);
+  } else if (rows >= kHeight && columns >= kStep) {
+    for (int64_t down = 0; down < rows; down += kHeight) {
+      const int64_t i = std::min(down, rows - kHeight);
+      for (int64_t across = 0; across < columns; across += kStep) {
+        const int64_t j = std::min(across, columns - kStep);
         transpose_step(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
       }
+    }
+  } else {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];
     }
   }
 }

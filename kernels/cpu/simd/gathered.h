@@ -16,6 +16,11 @@ struct Prefetcher {
     int64_t step = 0;
   };
 
+  /// `size` floats, to be fetched in `steps` parts.
+  static Range of(const float* start, int64_t size, int64_t steps) {
+    return {start, start + size, (size + steps * kMaxLanes - 1) / (steps * kMaxLanes) * kMaxLanes};
+  }
+
   std::array<Range, 3> ranges;
 };
 

@@ -62,9 +62,9 @@ void transform(Square<const float> from, int64_t pair_offset, Square<float> to, 
     V half[kSquares][kIn][kOut];
     for (int square = 0; square < kSquares; ++square)
       transform_columns<kIn, kOut, kLine>(from.moved(square * pair_offset + c), half[square]);
-    transform_rows<kIn, kOut, kLine, kSquares>([&](int square, int j, int i)
-                                                   TACHY_INLINED { return half[square][j][i]; },
-                                               to.moved(c / kPanel * panel_stride + c % kPanel));
+    transform_rows<kIn, kOut, kLine, kSquares>(
+        [&](int square, int j, int i) TACHY_INLINED { return half[square][j][i]; },
+        to.moved(c / kPanel * panel_stride + c % kPanel), kIn < kOut && c % kMaxLanes == 0 ? kPanel : 0);
   }
 }
 
