@@ -20,6 +20,12 @@ Tensor two_layers(const Tensors& x) {
   return conv2d(relu(normalised(conv2d(x[0], x[3], options), x)) - 6.5, x[3], options);
 }
 
+/// `qkv` is [length, 3, heads, size].
+Tensor self_attention(const Tensor& qkv) {
+  const Tensors parts = unbind(permute(qkv, {1, 2, 0, 3}), 0);
+  return transpose(attention(parts[0], parts[1], parts[2], true), 0, 1) * 2;
+}
+
 /// Concatenates more parts than fit in one kernel launch.
 Tensor rows_reversed(const Tensor& x) {
   const Tensors rows = split(x, std::vector<int64_t>(x.size(0), 1), 0);
@@ -51,6 +57,16 @@ std::vector<OpCase> large_op_cases() {
       {"cross_entropy",
        {{{33, 100}}, {.shape = {33}, .choices = 100}},
        OP(nn::cross_entropy(x[0], x[1], nn::Reduction::none))},
+      {"smoothed cross_entropy",
+       {{{5, 300}}, {.shape = {5}, .choices = 300}},
+       OP(nn::cross_entropy(x[0], x[1], 0.2, nn::Reduction::none))},
+      {"causal attention of a fused projection", {{{70, 3, 2, 5}}}, OP(self_attention(x[0]))},
+      {"attention with padding and broadcast heads",
+       {{{2, 1, 33, 35}}, {{67, 35}}, {{67, 66}}},
+       OP(attention(x[0], x[1], x[2], false, arange(67) < reshape(arange(2) * 66, {2, 1, 1, 1})))},
+      {"attention with a fixed bias",
+       {{{66, 3}}, {{32, 3}}, {{32, 4}}, {.shape = {32, 66}, .choices = 3}},
+       OP(attention(x[0], x[1], x[2], true, log(transpose(x[3]))))},
       {"take wide rows", {{{50, 24}}, {.shape = {70}, .choices = 50}}, OP(take(x[0], x[1]))},
       {"long scatter_add",
        {{{2, 9}}, {.shape = {2, 300}, .choices = 9}, {{2, 300}}},

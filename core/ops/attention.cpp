@@ -158,13 +158,6 @@ int AttentionSizes::position(int operand) const {
   return operand > kScoreMask && !has_mask ? operand - 1 : operand;
 }
 
-Shape detail::broadcast_strides(const Layout& operand, int rank) {
-  Shape strides;
-  for (int axis = -rank; axis < 0; ++axis)
-    strides.push_back(axis >= -operand.rank() && operand.shape[axis] > 1 ? operand.strides[axis] : 0);
-  return strides;
-}
-
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal, const Tensor& mask) {
   const auto refuse_shapes = [&](std::string_view rule) {
     refuse("attention: {}: q {}, k {} and v {}", rule, to_string(q.shape()), to_string(k.shape()),

@@ -62,7 +62,4 @@ struct AttentionSizes {
   bool is_grad = false;
 };
 
-/// The strides of an operand once it is broadcast to the `rank` axes of the result.
-Shape broadcast_strides(const Layout& operand, int rank);
-
 }  // namespace tachy::detail

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <tachy/core/compiler/passes/place_attention.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/passes/passes.h>
@@ -61,6 +62,7 @@ class CpuBackend final : public detail::Backend {
             {"pack_convolutions", pack_convolutions},
             {"pack_factors", pack_factors},
             {"fuse_activations", fuse_activations},
+            {"place_attention", place_attention},
             {"hoist_packing", hoist_packing},
             {"fuse_rows", fuse_rows},
             {"join_elementwise", join_elementwise},

@@ -4,7 +4,9 @@
 #include <atomic>
 #include <unordered_map>
 
+#include <tachy/core/compiler/passes/place_attention.h>
 #include <tachy/core/detail/cuda_module.h>
+#include <tachy/core/ops/attention.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>
@@ -30,6 +32,13 @@ ImageLayout best_layout(const detail::Instruction& conv) {
                                   std::array{named.forward, named.input_grad, named.weight_grad}, needs_nchw)
              ? ImageLayout::nhwc
              : ImageLayout::nchw;
+}
+
+/// With few queries or few keys a tile would be mostly empty, and the matrix of scores is small.
+bool fills_attention_tiles(const OpCall& call) {
+  const detail::AttentionSizes n(call);
+  return detail::AttentionSizes::fit_kernels(call) && std::min(n.queries, n.keys) >= 32 &&
+         std::max({n.queries, n.keys, n.key_size << 9, n.value_size << 9}) < (1 << 30);  // it counts in ints
 }
 
 class CudaBackend final : public detail::Backend {
@@ -68,6 +77,8 @@ class CudaBackend final : public detail::Backend {
   bool freezes_addresses() const override { return true; }
 
   bool supports(const OpCall& call) const override {
+    if (&call.op == &detail::ops::attention || &call.op == &detail::ops::attention_grad)
+      return fills_attention_tiles(call);
     const bool is_softmax = &call.op == &detail::ops::softmax || &call.op == &detail::ops::log_softmax ||
                             &call.op == &detail::ops::cross_entropy;
     // The kernel for the rows of a norm gives the gradient of x alone.
@@ -90,6 +101,7 @@ class CudaBackend final : public detail::Backend {
                store_channels_last(graph, {best_layout, true, false});
              }},
             {"library_norms", [this](Graph& graph) { use_library_norms(gpu_, graph); }},
+            {"place_attention", place_attention},
             {"batch_elementwise", batch_elementwise}};
   }
 

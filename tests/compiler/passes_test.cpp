@@ -36,6 +36,29 @@ TEST_CASE("each pass removes what it is for") {
   CHECK_ERROR(compile([] {}, {.disabled_passes = {"drop_daed"}}), "did you mean 'drop_dead'");
 }
 
+TEST_CASE("attention writes joined heads, and the gradient of a fused projection, in their places") {
+  // Three positions of two heads of two values, cut from the projection in two usual ways.
+  const auto heads = [](const Tensor& x) { return transpose(reshape(x, {3, 2, 2}), 0, 1); };
+  const auto by_unbind = [](const Tensor& x) {
+    return unbind(permute(reshape(x, {3, 3, 2, 2}), {1, 2, 0, 3}), 0);
+  };
+  const auto by_split = [&](const Tensor& x) {
+    const std::vector<Tensor> parts = split(x, {4, 4, 4}, 1);
+    return std::vector{heads(parts[0]), heads(parts[1]), heads(parts[2])};
+  };
+  const auto removed = [](const auto& cut) {
+    const auto [with, without] = sizes("place_attention", [&](Tensor x) {
+      const Tensor projection = reshape(x, {3, 12});
+      const std::vector<Tensor> qkv = cut(projection);
+      const Tensor y = reshape(transpose(attention(qkv[0], qkv[1], qkv[2]), 0, 1), {3, 4});
+      return matmul(grad(sum(matmul(y, transpose(y))), projection), transpose(projection));
+    });
+    return without - with;
+  };
+  CHECK(removed(by_unbind) == 3);
+  CHECK(removed(by_split) == 5);
+}
+
 TEST_CASE("a training step of an MLP is its products, their bias sums and one update") {
   const Rng rng(0);
   const nn::Mlp net({4, 16, 16, 2}, nn::Activation::relu, rng);

@@ -1,7 +1,8 @@
 // Attention and its gradient: where each head's operands lie, and how the threads share the tiles.
 
-#include <array>
+#include <bit>
 
+#include <tachy/kernels/common/attention.h>
 #include <tachy/kernels/cpu/images/conv.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/attention.h>
@@ -12,28 +13,10 @@ namespace {
 
 using detail::AttentionSizes;
 
-/// The layouts that the kernels need: floats in dense rows, and a mask of floats or bools with any strides.
-std::vector<Layout> attention_layouts(const OpCall& call) {
-  const int mask = AttentionSizes(call).position(detail::kScoreMask);
-  std::vector<Layout> layouts = operand_layouts(call);
-  for (int i = 0; i < std::ssize(layouts); ++i) {
-    Layout& x = layouts[i];
-    const bool fits = i == mask ? x.dtype == DType::boolean || x.dtype == DType::float32
-                                : x.dtype == DType::float32 && (x.shape[-1] == 1 || x.strides[-1] == 1);
-    if (!fits) x = Layout::dense(x.shape, DType::float32);
-  }
-  return layouts;
-}
-
 class TiledAttention {
  public:
-  TiledAttention(const OpCall& call, const std::vector<Layout>& layouts)
-      : n_(call), shape_(call.outputs[0].shape), scratch_floats_(kernels_.scratch_floats(n_)) {
-    for (int i = 0; i < detail::kAttentionOperands; ++i) {
-      if (n_.position(i) >= 0)
-        strides_[i] = detail::broadcast_strides(layouts[n_.position(i)], shape_.rank());
-    }
-    mask_is_bool_ = n_.has_mask && layouts[detail::kScoreMask].dtype == DType::boolean;
+  explicit TiledAttention(const OpCall& call)
+      : n_(call), operands_(call), scratch_floats_(kernels_.scratch_floats(n_)) {
     // A head is cut only if there are too few to share. The cuts fix the order of the sums, so they follow
     // from the sizes alone.
     constexpr int64_t kEnoughTasks = 16;
@@ -44,6 +27,7 @@ class TiledAttention {
     slots_ = n_.heads * work < (1 << 18) ? 1 : std::min<int64_t>(num_threads(), tasks);
   }
 
+  const std::vector<Layout>& layouts() const { return operands_.layouts; }
   size_t workspace_bytes() const { return slots_ * scratch_floats_ * sizeof(float); }
 
   void operator()(Operands x, void* workspace) const {
@@ -91,20 +75,21 @@ class TiledAttention {
   }
 
   AttentionHead head_of(Operands x, int64_t index) const {
-    Shape position = shape_;
-    for (int axis = shape_.rank() - 3; axis >= 0; index /= shape_[axis--])
-      position[axis] = index % shape_[axis];
+    const Shape& heads = operands_.heads;
+    Shape position = heads;
+    for (int axis = heads.rank() - 3; axis >= 0; index /= heads[axis--]) position[axis] = index % heads[axis];
     AttentionHead head{n_, {}, {}};
     for (int i = 0; i < detail::kAttentionOperands; ++i) {
-      const Shape& strides = strides_[i];
-      if (strides.rank() == 0) continue;
+      const int address = n_.position(i);
+      if (address < 0) continue;
+      const Shape& strides = operands_.strides[i];
       int64_t offset = 0;
-      for (int axis = 0; axis + 2 < shape_.rank(); ++axis) offset += position[axis] * strides[axis];
+      for (int axis = 0; axis + 2 < heads.rank(); ++axis) offset += position[axis] * strides[axis];
       if (i == detail::kScoreMask) {
-        head.mask = {x.at<std::byte>(i) + offset * (mask_is_bool_ ? 1 : sizeof(float)), strides[-2],
-                     strides[-1], mask_is_bool_};
+        head.mask = {x.at<std::byte>(i) + offset * (operands_.mask_is_bool ? 1 : sizeof(float)), strides[-2],
+                     strides[-1], operands_.mask_is_bool};
       } else {
-        head.matrices[i] = {x.at<float>(n_.position(i)) + offset, strides[-2]};
+        head.matrices[i] = {x.at<float>(address) + offset, strides[-2]};
       }
     }
     return head;
@@ -112,12 +97,8 @@ class TiledAttention {
 
   const AttentionKernels& kernels_ = attention_kernels();
   AttentionSizes n_;
-  /// All but its last two axes count the heads.
-  Shape shape_;
+  AttentionOperands operands_;
   size_t scratch_floats_;
-  /// Empty for an operand that the call lacks.
-  std::array<Shape, detail::kAttentionOperands> strides_;
-  bool mask_is_bool_;
   int64_t stripes_;
   int64_t slots_;
 };
@@ -125,9 +106,8 @@ class TiledAttention {
 }  // namespace
 
 KernelPtr bind_attention(const OpCall& call) {
-  const std::vector<Layout> layouts = attention_layouts(call);
-  const TiledAttention tiled(call, layouts);
-  return staged(call, layouts, make_kernel(tiled.workspace_bytes(), tiled));
+  const TiledAttention tiled(call);
+  return staged(call, tiled.layouts(), make_kernel(tiled.workspace_bytes(), tiled));
 }
 
 KernelPtr bind_attention_grad(const OpCall& call) { return bind_attention(call); }

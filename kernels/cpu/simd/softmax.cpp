@@ -216,15 +216,16 @@ void softmax_of_rows(const SoftmaxBlock& block) {
   const int64_t size = block.size;
   const bool out_is_whole = block.op != SoftmaxOp::cross_entropy;
   const bool second_is_whole = block.op < SoftmaxOp::cross_entropy;
-  const int64_t step = size < kLanes ? 8 * kLanes : std::clamp<int64_t>(kCachedFloats / size, 1, kSlots);
+  const bool is_short = kLanes > 1 && size < kLanes;
+  const int64_t step = is_short ? 8 * kLanes : std::clamp<int64_t>(kCachedFloats / size, 1, kSlots);
   for (int64_t first = 0; first < block.lines; first += step) {
     SoftmaxBlock part = block;
     part.lines = std::min(step, block.lines - first);
     part.x += first * size;
     part.out += out_is_whole ? first * size : first;
     if (part.second != nullptr) part.second += second_is_whole ? first * size : first;
-    size < kLanes ? softmax_of_short_rows(part, second_is_whole, out_is_whole)
-                  : softmax_of(AlongRows{part.lines, size}, part);
+    is_short ? softmax_of_short_rows(part, second_is_whole, out_is_whole)
+             : softmax_of(AlongRows{part.lines, size}, part);
   }
 }
 
