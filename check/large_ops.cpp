@@ -1,6 +1,7 @@
 #include <tachy/check/op_inputs.h>
 #include <tachy/core/image_ops.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/recurrent.h>
 #include <tachy/nn/losses.h>
 
 namespace tachy::check {
@@ -75,6 +76,12 @@ std::vector<OpCase> large_op_cases() {
        {{{20, 31}}, {{17, 40}}, {{18}}},
        OP(relu(matmul(slice(x[0], 1, 1, 24), transpose(slice(x[1], 1, 3, 26))) + slice(x[2], 0, 1)))},
       {"products with a bias", {{{3, 5, 7}}, {{3, 7, 6}}, {{6}}}, OP(tanh(matmul(x[0], x[1]) + x[2]))},
+      {"wide lstm",
+       {{{3, 7, 172}}, {{172, 43}, -0.2, 0.2}, {{7, 43}}},
+       OP(detail::lstm_states(x[0], x[1], x[2], x[2]).first)},
+      {"wide gru",
+       {{{3, 7, 129}}, {{129, 43}, -0.2, 0.2}, {{7, 43}}, {{129}}},
+       OP(detail::gru_states(x[0], x[1], x[2], x[3]))},
       {"batch_norm in NCHW", {{{9, 2, 48, 48}, 3, 5}, {{2}}, {{2}}}, OP(normalised(x[0], x))},
       {"batch_norm in NHWC",
        {{{9, 8, 24, 24}, 3, 5}, {{8}}, {{8}}},

@@ -8,6 +8,7 @@
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
+#include <tachy/core/detail/pooled_products.h>
 #include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/detail/tensor_impl.h>
@@ -97,6 +98,7 @@ class Backward {
           "no_grad()");
     }
     plan_sparse_gradients();
+    plan_pooled_products();
   }
 
   void add(const Tensor& tensor, const Tensor& gradient) {
@@ -110,7 +112,8 @@ class Backward {
   /// Undefined if no gradient reached `tensor`.
   Tensor gradient_of(const Tensor& tensor) {
     Tensor& total = entry_of(tensor).grads[impl_of(tensor).output_index];
-    add_to(total, sparse_.finish(impl_of(tensor)));
+    add_to(total, sparse_.finish(gradient_key(impl_of(tensor))));
+    add_to(total, products_.finish(gradient_key(impl_of(tensor))));
     return total;
   }
 
@@ -185,14 +188,27 @@ class Backward {
     }
   }
 
+  void plan_pooled_products() {
+    const auto is_product = [](const auto& node) { return node->op == &ops::matmul && !node->released; };
+    if (std::ranges::count_if(held_.nodes, is_product) <= PooledProducts::kMaxSeparate) return;
+    for (const auto& node : held_.nodes) {
+      for (size_t i = 0; is_product(node) && i < node->inputs.size(); ++i) {
+        const Tensor& input = node->inputs[i];
+        if (needs_gradient(input))
+          products_.plan(*node, i, entry_of(input).wanted[impl_of(input).output_index]);
+      }
+    }
+  }
+
   void pass_through(const std::shared_ptr<Node>& node) {
     Entry& entry = entries_[node.get()];
     if (!entry.leads_to_wrt) return;
     bool owns_grad = false;
     for (size_t i = 0; i < entry.grads.size(); ++i) {
-      const Tensor of_parts = sparse_.finish(node->outputs[i]);
+      const Tensor of_parts = sparse_.finish(&node->outputs[i]);
       owns_grad = of_parts.defined() && !entry.wanted[i];
       add_to(entry.grads[i], of_parts);
+      add_to(entry.grads[i], products_.finish(&node->outputs[i]));
     }
     const bool is_sparse = sparse_.handles(*node);
     if (is_sparse && trains_) node->is_spent = true;  // a bypassed view gets no gradient of its own
@@ -210,9 +226,11 @@ class Backward {
     }
     if (const Recorder* recorder = Recorder::current()) recorder->check_backward_through(*node);
     if (trains_) node->is_spent = true;
-    const std::vector needed =
-        map_to_vector(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
+    std::vector needed = map_to_vector(node->inputs, [&](const Tensor& x) { return needs_gradient(x); });
     const GradContext context(node, entry.grads, needed);
+    for (size_t i = 0; node->op == &ops::matmul && i < needed.size(); ++i) {
+      if (products_.accumulate(*node, i, context, trains_)) needed[i] = false;
+    }
     if (is_sparse) sparse_.accumulate(*node, context, entry.grads);
     const Gradients gradients = is_sparse         ? Gradients()
                                 : is_write(*node) ? through_write(*node, context, owns_grad)
@@ -238,6 +256,7 @@ class Backward {
   std::pmr::unordered_map<const void*, Entry> entries_{&memory_};
   HeldNodes held_;
   SparseGradients sparse_;
+  PooledProducts products_;
   /// Whether `wrt` includes a parameter.
   bool trains_ = false;
   bool met_no_grad_ = false;

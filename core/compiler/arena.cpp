@@ -68,14 +68,13 @@ std::vector<size_t> ordered_by(const std::vector<Lifetime>& lifetimes, unsigned 
 }  // namespace
 
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes) {
-  constexpr unsigned kBothLanes = 3;
   ArenaPlan plan{std::vector<size_t>(lifetimes.size())};
   for (unsigned lanes = 1; lanes <= kBothLanes; ++lanes) {
     Gaps gaps;
     const std::vector<size_t> by_end = ordered_by(lifetimes, lanes, &Lifetime::last);
     auto ended = by_end.begin();
     for (const size_t i : ordered_by(lifetimes, lanes, &Lifetime::first)) {
-      for (; lanes != kBothLanes && lifetimes[*ended].last < lifetimes[i].first; ++ended)
+      for (; lifetimes[*ended].last < lifetimes[i].first; ++ended)
         gaps.give(plan.offsets[*ended] - plan.bytes, aligned(lifetimes[*ended].bytes));
       plan.offsets[i] = plan.bytes + gaps.take(aligned(lifetimes[i].bytes));
     }

@@ -8,6 +8,9 @@
 
 namespace tachy::detail {
 
+/// The lanes of a block that both use.
+inline constexpr unsigned kBothLanes = 3;
+
 /// A block of memory that is live from instruction `first` to instruction `last`, inclusive.
 struct Lifetime {
   size_t bytes;
@@ -24,7 +27,7 @@ struct ArenaPlan {
 };
 
 /// Places the blocks so that those that live at the same time do not overlap. Lanes run concurrently, so a
-/// block shares memory only with blocks of the same lane, and with none if both lanes use it.
+/// block shares memory only with blocks of the same lanes.
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes);
 
 /// The memory for the temporaries of programs that never run at the same time: on each device one block, of

@@ -2,35 +2,12 @@
 #include <numeric>
 #include <utility>
 
-#include <tachy/core/compiler/arena.h>
+#include <tachy/core/compiler/lifetimes.h>
 #include <tachy/core/compiler/program.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/shared_memory.h>
 
 namespace tachy::detail {
-namespace {
-
-/// One entry per buffer, then one per instruction for its workspace.
-std::vector<Lifetime> lifetimes_of(const Graph& graph, const Usage& usage,
-                                   const std::vector<std::unique_ptr<Kernel>>& kernels, size_t alignment) {
-  std::vector<Lifetime> lifetimes(graph.buffers.size());
-  for (int buffer = 0; buffer < std::ssize(graph.buffers); ++buffer) {
-    const std::span<const size_t> writers = usage.writers(buffer);
-    const std::span<const size_t> readers = usage.readers(buffer);
-    if (graph.buffers[buffer].kind != Buffer::Kind::temporary || writers.empty()) continue;
-    lifetimes[buffer] = {graph.buffers[buffer].bytes, writers.front(),
-                         std::max(writers.back(), readers.empty() ? 0 : readers.back()), 0};
-    for (const auto users : {writers, readers}) {
-      for (const size_t i : users) lifetimes[buffer].lanes |= 1U << graph.code[i].lane.index;
-    }
-  }
-  for (size_t i = 0; i < kernels.size(); ++i)
-    lifetimes.push_back({kernels[i]->workspace_bytes(), i, i, 1U << graph.code[i].lane.index});
-  for (Lifetime& lifetime : lifetimes) lifetime.bytes = aligned(lifetime.bytes, alignment);
-  return lifetimes;
-}
-
-}  // namespace
 
 Program::Program(Graph graph, const CompileOptions& options, Arena& arena, PackedWeightsCache& packed)
     : graph_(std::move(graph)),
@@ -51,7 +28,8 @@ Program::Program(Graph graph, const CompileOptions& options, Arena& arena, Packe
 
 void Program::lay_out() {
   const Usage usage(graph_);
-  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, usage, kernels_, backend_.alignment()));
+  const std::vector workspaces = map_to_vector(kernels_, &Kernel::workspace_bytes);
+  const ArenaPlan plan = plan_arena(lifetimes_of(graph_, workspaces, backend_.alignment()));
   arena_bytes_ = plan.bytes;
   for (const auto& weights : packed_) arena_bytes_ = std::max(arena_bytes_, weights->workspace_bytes());
   workspace_offsets_.assign(plan.offsets.begin() + std::ssize(graph_.buffers), plan.offsets.end());

@@ -8,7 +8,7 @@
 
 // The gradient of a slice or of a lookup (take, gather) is as large as the tensor that it reads, and mostly
 // zeros. Summing one per step would make the gradient of a loop over x[t] quadratic. So when a tensor is read
-// in many parts, the gradient of each part is added straight into one buffer, bypassing the views in between.
+// in many parts, the gradient of each part goes straight into one buffer, bypassing the views in between.
 namespace tachy::detail {
 
 /// The layouts that the outputs of `node` would have if its input had the layout `input`. Empty unless it is
@@ -17,6 +17,9 @@ std::vector<Layout> view_layouts(const Node& node, const Layout& input);
 
 /// The index of a take or a gather, with one entry per element of its output, as scatter_add() takes it.
 Tensor scatter_index(const GradContext& c);
+
+/// What identifies a tensor in a backward pass: the address of its Node::Output or, for a leaf, of itself.
+const void* gradient_key(const TensorImpl& impl);
 
 /// The gradient of one tensor, accumulated from the gradients of its parts. A `region` is the layout of a
 /// part within a contiguous tensor of the full shape.
@@ -38,8 +41,15 @@ class GradientBuffer {
     std::vector<Tensor> gradients = {};
   };
 
+  /// Keeps the gradient if its region is a slice along the axis of `slices_` that overlaps no other.
+  bool add_slice(const Layout& region, const Tensor& gradient);
+  Tensor joined_slices() const;
+
   Shape shape_;
   DType dtype_;
+  /// The gradients of slices along one axis, by their starts. They are concatenated, and not added to `sum_`.
+  std::map<int64_t, Tensor> slices_;
+  int axis_ = 0;
   Tensor sum_;
   std::vector<Layout> regions_;
   std::vector<Tensor> gradients_;
@@ -62,9 +72,8 @@ class SparseGradients {
   void accumulate(const Node& node, const GradContext& c, const std::vector<Tensor>& grads);
   /// Adds the gradient of a tensor that set_item() made. It takes over the memory, to add parts in place.
   void carry(const Tensor& version, const Tensor& gradient);
-  /// Removes and returns what was accumulated for a node's output or for a tensor; undefined if nothing was.
-  Tensor finish(const Node::Output& output) { return finish_at(&output); }
-  Tensor finish(const TensorImpl& impl) { return finish_at(key_of(impl)); }
+  /// Removes and returns what was accumulated under a gradient_key(); undefined if nothing was.
+  Tensor finish(const void* key);
 
  private:
   /// A tensor at the start of a chain of views, and the number of slices and lookups below it.
@@ -75,15 +84,12 @@ class SparseGradients {
     bool is_version = false;
     Tensor carried = {};
   };
-  /// The regions of a base that a view's outputs cover, or the one region that a lookup reads.
+  /// The regions of a base that the input of a view or a lookup covers, and that a view's outputs cover.
   struct Use {
     Base* base;
+    Layout source;
     std::vector<Layout> regions;
   };
-
-  /// The address of the tensor's Node::Output or, for a leaf, of its TensorImpl.
-  static const void* key_of(const TensorImpl& impl);
-  Tensor finish_at(const void* key);
 
   std::unordered_map<const void*, Base> bases_;
   std::unordered_map<const Node*, Use> uses_;

@@ -1,25 +1,21 @@
-// The gradients here keep only the recurrence itself in their loops. The gates, their slopes and the weight's
-// gradient are each computed for all steps at once. Differentiating the forward loop would instead make, and
-// keep, one gradient of the weight for each step.
+// A recurrence keeps its activated gates, and its gradient is one more op that runs back through the steps.
+// The weight's gradient is then one product for all steps.
 
 #include <algorithm>
 
 #include <tachy/core/autodiff.h>
-#include <tachy/core/detail/op.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/recurrent.h>
 
 namespace tachy::detail {
 namespace {
 
-/// The positions of the inputs of both ops. The last is the cell state of an LSTM, or the bias of a GRU.
-enum RecurrentInput : uint8_t { kProjected, kRecurrentWeight, kFirstHidden, kFirstCell, kRecurrentBias = 3 };
+using Recurred = RecurrenceOperand;
+using Retraced = RecurrenceGradOperand;
 
 std::vector<Tensor> split_gates(const Tensor& x, int64_t count) {
   return split(x, std::vector(count, x.size(-1) / count), -1);
 }
-
-Tensor repeat_for_gates(const Tensor& x, size_t count) { return concatenate(std::vector(count, x), -1); }
 
 Tensor sigmoid_slope(const Tensor& y) { return y * (1 - y); }
 
@@ -28,141 +24,183 @@ Tensor states_before(const Tensor& first, const Tensor& after) {
   return concatenate({unsqueeze(first, 0), slice(after, 0, 0, -1)});
 }
 
-/// The gradient of the recurrent weight, from those of its products with the states `before` each step.
-Tensor recurrent_weight_gradient(const GradContext& c, const Tensor& product_grads, const Tensor& before) {
-  return c.needs(kRecurrentWeight) ? einsum("tbg,tbh->gh", product_grads, before) : Tensor();
+/// An LSTM's input, forget, candidate and output gates.
+std::vector<Tensor> lstm_gates(const Tensor& projected, const Tensor& weight, const Tensor& hidden) {
+  const std::vector<Tensor> sums = split_gates(matmul(hidden, transpose(weight)) + projected, 4);
+  return {sigmoid(sums[0]), sigmoid(sums[1]), tanh(sums[2]), sigmoid(sums[3])};
 }
 
-struct LstmGates {
-  explicit LstmGates(const Tensor& sums) {
-    const std::vector<Tensor> parts = split_gates(sums, 4);
-    input = sigmoid(parts[0]);
-    forget = sigmoid(parts[1]);
-    candidate = tanh(parts[2]);
-    output = sigmoid(parts[3]);
-  }
-
-  Tensor input, forget, candidate, output;
-};
+/// A GRU's memory, and its reset, update and candidate gates.
+std::pair<Tensor, std::vector<Tensor>> gru_gates(const Tensor& projected, const Tensor& weight,
+                                                 const Tensor& hidden, const Tensor& bias) {
+  const std::vector<Tensor> from_input = split_gates(projected, 3);
+  const std::vector<Tensor> from_state = split_gates(matmul(hidden, transpose(weight)) + bias, 3);
+  const Tensor reset = sigmoid(from_input[0] + from_state[0]);
+  const Tensor update = sigmoid(from_input[1] + from_state[1]);
+  return {from_state[2], {reset, update, tanh(from_input[2] + reset * from_state[2])}};
+}
 
 std::vector<Tensor> lstm_by_steps(const std::vector<Tensor>& x, const OpCall& /*call*/) {
   const NoGrad has_own_gradient;
-  const Tensor weight = transpose(x[kRecurrentWeight]);
-  Tensor hidden = x[kFirstHidden];
-  Tensor cell = x[kFirstCell];
+  Tensor hidden = x[Recurred::kFirstHidden];
+  Tensor cell = x[Recurred::kFirstCell];
   std::vector<Tensor> hiddens;
   std::vector<Tensor> cells;
-  for (const Tensor& projected : unbind(x[kProjected])) {
-    const LstmGates gates(matmul(hidden, weight) + projected);
-    cell = cells.emplace_back(gates.forget * cell + gates.input * gates.candidate);
-    hidden = hiddens.emplace_back(gates.output * tanh(cell));
+  std::vector<Tensor> all_gates;
+  for (const Tensor& projected : unbind(x[Recurred::kProjected])) {
+    const std::vector<Tensor> gates = lstm_gates(projected, x[Recurred::kWeight], hidden);
+    cell = cells.emplace_back(gates[1] * cell + gates[0] * gates[2]);
+    hidden = hiddens.emplace_back(gates[3] * tanh(cell));
+    all_gates.push_back(concatenate(gates, -1));
   }
-  return {stack(hiddens), stack(cells)};
+  return {stack(hiddens), stack(cells), stack(all_gates)};
 }
 
-Gradients lstm_gradient(const GradContext& c) {
-  const Tensor& weight = c.input(kRecurrentWeight);
-  const Tensor before = states_before(c.input(kFirstHidden), c.output(0));
-  const LstmGates gates(matmul(before, transpose(weight)) + c.input(kProjected));
-  const Tensor squashed = tanh(c.output(1));
+std::vector<Tensor> gru_by_steps(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  const NoGrad has_own_gradient;
+  Tensor hidden = x[Recurred::kFirstHidden];
+  std::vector<Tensor> hiddens;
+  std::vector<Tensor> memories;
+  std::vector<Tensor> all_gates;
+  for (const Tensor& projected : unbind(x[Recurred::kProjected])) {
+    const auto [memory, gates] = gru_gates(projected, x[Recurred::kWeight], hidden, x[Recurred::kBias]);
+    hidden = hiddens.emplace_back(lerp(gates[2], hidden, gates[1]));
+    memories.push_back(memory);
+    all_gates.push_back(concatenate(gates, -1));
+  }
+  return {stack(hiddens), stack(memories), stack(all_gates)};
+}
+
+// The gradients' decompositions compute the slopes for all steps at once, and loop only over the state.
+
+std::vector<Tensor> lstm_grad_by_steps(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  const std::vector<Tensor> gates = split_gates(x[Retraced::kGates], 4);
+  const Tensor squashed = tanh(x[Retraced::kMemories]);
   // The slopes of the cell state by the first three gates' sums, and of the hidden state by the fourth's.
   const std::vector<Tensor> slopes = unbind(
-      concatenate({gates.candidate * sigmoid_slope(gates.input),
-                   states_before(c.input(kFirstCell), c.output(1)) * sigmoid_slope(gates.forget),
-                   gates.input * (1 - square(gates.candidate)), squashed * sigmoid_slope(gates.output)},
+      concatenate({gates[2] * sigmoid_slope(gates[0]),
+                   states_before(x[Retraced::kFirstState], x[Retraced::kMemories]) * sigmoid_slope(gates[1]),
+                   gates[0] * (1 - square(gates[2])), squashed * sigmoid_slope(gates[3])},
                   -1));
-  const std::vector<Tensor> hidden_by_cell = unbind(gates.output * (1 - square(squashed)));
-  const std::vector<Tensor> forget = unbind(gates.forget);
-  const std::vector<Tensor> hidden_grads = unbind(c.grad(0));
-  const std::vector<Tensor> cell_grads = unbind(c.grad(1));
+  const std::vector<Tensor> hidden_by_cell = unbind(gates[3] * (1 - square(squashed)));
+  const std::vector<Tensor> forget = unbind(gates[1]);
+  const std::vector<Tensor> hidden_grads = unbind(x[Retraced::kHiddenGrads]);
+  const std::vector<Tensor> cell_grads = unbind(x[Retraced::kCellGrads]);
 
   // The gradients of the states before step t, through that step and the later ones.
-  Tensor to_hidden = zeros_like(c.input(kFirstHidden));
+  Tensor to_hidden = zeros_like(x[Retraced::kFirstState]);
   Tensor to_cell = to_hidden;
   std::vector<Tensor> steps(slopes.size());
   for (size_t t = steps.size(); t-- > 0;) {
     const Tensor hidden = to_hidden + hidden_grads[t];
     const Tensor cell = to_cell + cell_grads[t] + hidden * hidden_by_cell[t];
     steps[t] = concatenate({cell, cell, cell, hidden}, -1) * slopes[t];
-    to_hidden = matmul(steps[t], weight);
+    to_hidden = matmul(steps[t], x[Retraced::kWeight]);
     to_cell = cell * forget[t];
   }
-  const Tensor sums = stack(steps);
-  return {sums, recurrent_weight_gradient(c, sums, before), to_hidden, to_cell};
+  return {stack(steps), to_hidden, to_cell};
 }
 
-struct GruGates {
-  GruGates(const Tensor& projected, const Tensor& recurrent) {
-    const std::vector<Tensor> from_input = split_gates(projected, 3);
-    const std::vector<Tensor> from_state = split_gates(recurrent, 3);
-    reset = sigmoid(from_input[0] + from_state[0]);
-    update = sigmoid(from_input[1] + from_state[1]);
-    remembered = from_state[2];
-    candidate = tanh(from_input[2] + reset * remembered);
-  }
+std::vector<Tensor> gru_grad_by_steps(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  const std::vector<Tensor> gates = split_gates(x[Retraced::kGates], 3);
+  const Tensor before = states_before(x[Retraced::kFirstState], x[Retraced::kHiddens]);
+  // The slopes of the hidden state by each gate's sum.
+  const Tensor by_candidate = (1 - gates[1]) * (1 - square(gates[2]));
+  const Tensor by_reset = by_candidate * x[Retraced::kMemories] * sigmoid_slope(gates[0]);
+  const Tensor by_update = (before - gates[2]) * sigmoid_slope(gates[1]);
+  const Tensor by_product = concatenate({by_reset, by_update, by_candidate * gates[0]}, -1);
+  const std::vector<Tensor> slopes = unbind(by_product);
+  const std::vector<Tensor> update = unbind(gates[1]);
+  const auto thrice = [](const Tensor& part) { return concatenate({part, part, part}, -1); };
 
-  Tensor reset, update, remembered, candidate;
-};
-
-std::vector<Tensor> gru_by_steps(const std::vector<Tensor>& x, const OpCall& /*call*/) {
-  const NoGrad has_own_gradient;
-  const Tensor weight = transpose(x[kRecurrentWeight]);
-  Tensor hidden = x[kFirstHidden];
-  std::vector<Tensor> hiddens;
-  for (const Tensor& projected : unbind(x[kProjected])) {
-    const GruGates gates(projected, matmul(hidden, weight) + x[kRecurrentBias]);
-    hidden = hiddens.emplace_back(lerp(gates.candidate, hidden, gates.update));
+  std::vector<Tensor> steps = unbind(x[Retraced::kHiddenGrads]);
+  Tensor to_hidden = zeros_like(x[Retraced::kFirstState]);
+  for (size_t t = steps.size(); t-- > 0;) {
+    steps[t] = to_hidden + steps[t];
+    to_hidden = matmul(thrice(steps[t]) * slopes[t], x[Retraced::kWeight]) + steps[t] * update[t];
   }
-  return {stack(hiddens)};
+  const Tensor hiddens = thrice(stack(steps));
+  return {hiddens * by_product, to_hidden, hiddens * concatenate({by_reset, by_update, by_candidate}, -1)};
+}
+
+// These two ops never run. They are the history of what a recurrence keeps for its gradient, as a function of
+// the hidden states before the steps, and only a second derivative computes their decompositions.
+
+std::vector<Tensor> kept_by_lstm(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  return {concatenate(lstm_gates(x[0], x[1], x[2]), -1)};
+}
+
+std::vector<Tensor> kept_by_gru(const std::vector<Tensor>& x, const OpCall& /*call*/) {
+  const auto [memories, gates] = gru_gates(x[0], x[1], x[2], x[3]);
+  return {memories, concatenate(gates, -1)};
+}
+
+constexpr OpDef kKeptByLstm{.name = "lstm_gates", .decomposition = kept_by_lstm};
+constexpr OpDef kKeptByGru{.name = "gru_gates", .decomposition = kept_by_gru};
+
+/// The gradient of the recurrent weight, from those of its products with the states `before` each step.
+Tensor recurrent_weight_gradient(const GradContext& c, const Tensor& product_grads, const Tensor& before) {
+  return c.needs(Recurred::kWeight) ? einsum("tbg,tbh->gh", product_grads, before) : Tensor();
+}
+
+Gradients lstm_gradient(const GradContext& c) {
+  const Tensor& weight = c.input(Recurred::kWeight);
+  const Tensor before = states_before(c.input(Recurred::kFirstHidden), c.output(0));
+  const Tensor gates = detach(c.output(2));
+  note_history(kKeptByLstm, {c.input(Recurred::kProjected), weight, before}, {}, {gates});
+  const Layout& state = c.input_layout(Recurred::kFirstHidden);
+  const std::vector<Tensor> grads = apply_many(
+      ops::lstm_grad, {c.grad(0), weight, c.input(Recurred::kFirstCell), c.output(1), gates, c.grad(1)}, {},
+      {c.input_layout(Recurred::kProjected), state, state});
+  return {grads[0], recurrent_weight_gradient(c, grads[0], before), grads[1], grads[2]};
 }
 
 Gradients gru_gradient(const GradContext& c) {
-  const Tensor& weight = c.input(kRecurrentWeight);
-  const Tensor before = states_before(c.input(kFirstHidden), c.output());
-  const GruGates gates(c.input(kProjected), matmul(before, transpose(weight)) + c.input(kRecurrentBias));
-  // The slopes of the hidden state by each gate's sum.
-  const Tensor by_candidate = (1 - gates.update) * (1 - square(gates.candidate));
-  const Tensor by_reset = by_candidate * gates.remembered * sigmoid_slope(gates.reset);
-  const Tensor by_update = (before - gates.candidate) * sigmoid_slope(gates.update);
-  const Tensor by_recurrent = concatenate({by_reset, by_update, by_candidate * gates.reset}, -1);
-  const std::vector<Tensor> slopes = unbind(by_recurrent);
-  const std::vector<Tensor> update = unbind(gates.update);
-
-  std::vector<Tensor> steps = unbind(c.grad());
-  Tensor to_hidden = zeros_like(c.input(kFirstHidden));
-  for (size_t t = steps.size(); t-- > 0;) {
-    steps[t] = to_hidden + steps[t];
-    to_hidden = matmul(repeat_for_gates(steps[t], 3) * slopes[t], weight) + steps[t] * update[t];
-  }
-  const Tensor hiddens = repeat_for_gates(stack(steps), 3);
-  const Tensor recurrent = hiddens * by_recurrent;
-  return {hiddens * concatenate({by_reset, by_update, by_candidate}, -1),
-          recurrent_weight_gradient(c, recurrent, before), to_hidden,
-          sum(recurrent, {0, 1}).to(recurrent.dtype())};
+  const Tensor& weight = c.input(Recurred::kWeight);
+  const Tensor& first = c.input(Recurred::kFirstHidden);
+  const Tensor before = states_before(first, c.output(0));
+  const Tensor memories = detach(c.output(1));
+  const Tensor gates = detach(c.output(2));
+  note_history(kKeptByGru, {c.input(Recurred::kProjected), weight, before, c.input(Recurred::kBias)}, {},
+               {memories, gates});
+  const Layout& projected = c.input_layout(Recurred::kProjected);
+  const std::vector<Tensor> grads =
+      apply_many(ops::gru_grad, {c.grad(0), weight, first, memories, gates, c.output(0)}, {},
+                 {projected, c.input_layout(Recurred::kFirstHidden), projected});
+  return {grads[2], recurrent_weight_gradient(c, grads[0], before), grads[1],
+          c.needs(Recurred::kBias) ? sum(grads[0], {0, 1}).to(projected.dtype) : Tensor()};
 }
 
-constexpr OpDef kLstm{.name = "lstm", .gradient = lstm_gradient, .decomposition = lstm_by_steps};
-constexpr OpDef kGru{.name = "gru", .gradient = gru_gradient, .decomposition = gru_by_steps};
+/// In all four ops, the first input has a row for each step of each sequence, and the second is the weight.
+double recurrence_flops(const OpCall& call) {
+  return 2.0 * call.inputs[0].shape[0] * call.inputs[0].shape[1] * call.inputs[1].numel();
+}
 
-/// Applies `op` to the inputs in their common type, for that many kinds of state.
-std::vector<Tensor> apply_recurrence(const OpDef& op, std::vector<Tensor> inputs, size_t states) {
+/// Applies `op` to the inputs in their common type.
+std::vector<Tensor> apply_recurrence(const OpDef& op, std::vector<Tensor> inputs) {
   const DType dtype = std::ranges::max(inputs, {}, &Tensor::dtype).dtype();
   for (Tensor& input : inputs) input = input.to(dtype);
-  Shape shape = inputs[kProjected].shape();
-  shape[-1] = inputs[kRecurrentWeight].size(1);
-  return apply_many(op, inputs, {}, std::vector(states, Layout{dtype, shape, {}}));
+  const Layout gates{dtype, inputs[Recurred::kProjected].shape(), {}};
+  Layout states = gates;
+  states.shape[-1] = inputs[Recurred::kWeight].size(1);
+  return apply_many(op, inputs, {}, {states, states, gates});
 }
 
 }  // namespace
 
+const OpDef ops::lstm{"lstm", 0, lstm_gradient, lstm_by_steps, recurrence_flops};
+const OpDef ops::lstm_grad{"lstm_grad", 0, nullptr, lstm_grad_by_steps, recurrence_flops};
+const OpDef ops::gru{"gru", 0, gru_gradient, gru_by_steps, recurrence_flops};
+const OpDef ops::gru_grad{"gru_grad", 0, nullptr, gru_grad_by_steps, recurrence_flops};
+
 std::pair<Tensor, Tensor> lstm_states(const Tensor& projected, const Tensor& weight, const Tensor& hidden,
                                       const Tensor& cell) {
-  const std::vector<Tensor> states = apply_recurrence(kLstm, {projected, weight, hidden, cell}, 2);
+  const std::vector<Tensor> states = apply_recurrence(ops::lstm, {projected, weight, hidden, cell});
   return {states[0], states[1]};
 }
 
 Tensor gru_states(const Tensor& projected, const Tensor& weight, const Tensor& hidden, const Tensor& bias) {
-  return apply_recurrence(kGru, {projected, weight, hidden, bias}, 1).front();
+  return apply_recurrence(ops::gru, {projected, weight, hidden, bias}).front();
 }
 
 }  // namespace tachy::detail

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include <tachy/core/tensor.h>
+#include <tachy/core/detail/op.h>
 
 // The recurrences of an LSTM and a GRU over a whole sequence, with PyTorch's order of gates.
 //
@@ -16,5 +16,38 @@ std::pair<Tensor, Tensor> lstm_states(const Tensor& projected, const Tensor& wei
                                       const Tensor& cell);
 /// `bias` is that of the recurrent product.
 Tensor gru_states(const Tensor& projected, const Tensor& weight, const Tensor& hidden, const Tensor& bias);
+
+/// The operands of ops::lstm and ops::gru: four inputs, then three outputs. The memories are an LSTM's cell
+/// states, or the part of a GRU's recurrent product that its candidate reads. The gates are activated.
+struct RecurrenceOperand {
+  enum : uint8_t { kProjected, kWeight, kFirstHidden, kFirstCell, kHiddens, kMemories, kGates, kBias = 3 };
+};
+
+/// The operands of ops::lstm_grad and ops::gru_grad: six inputs, then three outputs. The state is the one
+/// that the gates carry on: an LSTM's cell state, or a GRU's hidden state. Where two names share a position,
+/// the first is the LSTM's.
+struct RecurrenceGradOperand {
+  enum : uint8_t {
+    kHiddenGrads,
+    kWeight,
+    kFirstState,
+    kMemories,
+    kGates,
+    kCellGrads,
+    kHiddens = kCellGrads,
+    /// The gradients of the recurrent products. For an LSTM they are those of `projected` too.
+    kProductGrads,
+    kFirstHiddenGrad,
+    kFirstCellGrad,
+    kProjectedGrads = kFirstCellGrad,
+  };
+};
+
+namespace ops {
+extern const OpDef lstm;
+extern const OpDef lstm_grad;
+extern const OpDef gru;
+extern const OpDef gru_grad;
+}  // namespace ops
 
 }  // namespace tachy::detail

@@ -2,9 +2,11 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <tachy/core/compiler/memory_passes.h>
 #include <tachy/core/compiler/passes/place_attention.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
+#include <tachy/kernels/cpu/ops/formulas.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/kernels/cpu/peaks.h>
 #include <tachy/kernels/cpu/system.h>
@@ -14,6 +16,10 @@ namespace {
 
 using detail::kAlignment;
 using detail::Step;
+
+bool is_formula(const detail::Instruction& op) {
+  return op.has(detail::kElementwise) || op.is(detail::ops::joined_elementwise);
+}
 
 class CpuBackend final : public detail::Backend {
  public:
@@ -66,6 +72,7 @@ class CpuBackend final : public detail::Backend {
             {"hoist_packing", hoist_packing},
             {"fuse_rows", fuse_rows},
             {"join_elementwise", join_elementwise},
+            {"concatenate_in_place", [](Graph& graph) { concatenate_in_place(graph, is_formula); }},
             {"deal_to_lanes", deal_to_lanes}};
   }
 

@@ -9,6 +9,7 @@
 #include <tachy/core/ops/pool.h>
 #include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/common/recurrence.h>
 #include <tachy/kernels/cpu/images/activated_norm.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/kernel.h>
@@ -36,9 +37,13 @@ namespace tachy::cpu {
   SOME(flip, fits_flip_kernel) \
   SOME(group_norm, fits_group_norm_kernels) \
   SOME(group_norm_grad, fits_group_norm_kernels) \
+  SOME(gru, fits_recurrent_kernels) \
+  SOME(gru_grad, fits_recurrent_kernels) \
   ALL(joined_elementwise) \
   SOME(log_softmax, fits_softmax_kernels) \
   SOME(log_softmax_grad, fits_softmax_kernels) \
+  SOME(lstm, fits_recurrent_kernels) \
+  SOME(lstm_grad, fits_recurrent_kernels) \
   SOME(max_pool2d, fits_max_pool_kernels) \
   SOME(max_unpool2d, fits_max_pool_kernels) \
   ALL(mean) \

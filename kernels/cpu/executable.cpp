@@ -6,6 +6,7 @@
 #include <exception>
 #include <utility>
 
+#include <tachy/core/compiler/lifetimes.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/spin.h>
@@ -46,6 +47,7 @@ class LaneTuner {
   std::array<double, 2> totals_{};
 };
 
+/// Runs steps that all run alone, or a stretch of steps on two lanes.
 class StepRunner final : public detail::Executable {
  public:
   explicit StepRunner(std::vector<Step> steps) : steps_(std::move(steps)) {
@@ -156,10 +158,26 @@ class StepRunner final : public detail::Executable {
   std::array<Lane, 2> lanes_;
 };
 
+struct StretchRunner final : detail::Executable {
+  void run() override {
+    for (const auto& stretch : stretches) stretch->run();
+  }
+
+  std::vector<std::unique_ptr<StepRunner>> stretches;
+};
+
 }  // namespace
 
 std::unique_ptr<detail::Executable> link_steps(std::vector<Step> steps) {
-  return std::make_unique<StepRunner>(std::move(steps));
+  auto runner = std::make_unique<StretchRunner>();
+  const auto is_alone = [](const Step& step) { return step.lane.index == detail::kAlone; };
+  for (auto begin = steps.begin(); begin != steps.end();) {
+    const auto end = std::find_if(begin, steps.end(),
+                                  [&](const Step& step) { return is_alone(step) != is_alone(*begin); });
+    runner->stretches.push_back(std::make_unique<StepRunner>(std::vector(begin, end)));
+    begin = end;
+  }
+  return runner;
 }
 
 }  // namespace tachy::cpu

@@ -9,6 +9,7 @@
 #include <tachy/core/ops/attention.h>
 #include <tachy/core/precision.h>
 #include <tachy/kernels/common/norms.h>
+#include <tachy/kernels/common/recurrence.h>
 #include <tachy/kernels/cuda/images/batch_norm.h>
 #include <tachy/kernels/cuda/libraries.h>
 #include <tachy/kernels/cuda/passes/passes.h>
@@ -84,8 +85,8 @@ class CudaBackend final : public detail::Backend {
     // The kernel for the rows of a norm gives the gradient of x alone.
     const bool sums_rows = &call.op == &detail::ops::norm_grad && call.outputs.size() > 1 &&
                            !call.attrs.as<detail::NormAttrs>().is_per_channel();
-    return binders_.contains(&call.op) && fits_norm_kernels(call) && !sums_rows &&
-           (!is_softmax || call.inputs[0].numel() > 0);
+    return binders_.contains(&call.op) && fits_norm_kernels(call) && fits_recurrent_kernels(call) &&
+           !sums_rows && (!is_softmax || call.inputs[0].numel() > 0);
   }
 
   std::vector<detail::Pass> passes() override {

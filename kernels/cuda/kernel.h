@@ -66,7 +66,7 @@ KernelPtr bind_elementwise(Gpu& gpu, const OpCall& call);
 #define TACHY_CUDA_OPS(X) \
   TACHY_PRIMITIVES(X) X(mean) X(mean_square) X(take) X(one_hot) X(unslice) X(whole_exponent) X(softmax) \
   X(log_softmax) X(cross_entropy) X(norm) X(norm_grad) X(channel_moments) X(avg_pool2d) X(avg_unpool2d) \
-  X(crop_and_flip) X(sgd_update) X(attention) X(attention_grad)
+  X(crop_and_flip) X(sgd_update) X(attention) X(attention_grad) X(lstm) X(lstm_grad) X(gru) X(gru_grad)
 // clang-format on
 
 #define TACHY_DECLARE(name) KernelPtr bind_##name(Gpu& gpu, const OpCall& call);
