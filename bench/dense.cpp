@@ -77,24 +77,34 @@ std::pair<double, double> rates(const Sides& sides, bool a_transposed, bool b_tr
   return best;
 }
 
+void print_summary(std::string_view title, std::vector<double> ratios) {
+  if (ratios.empty()) return;
+  std::ranges::sort(ratios);
+  fmt::print("\n{}, times as fast: median {:.2f}, least {:.2f}; slower in {} of {}\n", title,
+             ratios[ratios.size() / 2], ratios.front(),
+             std::ranges::lower_bound(ratios, 1.0) - ratios.begin(), ratios.size());
+}
+
 void compare(const std::vector<Sides>& shapes) {
   set_num_threads(1);
   openblas_set_num_threads(1);
   fmt::print("GFLOP/s of tachy ({}), and of {}\n\n", instruction_set(), tachy::detail::blas_description());
   fmt::print("| m, k, n | A B | A B' | A' B | A' B' |\n| --- | --- | --- | --- | --- |\n");
   std::vector<double> ratios;
+  // Of products so large that the cost of a compiled call does not matter.
+  std::vector<double> large_ratios;
   for (const Sides& sides : shapes) {
     fmt::print("| {}, {}, {} |", sides.m, sides.k, sides.n);
     for (int transposes = 0; transposes < 4; ++transposes) {
       const auto [ours, theirs] = rates(sides, transposes / 2 == 1, transposes % 2 == 1);
       ratios.push_back(ours / theirs);
+      if (sides.m * sides.k * sides.n > 1 << 20) large_ratios.push_back(ours / theirs);
       fmt::print(" {:.1f}, {:.1f}{} |", ours, theirs, ours < theirs ? " (slower)" : "");
     }
     fmt::print("\n");
   }
-  std::ranges::sort(ratios);
-  fmt::print("\ntimes as fast: median {:.2f}, least {:.2f}; slower in {} of {}\n", ratios[ratios.size() / 2],
-             ratios.front(), std::ranges::lower_bound(ratios, 1.0) - ratios.begin(), ratios.size());
+  print_summary("all products", ratios);
+  print_summary("those of over 2 MFLOP", large_ratios);
 }
 
 }  // namespace

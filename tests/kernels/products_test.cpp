@@ -125,9 +125,12 @@ TEST_CASE("a weight is packed once for a loop, or kept until it is written, and 
   set_num_threads(0);
 }
 
-TEST_CASE("a long product is right in one round of runs or in several, on any number of threads") {
+TEST_CASE("gradients of weights are right, and repeat on any number of threads, however they are cut") {
   const Rng rng(0);
-  for (const auto& [m, k, n] : {std::array<int64_t, 3>{20, 5000, 33}, {2, 140'000, 3}, {370, 4100, 360}}) {
+  // The first four are cut by their terms, in one round or in several.
+  constexpr int64_t kShapes[][3] = {{20, 5000, 33},   {70, 1100, 90}, {2, 70'000, 3},
+                                    {370, 4100, 360}, {2900, 100, 3}, {1100, 40, 1030}};
+  for (const auto& [m, k, n] : kShapes) {
     const Tensor a = transpose(rng.uniform({k, m}, -1, 1));
     const Tensor b = rng.uniform({k, n}, -1, 1);
     set_num_threads(1);

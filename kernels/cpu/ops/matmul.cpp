@@ -1,7 +1,6 @@
 // Chooses how a product is computed, from its sizes and strides alone, and shares it among the threads.
 
 #include <numeric>
-#include <span>
 #include <utility>
 
 #include <tachy/kernels/cpu/blas.h>
@@ -99,9 +98,7 @@ class ProductKernel final : public detail::Kernel {
     const int64_t products = runs_ * batch_;
     if (!is_parallel_ && products == 1) return run_block({operands}, 0, 0, shape_.m, 0, shape_.n);
     const int64_t threads = is_parallel_ ? usable_threads() : 1;
-    // A few products are cut so that each thread gets as many blocks.
-    const auto [rows, columns] =
-        block_size(products >= 8 * threads ? 1 : threads / std::gcd(threads, products));
+    const auto [rows, columns] = block_size(threads);
     const int64_t down = divide_up(shape_.m, rows);
     const int64_t across = divide_up(shape_.n, columns);
     const int64_t tasks = products * down * across;
@@ -119,14 +116,25 @@ class ProductKernel final : public detail::Kernel {
   std::string_view algorithm() const override { return method_.name; }
 
  private:
-  /// The rows and columns of the blocks that cut a product into about that many parts.
-  std::pair<int64_t, int64_t> block_size(int64_t parts) const {
+  /// The rows and columns of a block.
+  std::pair<int64_t, int64_t> block_size(int64_t threads) const {
     if (method_.has_fixed_blocks) return {method_.rows, method_.rows};
+    const int64_t products = runs_ * batch_;
+    if (threads == 1 || products >= 8 * threads) return {shape_.m, shape_.n};
+    // Each thread gets as many blocks.
+    const int64_t parts = threads / std::gcd(threads, products);
     const int64_t most_down = std::max<int64_t>(shape_.m / std::max<int64_t>(method_.rows, 32), 1);
     const int64_t most_across = divide_up(shape_.n, kMaxColumns);
-    const int64_t down = std::min(most_down, splits_columns_ ? divide_up(parts, most_across) : parts);
+    int64_t down = std::min(most_down, splits_columns_ ? divide_up(parts, most_across) : parts);
+    int64_t across = divide_up(parts, down);
+    // Large blocks are cut further, so that a thread that is ahead can take some from one that lags. At
+    // these sizes that costs little more packing.
+    if (std::min(shape_.m, shape_.n) > 16) {
+      across *= std::max<int64_t>(shape_.n / across / 512, 1);
+      down *= std::clamp<int64_t>(shape_.m / down / 256, 1, divide_up(8 * threads, products * down * across));
+    }
     return {round_up(divide_up(shape_.m, down), method_.rows),
-            round_up(divide_up(shape_.n, divide_up(parts, down)), kMaxColumns)};
+            round_up(divide_up(shape_.n, across), kMaxColumns)};
   }
 
   void run_block(Operands x, int64_t product, int64_t row, int64_t rows, int64_t column,
@@ -171,7 +179,9 @@ void tiles_and(const Product<float>& p) {
 }
 
 /// The method for float32 factors of which at most `run` terms are summed at a time.
-Method<float> own_method(const Layout& a, const Layout& b, int64_t run) {
+Method<float> own_method(const OpCall& call, int64_t run) {
+  const Layout& a = call.inputs[0];
+  const Layout& b = call.inputs[1];
   const GemmKernels& gemm = gemm_kernels();
   const int64_t m = a.shape[-2];
   const int64_t k = std::min(a.shape[-1], run);
@@ -197,21 +207,46 @@ Method<float> own_method(const Layout& a, const Layout& b, int64_t run) {
   return {"tiles", gemm.tiles};
 }
 
-KernelPtr bind_product(const OpCall& call, int64_t run) {
-  OpCall own = call;
+/// The call with the layouts that a method needs. Operands that differ from these are copied.
+OpCall with_wanted_layouts(OpCall call) {
   const DType dtype = compute_type(call.outputs.front().dtype);
-  own.outputs.front() = Layout::dense(call.outputs.front().shape, dtype);
-  const bool uses_blas = dtype == DType::float64;
-  for (Layout& x : std::span(own.inputs).first(2)) {
-    if (x.dtype != dtype || (uses_blas && !blas_can_read(matrix_of<float>(x), x.shape[-2], x.shape[-1])))
-      x = Layout::dense(x.shape, dtype);
+  call.outputs.front() = Layout::dense(call.outputs.front().shape, dtype);
+  Layout& a = call.inputs[0];
+  Layout& b = call.inputs[1];
+  for (Layout* x : {&a, &b}) {
+    if (x->dtype != dtype ||
+        (dtype == DType::float64 && !blas_can_read(matrix_of<float>(*x), x->shape[-2], x->shape[-1])))
+      *x = Layout::dense(x->shape, dtype);
   }
+  // A few rows are worth a copy if that allows dot products with many columns.
+  if (a.shape[-2] <= 4 && a.strides[-1] != 1 && b.strides[-2] == 1 && b.shape[-1] >= 64)
+    a = Layout::dense(a.shape, dtype);
+  return call;
+}
+
+KernelPtr bind_product(const OpCall& call, int64_t run) {
+  const OpCall own = with_wanted_layouts(call);
   const auto bind = [&]<class T>(const Method<T>& method) {
     return staged(call, operand_layouts(own), std::make_unique<ProductKernel<T>>(own, method, run));
   };
-  if (uses_blas) return bind(Method<double>{"OpenBLAS", blas_multiply, kBlasBlock, nullptr, true});
+  if (own.outputs.front().dtype == DType::float64)
+    return bind(Method<double>{"OpenBLAS", blas_multiply, kBlasBlock, nullptr, true});
   if (has_packed_factor(call)) return bind(Method<float>{"packed tiles", gemm_kernels().tiles});
-  return bind(own_method(own.inputs[0], own.inputs[1], run));
+  return bind(own_method(own, run));
+}
+
+/// The terms of a product that one sum in its compute type takes.
+int64_t run_length(const OpCall& call) {
+  const Layout& a = call.inputs[0];
+  const int64_t terms = a.shape[-1];
+  const int64_t size = call.outputs.front().numel();
+  if (call.outputs.front().dtype == DType::float64) return terms;
+  // The threads can share a small result only by its terms. A weight's gradient is cut even if it is not
+  // long, so that each thread reads only its own samples.
+  if (size > 1 << 14) return std::min(terms, kMaxRun);
+  constexpr int64_t kShortRun = 512;
+  const bool is_gradient = a.strides[-2] == 1 && terms >= 2 * kShortRun && size * terms >= 1 << 22;
+  return terms > kMaxRun || is_gradient ? kShortRun : terms;
 }
 
 /// Adds `count` arrays of `size` floats, one after another in `parts`, to the sums of earlier parts in
@@ -233,15 +268,14 @@ void add_parts(const float* parts, int64_t count, int64_t size, const double* ea
   });
 }
 
-/// A float32 product over so many terms that one running sum would drift. Each run of the terms is a product
-/// of its own, and those are added in float64. The threads share the runs of one round, whose results fit the
-/// cache.
-KernelPtr bind_long_product(const OpCall& call) {
+/// A float32 product over so many terms that one running sum would drift, or is slow. Each run of the terms
+/// is a product of its own, and those are added in float64. The threads share the runs of one round, whose
+/// results fit the cache.
+KernelPtr bind_long_product(const OpCall& call, int64_t run) {
   constexpr int64_t kRoundFloats = 1 << 18;
   const Layout output = Layout::dense(call.outputs.front().shape, DType::float32);
   const int64_t size = output.numel();
   const int64_t terms = call.inputs[0].shape[-1];
-  const int64_t run = size <= kRoundFloats / 16 ? kMaxRun / 4 : kMaxRun;
   // A factor of another type is converted a round at a time, so a round's terms have a limit too.
   const int64_t round_terms = std::clamp<int64_t>(kRoundFloats / size, 1, 128) * run;
   const int64_t rounds = divide_up(terms, round_terms);
@@ -290,8 +324,8 @@ KernelPtr bind_long_product(const OpCall& call) {
 
 bool can_pack_factor(const OpCall& call) {
   const Layout& a = call.inputs[0];
-  return a.rank() == 2 && a.dtype == DType::float32 && a.shape[-1] <= kMaxRun &&
-         own_method(a, call.inputs[1], kMaxRun).multiply == gemm_kernels().tiles;
+  return a.rank() == 2 && a.dtype == DType::float32 && run_length(call) == a.shape[-1] &&
+         own_method(with_wanted_layouts(call), kMaxRun).multiply == gemm_kernels().tiles;
 }
 
 KernelPtr bind_pack_panels(const OpCall& call) {
@@ -308,9 +342,8 @@ KernelPtr bind_pack_panels(const OpCall& call) {
 }
 
 KernelPtr bind_matmul(const OpCall& call) {
-  const int64_t terms = call.inputs[0].shape[-1];
-  const bool is_long = call.outputs.front().dtype != DType::float64 && terms > kMaxRun;
-  return is_long ? bind_long_product(call) : bind_product(call, terms);
+  const int64_t run = run_length(call);
+  return run < call.inputs[0].shape[-1] ? bind_long_product(call, run) : bind_product(call, run);
 }
 
 }  // namespace tachy::cpu

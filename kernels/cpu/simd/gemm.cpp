@@ -24,12 +24,31 @@ constexpr int64_t kMaxDepth = 256;
 
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
+/// Prefetches `count` runs of `length` floats that lie `stride` apart, `pace` of them in each step.
+struct Prefetcher {
+  HWY_INLINE void step() {
+    for (const int64_t end = std::min(count, done + pace); done < end; ++done) {
+      const float* run = first + done * stride;
+      for (int64_t j = 0; j < length; j += kLineFloats) __builtin_prefetch(run + j);
+    }
+  }
+
+  const float* first;
+  int64_t stride;
+  int64_t length;
+  int64_t count;
+  int64_t pace;
+  int64_t done = 0;
+};
+
 /// The tiles of one height and width in a product whose b is packed, or is row-major and read in place.
 struct Tiles {
   int64_t row;
   int64_t end_row;
   int64_t column;
   int64_t end_column;
+  /// Takes a step before each tile. It may be null.
+  Prefetcher* prefetcher;
 };
 
 /// The micro-kernel. It applies the epilogue, except tanh and its gradient. A call in it would make the
@@ -45,6 +64,7 @@ void run_tiles(const P& given, const Tiles& tiles) {
                        TACHY_INLINED { return kMasked ? load(from, width) : load(from); };
   for (int64_t row = tiles.row; row < tiles.end_row; row += kRows) {
     for (int64_t column = tiles.column; column < tiles.end_column; column += kPanel) {
+      if (tiles.prefetcher != nullptr) tiles.prefetcher->step();
       V sums[kRows][kWidth];
       const auto each = [&](auto* matrix, const auto& body) TACHY_INLINED {
         auto* at = matrix + row * p.c_stride + column;
@@ -154,14 +174,14 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors + 1>());
 
 /// Covers m rows with tiles whose heights differ by at most one. A short last tile would be latency-bound.
-HWY_INLINE void cover(const P& p, int64_t column, int64_t end_column) {
+HWY_INLINE void cover(const P& p, int64_t column, int64_t end_column, Prefetcher* prefetcher) {
   const int64_t width = std::min(end_column - column, kPanel);
   const int64_t vectors = width < kLanes ? 0 : (width + kLanes - 1) / kLanes;
   const int64_t count = tile_rows(vectors) == 8 ? (p.m + 7) / 8 : (p.m + 5) / 6;
   const int64_t rows = p.m / count;
   const int64_t taller = p.m % count * (rows + 1);
-  if (taller > 0) kTiles[vectors][rows](p, {0, taller, column, end_column});
-  kTiles[vectors][rows - 1](p, {taller, p.m, column, end_column});
+  if (taller > 0) kTiles[vectors][rows](p, {0, taller, column, end_column, prefetcher});
+  kTiles[vectors][rows - 1](p, {taller, p.m, column, end_column, prefetcher});
 }
 
 void finish(const P& p) {
@@ -197,10 +217,10 @@ void finish(const P& p) {
 }
 
 /// Computes a product whose b is packed, or is row-major and read in place.
-void run_block(const P& p) {
+void run_block(const P& p, Prefetcher* prefetcher = nullptr) {
   const int64_t whole = p.n / kPanel * kPanel;
-  if (whole > 0) is_shallow(p) ? kShallow[p.k - 1](p, whole) : cover(p, 0, whole);
-  if (whole < p.n) cover(p, whole, p.n);
+  if (whole > 0) is_shallow(p) ? kShallow[p.k - 1](p, whole) : cover(p, 0, whole, prefetcher);
+  if (whole < p.n) cover(p, whole, p.n, prefetcher);
   if (p.activation != Fn::tanh && p.activation != Fn::tanh_grad) return;
   finish({.m = p.m, .n = p.n, .c = p.c, .c_stride = p.c_stride, .activation = p.activation, .y = p.y});
 }
@@ -259,20 +279,31 @@ bool reads_in_place(const P& p) {
 HWY_NOINLINE void run_small(const P& p) {
   // These rows of a are read once for each block of columns, so they should fit the second-level cache.
   constexpr int64_t kBlockRows = 384;
-  // The rows of b that are read in place at a time. They and their part of a fit the first-level cache.
-  constexpr int64_t kInPlaceDepth = 64;
   alignas(64) float panels[kPackedFloats];
   const bool in_place = reads_in_place(p);
-  const bool is_deep = in_place && has_near_rows(p.b) && p.k > 2 * kInPlaceDepth;
-  const int64_t depth =
-      even_part(p.k, is_deep ? kInPlaceDepth : std::min(kPackedFloats / kPanel, kMaxDepth), kLineFloats);
+  // Many rows of b in place should share the first-level cache with their part of a.
+  const bool is_deep = in_place && has_near_rows(p.b) && p.k > 128 && std::max(p.m, p.n) > 32;
+  const int64_t most = is_deep ? 64 : p.n * kMaxDepth <= kPackedFloats ? kMaxDepth : kPackedFloats / kPanel;
+  const int64_t depth = even_part(p.k, std::min(most, kMaxDepth), kLineFloats);
   const int64_t columns = p.n <= 64 && (in_place || p.n <= kPanel)
                               ? p.n
                               : kPackedFloats / kPanel / std::max<int64_t>(depth, 1) * kPanel;
-  for (int64_t row = 0; row < p.m; row += kBlockRows) {
-    for_each_block(p.block(row, std::min(kBlockRows, p.m - row), 0, p.n), depth, columns,
-                   in_place ? nullptr : panels, run_block);
+  const int64_t rows = even_part(p.m, kBlockRows, tile_rows(kVectors));
+  for (int64_t row = 0; row < p.m; row += rows) {
+    for_each_block(p.block(row, std::min(rows, p.m - row), 0, p.n), depth, columns,
+                   in_place ? nullptr : panels, [&](const P& part) TACHY_INLINED { run_block(part); });
   }
+}
+
+/// Prefetches up to `most` rows of a, from `row` on, in that many steps.
+Prefetcher prefetcher_for(const P& p, int64_t row, int64_t most, int64_t steps) {
+  const int64_t rows = std::min(most, p.m - row);
+  if (rows == 0 || (p.a.row_stride != 1 && p.a.column_stride != 1)) return {};
+  const float* first = p.a.data + row * p.a.row_stride;
+  if (p.a.column_stride == 1) return {first, p.a.row_stride, p.k, rows, (rows + steps - 1) / steps};
+  // A short run may reach into one more cache line.
+  return {first, p.a.column_stride, std::min(rows + kLineFloats - 1, p.m - row), p.k,
+          (p.k + steps - 1) / steps};
 }
 
 /// Keeps a block of b in the second-level cache. A tile's rows of a stay in the first, for all its columns.
@@ -280,24 +311,29 @@ HWY_NOINLINE void run_large(const P& p) {
   constexpr int64_t kBlockFloats = 64 * 1024;
   constexpr int64_t kBlockColumns = 512;
   // The rows of a that are taken at a time, except that the last strip takes in a short rest.
-  constexpr int64_t kStripRows = 8 * tile_rows(kVectors);
+  constexpr int64_t kStripTiles = 8;
+  constexpr int64_t kStripRows = kStripTiles * tile_rows(kVectors);
   // An odd number of cache lines, so that the rows fall into different sets.
   constexpr int64_t kPitch = kMaxDepth + kLineFloats;
   alignas(64) float panels[kBlockFloats];
   alignas(64) float strip[(kStripRows + kLineFloats) * kPitch];
+  const bool is_transposed = p.a.row_stride == 1 && p.a.column_stride > kLineFloats;
   const auto run_strips = [&](const P& part) TACHY_INLINED {
     for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
       rows = p.m - row <= kStripRows + kLineFloats ? p.m - row : kStripRows;
       P block = part.block(row, rows, 0, part.n);
+      Prefetcher next_strip =
+          prefetcher_for(part, row + rows, kStripRows, kStripTiles * ((part.n + kPanel - 1) / kPanel));
       // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
-      if (p.a.row_stride == 1 && p.a.column_stride > kLineFloats) {
+      if (is_transposed) {
         pack(block.a, rows, block.k, strip, kPitch);
         block.a = {strip, kPitch, 1};
       }
-      run_block(block);
+      run_block(block, &next_strip);
     }
   };
-  const int64_t depth = even_part(p.k, kMaxDepth, kLineFloats);
+  // A strip that is copied should serve many columns, so its blocks are flatter.
+  const int64_t depth = even_part(p.k, is_transposed ? kMaxDepth / 2 : kMaxDepth, kLineFloats);
   const int64_t columns =
       even_part(p.n, std::min(kBlockFloats / depth, kBlockColumns) / kPanel * kPanel, kPanel);
   for_each_block(p, depth, columns, reads_in_place(p) ? nullptr : panels, run_strips);
@@ -306,7 +342,8 @@ HWY_NOINLINE void run_large(const P& p) {
 /// For rows so few that memory bounds the product. It reads a row-major b along a few of its rows at a time.
 void run_flat(const P& p) {
   const int64_t columns = even_part(p.n, kPackedFloats / p.m / kPanel * kPanel, kPanel);
-  for_each_block(p, p.m <= 2 ? 16 : 32, columns, nullptr, run_block);
+  for_each_block(p, p.m <= 2 ? 16 : 32, columns, nullptr,
+                 [](const P& part) TACHY_INLINED { run_block(part); });
 }
 
 void tiles(const P& p) {
@@ -316,8 +353,8 @@ void tiles(const P& p) {
   if (has_near_rows(p.b) || p.n <= 4 * kPanel) return run_small(p);
   if (in_place && !p.b.is_packed && p.k * p.n > 1 << 16)
     return p.m <= tile_rows(kVectors) ? run_flat(p) : run_large(p);
-  const bool has_many_rows = p.m > (in_place ? 48 : 16);
-  has_many_rows&& p.k > 32 && (p.m + p.n) * p.k >= 40'000 ? run_large(p) : run_small(p);
+  const bool is_large = p.m > (in_place ? 48 : 16) && p.k > 32 && (p.m + p.n) * p.k >= 40'000;
+  is_large ? run_large(p) : run_small(p);
 }
 
 void pack_factor(const Matrix<float>& b, int64_t k, int64_t n, float* out) {
@@ -325,19 +362,21 @@ void pack_factor(const Matrix<float>& b, int64_t k, int64_t n, float* out) {
 }
 
 void swapped(const P& p) {
-  alignas(64) float block[kLanes * kPanel];
-  for (int64_t row = 0; row < p.m; row += kPanel) {
-    const int64_t rows = std::min(kPanel, p.m - row);
+  alignas(64) float block[kPackedFloats / 2];
+  const int64_t pitch =
+      std::min<int64_t>(std::ssize(block) / p.n / kPanel, (p.m + kPanel - 1) / kPanel) * kPanel;
+  for (int64_t row = 0; row < p.m; row += pitch) {
+    const int64_t rows = std::min(pitch, p.m - row);
     tiles({.m = p.n,
            .n = rows,
            .k = p.k,
            .a = {p.b.data, p.b.column_stride, p.b.row_stride},
            .b = {p.a.data + row * p.a.row_stride, p.a.column_stride, p.a.row_stride},
            .c = block,
-           .c_stride = kPanel});
+           .c_stride = pitch});
     for (int64_t j = 0; j < p.n; ++j) {
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < rows; ++i) p.c[(row + i) * p.c_stride + j] = block[j * kPanel + i];
+      for (int64_t i = 0; i < rows; ++i) p.c[(row + i) * p.c_stride + j] = block[j * pitch + i];
     }
   }
 }
