@@ -139,15 +139,15 @@ class DirectForward final : public direct::Pass {
     const float* band = band_of(operands, block, room);
     const int64_t columns = std::min(share_, targets_ - first);
     const int64_t start = result_.at(block.image, corner_of(block));
-    const int64_t tiles = divide_up(std::ssize(phases_.front().points), GatheredProduct::kRows) *
-                          divide_up(columns, products_.panel) * std::ssize(phases_) * c_.options.groups;
+    const int64_t steps = divide_up(std::ssize(phases_.front().points), GatheredProduct::kRows) *
+                          divide_up(columns, kMaxColumns) * std::ssize(phases_) * c_.options.groups;
     const int64_t size = block.images * pixels_of(block).height * pixels_of(block).width * result_.pixel;
     const auto next_block_of = [&](const float* images) {
       if (images == nullptr || has_planar_result_ || share_ < targets_) return Prefetcher::Range();
       return Prefetcher::of(images + start + size, std::min(size, c_.batch * result_.image - start - size),
-                            tiles);
+                            steps);
     };
-    Prefetcher ahead{{source_of(operands, index + 1, tiles), next_block_of(operands.result),
+    Prefetcher ahead{{source_of(operands, index + 1, steps), next_block_of(operands.result),
                       next_block_of(operands.addend != nullptr ? operands.addend : operands.gate)}};
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (pairs_) {

@@ -108,13 +108,13 @@ class DirectWeightGrad final : public direct::Pass {
     const int64_t points = block.images * block.shape.height * block.shape.width;
     const int64_t columns = std::min(share_, targets_ - first);
     const float* y = operands.second + y_.at(block.image, block.corner);
-    const int64_t tiles = divide_up(std::ssize(terms_), GatheredProduct::kRows) *
-                          divide_up(columns, products_.panel) * c_.options.groups;
-    Prefetcher ahead{{source_of(operands, index + 1, tiles)}};
+    const int64_t steps = divide_up(std::ssize(terms_), GatheredProduct::kRows) *
+                          divide_up(columns, kMaxColumns) * c_.options.groups;
+    Prefetcher ahead{{source_of(operands, index + 1, steps)}};
     if (!c_.has_planar_y && shares_ == 1 && !reads_y_in_place_) {
       const float* next = y + points * c_.outputs;
       const int64_t size = std::min(points * c_.outputs, operands.second + c_.batch * y_.image - next);
-      ahead.ranges[1] = Prefetcher::of(next, size, tiles);
+      ahead.ranges[1] = Prefetcher::of(next, size, steps);
     }
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (!reads_y_in_place_)

@@ -136,7 +136,7 @@ class WinogradForward final : public Pass {
   /// Each block reads all the weights, so those that outgrow the caches want larger blocks. The count is a
   /// multiple of the number of threads, which changes no bit.
   int64_t block_count() const {
-    const int64_t max_tiles = sources_ * targets_ > 256 * 256 ? 48 : 36;
+    const int64_t max_tiles = sources_ * targets_ > 256 * 256 ? 48 : simd_lanes() < kMaxLanes ? 24 : 36;
     return std::min(round_up(divide_up(tiles_, max_tiles), slots_),
                     divide_up(tiles_, GatheredProduct::kRows));
   }

@@ -165,10 +165,10 @@ class Pass : public ConvMethod<float> {
     return Prefetcher::of(begin, end - begin, steps);
   }
 
-  /// The number of register tiles in a block's products. Each is followed by one step of prefetching.
+  /// The number of steps in which a block's products prefetch.
   int64_t prefetch_steps(int64_t rows, int64_t columns) const {
     return scheme_.input.side * scheme_.input.side * divide_up(rows, GatheredProduct::kRows) *
-           divide_up(columns, kernels_.panel);
+           divide_up(columns, kMaxColumns);
   }
 
   Conv c_;

@@ -65,38 +65,37 @@ struct Pairs : Plain {
 };
 #endif
 
-/// A register tile of a product. Rows beyond the product's end repeat its last.
-struct GatheredTile {
+/// Adjacent register tiles of a product, one in each of some panels. Rows beyond the product's end repeat its
+/// last.
+struct GatheredTiles {
   int64_t row;
   int64_t column;
-  /// The tile's columns of b.
+  int64_t panels;
+  /// The first tile's columns of b.
   const float* b;
-  /// What to prefetch, and the floats by which that advances with each term.
-  const float* next_b;
+  /// How far ahead of b to prefetch, and the floats by which that advances with each term.
+  int64_t lead;
   int64_t pace;
 };
 
 template <class Terms, int kHigh, int kWidth>
-HWY_NOINLINE void run_tile(const GatheredProduct& p, const GatheredTile& tile) {
+HWY_INLINE void run_tile(const GatheredProduct& p, const GatheredTiles& tiles,
+                         const float* const (&left)[kHigh], float* const (&rows)[kHigh], int64_t column,
+                         const float* panel) {
   V sums[kHigh][kWidth];
-  const float* left[kHigh];
-  float* c[kHigh];
   unrolled<kHigh>([&](auto r) TACHY_INLINED {
-    const int64_t row = std::min(tile.row + r, p.m - 1);
-    left[r] = p.a + p.rows[row];
-    asm("" : "+r"(left[r]));  // or the compiler adds the two offsets for each load
-    c[r] = p.c.pixels + p.places[row] + tile.column;
     unrolled<kWidth>([&](auto v) TACHY_INLINED {
       sums[r][v] = zero();
-      if (v * kLanes % kLine == 0) __builtin_prefetch(c[r] + v * kLanes, 1);
+      if (v * kLanes % kLine == 0) __builtin_prefetch(rows[r] + column + v * kLanes, 1);
     });
   });
   unrolled<Terms::kPasses>([&](auto pass) TACHY_INLINED {
-    const float* b = tile.b;
-    const float* next_b = tile.next_b;
+    const float* b = panel;
+    const float* next_b = panel + tiles.lead;
+    const int64_t pace = tiles.pace;
 #pragma GCC unroll 2
     for (const int64_t *term = p.terms, *end = term + p.k; term != end;
-         ++term, b += p.b_stride, next_b += tile.pace) {
+         ++term, b += p.b_stride, next_b += pace) {
       const int64_t offset = *term;
       __builtin_prefetch(next_b, 0, 2);
       V right[kWidth];
@@ -110,40 +109,58 @@ HWY_NOINLINE void run_tile(const GatheredProduct& p, const GatheredTile& tile) {
   });
   const auto for_each_sum = [&](const auto& visit) TACHY_INLINED {
     unrolled<kHigh>([&](auto r) TACHY_INLINED {
-      unrolled<kWidth - 1>([&](auto v) TACHY_INLINED { visit(sums[r][v], c[r] + v * kLanes); });
+      unrolled<kWidth - 1>([&](auto v) TACHY_INLINED { visit(sums[r][v], rows[r] + column + v * kLanes); });
     });
-    constexpr int64_t kLast = (kWidth - 1) * kLanes;
-    if (const int64_t count = p.n - tile.column - kLast; count < kLanes) {
-      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], c[r] + kLast, count); });
+    const int64_t last = column + (kWidth - 1) * kLanes;
+    if (const int64_t count = p.n - last; count < kLanes) {
+      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], rows[r] + last, count); });
     } else {
-      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], c[r] + kLast); });
+      unrolled<kHigh>([&](auto r) TACHY_INLINED { visit(sums[r][kWidth - 1], rows[r] + last); });
     }
   };
-  if (p.accumulates)
+  if (p.accumulates) {
     for_each_sum([](V& sum, const float* at, auto... part)
                      TACHY_INLINED { sum = Add(sum, load(at, part...)); });
+  }
   for_each_sum([](const V& sum, float* at, auto... part) TACHY_INLINED { store(sum, at, part...); });
+}
+
+template <class Terms, int kHigh, int kWidth>
+HWY_NOINLINE void run_tiles(const GatheredProduct& p, const GatheredTiles& tiles) {
+  const float* left[kHigh];
+  float* rows[kHigh];
+  unrolled<kHigh>([&](auto r) TACHY_INLINED {
+    const int64_t row = std::min(tiles.row + r, p.m - 1);
+    left[r] = p.a + p.rows[row];
+    asm("" : "+r"(left[r]));  // or the compiler adds the two offsets for each load
+    rows[r] = p.c.pixels + p.places[row];
+  });
+  const int64_t panels = kWidth == kVectors && kPanel < kMaxColumns ? tiles.panels : 1;
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < panels; ++i)
+    run_tile<Terms, kHigh, kWidth>(p, tiles, left, rows, tiles.column + i * kPanel, tiles.b + i * p.b_panel);
 }
 
 template <class Terms, int kHigh, int... kWidths>
 constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
-  return std::array{run_tile<Terms, kHigh, kWidths + 1>...};
+  return std::array{run_tiles<Terms, kHigh, kWidths + 1>...};
 }
 
 template <class Terms, int kHigh = kRows>
 constexpr auto kTiles = tiles_by_width<Terms, kHigh>(std::make_integer_sequence<int, kVectors>());
 
-/// Applies the fused ops to `rows` rows of a tile that has just been stored.
-HWY_NOINLINE void finish_tile(const GatheredProduct& p, const GatheredTile& tile, int64_t rows) {
+/// Applies the fused ops to the columns up to `end` of `rows` rows that have just been stored.
+HWY_NOINLINE void finish_tiles(const GatheredProduct& p, const GatheredTiles& tiles, int64_t rows,
+                               int64_t end) {
   const ImageSink sink = p.c;
   int64_t at[kRows];
-  unrolled<kRows>([&](auto r) TACHY_INLINED { at[r] = p.places[tile.row + std::min<int64_t>(r, rows - 1)]; });
-  for_each_vector(
-      tile.column, std::min(tile.column + kPanel, p.n), [&](int64_t c, auto... part) TACHY_INLINED {
-        V y[kRows];
-        unrolled<kRows>([&](auto r) TACHY_INLINED { y[r] = load(sink.pixels + at[r] + c, part...); });
-        write_vectors(sink, y, at, c, part...);
-      });
+  unrolled<kRows>([&](auto r)
+                      TACHY_INLINED { at[r] = p.places[tiles.row + std::min<int64_t>(r, rows - 1)]; });
+  for_each_vector(tiles.column, end, [&](int64_t c, auto... part) TACHY_INLINED {
+    V y[kRows];
+    unrolled<kRows>([&](auto r) TACHY_INLINED { y[r] = load(sink.pixels + at[r] + c, part...); });
+    write_vectors(sink, y, at, c, part...);
+  });
 }
 
 HWY_INLINE void prefetch(Prefetcher& ahead) {
@@ -158,18 +175,19 @@ HWY_INLINE void prefetch(Prefetcher& ahead) {
 // a run prefetch the next one, and those of the last run what follows b.
 void multiply(const GatheredProduct& whole) {
   constexpr int64_t kTerms = 256;
-  constexpr int64_t kColumns = 64;
   const int64_t runs = std::max<int64_t>((whole.k + kTerms - 1) / kTerms, 1);
-  const int64_t terms = (whole.k + runs - 1) / runs;
-  const auto* tiles = whole.pairs ? &kTiles<EmulatedPairs> : &kTiles<Plain>;
+  const int64_t terms = runs == 1 ? whole.k : (whole.k + runs - 1) / runs;
+  const auto* by_width = whole.pairs ? &kTiles<EmulatedPairs> : &kTiles<Plain>;
 #if TACHY_HAS_PAIR_DOT
-  if (whole.pairs && has_pair_dot()) tiles = &kTiles<Pairs>;
+  if (whole.pairs && has_pair_dot()) by_width = &kTiles<Pairs>;
 #endif
   const int64_t row_tiles = std::max<int64_t>((whole.m + kRows - 1) / kRows, 1);
   const int64_t pace = whole.streams_b ? std::min((whole.b_stride + row_tiles - 1) / row_tiles, kLine) : 0;
   GatheredProduct p = whole;
-  for (int64_t first = 0; first < p.n; first += kColumns) {
-    const int64_t end = std::min(first + kColumns, p.n);
+  for (int64_t first = 0; first < p.n; first += kMaxColumns) {
+    const int64_t columns = std::min(kMaxColumns, p.n - first);
+    const int64_t vectors = (columns + kLanes - 1) / kLanes;
+    const int64_t panels = vectors / kVectors;
     for (int64_t run = 0; run < runs; ++run) {
       const bool is_last = run + 1 == runs;
       const bool finishes = is_last && p.c.has_ops();
@@ -177,19 +195,21 @@ void multiply(const GatheredProduct& whole) {
       p.k = is_last ? whole.k - run * terms : terms;
       p.accumulates = whole.accumulates || run > 0;
       const int64_t start = run * terms * p.b_stride;
-      int64_t next = is_last ? (end - first + kPanel - 1) / kPanel * p.b_panel : start + terms * p.b_stride;
-      for (int64_t row = 0, rows = 0; row < p.m; row += rows, next += pace * p.k) {
-        const int64_t left = p.m - row;
+      const int64_t lead = is_last ? (columns + kPanel - 1) / kPanel * p.b_panel - start : terms * p.b_stride;
+      GatheredTiles tiles{0,   first, panels, p.b + first / kPanel * p.b_panel + start, pace == 0 ? 0 : lead,
+                          pace};
+      for (int64_t rows = 0; tiles.row < p.m; tiles.row += rows, tiles.lead += pace * p.k) {
+        const int64_t left = p.m - tiles.row;
         const bool has_few = !p.pairs && (left <= kFewRows || (left > kRows && left <= 2 * kFewRows));
         rows = std::min<int64_t>(has_few ? kFewRows : kRows, left);
-        for (int64_t column = first; column < end; column += kPanel) {
-          const float* panel = p.b + column / kPanel * p.b_panel;
-          const GatheredTile tile{row, column, panel + start, panel + (p.streams_b ? next : start), pace};
-          (has_few ? kTiles<Plain, kFewRows> : *tiles)[(std::min(kPanel, end - column) - 1) / kLanes](p,
-                                                                                                      tile);
-          if (finishes) finish_tile(p, tile, rows);
-          if (p.ahead != nullptr) prefetch(*p.ahead);
+        const auto& kernels = has_few ? kTiles<Plain, kFewRows> : *by_width;
+        if (panels > 0) kernels.back()(p, tiles);
+        if (vectors % kVectors != 0) {
+          kernels[vectors % kVectors - 1](
+              p, {tiles.row, first + panels * kPanel, 1, tiles.b + panels * p.b_panel, tiles.lead, pace});
         }
+        if (finishes) finish_tiles(p, tiles, rows, first + columns);
+        if (p.ahead != nullptr) prefetch(*p.ahead);
       }
     }
   }

@@ -8,7 +8,8 @@
 // The indirect matrix product of the convolutions.
 namespace tachy::cpu {
 
-/// Memory to prefetch. A product fetches `step` floats of each range after each register tile.
+/// Memory to prefetch. A product fetches `step` floats of each range after each kRows by kMaxColumns of its
+/// result.
 struct Prefetcher {
   struct Range {
     const float* next = nullptr;
