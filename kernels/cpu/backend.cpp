@@ -1,9 +1,9 @@
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
 #include <tachy/core/compiler/memory_passes.h>
 #include <tachy/core/compiler/passes/place_attention.h>
+#include <tachy/kernels/cpu/allocator.h>
 #include <tachy/kernels/cpu/float_mode.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/ops/formulas.h>
@@ -23,24 +23,9 @@ bool is_formula(const detail::Instruction& op) {
 
 class CpuBackend final : public detail::Backend {
  public:
-  // Aligned by hand because only calloc() can give zeros without touching them. The byte before the block
-  // holds its offset from the start of the allocation.
-  void* allocate(size_t bytes, bool zeroed) override {
-    auto* block =
-        static_cast<uint8_t*>(zeroed ? std::calloc(bytes + kAlignment, 1) : std::malloc(bytes + kAlignment));
-    if (block == nullptr) return nullptr;
-    if (!zeroed) prefer_huge_pages(block, bytes);
-    const size_t shift = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
-    block[shift - 1] = shift;
-    return block + shift;
-  }
-
-  void release(void* data, size_t /*bytes*/) override {
-    auto* start = static_cast<uint8_t*>(data);
-    std::free(start - start[-1]);
-  }
-
-  size_t available_bytes() override { return free_memory(); }
+  void* allocate(size_t bytes, bool zeroed) override { return allocate_block(bytes, zeroed); }
+  void release(void* data, size_t bytes) override { release_block(data, bytes); }
+  size_t available_bytes() override { return free_memory() + kept_bytes(); }
 
   void upload(void* target, const void* host, size_t bytes) override {
     if (bytes > 0) std::memcpy(target, host, bytes);

@@ -53,6 +53,7 @@ namespace tachy::cpu {
   ALL(one_hot) \
   ALL(pack_conv2d) \
   ALL(pack_panels) \
+  SOME(sgd_update, fits_sgd_kernel) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \
   ALL(take) \
@@ -66,6 +67,7 @@ TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
 bool fits_flip_kernel(const OpCall& call);
 bool fits_group_norm_kernels(const OpCall& call);
 bool fits_max_pool_kernels(const OpCall& call);
+bool fits_sgd_kernel(const OpCall& call);
 bool fits_softmax_kernels(const OpCall& call);
 
 namespace {

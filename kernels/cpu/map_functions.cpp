@@ -14,7 +14,14 @@ constexpr bool is_listed(Fn fn, std::initializer_list<Fn> functions) {
 
 template <Fn kFn, class T>
 void map_scalars(const T* a, const T* b, const T* c, T* out, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) out[i] = kernels::evaluate<kFn>(a[i], b[i], c[i]);
+  const auto loop = [=] {
+    for (int64_t i = 0; i < count; ++i) out[i] = kernels::evaluate<kFn>(a[i], b[i], c[i]);
+  };
+  if constexpr (sizeof(T) == 8) {
+    with_wide_vectors(loop);
+  } else {
+    loop();
+  }
 }
 
 /// Floats need it only where some instruction set has no vector form. Rounding an integer copies it.

@@ -32,6 +32,14 @@ void copy_tile(const void* source, const MatrixStrides& from_strides, void* targ
         return;
     }
   }
+  // Pixels of bytes are split into planes first, and then converted a plane at a time.
+  if constexpr (std::is_same_v<From, uint8_t> && !std::is_same_v<From, To>) {
+    if (in.row == 1 && in.column > 1 && rows > 1 && rows * columns <= kCopyArea) {
+      From planes[kCopyArea];
+      copy_tile<From, From>(from, in, planes, {columns, 1}, rows, columns);
+      return copy_tile<From, To>(planes, {columns, 1}, to, out, rows, columns);
+    }
+  }
   // A short inner loop is mostly overhead, so swap the two loops.
   if (columns < 8 && rows > columns) {
     std::swap(rows, columns);

@@ -3,6 +3,7 @@
 
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/random_stream.h>
+#include <tachy/nn/optimizers.h>
 
 #include "support/tensors.h"
 
@@ -62,7 +63,8 @@ TEST_CASE("the series of floats and doubles are within four units in the last pl
         CHECK(worst_error(std::get<1>(row)(x), x, x, [&](Long a, Long) { return std::get<2>(row)(a); }) < 4);
       }
     }
-    CHECK(identical(cos(zeros({1})), ones({1})));
+    for (const DType dtype : {DType::float32, DType::float64})
+      CHECK(identical(cos(zeros({1}, dtype)), ones({1}, dtype)));
   });
 }
 
@@ -176,6 +178,7 @@ TEST_CASE("transposed copies are right at the edges of vectors") {
         const Tensor there = clone(transpose(Tensor::from(values, {rows, columns}).to(dtype)));
         CHECK(there.to_vector<double>() == expected);
         CHECK(clone(transpose(there)).to_vector<double>() == values);
+        CHECK(transpose(there).to(DType::int64).to_vector<double>() == values);
       }
     }
   });
@@ -198,6 +201,27 @@ TEST_CASE("neighbouring elementwise ops with several results are one kernel, wit
   CHECK(identical(joined(), cell(eager)));
   CHECK(identical(state, eager));
   CHECK(joined.profile().size() == 1);
+}
+
+TEST_CASE("SGD's kernel gives the bits of its decomposition") {
+  for (const nn::SgdOptions& options :
+       std::vector<nn::SgdOptions>{{},
+                                   {.momentum = 0.9},
+                                   {.weight_decay = 0.01},
+                                   {.momentum = 0.9, .nesterov = true, .weight_decay = 0.01}}) {
+    const auto trained = [&](bool compiles) {
+      const Rng rng(0);
+      const std::vector weights{rng.normal({37}), rng.normal({40'001})};
+      nn::Sgd sgd(weights, options);
+      const auto step = [&] { sgd.minimize(sum(square(weights[0])) + sum(sin(weights[1]))); };
+      const auto compiled = compile(step);
+      for (int i = 0; i < 2; ++i) compiles ? compiled() : step();
+      return weights;
+    };
+    const std::vector<Tensor> by_kernel = trained(true);
+    const detail::PrimitivesOnly decomposes;
+    CHECK(identical(by_kernel, trained(false)));
+  }
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <new>
 
 #include <tachy/core/cpu.h>
+#include <tachy/kernels/cpu/allocator.h>
 
 // Defined only under a sanitizer, which replaces malloc() and so makes mallinfo2() useless.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -90,9 +91,9 @@ int64_t allocations_in(const std::function<void()>& body) {
 
 int64_t heap_bytes() {
   if (__sanitizer_get_current_allocated_bytes != nullptr)
-    return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
+    return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes() - cpu::kept_bytes());
   const struct mallinfo2 heap = mallinfo2();
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+  return static_cast<int64_t>(heap.uordblks + heap.hblkhd - cpu::kept_bytes());
 }
 
 }  // namespace tachy::testing

@@ -28,7 +28,7 @@ void on_each_instruction_set(const std::function<void()>& body);
 /// Counts the calls of operator new during `body`, on all threads. Every new tensor makes at least one.
 int64_t allocations_in(const std::function<void()>& body);
 
-/// The bytes that are currently allocated with malloc().
+/// The bytes that are currently allocated with malloc(), less those kept for later tensors.
 int64_t heap_bytes();
 
 }  // namespace tachy::testing

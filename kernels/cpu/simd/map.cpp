@@ -35,41 +35,48 @@ HWY_INLINE V interpolate(V from, V to, V weight) {
 // These need exact products. Without a fused multiply-add they are left to the C library.
 #if HWY_NATIVE_FMA
 
-template <Fn kFn>
-HWY_NOINLINE V by_scalars(V a, V b) {
-  float first[kLanes];
-  float second[kLanes];
-  store(a, first);
-  store(b, second);
-  for (int64_t i = 0; i < kLanes; ++i) first[i] = kernels::evaluate<kFn>(first[i], second[i], second[i]);
-  return load(first);
+template <Fn kFn, class X>
+HWY_NOINLINE X by_scalars(X a, X b) {
+  constexpr DFromV<X> kTag;
+  TFromV<X> first[MaxLanes(kTag)];
+  TFromV<X> second[MaxLanes(kTag)];
+  StoreU(a, kTag, first);
+  StoreU(b, kTag, second);
+  for (size_t i = 0; i < MaxLanes(kTag); ++i)
+    first[i] = kernels::evaluate<kFn>(first[i], second[i], second[i]);
+  return LoadU(kTag, first);
 }
 
 /// `result`, with the scalar form's in the lanes whose arguments the vector form does not cover.
-template <Fn kFn>
-HWY_INLINE V completed(V result, Mask<Floats> is_covered, V a, V b) {
-  if (HWY_LIKELY(AllTrue(kFloats, is_covered))) return result;
+template <Fn kFn, class X, class Lanes>
+HWY_INLINE X completed(X result, Lanes is_covered, X a, X b) {
+  if (HWY_LIKELY(AllTrue(Real<X>::kTag, is_covered))) return result;
   return IfThenElse(is_covered, result, by_scalars<kFn>(a, b));
 }
 
-template <Fn kFn>
-HWY_INLINE V sin_or_cos(V x) {
+template <Fn kFn, class X>
+HWY_INLINE X sin_or_cos(X x) {
+  using R = Real<X>;
   // |x| is n * pi + r, with r within pi / 2 of 0. For the cosine, n lies halfway between two integers.
-  const V a = Abs(x);
-  const V rounder = constant<V>(Real<V>::kRounder);
-  const V inverse = splat(std::numbers::inv_pi_v<float>);
-  const V shifted =
-      kFn == Fn::sin ? MulAdd(a, inverse, rounder) : Add(MulAdd(a, inverse, splat(0.5F)), rounder);
-  const V n = kFn == Fn::sin ? Sub(shifted, rounder) : Sub(Sub(shifted, rounder), splat(0.5F));
-  const V r = MulAdd(n, splat(0x1.ee59dap-49F),
-                     MulAdd(n, splat(0x1.777a5cp-24F), NegMulAdd(n, splat(0x1.921fb6p+1F), a)));
-  const V r2 = Mul(r, r);
-  const V sine =
-      MulAdd(Mul(r, r2),
-             polynomial(r2, -0.16666667, 0.0083333505, -0.00019843093, 2.7627038e-06, -2.5502072e-08), r);
-  const V odd = BitCast(kFloats, ShiftLeft<31>(BitCast(kInts, shifted)));
-  const V result = Xor(at_least(at_most(sine, 1), -1), kFn == Fn::sin ? Xor(odd, Xor(a, x)) : odd);
-  return completed<kFn>(result, Lt(a, splat(1e5F)), x, x);
+  const X a = Abs(x);
+  const X half = constant<X>(0.5);
+  const X rounder = constant<X>(R::kRounder);
+  const X inverse = constant<X>(std::numbers::inv_pi);
+  const X shifted = kFn == Fn::sin ? MulAdd(a, inverse, rounder) : Add(MulAdd(a, inverse, half), rounder);
+  const X n = kFn == Fn::sin ? Sub(shifted, rounder) : Sub(Sub(shifted, rounder), half);
+  X r = NegMulAdd(n, constant<X>(std::numbers::pi), a);
+  r = NegMulAdd(n, constant<X>(R::kIsFloat ? -0x1.777a5cp-24 : 0x1.1a62633145c07p-53), r);
+  r = NegMulAdd(n, constant<X>(R::kIsFloat ? -0x1.ee59dap-49 : -0x1.f1976b7ed8fbcp-109), r);
+  const X r2 = Mul(r, r);
+  // A minimax fit for floats, and the Taylor series for doubles.
+  const X tail =
+      R::kIsFloat ? polynomial(r2, -0.16666667, 0.0083333505, -0.00019843093, 2.7627038e-06, -2.5502072e-08)
+                  : polynomial(r2, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880, -1.0 / 39916800,
+                               1.0 / 6227020800, -1.0 / 1307674368000, 1.0 / 355687428096000,
+                               -1 / 1.21645100408832e17, 1 / 5.109094217170944e19);
+  const X sine = at_least(at_most(MulAdd(Mul(r, r2), tail, r), 1), -1);
+  const X odd = BitCast(R::kTag, ShiftLeft<8 * sizeof(TFromV<X>) - 1>(BitCast(R::kIntegers, shifted)));
+  return completed<kFn>(Xor(sine, kFn == Fn::sin ? Xor(odd, Xor(a, x)) : odd), Lt(a, constant<X>(1e5)), x, x);
 }
 
 template <Fn kFn>
@@ -184,11 +191,12 @@ template <Fn kFn, class T>
 constexpr MapFunction<T> vector_form() {
   using enum Fn;
   constexpr auto is_among = [](auto... functions) { return ((kFn == functions) || ...); };
+  constexpr bool kIsWanted = std::is_same_v<T, float>
+                                 ? kLanes > 1 || !is_among(floor, ceil, round)
+                                 : kLanes > 1 && is_among(exp, expm1, log, log1p, sin, cos, tanh, sigmoid,
+                                                          softplus, elu, silu, silu_grad);
   constexpr bool kHasForm =
-      std::is_same_v<T, double>
-          ? kLanes > 1 && is_among(exp, expm1, log, log1p, tanh, sigmoid, softplus, elu, silu, silu_grad)
-          : (HWY_NATIVE_FMA || !is_among(sin, cos, pow, floor_divide, remainder)) &&
-                (kLanes > 1 || !is_among(floor, ceil, round));
+      kIsWanted && (HWY_NATIVE_FMA || !is_among(sin, cos, pow, floor_divide, remainder));
   if constexpr (kHasForm) return map<kFn, T>;
   return nullptr;
 }
