@@ -26,7 +26,7 @@ std::vector<std::vector<size_t>> find_sources(Graph recorded, const Graph& optim
   for (int buffer = 0; buffer < std::ssize(recorded.buffers); ++buffer) {
     const std::span<const size_t> kernels = after.writers(buffer);
     const std::span<const size_t> writers = before.writers(buffer);
-    for (size_t i = 0; i < writers.size() && (kernels.size() == 1 || kernels.size() == writers.size()); ++i)
+    for (size_t i = 0; i < writers.size() && (kernels.size() == 1 || kernels.size() >= writers.size()); ++i)
       claim(kernels[std::min(i, kernels.size() - 1)], writers[i]);
   }
   for (size_t kernel = 0; kernel < sources.size(); ++kernel) {

@@ -58,6 +58,7 @@ class CpuBackend final : public detail::Backend {
             {"fuse_rows", fuse_rows},
             {"join_elementwise", join_elementwise},
             {"concatenate_in_place", [](Graph& graph) { concatenate_in_place(graph, is_formula); }},
+            {"overwrite_gradients", overwrite_gradients},
             {"deal_to_lanes", deal_to_lanes}};
   }
 

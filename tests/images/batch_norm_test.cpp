@@ -159,11 +159,14 @@ TEST_CASE("any activation is fused into a batch norm and its gradient, with the 
       [](const Tensor& y) { return clamp(y, 0, 1); }, [](const Tensor& y) { return silu(y); },
       [](const Tensor& y) { return y * clamp(y + 1, 0, 2) / 2; }};
   const Rng rng(0);
-  const nn::Conv2d first(3, 21, 1, rng, {.bias = false});
-  const nn::Conv2d second(21, 21, 3, rng, {.stride = 2, .groups = 21, .bias = false});
-  const nn::BatchNorm norm(21);
-  const Tensor x = rng.normal({3, 3, 17, 13});
-  for (const auto& activation : activations) {
+  for (size_t i = 0; i < activations.size(); ++i) {
+    // Many blocks of short rows, or rows that take several pieces.
+    const int64_t channels = i == 1 ? 777 : 21;
+    const Tensor x = rng.normal({3, 3, i == 1 ? 3 : 17, i == 1 ? 3 : 13});
+    const nn::Conv2d first(3, channels, 1, rng, {.bias = false});
+    const nn::Conv2d second(channels, channels, 3, rng, {.stride = 2, .groups = channels, .bias = false});
+    const nn::BatchNorm norm(channels);
+    const auto& activation = activations[i];
     const auto both_ways = [&](const Tensor& in) {
       return grad(sum(square(second(activation(norm(first(in)))))),
                   {in, second.weight(), norm.parameters()[0]});
@@ -172,6 +175,7 @@ TEST_CASE("any activation is fused into a batch norm and its gradient, with the 
       const auto compiled = compile(both_ways);
       CHECK(identical(compiled(x), both_ways(x)));
       for (const char* fused : {"batch_norm+", "batch_norm_grad+"}) check_mentions(compiled.listing(), fused);
+      check_mentions(compiled.listing(), "<- batch_norm_grad");
       CHECK(compiled.listing().find("batch_norm(") == std::string::npos);
     });
   }

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include <tachy/kernels/cpu/images/activated_norm.h>
+#include <tachy/kernels/cpu/images/activation.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/simd/batch_norm.h>
 #include <tachy/kernels/cpu/simd/pixels.h>
@@ -205,51 +205,14 @@ void channel_moments(const ChannelRows& rows, const T* x, const BlockSums<T>& su
   }
 }
 
-/// The formula of an activated norm, bound to run on a few rows while they are in the first-level cache.
-class RowActivation {
- public:
-  RowActivation(const OpCall& call, const ChannelRows& rows) : rows_(rows.rows_in(1 << 12)) {
-    const detail::Formula& formula = call.attrs.as<detail::ActivatedNormAttrs>().formula;
-    first_ = call.inputs.size() + 1 - formula.input_count;
-    for (size_t i = first_; i < call.inputs.size(); ++i) steps_.push_back(call.inputs[i].is_scalar() ? 0 : 1);
-    const auto bind = [&](int64_t count) {
-      const Layout run = Layout::dense({count * rows.channels}, DType::float32);
-      const detail::Attrs attrs = formula;
-      OpCall own{call.op, attrs, {run}, {run}};
-      for (const int64_t step : steps_) own.inputs.push_back({run.dtype, run.shape, {step}});
-      return bind_elementwise(own);
-    };
-    kernels_ = {bind(rows_), bind((rows.count - 1) % rows_ + 1)};
-  }
-
-  int64_t rows() const { return rows_; }
-  /// The position of the formula's second input among the operands.
-  size_t first_operand() const { return first_; }
-
-  /// Applies the formula in place to the `count` rows from element `at` of `values` on.
-  void operator()(Operands x, void* values, int64_t at, int64_t count) const {
-    std::array<void*, detail::Formula::kMaxInputs + 1> operands{};
-    operands[0] = operands[steps_.size() + 1] = static_cast<float*>(values) + at;
-    for (size_t i = 0; i < steps_.size(); ++i) operands[i + 1] = x.at<float>(first_ + i) + at * steps_[i];
-    kernels_[count == rows_ ? 0 : 1]->run(operands.data(), nullptr);
-  }
-
- private:
-  int64_t rows_;
-  size_t first_;
-  /// For each further input, 0 if it is a scalar and otherwise 1.
-  std::vector<int64_t> steps_;
-  std::array<KernelPtr, 2> kernels_;
-};
-
 template <class T>
 class BatchNormKernel final : public detail::Kernel {
  public:
-  BatchNormKernel(const OpCall& call, const NormAttrs& attrs, std::optional<RowActivation> activation)
+  BatchNormKernel(const OpCall& call, const NormAttrs& attrs, std::optional<NormActivation> activation)
       : rows_(call.inputs[0]),
         attrs_(attrs),
         activation_(std::move(activation)),
-        part_rows_(activation_ ? activation_->rows() : rows_.per_block),
+        part_rows_(activation_ ? rows_.rows_in(NormActivation::kMostElements) : rows_.per_block),
         first_output_(call.inputs.size()),
         is_grad_(call.outputs.size() > 1),
         normaliser_{rows_.channels, attrs.epsilon} {}
@@ -262,15 +225,31 @@ class BatchNormKernel final : public detail::Kernel {
     size_t next = detail::kNormVariance + 1;
     if (is_grad_ && !activation_) all.incoming = x.at<T>(next++);
     if (attrs_.addend) all.addend = x.at<T>(next);
+    if (activation_) activation_->read_scalars(x);
     if (is_grad_) return differentiate(x, all, {rows_, workspace});
-    rows_.in_parts(all, part_rows_,
+    rows_.in_parts(all, rows_.per_block,
                    [&](const ChannelMatrices<T>& part, int64_t at) { normalise(x, part, at); });
   }
 
  private:
   void normalise(Operands x, const ChannelMatrices<T>& part, int64_t at) const {
-    batch_norm_passes<T>().normalise(part, x.at<T>(first_output_) + at);
-    if (activation_) (*activation_)(x, x[first_output_], at, part.rows);
+    T* out = x.at<T>(first_output_);
+    if (!activation_) return passes_.normalise(part, out + at);
+    if constexpr (std::is_same_v<T, float>) {
+      // A piece is whole rows, or a part of a long one.
+      const int64_t width = std::min(part.columns, NormActivation::kMostElements);
+      const int64_t height = NormActivation::kMostElements / width;
+      for (int64_t row = 0; row < part.rows; row += height) {
+        for (int64_t c = 0; c < part.columns; c += width) {
+          ChannelMatrices<T> piece = rows_of(part, row, std::min(height, part.rows - row));
+          piece.columns = std::min(width, part.columns - c);
+          piece.x += c;
+          piece.norm = part.norm.from_channel(c);
+          activation_->apply(x, at + row * part.columns + c, piece.rows * piece.columns, out,
+                             [&](float* y) { passes_.normalise(piece, y); });
+        }
+      }
+    }
   }
 
   void differentiate(Operands x, ChannelMatrices<T> all, const BlockSums<T>& sums) const {
@@ -303,13 +282,14 @@ class BatchNormKernel final : public detail::Kernel {
     }
     rows_.in_parts(all, rows_.per_block, [&](const ChannelMatrices<T>& part, int64_t at) {
       const int64_t channel = part.norm.mean - all.norm.mean;
-      batch_norm_passes<T>().input_grad(part, shift + channel, slope + channel, out + at);
+      passes_.input_grad(part, shift + channel, slope + channel, out + at);
     });
   }
 
+  const BatchNormPasses<T>& passes_ = batch_norm_passes<T>();
   ChannelRows rows_;
   NormAttrs attrs_;
-  std::optional<RowActivation> activation_;
+  std::optional<NormActivation> activation_;
   int64_t part_rows_;
   size_t first_output_;
   bool is_grad_;
@@ -342,7 +322,7 @@ KernelPtr bind_batch_norm(const OpCall& call) {
 
 KernelPtr bind_activated_norm(const OpCall& call) {
   const ChannelRows rows(call.inputs[0]);
-  RowActivation activation(call, rows);
+  NormActivation activation(call);
   std::vector<Layout> wanted = rows.layouts(call);
   for (size_t i = activation.first_operand(); i < call.inputs.size(); ++i) wanted[i] = call.inputs[i];
   const NormAttrs& attrs = call.attrs.as<detail::ActivatedNormAttrs>().norm;

@@ -25,6 +25,9 @@ void fuse_rows(detail::Graph& graph);
 /// Makes one kernel, with several outputs, of each run of consecutive elementwise ops that share operands.
 void join_elementwise(detail::Graph& graph);
 
+/// Has a batch norm's gradient write its result over the incoming gradient, if nothing reads that later.
+void overwrite_gradients(detail::Graph& graph);
+
 /// Assigns the instructions to two lanes, each a thread, so that independent branches such as twin critics
 /// run at the same time, and reorders them to match. It leaves the graph alone if that would not pay.
 void deal_to_lanes(detail::Graph& graph);

@@ -11,6 +11,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
 
+/// The hardware stops prefetching at the end of each page.
+constexpr size_t kBytesAhead = 4096;
+
 /// Access to a vector of columns: a whole one, or as many floats as `count` says.
 template <class T, class... Count>
 struct ColumnLanes {
@@ -22,6 +25,11 @@ struct ColumnLanes {
     } else {
       return load(from, count);
     }
+  }
+  /// get(), for an operand that is read in order from memory.
+  HWY_INLINE auto next(const T* from) const {
+    __builtin_prefetch(from + kBytesAhead / sizeof(T));
+    return get(from);
   }
   template <class Vector>
   HWY_INLINE void put(Vector value, T* to) const {
@@ -80,8 +88,8 @@ HWY_INLINE void sum_columns(const ChannelMatrices<T> m, T* first, T* second) {
       unrolled<kRowGroup>([&](auto i) TACHY_INLINED {
         if (i >= rows) return;
         const int64_t at = (top + i) * m.pitch + j;
-        const auto centred = Sub(lanes.get(m.x + at), mean);
-        auto term = kIsGradient ? lanes.get(m.incoming + at) : centred;
+        const auto centred = Sub(lanes.next(m.x + at), mean);
+        auto term = kIsGradient ? lanes.next(m.incoming + at) : centred;
         if (kIsGradient && m.relu)
           term = gated_by(term, centred, lanes.get(m.norm.scale + j), lanes.get(m.norm.bias + j));
         terms = Add(terms, term);
@@ -102,7 +110,7 @@ template <class T>
 void normalise_channels(const ChannelMatrices<T>& given, T* out) {
   const ChannelMatrices<T> m = given;
   for_each_element(m, [&](int64_t at, auto lanes, const auto& of_channel) TACHY_INLINED {
-    const auto centred = Sub(lanes.get(m.x + at), of_channel(m.norm.mean));
+    const auto centred = Sub(lanes.next(m.x + at), of_channel(m.norm.mean));
     auto y = Add(Mul(centred, of_channel(m.norm.scale)), of_channel(m.norm.bias));
     if (m.addend != nullptr) y = Add(y, lanes.get(m.addend + at));
     lanes.put(m.relu ? IfThenZeroElse(Lt(y, Zero(lanes.kTag)), y) : y, out + at);
@@ -113,9 +121,9 @@ template <class T>
 void channels_input_grad(const ChannelMatrices<T>& given, const T* shift, const T* slope, T* out) {
   const ChannelMatrices<T> m = given;
   for_each_element(m, [&](int64_t at, auto lanes, const auto& of_channel) TACHY_INLINED {
-    const auto centred = Sub(lanes.get(m.x + at), of_channel(m.norm.mean));
+    const auto centred = Sub(lanes.next(m.x + at), of_channel(m.norm.mean));
     const auto scale = of_channel(m.norm.scale);
-    auto g = lanes.get(m.incoming + at);
+    auto g = lanes.next(m.incoming + at);
     if (m.relu) g = gated_by(g, centred, scale, of_channel(m.norm.bias));
     g = Mul(Sub(Sub(g, of_channel(shift)), Mul(centred, of_channel(slope))), scale);
     lanes.put(m.addend != nullptr ? Add(g, lanes.get(m.addend + at)) : g, out + at);
