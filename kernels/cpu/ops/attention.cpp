@@ -22,9 +22,10 @@ class TiledAttention {
     constexpr int64_t kEnoughTasks = 16;
     stripes_ = std::bit_floor<uint64_t>(std::max<int64_t>(
         std::min({divide_up(kEnoughTasks, n_.heads), query_blocks() / 2, n_.keys / (4 * kTileKeys)}), 1));
-    const int64_t tasks = n_.heads * (n_.is_grad ? stripes_ : query_blocks());
-    const int64_t work = std::max<int64_t>(n_.queries, 4) * n_.keys * (n_.key_size + n_.value_size);
-    slots_ = n_.heads * work < (1 << 18) ? 1 : std::min<int64_t>(num_threads(), tasks);
+    tasks_ = n_.heads * (n_.is_grad ? stripes_ : query_blocks());
+    const int64_t work =
+        n_.heads * std::max<int64_t>(n_.queries, 4) * n_.keys * (n_.key_size + n_.value_size);
+    slots_ = work < (1 << 18) ? 1 : std::min<int64_t>(num_threads(), tasks_);
   }
 
   const std::vector<Layout>& layouts() const { return operands_.layouts; }
@@ -38,20 +39,30 @@ class TiledAttention {
  private:
   int64_t query_blocks() const { return divide_up(n_.queries, kTileQueries); }
 
+  /// Calls `task(i, scratch)` for each task. Neighbouring heads share cache lines and pages, so a thread
+  /// takes a run of them.
+  template <class Task>
+  void share_tasks(float* workspace, const Task& task) const {
+    const int64_t run = std::max<int64_t>(tasks_ / (8 * slots_), 1);
+    in_slots(slots_, divide_up(tasks_, run), [&](int64_t slot, int64_t index) {
+      for (int64_t i = index * run; i < std::min((index + 1) * run, tasks_); ++i)
+        task(i, workspace + slot * scratch_floats_);
+    });
+  }
+
   /// Later queries see more keys under causality, so they start first.
-  void forward(Operands x, float* scratch) const {
+  void forward(Operands x, float* workspace) const {
     const int64_t blocks = query_blocks();
-    in_slots(slots_, n_.heads * blocks, [&](int64_t slot, int64_t task) {
-      kernels_.forward(head_of(x, task / blocks), (blocks - 1 - task % blocks) * kTileQueries,
-                       scratch + slot * scratch_floats_);
+    share_tasks(workspace, [&](int64_t task, float* scratch) {
+      kernels_.forward(head_of(x, task / blocks), (blocks - 1 - task % blocks) * kTileQueries, scratch);
     });
   }
 
   /// A head's blocks of queries are dealt to stripes, and so are its blocks of keys. Each round pairs the
   /// stripes anew, so that no two tasks add to the same rows of a gradient.
-  void backward(Operands x, float* scratch) const {
+  void backward(Operands x, float* workspace) const {
     for (int64_t round = 0; round < stripes_; ++round) {
-      in_slots(slots_, n_.heads * stripes_, [&](int64_t slot, int64_t task) {
+      share_tasks(workspace, [&](int64_t task, float* scratch) {
         const AttentionHead head = head_of(x, task / stripes_);
         const int64_t stripe = task % stripes_;
         if (round == 0) {
@@ -61,7 +72,7 @@ class TiledAttention {
         }
         for (int64_t query = stripe * kTileQueries; query < n_.queries; query += stripes_ * kTileQueries) {
           kernels_.backward(head, query, (stripe + round) % stripes_ * kTileKeys, stripes_ * kTileKeys,
-                            scratch + slot * scratch_floats_);
+                            scratch);
         }
       });
     }
@@ -100,6 +111,7 @@ class TiledAttention {
   AttentionOperands operands_;
   size_t scratch_floats_;
   int64_t stripes_;
+  int64_t tasks_;
   int64_t slots_;
 };
 

@@ -321,12 +321,13 @@ void write_query(const AttentionHead& head, int64_t query, const float* sums, fl
 /// The dot products of q with the first `count` rows of k, at most kLanes. Other lanes repeat the last.
 HWY_INLINE V dots_with(const float* q, const HeadMatrix k, int64_t count, int64_t size) {
   V sums[kLanes];
-  unrolled<kLanes>([&](auto r) TACHY_INLINED {
-    const float* const row = k.row(std::min<int64_t>(r, count - 1));
-    sums[r] = zero();
+  for (int64_t r = 0; r < kLanes; ++r) {
+    const float* const row = k.row(std::min(r, count - 1));
+    V sum = zero();
     each_vector(size, [&](int64_t j, auto... part)
-                          TACHY_INLINED { sums[r] = MulAdd(load(q + j), load(row + j, part...), sums[r]); });
-  });
+                          TACHY_INLINED { sum = MulAdd(load(q + j), load(row + j, part...), sum); });
+    sums[r] = sum;
+  }
   for (int64_t width = kLanes / 2; width > 0; width /= 2) {
     for (int64_t r = 0; r < width; ++r)
       sums[r] = Add(evens(sums[2 * r], sums[2 * r + 1]), odds(sums[2 * r], sums[2 * r + 1]));
