@@ -185,6 +185,11 @@ TEST_CASE("layers with more weights than pixels agree with a naive loop") {
   }
 }
 
+TEST_CASE("direct reads the images of a 1x1 convolution in place or transposed") {
+  for (const int64_t width : {15, 16})
+    check_algorithms(make_problem({2, 18, 16, width}, {17, 18, 1, 1}, {}, Rng(0)), {ConvAlgorithm::direct});
+}
+
 TEST_CASE("direct cuts a very long row into parts") {
   for (const int64_t stride : {1, 3}) {
     check_algorithms(make_problem({2, 16, 2, 600 * stride}, {2, 16, 1, 2},
@@ -336,7 +341,7 @@ TEST_CASE("each pass can be given its own algorithm, and auto selects by shape")
     step(ones(x), ones(w));
     std::string names;
     for (const OpProfile& op : step.profile()) {
-      if (op.flops > 0) names += op.description.substr(op.description.rfind(' '));
+      if (op.flops > 0) names += ' ' + op.algorithm;
     }
     return names;
   };
@@ -345,6 +350,7 @@ TEST_CASE("each pass can be given its own algorithm, and auto selects by shape")
   CHECK(listing({64, 32, 8, 8}, {32, 32, 3, 3}, {.stride = 2, .padding = 1}) ==
         " winograd winograd winograd");
   CHECK(listing({8, 16, 8, 8}, {16, 16, 3, 3}, {.dilation = 2}) == " direct direct direct");
+  CHECK(listing({1, 3, 8, 8}, {16, 3, 3, 3}, {}) == " direct gemm direct");
   CHECK(listing({1, 2, 8, 8}, {2, 2, 3, 3}, {.padding = 12, .dilation = 12}) == " gemm gemm gemm");
   CHECK(listing({1, 2, 4, 4}, {2, 2, 3, 3},
                 {.algorithms = {ConvAlgorithm::direct, ConvAlgorithm::winograd, ConvAlgorithm::gemm}}) ==

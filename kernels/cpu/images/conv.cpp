@@ -65,12 +65,13 @@ ConvAlgorithm choose(const OpCall& call, const Conv& conv, const Shape& weight, 
   if (wanted == ConvAlgorithm::tune) return tuned(call, conv, weight);
   if (wanted != ConvAlgorithm::automatic) return wanted;
   if (suits_depthwise_kernels(call)) return ConvAlgorithm::direct;
-  // Winograd's image transforms are amortised over the channels, and its weight transforms over the tiles,
-  // which must be many to pay for a stride's.
+  // Winograd's image transforms are amortised over the channels, and its weight transforms over the tiles.
+  // With a stride it saves less, so the tiles must be many and nearly full.
   const int64_t channels = std::min(conv.inputs, conv.outputs);
   const int64_t pixels = conv.batch * conv.y_pixels();
+  const bool fills_tiles = 5 * conv.y_pixels() >= 4 * round_up(conv.y.height, 4) * round_up(conv.y.width, 4);
   const bool is_large = conv.options.stride == 1 ? channels >= 16 && pixels >= (channels >= 128 ? 128 : 256)
-                                                 : channels >= 32 && pixels >= 1024;
+                                                 : channels >= 32 && pixels >= 1024 && fills_tiles;
   if (is_large && std::min(conv.y.height, conv.y.width) >= 3 &&
       detail::fits(ConvAlgorithm::winograd, conv.options, weight, dtype))
     return ConvAlgorithm::winograd;

@@ -141,14 +141,14 @@ class DirectForward final : public direct::Pass {
     const int64_t start = result_.at(block.image, corner_of(block));
     const int64_t steps = divide_up(std::ssize(phases_.front().points), GatheredProduct::kRows) *
                           divide_up(columns, kMaxColumns) * std::ssize(phases_) * c_.options.groups;
-    const int64_t size = block.images * pixels_of(block).height * pixels_of(block).width * result_.pixel;
-    const auto next_block_of = [&](const float* images) {
-      if (images == nullptr || has_planar_result_ || share_ < targets_) return Prefetcher::Range();
-      return Prefetcher::of(images + start + size, std::min(size, c_.batch * result_.image - start - size),
-                            steps);
+    // Planes are written only after the products, so their lines need not come a block early.
+    const Block next = block_at(index + 1);
+    const auto of_result = [&, written = has_planar_result_ ? block : next](const float* images) {
+      return range_of(share_ < targets_ ? nullptr : images, result_, written, corner_of(written),
+                      pixels_of(written), steps);
     };
-    Prefetcher ahead{{source_of(operands, index + 1, steps), next_block_of(operands.result),
-                      next_block_of(operands.addend != nullptr ? operands.addend : operands.gate)}};
+    Prefetcher ahead{{source_of(operands, next, steps), of_result(operands.result),
+                      of_result(operands.addend != nullptr ? operands.addend : operands.gate)}};
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (pairs_) {
         for_each_pixel(block, room + group * sources_, [&](float* pixel, int64_t) {

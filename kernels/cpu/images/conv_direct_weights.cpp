@@ -110,12 +110,10 @@ class DirectWeightGrad final : public direct::Pass {
     const float* y = operands.second + y_.at(block.image, block.corner);
     const int64_t steps = divide_up(std::ssize(terms_), GatheredProduct::kRows) *
                           divide_up(columns, kMaxColumns) * c_.options.groups;
-    Prefetcher ahead{{source_of(operands, index + 1, steps)}};
-    if (!c_.has_planar_y && shares_ == 1 && !reads_y_in_place_) {
-      const float* next = y + points * c_.outputs;
-      const int64_t size = std::min(points * c_.outputs, operands.second + c_.batch * y_.image - next);
-      ahead.ranges[1] = Prefetcher::of(next, size, steps);
-    }
+    const Block next = block_at(index + 1);
+    Prefetcher ahead{{source_of(operands, next, steps),
+                      range_of(shares_ > 1 || reads_y_in_place_ ? nullptr : operands.second, y_, next,
+                               next.corner, next.shape, steps)}};
     for (int64_t group = 0; group < c_.options.groups; ++group) {
       if (!reads_y_in_place_)
         pack_gradients(block, y + (group * targets_ + first) * y_.channel, columns, room + band_size());

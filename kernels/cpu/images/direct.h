@@ -120,19 +120,18 @@ class Pass : public ConvMethod<float> {
         source_(Pitches::of(channels_, size_, is_planar_)),
         pairs_(pairs) {
     cut_blocks();
-    // The planes of many channels, and the taps of wide pixels, would collide in the cache.
-    const bool keeps_layout = !is_planar_ || (channels_ < kMaxLanes && !pairs_);
-    is_in_place_ = keeps_layout && !pairs_ && !c_.normalises_x && (c_.taps() == 1 || channels_ <= 128) &&
-                   down_.stays_in(size_.height) && across_.stays_in(size_.width);
+    is_in_place_ = !collides() && !pairs_ && !c_.normalises_x && down_.stays_in(size_.height) &&
+                   across_.stays_in(size_.width);
     if (is_in_place_) {
       band_ = {source_.image, source_.row * down_.skip, source_.pixel * across_.skip, source_.channel};
       return;
     }
     const Size2 extent = extent_of(full_);
     const int64_t pitch = channels_ < 2 * kMaxLanes ? channels_ : pitch_for(channels_);
-    band_ = Pitches::of(pitch, extent, is_planar_ && keeps_layout && extent != 1);
+    band_ = Pitches::of(pitch, extent, is_planar_ && channels_ < kMaxLanes && !pairs_ && extent != 1);
   }
 
+  /// The block after the last has no images.
   Block block_at(int64_t index) const {
     const int64_t image = index / (grid_.height * grid_.width) * images_;
     const Size2 corner{index / grid_.width % grid_.height * full_.height, index % grid_.width * full_.width};
@@ -169,25 +168,28 @@ class Pass : public ConvMethod<float> {
     return room;
   }
 
-  /// The part of the source that a block reads, to be prefetched in `steps` parts. Planes are not adjacent,
-  /// so each block of a planar image fetches a part of the next image.
-  Prefetcher::Range source_of(const ConvOperands<float>& operands, int64_t index, int64_t steps) const {
-    if (index >= blocks_ || grid_.width > 1 || down_.skip > 1) return {};
-    if (is_planar_) {
-      const int64_t all = c_.batch * source_.image;
-      const int64_t size = divide_up(images_ * source_.image, grid_.height);
-      const int64_t start = std::min((index - 1 + grid_.height) * size, all);
-      if (size * grid_.height > 1 << 16) return {};
-      return Prefetcher::of(operands.first + start, std::min(size, all - start), steps);
-    }
-    const Block block = block_at(index);
-    const int64_t top = down_.origin(block.corner.height);
-    const auto start = [&](int64_t image, int64_t row) {
-      return operands.first + source_.at(image, {std::clamp<int64_t>(row, 0, size_.height), 0});
-    };
-    const float* begin = start(block.image, top);
-    const float* end = start(block.image + block.images - 1, top + down_.extent(block.shape.height));
-    return Prefetcher::of(begin, end - begin, steps);
+  /// The pixels of a block's images from `corner` to the end of `shape`, to be prefetched in `steps` parts.
+  Prefetcher::Range range_of(const float* images, const Pitches& pitches, const Block& block, Size2 corner,
+                             Size2 shape, int64_t steps) const {
+    if (images == nullptr || block.images <= 0) return {};
+    const float* start = images + pitches.at(block.image, corner);
+    if (block.images > 1) return {images + block.image * pitches.image, block.images * pitches.image, steps};
+    const int64_t size = pitches.at(0, {shape.height - 1, shape.width});
+    if (pitches.channel == 1) return {start, size, steps};
+    return {start, size, steps, pitches.image / pitches.channel, pitches.channel};
+  }
+
+  /// The part of the source that a block reads, to be prefetched.
+  Prefetcher::Range source_of(const ConvOperands<float>& operands, const Block& block, int64_t steps) const {
+    if (down_.skip > 1 || (grid_.width > 1 && down_.reach > 1)) return {};
+    const Size2 origin = origin_of(block);
+    const Size2 extent = extent_of(block.shape);
+    const Size2 corner{std::clamp<int64_t>(origin.height, 0, size_.height - 1),
+                       std::clamp<int64_t>(origin.width, 0, size_.width - 1)};
+    return range_of(operands.first, source_, block, corner,
+                    {std::min(extent.height, size_.height - corner.height),
+                     std::min(extent.width, size_.width - corner.width)},
+                    steps);
   }
 
   /// The offset in the band of each of the first `channels` channels at each tap of a phase.
@@ -242,6 +244,15 @@ class Pass : public ConvMethod<float> {
   int64_t panel_ = std::min(products_.panel, round_up(targets_, simd_lanes()));
 
  private:
+  /// Whether the lines that a tile reads from the source would evict each other from the cache.
+  bool collides() const {
+    if (!is_planar_) return c_.taps() > 1 && channels_ > 128;
+    if (channels_ < kMaxLanes) return false;
+    // A tile of a weight's gradient reads a few planes, and the other tiles read all.
+    return c_.taps() > 1 ||
+           (c_.pass != ConvPass::weight_grad && (channels_ > 128 || source_.channel % 256 == 0));
+  }
+
   void cut_blocks() {
     const int64_t per_image = down_.points * across_.points;
     const int64_t floats = channels_ * down_.step * across_.step +

@@ -162,7 +162,7 @@ class Pass : public ConvMethod<float> {
     };
     const float* begin = start(first / across_);
     const float* end = start(divide_up(std::min(first + count, tiles_), across_));
-    return Prefetcher::of(begin, end - begin, steps);
+    return {begin, end - begin, steps};
   }
 
   /// The number of steps in which a block's products prefetch.

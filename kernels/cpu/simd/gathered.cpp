@@ -164,10 +164,18 @@ HWY_NOINLINE void finish_tiles(const GatheredProduct& p, const GatheredTiles& ti
 }
 
 HWY_INLINE void prefetch(Prefetcher& ahead) {
-  for (auto& [next, end, step] : ahead.ranges) {
-    const int64_t count = std::min(step, end - next);
-    for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(next + i, 0, 2);
-    next += count;
+  for (Prefetcher::Range& range : ahead.ranges) {
+    for (int64_t due = range.step; due > 0 && range.left > 0;) {
+      const int64_t count = std::min(due, range.left);
+      for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(range.next + i, 0, 2);
+      range.next += count;
+      range.left -= count;
+      due -= count;
+      if (range.left > 0 || range.later_runs-- == 0) break;
+      __builtin_prefetch(range.next - 1, 0, 2);
+      range.next += range.gap;
+      range.left = range.length;
+    }
   }
 }
 

@@ -12,15 +12,24 @@ namespace tachy::cpu {
 /// result.
 struct Prefetcher {
   struct Range {
-    const float* next = nullptr;
-    const float* end = nullptr;
-    int64_t step = 0;
-  };
+    Range() = default;
+    /// `runs` runs of `size` floats that start `stride` apart, to be fetched in `steps` parts.
+    Range(const float* start, int64_t size, int64_t steps, int64_t runs = 1, int64_t stride = 0)
+        : next(start),
+          left(size),
+          step((runs * size + steps * kMaxLanes - 1) / (steps * kMaxLanes) * kMaxLanes),
+          later_runs(runs - 1),
+          length(size),
+          gap(stride - size) {}
 
-  /// `size` floats, to be fetched in `steps` parts.
-  static Range of(const float* start, int64_t size, int64_t steps) {
-    return {start, start + size, (size + steps * kMaxLanes - 1) / (steps * kMaxLanes) * kMaxLanes};
-  }
+    const float* next = nullptr;
+    /// What is left of the current run.
+    int64_t left = 0;
+    int64_t step = 0;
+    int64_t later_runs = 0;
+    int64_t length = 0;
+    int64_t gap = 0;
+  };
 
   std::array<Range, 3> ranges;
 };
