@@ -23,6 +23,8 @@ namespace tachy::cpu {
 // clang-format off
 #define TACHY_CPU_OPS(ALL, SOME) \
   TACHY_PRIMITIVES(ALL) \
+  ALL(activated_group_norm) \
+  ALL(activated_group_norm_grad) \
   ALL(activated_norm) \
   ALL(activated_norm_grad) \
   ALL(argsort) \

@@ -181,6 +181,31 @@ TEST_CASE("any activation is fused into a batch norm and its gradient, with the 
   }
 }
 
+TEST_CASE("an activation is fused into a group norm and its gradient, beside a skip connection too") {
+  const Rng rng(0);
+  for (const int64_t channels : {12, 800}) {
+    const nn::Conv2d first(3, channels, 1, rng, {.bias = false});
+    const nn::Conv2d last(2 * channels, 2, 1, rng, {.bias = false});
+    const nn::GroupNorm norm(4, channels);
+    const auto both_ways = [&](const Tensor& in) {
+      const Tensor skip = silu(norm(first(in)));
+      const Tensor y = last(concatenate({skip, gelu(norm(skip * skip))}, 1));
+      return grad(sum(square(y)), {first.weight(), norm.parameters()[0], norm.parameters()[1]});
+    };
+    // The second image needs float64.
+    const Tensor x = rng.normal({2, 3, channels == 12 ? 15 : 2, 9}) *
+                     Tensor::from({1.0, 1e22}, {2, 1, 1, 1}, DType::float32);
+    on_each_instruction_set([&] {
+      const auto compiled = compile(both_ways);
+      CHECK(identical(compiled(x), both_ways(x)));
+      CHECK(all(isfinite(compiled(x)[0])).item<bool>());
+      for (const char* fused : {"group_norm 4+silu(", "group_norm_grad 4+"})
+        check_mentions(compiled.listing(), fused);
+      CHECK_MESSAGE(compiled.listing().find(" 4(") == std::string::npos, compiled.listing());
+    });
+  }
+}
+
 TEST_CASE("channels stay last through pooling, padding, concatenation, slices and broadcasts") {
   const Rng rng(0);
   const nn::Conv2d first(3, 6, 1, rng, {.bias = false});

@@ -5,6 +5,7 @@
 
 #include <tachy/kernels/cpu/lanes/tasks.h>
 #include <tachy/kernels/cpu/ops/formulas.h>
+#include <tachy/kernels/cpu/row_program.h>
 
 namespace tachy::cpu {
 
@@ -101,6 +102,9 @@ float cost_of(const Instruction& op) {
     work = results * static_cast<double>(op.attrs.as<Formula>().terms.size()) * 1e-4;
   } else if (op.is(ops::joined_elementwise)) {
     work = results * static_cast<double>(op.attrs.as<JoinedFormula>().formula.terms.size()) * 1e-4;
+  } else if (op.is(ops::by_rows)) {
+    work = 0;
+    for (const RowStep& step : op.attrs.as<RowProgram>().steps) work += cost_of(step.op);
   } else if (op.has(kReduction)) {
     work = static_cast<double>(op.inputs.front().layout.numel()) * 5e-5;
   } else if (op.has(kOptimizerStep)) {

@@ -84,6 +84,13 @@ class StageRunner {
   const Layout& result() const { return result_; }
 
   void operator()(const void* x, void* out) const {
+    if (size_ <= stage_.chunk && outer_ * size_ * inner_ <= kReduceGrain && (inner_ == 1 || outer_ == 1))
+      return fold(x, {outer_ * inner_, size_, inner_ == 1 ? outer_stride_ : stride_}, out);
+    in_tasks(x, out);
+  }
+
+ private:
+  void in_tasks(const void* x, void* out) const {
     const int64_t length = std::min(size_, stage_.chunk);
     const int64_t chunks = divide_up(size_, stage_.chunk);
     const int64_t width = std::min(inner_, std::max<int64_t>(round_up(kReduceGrain / length, 64), 256));
@@ -106,7 +113,6 @@ class StageRunner {
     });
   }
 
- private:
   StageRunner(const ReductionStage& stage, const Layout& x, const Layout& partial)
       : stage_(stage), dtype_(x.dtype), kernels_(fold_kernels(stage.op, x.dtype)), result_(partial) {}
 

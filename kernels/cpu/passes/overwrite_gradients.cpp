@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <tachy/core/ops/group_norm.h>
 #include <tachy/kernels/cpu/images/activated_norm.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 
@@ -14,8 +15,9 @@ void overwrite_gradients(Graph& graph) {
   std::iota(renamed.begin(), renamed.end(), 0);
   for (size_t i = 0; i < graph.code.size(); ++i) {
     Instruction& op = graph.code[i];
-    if (!op.is(ops::activated_norm_grad) && !is_batch_norm(op, ops::norm_grad)) continue;
-    const bool is_activated = op.is(ops::activated_norm_grad);
+    const bool is_activated = op.is(ops::activated_norm_grad) || op.is(ops::activated_group_norm_grad);
+    const bool has_moments = op.is(ops::activated_norm_grad) || is_batch_norm(op, ops::norm_grad);
+    if (!is_activated && !has_moments && !op.is(ops::group_norm_grad)) continue;
     const Value& result = op.outputs.front();
     const auto is_spent = [&](const Value& x) {
       return usage.is_fixed(x.buffer) && usage.readers(x.buffer).back() == i &&
@@ -28,7 +30,8 @@ void overwrite_gradients(Graph& graph) {
     // An activated gradient is stored before its addend is read.
     const bool skips_addend = is_activated && op.attrs.as<ActivatedNormAttrs>().norm.addend;
     const auto spent =
-        std::find_if(op.inputs.begin() + kNormVariance + (skips_addend ? 2 : 1), op.inputs.end(), is_spent);
+        std::find_if(op.inputs.begin() + (has_moments ? kNormVariance : kNormBias) + (skips_addend ? 2 : 1),
+                     op.inputs.end(), is_spent);
     if (spent == op.inputs.end() || !usage.is_fixed(result.buffer) || result.layout.offset != 0) continue;
     renamed[result.buffer] = renamed[spent->buffer];
     op.in_place = true;

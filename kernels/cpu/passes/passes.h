@@ -14,8 +14,8 @@ void pack_convolutions(detail::Graph& graph);
 /// Packs a right factor by an op of its own, if several products read it or the program can keep it.
 void pack_factors(detail::Graph& graph);
 
-/// Fuses any elementwise function of a channels-last batch norm into it, and that function's gradient into
-/// the norm's gradient. Only the norm's input is then kept for the backward pass.
+/// Fuses any elementwise function of a channels-last batch or group norm into it, and that function's
+/// gradient into the norm's gradient. Only the norm's input is then kept for the backward pass.
 void fuse_activations(detail::Graph& graph);
 
 /// Makes one op of neighbouring formulas, reductions, norms and softmaxes on large values, which takes a

@@ -84,6 +84,12 @@ int64_t rows_per_batch(int64_t floats_per_row) {
   return std::clamp<int64_t>(4096 / floats_per_row, 1, kLanes);
 }
 
+/// A batch's last pass fetches the next batch, whose passes would otherwise wait for one array after another.
+template <class... Arrays>
+HWY_INLINE void prefetch_at(int64_t position, Arrays... arrays) {
+  (__builtin_prefetch(arrays + position), ...);
+}
+
 /// Replaces variances by 1 / sqrt(variance + epsilon).
 HWY_INLINE void invert(float* variances, double epsilon) {
   store(Div(splat(1), Sqrt(Add(load(variances), splat(static_cast<float>(epsilon))))), variances);
@@ -155,6 +161,7 @@ void norm_rows(const float* x, const float* weight, const float* bias, NormRows 
       const V inverse = splat(inverses[0][r]);
       along(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
         const V unit = Mul(Sub(Sub(load(x + row + i, part...), mean), rest), inverse);
+        prefetch_at(row + most * size + i, x, out);
         store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
       });
     }
@@ -190,6 +197,7 @@ void norm_rows_grad(const float* x, const float* weight, const float* grad, Norm
       const V slope = splat(means[2][r] * means[0][r]);
       along(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
         const V unit = Mul(Sub(Sub(load(x + row + i, part...), mean), rest), inverse);
+        prefetch_at(row + most * size + i, x, grad, out);
         const V g = load(grad + row + i, part...);
         const V pull = Mul(g, load(weight + i, part...));
         store(Mul(NegMulAdd(unit, slope, Sub(pull, shift)), inverse), out + row + i, part...);
@@ -232,13 +240,13 @@ struct PlaneSums {
     for (int64_t c = 0; c < channels; ++c) totals[c * kPlaneSums] += lanes[c];
   }
 
-  static void of_dense_channels(const NormPlanes p, double* totals) {
+  static void of_dense_channels(const NormPlanes p, const float* centres, double* totals) {
     for (int64_t first = 0; first < p.channels; first += kLanes) {
       const int64_t count = std::min(kLanes, p.channels - first);
       for (int64_t begin = 0; begin < p.pixels; begin += kChunk) {
         V all[kCount][kLanes];
         for (int64_t c = 0; c < count; ++c) {
-          const V centre = splat(p.centres[first + c]);
+          const V centre = splat(centres[first + c]);
           V sums[kCount];
           unrolled<kCount>([&](int k) TACHY_INLINED { sums[k] = zero(); });
           int64_t at = (first + c) * p.pixels + begin;
@@ -254,7 +262,7 @@ struct PlaneSums {
     }
   }
 
-  static void of_last_channels(const NormPlanes p, double* totals) {
+  static void of_last_channels(const NormPlanes p, const float* centres, double* totals) {
     constexpr int64_t kStrip = 128;
     for (int64_t first = 0; first < p.channels; first += kStrip) {
       const int64_t count = std::min(kStrip, p.channels - first);
@@ -267,8 +275,14 @@ struct PlaneSums {
           V* sums = all + pixel % kLanes * vectors * kCount;
           along(first, first + count, [&](int64_t c, auto... part) TACHY_INLINED {
             add<turns>(sums, p, pixel * p.pixel_stride + c, kLanes * p.pixel_stride,
-                       load(p.centres + c, part...), part...);
+                       load(centres + c, part...), part...);
             sums += kCount;
+            // The hardware's prefetchers lose track of a tile's interleaved rows.
+            for (int64_t turn = turns; turn < 2 * turns && pixel + 2 * turns * kLanes <= p.pixels; ++turn) {
+              const int64_t ahead = (pixel + turn * kLanes) * p.pixel_stride + c;
+              __builtin_prefetch(p.x + ahead);
+              if (kCount > kGrads) __builtin_prefetch(p.grad + ahead);
+            }
           });
         };
         const int64_t end = std::min(begin + kChunk, p.pixels);
@@ -288,14 +302,15 @@ struct PlaneSums {
     }
   }
 
-  static void run(const NormPlanes& p, double* totals) {
-    p.pixel_stride == 0 ? of_dense_channels(p, totals) : of_last_channels(p, totals);
+  static void run(const NormPlanes& p, const float* centres, double* totals) {
+    p.pixel_stride == 0 ? of_dense_channels(p, centres, totals) : of_last_channels(p, centres, totals);
   }
 };
 
-void sum_planes(const NormPlanes& planes, double* sums) {
+void sum_planes(const NormPlanes& planes, const float* centres, double* sums) {
   std::fill_n(sums, planes.channels * kPlaneSums, 0);
-  planes.grad == nullptr ? PlaneSums<kGrads>::run(planes, sums) : PlaneSums<kPlaneSums>::run(planes, sums);
+  planes.grad == nullptr ? PlaneSums<kGrads>::run(planes, centres, sums)
+                         : PlaneSums<kPlaneSums>::run(planes, centres, sums);
 }
 
 void scale_planes(const NormPlanes& planes, const PlaneFactors& factors, float* out) {
@@ -306,14 +321,14 @@ void scale_planes(const NormPlanes& planes, const PlaneFactors& factors, float* 
     store(p.grad == nullptr ? y : MulAdd(load(p.grad + at, part...), gain, y), out + at, part...);
   };
   for (int64_t c = 0; p.pixel_stride == 0 && c < p.channels; ++c) {
-    const V own[] = {splat(p.centres[c]), splat(f.scales[c]), splat(f.offsets[c]), splat(f.gains[c])};
+    const V own[] = {splat(f.means[c]), splat(f.scales[c]), splat(f.offsets[c]), splat(f.gains[c])};
     along(c * p.pixels, (c + 1) * p.pixels, [&](int64_t at, auto... part) TACHY_INLINED {
       finish(at, own[0], own[1], own[2], own[3], part...);
     });
   }
   for (int64_t pixel = 0; p.pixel_stride != 0 && pixel < p.pixels; ++pixel) {
     along(0, p.channels, [&](int64_t c, auto... part) TACHY_INLINED {
-      finish(pixel * p.pixel_stride + c, load(p.centres + c, part...), load(f.scales + c, part...),
+      finish(pixel * p.pixel_stride + c, load(f.means + c, part...), load(f.scales + c, part...),
              load(f.offsets + c, part...), load(f.gains + c, part...), part...);
     });
   }

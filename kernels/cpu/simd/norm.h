@@ -22,15 +22,15 @@ struct NormPlanes {
   int64_t pixels;
   /// The distance between pixels if the channels are last, and 0 if each channel is dense.
   int64_t pixel_stride;
-  /// For each channel, a value that is subtracted from x to give its deviations.
-  const float* centres;
 };
 
-/// The sums over a channel's pixels. The last two need a gradient.
+/// The sums over a channel's pixels. A deviation is x less the channel's centre. The last two need a
+/// gradient.
 enum PlaneSum : uint8_t { kDeviations, kSquaredDeviations, kGrads, kGradsTimesDeviations, kPlaneSums };
 
-/// For each channel, the factors of `deviation * scale + offset + grad * gain`.
+/// For each channel, the factors of `(x - mean) * scale + offset + grad * gain`.
 struct PlaneFactors {
+  float* means;
   float* scales;
   float* offsets;
   float* gains;
@@ -42,7 +42,7 @@ struct NormKernels {
   void (*rows_grad)(const float* x, const float* weight, const float* grad, NormRows rows, float* out,
                     float* sums);
   /// Writes kPlaneSums for each channel, with the same bits in both layouts.
-  void (*sum_planes)(const NormPlanes& planes, double* sums);
+  void (*sum_planes)(const NormPlanes& planes, const float* centres, double* sums);
   void (*scale_planes)(const NormPlanes& planes, const PlaneFactors& factors, float* out);
 };
 

@@ -72,6 +72,14 @@ struct Fold {
     return result;
   }
 
+  static HWY_INLINE Vector of_vectors(const float* x, int64_t count, int64_t stride) {
+    Vector total = Set(kTag, Op::kNeutral);
+    int64_t i = 0;
+    for (; i + kRun <= count; i += kRun) total = added<kRun>(total, x + i * stride, stride);
+    for (; i < count; ++i) total = added<1>(total, x + i * stride, 0);
+    return total;
+  }
+
   static HWY_INLINE void write(Vector results, Result* out, int64_t count) {
     if constexpr (std::is_same_v<Result, float>) {
       store(results, out, count);
@@ -84,16 +92,22 @@ struct Fold {
 
   static void rows(const void* input, FoldExtent extent, void* out) {
     const int64_t size = extent.size;
-    for (int64_t first = 0; first < extent.count; first += kWidth) {
+    int64_t first = 0;
+    for (; size <= kWidth && first + kWidth <= extent.count; first += kWidth) {
+      const float* x = static_cast<const float*>(input) + first * extent.stride;
+      const auto short_row = [&](int64_t row) TACHY_INLINED {
+        return added<1>(Set(kTag, Op::kNeutral), x + row * extent.stride, 0, size);
+      };
+      StoreU(fold_lanes(short_row, Op()), kTag, static_cast<Result*>(out) + first);
+    }
+    for (; first < extent.count; first += kWidth) {
       const int64_t count = std::min(kWidth, extent.count - first);
       Vector totals[kWidth];
       for (int64_t row = 0; row < count; ++row) {
         const float* x = static_cast<const float*>(input) + (first + row) * extent.stride;
-        Vector total = Set(kTag, Op::kNeutral);
-        int64_t i = 0;
-        for (; i + kRun * kWidth <= size; i += kRun * kWidth) total = added<kRun>(total, x + i, kWidth);
-        for (; i + kWidth <= size; i += kWidth) total = added<1>(total, x + i, 0);
-        totals[row] = i < size ? added<1>(total, x + i, 0, size - i) : total;
+        const Vector total = of_vectors(x, size / kWidth, kWidth);
+        const int64_t left = size % kWidth;
+        totals[row] = left > 0 ? added<1>(total, x + size - left, 0, left) : total;
       }
       write(fold_lanes(totals, count, Op()), static_cast<Result*>(out) + first, count);
     }
@@ -119,6 +133,13 @@ struct Fold {
   static void columns(const void* input, FoldExtent extent, int64_t ways, void* out) {
     constexpr int64_t kTotals = 4096;
     const auto [count, size, stride] = extent;
+    if (ways == 1 && count % kWidth == 0 && size * stride <= 2 * kTotals) {
+      // A small matrix is in the cache, so its totals may as well stay in registers.
+      for (int64_t i = 0; i < count; i += kWidth)
+        StoreU(of_vectors(static_cast<const float*>(input) + i, size, stride), kTag,
+               static_cast<Result*>(out) + i);
+      return;
+    }
     const int64_t strip = ways == 1 ? kTotals : kTotals / kWidth;
     const int64_t turns = ways == 1 ? size : size / kWidth;
     const int64_t left = size - turns * ways;
