@@ -57,8 +57,13 @@ class NormActivation {
     if (sliced_ > 0) {
       const int64_t columns = std::min(count, channels_);
       values[sliced_] = gathered.values.data();
-      copy_(x.at<float>(first_operand_ + sliced_ - 1) + at / channels_ * pitch_ + at % channels_, {pitch_, 1},
-            gathered.values.data(), {columns, 1}, count / columns, columns);
+      const int64_t rows = count / columns;
+      const float* from =
+          x.at<float>(first_operand_ + sliced_ - 1) + at / channels_ * pitch_ + at % channels_;
+      copy_(from, {pitch_, 1}, gathered.values.data(), {columns, 1}, rows, columns);
+      for (int64_t row = rows; row < 2 * rows; ++row) {
+        for (int64_t c = 0; c < columns; c += kMaxLanes) __builtin_prefetch(from + row * pitch_ + c);
+      }
     }
     for (size_t i = 0; i < functions_.size(); ++i) {
       const std::array<int, 3>& args = formula_.terms[i].args;

@@ -215,6 +215,9 @@ class GroupNormTask {
       for (int64_t c = 0; c < planes_.channels; c += width) {
         const int64_t pixels = std::min(height, p_.pixels - pixel);
         const int64_t channels = std::min(width, planes_.channels - c);
+        // The formula is bound by arithmetic, so the next image can arrive meanwhile.
+        const float* next = planes_.x + position(c, pixel + p_.pixels);
+        for (int64_t i = 0; i < pixels * channels; i += kMaxLanes) __builtin_prefetch(next + i, 0, 1);
         activation.apply(x_, start_ + position(c, pixel), pixels * channels, x_.at<float>(p_.first_output),
                          [&](float* y) { scale(c, channels, pixel, pixels, y); });
       }
