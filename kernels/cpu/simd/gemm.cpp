@@ -22,23 +22,51 @@ using P = Product<float>;
 /// The most rows of b that are packed at a time.
 constexpr int64_t kMaxDepth = 256;
 
+/// Whether a row of a panel spans several cache lines, so that a panel can be read in place at little loss.
+constexpr bool kHasWidePanels = kPanel >= 4 * kLineFloats;
+
 constexpr int tile_rows(int64_t vectors) { return vectors * 2 <= kVectors ? 8 : 6; }
 
-/// Prefetches `count` runs of `length` floats that lie `stride` apart, `pace` of them in each step.
-struct Prefetcher {
+/// Prefetches a block of a matrix in steps. It does nothing unless the rows or the columns are contiguous.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const Matrix<float>& x, int64_t rows, int64_t columns, int64_t steps) : first_(x.data) {
+    const bool by_rows = x.column_stride == 1;
+    if (!by_rows && x.row_stride != 1) return;
+    stride_ = by_rows ? x.row_stride : x.column_stride;
+    length_ = by_rows ? columns : rows;
+    count_ = by_rows ? rows : columns;
+    pace_ = (count_ + steps - 1) / steps;
+  }
+
   HWY_INLINE void step() {
-    for (const int64_t end = std::min(count, done + pace); done < end; ++done) {
-      const float* run = first + done * stride;
-      for (int64_t j = 0; j < length; j += kLineFloats) __builtin_prefetch(run + j);
+    for (const int64_t end = std::min(count_, done_ + pace_); done_ < end; ++done_) {
+      const float* run = first_ + done_ * stride_;
+      for (int64_t j = 0; j < length_; j += kLineFloats) __builtin_prefetch(run + j);
+      __builtin_prefetch(run + length_ - 1);
     }
   }
 
-  const float* first;
-  int64_t stride;
-  int64_t length;
-  int64_t count;
-  int64_t pace;
-  int64_t done = 0;
+ private:
+  /// The block is `count_` runs of `length_` floats that lie `stride_` apart. A step takes `pace_` runs.
+  const float* first_ = nullptr;
+  int64_t stride_ = 0;
+  int64_t length_ = 0;
+  int64_t count_ = 0;
+  int64_t pace_ = 0;
+  int64_t done_ = 0;
+};
+
+/// The later rows of a and of c, for which each tile takes a step.
+struct Lookahead {
+  HWY_NOINLINE void step() {
+    a.step();
+    c.step();
+  }
+
+  Prefetcher a;
+  Prefetcher c;
 };
 
 /// The tiles of one height and width in a product whose b is packed, or is row-major and read in place.
@@ -47,13 +75,13 @@ struct Tiles {
   int64_t end_row;
   int64_t column;
   int64_t end_column;
-  /// Takes a step before each tile. It may be null.
-  Prefetcher* prefetcher;
+  /// May be null.
+  Lookahead* lookahead;
 };
 
-/// The micro-kernel. It applies the epilogue, except tanh and its gradient. A call in it would make the
-/// compiler spill the sums. If the columns end within a vector, that vector overlaps the one before, or is
-/// masked if it is the only one.
+/// The micro-kernel. It applies the epilogue, except tanh and its gradient. A call while it holds the sums
+/// would make the compiler spill them. If the columns end within a vector, that vector overlaps the one
+/// before, or is masked if it is the only one.
 template <int kRows, int kWidth, bool kMasked = false>
 void run_tiles(const P& given, const Tiles& tiles) {
   const P p = given;
@@ -64,7 +92,7 @@ void run_tiles(const P& given, const Tiles& tiles) {
                        TACHY_INLINED { return kMasked ? load(from, width) : load(from); };
   for (int64_t row = tiles.row; row < tiles.end_row; row += kRows) {
     for (int64_t column = tiles.column; column < tiles.end_column; column += kPanel) {
-      if (tiles.prefetcher != nullptr) tiles.prefetcher->step();
+      if (tiles.lookahead != nullptr) tiles.lookahead->step();
       V sums[kRows][kWidth];
       const auto each = [&](auto* matrix, const auto& body) TACHY_INLINED {
         auto* at = matrix + row * p.c_stride + column;
@@ -174,14 +202,14 @@ constexpr auto tiles_by_width(std::integer_sequence<int, kWidths...>) {
 constexpr auto kTiles = tiles_by_width(std::make_integer_sequence<int, kVectors + 1>());
 
 /// Covers m rows with tiles whose heights differ by at most one. A short last tile would be latency-bound.
-HWY_INLINE void cover(const P& p, int64_t column, int64_t end_column, Prefetcher* prefetcher) {
+HWY_INLINE void cover(const P& p, int64_t column, int64_t end_column, Lookahead* lookahead) {
   const int64_t width = std::min(end_column - column, kPanel);
   const int64_t vectors = width < kLanes ? 0 : (width + kLanes - 1) / kLanes;
   const int64_t count = tile_rows(vectors) == 8 ? (p.m + 7) / 8 : (p.m + 5) / 6;
   const int64_t rows = p.m / count;
   const int64_t taller = p.m % count * (rows + 1);
-  if (taller > 0) kTiles[vectors][rows](p, {0, taller, column, end_column, prefetcher});
-  kTiles[vectors][rows - 1](p, {taller, p.m, column, end_column, prefetcher});
+  if (taller > 0) kTiles[vectors][rows](p, {0, taller, column, end_column, lookahead});
+  kTiles[vectors][rows - 1](p, {taller, p.m, column, end_column, lookahead});
 }
 
 void finish(const P& p) {
@@ -217,10 +245,10 @@ void finish(const P& p) {
 }
 
 /// Computes a product whose b is packed, or is row-major and read in place.
-void run_block(const P& p, Prefetcher* prefetcher = nullptr) {
+void run_block(const P& p, Lookahead* lookahead = nullptr) {
   const int64_t whole = p.n / kPanel * kPanel;
-  if (whole > 0) is_shallow(p) ? kShallow[p.k - 1](p, whole) : cover(p, 0, whole, prefetcher);
-  if (whole < p.n) cover(p, whole, p.n, prefetcher);
+  if (whole > 0) is_shallow(p) ? kShallow[p.k - 1](p, whole) : cover(p, 0, whole, lookahead);
+  if (whole < p.n) cover(p, whole, p.n, lookahead);
   if (p.activation != Fn::tanh && p.activation != Fn::tanh_grad) return;
   finish({.m = p.m, .n = p.n, .c = p.c, .c_stride = p.c_stride, .activation = p.activation, .y = p.y});
 }
@@ -271,7 +299,7 @@ bool reads_in_place(const P& p) {
   constexpr int64_t kFewRows = 48;
   if (p.b.is_packed) return true;
   if (has_near_rows(p.b)) return p.b.row_stride % kLanes == 0 || p.m <= kFewRows;
-  const bool stays_cached = kPanel >= 64 && p.b.row_stride % 64 != 0 && p.n * p.k <= 1 << 16;
+  const bool stays_cached = kHasWidePanels && p.b.row_stride % 64 != 0 && p.n * p.k <= 1 << 16;
   return p.b.column_stride == 1 && p.m <= (stays_cached ? kFewRows : 16);
 }
 
@@ -295,21 +323,12 @@ HWY_NOINLINE void run_small(const P& p) {
   }
 }
 
-/// Prefetches up to `most` rows of a, from `row` on, in that many steps.
-Prefetcher prefetcher_for(const P& p, int64_t row, int64_t most, int64_t steps) {
-  const int64_t rows = std::min(most, p.m - row);
-  if (rows == 0 || (p.a.row_stride != 1 && p.a.column_stride != 1)) return {};
-  const float* first = p.a.data + row * p.a.row_stride;
-  if (p.a.column_stride == 1) return {first, p.a.row_stride, p.k, rows, (rows + steps - 1) / steps};
-  // A short run may reach into one more cache line.
-  return {first, p.a.column_stride, std::min(rows + kLineFloats - 1, p.m - row), p.k,
-          (p.k + steps - 1) / steps};
-}
-
 /// Keeps a block of b in the second-level cache. A tile's rows of a stay in the first, for all its columns.
 HWY_NOINLINE void run_large(const P& p) {
   constexpr int64_t kBlockFloats = 64 * 1024;
   constexpr int64_t kBlockColumns = 512;
+  // A larger result does not stay in the second-level cache.
+  constexpr int64_t kCachedFloats = 256 * 1024;
   // The rows of a that are taken at a time, except that the last strip takes in a short rest.
   constexpr int64_t kStripTiles = 8;
   constexpr int64_t kStripRows = kStripTiles * tile_rows(kVectors);
@@ -322,8 +341,13 @@ HWY_NOINLINE void run_large(const P& p) {
     for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
       rows = p.m - row <= kStripRows + kLineFloats ? p.m - row : kStripRows;
       P block = part.block(row, rows, 0, part.n);
-      Prefetcher next_strip =
-          prefetcher_for(part, row + rows, kStripRows, kStripTiles * ((part.n + kPanel - 1) / kPanel));
+      Lookahead next_strip;
+      if (const int64_t later = std::min(kStripRows, p.m - row - rows); later > 0) {
+        const P next = part.block(row + rows, later, 0, part.n);
+        const int64_t steps = kStripTiles * ((part.n + kPanel - 1) / kPanel);
+        next_strip.a = {next.a, later, next.k, steps};
+        if (p.m * p.n > kCachedFloats) next_strip.c = {{next.c, p.c_stride, 1}, later, next.n, steps};
+      }
       // A tile of a transposed a would take a few floats from each of many lines, for each panel again.
       if (is_transposed) {
         pack(block.a, rows, block.k, strip, kPitch);
@@ -341,8 +365,9 @@ HWY_NOINLINE void run_large(const P& p) {
 
 /// For rows so few that memory bounds the product. It reads a row-major b along a few of its rows at a time.
 void run_flat(const P& p) {
-  const int64_t columns = even_part(p.n, kPackedFloats / p.m / kPanel * kPanel, kPanel);
-  for_each_block(p, p.m <= 2 ? 16 : 32, columns, nullptr,
+  constexpr int64_t kResultFloats = 64 * 1024;
+  const int64_t columns = even_part(p.n, kResultFloats / p.m / kPanel * kPanel, kPanel);
+  for_each_block(p, p.m > 2 && kHasWidePanels ? 32 : 16, columns, nullptr,
                  [](const P& part) TACHY_INLINED { run_block(part); });
 }
 
@@ -352,9 +377,12 @@ void tiles(const P& p) {
   if (in_place && p.k * p.n <= kPackedFloats / 2) return run_block(p);
   if (has_near_rows(p.b) || p.n <= 4 * kPanel) return run_small(p);
   if (in_place && !p.b.is_packed && p.k * p.n > 1 << 16)
-    return p.m <= tile_rows(kVectors) ? run_flat(p) : run_large(p);
-  const bool is_large = p.m > (in_place ? 48 : 16) && p.k > 32 && (p.m + p.n) * p.k >= 40'000;
-  is_large ? run_large(p) : run_small(p);
+    return p.m <= tile_rows(kVectors) || !kHasWidePanels ? run_flat(p) : run_large(p);
+  // A transposed a whose columns share their sets of the cache is worth a copy even with few terms.
+  const bool is_crowded = p.a.column_stride % 256 == 0 && p.k > 8;
+  const bool is_large = p.k > 32 && (p.m + p.n) * p.k >= 40'000;
+  if (p.m > (in_place ? 48 : 16) && (is_large || is_crowded)) return run_large(p);
+  run_small(p);
 }
 
 void pack_factor(const Matrix<float>& b, int64_t k, int64_t n, float* out) {

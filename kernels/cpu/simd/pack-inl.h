@@ -114,7 +114,7 @@ inline void pack(const Matrix<float> x, int64_t rows, int64_t columns, float* ou
       for (int64_t j = 0; j < std::max(columns, kLanes); ++j)
         out[i * stride + j] = j < columns ? x.data[i * x.row_stride + j * x.column_stride] : 0;
     }
-  } else if (kLanes >= 8 && rows >= kLineFloats && columns >= kLineFloats) {
+  } else if (kLanes == kLineFloats && rows >= kLineFloats && columns >= kLineFloats) {
     // The last step each way overlaps the one before.
     for (int64_t next = 0; next < columns; next += kLineFloats) {
       const int64_t j = std::min(next, columns - kLineFloats);
