@@ -1,11 +1,9 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <bit>
 
 #include <tachy/kernels/cpu/images/normaliser.h>
-#include <tachy/kernels/cpu/thread_pool.h>
+#include <tachy/kernels/cpu/slots.h>
 
 // What the convolution algorithms share. Images are channels-last, except those that Conv calls planar.
 // Weights keep the user's layout, except for gemm: [height, width, inputs of a group, outputs], with the
@@ -175,26 +173,6 @@ std::unique_ptr<ConvMethod<float>> direct_weight_grad_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> direct_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> winograd_weight_grad_method(const Conv& conv);
 std::unique_ptr<ConvMethod<float>> winograd_method(const Conv& conv);
-
-/// Calls `task(slot, i)` for each i below `count`. `slot` is below `slots` and differs between tasks that run
-/// at once, so it can index per-thread scratch memory. A slot takes a range of its own in order, and then
-/// helps with the others.
-template <class Task>
-void in_slots(int64_t slots, int64_t count, const Task& task) {
-  struct alignas(64) Range {
-    std::atomic<int64_t> taken = 0;
-  };
-  std::array<Range, 16> ranges;
-  const int64_t used = std::min({slots, count, std::ssize(ranges)});
-  parallel_for(std::min(slots, count), [&](int64_t slot) {
-    for (int64_t turn = 0; turn < used; ++turn) {
-      const int64_t range = (slot + turn) % used;
-      const int64_t begin = count * range / used;
-      const int64_t end = count * (range + 1) / used;
-      for (int64_t i = 0; (i = begin + ranges[range].taken++) < end;) task(slot, i);
-    }
-  });
-}
 
 /// A weight's gradient as a few partial sums, each over its own range of `items`. Their number depends only
 /// on the sizes and they are added in order, so the number of threads changes no bit.

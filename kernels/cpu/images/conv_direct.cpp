@@ -99,6 +99,23 @@ class DirectForward final : public direct::Pass {
             std::min(block.shape.width * across_.spacing, across_.size - corner.width)};
   }
 
+  /// Transposes `size` adjacent weights of each of `count` targets, and sorts the rows by tap.
+  void pack_taps(const float* from, int64_t size, int64_t count, float* packed) const {
+    constexpr int64_t kRun = 32;
+    alignas(64) std::array<float, kRun * kMaxColumns> rows;
+    for (int64_t at = 0, tap = 0; at < size; at += kRun) {
+      const int64_t run = std::min(kRun, size - at);
+      products_.transpose(from + at, size, count, run, rows.data(), panel_);
+      for (int64_t i = 0; i < run; ++i) {
+        if (tap_places_[tap] >= 0)
+          products_.copy(&rows[i * panel_], 0, 1, panel_, packed + tap_places_[tap] * sources_ * panel_, 0);
+        if (++tap < c_.taps()) continue;
+        tap = 0;
+        packed += panel_;
+      }
+    }
+  }
+
   void pack_panel(const float* weights, int64_t panel, float* packed) const {
     const int64_t taps = c_.taps();
     const int64_t first = panel % panels() * products_.panel;
@@ -106,22 +123,10 @@ class DirectForward final : public direct::Pass {
     const int64_t stride = reversed_ ? taps : sources_ * taps;
     const float* from = weights + panel / panels() * sources_ * targets_ * taps + first * stride;
     if (taps > 1) {
-      // `stride` weights of a target are adjacent. They are transposed a few at a time, and their rows
-      // sorted.
-      constexpr int64_t kRun = 32;
-      alignas(64) std::array<float, kRun * kMaxColumns> rows;
-      for (int64_t source = 0, tap = 0; source < sources_; from += targets_ * taps * (source < sources_)) {
-        for (int64_t at = 0; at < stride; at += kRun) {
-          const int64_t run = std::min(kRun, stride - at);
-          products_.transpose(from + at, stride, count, run, rows.data(), panel_);
-          for (int64_t i = 0; i < run; ++i) {
-            if (tap_places_[tap] >= 0)
-              products_.copy(&rows[i * panel_], 0, 1, panel_,
-                             packed + (tap_places_[tap] * sources_ + source) * panel_, 0);
-            if (++tap == taps) tap = 0, ++source;
-          }
-        }
-      }
+      // The weights of a target are adjacent: all of them, or if reversed those of each source.
+      const int64_t together = reversed_ ? 1 : sources_;
+      for (int64_t source = 0; source < sources_; source += together)
+        pack_taps(from + source * targets_ * taps, together * taps, count, packed + source * panel_);
     } else if (reversed_) {
       products_.copy(from, targets_, sources_, count, packed, panel_);
     } else {

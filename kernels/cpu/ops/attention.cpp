@@ -3,9 +3,9 @@
 #include <bit>
 
 #include <tachy/kernels/common/attention.h>
-#include <tachy/kernels/cpu/images/conv.h>
 #include <tachy/kernels/cpu/kernel.h>
 #include <tachy/kernels/cpu/simd/attention.h>
+#include <tachy/kernels/cpu/slots.h>
 #include <tachy/kernels/cpu/thread_pool.h>
 
 namespace tachy::cpu {

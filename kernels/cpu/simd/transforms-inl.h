@@ -198,10 +198,14 @@ void write_tiles(const TileRun& given, const PointRows<const float>& points, con
         int64_t at[kOut];
         unrolled<kOut>([&](auto j) TACHY_INLINED { at[j] = corner + j * run.pitch; });
         if (HWY_UNLIKELY(!is_inside)) {  // a pixel beyond an edge repeats its neighbour
+          const auto repeat = [&](int from, int to) TACHY_INLINED {
+            done[to] = done[from];
+            at[to] = at[from];
+          };
           unrolled<kOut - 1>([&](auto j) TACHY_INLINED {
-            if (left + j + 1 >= run.width) done[j + 1] = done[j], at[j + 1] = at[j];
+            if (left + j + 1 >= run.width) repeat(j, j + 1);
           });
-          if (left < 0) done[0] = done[1], at[0] = at[1];
+          if (left < 0) repeat(1, 0);
         }
         write_vectors(sink, done, at, c, part...);
       }
