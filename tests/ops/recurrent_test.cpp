@@ -34,7 +34,7 @@ std::vector<Tensor> all_as(std::vector<Tensor> tensors, DType dtype) {
 
 TEST_CASE("the recurrent kernels agree with float64, and give the same bits on any number of threads") {
   // These are shared by units, by rows, and not at all; the weight of the last two is not packed.
-  for (const Shape& sizes : {Shape(3, 2, 150), Shape(3, 51, 35), Shape(2, 1, 17), Shape(1, 7, 5)}) {
+  for (const Shape& sizes : {Shape(3, 2, 210), Shape(3, 51, 35), Shape(2, 1, 17), Shape(1, 7, 5)}) {
     for (const int64_t gates : {3, 4}) {
       CAPTURE(to_string(sizes));
       const std::vector<Tensor> x = recurrence_inputs(gates, sizes[0], sizes[1], sizes[2]);

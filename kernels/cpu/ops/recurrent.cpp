@@ -9,40 +9,38 @@
 namespace tachy::cpu {
 namespace {
 
-/// The right factors of a step's products. They lie one after another in the weight, and have a column for
-/// each unit.
-class StepFactors {
+/// The right factors of a step's products: for each gate a square part of the weight, perhaps transposed.
+class GateFactors {
  public:
-  StepFactors(const Recurrence& sizes, int64_t depth, const Matrix<float>& strides)
+  GateFactors(const Recurrence& sizes, bool is_transposed)
       : gemm_(gemm_kernels()),
-        strides_(strides),
-        depth_(depth),
-        units_(sizes.hidden),
-        count_(sizes.width / depth),
-        packed_floats_(sizes.length >= kMinPackedSteps ? gemm_.packed_floats(depth, units_) : 0),
-        multiply_(packed_floats_ == 0 && strides.row_stride == 1 && sizes.batch <= 4 ? gemm_.dots
-                                                                                     : gemm_.tiles) {}
+        side_(sizes.hidden),
+        count_(sizes.width / side_),
+        is_transposed_(is_transposed),
+        packed_floats_(sizes.length >= kMinPackedSteps ? gemm_.packed_floats(side_, side_) : 0),
+        multiply_(packed_floats_ == 0 && is_transposed && sizes.batch <= 4 ? gemm_.dots : gemm_.tiles) {}
 
   int64_t count() const { return count_; }
   size_t workspace_bytes() const { return count_ * packed_floats_ * sizeof(float); }
 
   void pack(const float* weight, float* workspace) const {
     if (packed_floats_ == 0) return;
-    const int64_t grain = round_up(divide_up(kPackedPerTask, count_ * depth_), kMaxColumns);
-    parallel_ranges(units_, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = 0; i < count_; ++i) {
-        Matrix<float> columns = in_weight(weight, i);
+    const int64_t grain = round_up(divide_up(kPackedPerTask, count_ * side_), kMaxColumns);
+    parallel_ranges(side_, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t gate = 0; gate < count_; ++gate) {
+        Matrix<float> columns = in_weight(weight, gate);
         columns.data += begin * columns.column_stride;
-        gemm_.pack(columns, depth_, end - begin, workspace + i * packed_floats_ + begin * depth_);
+        gemm_.pack(columns, side_, end - begin, workspace + gate * packed_floats_ + begin * side_);
       }
     });
   }
 
-  /// Computes a block of `p`, with factor i as its right one.
-  void multiply(Product<float> p, int64_t i, const float* weight, const float* workspace,
+  /// Computes a block of `p`, with the gate's factor as its right one.
+  void multiply(Product<float> p, int64_t gate, const float* weight, const float* workspace,
                 const CellBlock& block) const {
-    p.k = depth_;
-    p.b = packed_floats_ > 0 ? gemm_.packed(workspace + i * packed_floats_, depth_) : in_weight(weight, i);
+    p.k = side_;
+    p.b =
+        packed_floats_ > 0 ? gemm_.packed(workspace + gate * packed_floats_, side_) : in_weight(weight, gate);
     multiply_(p.block(block.row, block.rows, block.unit, block.units));
   }
 
@@ -51,15 +49,14 @@ class StepFactors {
   static constexpr int64_t kMinPackedSteps = 3;
   static constexpr int64_t kPackedPerTask = 1 << 15;
 
-  Matrix<float> in_weight(const float* weight, int64_t i) const {
-    return {weight + i * depth_ * units_, strides_.row_stride, strides_.column_stride};
+  Matrix<float> in_weight(const float* weight, int64_t gate) const {
+    return {weight + gate * side_ * side_, is_transposed_ ? 1 : side_, is_transposed_ ? side_ : 1};
   }
 
   const GemmKernels& gemm_;
-  Matrix<float> strides_;
-  int64_t depth_;
-  int64_t units_;
+  int64_t side_;
   int64_t count_;
+  bool is_transposed_;
   int64_t packed_floats_;
   void (*multiply_)(const Product<float>&);
 };
@@ -69,16 +66,16 @@ class StepFactors {
 template <class Step>
 void run_recurrence(const Recurrence& sizes, int64_t count, const Step& step) {
   // A step's multiply-adds that are worth sharing, where a few rows cost as much as four; and a sequence's.
-  constexpr int64_t kSharedStep = 1 << 18;
+  constexpr int64_t kSharedStep = 1 << 19;
   constexpr int64_t kSharedSequence = 1 << 19;
-  // The floats of a weight that stay in one core's cache, and the rows whose gates stay there too.
-  constexpr int64_t kCachedWeight = 1 << 18;
+  // The rows whose gates stay in one core's cache.
   constexpr int64_t kMaxRows = 48;
   const int64_t weights = sizes.width * sizes.hidden;
   const int64_t work = std::max<int64_t>(sizes.batch, 4) * weights;
   const int64_t threads = work * sizes.length >= kSharedSequence ? usable_threads() : 1;
   const int64_t units = round_up(divide_up(sizes.hidden, threads), kMaxColumns);
-  const int64_t least_rows = weights > kCachedWeight ? 32 : 12;
+  // A thread that reads the whole weight needs more rows, the further from its core that lies.
+  const int64_t least_rows = std::clamp<int64_t>(weights / 24000, 2, 32);
   if (units < sizes.hidden && work >= kSharedStep && sizes.batch < threads * least_rows) {
     // Each thread reads only its part of the weight, and all meet after each step.
     for (int64_t i = 0; i < count; ++i) {
@@ -97,51 +94,53 @@ void run_recurrence(const Recurrence& sizes, int64_t count, const Step& step) {
 KernelPtr bind_recurrence(const OpCall& call) {
   const Recurrence sizes(call);
   const int64_t hidden = sizes.hidden;
-  const StepFactors gates(sizes, hidden, {nullptr, 1, hidden});
+  const GateFactors factors(sizes, true);
   const auto cells = sizes.is_lstm ? cell_kernels().lstm : cell_kernels().gru;
   const auto run = [=](Operands x, void* workspace) {
     const auto* const weight = x.at<float>(detail::RecurrenceOperand::kWeight);
     auto* const packed = static_cast<float*>(workspace);
-    gates.pack(weight, packed);
+    factors.pack(weight, packed);
     run_recurrence(sizes, sizes.length, [&](int64_t t, const CellBlock& block) {
       const CellStep step = sizes.step(x.addresses, t);
-      for (int64_t i = 0; i < gates.count(); ++i) {
-        gates.multiply(
-            {.a = {step.hidden_before, hidden, 1}, .c = step.gates + i * hidden, .c_stride = sizes.width}, i,
-            weight, packed, block);
+      for (int64_t gate = 0; gate < factors.count(); ++gate) {
+        factors.multiply(
+            {.a = {step.hidden_before, hidden, 1}, .c = step.gates + gate * hidden, .c_stride = sizes.width},
+            gate, weight, packed, block);
       }
       cells(step, block);
     });
   };
-  return staged_dense(call, make_kernel(gates.workspace_bytes(), run));
+  return staged_dense(call, make_kernel(factors.workspace_bytes(), run));
 }
 
 KernelPtr bind_recurrence_grad(const OpCall& call) {
   const Recurrence sizes(call);
   const int64_t hidden = sizes.hidden;
-  const StepFactors factor(sizes, sizes.width, {nullptr, hidden, 1});
+  const GateFactors factors(sizes, false);
   const auto cells = sizes.is_lstm ? cell_kernels().lstm_grad : cell_kernels().gru_grad;
   const auto run = [=](Operands x, void* workspace) {
     const auto* const weight = x.at<float>(detail::RecurrenceGradOperand::kWeight);
     auto* const packed = static_cast<float*>(workspace);
-    factor.pack(weight, packed);
+    factors.pack(weight, packed);
     const CellGradStep last = sizes.grad_step(x.addresses, sizes.length - 1);
     std::fill_n(last.carried_hidden, sizes.batch * hidden, 0.0F);
     if (sizes.is_lstm) std::fill_n(last.carried_cell, sizes.batch * hidden, 0.0F);
     // A step's product needs all its units, so it opens the next round.
-    run_recurrence(sizes, sizes.length + 1, [&](int64_t i, const CellBlock& block) {
-      const int64_t t = sizes.length - i;
-      if (i > 0) {
-        factor.multiply({.a = {sizes.grad_step(x.addresses, t).product_grad, sizes.width, 1},
-                         .c = last.carried_hidden,
-                         .c_stride = hidden,
-                         .accumulates = true},
-                        0, weight, packed, block);
+    run_recurrence(sizes, sizes.length + 1, [&](int64_t round, const CellBlock& block) {
+      if (round == 0) return cells(last, block);
+      const int64_t t = sizes.length - round;
+      const float* const product_grad = sizes.grad_step(x.addresses, t).product_grad;
+      for (int64_t gate = 0; gate < factors.count(); ++gate) {
+        factors.multiply({.a = {product_grad + gate * hidden, sizes.width, 1},
+                          .c = last.carried_hidden,
+                          .c_stride = hidden,
+                          .accumulates = true},
+                         gate, weight, packed, block);
       }
       if (t > 0) cells(sizes.grad_step(x.addresses, t - 1), block);
     });
   };
-  return staged_dense(call, make_kernel(factor.workspace_bytes(), run));
+  return staged_dense(call, make_kernel(factors.workspace_bytes(), run));
 }
 
 }  // namespace
