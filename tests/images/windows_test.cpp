@@ -75,6 +75,7 @@ TEST_CASE("pooling agrees with float64 for any window, stride and padding, in bo
   }
   check_pooling({1, 17, 45, 41}, 3, {2, 1});
   check_pooling({1, 2, 3, 1500}, 2, {});
+  for (const int64_t width : {2, 6, 22, 38}) check_pooling({2, 3, 4, width}, 2, {});
   check_pooling({1, 2, 20, 20}, 20, {});
 }
 

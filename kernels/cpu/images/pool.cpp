@@ -67,12 +67,30 @@ struct TiledPooling {
   int64_t per_thread;
 };
 
+/// A kernel for 2x2 average pooling of even sizes in NCHW or its gradient, and null for any other call.
+KernelPtr bind_halving(const OpCall& call, const SlidingWindow& window) {
+  const Layout& large = (window.is_reversed ? call.outputs : call.inputs)[0];
+  const Layout& small = (window.is_reversed ? call.inputs : call.outputs)[0];
+  if (window.size != 2 || window.stride != 2 || window.padding != 0 || large.numel() != 4 * small.numel() ||
+      !large.is_dense() || !small.is_dense())
+    return nullptr;
+  const auto run = [width = small.shape[3], count = small.numel(), is_grad = window.is_reversed](Operands x) {
+    parallel_ranges(count / width, divide_up(1 << 13, width), [&](int64_t begin, int64_t end) {
+      (is_grad ? window_kernels().halve_grad : window_kernels().halve)(
+          x.at<float>(0) + begin * width * (is_grad ? 1 : 4), end - begin, width,
+          x.at<float>(1) + begin * width * (is_grad ? 4 : 1));
+    });
+  };
+  return staged_dense(call, make_kernel(run));
+}
+
 KernelPtr bind_average(const OpCall& call, KernelPtr (*otherwise)(const OpCall&)) {
   // A longer sum would lose too much in float32.
   constexpr int64_t kMostTaps = 256;
   const SlidingWindow window = pooling_window(call);
   const auto area = static_cast<uint64_t>(window.size.height * window.size.width);
   if (area > kMostTaps || !pools_on_tiles(call)) return otherwise(call);
+  if (KernelPtr kernel = bind_halving(call, window)) return kernel;
   // A weight that is a power of two is exact, and keeps the sum from overflowing.
   const float weight = 1 / static_cast<float>(window.is_reversed ? area : std::bit_ceil(area));
   const float divisor = window.is_reversed ? 1 : weight * static_cast<float>(area);

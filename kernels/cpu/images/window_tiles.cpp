@@ -90,24 +90,22 @@ WindowTiles::WindowTiles(const SlidingWindow& window, const Layout& source, cons
   result_pitch_ = tile_pitch(slab_);
 
   const int64_t width = columns_.extent(columns_.size);
-  const auto add_taps = [&](int64_t top, int64_t left) {
+  const auto add_taps = [&](int64_t top, int64_t left, int64_t r) {
     for (int64_t i = 0; i < rows_.taps; ++i) {
       const std::optional<int64_t> row = rows_.source_of(top, i);
       for (int64_t j = 0; row && j < columns_.taps; ++j) {
         const std::optional<int64_t> column = columns_.source_of(left, j);
-        for (int64_t r = 0; column && r < group_sources_; ++r) {
-          const int64_t pixel = (*row - rows_.first) * width + *column - columns_.first;
-          taps_.push_back(
-              {static_cast<int32_t>(pixel * pitch_ + r * slab_),
-               static_cast<int32_t>(r * key_strides[0] + i * key_strides[1] + j * key_strides[2])});
-        }
+        if (!column) continue;
+        const int64_t pixel = (*row - rows_.first) * width + *column - columns_.first;
+        taps_.push_back({static_cast<int32_t>(pixel * pitch_ + r * slab_),
+                         static_cast<int32_t>(r * key_strides[0] + i * key_strides[1] + j * key_strides[2])});
       }
     }
   };
   phase_starts_.push_back(0);
   for (int64_t top = 0; top < std::min(rows_.phases, rows_.size); ++top) {
     for (int64_t left = 0; left < std::min(columns_.phases, columns_.size); ++left) {
-      add_taps(top, left);
+      for (int64_t r = 0; r < group_sources_; ++r) add_taps(top, left, r);
       phase_starts_.push_back(taps_.size());
     }
   }

@@ -23,20 +23,37 @@ struct WindowBlock {
   /// Moves to the next block, and returns false if there is none.
   HWY_INLINE bool advance() {
     if (left <= 0) return false;
-    unrolled<kCount>([&](auto k) TACHY_INLINED {
-      if (left-- > 0 && ++column == grid.result.columns) column = 0, ++row;
-      rows[k] = row;
-      columns[k] = column;
-      in[k] = grid.starts.at(row, column);
-      out[k] = grid.result.at(row, column);
-    });
+    if (column + kCount <= grid.result.columns) {
+      const float* first_in = grid.starts.at(row, column);
+      float* first_out = grid.result.at(row, column);
+      unrolled<kCount>([&](auto k) TACHY_INLINED {
+        place(k, row, column + k, first_in + k * grid.starts.column_stride,
+              first_out + k * grid.result.column_stride);
+      });
+      column += kCount;
+      if (column == grid.result.columns) column = 0, ++row;
+    } else {
+      unrolled<kCount>([&](auto k) TACHY_INLINED {
+        place(k, row, column, grid.starts.at(row, column), grid.result.at(row, column));
+        if (k + 1 < left && ++column == grid.result.columns) column = 0, ++row;
+      });
+    }
+    left -= kCount;
     return true;
+  }
+
+  HWY_INLINE void place(int k, int64_t i, int64_t j, const float* window, float* result) {
+    rows[k] = i;
+    columns[k] = j;
+    in[k] = window;
+    out[k] = result;
   }
 
   const WindowGrid grid;
   int64_t left = grid.result.rows * grid.result.columns;
+  /// The first window of the next block.
   int64_t row = 0;
-  int64_t column = -1;
+  int64_t column = 0;
   int64_t rows[kCount];
   int64_t columns[kCount];
   const float* in[kCount];
@@ -68,9 +85,16 @@ HWY_NOINLINE void sum_blocks(const WindowGrid& grid, const float* weights, float
   }
 }
 
+// Down a strip that is one block wide, the rows that windows share stay in the first-level cache.
 void window_sums(const WindowGrid& grid, const float* weights, float divisor) {
-  (grid.result.rows * grid.result.columns < 3 ? sum_blocks<1> : sum_blocks<kWindowSums>)(grid, weights,
-                                                                                         divisor);
+  const int64_t rows = grid.result.rows;
+  const int64_t width = rows > 2 ? kWindowSums : grid.result.columns;
+  for (int64_t left = 0; left < grid.result.columns; left += width) {
+    const int64_t columns = std::min(width, grid.result.columns - left);
+    const WindowGrid strip{grid.starts.part(0, left, rows, columns), grid.taps,
+                           grid.result.part(0, left, rows, columns)};
+    (rows * columns < 3 ? sum_blocks<1> : sum_blocks<kWindowSums>)(strip, weights, divisor);
+  }
 }
 
 void window_products(const WindowGrid& given, float* totals) {
@@ -181,10 +205,51 @@ void finish_windows(const PixelBox& target, const WindowEpilogue& given) {
   }
 }
 
+/// Calls `body(column, count, first, second)` for each vector of a row of `width` results. The last two
+/// counts are those of the two vectors of pixels that it stands for. The last vector overlaps the one before
+/// it.
+template <class Body>
+HWY_INLINE void along_halved_row(int64_t width, const Body& body) {
+  if (width < kLanes)
+    return body(0, width, std::min(2 * width, kLanes), std::max<int64_t>(2 * width - kLanes, 0));
+  for (int64_t j = 0; j < width; j += kLanes) body(std::min(j, width - kLanes), kLanes, kLanes, kLanes);
+}
+
+void halve_rows(const float* large, int64_t rows, int64_t width, float* small) {
+  for (int64_t i = 0; i < rows; ++i) {
+    along_halved_row(width, [&](int64_t j, int64_t count, int64_t first, int64_t second) TACHY_INLINED {
+      V sum = zero();
+      unrolled<2>([&](auto row) TACHY_INLINED {
+        const float* from = large + (2 * i + row) * 2 * width + 2 * j;
+        const V low = load(from, first);
+        const V high = load(from + first, second);
+        sum = MulAdd(splat(0.25F), odds(low, high), MulAdd(splat(0.25F), evens(low, high), sum));
+      });
+      store(sum, small + i * width + j, count);
+    });
+  }
+}
+
+void double_rows(const float* small, int64_t rows, int64_t width, float* large) {
+  const auto halves = ShiftRight<1>(Iota(kInts, 0));
+  const auto low = IndicesFromVec(kFloats, halves);
+  const auto high = IndicesFromVec(kFloats, Add(halves, Set(kInts, kLanes / 2)));
+  for (int64_t i = 0; i < rows; ++i) {
+    along_halved_row(width, [&](int64_t j, int64_t count, int64_t first, int64_t second) TACHY_INLINED {
+      const V share = MulAdd(splat(0.25F), load(small + i * width + j, count), zero());
+      unrolled<2>([&](auto row) TACHY_INLINED {
+        float* to = large + (2 * i + row) * 2 * width + 2 * j;
+        store(TableLookupLanes(share, low), to, first);
+        store(TableLookupLanes(share, high), to + first, second);
+      });
+    });
+  }
+}
+
 }  // namespace
 
-const WindowKernels kWindowKernels{window_sums, window_products, window_maxima, route_windows,
-                                   finish_windows};
+const WindowKernels kWindowKernels{window_sums,    window_products, window_maxima, route_windows,
+                                   finish_windows, halve_rows,      double_rows};
 
 }  // namespace tachy::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -47,6 +47,10 @@ struct WindowKernels {
   /// The gradient of maxima: sums the taps whose position, `distance` floats after them, is the result's own.
   void (*route)(const WindowGrid&, const GridPosition& results, int64_t distance);
   void (*finish)(const PixelBox& result, const WindowEpilogue&);
+  /// 2x2 average pooling of dense planes and its gradient, with the bits of `sums`. They do too little to pay
+  /// for a transposition. The sizes are those of the smaller image.
+  void (*halve)(const float* large, int64_t rows, int64_t width, float* small);
+  void (*halve_grad)(const float* small, int64_t rows, int64_t width, float* large);
 };
 
 const WindowKernels& window_kernels();
