@@ -102,6 +102,7 @@ TEST_CASE("depthwise convolutions and small groups agree with float64, in both l
   }
   check_small_groups({2, 9, 45, 41}, {9, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 9});
   check_small_groups({1, 3, 1, 1500}, {3, 1, 1, 5}, {.groups = 3});
+  check_small_groups({1, 3, 5, 6}, {60, 1, 3, 2}, {.groups = 3});
   check_small_groups({2, 300, 3, 3}, {300, 1, 3, 3}, {.padding = 1, .groups = 300});
 }
 

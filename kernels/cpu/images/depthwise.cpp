@@ -142,12 +142,12 @@ KernelPtr depthwise_weight_grad(Depthwise given, const ConvAttrs& attrs) {
 }  // namespace
 
 bool suits_depthwise_kernels(const OpCall& call) {
-  constexpr int64_t kMostGroupChannels = 8;
-  const ConvShapes shapes(call);
   const ConvOptions& options = call.attrs.as<ConvAttrs>().options;
+  if (options.groups == 1 || compute_type(call.outputs[0].dtype) != DType::float32) return false;
+  const ConvShapes shapes(call);
   const SlidingWindow window = convolution_window(shapes, options);
-  return options.groups > 1 && compute_type(call.outputs[0].dtype) == DType::float32 &&
-         std::max(window.group_sources, window.group_results) <= kMostGroupChannels &&
+  const int64_t group = std::max(window.group_sources, window.group_results);
+  return (shapes.weight[1] == 1 || group <= std::max<int64_t>(simd_lanes() / 2, 4)) &&
          WindowTiles::fit(window, window.is_reversed ? shapes.x : shapes.y);
 }
 
