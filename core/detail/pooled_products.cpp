@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <tachy/core/detail/pooled_products.h>
 #include <tachy/core/detail/sparse_gradients.h>

@@ -1,4 +1,9 @@
+#include <array>
+#include <bitset>
+
+#include <tachy/core/compiler/lifetimes.h>
 #include <tachy/core/cpu.h>
+#include <tachy/core/random_stream.h>
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
@@ -70,6 +75,54 @@ TEST_CASE("an error in either lane reaches the caller, and the program stays usa
   }
   check_mentions(compiled.listing(), "second lane");
   set_num_threads(0);
+}
+
+TEST_CASE("buffers share memory only if the waits put all uses of one before those of the other") {
+  constexpr int kSteps = 60;
+  RandomStream random(0);
+  int shared_by_both_lanes = 0;
+  for (int trial = 0; trial < 30; ++trial) {
+    // Step i writes buffer i, and reads a recent one.
+    detail::Graph graph;
+    std::vector<std::bitset<kSteps>> users(kSteps);
+    std::vector<std::bitset<kSteps>> ended_before(kSteps);
+    std::array<std::vector<int>, 2> stretch;
+    std::bitset<kSteps> before_stretch;
+    for (int i = 0; i < kSteps; ++i) {
+      const int index = random.integer(12) == 0 ? detail::kAlone : static_cast<int>(random.integer(2));
+      detail::Instruction& step = graph.code.emplace_back();
+      step.lane.index = index;
+      step.outputs.push_back(graph.add_buffer({.bytes = 64}, {}));
+      const int read = std::max(0, i - 1 - static_cast<int>(random.integer(4)));
+      step.inputs.push_back({read, {}});
+      users[i][i] = users[read][i] = true;
+      ended_before[i] = before_stretch;
+      const auto follow = [&](int earlier) { (ended_before[i] |= ended_before[earlier]).set(earlier); };
+      if (index == detail::kAlone) {
+        for (int earlier = 0; earlier < i; ++earlier) follow(earlier);
+        (before_stretch = ended_before[i]).set(i);
+        stretch = {};
+        continue;
+      }
+      step.lane.after = static_cast<int>(random.integer(std::ssize(stretch[1 - index]) + 1));
+      if (step.lane.after > 0) follow(stretch[1 - index][step.lane.after - 1]);
+      if (!stretch[index].empty()) follow(stretch[index].back());
+      stretch[index].push_back(i);
+    }
+    const std::vector<detail::Lifetime> lifetimes = detail::lifetimes_of(graph, {}, 64);
+    const detail::ArenaPlan plan = detail::plan_arena(lifetimes);
+    int clashes = 0;
+    for (int later = 0; later < kSteps; ++later) {
+      for (int earlier = 0; earlier < later; ++earlier) {
+        if (plan.offsets[earlier] != plan.offsets[later]) continue;
+        shared_by_both_lanes += lifetimes[later].lanes == detail::kBothLanes ? 1 : 0;
+        for (int i = 0; i < kSteps; ++i)
+          clashes += users[later][i] && (users[earlier] & ~ended_before[i]).any() ? 1 : 0;
+      }
+    }
+    CHECK(clashes == 0);
+  }
+  CHECK(shared_by_both_lanes > 100);
 }
 
 }  // namespace

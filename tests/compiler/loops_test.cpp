@@ -1,5 +1,8 @@
 // A user's own loop over time.
 
+#include <algorithm>
+#include <functional>
+
 #include <tachy/core/cpu.h>
 
 #include "support/tensors.h"

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <tachy/core/cpu.h>
 #include <tachy/core/ops/recurrent.h>
 

@@ -20,9 +20,9 @@ std::vector<Value> places_of_parts(const Instruction& joined, Value whole) {
 }
 
 /// Moves whole temporaries into other buffers.
-class Relocation {
+class PartPlacement {
  public:
-  Relocation(const Graph& graph, bool (*takes_any_strides)(const Instruction&))
+  PartPlacement(const Graph& graph, bool (*takes_any_strides)(const Instruction&))
       : graph_(graph),
         takes_any_strides_(takes_any_strides),
         usage_(graph),
@@ -126,20 +126,20 @@ void concatenate_in_place(Graph& graph, bool (*takes_any_strides)(const Instruct
   if (joins.empty()) return;
   std::ranges::stable_sort(joins, std::greater(),
                            [](const Instruction* x) { return x->outputs[0].layout.numel(); });
-  Relocation relocation(graph, takes_any_strides);
-  for (const Instruction* joined : joins) relocation.place(*joined);
+  PartPlacement placement(graph, takes_any_strides);
+  for (const Instruction* joined : joins) placement.place(*joined);
 
   std::vector<Instruction> code;
   for (Instruction& instruction : graph.code) {
     if (instruction.is(ops::concatenate)) {
       const std::vector<Value> places =
-          places_of_parts(instruction, relocation.moved(instruction.outputs.front()));
+          places_of_parts(instruction, placement.moved(instruction.outputs.front()));
       std::vector<Instruction> copies;
       for (size_t i = 0; i < places.size(); ++i) {
         const Value& part = instruction.inputs[i];
-        if (!relocation.is_at(part, places[i]))
+        if (!placement.is_at(part, places[i]))
           copies.push_back(
-              {&kCopyOfPart, Formula::single(Fn::copy), {relocation.moved(part)}, {places[i]}, true});
+              {&kCopyOfPart, Formula::single(Fn::copy), {placement.moved(part)}, {places[i]}, true});
       }
       if (copies.size() < places.size()) {
         std::ranges::copy_if(copies, std::back_inserter(code),
@@ -147,10 +147,10 @@ void concatenate_in_place(Graph& graph, bool (*takes_any_strides)(const Instruct
         continue;
       }
     }
-    for (Value& input : instruction.inputs) input = relocation.moved(input);
+    for (Value& input : instruction.inputs) input = placement.moved(input);
     for (Value& output : instruction.outputs) {
       const int buffer = output.buffer;
-      output = relocation.moved(output);
+      output = placement.moved(output);
       instruction.in_place |= output.buffer != buffer;
     }
     code.push_back(std::move(instruction));
