@@ -1,6 +1,7 @@
 // A GPU's limits for profiles: the rates of a large product, in the current precision, and of a large copy.
 
 #include <algorithm>
+#include <chrono>
 
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops/schema.h>
@@ -30,15 +31,17 @@ double seconds_on_squares(Device device, const detail::OpDef& op, const detail::
 
 detail::Peaks measure_peaks(Device device) {
   static constexpr detail::OpDef kCopy{"copy", detail::kElementwise};
-  constexpr double kLongEnough = 1e-3;
+  using Clock = std::chrono::steady_clock;
   detail::Peaks peaks{0, {0}};
-  double longest = 0;
-  for (int64_t side = 32; side <= 4096 && longest < kLongEnough; side *= 2) {
+  // The sides double until a round is slow, which on the simulator is soon. A library's first calls are slow
+  // anyway.
+  for (int64_t side = 16, slow_rounds = 0; side <= 4096 && slow_rounds < 2; side *= 2) {
+    const auto start = Clock::now();
     const double product = seconds_on_squares(device, detail::ops::matmul, detail::Epilogue(), 2, side);
     const double copy = seconds_on_squares(device, kCopy, detail::Formula::single(detail::Fn::copy), 1, side);
     peaks.flops = std::max(peaks.flops, 2.0 * side * side * side / product);
     peaks.bandwidths.front() = std::max(peaks.bandwidths.front(), 2.0 * side * side * sizeof(float) / copy);
-    longest = std::max(product, copy);
+    slow_rounds = Clock::now() - start > std::chrono::milliseconds(50) ? slow_rounds + 1 : 0;
   }
   return peaks;
 }
