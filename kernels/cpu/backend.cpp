@@ -1,7 +1,7 @@
 #include <chrono>
 #include <cstring>
 
-#include <tachy/core/compiler/memory_passes.h>
+#include <tachy/core/compiler/passes/concatenate_in_place.h>
 #include <tachy/core/compiler/passes/place_attention.h>
 #include <tachy/kernels/cpu/allocator.h>
 #include <tachy/kernels/cpu/float_mode.h>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <optional>
 
-#include <tachy/core/compiler/memory_passes.h>
+#include <tachy/core/compiler/passes/concatenate_in_place.h>
 
 namespace tachy::detail {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <tachy/core/compiler/graph.h>
 
-// Passes that decide where and when values take memory. They come after all fusions.
 namespace tachy::detail {
 
 /// Has the parts of a concatenation computed in their places in its result, so that nothing is copied.
