@@ -61,7 +61,11 @@ TEST_CASE("products of random sizes and strides agree with a loop, fused or not,
       check_close(matmul(a, b), expected, 2e-5);
       const std::vector<Tensor> eager = layer(a, b, x[0], x);
       set_num_threads(2 + trial % 2);
-      CHECK(identical(compile(layer)(a, b, detach(x[0]), x), eager));
+      // A factor that the function captures may be packed once and kept.
+      const auto program = compile([&](Tensor left, Tensor right, Tensor bias, Tensor y) {
+        return layer(left, trial % 4 < 2 ? right : b, bias, y);
+      });
+      CHECK(identical(program(a, b, detach(x[0]), x), eager));
     });
   }
   set_num_threads(0);

@@ -79,6 +79,17 @@ struct Tiles {
   Lookahead* lookahead;
 };
 
+/// Loads `count` floats, and any values into the other lanes. Even without masks it makes no call.
+HWY_INLINE V load_few(const float* from, int64_t count) {
+#if TACHY_HAS_MASKS
+  return load(from, count);
+#else
+  float lanes[kLanes];
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = from[std::min(i, count - 1)];
+  return load(lanes);
+#endif
+}
+
 /// The micro-kernel. It applies the epilogue, except tanh and its gradient. A call while it holds the sums
 /// would make the compiler spill them. If the columns end within a vector, that vector overlaps the one
 /// before, or is masked if it is the only one.
@@ -113,7 +124,8 @@ void run_tiles(const P& given, const Tiles& tiles) {
 #pragma GCC unroll 2
       for (int64_t k = p.k; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
         V right[kWidth];
-        unrolled<kWidth>([&](auto v) TACHY_INLINED { right[v] = get(b + place(v)); });
+        unrolled<kWidth>([&](auto v)
+                             TACHY_INLINED { right[v] = kMasked ? load_few(b, width) : load(b + place(v)); });
         unrolled<kRows>([&](auto r) TACHY_INLINED {
           const V left = splat(a[r * p.a.row_stride]);
           unrolled<kWidth>([&](auto v) TACHY_INLINED { sums[r][v] = MulAdd(left, right[v], sums[r][v]); });
