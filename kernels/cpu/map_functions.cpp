@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <tachy/kernels/common/scalar_functions.h>
 #include <tachy/kernels/cpu/map_functions.h>
 
@@ -7,10 +5,6 @@ namespace tachy::cpu {
 namespace {
 
 using detail::Fn;
-
-constexpr bool is_listed(Fn fn, std::initializer_list<Fn> functions) {
-  return std::ranges::find(functions, fn) != functions.end();
-}
 
 template <Fn kFn, class T>
 void map_scalars(const T* a, const T* b, const T* c, T* out, int64_t count) {
@@ -55,13 +49,5 @@ template MapFunction<float> map_function(Fn);
 template MapFunction<double> map_function(Fn);
 template MapFunction<int64_t> map_function(Fn);
 template MapFunction<uint8_t> map_function(Fn);
-
-int relative_cost(Fn fn) {
-  using enum Fn;
-  if (fn == pow) return 32;
-  const bool is_series = is_listed(fn, {exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, softplus, elu,
-                                        silu, silu_grad, gelu, gelu_grad});
-  return is_series ? 8 : is_listed(fn, {div, sqrt, rsqrt, floor_divide, remainder}) ? 4 : 1;
-}
 
 }  // namespace tachy::cpu

@@ -8,7 +8,4 @@ namespace tachy::cpu {
 template <class T>
 MapFunction<T> map_function(detail::Fn fn);
 
-/// The time of `fn`, roughly, in additions.
-int relative_cost(detail::Fn fn);
-
 }  // namespace tachy::cpu

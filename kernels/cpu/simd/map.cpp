@@ -169,8 +169,14 @@ void map(const T* a, const T* b, const T* c, T* out, int64_t count) {
   constexpr ScalableTag<T> kTag;
   constexpr int64_t kStep = MaxLanes(kTag);
   int64_t i = 0;
-  for (; i + kStep <= count; i += kStep)
+  const auto step = [&](auto /*repeat*/) TACHY_INLINED {
     StoreU(evaluate<kFn>(LoadU(kTag, a + i), LoadU(kTag, b + i), LoadU(kTag, c + i)), kTag, out + i);
+    i += kStep;
+  };
+  if constexpr (relative_cost(kFn) == 1 && kStep > 1) {
+    while (i + 4 * kStep <= count) unrolled<4>(step);
+  }
+  while (i + kStep <= count) step(0);
   if constexpr (kStep > 1) {
     const int64_t n = count - i;
     if (n == 0) return;
@@ -190,13 +196,12 @@ void map(const T* a, const T* b, const T* c, T* out, int64_t count) {
 template <Fn kFn, class T>
 constexpr MapFunction<T> vector_form() {
   using enum Fn;
-  constexpr auto is_among = [](auto... functions) { return ((kFn == functions) || ...); };
   constexpr bool kIsWanted = std::is_same_v<T, float>
-                                 ? kLanes > 1 || !is_among(floor, ceil, round)
-                                 : kLanes > 1 && is_among(exp, expm1, log, log1p, sin, cos, tanh, sigmoid,
-                                                          softplus, elu, silu, silu_grad);
+                                 ? kLanes > 1 || !is_listed(kFn, {floor, ceil, round})
+                                 : kLanes > 1 && is_listed(kFn, {exp, expm1, log, log1p, sin, cos, tanh,
+                                                                 sigmoid, softplus, elu, silu, silu_grad});
   constexpr bool kHasForm =
-      kIsWanted && (HWY_NATIVE_FMA || !is_among(sin, cos, pow, floor_divide, remainder));
+      kIsWanted && (HWY_NATIVE_FMA || !is_listed(kFn, {sin, cos, pow, floor_divide, remainder}));
   if constexpr (kHasForm) return map<kFn, T>;
   return nullptr;
 }

@@ -72,6 +72,7 @@ HWY_INLINE V tanh_grad(V g, V y) { return Mul(g, NegMulAdd(y, y, splat(1))); }
 /// `product`, of `a`, `b` and finite numbers, or 0 where it is NaN because of 0 times an infinity.
 template <class X>
 HWY_INLINE X limit_of(X product, X a, X b) {
+  if (HWY_LIKELY(AllTrue(Real<X>::kTag, Eq(product, product)))) return product;
   return IfThenZeroElse(AndNot(Eq(product, product), And(Eq(a, a), Eq(b, b))), product);
 }
 
@@ -225,12 +226,19 @@ struct NormalTail {
 };
 
 HWY_INLINE NormalTail normal_tail(V x) {
-  const V a = at_most(Abs(x), 14);
+  const V a = at_most(Abs(x), 13.27);
+  // The gaussian is 2^(n + r). The sum's low bits hold n with its bias, which is 0 at the cut-off.
+  const V rounder = constant<V>(Real<V>::kRounder + Real<V>::kBias);
+  const V scaled = Mul(a, constant<V>(-0.5 * std::numbers::log2e));
+  const V sum = MulAdd(scaled, a, rounder);
+  const V r = MulAdd(scaled, a, Sub(rounder, sum));
   const V t = Div(splat(1), MulAdd(splat(0.3F), a, splat(1)));
-  // A minimax fit.
-  const V p = polynomial(t, 0.11963186, 0.12074907, 0.09975202, 0.12964542, -0.056625046, 0.21037725,
-                         -0.15994911, 0.036418557);
-  return {a, exp_nonpositive(Mul(Mul(a, splat(-0.5F)), a)), Mul(t, p)};
+  // Both polynomials are minimax fits.
+  return {a,
+          Mul(BitCast(kFloats, ShiftLeft<23>(BitCast(kInts, sum))),
+              polynomial(r, 1, 0.693147, 0.24022245, 0.05550708, 0.009671361, 0.0013270897)),
+          Mul(t, polynomial(t, 0.11963186, 0.12074907, 0.09975202, 0.12964542, -0.056625046, 0.21037725,
+                            -0.15994911, 0.036418557))};
 }
 
 HWY_INLINE V gelu(V x) {
