@@ -22,7 +22,8 @@ if(TACHY_SANITIZE)
     list(TRANSFORM TACHY_SIMD_TARGETS REPLACE "HWY_AVX3\\|" "")
   endif()
   # These unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
-  set_source_files_properties(simd/attention.cpp simd/softmax.cpp simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp PROPERTIES
+  set_source_files_properties(simd/attention.cpp simd/softmax.cpp simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp
+    simd/batch_norm.cpp simd/pixels.cpp simd/windows.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-g0")
 else()
   target_compile_options(tachy_simd PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
