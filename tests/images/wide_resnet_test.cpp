@@ -90,7 +90,7 @@ TEST_CASE("a step fuses all image ops, allocates nothing, and gives the same bit
     CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d+add(") == 6);
     CHECK(lines_with(step.profile(), "= batch_norm+relu+conv2d_weight_grad(") == 15);
     CHECK(lines_with(step.profile(), "= conv2d_input_grad+add(") == 3);
-    CHECK(lines_with(step.profile(), "= batch_norm_grad+add+relu(") == 3);
+    CHECK(lines_with(step.profile(), " batch_norm_grad+add+relu(") == 3);
     CHECK(lines_with(step.profile(), "relu_grad") == 0);
     net.eval();
     const auto infer = compile([&] { return net(images); });
