@@ -211,7 +211,7 @@ TEST_CASE("SGD's kernel gives the bits of its decomposition") {
                                    {.momentum = 0.9, .nesterov = true, .weight_decay = 0.01}}) {
     const auto trained = [&](bool compiles) {
       const Rng rng(0);
-      const std::vector weights{rng.normal({37}), rng.normal({40'001})};
+      std::vector weights{rng.normal({37}), rng.normal({40'001})};
       nn::Sgd sgd(weights, options);
       const auto step = [&] { sgd.minimize(sum(square(weights[0])) + sum(sin(weights[1]))); };
       const auto compiled = compile(step);
