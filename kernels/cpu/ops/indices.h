@@ -39,7 +39,7 @@ struct ElementIndex : AroundAxis {
     const std::optional<Layout> flat = reshaped(given, {outer, size, inner});
     inner_stride = flat && flat->strides[2] == 0 && inner > 1 ? 0 : 1;
     stride = inner_stride == 0 ? 1 : inner;
-    outer_stride = flat && flat->strides[0] == 0 ? 0 : size * stride;
+    outer_stride = outer == 1 || (flat && flat->strides[0] == 0) ? 0 : size * stride;
     if (flat && same_places(*flat, {given.dtype, flat->shape, {outer_stride, stride, inner_stride}})) return;
     layout = Layout::dense(given.shape, given.dtype);
     outer_stride = size * inner;

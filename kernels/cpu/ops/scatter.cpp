@@ -1,6 +1,7 @@
 // Kernels that write elements by index.
 
 #include <cmath>
+#include <numeric>
 
 #include <tachy/kernels/cpu/ops/indices.h>
 #include <tachy/kernels/cpu/simd/simd.h>
@@ -47,7 +48,7 @@ class ScatterAddKernel final : public detail::Kernel {
                         divide_up(kIndexGrain, (size + index.size) * columns_))) {}
 
   size_t workspace_bytes() const override {
-    if (by_rows_) return (size_ + index_.size) * sizeof(int64_t);
+    if (by_rows_) return (size_ + 1 + index_.size) * sizeof(int64_t);
     return index_.size <= 1
                ? 0
                : divide_up(index_.outer * strips_, grain_) * size_ * columns_ * sizeof(ScatterSum<T>);
@@ -69,6 +70,8 @@ class ScatterAddKernel final : public detail::Kernel {
  private:
   static constexpr int64_t kRowColumns = 512;
   static constexpr int64_t kSliceColumns = 32;
+  /// Rows lie in random order, so the start of each is prefetched this many terms before its turn.
+  static constexpr int64_t kTermsAhead = 8;
   /// Each task has its own sums, so this bounds the workspace.
   static constexpr int64_t kMaxTasks = 32;
 
@@ -120,13 +123,15 @@ class ScatterAddKernel final : public detail::Kernel {
     return true;
   }
 
-  /// For an index of whole rows, as in an embedding's gradient. It lists the terms of each row of the result,
-  /// which is then written once.
+  /// For an index of whole rows, as in an embedding's gradient. It sorts the terms by their row of the
+  /// result, which is then written once. The terms of row i are those from `first[i]` up to `first[i + 1]`.
   void add_rows(Operands x, int64_t* first) const {
     const int64_t* entries = x.at<int64_t>(1);
     check_indices("scatter_add", entries, index_.size, 1, size_);
-    int64_t* next = std::fill_n(first, size_, -1);
-    for (int64_t k = index_.size; k-- > 0;) next[k] = std::exchange(first[entries[k]], k);
+    int64_t* terms = std::fill_n(first, size_ + 1, 0);
+    for (int64_t k = 0; k < index_.size; ++k) ++first[entries[k]];
+    std::partial_sum(first, terms, first);
+    for (int64_t k = index_.size; k-- > 0;) terms[--first[entries[k]]] = k;
     const int64_t inner = index_.inner;
     const int64_t rows = index_.outer * size_;
     const int64_t work = inner * divide_up(size_ + index_.size, size_);
@@ -136,13 +141,17 @@ class ScatterAddKernel final : public detail::Kernel {
         for (int64_t row = begin, entry = begin % size_; row < end;
              ++row, entry = entry + 1 == size_ ? 0 : entry + 1) {
           T* out = x.at<T>(3) + row * inner;
-          if (first[entry] < 0) start(x, row * inner, inner, out);
-          for (int64_t column = 0; first[entry] >= 0 && column < inner; column += columns_) {
+          const bool has_terms = first[entry] < first[entry + 1];
+          if (!has_terms) start(x, row * inner, inner, out);
+          for (int64_t column = 0; has_terms && column < inner; column += columns_) {
             const int64_t width = std::min(columns_, inner - column);
             const T* values = x.at<T>(2) + row / size_ * index_.size * inner + column;
             start(x, row * inner + column, width, sums);
-            for (int64_t k = first[entry]; k >= 0; k = next[k]) {
-              for (int64_t j = 0; j < width; ++j) sums[j].add(values[k * inner + j]);
+            for (int64_t i = first[entry]; i < first[entry + 1]; ++i) {
+              const T* later = values + terms[std::min(i + kTermsAhead, index_.size - 1)] * inner;
+              for (int64_t j = 0; j < std::min<int64_t>(width, 128); j += 16) __builtin_prefetch(later + j);
+              const T* term = values + terms[i] * inner;
+              for (int64_t j = 0; j < width; ++j) sums[j].add(term[j]);
             }
             for (int64_t j = 0; j < width; ++j) out[column + j] = static_cast<T>(sums[j].total);
           }
