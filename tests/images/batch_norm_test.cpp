@@ -223,6 +223,23 @@ TEST_CASE("channels stay last through pooling, padding, concatenation, slices an
     CHECK_MESSAGE(compiled.listing().find(nchw) == std::string::npos, compiled.listing());
 }
 
+TEST_CASE("channels stay last through a lookup of rows or columns") {
+  const Rng rng(0);
+  const nn::Conv2d first(3, 9, 1, rng);
+  const nn::Conv2d last(9, 2, 1, rng);
+  const auto both_ways = [&](const Tensor& in) {
+    const auto reflect = [](const Tensor& y) {
+      return pad(y, {{0, 0}, {0, 0}, {1, 2}, {2, 0}}, PadMode::reflect);
+    };
+    return grad(sum(square(last(reflect(first(reflect(in)))))), {in, first.weight(), last.weight()});
+  };
+  const Tensor x = rng.normal({2, 3, 4, 4});
+  const auto compiled = compile(both_ways);
+  CHECK(identical(compiled(x), both_ways(x)));
+  for (const char* nchw : {"[2, 9, 7, 6] =", "[2, 9, 7, 8] =", "[2, 9, 10, 8] ="})
+    CHECK_MESSAGE(compiled.listing().find(nchw) == std::string::npos, compiled.listing());
+}
+
 TEST_CASE("fusions and layouts change no bit of random networks, in training or not") {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);

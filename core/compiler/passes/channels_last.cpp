@@ -24,7 +24,10 @@ bool is_pooling(const Instruction& op) {
 
 /// Whether the op walks its operands in the order of their axes, and does the same with those in any order.
 bool follows_axes(const Instruction& op) {
-  return op.has(kElementwise) || op.is(ops::concatenate) || op.is(ops::unslice);
+  // A lookup of whole images or channels is a copy of long runs in NCHW too.
+  const bool indexes_pixels = (op.is(ops::take) || op.is(ops::scatter_add)) && axis_of(op.attrs) > 1 &&
+                              op.outputs[0].layout.rank() == 4;
+  return op.has(kElementwise) || op.is(ops::concatenate) || op.is(ops::unslice) || indexes_pixels;
 }
 
 /// Calls `visit` on each operand that may have its channels last, and that should if the others do.
@@ -127,10 +130,11 @@ void copy_fixed_weights(Graph& graph, const LayoutPreferences& preferences) {
   graph.code = std::move(code);
 }
 
-/// Makes axis 1 of each operand its last, for an op that follows its axes.
+/// Makes axis 1 of each image its last, for an op that follows its axes.
 void move_channels_to_end(Instruction& op) {
   for (auto* values : {&op.inputs, &op.outputs}) {
     for (auto& [buffer, layout] : *values) {
+      if (!is_image(layout)) continue;
       for (Shape* list : {&layout.shape, &layout.strides}) {
         list->push_back((*list)[1]);
         list->erase(1);
@@ -141,7 +145,8 @@ void move_channels_to_end(Instruction& op) {
     attrs.axis = attrs.axis == 1 ? op.outputs[0].layout.rank() - 1 : std::max(attrs.axis - 1, 0);
     return attrs;
   };
-  if (op.is(ops::concatenate)) op.attrs = moved(op.attrs.as<AxisAttrs>());
+  if (op.is(ops::concatenate) || op.is(ops::take) || op.is(ops::scatter_add))
+    op.attrs = moved(op.attrs.as<AxisAttrs>());
   if (op.is(ops::unslice)) op.attrs = moved(op.attrs.as<SliceAttrs>());
 }
 

@@ -66,7 +66,7 @@ struct RowLookup {
 
 }  // namespace
 
-// The source is read in place, never staged, since it may be a whole data set.
+// A source that is larger than the result is read in place, never staged, since it may be a whole data set.
 KernelPtr bind_take(const OpCall& call) {
   const int axis = axis_of(call.attrs);
   const Layout& source = call.inputs[0];
@@ -76,6 +76,13 @@ KernelPtr bind_take(const OpCall& call) {
   const AroundAxis a(output.shape, axis);
   const std::optional<RowSteps> from = row_steps(source, axis);
   const std::optional<RowSteps> to = row_steps(output, axis);
+  if ((!from || !to) && source.numel() <= output.numel()) {
+    const OpCall dense{call.op,
+                       call.attrs,
+                       {Layout::dense(source.shape, source.dtype), call.inputs[1]},
+                       {Layout::dense(output.shape, output.dtype)}};
+    return staged(call, operand_layouts(dense), bind_take(dense));
+  }
   if (!from || !to) {
     return make_kernel([=, copy = StridedCopy(part_of(source, axis, 1), part_of(output, axis, 1)),
                         from_step = source.strides[axis] * size_of(source.dtype),
