@@ -222,6 +222,21 @@ TEST_CASE("each algorithm applies a bias, a ReLU and its gradient as it writes, 
   }
 }
 
+TEST_CASE("a 1-D or flattened convolution takes its followers too, with eager's bits") {
+  const Rng rng(0);
+  const Tensor x = rng.normal({2, 3, 19});
+  const Tensors parameters{rng.normal({5, 3, 3}), rng.normal({5, 1}), rng.normal({4, 5, 2}),
+                           rng.normal({64})};
+  const auto gradients = [&](const Tensor& in) {
+    const Tensor hidden = relu(conv1d(in, parameters[0]) + parameters[1]);
+    return grad(sum(square(reshape(conv1d(hidden, parameters[2]), {2, 64}) + parameters[3])), parameters);
+  };
+  const auto compiled = compile(gradients);
+  CHECK(identical(compiled(x), gradients(x)));
+  for (const char* fused : {"conv2d+bias+relu(", "conv2d+add(", "conv2d_input_grad+relu_grad("})
+    check_mentions(compiled.listing(), fused);
+}
+
 TEST_CASE("weights that a program only reads are packed once, and again after they change") {
   const Rng rng(0);
   for (const int64_t channels : {6, 130}) {

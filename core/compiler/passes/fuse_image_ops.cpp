@@ -18,6 +18,22 @@ std::optional<Value> channel_vector(const Value& x) {
   return Value{x.buffer, {x.layout.dtype, {x.layout.shape[1]}, {x.layout.strides[1]}, x.layout.offset}};
 }
 
+/// `op` with its operands reshaped to `shape`, if it is elementwise and strides can express that. A 1-D
+/// convolution's followers lack its axis of rows.
+Instruction in_shape(const Instruction& op, const Shape& shape) {
+  if (!op.has(kElementwise) || op.outputs.front().layout.numel() != shape.numel()) return op;
+  Instruction changed = op;
+  for (auto* values : {&changed.inputs, &changed.outputs}) {
+    for (Value& value : *values) {
+      if (value.layout.shape == shape) continue;
+      const std::optional<Layout> layout = reshaped(value.layout, shape);
+      if (!layout) return op;
+      value.layout = *layout;
+    }
+  }
+  return changed;
+}
+
 /// Fuses `next`, which reads the first output of `op`, into `op`. Returns whether it could.
 bool absorb(Instruction& op, const Instruction& next, bool takes_relu_grad) {
   const Value& own = op.outputs.front();
@@ -90,7 +106,8 @@ void fuse_followers(Graph& graph, bool (*can_fuse)(const Instruction&), bool tak
     const bool is_plain =
         !next.is(ops::norm) || (next.inputs.size() == kNormInputs && !next.attrs.as<NormAttrs>().relu);
     if (is_plain && usage.can_sink(i, reader) && std::ranges::all_of(op.outputs, can_wait) &&
-        absorb(op, next, takes_relu_grad)) {
+        absorb(op, op.has(kConvolution) ? in_shape(next, op.outputs.front().layout.shape) : next,
+               takes_relu_grad)) {
       next = std::exchange(op, {});
     }
   }
