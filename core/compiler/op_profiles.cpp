@@ -51,8 +51,10 @@ std::vector<OpProfile> Variant::profile() const {
     OpProfile& op = ops.emplace_back();
     op.name = instruction.op->name;
     op.algorithm = program.algorithm(i);
+    // A program that is timed runs in one lane.
+    const bool is_second = instruction.lane.index == 1 && seconds.empty();
     op.description = fmt::format("{}{}{}{}", describe(graph, instruction), op.algorithm.empty() ? "" : " by ",
-                                 op.algorithm, instruction.lane.index == 1 ? " in the second lane" : "");
+                                 op.algorithm, is_second ? " in the second lane" : "");
     if (instruction.has(kConvolution)) op.layer = layer_name(instruction.call());
     if (instruction.op->flops != nullptr) op.flops = instruction.op->flops(instruction.call());
     op.bytes = moved_bytes(instruction);

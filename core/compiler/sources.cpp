@@ -28,6 +28,9 @@ std::vector<std::vector<size_t>> find_sources(Graph recorded, const Graph& optim
     const std::span<const size_t> writers = before.writers(buffer);
     for (size_t i = 0; i < writers.size() && (kernels.size() == 1 || kernels.size() >= writers.size()); ++i)
       claim(kernels[std::min(i, kernels.size() - 1)], writers[i]);
+    // A concatenation may have become a kernel for each part.
+    for (size_t i = writers.size(); i < kernels.size() && !writers.empty(); ++i)
+      sources[kernels[i]].push_back(writers.back());
   }
   for (size_t kernel = 0; kernel < sources.size(); ++kernel) {
     for (size_t next = 0; next < sources[kernel].size(); ++next) {

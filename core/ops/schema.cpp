@@ -4,8 +4,8 @@
 
 namespace tachy::detail {
 
-std::string Formula::label(std::string_view op) const {
-  if (terms.size() == 1) return std::string(op);
+std::string Formula::label(std::string_view /*op*/) const {
+  if (terms.size() == 1) return std::string(info(terms[0].fn).name);
   std::vector<int> uses(input_count + terms.size());
   for (const Term& term : terms) {
     for (int i = 0; i < info(term.fn).arity; ++i) ++uses[term.args[i]];

@@ -30,6 +30,13 @@ TEST_CASE("a profile has each kernel's work, time, limits and source ops") {
   check_mentions(to_string(profile), "by tiles; from matmul, relu");
 }
 
+TEST_CASE("each part of a concatenation has a source, and a formula of one function has its name") {
+  const auto function = compile([](Tensor x) { return concatenate({(x < 1).to(DType::float32), x}, 1); });
+  function(ones({8, 8}));
+  for (const OpProfile& op : function.profile()) CHECK_MESSAGE(!op.sources.empty(), op.description);
+  check_mentions(function.listing(), "less(");
+}
+
 TEST_CASE("a profile's table adds up like kernels, slowest first, and its trace lays them end to end") {
   const OpProfile copy{.description = "t1[8] = copy(a0+8[8])",
                        .seconds = 2e-6,

@@ -17,7 +17,7 @@ const OpDef ops::activated_group_norm_grad{"group_norm_grad"};
 
 std::string ActivatedNormAttrs::label(std::string_view op) const {
   return (groups == 0 ? norm.label(op) : GroupNormAttrs{groups, norm.epsilon}.label(op)) + "+" +
-         formula.label(info(formula.terms[0].fn).name);
+         formula.label(op);
 }
 
 }  // namespace tachy::detail
