@@ -41,6 +41,11 @@ def test_the_page_on_profiling(tmp_path, monkeypatch, capsys):
     assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == len(kernels)
 
 
+def test_the_architecture_lists_the_passes_in_order():
+    text = (DOCS / "architecture.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| `(\w+)` \| (?:all|both|CPU) \|", text, re.MULTILINE) == tachy.compiler_passes()
+
+
 def test_the_table_for_pytorch_users_runs(tmp_path):
     table = (DOCS / "from-pytorch.md").read_text().split("## In Python")[1].split("\n## ")[0]
     cells = re.findall(r"^\| `.*? \| (.*) \|$", table, re.MULTILINE)
