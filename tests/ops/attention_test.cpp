@@ -101,6 +101,18 @@ TEST_CASE("attention gives the limit of infinite scores, and keeps NaN") {
   });
 }
 
+TEST_CASE("the weights in attention's gradient add up to 1 however large the scores are") {
+  const Rng rng(5);
+  for (const int64_t queries : {1, 2, 9}) {
+    const Tensor q = rng.normal({8, queries, 24}) * 1e3;
+    const Tensor k = rng.normal({8, 50, 24}) * 1e3;
+    const Tensor v = rng.normal({8, 50, 1});
+    on_each_instruction_set([&] {
+      check_close(sum(grad(sum(attention(q, k, v)), v), {1, 2}), full({8}, queries), 1e-5);
+    });
+  }
+}
+
 TEST_CASE("causal attention aligns the first query with the first key") {
   // Equal scores make each result the mean of the values that its query sees.
   const auto means = [](int64_t queries, int64_t keys) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include <tachy/kernels/cpu/images/normaliser.h>
+#include <tachy/kernels/cpu/pitch.h>
 #include <tachy/kernels/cpu/slots.h>
 
 // What the convolution algorithms share. Images are channels-last, except those that Conv calls planar.
@@ -84,9 +85,6 @@ struct ConvOperands {
   /// What ConvMethod::pack() made of the weights, if Conv::is_packed.
   const T* packed = nullptr;
 };
-
-/// A row stride of an odd number of cache lines, so that the rows spread over all the sets of a cache.
-constexpr int64_t pitch_for(int64_t floats) { return (divide_up(floats, kMaxLanes) | 1) * kMaxLanes; }
 
 /// 0, stride, 2 * stride and so on, for the tables of a GatheredProduct.
 inline std::vector<int64_t> multiples(int64_t count, int64_t stride) {

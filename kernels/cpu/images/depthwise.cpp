@@ -5,6 +5,7 @@
 #include <tachy/kernels/cpu/images/depthwise.h>
 #include <tachy/kernels/cpu/images/normaliser.h>
 #include <tachy/kernels/cpu/images/window_tiles.h>
+#include <tachy/kernels/cpu/pitch.h>
 
 namespace tachy::cpu {
 namespace {
@@ -61,7 +62,7 @@ struct Depthwise {
   Layout result;
   int64_t taps = window.size.height * window.size.width;
   int64_t channels = result.shape[1];
-  int64_t pitch = (divide_up(channels, kMaxLanes) | 1) * kMaxLanes;
+  int64_t pitch = pitch_for(channels);
   int64_t weight_floats = window.group_sources * taps * pitch;
   WindowTiles tiles;
   int64_t per_thread = tiles.source_floats() + tiles.result_floats();

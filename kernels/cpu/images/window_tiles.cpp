@@ -1,4 +1,5 @@
 #include <tachy/kernels/cpu/images/window_tiles.h>
+#include <tachy/kernels/cpu/pitch.h>
 
 namespace tachy::cpu {
 namespace {
@@ -9,9 +10,6 @@ constexpr int64_t kWideTilePixels = 1280;
 constexpr int64_t kMostTilePixels = 1 << 14;
 /// A slab has as many channels as keep a tile within a part of the second-level cache.
 constexpr int64_t kTileFloats = 3 << 14;
-
-/// An odd number of cache lines, so that the pixels of one channel spread over all the sets of a cache.
-int64_t tile_pitch(int64_t floats) { return (divide_up(floats, kMaxLanes) | 1) * kMaxLanes; }
 
 bool has_channels_last(const Layout& image) { return image.strides[1] == 1 || image.shape[1] == 1; }
 
@@ -85,9 +83,9 @@ WindowTiles::WindowTiles(const SlidingWindow& window, const Layout& source, cons
   slab_ = round_up(divide_up(channels_, slabs()), kMaxLanes);
   const int64_t elements = (source.numel() + result.numel()) * group_sources_;
   threads_ = std::clamp<int64_t>(std::min(elements >> 14, areas() * slabs()), 1, num_threads());
-  pitch_ = tile_pitch(slab_ * group_sources_);
-  group_pitch_ = is_grouped() ? tile_pitch((divide_up(slab_, group_results_) + 1) * group_sources_) : 0;
-  result_pitch_ = tile_pitch(slab_);
+  pitch_ = pitch_for(slab_ * group_sources_);
+  group_pitch_ = is_grouped() ? pitch_for((divide_up(slab_, group_results_) + 1) * group_sources_) : 0;
+  result_pitch_ = pitch_for(slab_);
 
   const int64_t width = columns_.extent(columns_.size);
   const auto add_taps = [&](int64_t top, int64_t left, int64_t r) {

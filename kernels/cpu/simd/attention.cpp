@@ -5,12 +5,15 @@
 #include <bit>
 #include <utility>
 
+#include <tachy/kernels/cpu/pitch.h>
 #include <tachy/kernels/cpu/product.h>
 #include <tachy/kernels/cpu/simd/attention.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/attention.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/lanes-inl.h>
+#include <tachy/kernels/cpu/simd/loops-inl.h>
 #include <tachy/kernels/cpu/simd/pack-inl.h>
 #include <tachy/kernels/cpu/simd/softmax-inl.h>
 
@@ -93,18 +96,10 @@ void multiply(const TileProduct& p, int64_t rows, int64_t columns) {
   }
 }
 
-/// Calls `step(first)` for each whole vector of a row, and `step(first, count)` for the rest.
-template <class Step>
-HWY_INLINE void each_vector(int64_t size, const Step& step) {
-  int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) step(i);
-  if (i < size) step(i, size - i);
-}
-
 /// Copies rows, times a factor, into scratch memory, whose rows are whole vectors.
 void load_rows(HeadMatrix from, int64_t rows, int64_t size, float factor, HeadMatrix to) {
   for (int64_t i = 0; i < rows; ++i) {
-    each_vector(size, [&](int64_t j, auto... part) TACHY_INLINED {
+    for_each_vector(0, size, [&](int64_t j, auto... part) TACHY_INLINED {
       store(Mul(load(from.row(i) + j, part...), splat(factor)), to.row(i) + j);
     });
   }
@@ -113,7 +108,7 @@ void load_rows(HeadMatrix from, int64_t rows, int64_t size, float factor, HeadMa
 /// Adds rows of scratch memory, times a factor, to those of an operand.
 void add_rows(HeadMatrix from, int64_t rows, int64_t size, float factor, HeadMatrix to) {
   for (int64_t i = 0; i < rows; ++i) {
-    each_vector(size, [&](int64_t j, auto... part) TACHY_INLINED {
+    for_each_vector(0, size, [&](int64_t j, auto... part) TACHY_INLINED {
       store(MulAdd(load(from.row(i) + j), splat(factor), load(to.row(i) + j, part...)), to.row(i) + j,
             part...);
     });
@@ -134,8 +129,7 @@ struct Scratch {
     };
     const int64_t widest = padded(std::max(n.key_size, n.value_size));
     const int64_t queries = std::min(n.queries, kTileQueries);
-    // An odd number of cache lines spreads a column over all the cache's sets.
-    const int64_t pitch = padded(queries) | kMaxLanes;
+    const int64_t pitch = pitch_for(queries);
     k = take(kTileKeys, padded(n.key_size));
     v = take(kTileKeys, padded(n.value_size));
     q_columns = take(n.key_size, pitch);
@@ -218,13 +212,45 @@ HWY_INLINE V biased(V score, V bias) {
   return IfThenElse(Eq(bias, splat(-kInfinity)), bias, Add(score, bias));
 }
 
+/// Whether the queries are too few to fill the lanes, as in decoding. Each then takes its scores alone.
+bool has_few_queries(const AttentionSizes& n) { return n.queries <= kLanes / 4; }
+
+/// The scores of a query with `count` keys, at most kLanes, before any mask. Other lanes repeat the last.
+HWY_INLINE V scores_alone(const AttentionHead& head, int64_t query, int64_t key, int64_t count) {
+  const float* const q = head[kQueries].row(query);
+  const HeadMatrix keys = head[kKeys].from_row(key);
+  const int64_t size = head.sizes.key_size;
+  V sums[kLanes];
+  for (int64_t r = 0; r < kLanes; ++r) {
+    const float* const k = keys.row(std::min(r, count - 1));
+    V sum = zero();
+    for_each_vector(0, size, [&](int64_t j, auto... part) TACHY_INLINED {
+      sum = MulAdd(load(q + j, part...), load(k + j, part...), sum);
+    });
+    sums[r] = sum;
+  }
+  return Mul(fold_lanes([&](int64_t r) TACHY_INLINED { return sums[r]; }, Plus()), splat(head.sizes.scale));
+}
+
 /// Writes a strip's scores, unless the mask hides them all. Its queries start at that column of the scratch.
 bool compute_scores(const AttentionHead& head, const Scratch& s, const Strip strip, int64_t column,
                     const HeadMatrix scores) {
   const Masked masked = read_mask(head, strip, s.bias);
   if (masked == Masked::all) return false;
-  multiply({{s.k.data, s.k.stride, 1}, from_column(s.q_columns, column), scores, head.sizes.key_size},
-           strip.keys, strip.queries);
+  if (has_few_queries(head.sizes)) {
+    // They must round as in attend_alone(), or a large score would miss the maximum that it has saved.
+    for (int64_t i = 0; i < strip.queries; ++i) {
+      for (int64_t j = 0; j < strip.keys; j += kLanes) {
+        const int64_t count = std::min(kLanes, strip.keys - j);
+        float own[kLanes];
+        store(scores_alone(head, strip.first_query + i, strip.first_key + j, count), own);
+        for (int64_t r = 0; r < count; ++r) scores.row(j + r)[i] = own[r];
+      }
+    }
+  } else {
+    multiply({{s.k.data, s.k.stride, 1}, from_column(s.q_columns, column), scores, head.sizes.key_size},
+             strip.keys, strip.queries);
+  }
   if (masked == Masked::some) transpose_rows(s.bias, strip.queries, strip.keys, s.bias_columns);
   for (int64_t i = 0; i < strip.queries; i += kLanes) {
     for (int64_t j = 0; masked == Masked::some && j < strip.keys; ++j)
@@ -311,37 +337,18 @@ HWY_INLINE V normalised(V x, float inverse) { return inverse == 0 ? zero() : Mul
 
 void write_query(const AttentionHead& head, int64_t query, const float* sums, float top, float inverse) {
   float* const out = head[kAttended].row(query);
-  each_vector(head.sizes.value_size, [&](int64_t j, auto... part) TACHY_INLINED {
+  for_each_vector(0, head.sizes.value_size, [&](int64_t j, auto... part) TACHY_INLINED {
     store(normalised(load(sums + j), inverse), out + j, part...);
   });
   head[kScoreStatistics].row(query)[0] = top;
   head[kScoreStatistics].row(query)[1] = inverse;
 }
 
-/// The dot products of q with the first `count` rows of k, at most kLanes. Other lanes repeat the last.
-HWY_INLINE V dots_with(const float* q, const HeadMatrix k, int64_t count, int64_t size) {
-  V sums[kLanes];
-  for (int64_t r = 0; r < kLanes; ++r) {
-    const float* const row = k.row(std::min(r, count - 1));
-    V sum = zero();
-    each_vector(size, [&](int64_t j, auto... part)
-                          TACHY_INLINED { sum = MulAdd(load(q + j), load(row + j, part...), sum); });
-    sums[r] = sum;
-  }
-  for (int64_t width = kLanes / 2; width > 0; width /= 2) {
-    for (int64_t r = 0; r < width; ++r)
-      sums[r] = Add(evens(sums[2 * r], sums[2 * r + 1]), odds(sums[2 * r], sums[2 * r + 1]));
-  }
-  return sums[0];
-}
-
-/// For too few queries to fill the lanes, as in decoding. It reads the keys and the values where they lie.
+/// The forward pass for one of a few queries. It reads the keys and the values where they lie.
 void attend_alone(const AttentionHead& head, const Scratch& s, int64_t query) {
   const AttentionSizes n = head.sizes;
-  float* const q = s.k.data;
   float* const sums = s.v.data;
   HWY_ALIGN float weights[kTileKeys];
-  load_rows(head[kQueries].from_row(query), 1, n.key_size, n.scale, s.k);
   std::fill_n(sums, padded(n.value_size), 0);
   RunningSoftmax softmax;
   const int64_t seen = n.causal ? std::min(n.keys, query + 1) : n.keys;
@@ -351,7 +358,7 @@ void attend_alone(const AttentionHead& head, const Scratch& s, int64_t query) {
     if (masked == Masked::all) continue;
     for (int64_t j = 0; j < keys; j += kLanes) {
       const int64_t count = std::min(kLanes, keys - j);
-      V scores = dots_with(q, head[kKeys].from_row(key + j), count, n.key_size);
+      V scores = scores_alone(head, query, key + j, count);
       if (masked == Masked::some) scores = biased(scores, load(s.bias.data + j));
       store(IfThenElse(FirstN(kFloats, count), scores, splat(-kInfinity)), weights + j);
     }
@@ -361,7 +368,7 @@ void attend_alone(const AttentionHead& head, const Scratch& s, int64_t query) {
     for (int64_t j = 0; j < n.value_size; j += kLanes) store(Mul(load(sums + j), keep), sums + j);
     for (int64_t first = 0; first < keys; first += 8) {
       const int64_t end = std::min(first + 8, keys);
-      each_vector(n.value_size, [&](int64_t j, auto... part) TACHY_INLINED {
+      for_each_vector(0, n.value_size, [&](int64_t j, auto... part) TACHY_INLINED {
         V sum = zero();
         for (int64_t i = first; i < end; ++i)
           sum = MulAdd(splat(weights[i]), load(v.row(i) + j, part...), sum);
@@ -376,7 +383,7 @@ void attend(const AttentionHead& head, int64_t first_query, float* memory) {
   const AttentionSizes& n = head.sizes;
   const Scratch s(n, memory);
   const QueryBlock block(n, first_query);
-  if (n.queries <= kLanes / 4) {
+  if (has_few_queries(n)) {
     for (int64_t query = 0; query < n.queries; ++query) attend_alone(head, s, query);
     return;
   }
@@ -418,7 +425,7 @@ void load_gradients(const AttentionHead& head, const Scratch& s, const QueryBloc
     const float* const result = head[kAttended].row(block.first + i);
     float* const out = s.g.row(i);
     V dot = zero();
-    each_vector(n.value_size, [&, inverse = statistics[1]](int64_t j, auto... part) TACHY_INLINED {
+    for_each_vector(0, n.value_size, [&, inverse = statistics[1]](int64_t j, auto... part) TACHY_INLINED {
       const V g = normalised(load(incoming + j, part...), inverse);
       store(g, out + j);
       dot = MulAdd(g, load(result + j, part...), dot);

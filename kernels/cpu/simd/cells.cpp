@@ -5,6 +5,7 @@
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/cells.cpp"
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
+#include <tachy/kernels/cpu/simd/loops-inl.h>
 #include <tachy/kernels/cpu/simd/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -18,11 +19,10 @@ using kernels::CellStep;
 /// in a state and in the first of `gates` gates. The count is given only for part of a vector.
 template <class Cell>
 HWY_INLINE void for_each_cell(const CellBlock block, int64_t hidden, int64_t gates, const Cell& cell) {
-  const int64_t end = block.unit + block.units;
   for (int64_t row = block.row; row < block.row + block.rows; ++row) {
-    int64_t j = block.unit;
-    for (; j + kLanes <= end; j += kLanes) cell(j, row * hidden + j, row * gates * hidden + j);
-    if (j < end) cell(j, row * hidden + j, row * gates * hidden + j, end - j);
+    for_each_vector(block.unit, block.unit + block.units, [&](int64_t j, auto... part) TACHY_INLINED {
+      cell(j, row * hidden + j, row * gates * hidden + j, part...);
+    });
   }
 }
 

@@ -22,7 +22,6 @@ namespace {
 constexpr int kRows = GatheredProduct::kRows;
 /// The rows of the tiles that end a product.
 constexpr int kFewRows = 4;
-constexpr int64_t kLine = 16;
 
 // dot() adds the products of the halves of a and b, as paired() makes them. Inline assembly avoids
 // compiling extra Highway targets for these two instructions.
@@ -86,7 +85,7 @@ HWY_INLINE void run_tile(const GatheredProduct& p, const GatheredTiles& tiles,
   unrolled<kHigh>([&](auto r) TACHY_INLINED {
     unrolled<kWidth>([&](auto v) TACHY_INLINED {
       sums[r][v] = zero();
-      if (v * kLanes % kLine == 0) __builtin_prefetch(rows[r] + column + v * kLanes, 1);
+      if (v * kLanes % kLineFloats == 0) __builtin_prefetch(rows[r] + column + v * kLanes, 1);
     });
   });
   unrolled<Terms::kPasses>([&](auto pass) TACHY_INLINED {
@@ -167,7 +166,7 @@ HWY_INLINE void prefetch(Prefetcher& ahead) {
   for (Prefetcher::Range& range : ahead.ranges) {
     for (int64_t due = range.step; due > 0 && range.left > 0;) {
       const int64_t count = std::min(due, range.left);
-      for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(range.next + i, 0, 2);
+      for (int64_t i = 0; i < count; i += kLineFloats) __builtin_prefetch(range.next + i, 0, 2);
       range.next += count;
       range.left -= count;
       due -= count;
@@ -190,7 +189,8 @@ void multiply(const GatheredProduct& whole) {
   if (whole.pairs && has_pair_dot()) by_width = &kTiles<Pairs>;
 #endif
   const int64_t row_tiles = std::max<int64_t>((whole.m + kRows - 1) / kRows, 1);
-  const int64_t pace = whole.streams_b ? std::min((whole.b_stride + row_tiles - 1) / row_tiles, kLine) : 0;
+  const int64_t pace =
+      whole.streams_b ? std::min((whole.b_stride + row_tiles - 1) / row_tiles, kLineFloats) : 0;
   GatheredProduct p = whole;
   for (int64_t first = 0; first < p.n; first += kMaxColumns) {
     const int64_t columns = std::min(kMaxColumns, p.n - first);
@@ -236,17 +236,17 @@ void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t col
 // are prefetched. The last step each way overlaps the one before.
 void transpose_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                     int64_t to_stride) {
-  if (rows >= kLine && columns >= kLine) {
+  if (rows >= kLineFloats && columns >= kLineFloats) {
     const bool reads_far = from_stride >= to_stride;
     const int64_t outer = reads_far ? rows : columns;
     const int64_t inner = reads_far ? columns : rows;
     const float* far = reads_far ? from : to;
     const int64_t stride = std::max(from_stride, to_stride);
-    for (int64_t a = 0; a < outer; a += kLine) {
-      for (int64_t b = 0; b < inner; b += kLine) {
-        const int64_t i = std::min(reads_far ? a : b, rows - kLine);
-        const int64_t j = std::min(reads_far ? b : a, columns - kLine);
-        for (int64_t next = a + kLine; next < std::min(a + 2 * kLine, outer); ++next)
+    for (int64_t a = 0; a < outer; a += kLineFloats) {
+      for (int64_t b = 0; b < inner; b += kLineFloats) {
+        const int64_t i = std::min(reads_far ? a : b, rows - kLineFloats);
+        const int64_t j = std::min(reads_far ? b : a, columns - kLineFloats);
+        for (int64_t next = a + kLineFloats; next < std::min(a + 2 * kLineFloats, outer); ++next)
           __builtin_prefetch(far + next * stride + b, 0, 2);
         transpose_lines(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
       }
@@ -267,10 +267,9 @@ void transpose_rows(const float* from, int64_t from_stride, int64_t rows, int64_
 }
 
 void pair(const float* x, int64_t pair_offset, int64_t count, float* out) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(paired(load(x + i), load(x + pair_offset + i)), out + i);
-  if (i < count)
-    store(paired(load(x + i, count - i), load(x + pair_offset + i, count - i)), out + i, count - i);
+  for_each_vector(0, count, [&](int64_t i, auto... part) TACHY_INLINED {
+    store(paired(load(x + i, part...), load(x + pair_offset + i, part...)), out + i, part...);
+  });
 }
 
 }  // namespace

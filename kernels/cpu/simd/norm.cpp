@@ -8,18 +8,11 @@
 #include <hwy/foreach_target.h>
 // Only after foreach_target.h:
 #include <tachy/kernels/cpu/simd/lanes-inl.h>
+#include <tachy/kernels/cpu/simd/loops-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 namespace {
-
-/// Calls `step(first)` for each whole vector from `begin` up to `end`, and `step(first, count)` for the rest.
-template <class Step>
-HWY_INLINE void along(int64_t begin, int64_t end, const Step& step) {
-  int64_t i = begin;
-  for (; i + kLanes <= end; i += kLanes) step(i);
-  if (i < end) step(i, end - i);
-}
 
 HWY_INLINE V only(V x) { return x; }
 HWY_INLINE V only(V x, int64_t count) { return IfThenElseZero(FirstN(kFloats, count), x); }
@@ -49,8 +42,8 @@ class RowBatch {
       V runs[kCount];
       unrolled<kCount>([&](int k) TACHY_INLINED { totals[k] = runs[k] = zero(); });
       for (int64_t first = 0; first < size_; first += kRun) {
-        along(first, std::min(first + kRun, size_),
-              [&](int64_t i, auto... part) TACHY_INLINED { add(runs, r, i, part...); });
+        for_each_vector(first, std::min(first + kRun, size_),
+                        [&](int64_t i, auto... part) TACHY_INLINED { add(runs, r, i, part...); });
         // Kahan's sum: the next run starts from what this addition rounds away.
         unrolled<kCount>([&](int k) TACHY_INLINED {
           const V before = totals[k];
@@ -159,7 +152,7 @@ void norm_rows(const float* x, const float* weight, const float* bias, NormRows 
       const V mean = splat(batch.mean[r]);
       const V rest = splat(batch.mean_rest[r]);
       const V inverse = splat(inverses[0][r]);
-      along(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
+      for_each_vector(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
         const V unit = Mul(Sub(Sub(load(x + row + i, part...), mean), rest), inverse);
         prefetch_at(row + most * size + i, x, out);
         store(MulAdd(unit, load(weight + i, part...), load(bias + i, part...)), out + row + i, part...);
@@ -195,7 +188,7 @@ void norm_rows_grad(const float* x, const float* weight, const float* grad, Norm
       const V inverse = splat(means[0][r]);
       const V shift = splat(rows.subtracts_mean ? means[1][r] : 0);
       const V slope = splat(means[2][r] * means[0][r]);
-      along(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
+      for_each_vector(0, size, [&](int64_t i, auto... part) TACHY_INLINED {
         const V unit = Mul(Sub(Sub(load(x + row + i, part...), mean), rest), inverse);
         prefetch_at(row + most * size + i, x, grad, out);
         const V g = load(grad + row + i, part...);
@@ -252,8 +245,9 @@ struct PlaneSums {
           int64_t at = (first + c) * p.pixels + begin;
           const int64_t end = at + std::min(kChunk, p.pixels - begin);
           for (; at + kTile * kLanes <= end; at += kTile * kLanes) add<kTile>(sums, p, at, kLanes, centre);
-          along(at, end,
-                [&](int64_t i, auto... part) TACHY_INLINED { add<1>(sums, p, i, 0, centre, part...); });
+          for_each_vector(at, end, [&](int64_t i, auto... part) TACHY_INLINED {
+            add<1>(sums, p, i, 0, centre, part...);
+          });
           unrolled<kCount>([&](int k) TACHY_INLINED { all[k][c] = sums[k]; });
         }
         for (int k = 0; k < kCount; ++k)
@@ -273,7 +267,7 @@ struct PlaneSums {
         for (int64_t i = 0; i < kLanes * vectors * kCount; ++i) all[i] = zero();
         const auto add_pixels = [&](auto turns, int64_t pixel) TACHY_INLINED {
           V* sums = all + pixel % kLanes * vectors * kCount;
-          along(first, first + count, [&](int64_t c, auto... part) TACHY_INLINED {
+          for_each_vector(first, first + count, [&](int64_t c, auto... part) TACHY_INLINED {
             add<turns>(sums, p, pixel * p.pixel_stride + c, kLanes * p.pixel_stride,
                        load(centres + c, part...), part...);
             sums += kCount;
@@ -322,12 +316,12 @@ void scale_planes(const NormPlanes& planes, const PlaneFactors& factors, float* 
   };
   for (int64_t c = 0; p.pixel_stride == 0 && c < p.channels; ++c) {
     const V own[] = {splat(f.means[c]), splat(f.scales[c]), splat(f.offsets[c]), splat(f.gains[c])};
-    along(c * p.pixels, (c + 1) * p.pixels, [&](int64_t at, auto... part) TACHY_INLINED {
+    for_each_vector(c * p.pixels, (c + 1) * p.pixels, [&](int64_t at, auto... part) TACHY_INLINED {
       finish(at, own[0], own[1], own[2], own[3], part...);
     });
   }
   for (int64_t pixel = 0; p.pixel_stride != 0 && pixel < p.pixels; ++pixel) {
-    along(0, p.channels, [&](int64_t c, auto... part) TACHY_INLINED {
+    for_each_vector(0, p.channels, [&](int64_t c, auto... part) TACHY_INLINED {
       finish(pixel * p.pixel_stride + c, load(f.means + c, part...), load(f.scales + c, part...),
              load(f.offsets + c, part...), load(f.gains + c, part...), part...);
     });

@@ -5,7 +5,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tachy::cpu::HWY_NAMESPACE {
 
-/// exp(x) for x of at most 0, in fewer steps than exp() takes. It keeps NaN, and is exactly 1 at 0.
+/// Shorter than exp_nonpositive(), and a little less accurate. It keeps NaN, and is exactly 1 at 0.
 HWY_INLINE V exp_of_negative(V x) {
   // Adding this rounds to an integer, and leaves the biased exponent of its power of two in the low bits.
   const V shift = splat(0x1.8p23F + 127);

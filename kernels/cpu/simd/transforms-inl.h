@@ -1,6 +1,7 @@
 // Applies a small matrix, given as a function, to the columns of squares and then to their rows, on a vector
 // of channels at a time.
 
+#include <tachy/kernels/cpu/simd/loops-inl.h>
 #include <tachy/kernels/cpu/simd/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -98,15 +99,6 @@ HWY_INLINE void write_vectors(const ImageSink& sink, V (&y)[kCount], const int64
   if (sink.gate != nullptr)
     each([&](V x, int64_t place) TACHY_INLINED { return relu_grad(x, load(sink.gate + place, part...)); });
   unrolled<kCount>([&](auto i) TACHY_INLINED { store(y[i], sink.pixels + at[i] + c, part...); });
-}
-
-/// Calls `body(c)` for each whole vector of the channels, and `body(c, count)` for what is left.
-template <class Body>
-HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
-  int64_t c = begin;
-#pragma GCC unroll 1
-  for (; c + kLanes <= end; c += kLanes) body(c);
-  if (c < end) body(c, end - c);
 }
 
 /// Transforms the channels from `begin` to `end` of pixel column x of a run of tiles.
