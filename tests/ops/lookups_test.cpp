@@ -23,8 +23,9 @@ std::vector<int64_t> selected_positions(const Shape& shape, int axis, const Tens
 
 TEST_CASE("gather, take and scatter_add match naive loops, however the index is broadcast") {
   Rng rng(0);
-  const std::tuple<Shape, int, int64_t> cases[] = {
-      {{40, 530}, 0, 70}, {{300, 50}, 1, 60}, {{5, 20, 70}, 1, 45}, {{900, 30}, 1, 1}, {{3, 6, 9}, 1, 0}};
+  const std::tuple<Shape, int, int64_t> cases[] = {{{40, 530}, 0, 70},   {{300, 50}, 1, 60},
+                                                   {{5, 20, 70}, 1, 45}, {{900, 30}, 1, 1},
+                                                   {{3, 6, 9}, 1, 0},    {{2, 400, 35}, 1, 25}};
   for (const auto& [shape, axis, count] : cases) {
     Shape picked = shape;
     picked[axis] = count;

@@ -109,14 +109,24 @@ class ScatterAddKernel final : public detail::Kernel {
       }
       return true;
     };
-    if (index_.size <= 1) {
+    const bool is_sparse = index_.size <= std::max<int64_t>(size / 16, 1);
+    if (is_sparse)
       each_run([&](int64_t at, int64_t /*sum*/, int64_t count) { start(x, corner + at, count, out + at); });
+    if (index_.size <= 1) {
       return each_term(
           [=](int64_t row, int64_t j, T value) { out[row * inner + j] = plus(out[row * inner + j], value); });
     }
     ScatterSum<T>* sums = workspace + task * size * columns_;
+    const auto add = [=](int64_t row, int64_t j, T value) { sums[row * width + j].add(value); };
+    if (is_sparse) {
+      // Only the elements that the index selects get a sum.
+      return each_term([=](int64_t row, int64_t j, T) { sums[row * width + j] = {out[row * inner + j]}; }) &&
+             each_term(add) && each_term([=](int64_t row, int64_t j, T) {
+               out[row * inner + j] = static_cast<T>(sums[row * width + j].total);
+             });
+    }
     each_run([&](int64_t at, int64_t sum, int64_t count) { start(x, corner + at, count, sums + sum); });
-    if (!each_term([=](int64_t row, int64_t j, T value) { sums[row * width + j].add(value); })) return false;
+    if (!each_term(add)) return false;
     each_run([=](int64_t at, int64_t sum, int64_t count) {
       for (int64_t j = 0; j < count; ++j) out[at + j] = static_cast<T>(sums[sum + j].total);
     });
