@@ -4,6 +4,16 @@
 
 namespace tachy::kernels {
 
+/// The call with its mask's broadcast axes cut to size 1, so that converting the mask does not expand it.
+inline detail::OpCall with_compact_mask(detail::OpCall call) {
+  if (!detail::AttentionSizes(call).has_mask) return call;
+  detail::Layout& mask = call.inputs[detail::kScoreMask];
+  for (int axis = 0; axis < mask.rank(); ++axis) {
+    if (mask.strides[axis] == 0) mask.shape[axis] = 1;
+  }
+  return call;
+}
+
 /// The operands of attention or its gradient, as the kernels of any back end take them.
 struct AttentionOperands {
   explicit AttentionOperands(const detail::OpCall& call)

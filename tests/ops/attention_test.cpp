@@ -86,6 +86,18 @@ TEST_CASE("one long head has the same bits on any number of threads, and needs n
   set_num_threads(0);
 }
 
+TEST_CASE("attention converts a broadcast mask without expanding it") {
+  const Rng rng(6);
+  const Tensors x = one_head(rng, 520, 520, 2, 2);
+  const Tensor of_keys = rng.normal({520}).to(DType::bfloat16);
+  const Tensor mask = broadcast_to(of_keys, {520, 520});
+  const int64_t before = heap_bytes();
+  const auto compiled =
+      compile([&](const Tensors& inputs) { return attended_with_gradients(inputs, true, mask); });
+  CHECK(identical(compiled(x), attended_with_gradients(x, true, of_keys.to(DType::float32))));
+  CHECK(heap_bytes() - before < 520 * 520 * 3);
+}
+
 TEST_CASE("attention gives the limit of infinite scores, and keeps NaN") {
   constexpr double kLowest = -std::numeric_limits<float>::max();
   const Tensor v = Tensor::from({1, 2, 6}, {3, 1});

@@ -118,8 +118,9 @@ class TiledAttention {
 }  // namespace
 
 KernelPtr bind_attention(const OpCall& call) {
-  const TiledAttention tiled(call);
-  return staged(call, tiled.layouts(), make_kernel(tiled.workspace_bytes(), tiled));
+  const OpCall compact = with_compact_mask(call);
+  const TiledAttention tiled(compact);
+  return staged(compact, tiled.layouts(), make_kernel(tiled.workspace_bytes(), tiled));
 }
 
 KernelPtr bind_attention_grad(const OpCall& call) { return bind_attention(call); }

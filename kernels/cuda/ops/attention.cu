@@ -343,7 +343,8 @@ void launch_tiles(const Gpu& gpu, const Arguments& p) {
 
 KernelPtr bind_attention(Gpu& gpu, const OpCall& call) {
   using namespace tiled_attention;
-  const AttentionOperands operands(call);
+  const OpCall compact = with_compact_mask(call);
+  const AttentionOperands operands(compact);
   Arguments p{};
   p.n = detail::AttentionSizes(call);
   p.heads = {operands.heads, operands.strides};
@@ -357,7 +358,7 @@ KernelPtr bind_attention(Gpu& gpu, const OpCall& call) {
     launch_tiles(gpu, p);
   };
   const size_t bytes = p.n.is_grad ? p.n.heads * p.n.queries * sizeof(float) : 0;
-  return staged(gpu, call, operands.layouts, make_kernel(enqueue, bytes));
+  return staged(gpu, compact, operands.layouts, make_kernel(enqueue, bytes));
 }
 
 KernelPtr bind_attention_grad(Gpu& gpu, const OpCall& call) { return bind_attention(gpu, call); }
