@@ -193,7 +193,7 @@ class Backward {
     if (std::ranges::count_if(held_.nodes, is_product) <= PooledProducts::kMaxSeparate) return;
     for (const auto& node : held_.nodes) {
       for (size_t i = 0; is_product(node) && i < node->inputs.size(); ++i) {
-        const Tensor& input = node->inputs[i];
+        const Tensor& input = original_of(node->inputs[i]);
         if (needs_gradient(input))
           products_.plan(*node, i, entry_of(input).wanted[impl_of(input).output_index]);
       }

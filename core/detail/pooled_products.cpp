@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <tachy/core/detail/pooled_products.h>
+#include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/detail/sparse_gradients.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/views.h>
@@ -20,7 +21,8 @@ bool is_plain_transpose(const Node* node) {
 }  // namespace
 
 void PooledProducts::plan(const Node& product, size_t input, bool input_is_requested) {
-  const TensorImpl& factor = impl_of(product.inputs[input]);
+  const TensorImpl& saved = impl_of(product.inputs[input]);
+  const TensorImpl& factor = impl_of(original_of(product.inputs[input]));
   const Shape& shape = factor.layout.shape;
   if (shape.rank() != 2) return;
   // Stacking copies the factors, which pays only if they are smaller than the gradient.
@@ -30,7 +32,8 @@ void PooledProducts::plan(const Node& product, size_t input, bool input_is_reque
       !input_is_requested && is_plain_transpose(factor.node.get()) ? factor.node.get() : nullptr;
   Pool& pool = pools_[gradient_key(transpose != nullptr ? impl_of(transpose->inputs.front()) : factor)];
   ++pool.products;
-  uses_.emplace(std::pair(&product, input), Use{&pool, transpose});
+  uses_.emplace(std::pair(&product, input),
+                Use{&pool, &saved != &factor ? saved.node.get() : nullptr, transpose});
 }
 
 bool PooledProducts::accumulate(const Node& node, size_t input, const GradContext& c, bool trains) {
@@ -39,9 +42,9 @@ bool PooledProducts::accumulate(const Node& node, size_t input, const GradContex
   Pool& pool = *use->second.pool;
   Tensor left = input == 0 ? transpose(c.grad()) : c.input(0);
   Tensor right = input == 0 ? transpose(c.input(1)) : c.grad();
-  if (Node* bypassed = use->second.transpose) {
-    std::swap(left, right);
-    if (trains) bypassed->is_spent = true;
+  if (use->second.transpose != nullptr) std::swap(left, right);
+  for (Node* bypassed : {use->second.saved_copy, use->second.transpose}) {
+    if (trains && bypassed != nullptr) bypassed->is_spent = true;
   }
   pool.rows += left.size(0);
   pool.left.push_back(std::move(left));

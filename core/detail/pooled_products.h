@@ -18,7 +18,8 @@ class PooledProducts {
   static constexpr int kMaxSeparate = 4;
 
   /// Call it for each input of a matmul that needs a gradient. If the input is a transpose whose own gradient
-  /// is not requested, the gradient goes straight to the matrix behind it.
+  /// is not requested, the gradient goes straight to the matrix behind it. It always bypasses the copy that
+  /// an eager op saves of shared memory, so that a compiled program, which saves none, sums alike.
   void plan(const Node& product, size_t input, bool input_is_requested);
   /// Takes over the gradient of an input of the node, if that is pooled, and returns whether it has.
   bool accumulate(const Node& node, size_t input, const GradContext& c, bool trains);
@@ -38,7 +39,8 @@ class PooledProducts {
   };
   struct Use {
     Pool* pool;
-    /// The node between the matrix and the product, or null.
+    /// The nodes between the matrix and the product; either may be null.
+    Node* saved_copy;
     Node* transpose;
   };
 

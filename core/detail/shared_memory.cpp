@@ -16,6 +16,15 @@ uint64_t checksum_of(const Storage& storage) {
   return XXH3_64bits(host.data(), host.size());
 }
 
+/// A view without gaps keeps its strides, since they choose the method of a product, and so its bits.
+Tensor allocate_copy_of(const Tensor& x) {
+  Layout layout = layout_of(x);
+  layout.offset = 0;
+  if (layout.is_broadcast() || layout.extent_bytes() != layout.numel() * size_of(layout.dtype))
+    layout = Layout::dense(layout.shape, layout.dtype);
+  return make_tensor(Storage::allocate(layout.extent_bytes(), x.device()), layout);
+}
+
 }  // namespace
 
 Tensor adopt_memory(void* data, const Layout& layout, std::shared_ptr<void> owner) {
@@ -43,11 +52,16 @@ std::vector<Tensor> inputs_to_save(const OpDef& op, const std::vector<Tensor>& i
   for (size_t i = op.has(kView | kReadsPart | kGradientIgnoresSource) ? 1 : 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
     if (!impl_of(input).storage->sharing || &op == &kSavedCopy || Recorder::current() != nullptr) continue;
-    saved[i] = allocate_tensor(input.shape(), input.dtype(), input.device());
+    saved[i] = allocate_copy_of(input);
     copy_into(saved[i], input);
     note_history(kSavedCopy, {input}, {}, {saved[i]});
   }
   return saved;
+}
+
+const Tensor& original_of(const Tensor& saved) {
+  const Node* node = impl_of(saved).node.get();
+  return node != nullptr && node->op == &kSavedCopy && !node->released ? node->inputs.front() : saved;
 }
 
 bool has_foreign_write(const Storage& storage, const Node& node) {

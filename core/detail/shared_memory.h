@@ -16,6 +16,8 @@ bool may_overlap(const Storage& a, const Storage& b);
 
 /// The inputs as an autodiff node of `op` must keep them: those in shared memory are replaced by copies.
 std::vector<Tensor> inputs_to_save(const OpDef& op, const std::vector<Tensor>& inputs);
+/// The tensor that inputs_to_save() replaced by `saved`, or else `saved` itself.
+const Tensor& original_of(const Tensor& saved);
 /// Whether another library has written to memory that `node` saved before it was shared.
 bool has_foreign_write(const Storage& storage, const Node& node);
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include <tachy/core/cpu.h>
+#include <tachy/core/detail/shared_memory.h>
 
 #include "support/tensors.h"
 
@@ -75,6 +76,15 @@ TEST_CASE("a compiled loop has one product for its weight's gradient, and copies
   CHECK(std::ranges::count(ops, "matmul", &OpProfile::name) <= 2 * 20);
   CHECK(std::ranges::count(ops, "concatenate", &OpProfile::name) <= 1);
   CHECK(std::ranges::count(ops, "copy", &OpProfile::name) <= 2);
+}
+
+TEST_CASE("sharing a loop's weight with another library changes no bit of its gradient") {
+  const auto gradients = [](const Tensors& x) { return grad(gated_loop(x, by_right_factor), x); };
+  const Tensors x = gated_loop_inputs(20, 2, 16);
+  const Tensors expected = gradients(x);
+  detail::share_memory(x[1]);
+  CHECK(identical(gradients(x), expected));
+  CHECK(identical(compile(gradients)(x), expected));
 }
 
 TEST_CASE("a part that is computed in a concatenation's memory keeps its value") {
