@@ -4,6 +4,7 @@
 #include <tachy/core/compiler/lifetimes.h>
 #include <tachy/core/cpu.h>
 #include <tachy/core/random_stream.h>
+#include <tachy/kernels/cpu/lanes/tasks.h>
 #include <tachy/nn/layers.h>
 #include <tachy/nn/losses.h>
 #include <tachy/nn/optimizers.h>
@@ -75,6 +76,29 @@ TEST_CASE("an error in either lane reaches the caller, and the program stays usa
   }
   check_mentions(compiled.listing(), "second lane");
   set_num_threads(0);
+}
+
+TEST_CASE("many reads of a buffer that was written in many parts follow all the writes, by few links") {
+  constexpr int kParts = 100;
+  detail::Graph graph;
+  const detail::Value whole = graph.add_buffer({}, detail::Layout::dense({kParts}, DType::float32));
+  const auto part = [&](int i) { return detail::Value{whole.buffer, {DType::float32, {1}, {1}, i}}; };
+  static const detail::OpDef kOp{"op"};
+  for (int i = 0; i < kParts; ++i) graph.code.push_back({&kOp, {}, {}, {part(i)}});
+  for (int i = 0; i < kParts; ++i)
+    graph.code.push_back({&kOp, {}, {whole}, {graph.add_buffer({}, part(0).layout)}});
+  graph.code.push_back({&kOp, {}, {}, {part(7)}});
+
+  const std::vector tasks = cpu::tasks_of(graph, detail::Usage(graph), 0, graph.code.size());
+  std::vector<std::bitset<2 * kParts>> follows(tasks.size());
+  size_t links = 0;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    for (const int earlier : tasks[i].earlier) (follows[i] |= follows[earlier]).set(earlier);
+    links += tasks[i].earlier.size();
+  }
+  for (int i = kParts; i < 2 * kParts; ++i) CHECK((follows[i] << kParts).count() == kParts);
+  CHECK(follows.back().all());
+  CHECK(links < 2 * tasks.size());
 }
 
 TEST_CASE("buffers share memory only if the waits put all uses of one before those of the other") {

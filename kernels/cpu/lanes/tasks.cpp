@@ -22,11 +22,14 @@ class UsedRanges {
     std::list<int> tasks = {};
   };
 
+  /// Returns the number of ranges that overlap `range`.
   template <class Visit>
-  void for_each_user(const Range& range, const Visit& visit) {
+  size_t for_each_user(const Range& range, const Visit& visit) {
+    size_t count = 0;
     for (auto each = by_end_.upper_bound(range.begin);
-         each != by_end_.end() && each->second.begin < range.end; ++each)
+         each != by_end_.end() && each->second.begin < range.end; ++each, ++count)
       std::ranges::for_each(each->second.tasks, visit);
+    return count;
   }
 
   /// Removes the ranges that overlap `range`, and returns it widened to cover them, with their tasks.
@@ -50,8 +53,10 @@ class UsedRanges {
 };
 
 /// Links each task to the earlier ones that it conflicts with. A write stands in for the accesses that it
-/// follows, which keeps the links few. It may link tasks that do not conflict.
+/// follows, and so does a read of many written parts, which keeps the links few. It may link tasks that do
+/// not conflict.
 void link_tasks(std::span<const Instruction> code, std::vector<LaneTask>& tasks) {
+  constexpr size_t kManyParts = 64;
   std::unordered_map<int, UsedRanges> reads;
   std::unordered_map<int, UsedRanges> writes;
   for (int i = 0; i < std::ssize(code); ++i) {
@@ -66,7 +71,11 @@ void link_tasks(std::span<const Instruction> code, std::vector<LaneTask>& tasks)
     };
     for (const auto& [buffer, layout] : code[i].inputs) {
       if (layout.numel() == 0) continue;
-      writes[buffer].for_each_user(range_of(layout), follow);
+      if (writes[buffer].for_each_user(range_of(layout), follow) > kManyParts) {
+        UsedRanges::Range parts = writes[buffer].absorb(range_of(layout));
+        parts.tasks = {i};
+        writes[buffer].insert(std::move(parts));
+      }
       reads[buffer].insert(reads[buffer].absorb(range_of(layout)));
     }
     for (const auto& [buffer, layout] : code[i].outputs) {
