@@ -48,7 +48,8 @@ void PackedWeights::refresh(void* workspace) {
 
 std::shared_ptr<PackedWeights> PackedWeightsCache::find_or_add(const Graph& graph,
                                                                const Instruction& instruction) {
-  const Storage* key = graph.buffers[instruction.inputs.front().buffer].storage.get();
+  const auto& [buffer, layout] = instruction.inputs.front();
+  const void* key = graph.buffers[buffer].storage->at(layout.offset_bytes());
   for (auto [entry, last] = entries_.equal_range(key); entry != last; ++entry) {
     std::shared_ptr<PackedWeights> found = entry->second.lock();
     if (found && found->serves(graph, instruction)) return found;

@@ -9,6 +9,12 @@
 
 namespace tachy::detail {
 
+/// Whether the buffer outlives a call and the program never writes it, so that a packed copy can be kept.
+inline bool is_read_only(const Graph& graph, const Usage& usage, int buffer) {
+  const Buffer::Kind kind = graph.buffers[buffer].kind;
+  return (kind == Buffer::Kind::captured || kind == Buffer::Kind::constant) && usage.writers(buffer).empty();
+}
+
 /// The result of an instruction of Graph::packing, with what it takes to keep that up to date.
 class PackedWeights {
  public:
@@ -40,8 +46,8 @@ class PackedWeightsCache {
   std::shared_ptr<PackedWeights> find_or_add(const Graph& graph, const Instruction& instruction);
 
  private:
-  /// By the memory of the first input.
-  std::unordered_multimap<const Storage*, std::weak_ptr<PackedWeights>> entries_;
+  /// By the address of the first input.
+  std::unordered_multimap<const void*, std::weak_ptr<PackedWeights>> entries_;
   /// The number of entries after the expired ones were last erased.
   size_t live_count_ = 0;
 };

@@ -1,19 +1,16 @@
 #include <algorithm>
 #include <utility>
 
+#include <tachy/core/compiler/packed_weights.h>
 #include <tachy/core/compiler/passes.h>
 
 namespace tachy::detail {
 
 void hoist_packing(Graph& graph) {
   const Usage usage(graph);
-  const auto is_read_only = [&](const Value& value) {
-    const Buffer::Kind kind = graph.buffers[value.buffer].kind;
-    return (kind == Buffer::Kind::captured || kind == Buffer::Kind::constant) &&
-           usage.writers(value.buffer).empty();
-  };
+  const auto is_kept = [&](const Value& x) { return is_read_only(graph, usage, x.buffer); };
   for (Instruction& instruction : graph.code) {
-    if (!instruction.has(kPacks) || !std::ranges::all_of(instruction.inputs, is_read_only) ||
+    if (!instruction.has(kPacks) || !std::ranges::all_of(instruction.inputs, is_kept) ||
         !usage.is_fixed(instruction.outputs.front().buffer)) {
       continue;
     }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include <tachy/core/compiler/packed_weights.h>
 #include <tachy/kernels/cpu/images/packed_conv.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 
@@ -16,19 +17,17 @@ void pack_convolutions(Graph& graph) {
     return;
   const Usage usage(graph);
   std::vector<Instruction> code;
-  // The positions in `code` of the ops that pack each buffer.
-  std::map<int, std::vector<size_t>> packers;
+  // The positions in `code` of the ops that pack each weight, keyed by its buffer and offset.
+  std::map<std::pair<int, int64_t>, std::vector<size_t>> packers;
   const auto pack = [&](Instruction& op) {
     ConvAttrs attrs = op.attrs.as<ConvAttrs>();
     const Value weight = op.inputs[1];
-    const Buffer::Kind kind = graph.buffers[weight.buffer].kind;
-    if ((kind != Buffer::Kind::captured && kind != Buffer::Kind::constant) ||
-        !usage.writers(weight.buffer).empty() || weight.layout.dtype != DType::float32 ||
+    if (!is_read_only(graph, usage, weight.buffer) || weight.layout.dtype != DType::float32 ||
         attrs.options.groups > 1 || op.outputs[0].layout.numel() == 0)
       return;
     const PackedConv form = packed_form(op.call());
     if (form.size == 0) return;
-    std::vector<size_t>& earlier = packers[weight.buffer];
+    std::vector<size_t>& earlier = packers[{weight.buffer, weight.layout.offset}];
     auto same = std::ranges::find_if(earlier, [&](size_t i) {
       return code[i].inputs[0] == weight && code[i].attrs.as<PackedConv>() == form;
     });

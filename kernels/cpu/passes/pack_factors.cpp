@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <tachy/core/compiler/packed_weights.h>
 #include <tachy/kernels/cpu/ops/matmul.h>
 #include <tachy/kernels/cpu/passes/passes.h>
 #include <tachy/kernels/cpu/simd/gemm.h>
@@ -59,9 +60,7 @@ void pack_factors(Graph& graph) {
     const Value factor = graph.code[products.front()].inputs[1];
     const Layout& b = factor.layout;
     const bool is_one_panel = b.strides[1] == 1 && b.strides[0] <= kMaxColumns;
-    const Buffer::Kind kind = graph.buffers[factor.buffer].kind;
-    const bool is_kept = (kind == Buffer::Kind::captured || kind == Buffer::Kind::constant) &&
-                         usage.writers(factor.buffer).empty();
+    const bool is_kept = is_read_only(graph, usage, factor.buffer);
     const bool pays = is_kept ? b.numel() >= kMinKeptFloats
                               : products.size() > 1 && b.numel() * std::ssize(products) >= kMinFloatsToPack;
     if (is_one_panel || !pays) continue;
