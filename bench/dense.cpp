@@ -77,6 +77,15 @@ std::pair<double, double> rates(const Sides& sides, bool a_transposed, bool b_tr
   return best;
 }
 
+/// The seconds that a compiled call adds to any kernel, OpenBLAS's included, from a copy of one element.
+double call_seconds() {
+  const Tensor x = ones({1});
+  const auto call = compile([](const Tensor& left, const Tensor& /*right*/) { return left; });
+  double least = 1;
+  for (int round = 0; round < 15; ++round) least = std::min(least, seconds_for(5000, [&] { call(x, x); }));
+  return least;
+}
+
 void print_summary(std::string_view title, std::vector<double> ratios) {
   if (ratios.empty()) return;
   std::ranges::sort(ratios);
@@ -91,20 +100,22 @@ void compare(const std::vector<Sides>& shapes) {
   fmt::print("GFLOP/s of tachy ({}), and of {}\n\n", instruction_set(), tachy::detail::blas_description());
   fmt::print("| m, k, n | A B | A B' | A' B | A' B' |\n| --- | --- | --- | --- | --- |\n");
   std::vector<double> ratios;
-  // Of products so large that the cost of a compiled call does not matter.
-  std::vector<double> large_ratios;
+  std::vector<double> kernel_ratios;
+  const double overhead = call_seconds();
   for (const Sides& sides : shapes) {
     fmt::print("| {}, {}, {} |", sides.m, sides.k, sides.n);
     for (int transposes = 0; transposes < 4; ++transposes) {
       const auto [ours, theirs] = rates(sides, transposes / 2 == 1, transposes % 2 == 1);
       ratios.push_back(ours / theirs);
-      if (sides.m * sides.k * sides.n > 1 << 20) large_ratios.push_back(ours / theirs);
+      const double gigaflops = 2e-9 * sides.m * sides.k * sides.n;
+      kernel_ratios.push_back((gigaflops / theirs + overhead) / (gigaflops / ours));
       fmt::print(" {:.1f}, {:.1f}{} |", ours, theirs, ours < theirs ? " (slower)" : "");
     }
     fmt::print("\n");
   }
   print_summary("all products", ratios);
-  print_summary("those of over 2 MFLOP", large_ratios);
+  print_summary(fmt::format("if OpenBLAS too paid the {:.0f} ns of a compiled call", overhead * 1e9),
+                kernel_ratios);
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ class Kernel {
 
 /// Which of two threads runs a step. A back end may ignore this, and run all steps in order.
 struct Lane {
+  /// 0 or 1, or kAlone (core/compiler/lifetimes.h).
   int index = 0;
   /// How many of the other thread's steps must finish first.
   int after = 0;
@@ -96,8 +97,8 @@ class Backend {
   virtual void run(const Step& step) = 0;
   /// Runs the steps, waits for them, and adds the time of each to `seconds`.
   virtual void run_timed(std::span<const Step> steps, std::span<double> seconds) = 0;
-  /// Measures the device on the first call, for profiles.
-  virtual Peaks peaks() { return {}; }
+  /// Measures the device, for profiles.
+  virtual Peaks peaks() = 0;
   /// Whether an Executable keeps the addresses that it first saw, as a CUDA graph does. A program then copies
   /// its arguments and results, and otherwise it changes their addresses in the steps' operand arrays.
   virtual bool freezes_addresses() const = 0;

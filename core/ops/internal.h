@@ -52,9 +52,6 @@ Tensor root_mean_square(const Tensor& x, const Axes& axes, bool keep_axes, doubl
 /// mean_over_ranks() with a given weight for this rank, so that a gradient can use that of its forward pass.
 Tensor weighted_over_ranks(const Tensor& x, double weight);
 
-/// -log_softmax(logits) at each row's label.
-Tensor cross_entropy_of_rows(const Tensor& logits, const Tensor& labels);
-
 /// A selection of `images`, each shifted with reflection padding and perhaps flipped. Each row of `plan`,
 /// which is int64, holds an image's index, the rows down and the columns across, and 1 to flip it.
 Tensor crop_and_flip(const Tensor& images, const Tensor& plan);
