@@ -87,8 +87,9 @@ std::string real_body(Fn fn) {
     case Fn::gelu: return "return a < -40 ? 0 : 0.5$f * a * erfc$f(-0.7071067811865476$f * a);";
     case Fn::silu: return "return a < -750 ? 0 : a / (1 + exp$f(-a));";
     case Fn::elu: return "return a > 0 ? a : expm1$f(a);";
-    case Fn::leaky_relu: return "return a > 0 ? a : b == 0 && !isnan(a) ? 0 : a * b;";
-    case Fn::sigmoid_grad: return "return (b == 0 || b == 1) && !isnan(a) ? 0 : a * b * (1 - b);";
+    case Fn::leaky_relu: return "return a > 0 ? a : isnan(a * b) && !isnan(a) && !isnan(b) ? 0 : a * b;";
+    case Fn::sigmoid_grad:
+      return "return (a == 0 || b == 0 || b == 1) && !isnan(a) && !isnan(b) ? 0 : a * b * (1 - b);";
     case Fn::gelu_grad:
       return R"(const $T slope = 0.5$f * erfc$f(-0.7071067811865476$f * b) +
       (isinf(b) ? 0 : 0.3989422804014327$f * b * exp$f(-0.5$f * b * b));
