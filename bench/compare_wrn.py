@@ -4,7 +4,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from timing import BENCH, Results, measure_peak, measured, train
+from timing import BENCH, PINNED_OPENMP, Results, measure_peak, measured, train
 
 # The number of steps to time in tachy and in PyTorch. With -bf16, PyTorch uses autocast.
 NETWORKS = {"wrn-16-4": (15, 4), "wrn-16-4-bf16": (15, 4), "wrn-28-10": (3, 2)}
@@ -39,7 +39,8 @@ def network_round(name: str, build: Path, python: Path | None) -> Results:
     if python is not None:
         peer = []
         for layout in ("NCHW", "channels-last"):
-            seconds, megabytes = measured(python, BENCH / "peer_wrn.py", model, layout, peer_steps, precision)
+            command = [*PINNED_OPENMP, python, BENCH / "peer_wrn.py"]
+            seconds, megabytes = measured(*command, model, layout, peer_steps, precision)
             peer.append(1e3 * float(seconds))
             results[f"PyTorch in {layout}, ms per step"] = (peer[-1], 0)
             results[f"PyTorch's peak memory in {layout}, with one batch, MB"] = (megabytes, 0)
