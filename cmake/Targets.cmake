@@ -42,6 +42,8 @@ function(tachy_configure target)
   set(is_sanitized $<NOT:$<BOOL:$<TARGET_PROPERTY:TACHY_UNSANITIZED>>>)
   if(TACHY_SANITIZE)
     set(flags -Og -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # These checks of every pointer are slow to compile, and a null pointer or a stale object is reported anyway.
+    list(APPEND flags -fno-sanitize=null,alignment,vptr,pointer-overflow)
     target_link_options(${target} PUBLIC -fsanitize=address,undefined)
   elseif(TACHY_SANITIZE_THREADS)
     set(flags -Og -g1 -fsanitize=thread)

@@ -178,7 +178,7 @@ PRODUCTS = {
     "batched matmul": both(lambda n: [normal(n // 1024, 32, 32) for _ in "ab"], lambda a, b: a @ b),
     "attention": Case(
         lambda n: [normal(round(n / 4 / 200 / 64), 4, 200, 64) for _ in "qkv"],
-        lambda *x: tachy.attention(*x, causal=True),
+        lambda q, k, v: tachy.attention(q, k, v, causal=True),
         lambda *x: F.scaled_dot_product_attention(*x, is_causal=True),
     ),
 }

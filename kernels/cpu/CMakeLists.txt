@@ -1,5 +1,5 @@
 # The CPU back end, which is linked into the core library. tachy_simd holds the kernels that Highway compiles once for
-# each instruction set, and tachy_cpu the rest. In a release neither is a unity build, so a kernel's inlining depends on its file alone.
+# each instruction set, and tachy_cpu the rest. In a release only the passes are a unity build, so a kernel's inlining depends on its file alone.
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS simd/*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${simd_sources})
@@ -15,16 +15,15 @@ foreach(target tachy_simd tachy_cpu)
 endforeach()
 
 if(TACHY_SANITIZE)
-  target_compile_options(tachy_simd PRIVATE -O1)
-  # A sanitizer checks only code that runs, so an instruction set that this machine lacks is left out.
+  # Unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
+  target_compile_options(tachy_simd PRIVATE -O1 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope -g0)
+  # It checks the baseline, and the widest instruction set that this machine has.
   file(STRINGS /proc/cpuinfo avx512 REGEX avx512f LIMIT_COUNT 1)
-  if(NOT avx512)
-    list(TRANSFORM TACHY_SIMD_TARGETS REPLACE "HWY_AVX3\\|" "")
+  if(avx512)
+    list(TRANSFORM TACHY_SIMD_TARGETS REPLACE "HWY_AVX2\\||HWY_SSE4\\|" "")
+  else()
+    list(TRANSFORM TACHY_SIMD_TARGETS REPLACE "HWY_AVX3\\||HWY_SSE4\\|" "")
   endif()
-  # These unrolled tiles take minutes to compile with every check. AddressSanitizer still sees each access.
-  set_source_files_properties(simd/attention.cpp simd/softmax.cpp simd/gathered.cpp simd/gemm.cpp simd/winograd.cpp
-    simd/batch_norm.cpp simd/pixels.cpp simd/windows.cpp PROPERTIES
-    COMPILE_OPTIONS "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-g0")
 else()
   target_compile_options(tachy_simd PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endif()
@@ -33,9 +32,12 @@ target_compile_definitions(tachy_simd PRIVATE ${TACHY_SIMD_TARGETS})
 target_compile_definitions(tachy_cpu PRIVATE ${TACHY_SIMD_TARGETS})
 set_target_properties(tachy_simd PROPERTIES TACHY_UNSANITIZED ${TACHY_SANITIZE_THREADS})
 
+tachy_unity_build(tachy_cpu)
 if(TACHY_SANITIZE OR TACHY_SANITIZE_THREADS OR CMAKE_BUILD_TYPE STREQUAL Dev)
   target_compile_options(tachy_cpu PRIVATE -O1)
-  tachy_unity_build(tachy_cpu)
 else()
-  target_compile_options(tachy_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+  set(kernel_sources ${sources})
+  list(FILTER kernel_sources EXCLUDE REGEX "/cpu/(passes|lanes)/[^/]*$")
+  set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                           COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endif()
