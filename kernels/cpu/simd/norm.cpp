@@ -36,7 +36,7 @@ class RowBatch {
   template <int kCount, class AddTerms>
   HWY_INLINE void means_of(float (&means)[kCount][kLanes], const AddTerms& add) const {
     constexpr int64_t kRun = 32 * kLanes;
-    V all[kCount][kLanes];
+    V all[kCount][kLanes] = {};
     for (int64_t r = 0; r < count_; ++r) {
       V totals[kCount];
       V runs[kCount];
@@ -237,7 +237,7 @@ struct PlaneSums {
     for (int64_t first = 0; first < p.channels; first += kLanes) {
       const int64_t count = std::min(kLanes, p.channels - first);
       for (int64_t begin = 0; begin < p.pixels; begin += kChunk) {
-        V all[kCount][kLanes];
+        V all[kCount][kLanes] = {};
         for (int64_t c = 0; c < count; ++c) {
           const V centre = splat(centres[first + c]);
           V sums[kCount];
