@@ -127,12 +127,12 @@ class RowGroup {
       return std::ranges::count(joined_, &graph.code[position]) > 0;
     };
     Instruction fused{&ops::by_rows, {}, {}, {}};
-    for (size_t i = 0; i < joined_.size(); ++i) {
-      for (const Value& input : joined_[i]->inputs) {
+    for (const Instruction* member : joined_) {
+      for (const Value& input : member->inputs) {
         if (writer_of(input.buffer).second == nullptr && std::ranges::count(fused.inputs, input) == 0)
           fused.inputs.push_back(input);
       }
-      for (const Value& output : joined_[i]->outputs) {
+      for (const Value& output : member->outputs) {
         const std::span<const size_t> readers = usage.readers(output.buffer);
         if (!usage.is_fixed(output.buffer) || readers.empty() || !std::ranges::all_of(readers, is_joined))
           fused.outputs.push_back(output);

@@ -28,7 +28,7 @@ struct ColumnLanes {
   }
   /// get(), for an operand that is read in order from memory.
   HWY_INLINE auto next(const T* from) const {
-    __builtin_prefetch(from + kBytesAhead / sizeof(T));
+    __builtin_prefetch(reinterpret_cast<const char*>(from) + kBytesAhead);
     return get(from);
   }
   template <class Vector>

@@ -169,14 +169,14 @@ void map(const T* a, const T* b, const T* c, T* out, int64_t count) {
   constexpr ScalableTag<T> kTag;
   constexpr int64_t kStep = MaxLanes(kTag);
   int64_t i = 0;
-  const auto step = [&](auto /*repeat*/) TACHY_INLINED {
-    StoreU(evaluate<kFn>(LoadU(kTag, a + i), LoadU(kTag, b + i), LoadU(kTag, c + i)), kTag, out + i);
-    i += kStep;
+  const auto step = [&](int64_t vector) TACHY_INLINED {
+    const int64_t at = i + vector * kStep;
+    StoreU(evaluate<kFn>(LoadU(kTag, a + at), LoadU(kTag, b + at), LoadU(kTag, c + at)), kTag, out + at);
   };
   if constexpr (relative_cost(kFn) == 1 && kStep > 1) {
-    while (i + 4 * kStep <= count) unrolled<4>(step);
+    for (; i + 4 * kStep <= count; i += 4 * kStep) unrolled<4>(step);
   }
-  while (i + kStep <= count) step(0);
+  for (; i + kStep <= count; i += kStep) step(0);
   if constexpr (kStep > 1) {
     const int64_t n = count - i;
     if (n == 0) return;
