@@ -27,6 +27,11 @@ COMMON_FLAGS = shlex.split(
     "-std=c++20 -O0 -fPIC -fno-math-errno -fno-trapping-math -ffp-contract=off -fvisibility-inlines-hidden "
     "-fno-semantic-interposition -Wno-error"
 )
+# A SIMD source repeats itself for each instruction set. The widest and the baseline stand for all.
+FEWER_TARGETS = [
+    "-UHWY_DISABLED_TARGETS",
+    "-DHWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_NEON|HWY_EMU128|HWY_SCALAR))",
+]
 
 
 @cache
@@ -93,7 +98,7 @@ def main() -> int:
     largest_first = [arguments for _, arguments in sorted(jobs(build, changed), reverse=True)]
     if not largest_first:
         return 0
-    flags = COMMON_FLAGS + precompile(tidy, build)
+    flags = COMMON_FLAGS + FEWER_TARGETS + precompile(tidy, build)
 
     def passes(arguments: list[str]) -> bool:
         finished = subprocess.run([tidy, "--quiet", *arguments, *flags], capture_output=True, text=True)
