@@ -31,6 +31,7 @@ def draw(rows: list[tuple[str, list[float]]], label: str, out: str) -> None:
     least, most = min(row[1][1] for row in rows), max(row[1][2] for row in rows)
     axes.set(xscale="log", xlim=(min(1, least / 1.1), 1.6 * max(most, 1)), xlabel=label)
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("{x:g}" if most < 10 else "")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(out, dpi=110)
 
