@@ -129,7 +129,13 @@ class CudaBackend final : public detail::Backend {
   void run_timed(std::span<const Step> steps, std::span<double> seconds) override {
     gpu_.use("timing a compiled function", [&] { gpu_.run_timed(steps, seconds); });
   }
-  detail::Peaks peaks() override { return measure_peaks(gpu_.device()); }
+  detail::Peaks peaks() override {
+    return gpu_.use("measuring the limits for a profile", [&] {
+      detail::Peaks& known = peaks_[current_precision()];
+      if (known.bandwidths.empty()) known = measure_peaks(gpu_.device());
+      return known;
+    });
+  }
   std::unique_ptr<detail::Executable> link(std::vector<Step> steps) override {
     return make_replay(gpu_, std::move(steps));
   }
@@ -138,6 +144,7 @@ class CudaBackend final : public detail::Backend {
   using Binder = KernelPtr (*)(Gpu&, const OpCall&);
 
   Gpu gpu_;
+  std::unordered_map<Precision, detail::Peaks> peaks_;
 #define TACHY_ENTRY(name) {&detail::ops::name, bind_##name},
   const std::unordered_map<const detail::OpDef*, Binder> binders_{
       {&kElementwiseBatch, bind_elementwise_batch},
