@@ -56,6 +56,34 @@ class BatchNorm : public Module {
   double epsilon_;
 };
 
+struct BatchRenormOptions {
+  double epsilon = 0.001;
+  /// The weight of each batch in the running statistics.
+  double momentum = 0.01;
+  /// The corrections apply once the layer has trained on more batches than this.
+  int64_t warmup_steps = 100'000;
+};
+
+/// Batch renormalisation (Ioffe, 2017) on [batch, channels, ...], with the state() of BatchNorm. Training
+/// normalises by the batch's mean and unbiased variance. After the warm-up it also scales by r in [1/3, 3]
+/// and shifts by d in [-5, 5], without gradients, to give what evaluation gives with the running statistics.
+class BatchRenorm : public Module {
+ public:
+  explicit BatchRenorm(int64_t channels, const BatchRenormOptions& options = {});
+
+  Tensor operator()(const Tensor& x) const;
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+  Tensor running_mean_;
+  Tensor running_variance_;
+  Tensor batches_;
+  BatchRenormOptions options_;
+};
+
 /// group_norm() with a learnable weight and bias for each channel.
 class GroupNorm : public Module {
  public:

@@ -4,6 +4,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/ops/internal.h>
+#include <tachy/core/ops/quantile_huber.h>
 #include <tachy/core/ops/softmax.h>
 #include <tachy/nn/losses.h>
 
@@ -47,6 +48,23 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, 
   if (std::isinf(delta)) return reduce(0.5 * square(error), reduction);
   const Tensor clipped = clamp(error, -delta, delta);
   return reduce(clipped * (error - 0.5 * clipped), reduction);
+}
+
+Tensor quantile_huber_loss(const Tensor& quantiles, const Tensor& targets) {
+  int64_t groups = 1;
+  for (int axis = 1; axis < quantiles.rank() - 1; ++axis) groups *= quantiles.size(axis);
+  if (quantiles.rank() < 2 || targets.rank() != 2 || quantiles.size(0) != targets.size(0) ||
+      std::min({groups, quantiles.size(-1), targets.size(1)}) < 1) {
+    detail::refuse(
+        "quantile_huber_loss: needs quantiles of [batch, ..., n] and targets of [batch, m], with at least "
+        "one "
+        "of each in a row, not {} and {}",
+        to_string(quantiles.shape()), to_string(targets.shape()));
+  }
+  const DType dtype = std::max(detail::floating_type(quantiles), targets.dtype());
+  const DType wide = std::max(dtype, DType::float32);
+  const Tensor grouped = reshape(quantiles.to(wide), {quantiles.size(0), groups, quantiles.size(-1)});
+  return detail::quantile_huber(grouped, targets.to(wide)).to(dtype);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction) {

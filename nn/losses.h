@@ -12,6 +12,10 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reducti
 /// Half the squared error up to `delta`, and linear beyond.
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta = 1,
                   Reduction reduction = Reduction::mean);
+/// The Huber loss of quantile regression, with a delta of 1. The last axis of `quantiles`, [batch, ..., n],
+/// is at the fractions (i + 0.5) / n. `targets` is [batch, m], and gets no gradient. The result is [batch]:
+/// the mean over each row's pairs of a quantile and a target.
+Tensor quantile_huber_loss(const Tensor& quantiles, const Tensor& targets);
 /// The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the others.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction = Reduction::mean);
 /// Cross-entropy with the fraction `label_smoothing` of each label's weight spread over all classes.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include <tachy/core/autodiff.h>
@@ -173,6 +174,34 @@ void Adam::update(const std::vector<Tensor>& gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     optimizer_step(detail::ops::adam_update, attrs, step_tensor(), rate_tensor(), gradients[i],
                    {parameters()[i], means_[i], squares_[i]});
+  }
+}
+
+RmsProp::RmsProp(std::vector<Tensor> parameters, const RmsPropOptions& options)
+    : Optimizer(std::move(parameters), options.learning_rate), options_(options) {
+  check_fraction("RmsProp: alpha", options.alpha);
+  check_not_negative("RmsProp: epsilon", options.epsilon);
+  check_not_negative("RmsProp: weight_decay", options.weight_decay);
+  check_fraction("RmsProp: momentum", options.momentum);
+  squares_ = add_moments("square");
+  if (options.momentum > 0) velocities_ = add_moments("velocity");
+}
+
+void RmsProp::update(const std::vector<Tensor>& gradients) {
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const Tensor& weight = parameters()[i];
+    const DType dtype = weight.dtype();
+    const double tiny =
+        dtype == DType::float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+    Tensor gradient = gradients[i].to(dtype);
+    if (options_.weight_decay > 0) gradient = gradient + options_.weight_decay * weight;
+    squares_[i].assign(options_.alpha * squares_[i] + (1 - options_.alpha) * gradient * gradient);
+    Tensor direction = gradient / (sqrt(squares_[i]) + std::max(options_.epsilon, tiny));
+    if (!velocities_.empty()) {
+      velocities_[i].assign(options_.momentum * velocities_[i] + direction);
+      direction = velocities_[i];
+    }
+    weight.assign(weight - rate_tensor().to(dtype) * direction);
   }
 }
 

@@ -127,6 +127,30 @@ class AdamW : public Adam {
       : Adam(std::move(parameters), {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.weight_decay}, true) {}
 };
 
+struct RmsPropOptions {
+  double learning_rate = 1e-2;
+  /// The decay of the running mean of the squared gradients.
+  double alpha = 0.99;
+  /// Added to the root of that mean. It is raised to at least the smallest normal number of the parameters'
+  /// type.
+  double epsilon = 1e-8;
+  /// L2 penalty: this multiple of each weight is added to its gradient.
+  double weight_decay = 0;
+  double momentum = 0;
+};
+
+class RmsProp : public Optimizer {
+ public:
+  explicit RmsProp(std::vector<Tensor> parameters, const RmsPropOptions& options = {});
+
+ private:
+  void update(const std::vector<Tensor>& gradients) override;
+
+  RmsPropOptions options_;
+  std::vector<Tensor> squares_;
+  std::vector<Tensor> velocities_;
+};
+
 /// The Euclidean norm of all the tensors together.
 Tensor global_norm(const std::vector<Tensor>& tensors);
 /// The gradients, scaled down together if their global_norm() is above `limit`.

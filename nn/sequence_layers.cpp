@@ -46,10 +46,15 @@ Recurrent::Recurrent(std::string_view name, int64_t gates, int64_t inputs, int64
   }
 }
 
-Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, Scan scan) const {
+Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, const Tensor& starts, Scan scan) const {
   const Tensor& weight = weight_ih();
   if (x.rank() != 3 || x.size(2) != weight.size(1))
     refuse("{}: the input must be [length, batch, {}], not {}", name_, weight.size(1), to_string(x.shape()));
+  if (starts.defined() && directions_ > 1) refuse("{}: a bidirectional layer takes no starts", name_);
+  if (starts.defined() && starts.shape() != Shape(x.size(0), x.size(1))) {
+    refuse("{}: starts must be [length, batch], [{}, {}], not {}", name_, x.size(0), x.size(1),
+           to_string(starts.shape()));
+  }
   const Shape shape{weights_.size(), x.size(1), weights_[0].weight_hh.size(1)};
   const DType dtype = std::max(x.dtype(), weight.dtype());
   if (std::ranges::none_of(state, &Tensor::defined)) {
@@ -74,8 +79,8 @@ Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, Scan scan) con
   Tensors outputs;
   for (size_t i = 0; i < weights_.size(); ++i) {
     const bool is_reversed = outputs.size() == 1;
-    const Tensors steps = scan(is_reversed ? flip(sequence, 0) : sequence, weights_[i],
-                               detail::map_to_vector(states, [&](const Tensors& part) { return part[i]; }));
+    const Tensors first = detail::map_to_vector(states, [&](const Tensors& part) { return part[i]; });
+    const Tensors steps = scan(is_reversed ? flip(sequence, 0) : sequence, weights_[i], first, starts);
     for (size_t part = 0; part < states.size(); ++part) states[part][i] = steps[part][-1];
     outputs.push_back(is_reversed ? flip(steps[0], 0) : steps[0]);
     if (std::ssize(outputs) < directions_) continue;
@@ -91,25 +96,28 @@ Recurrent::Tensors Recurrent::run(const Tensor& x, Tensors state, Scan scan) con
 Lstm::Lstm(int64_t inputs, int64_t hidden, const Rng& rng, const RecurrentOptions& options)
     : Recurrent("Lstm", 4, inputs, hidden, rng, options) {}
 
-std::pair<Tensor, Lstm::State> Lstm::operator()(const Tensor& x, const State& state) const {
-  const Scan scan = [](const Tensor& inputs, const Weights& w, const Tensors& first) -> Tensors {
+std::pair<Tensor, Lstm::State> Lstm::operator()(const Tensor& x, const State& state,
+                                                const Tensor& starts) const {
+  const Scan scan = [](const Tensor& inputs, const Weights& w, const Tensors& first,
+                       const Tensor& flags) -> Tensors {
     const Tensor projected = matmul(inputs, transpose(w.weight_ih)) + (w.bias_ih + w.bias_hh);
-    const auto [hiddens, cells] = detail::lstm_states(projected, w.weight_hh, first[0], first[1]);
+    const auto [hiddens, cells] = detail::lstm_states(projected, w.weight_hh, first[0], first[1], flags);
     return {hiddens, cells};
   };
-  const Tensors results = run(x, {state.first, state.second}, scan);
+  const Tensors results = run(x, {state.first, state.second}, starts, scan);
   return {results[0], {results[1], results[2]}};
 }
 
 Gru::Gru(int64_t inputs, int64_t hidden, const Rng& rng, const RecurrentOptions& options)
     : Recurrent("Gru", 3, inputs, hidden, rng, options) {}
 
-std::pair<Tensor, Tensor> Gru::operator()(const Tensor& x, const Tensor& state) const {
-  const Scan scan = [](const Tensor& inputs, const Weights& w, const Tensors& first) -> Tensors {
+std::pair<Tensor, Tensor> Gru::operator()(const Tensor& x, const Tensor& state, const Tensor& starts) const {
+  const Scan scan = [](const Tensor& inputs, const Weights& w, const Tensors& first,
+                       const Tensor& flags) -> Tensors {
     const Tensor projected = matmul(inputs, transpose(w.weight_ih)) + w.bias_ih;
-    return {detail::gru_states(projected, w.weight_hh, first[0], w.bias_hh)};
+    return {detail::gru_states(projected, w.weight_hh, first[0], w.bias_hh, flags)};
   };
-  const Tensors results = run(x, {state}, scan);
+  const Tensors results = run(x, {state}, starts, scan);
   return {results[0], results[1]};
 }
 

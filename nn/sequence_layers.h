@@ -37,6 +37,9 @@ struct RecurrentOptions {
 ///
 /// A state is [layers * directions, batch, hidden], and zeros if none is given. With one layer and one
 /// direction it may also be [batch, hidden], and is then returned in that shape.
+///
+/// `starts` marks the first steps of episodes: [length, batch], as bools or as 0 and 1. The state that enters
+/// such a step is zero, so no gradient flows back across it. A bidirectional layer refuses it.
 class Recurrent : public Module {
  public:
   /// The first layer's input weight, "weight_ih_l0", of shape [gates * hidden, inputs].
@@ -49,13 +52,14 @@ class Recurrent : public Module {
   };
   using Tensors = std::vector<Tensor>;
   /// Runs one direction of one layer. For each tensor of the state, it gives the values after every step.
-  using Scan = Tensors (*)(const Tensor& x, const Weights& weights, const Tensors& state);
+  using Scan = Tensors (*)(const Tensor& x, const Weights& weights, const Tensors& state,
+                           const Tensor& starts);
 
   Recurrent(std::string_view name, int64_t gates, int64_t inputs, int64_t hidden, const Rng& rng,
             const RecurrentOptions& options);
 
   /// The outputs, then each tensor of the last state. Either all or none of `state` are defined.
-  Tensors run(const Tensor& x, Tensors state, Scan scan) const;
+  Tensors run(const Tensor& x, Tensors state, const Tensor& starts, Scan scan) const;
 
  private:
   std::string name_;
@@ -71,7 +75,8 @@ class Lstm : public Recurrent {
 
   Lstm(int64_t inputs, int64_t hidden, const Rng& rng, const RecurrentOptions& options = {});
 
-  std::pair<Tensor, State> operator()(const Tensor& x, const State& state = {}) const;
+  std::pair<Tensor, State> operator()(const Tensor& x, const State& state = {},
+                                      const Tensor& starts = {}) const;
 };
 
 /// A gated recurrent unit, like PyTorch's GRU.
@@ -79,7 +84,8 @@ class Gru : public Recurrent {
  public:
   Gru(int64_t inputs, int64_t hidden, const Rng& rng, const RecurrentOptions& options = {});
 
-  std::pair<Tensor, Tensor> operator()(const Tensor& x, const Tensor& state = {}) const;
+  std::pair<Tensor, Tensor> operator()(const Tensor& x, const Tensor& state = {},
+                                       const Tensor& starts = {}) const;
 };
 
 }  // namespace tachy::nn

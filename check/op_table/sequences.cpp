@@ -30,12 +30,18 @@ double recurrent_product(const Array& weight, int64_t row, const Values& hidden)
   return std::inner_product(hidden.begin(), hidden.end(), along(weight, {1}, {row, 0}).begin(), 0.0);
 }
 
+/// Whether x[4] is given, and says that an episode starts at step t of the sequence.
+bool episode_starts(const Arrays& x, int64_t t, int64_t sequence) {
+  return x.size() > 4 && x[4].at({t, sequence}) == 1;
+}
+
 /// An LSTM's hidden or cell state at step i[1] of sequence i[2], as i[0] is 0 or 1.
 double lstm_state_at(const Arrays& x, const Index& i) {
   Values hidden = along(x[2], {1}, {i[2], 0});
   Values cell = along(x[3], {1}, {i[2], 0});
   const int64_t size = std::ssize(hidden);
   for (int64_t t = 0; t <= i[1]; ++t) {
+    if (episode_starts(x, t, i[2])) hidden = cell = Values(size);
     const Values before = hidden;
     for (int64_t j = 0; j < size; ++j) {
       const auto gate = [&](int64_t g) {
@@ -52,6 +58,7 @@ double gru_state_at(const Arrays& x, const Index& i) {
   Values hidden = along(x[2], {1}, {i[1], 0});
   const int64_t size = std::ssize(hidden);
   for (int64_t t = 0; t <= i[0]; ++t) {
+    if (episode_starts(x, t, i[1])) hidden = Values(size);
     const Values before = hidden;
     for (int64_t j = 0; j < size; ++j) {
       const auto from_input = [&](int64_t g) { return x[0].at({t, i[1], g * size + j}); };
@@ -67,7 +74,8 @@ double gru_state_at(const Arrays& x, const Index& i) {
 }
 
 Tensor both_lstm_states(const Tensors& x) {
-  const auto [hiddens, cells] = detail::lstm_states(x[0], x[1], x[2], x[3]);
+  const auto [hiddens, cells] =
+      detail::lstm_states(x[0], x[1], x[2], x[3], x.size() > 4 ? x[4] == 1 : Tensor());
   return stack({hiddens, cells});
 }
 
@@ -78,6 +86,8 @@ Cases sequence_cases() {
   const Input k{{2, 1, 5, 4}};
   const Input v{{1, 2, 5, 3}};
   const Input state{{2, 3}, -1, 1};
+  const Input states{{4, 2}, -1, 1};
+  const Input starts{.shape = {3, 4}, .choices = 2};
   return {
       {"attention", {q, k, v}, OP(attention(x[0], x[1], x[2])), AT(LIST(2, 2, 3, 3), attended(x, i, false))},
       {"attention with a bias",
@@ -96,6 +106,14 @@ Cases sequence_cases() {
        {{{3, 2, 9}}, {{9, 3}, -1, 1}, state, {{9}}},
        OP(detail::gru_states(x[0], x[1], x[2], x[3])),
        AT(LIST(3, 2, 3), gru_state_at(x, i))},
+      {"lstm with starts",
+       {{{3, 4, 8}}, {{8, 2}, -1, 1}, states, states, starts},
+       both_lstm_states,
+       AT(LIST(2, 3, 4, 2), lstm_state_at(x, i))},
+      {"gru with starts",
+       {{{3, 4, 6}}, {{6, 2}, -1, 1}, states, {{6}}, starts},
+       OP(detail::gru_states(x[0], x[1], x[2], x[3], x[4])),
+       AT(LIST(3, 4, 2), gru_state_at(x, i))},
   };
 }
 

@@ -2,11 +2,13 @@
 // decomposes into it.
 
 #include <algorithm>
+#include <cmath>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/batch_renorm.h>
 #include <tachy/core/ops/group_norm.h>
 #include <tachy/core/ops/image_schema.h>
 #include <tachy/core/ops/internal.h>
@@ -253,6 +255,69 @@ Tensor apply_norm(const OpDef& op, Kind kind, const Tensor& x, int axis, const T
   return apply(op, {input, vector(weight, 1), vector(bias, 0)}, attrs, x.shape(), input.dtype()).to(dtype);
 }
 
+/// The input of a batch norm, and the statistics that normalise it: in training the batch's, and otherwise
+/// the running ones.
+class BatchStatistics {
+ public:
+  BatchStatistics(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  const Tensor& running_mean, const Tensor& running_variance, const BatchNormOptions& options)
+      : options_(options), synchronizes_(options.training && options.synchronized && rank_count() > 1) {
+    check_norm(op, x, 1, {weight, bias, running_mean, running_variance}, options.epsilon);
+    if (!(options.momentum >= 0 && options.momentum <= 1))
+      refuse("{}: momentum must be from 0 to 1, not {}", op, options.momentum);
+    const bool keeps_bfloat16 =
+        x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
+    input_ = keeps_bfloat16 ? x : x.to(std::max(x.dtype(), weight.dtype()));
+    // Statistics are never kept in bfloat16.
+    dtype_ = std::max(input_.dtype(), DType::float32);
+    if (!options.training) {
+      moments_ = {detach(running_mean.to(dtype_)), detach(running_variance.to(dtype_))};
+      return;
+    }
+    const int64_t own = x.numel() / std::max<int64_t>(x.size(1), 1);
+    count_ = synchronizes_ ? count_over_ranks(own) : static_cast<double>(own);
+    if (count_ < 2)
+      refuse("{}: training needs more than one value for each channel, not shape {}", op,
+             to_string(x.shape()));
+    const Tensor measured = options.epsilon < kTinyEpsilon ? input_.to(DType::float64) : input_;
+    moments_ = apply_many(ops::channel_moments, {measured}, {},
+                          std::vector(2, Layout{DType::float64, weight.shape(), {}}));
+    for (Tensor& moment : moments_) moment = detach(moment);
+    if (synchronizes_) moments_ = moments_over_ranks(moments_);
+  }
+
+  /// These three are for training. The count is that of a channel's values.
+  double count() const { return count_; }
+  Tensor batch_mean() const { return moments_[0].to(dtype_); }
+  Tensor unbiased_variance() const { return moments_[1].to(dtype_) * (count_ / (count_ - 1.0)); }
+
+  /// In training, moves the running statistics toward the batch's.
+  void track(const Tensor& running_mean, const Tensor& running_variance) const {
+    if (!options_.training) return;
+    running_mean.assign(lerp(running_mean, batch_mean(), options_.momentum));
+    running_variance.assign(lerp(running_variance, unbiased_variance(), options_.momentum));
+  }
+
+  Tensor normalise(const Tensor& weight, const Tensor& bias, double epsilon) const {
+    const NormAttrs attrs{options_.training && !synchronizes_ ? NormKind::batch : NormKind::frozen,
+                          usable_epsilon(epsilon, dtype_)};
+    const Tensors inputs{input_, weight.to(dtype_), bias.to(dtype_), moments_[0], moments_[1]};
+    Tensor y = apply(ops::norm, inputs, attrs, input_.shape(), input_.dtype());
+    if (!synchronizes_) return y;
+    y = detach(std::move(y));
+    note_history(kSynchronized, inputs, SynchronizedAttrs{attrs, weight_of_rank()}, {y});
+    return y;
+  }
+
+ private:
+  BatchNormOptions options_;
+  bool synchronizes_;
+  Tensor input_;
+  DType dtype_;
+  Tensors moments_;
+  double count_ = 0;
+};
+
 }  // namespace
 
 const OpDef detail::ops::norm{"norm", 0, norm_gradient, decompose_norm};
@@ -288,39 +353,29 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
                   const Tensor& running_variance, const BatchNormOptions& options) {
-  check_norm("batch_norm", x, 1, {weight, bias, running_mean, running_variance}, options.epsilon);
-  if (!(options.momentum >= 0 && options.momentum <= 1))
-    refuse("batch_norm: momentum must be from 0 to 1, not {}", options.momentum);
-  const bool keeps_bfloat16 =
-      x.dtype() == DType::bfloat16 && weight.dtype() == DType::float32 && mixes_precision(x);
-  const Tensor input = keeps_bfloat16 ? x : x.to(std::max(x.dtype(), weight.dtype()));
-  // Statistics are never kept in bfloat16.
-  const DType dtype = std::max(input.dtype(), DType::float32);
-  Tensors moments{detach(running_mean.to(dtype)), detach(running_variance.to(dtype))};
-  const bool synchronizes = options.training && options.synchronized && rank_count() > 1;
-  if (options.training) {
-    const int64_t own = x.numel() / std::max<int64_t>(x.size(1), 1);
-    const double count = synchronizes ? count_over_ranks(own) : static_cast<double>(own);
-    if (count < 2)
-      refuse("batch_norm: training needs more than one value for each channel, not shape {}",
-             to_string(x.shape()));
-    const Tensor measured = options.epsilon < kTinyEpsilon ? input.to(DType::float64) : input;
-    moments = apply_many(ops::channel_moments, {measured}, {},
-                         std::vector(2, Layout{DType::float64, weight.shape(), {}}));
-    for (Tensor& moment : moments) moment = detach(moment);
-    if (synchronizes) moments = moments_over_ranks(moments);
-    running_mean.assign(lerp(running_mean, moments[0].to(dtype), options.momentum));
-    running_variance.assign(
-        lerp(running_variance, moments[1].to(dtype) * (count / (count - 1.0)), options.momentum));
-  }
-  const NormAttrs attrs{options.training && !synchronizes ? NormKind::batch : NormKind::frozen,
-                        usable_epsilon(options.epsilon, dtype)};
-  const Tensors inputs{input, weight.to(dtype), bias.to(dtype), moments[0], moments[1]};
-  Tensor y = apply(ops::norm, inputs, attrs, input.shape(), input.dtype());
-  if (!synchronizes) return y;
-  y = detach(std::move(y));
-  note_history(kSynchronized, inputs, SynchronizedAttrs{attrs, weight_of_rank()}, {y});
-  return y;
+  const BatchStatistics batch("batch_norm", x, weight, bias, running_mean, running_variance, options);
+  batch.track(running_mean, running_variance);
+  return batch.normalise(weight, bias, options.epsilon);
+}
+
+// The corrections are constants for each channel, so they fold into a batch norm's weight and bias.
+Tensor detail::batch_renorm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                            const Tensor& running_mean, const Tensor& running_variance,
+                            const Tensor& corrects, const BatchNormOptions& options) {
+  constexpr double kMaxScale = 3;
+  constexpr double kMaxShift = 5;
+  const BatchStatistics batch("BatchRenorm", x, weight, bias, running_mean, running_variance, options);
+  if (!options.training) return batch.normalise(weight, bias, options.epsilon);
+  const Tensor inv_std = rsqrt(running_variance + options.epsilon);
+  const Tensor r =
+      clamp(sqrt(batch.unbiased_variance() + options.epsilon) * inv_std, 1 / kMaxScale, kMaxScale);
+  const Tensor d = clamp((batch.batch_mean() - running_mean) * inv_std, -kMaxShift, kMaxShift);
+  batch.track(running_mean, running_variance);
+  // The norm divides by the root of the biased variance, which is this share of the unbiased one.
+  const double share = 1 - 1 / batch.count();
+  const Tensor scale = detach(where(corrects, r, 1) * std::sqrt(share));
+  const Tensor shift = detach(where(corrects, d, 0));
+  return batch.normalise(weight * scale, bias + weight * shift, options.epsilon * share);
 }
 
 }  // namespace tachy

@@ -18,6 +18,8 @@ struct CellStep {
   float* hidden_after;
   float* memory;
   float* gates;
+  /// Null, or a number for each row. Where it is not 0, the state and its recurrent product count as zeros.
+  const float* starts;
 };
 
 /// The same for the backward pass. The gradients that are carried come from the later steps, and are replaced
@@ -36,6 +38,8 @@ struct CellGradStep {
   float* carried_cell;
   /// For a GRU.
   float* projected_grad;
+  /// As in CellStep. The cells' caller drops what a row that starts passes on.
+  const float* starts;
 };
 
 /// The sizes of a call of a recurrence or of its gradient.
@@ -45,33 +49,38 @@ struct Recurrence {
         batch(call.inputs[0].shape[1]),
         hidden(call.inputs[1].shape[1]),
         width(call.inputs[1].shape[0]),
-        is_lstm(width == 4 * hidden) {}
+        is_lstm(width == 4 * hidden),
+        inputs_(call.inputs.size()) {}
 
   /// Step t of ops::lstm or ops::gru, whose operands are at the addresses `x`.
   CellStep step(void* const* x, int64_t t) const {
     using Operand = detail::RecurrenceOperand;
+    void* const* y = x + inputs_;
     return {hidden,
             at(x[Operand::kProjected], t, width),
-            before(x[Operand::kFirstHidden], x[Operand::kHiddens], t),
-            before(x[Operand::kFirstCell], x[Operand::kMemories], is_lstm ? t : 0),
-            at(x[Operand::kHiddens], t, hidden),
-            at(x[Operand::kMemories], t, hidden),
-            at(x[Operand::kGates], t, width)};
+            before(x[Operand::kFirstHidden], y[Operand::kHiddens], t),
+            before(x[Operand::kFirstCell], y[Operand::kMemories], is_lstm ? t : 0),
+            at(y[Operand::kHiddens], t, hidden),
+            at(y[Operand::kMemories], t, hidden),
+            at(y[Operand::kGates], t, width),
+            starts(x, Operand::kStarts, t)};
   }
 
   /// Step t of ops::lstm_grad or ops::gru_grad.
   CellGradStep grad_step(void* const* x, int64_t t) const {
     using Operand = detail::RecurrenceGradOperand;
+    void* const* y = x + inputs_;
     return {hidden,
             at(x[Operand::kHiddenGrads], t, hidden),
             before(x[Operand::kFirstState], x[is_lstm ? Operand::kMemories : Operand::kHiddens], t),
             at(x[Operand::kMemories], t, hidden),
             at(x[Operand::kGates], t, width),
-            at(x[Operand::kProductGrads], t, width),
-            static_cast<float*>(x[Operand::kFirstHiddenGrad]),
+            at(y[Operand::kProductGrads], t, width),
+            static_cast<float*>(y[Operand::kFirstHiddenGrad]),
             is_lstm ? at(x[Operand::kCellGrads], t, hidden) : nullptr,
-            is_lstm ? static_cast<float*>(x[Operand::kFirstCellGrad]) : nullptr,
-            is_lstm ? nullptr : at(x[Operand::kProjectedGrads], t, width)};
+            is_lstm ? static_cast<float*>(y[Operand::kFirstCellGrad]) : nullptr,
+            is_lstm ? nullptr : at(y[Operand::kProjectedGrads], t, width),
+            starts(x, Operand::kStarts, t)};
   }
 
   int64_t length;
@@ -88,6 +97,11 @@ struct Recurrence {
   const float* before(void* first, void* after, int64_t t) const {
     return t == 0 ? static_cast<float*>(first) : at(after, t - 1, hidden);
   }
+  const float* starts(void* const* x, size_t position, int64_t t) const {
+    return position < inputs_ ? at(x[position], t, 1) : nullptr;
+  }
+
+  size_t inputs_;
 };
 
 /// False for a recurrence or its gradient in float64, which takes the decomposition.

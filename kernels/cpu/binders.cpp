@@ -7,6 +7,7 @@
 #include <tachy/core/ops/flip.h>
 #include <tachy/core/ops/group_norm.h>
 #include <tachy/core/ops/pool.h>
+#include <tachy/core/ops/quantile_huber.h>
 #include <tachy/core/ops/softmax.h>
 #include <tachy/kernels/common/norms.h>
 #include <tachy/kernels/common/recurrence.h>
@@ -55,6 +56,7 @@ namespace tachy::cpu {
   ALL(one_hot) \
   ALL(pack_conv2d) \
   ALL(pack_panels) \
+  SOME(quantile_huber, fits_quantile_huber_kernel) \
   SOME(sgd_update, fits_sgd_kernel) \
   SOME(softmax, fits_softmax_kernels) \
   SOME(softmax_grad, fits_softmax_kernels) \
@@ -69,6 +71,7 @@ TACHY_CPU_OPS(TACHY_DECLARE, TACHY_DECLARE)
 bool fits_flip_kernel(const OpCall& call);
 bool fits_group_norm_kernels(const OpCall& call);
 bool fits_max_pool_kernels(const OpCall& call);
+bool fits_quantile_huber_kernel(const OpCall& call);
 bool fits_sgd_kernel(const OpCall& call);
 bool fits_softmax_kernels(const OpCall& call);
 

@@ -1512,6 +1512,19 @@ class BatchNorm(Module):
     def forward(self, x: tachy.typing.TensorLike) -> Tensor:
         """Applies the layer."""
 
+class BatchRenorm(Module):
+    """
+    Batch renormalisation on [batch, channels, ...]: a batch norm that, after `warmup_steps` batches,
+    corrects its results in training toward those of the running statistics.
+    """
+
+    def __init__(self, channels: int, *, epsilon: float = 0.001, momentum: float = 0.01, warmup_steps: int = 100000) -> None: ...
+
+    def __getattr__(self, name: str) -> Tensor: ...
+
+    def forward(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Applies the layer."""
+
 class GroupNorm(Module):
     """
     group_norm() on [batch, channels, ...], with a weight and a bias for each channel.
@@ -1568,11 +1581,13 @@ class Lstm(Module):
 
     def __getattr__(self, name: str) -> Tensor: ...
 
-    def forward(self, x: tachy.typing.TensorLike, state: Iterable[tachy.typing.TensorLike] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def forward(self, x: tachy.typing.TensorLike, state: Iterable[tachy.typing.TensorLike] | None = None, starts: tachy.typing.TensorLike | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """
         Takes [length, batch, inputs], and gives (outputs, (hidden, cell)).
 
         Each tensor of the state is [layers * directions, batch, hidden], and zeros by default. With one layer and direction it may be [batch, hidden], and is then returned in that shape.
+
+        Where `starts`, [length, batch], is true, the state that enters the step is zero.
         """
 
 class Gru(Module):
@@ -1582,11 +1597,13 @@ class Gru(Module):
 
     def __getattr__(self, name: str) -> Tensor: ...
 
-    def forward(self, x: tachy.typing.TensorLike, state: tachy.typing.TensorLike | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: tachy.typing.TensorLike, state: tachy.typing.TensorLike | None = None, starts: tachy.typing.TensorLike | None = None) -> tuple[Tensor, Tensor]:
         """
         Takes [length, batch, inputs], and gives (outputs, state).
 
         The state is [layers * directions, batch, hidden], and zeros by default. With one layer and direction it may be [batch, hidden], and is then returned in that shape.
+
+        Where `starts`, [length, batch], is true, the state that enters the step is zero.
         """
 
 def mse_loss(prediction: tachy.typing.TensorLike, target: tachy.typing.TensorLike, reduction: str = 'mean') -> Tensor:
@@ -1599,6 +1616,13 @@ def l1_loss(prediction: tachy.typing.TensorLike, target: tachy.typing.TensorLike
 
 def huber_loss(prediction: tachy.typing.TensorLike, target: tachy.typing.TensorLike, delta: float = 1.0, reduction: str = 'mean') -> Tensor:
     """Half the squared error up to `delta`, and linear beyond."""
+
+def quantile_huber_loss(quantiles: tachy.typing.TensorLike, targets: tachy.typing.TensorLike) -> Tensor:
+    """
+    The Huber loss of quantile regression. The last axis of `quantiles`, [batch, ..., n], is at the
+    fractions (i + 0.5) / n. `targets` is [batch, m], and gets no gradient. The result is [batch]: the
+    mean over each row's pairs of a quantile and a target.
+    """
 
 def cross_entropy(logits: tachy.typing.TensorLike, labels: tachy.typing.TensorLike, label_smoothing: float = 0.0, reduction: str = 'mean') -> Tensor:
     """
@@ -1800,6 +1824,11 @@ class AdamW(Optimizer):
     """
 
     def __init__(self, parameters: Iterable[Tensor] | Mapping[str, Tensor], learning_rate: float = 0.001, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, weight_decay: float = 0.01) -> None: ...
+
+class RmsProp(Optimizer):
+    """RMSProp, by PyTorch's rule."""
+
+    def __init__(self, parameters: Iterable[Tensor] | Mapping[str, Tensor], learning_rate: float = 0.01, *, alpha: float = 0.99, epsilon: float = 1e-08, weight_decay: float = 0.0, momentum: float = 0.0) -> None: ...
 
 def data_parallel(optimizer: _Optimizer) -> _Optimizer:
     """

@@ -1,10 +1,12 @@
-"""Writes nn.safetensors and types.safetensors: what PyTorch gives for tests/nn and tests/core."""
+"""Writes nn.safetensors and types.safetensors: what PyTorch and sb3-contrib give, for the C++ tests."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from sb3_contrib.common.torch_layers import BatchRenorm1d
+from sb3_contrib.common.utils import quantile_huber_loss
 from torch import Tensor, nn, optim
 from torch.distributions import Categorical, Normal, TanhTransform, TransformedDistribution, kl_divergence
 from torch.nn import functional
@@ -53,6 +55,8 @@ def optimizers(a: Tensor, b: Tensor) -> dict[str, Tensor]:
         "adam": lambda w: optim.Adam(w, 0.1),
         "adam_decay": lambda w: optim.Adam(w, 0.1, betas=(0.8, 0.9), eps=1e-3, weight_decay=0.1),
         "adamw": lambda w: optim.AdamW(w, 0.1),
+        "rmsprop": optim.RMSprop,
+        "rmsprop_momentum": lambda w: optim.RMSprop(w, 0.02, 0.9, 1e-3, weight_decay=0.1, momentum=0.8),
     }
     tensors = {}
     for name, make in makers.items():
@@ -63,6 +67,39 @@ def optimizers(a: Tensor, b: Tensor) -> dict[str, Tensor]:
             (weights.sin() * b).sum().backward()
             optimizer.step()
         tensors[f"after.{name}"] = weights
+    return tensors
+
+
+def quantiles() -> dict[str, Tensor]:
+    """sb3-contrib's loss of each row, with TQC's two critics and with QR-DQN's one."""
+    tensors = {}
+    for name, shape in {"tqc": (3, 2, 8), "qrdqn": (3, 16)}.items():
+        x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+        targets = torch.randn(3, 7, dtype=torch.float64)
+        rows = zip(x, targets[:, None] if name == "tqc" else targets, strict=True)
+        y = torch.stack([quantile_huber_loss(q[None], t[None], sum_over_quantiles=False) for q, t in rows])
+        slope = torch.autograd.grad(y.square().sum(), x)[0]
+        tensors |= {f"{name}.x": x, f"{name}.targets": targets, f"{name}.y": y, f"{name}.slope": slope}
+    return tensors
+
+
+def renorms() -> dict[str, Tensor]:
+    """Four batches in training and one in evaluation. The channels reach each limit of r and d, or none.
+
+    After its warm-up, sb3-contrib departs from the paper by a term in epsilon, so that case has almost none.
+    """
+    x = torch.randn(5, 6, 3, dtype=torch.float64) * torch.tensor([1, 30, 0.1]) + torch.tensor([0.5, 400, -30])
+    x.requires_grad_()
+    tensors = {"renorm.x": x}
+    for name, norm in {
+        "warm": BatchRenorm1d(3),
+        "corrected": BatchRenorm1d(3, 1e-14, 0.001, warmup_steps=1),
+    }.items():
+        norm.double()
+        y = torch.stack([norm.train(i < 4)(batch) for i, batch in enumerate(x)])
+        slopes = torch.autograd.grad(y.sin().sum(), [x, norm.scale, norm.bias])
+        results = [y, *slopes, norm.ra_mean, norm.ra_var]
+        tensors |= {f"renorm.{name}.{i}": result for i, result in enumerate(results)}
     return tensors
 
 
@@ -78,7 +115,15 @@ def main() -> None:
     torch.manual_seed(0)
     a = torch.randn(3, 7, dtype=torch.float64, requires_grad=True)
     b = torch.randn(3, 7, dtype=torch.float64)
-    tensors = {"a": a, "b": b, **layers(), **probability(a, b), **optimizers(a, b)}
+    tensors = {
+        "a": a,
+        "b": b,
+        **layers(),
+        **probability(a, b),
+        **optimizers(a, b),
+        **quantiles(),
+        **renorms(),
+    }
     save_file({name: x.detach().contiguous() for name, x in tensors.items()}, HERE / "nn.safetensors")
     save_file(types(), HERE / "types.safetensors")
 

@@ -26,6 +26,8 @@ const std::map<std::string, Maker>& optimizers() {
       {"adam", maker<nn::Adam>(nn::AdamOptions{.learning_rate = 0.1})},
       {"adam_decay", maker<nn::Adam>(nn::AdamOptions{0.1, 0.8, 0.9, 1e-3, 0.1})},
       {"adamw", maker<nn::AdamW>(nn::AdamWOptions{.learning_rate = 0.1})},
+      {"rmsprop", maker<nn::RmsProp>(nn::RmsPropOptions{})},
+      {"rmsprop_momentum", maker<nn::RmsProp>(nn::RmsPropOptions{0.02, 0.9, 1e-3, 0.1, 0.8})},
   };
   return kMakers;
 }
@@ -58,6 +60,14 @@ TEST_CASE("an optimiser resumes from its saved state, even with a strided parame
     restored->minimize(sum(exp(second)));
     CHECK(identical(first, second));
   }
+}
+
+TEST_CASE("RmsProp takes no step on a gradient of zero, and names a bad option") {
+  const Tensor weights = ones({3});
+  nn::RmsProp({weights}, {.epsilon = 0}).step({zeros({3})});
+  check_close(weights, {1, 1, 1}, 0);
+  CHECK_ERROR(nn::RmsProp({weights}, {.alpha = 1}), "RmsProp: alpha must be at least 0 and below 1, not 1");
+  CHECK_ERROR(nn::RmsProp({weights}, {.epsilon = -1}), "RmsProp: epsilon must be finite and at least 0");
 }
 
 TEST_CASE("Adam's moments decay to zero and not into subnormals") {

@@ -37,6 +37,36 @@ TEST_CASE("losses and distributions agree with PyTorch") {
   }
 }
 
+TEST_CASE("the quantile Huber loss agrees with sb3-contrib's") {
+  const NamedTensors file = load_safetensors(golden("nn.safetensors")).tensors;
+  for (const std::string name : {"tqc", "qrdqn"}) {
+    const auto check = [&](DType dtype, double tolerance) {
+      const Tensor x = file.at(name + ".x").to(dtype);
+      const Tensor targets = file.at(name + ".targets").to(dtype);
+      const Tensor y = nn::quantile_huber_loss(x, targets);
+      const std::vector<Tensor> slopes = grad(sum(square(y)), {x, targets});
+      check_close(y, file.at(name + ".y"), tolerance);
+      check_close(slopes[0], file.at(name + ".slope"), tolerance);
+      CHECK(identical(slopes[1], zeros_like(targets)));
+    };
+    check(DType::float64, 1e-12);
+    on_each_instruction_set([&] { check(DType::float32, 1e-6); });
+  }
+}
+
+TEST_CASE("the quantile Huber loss keeps a NaN in its row, and names shapes that do not fit") {
+  on_each_instruction_set([] {
+    const Tensor x = zeros({3, 2});
+    const Tensor y = nn::quantile_huber_loss(x, Tensor::from({NAN, 2, INFINITY}, {3, 1}));
+    check_close(y, {NAN, 0.75, INFINITY});
+    check_close(flatten(grad(sum(y), x)), {NAN, NAN, -0.125, -0.375, -0.125, -0.375});
+  });
+  CHECK(nn::quantile_huber_loss(zeros({0, 2, 3}), zeros({0, 4})).shape() == Shape{0});
+  CHECK_ERROR(nn::quantile_huber_loss(ones({2, 3}), ones({1, 3})), "not [2, 3] and [1, 3]");
+  CHECK_ERROR(nn::quantile_huber_loss(ones({2}), ones({2, 3})), "needs quantiles of [batch, ..., n]");
+  CHECK_ERROR(nn::quantile_huber_loss(ones({2, 3}), ones({2, 0})), "at least one of each in a row");
+}
+
 TEST_CASE("a loss never broadcasts") {
   const Tensor predictions = Tensor::from({1, 2}, Shape(2, 1));
   const Tensor targets = Tensor::from({1, 2});

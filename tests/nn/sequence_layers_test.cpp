@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <tachy/nn/sequence_layers.h>
 
 #include "support/tensors.h"
@@ -97,6 +99,49 @@ TEST_CASE("a recurrent layer's state starts at zero, and carries a sequence on")
   }
 }
 
+TEST_CASE("a sequence with starts is its episodes run one by one, in values and gradients") {
+  const Rng rng(0);
+  const nn::Lstm lstm(3, 4, rng, {.layers = 2});
+  const nn::Gru gru(3, 4, rng, {.layers = 2});
+  const std::vector<Tensor> inputs{rng.normal({6, 2, 3}), rng.normal({2, 2, 4}), rng.normal({2, 2, 4})};
+  const Tensor starts = transpose(Tensor::from({1, 0, 0, 1, 1, 0, 0, 0, 1, 0, 0, 1}, {2, 6}));
+  const auto both = [&](const Tensor& x, const Tensor& hidden, const Tensor& cell, const Tensor& flags) {
+    return concatenate({lstm(x, {hidden, cell}, flags).first, gru(x, hidden, flags).first}, -1);
+  };
+  const auto with_gradients = [&](const Tensor& y, std::vector<Tensor> wrt) {
+    for (const auto& parameters : {lstm.parameters(), gru.parameters()})
+      wrt.insert(wrt.end(), parameters.begin(), parameters.end());
+    std::vector<Tensor> results = grad(sum(exp(y)), wrt);
+    results.push_back(y);
+    return results;
+  };
+  std::vector<Tensor> sequences;
+  for (const auto& [row, lengths] :
+       {std::pair<int64_t, std::vector<int64_t>>(0, {3, 1, 2}), {1, {2, 3, 1}}}) {
+    std::vector<Tensor> episodes;
+    for (const Tensor& x : split(slice(inputs[0], 1, row, row + 1), lengths, 0)) {
+      const bool continues = row == 1 && episodes.empty();
+      episodes.push_back(continues ? both(x, slice(inputs[1], 1, 1), slice(inputs[2], 1, 1), {})
+                                   : both(x, {}, {}, {}));
+    }
+    sequences.push_back(concatenate(episodes));
+  }
+  const std::vector<Tensor> expected = with_gradients(concatenate(sequences, 1), inputs);
+  const auto whole = [&](const std::vector<Tensor>& x) {
+    return with_gradients(both(x[0], x[1], x[2], starts), x);
+  };
+  const std::vector<Tensor> actual = whole(inputs);
+  for (size_t i = 0; i < expected.size(); ++i) check_close(actual.at(i), expected[i], 1e-4);
+  CHECK(identical(compile(whole)(inputs), actual));
+
+  // Not even a NaN outlives its episode.
+  const Tensor stale = where(reshape(starts[0], {2, 1}) == 1, NAN, inputs[1]);
+  const std::vector<Tensor> clean = whole({inputs[0], inputs[1], inputs[1]});
+  CHECK(identical(whole({inputs[0], clone(stale), clone(stale)}).back(), clean.back()));
+  CHECK(identical(whole({inputs[0], clone(stale), clone(stale)}).at(4), clean.at(4)));
+  CHECK(identical(both(inputs[0], inputs[1], inputs[2], starts == 1), actual.back()));
+}
+
 TEST_CASE("the gradient of a long sequence holds no copy of the weight for each step") {
   const nn::Lstm lstm(1, 128, Rng(0));
   const nn::Gru gru(1, 128, Rng(0));
@@ -120,6 +165,9 @@ TEST_CASE("the recurrent layers name what does not fit") {
   CHECK_ERROR(lstm(x[0]), "Lstm: the input must be [length, batch, 3], not [6, 3]");
   CHECK_ERROR(lstm(x, {ones({6, 4}), ones({6, 4})}), "[2, 6, 4], not [6, 4]");
   CHECK_ERROR(lstm(x, {ones({2, 6, 4}), {}}), "needs both the hidden state and the cell state");
+  CHECK_ERROR(lstm(x, {}, ones({6, 5})), "Lstm: starts must be [length, batch], [5, 6], not [6, 5]");
+  CHECK_ERROR(nn::Gru(3, 4, Rng(0), {.bidirectional = true})(x, {}, ones({5, 6})),
+              "a bidirectional layer takes no starts");
   CHECK_ERROR(nn::Gru(3, 0, Rng(0)), "Gru: the sizes and the number of layers must be at least 1");
   CHECK_ERROR(nn::Gru(3, INT64_MAX, Rng(0)), "memory");
 }

@@ -9,13 +9,13 @@ namespace tachy::testing {
 namespace {
 
 /// The states of an LSTM, with four gates, or of a GRU, and the gradients of all four inputs.
-std::vector<Tensor> states_and_gradients(const std::vector<Tensor>& x) {
+std::vector<Tensor> states_and_gradients(const std::vector<Tensor>& x, const Tensor& starts = {}) {
   std::vector<Tensor> results;
   if (x[1].size(0) == 4 * x[1].size(1)) {
-    const auto [hiddens, cells] = detail::lstm_states(x[0], x[1], x[2], x[3]);
+    const auto [hiddens, cells] = detail::lstm_states(x[0], x[1], x[2], x[3], starts);
     results = {hiddens, cells};
   } else {
-    results = {detail::gru_states(x[0], x[1], x[2], x[3])};
+    results = {detail::gru_states(x[0], x[1], x[2], x[3], starts)};
   }
   for (const Tensor& gradient : grad(sum(square(results.front())) + sum(results.back()), x))
     results.push_back(gradient);
@@ -37,17 +37,20 @@ std::vector<Tensor> all_as(std::vector<Tensor> tensors, DType dtype) {
 TEST_CASE("the recurrent kernels agree with float64, and give the same bits on any number of threads") {
   // These are shared by units, by rows, and not at all; the weight of the last two is not packed.
   for (const Shape& sizes : {Shape(3, 2, 210), Shape(3, 51, 35), Shape(2, 1, 17), Shape(1, 7, 5)}) {
-    for (const int64_t gates : {3, 4}) {
+    const Tensor some = Rng(1).uniform({sizes[0], sizes[1]}) < 0.4;
+    for (const auto& variant : {std::pair(3, Tensor()), {4, Tensor()}, {3, some}, {4, some}}) {
       CAPTURE(to_string(sizes));
+      const int64_t gates = variant.first;
+      const Tensor& starts = variant.second;
       const std::vector<Tensor> x = recurrence_inputs(gates, sizes[0], sizes[1], sizes[2]);
       const std::vector<Tensor> expected =
-          all_as(states_and_gradients(all_as(x, DType::float64)), DType::float32);
+          all_as(states_and_gradients(all_as(x, DType::float64), starts), DType::float32);
       on_each_instruction_set([&] {
         set_num_threads(1);
-        const std::vector<Tensor> alone = states_and_gradients(x);
+        const std::vector<Tensor> alone = states_and_gradients(x, starts);
         for (size_t i = 0; i < alone.size(); ++i) check_close(alone[i], expected[i], 1e-4);
         set_num_threads(3);
-        CHECK(identical(states_and_gradients(x), alone));
+        CHECK(identical(states_and_gradients(x, starts), alone));
       });
     }
   }

@@ -67,6 +67,22 @@ TEST_CASE("many long rows sort as by std::stable_sort, on any number of threads 
   CHECK(allocations_in([&] { compiled(x); }) == 0);
 }
 
+TEST_CASE("short rows of every length sort as they do in float64, on each instruction set") {
+  const Tensor specials = Tensor::from({NAN, -NAN, INFINITY, -INFINITY, 0.0, -0.0, 1, -1}, {8});
+  const Rng rng(0);
+  for (const int64_t length : {1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 50, 64, 65, 128, 255, 256, 257}) {
+    CAPTURE(length);
+    const Shape shape(5, length);
+    const Tensor x =
+        where(rng.uniform(shape) < 0.4, take(specials, rng.integers(shape, 8)), rng.normal(shape));
+    const auto orders = [&](const Tensor& y) {
+      return std::vector{argsort(y), topk(y, 1).second, topk(y, (length + 1) / 2).second};
+    };
+    const std::vector<Tensor> expected = orders(x.to(DType::float64));
+    on_each_instruction_set([&] { CHECK(identical(orders(x), expected)); });
+  }
+}
+
 TEST_CASE("sorting takes empty tensors, and names a bad axis or count") {
   CHECK(sort(zeros({0, 3})).shape() == Shape(0, 3));
   CHECK(argsort(zeros({3, 0})).shape() == Shape(3, 0));

@@ -321,6 +321,17 @@ def test_a_recurrent_layer_has_its_batch_on_the_second_axis(length, batch, path)
     check_any_batch(nn.Gru(4, 5, tachy.Rng(0)), shapes, [[length, B, 4], [1, B, 5]], path)
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_one_recurrent_step_with_episode_starts(batch, path):
+    lstm, gru = nn.Lstm(4, 5, tachy.Rng(0)), nn.Gru(4, 5, tachy.Rng(0))
+
+    def function(x, h, c, starts):
+        return *lstm(x[None], (h, c), starts[None] > 0)[1], gru(x[None], h, starts[None] > 0)[1]
+
+    shapes = [(batch, 4), (batch, 5), (batch, 5), (batch,)]
+    check_any_batch(function, shapes, [[B, 4], [B, 5], [B, 5], [B]], path)
+
+
 def test_names_and_metadata(path):
     options = {"input_names": ["Add_2", "é"], "output_names": ["sum"], "metadata": {"a": "b"}}
     session = exported(lambda x, y: x + y, [normal(), normal()], path, **options)

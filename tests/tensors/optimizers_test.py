@@ -33,6 +33,16 @@ def adamw(weight_decay=1e-2, **options):
     return adam(decoupled_decay=weight_decay, **options)
 
 
+def rmsprop(learning_rate=1e-2, alpha=0.99, epsilon=1e-8, weight_decay=0, momentum=0):
+    x, square, velocity = START, 0, 0
+    for gradient in GRADIENTS:
+        gradient = gradient + weight_decay * x
+        square = alpha * square + (1 - alpha) * gradient**2
+        velocity = momentum * velocity + gradient / (np.sqrt(square) + epsilon)
+        x = x - learning_rate * velocity
+    return x
+
+
 class Momentum(nn.Optimizer):
     def __init__(self, parameters, learning_rate, momentum):
         super().__init__(parameters, learning_rate)
@@ -53,6 +63,12 @@ CASES = [
     (nn.Adam, adam, ADAM_OPTIONS),
     (nn.AdamW, adamw, {}),
     (nn.AdamW, adamw, ADAM_OPTIONS),
+    (nn.RmsProp, rmsprop, {}),
+    (
+        nn.RmsProp,
+        rmsprop,
+        {"learning_rate": 0.1, "alpha": 0.7, "epsilon": 0.01, "weight_decay": 0.2, "momentum": 0.5},
+    ),
     (Momentum, sgd, {"learning_rate": 0.1, "momentum": 0.8}),
 ]
 

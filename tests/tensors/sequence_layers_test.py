@@ -84,6 +84,20 @@ def test_a_compiled_step_carries_the_state():
         lstm(x, [state[0]])
 
 
+@pytest.mark.parametrize("kind", [nn.Lstm, nn.Gru])
+@pytest.mark.parametrize("dtype", [bool, np.float32, np.float64])
+def test_an_episode_starts_from_zeros(kind, dtype):
+    net = kind(2, 4, tachy.Rng(0))
+    x = np.random.default_rng(0).normal(size=(5, 2, 2))
+    starts = np.zeros((5, 2), dtype)
+    starts[3, 1] = 1
+    expected = net(x)[0].numpy().copy()
+    expected[3:, 1] = net(x[3:])[0].numpy()[:, 1]
+    outputs, _ = net(x, starts=starts)
+    assert outputs.dtype == tachy.float32
+    np.testing.assert_allclose(outputs, expected, atol=1e-6)
+
+
 def test_layers_apply_their_ops():
     rng = tachy.Rng(0)
     embedding = nn.Embedding(5, 3, rng)

@@ -113,6 +113,17 @@ KernelPtr bind_recurrence(const OpCall& call) {
   return staged_dense(call, make_kernel(factors.workspace_bytes(), run));
 }
 
+/// Zeroes the gradients that a step passes back, in the rows of the block whose episodes start at it.
+void cut_at_starts(const CellGradStep& step, const CellBlock& block) {
+  if (step.starts == nullptr) return;
+  for (int64_t row = block.row; row < block.row + block.rows; ++row) {
+    if (step.starts[row] == 0) continue;
+    for (float* const carried : {step.carried_hidden, step.carried_cell}) {
+      if (carried != nullptr) std::fill_n(carried + row * step.hidden + block.unit, block.units, 0.0F);
+    }
+  }
+}
+
 KernelPtr bind_recurrence_grad(const OpCall& call) {
   const Recurrence sizes(call);
   const int64_t hidden = sizes.hidden;
@@ -129,14 +140,15 @@ KernelPtr bind_recurrence_grad(const OpCall& call) {
     run_recurrence(sizes, sizes.length + 1, [&](int64_t round, const CellBlock& block) {
       if (round == 0) return cells(last, block);
       const int64_t t = sizes.length - round;
-      const float* const product_grad = sizes.grad_step(x.addresses, t).product_grad;
+      const CellGradStep step = sizes.grad_step(x.addresses, t);
       for (int64_t gate = 0; gate < factors.count(); ++gate) {
-        factors.multiply({.a = {product_grad + gate * hidden, sizes.width, 1},
+        factors.multiply({.a = {step.product_grad + gate * hidden, sizes.width, 1},
                           .c = last.carried_hidden,
                           .c_stride = hidden,
                           .accumulates = true},
                          gate, weight, packed, block);
       }
+      cut_at_starts(step, block);
       if (t > 0) cells(sizes.grad_step(x.addresses, t - 1), block);
     });
   };

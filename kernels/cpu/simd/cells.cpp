@@ -15,13 +15,18 @@ namespace {
 using kernels::CellGradStep;
 using kernels::CellStep;
 
-/// Calls `cell(unit, in_state, in_gates, count...)` for each vector of the block, with its offsets in a row,
-/// in a state and in the first of `gates` gates. The count is given only for part of a vector.
-template <class Cell>
-HWY_INLINE void for_each_cell(const CellBlock block, int64_t hidden, int64_t gates, const Cell& cell) {
+/// The lanes that keep the state before a step: all, or none where an episode starts.
+using Kept = Mask<Floats>;
+
+/// Calls `cell(unit, in_state, in_gates, kept, count...)` for each vector of the block, with its offsets in a
+/// row, in a state and in the first of `gates` gates. The count is given only for part of a vector.
+template <class Step, class Cell>
+HWY_INLINE void for_each_cell(const CellBlock block, const Step& step, int64_t gates, const Cell& cell) {
+  const int64_t hidden = step.hidden;
   for (int64_t row = block.row; row < block.row + block.rows; ++row) {
+    const Kept kept = Eq(splat(step.starts == nullptr ? 0 : step.starts[row]), zero());
     for_each_vector(block.unit, block.unit + block.units, [&](int64_t j, auto... part) TACHY_INLINED {
-      cell(j, row * hidden + j, row * gates * hidden + j, part...);
+      cell(j, row * hidden + j, row * gates * hidden + j, kept, part...);
     });
   }
 }
@@ -31,14 +36,15 @@ HWY_INLINE V through_sigmoid(V g, V y) { return Mul(g, Mul(y, Sub(splat(1), y)))
 
 void lstm_cells(const CellStep& step, const CellBlock& block) {
   const CellStep s = step;  // no store can alias a local copy
-  for_each_cell(block, s.hidden, 4, [&](int64_t, int64_t at, int64_t first, auto... part) TACHY_INLINED {
+  for_each_cell(block, s, 4, [&](int64_t, int64_t at, int64_t first, Kept kept, auto... part) TACHY_INLINED {
     V gates[4];
     unrolled<4>([&](auto g) TACHY_INLINED {
-      const V sum = Add(load(s.gates + first + g * s.hidden, part...),
+      const V sum = Add(IfThenElseZero(kept, load(s.gates + first + g * s.hidden, part...)),
                         load(s.projected + first + g * s.hidden, part...));
       gates[g] = g == 2 ? tanh(sum) : sigmoid(sum);
     });
-    const V cell = MulAdd(gates[1], load(s.cell_or_bias + at, part...), Mul(gates[0], gates[2]));
+    const V cell =
+        MulAdd(gates[1], IfThenElseZero(kept, load(s.cell_or_bias + at, part...)), Mul(gates[0], gates[2]));
     unrolled<4>([&](auto g) TACHY_INLINED { store(gates[g], s.gates + first + g * s.hidden, part...); });
     store(cell, s.memory + at, part...);
     store(Mul(gates[3], tanh(cell)), s.hidden_after + at, part...);
@@ -47,35 +53,37 @@ void lstm_cells(const CellStep& step, const CellBlock& block) {
 
 void gru_cells(const CellStep& step, const CellBlock& block) {
   const CellStep s = step;
-  for_each_cell(block, s.hidden, 3, [&](int64_t unit, int64_t at, int64_t first, auto... part) TACHY_INLINED {
-    const auto from_input = [&](int g)
-                                TACHY_INLINED { return load(s.projected + first + g * s.hidden, part...); };
-    const auto from_state = [&](int g) TACHY_INLINED {
-      return Add(load(s.gates + first + g * s.hidden, part...),
-                 load(s.cell_or_bias + unit + g * s.hidden, part...));
-    };
-    const V reset = sigmoid(Add(from_input(0), from_state(0)));
-    const V update = sigmoid(Add(from_input(1), from_state(1)));
-    const V memory = from_state(2);
-    const V candidate = tanh(MulAdd(reset, memory, from_input(2)));
-    const V before = load(s.hidden_before + at, part...);
-    store(reset, s.gates + first, part...);
-    store(update, s.gates + first + s.hidden, part...);
-    store(candidate, s.gates + first + 2 * s.hidden, part...);
-    store(memory, s.memory + at, part...);
-    // An update gate of 1 keeps the state exactly.
-    store(MulAdd(update, before, Mul(Sub(splat(1), update), candidate)), s.hidden_after + at, part...);
-  });
+  for_each_cell(
+      block, s, 3, [&](int64_t unit, int64_t at, int64_t first, Kept kept, auto... part) TACHY_INLINED {
+        const auto from_input = [&](int g) TACHY_INLINED {
+          return load(s.projected + first + g * s.hidden, part...);
+        };
+        const auto from_state = [&](int g) TACHY_INLINED {
+          return Add(IfThenElseZero(kept, load(s.gates + first + g * s.hidden, part...)),
+                     load(s.cell_or_bias + unit + g * s.hidden, part...));
+        };
+        const V reset = sigmoid(Add(from_input(0), from_state(0)));
+        const V update = sigmoid(Add(from_input(1), from_state(1)));
+        const V memory = from_state(2);
+        const V candidate = tanh(MulAdd(reset, memory, from_input(2)));
+        const V before = IfThenElseZero(kept, load(s.hidden_before + at, part...));
+        store(reset, s.gates + first, part...);
+        store(update, s.gates + first + s.hidden, part...);
+        store(candidate, s.gates + first + 2 * s.hidden, part...);
+        store(memory, s.memory + at, part...);
+        // An update gate of 1 keeps the state exactly.
+        store(MulAdd(update, before, Mul(Sub(splat(1), update), candidate)), s.hidden_after + at, part...);
+      });
 }
 
 void lstm_cell_grads(const CellGradStep& step, const CellBlock& block) {
   const CellGradStep s = step;
-  for_each_cell(block, s.hidden, 4, [&](int64_t, int64_t at, int64_t first, auto... part) TACHY_INLINED {
+  for_each_cell(block, s, 4, [&](int64_t, int64_t at, int64_t first, Kept kept, auto... part) TACHY_INLINED {
     const V input = load(s.gates + first, part...);
     const V forget = load(s.gates + first + s.hidden, part...);
     const V candidate = load(s.gates + first + 2 * s.hidden, part...);
     const V output = load(s.gates + first + 3 * s.hidden, part...);
-    const V before = load(s.state_before + at, part...);
+    const V before = IfThenElseZero(kept, load(s.state_before + at, part...));
     const V squashed = tanh(load(s.memory + at, part...));
     const V hidden = Add(load(s.carried_hidden + at, part...), load(s.hidden_grad + at, part...));
     const V cell = Add(Add(load(s.carried_cell + at, part...), load(s.cell_grad + at, part...)),
@@ -91,15 +99,15 @@ void lstm_cell_grads(const CellGradStep& step, const CellBlock& block) {
 
 void gru_cell_grads(const CellGradStep& step, const CellBlock& block) {
   const CellGradStep s = step;
-  for_each_cell(block, s.hidden, 3, [&](int64_t, int64_t at, int64_t first, auto... part) TACHY_INLINED {
+  for_each_cell(block, s, 3, [&](int64_t, int64_t at, int64_t first, Kept kept, auto... part) TACHY_INLINED {
     const V reset = load(s.gates + first, part...);
     const V update = load(s.gates + first + s.hidden, part...);
     const V candidate = load(s.gates + first + 2 * s.hidden, part...);
     const V hidden = Add(load(s.carried_hidden + at, part...), load(s.hidden_grad + at, part...));
     const V by_candidate = tanh_grad(Mul(hidden, Sub(splat(1), update)), candidate);
     const V by_reset = through_sigmoid(Mul(by_candidate, load(s.memory + at, part...)), reset);
-    const V by_update =
-        through_sigmoid(Mul(hidden, Sub(load(s.state_before + at, part...), candidate)), update);
+    const V by_update = through_sigmoid(
+        Mul(hidden, Sub(IfThenElseZero(kept, load(s.state_before + at, part...)), candidate)), update);
     const auto store_gates = [&](float* grads, V third) TACHY_INLINED {
       store(by_reset, grads + first, part...);
       store(by_update, grads + first + s.hidden, part...);

@@ -30,6 +30,16 @@ void bind_image_layers(nb::module_& module) {
         return nn::BatchNorm(channels, epsilon, momentum);
       },
       "channels"_a, "epsilon"_a = 1e-5, "momentum"_a = 0.1);
+  const nn::BatchRenormOptions renorm;
+  bind_layer(
+      module, "BatchRenorm",
+      "Batch renormalisation on [batch, channels, ...]: a batch norm that, after `warmup_steps` batches,\n"
+      "corrects its results in training toward those of the running statistics.",
+      +[](int64_t channels, double epsilon, double momentum, int64_t warmup_steps) {
+        return nn::BatchRenorm(channels, {epsilon, momentum, warmup_steps});
+      },
+      "channels"_a, nb::kw_only(), "epsilon"_a = renorm.epsilon, "momentum"_a = renorm.momentum,
+      "warmup_steps"_a = renorm.warmup_steps);
   bind_layer(
       module, "GroupNorm",
       "group_norm() on [batch, channels, ...], with a weight and a bias for each channel.",

@@ -25,6 +25,11 @@ void bind_losses(nb::module_& module) {
   module.def("huber_loss", op(nn::huber_loss), "prediction"_a, "target"_a, "delta"_a = 1.0, reduction,
              "Half the squared error up to `delta`, and linear beyond.");
   module.def(
+      "quantile_huber_loss", op(nn::quantile_huber_loss), "quantiles"_a, "targets"_a,
+      "The Huber loss of quantile regression. The last axis of `quantiles`, [batch, ..., n], is at the\n"
+      "fractions (i + 0.5) / n. `targets` is [batch, m], and gets no gradient. The result is [batch]: the\n"
+      "mean over each row's pairs of a quantile and a target.");
+  module.def(
       "cross_entropy", op<Tensor, const Tensor&, const Tensor&, double, nn::Reduction>(nn::cross_entropy),
       "logits"_a, "labels"_a, "label_smoothing"_a = 0.0, reduction,
       "The classes are on the last axis of `logits`, and `labels` are int64 with the shape of the other\n"

@@ -173,6 +173,17 @@ void bind_optimizers(nb::module_& module) {
                                        "Adam. `weight_decay` times each weight is added to its gradient.");
   bind_adam<nn::AdamW, nn::AdamWOptions>(
       module, "AdamW", "Adam whose steps also multiply the weights by 1 - learning_rate * weight_decay.");
+  const nn::RmsPropOptions rms;
+  nb::class_<OptimizerOf<nn::RmsProp>, OptimizerObject>(module, "RmsProp", "RMSProp, by PyTorch's rule.")
+      .def(
+          "__init__",
+          [](OptimizerOf<nn::RmsProp>* self, const WrittenGroup& parameters, double learning_rate,
+             double alpha, double epsilon, double weight_decay, double momentum) {
+            new (self) OptimizerOf<nn::RmsProp>(
+                parameters, nn::RmsPropOptions{learning_rate, alpha, epsilon, weight_decay, momentum});
+          },
+          "parameters"_a, "learning_rate"_a = rms.learning_rate, nb::kw_only(), "alpha"_a = rms.alpha,
+          "epsilon"_a = rms.epsilon, "weight_decay"_a = rms.weight_decay, "momentum"_a = rms.momentum);
   module.def(
       "data_parallel",
       [](nb::pointer_and_handle<OptimizerObject> optimizer) {
