@@ -3,6 +3,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
+#include <tachy/core/ops/expression.h>
 #include <tachy/core/ops/internal.h>
 #include <tachy/core/ops/quantile_huber.h>
 #include <tachy/core/ops/softmax.h>
@@ -10,6 +11,9 @@
 
 namespace tachy::nn {
 namespace {
+
+using detail::Expression;
+using detail::Fn;
 
 void check_same_shape(std::string_view loss, const Tensor& prediction, const Tensor& target) {
   if (prediction.shape() == target.shape()) return;
@@ -29,6 +33,28 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
   return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
 }
 
+/// The inputs are the error and its two bounds.
+detail::Gradients huber_gradient(const detail::GradContext& c) {
+  return {(c.grad() * Expression(Fn::clamp, {c.input(0), c.input(1), c.input(2)})).evaluate()};
+}
+
+/// The inputs are the logits and the target. Two sigmoids keep a slope near 0 precise at both ends.
+detail::Gradients binary_cross_entropy_gradient(const detail::GradContext& c) {
+  const Expression x = c.input(0);
+  detail::Gradients gradients(2);
+  if (c.needs(0)) {
+    const Expression t = c.input(1);
+    const Expression slope = (1 - t) * Expression(Fn::sigmoid, {x}) - t * Expression(Fn::sigmoid, {-x});
+    gradients[0] = (c.grad() * slope).evaluate();
+  }
+  if (c.needs(1)) gradients[1] = Expression(Fn::mul_or_zero, {c.grad(), -x}).evaluate();
+  return gradients;
+}
+
+constexpr detail::OpDef kHuber{"huber", detail::kElementwise, huber_gradient, Expression::decompose};
+constexpr detail::OpDef kBinaryCrossEntropy{"binary_cross_entropy", detail::kElementwise,
+                                            binary_cross_entropy_gradient, Expression::decompose};
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
@@ -46,8 +72,8 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, 
   if (!(delta > 0)) detail::refuse("huber_loss: delta must be above 0, not {}", delta);
   const Tensor error = difference_of("huber_loss", prediction, target);
   if (std::isinf(delta)) return reduce(0.5 * square(error), reduction);
-  const Tensor clipped = clamp(error, -delta, delta);
-  return reduce(clipped * (error - 0.5 * clipped), reduction);
+  const Expression clipped(Fn::clamp, {error, -delta, delta});
+  return reduce((clipped * (error - 0.5 * clipped)).evaluate(kHuber, {error, -delta, delta}), reduction);
 }
 
 Tensor quantile_huber_loss(const Tensor& quantiles, const Tensor& targets) {
@@ -87,10 +113,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, double label_sm
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
   check_same_shape("binary_cross_entropy_with_logits", logits, target);
-  const Tensor real = detail::as_floating(logits);
-  return reduce(
-      detail::mul_or_zero(target, softplus(-real)) + detail::mul_or_zero(1 - target, softplus(real)),
-      reduction);
+  const DType dtype = std::max(detail::floating_type(logits), target.dtype());
+  const Tensor x = logits.to(dtype);
+  const Tensor t = target.to(dtype);
+  const Expression size(Fn::abs, {x});
+  const Expression wrong_side(Fn::where, {Expression(Fn::less, {x, 0}), t, 1 - Expression(t)});
+  const Expression loss = Expression(Fn::mul_or_zero, {wrong_side, size}) + Expression(Fn::softplus, {-size});
+  return reduce(loss.evaluate(kBinaryCrossEntropy, {x, t}), reduction);
 }
 
 }  // namespace tachy::nn

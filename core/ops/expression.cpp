@@ -26,7 +26,8 @@ int Expression::append_to(std::vector<Term>& terms, std::vector<const Operand*>&
     const Tensor* own = TensorAccess::tensor(leaf_);
     const auto is_same = [&](const Operand* x) {
       const Tensor* other = TensorAccess::tensor(*x);
-      return own != nullptr && other != nullptr && &impl_of(*own) == &impl_of(*other);
+      if (own != nullptr && other != nullptr) return &impl_of(*own) == &impl_of(*other);
+      return own == other && ExactDouble{TensorAccess::real(*x)} == ExactDouble{TensorAccess::real(leaf_)};
     };
     const auto index = std::ranges::find_if(leaves, is_same) - leaves.begin();
     if (index == std::ssize(leaves)) leaves.push_back(&leaf_);
@@ -34,24 +35,25 @@ int Expression::append_to(std::vector<Term>& terms, std::vector<const Operand*>&
   }
   Term term{fn_, {}};
   for (size_t i = 0; i < arguments_.size(); ++i) term.args[i] = arguments_[i].append_to(terms, leaves);
-  terms.push_back(term);
-  return static_cast<int>(terms.size() - 1);
+  const auto index = std::ranges::find(terms, term) - terms.begin();
+  if (index == std::ssize(terms)) terms.push_back(term);
+  return static_cast<int>(index);
 }
 
-Tensor Expression::evaluate(const OpDef& op) const {
+Tensor Expression::evaluate(const OpDef& op, std::initializer_list<Operand> first) const {
   Formula formula;
-  std::vector<const Operand*> leaves;
+  std::vector<const Operand*> leaves = map_to_vector(first, [](const Operand& x) { return &x; });
   append_to(formula.terms, leaves);
   formula.input_count = leaves.size();
   for (Term& term : formula.terms) {
     for (int& arg : term.args) arg = arg < 0 ? -1 - arg : arg + static_cast<int>(leaves.size());
   }
   const auto tensor_of = [](const Operand* x) { return TensorAccess::tensor(*x); };
-  const Tensor& first = *tensor_of(*std::ranges::find_if(leaves, tensor_of));
+  const Tensor& model = *tensor_of(*std::ranges::find_if(leaves, tensor_of));
   const std::vector<Tensor> inputs = map_to_vector(leaves, [&](const Operand* x) {
-    return elementwise_input(*x, first.dtype(), first.device(), first.shape());
+    return elementwise_input(*x, model.dtype(), model.device(), model.shape());
   });
-  return apply(op, inputs, std::move(formula), first.shape(), first.dtype());
+  return apply(op, inputs, std::move(formula), model.shape(), model.dtype());
 }
 
 std::vector<Tensor> Expression::decompose(const std::vector<Tensor>& inputs, const OpCall& call) {

@@ -15,8 +15,9 @@ class Expression {
   Expression(double number) : leaf_(number) {}
   Expression(Fn fn, std::vector<Expression> arguments) : fn_(fn), arguments_(std::move(arguments)) {}
 
-  /// Applies `op`, whose inputs are the distinct tensors and the numbers, from left to right.
-  Tensor evaluate(const OpDef& op = kOp) const;
+  /// Applies `op`, whose inputs are `first`, and then the other distinct tensors and numbers from left to
+  /// right.
+  Tensor evaluate(const OpDef& op = kOp, std::initializer_list<Operand> first = {}) const;
 
   /// The decomposition of such an op: one op for each function.
   static std::vector<Tensor> decompose(const std::vector<Tensor>& inputs, const OpCall& call);

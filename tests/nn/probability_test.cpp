@@ -67,6 +67,20 @@ TEST_CASE("the quantile Huber loss keeps a NaN in its row, and names shapes that
   CHECK_ERROR(nn::quantile_huber_loss(ones({2, 3}), ones({2, 0})), "at least one of each in a row");
 }
 
+TEST_CASE("the fused losses have second derivatives, and a gradient for their target") {
+  const Tensor x = Tensor::from({-3, 0, 0.5, 2}, {4}, DType::float64);
+  const Tensor target = Tensor::from({0.25, 1, 0, 0.5}, {4}, DType::float64);
+  const auto binary = [](const Tensor& logits, const Tensor& wanted) {
+    return nn::binary_cross_entropy_with_logits(logits, wanted, nn::Reduction::sum);
+  };
+  check_close(grad(sum(grad(binary(x, target), x)), x), sigmoid(x) * sigmoid(-x), 1e-12);
+  check_close(grad(binary(x, target), target), -x, 1e-12);
+  check_close(grad(binary(x, x), x), sigmoid(x) - 2 * x, 1e-12);
+  const Tensor huber = nn::huber_loss(x, target, 0.75, nn::Reduction::sum);
+  check_close(grad(huber, target), {0.75, 0.75, -0.5, -0.75});
+  check_close(grad(sum(grad(huber, x)), x), {0, 0, 1, 0});
+}
+
 TEST_CASE("a loss never broadcasts") {
   const Tensor predictions = Tensor::from({1, 2}, Shape(2, 1));
   const Tensor targets = Tensor::from({1, 2});
