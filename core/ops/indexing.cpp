@@ -8,6 +8,7 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/parallel.h>
 #include <tachy/core/detail/write_history.h>
 #include <tachy/core/indexing.h>
 #include <tachy/core/ops.h>
@@ -26,6 +27,8 @@ struct ArrayIndex {
   Tensor index;
   int axis;
   int original_axis;
+  /// Whether it is a new vector of entries that are in range and count from the front.
+  bool is_checked = false;
 };
 
 /// A tensor after the indices that are not tensors.
@@ -141,6 +144,51 @@ Tensor flip_axes(Tensor x, const Shape& axes) {
   return x;
 }
 
+/// Makes a vector of a mask that is the only array, if the axes that it covers can be merged without a copy.
+Selection with_flat_mask(Selection selection) {
+  ArrayIndex& mask = selection.arrays.front();
+  const int rank = mask.index.rank();
+  if (selection.arrays.size() > 1 || !mask.is_mask() || rank == 1 || mask.index.numel() == 0)
+    return selection;
+  Shape merged = selection.view.shape();
+  for (int i = 1; i < rank; ++i) merged.erase(mask.axis);
+  merged[mask.axis] = mask.index.numel();
+  if (!reshaped(layout_of(selection.view), merged)) return selection;
+  selection.view = reshape(std::move(selection.view), merged);
+  mask.index = flatten(mask.index);
+  for (int i = 0; i < selection.reversed.rank(); ++i) {
+    if (selection.reversed[i] > mask.axis) selection.reversed[i] -= rank - 1;
+  }
+  return selection;
+}
+
+/// The positions of the true entries in the flattened mask, on the CPU.
+Tensor true_entries(const Tensor& mask) {
+  constexpr int64_t kBlock = 1 << 16;
+  const int64_t size = mask.numel();
+  if (size == 0) return zeros({0}, DType::int64);
+  const Tensor dense = (mask.is_contiguous() ? mask : clone(mask)).to(Device());
+  const auto* const flags = static_cast<const uint8_t*>(address_of(dense));
+  const int64_t blocks = (size + kBlock - 1) / kBlock;
+  std::vector<int64_t> starts(blocks + 1);
+  run_on_workers(blocks, [&](int64_t i) {
+    starts[i + 1] =
+        std::count_if(flags + i * kBlock, flags + std::min(size, (i + 1) * kBlock), std::identity());
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  Tensor result = allocate_tensor({starts.back()}, DType::int64);
+  auto* const entries = static_cast<int64_t*>(address_of(result));
+  run_on_workers(blocks, [&](int64_t i) {
+    // Each position is written, and the next overwrites it unless it was true. A branch would be
+    // mispredicted.
+    const int64_t end = std::min(size, (i + 1) * kBlock);
+    const int64_t last = starts[i + 1];
+    for (int64_t at = i * kBlock, next = starts[i]; at < end && next < last; next += flags[at++] != 0 ? 1 : 0)
+      entries[next] = at;
+  });
+  return result;
+}
+
 /// The arrays, with each mask replaced by the coordinates of its true entries.
 std::vector<ArrayIndex> without_masks(const std::vector<ArrayIndex>& arrays) {
   std::vector<ArrayIndex> integers;
@@ -149,22 +197,17 @@ std::vector<ArrayIndex> without_masks(const std::vector<ArrayIndex>& arrays) {
       integers.push_back(array);
       continue;
     }
-    const bool is_empty = array.index.numel() == 0;
-    if (Recorder::current() != nullptr && !is_empty) {
+    if (Recorder::current() != nullptr && array.index.numel() > 0) {
       refuse(
           "compile: the number of entries that a bool mask selects depends on its values, and a compiled "
           "function has fixed shapes; use where(mask, a, b), or integer indices");
     }
-    const std::vector flags = is_empty ? std::vector<uint8_t>() : array.index.to_vector<uint8_t>();
-    std::vector<int64_t> found;
-    for (int64_t i = 0; i < std::ssize(flags); ++i) {
-      if (flags[i] != 0) found.push_back(i);
-    }
+    const Tensor found = true_entries(array.index);
     for (int i = 0; i < array.index.rank(); ++i) {
       const AroundAxis around(array.index.shape(), i);
-      const auto coordinate = [&](int64_t entry) { return entry / around.inner % around.size; };
+      const Tensor rows = around.inner > 1 ? floor_divide(found, around.inner) : found;
       integers.push_back(
-          {Tensor::from(map_to_vector(found, coordinate)), array.axis + i, array.original_axis + i});
+          {i > 0 ? remainder(rows, around.size) : rows, array.axis + i, array.original_axis + i, true});
     }
   }
   return integers;
@@ -262,6 +305,7 @@ class ArraySelection {
 
   /// A new vector: the sum of each array, counted from the front, times its step.
   Tensor positions(const Shape& steps) const {
+    if (count() == 1 && arrays_.front().is_checked) return arrays_.front().index;
     const auto is_on_gpu = [](const ArrayIndex& array) { return is_gpu(array.index.device()); };
     if (Recorder::current() != nullptr || std::ranges::any_of(arrays_, is_on_gpu))
       return flatten(positions_by_ops(steps));
@@ -342,7 +386,7 @@ Tensor masked_view(const Selection& selection, const Tensor& given) {
 
 Tensor get_item(Tensor x, const std::vector<TensorIndex>& indices) {
   Selection selection = select_basic(std::move(x), indices);
-  if (!selection.arrays.empty()) return ArraySelection(selection).read();
+  if (!selection.arrays.empty()) return ArraySelection(with_flat_mask(std::move(selection))).read();
   return flip_axes(std::move(selection.view), selection.reversed);
 }
 
@@ -361,7 +405,7 @@ void set_item(Tensor x, const std::vector<TensorIndex>& indices, const Operand& 
     return write_to(x, {view}, flip_axes(broadcast_values(source, view.shape), selection.reversed));
   if (const Tensor masked = masked_view(selection, source); masked.defined())
     return write_to(x, {view}, masked);
-  const ArraySelection picked(selection);
+  const ArraySelection picked(with_flat_mask(selection));
   source = picked.arranged(broadcast_values(source, picked.result_shape()));
   write_to(x, picked.place(), source);
 }

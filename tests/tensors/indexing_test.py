@@ -381,6 +381,15 @@ def test_an_index_may_be_the_array_of_another_library(index):
     assert tachy.tensor(x)[Foreign(index)].tolist() == x[np.array(index)].tolist()
 
 
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_large_mask_selects_as_in_numpy(share):
+    random = np.random.default_rng(0)
+    values, mask = random.random((400, 400), np.float32), random.random((400, 400)) < share
+    x = tachy.tensor(values)
+    np.testing.assert_array_equal(x[mask].numpy(), values[mask])
+    np.testing.assert_array_equal(x.transpose()[mask].numpy(), values.T[mask])
+
+
 def test_a_bool_tensor_is_a_mask_to_numpy():
     assert np.arange(3)[tachy.tensor(True)].tolist() == [[0, 1, 2]]
 
