@@ -4,6 +4,7 @@
 #include <set>
 
 #include <tachy/core/compiler/arena.h>
+#include <tachy/core/detail/parallel.h>
 
 namespace tachy::detail {
 namespace {
@@ -65,6 +66,14 @@ std::vector<size_t> ordered_by(const std::vector<Lifetime>& lifetimes, unsigned 
   return order;
 }
 
+/// The system clears a huge page at its first touch. The threads of a kernel would wait for the same page, or
+/// each clear one for it, so here they take different pages.
+void touch_huge_pages(std::byte* start, size_t bytes) {
+  constexpr int64_t kHugePageBytes = 2 << 20;
+  if (const auto pages = static_cast<int64_t>(bytes) / kHugePageBytes; pages > 1)
+    run_on_workers(pages, [=](int64_t page) { start[page * kHugePageBytes] = {}; });
+}
+
 }  // namespace
 
 ArenaPlan plan_arena(const std::vector<Lifetime>& lifetimes) {
@@ -89,7 +98,9 @@ std::byte* Arena::reserve(size_t bytes, Device device) {
     if ((*block)->bytes >= bytes) return (*block)->at(0);
     blocks_.erase(block);  // freed before the larger block is allocated, to keep the peak low
   }
-  return blocks_.emplace_back(Storage::allocate(bytes, device))->at(0);
+  std::byte* const start = blocks_.emplace_back(Storage::allocate(bytes, device))->at(0);
+  if (!is_gpu(device)) touch_huge_pages(start, bytes);
+  return start;
 }
 
 }  // namespace tachy::detail
