@@ -6,6 +6,7 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
 #include <tachy/core/detail/pooled_products.h>
@@ -305,7 +306,7 @@ std::vector<Tensor> vjp_of_versions(const std::vector<Tensor>& outputs, const st
   for (size_t i = 0; i < outputs.size(); ++i) backward.add(outputs[i], weights[i].to(outputs[i].dtype()));
   backward.run();
 
-  // Each result gets dense memory of its own, so that the caller may write to it.
+  // Each result is dense and has a storage of its own, so that the caller may write to it.
   std::unordered_set<const Storage*> taken;
   for (const Tensor& weight : weights) taken.insert(impl_of(weight).storage.get());
   return map_to_vector(wrt, [&](const Tensor& tensor) {
@@ -316,7 +317,7 @@ std::vector<Tensor> vjp_of_versions(const std::vector<Tensor>& outputs, const st
       impl_of(gradient).origin = Origin::unreached;
     }
     const bool own = gradient.is_contiguous() && taken.insert(impl_of(gradient).storage.get()).second;
-    return own ? gradient : clone(gradient);
+    return own ? gradient : deferred_clone(gradient);
   });
 }
 

@@ -1,5 +1,6 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
@@ -113,6 +114,7 @@ void Tensor::write(const void* values, size_t count, DType dtype, int64_t first)
     refuse("copy_from: {} values from element {} on do not fit shape {}", count, first, to_string(shape()));
   }
   const size_t size = size_of(dtype);
+  make_copies_of(*impl_->storage);
   backend_for(device()).upload(static_cast<std::byte*>(address_of(*this)) + first * size, values,
                                count * size);
   impl_->storage->note_write();

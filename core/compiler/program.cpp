@@ -4,6 +4,7 @@
 
 #include <tachy/core/compiler/lifetimes.h>
 #include <tachy/core/compiler/program.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/shared_memory.h>
 
@@ -207,12 +208,16 @@ void Program::run(std::span<const Tensor> arguments, std::vector<Tensor>& result
   check_aliasing(arguments);
   link();
   if (copies_operands_) copy_in(arguments);
+  const auto before_write = [](Storage& storage) {
+    make_copies_of(storage);
+    storage.note_write();
+  };
   for (size_t i = 0; i < arguments.size(); ++i) {
     point(arguments_[i], arguments[i]);
-    if (arguments_[i].written) impl_of(arguments[i]).storage->note_write();
+    if (arguments_[i].written) before_write(*impl_of(arguments[i]).storage);
   }
   for (size_t i = 0; i < results_.size(); ++i) point(results_[i], results.emplace_back(unused_result(i)));
-  for (Storage* storage : written_) storage->note_write();
+  for (Storage* storage : written_) before_write(*storage);
   for (const auto& weights : packed_) weights->refresh(arena_start_);
   if (++runs_ == 2) std::ranges::fill(seconds_, 0);
   seconds_.empty() ? executable_->run() : backend_.run_timed(steps_, seconds_);

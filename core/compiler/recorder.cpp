@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/write_history.h>
 #include <tachy/core/ops/internal.h>
@@ -74,6 +75,7 @@ Value Recorder::value_of(const Tensor& tensor) {
   }
   const auto [entry, added] = real_buffers_.try_emplace(impl.storage.get());
   if (added) {
+    make_if_deferred(*impl.storage);
     note_device(impl.storage->device);
     entry->second =
         recording_.graph.add_buffer({Buffer::Kind::captured, impl.storage->bytes, impl.storage}, {}).buffer;

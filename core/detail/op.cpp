@@ -2,6 +2,7 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/history.h>
 #include <tachy/core/detail/shared_memory.h>
@@ -47,6 +48,7 @@ void run_or_record(const OpCall& call, const std::vector<Tensor>& inputs, const 
   if (is_empty(call)) return;
   if (Recorder* recorder = Recorder::current())
     return recorder->record(call.op, inputs, call.attrs, outputs, in_place);
+  if (run_on_sources(call, inputs, outputs)) return;
   std::vector<void*> operands;
   operands.reserve(inputs.size() + outputs.size());
   for (const Tensor& input : inputs) operands.push_back(address_of(input));
@@ -220,6 +222,7 @@ void apply_in_place(const OpDef& op, const std::vector<Tensor>& inputs, const At
     op.decomposition(operands, call);
     return;
   }
+  for (const Tensor& target : targets) make_copies_of(*impl_of(target).storage);
   run_or_record(call, inputs, targets, true);
   for (const Tensor& target : targets) impl_of(target).storage->note_write();
 }

@@ -1,6 +1,7 @@
 #include <xxhash.h>
 
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/shared_memory.h>
 #include <tachy/core/ops/internal.h>
 
@@ -37,6 +38,8 @@ Tensor adopt_memory(void* data, const Layout& layout, std::shared_ptr<void> owne
 
 void share_memory(const Tensor& tensor) {
   Storage& storage = *impl_of(tensor).storage;
+  make_if_deferred(storage);
+  make_copies_of(storage);
   synchronize(storage.device);
   if (!storage.sharing)
     storage.sharing = std::make_unique<Sharing>(Sharing{{}, tick(), checksum_of(storage)});

@@ -3,6 +3,7 @@
 
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/recorder.h>
+#include <tachy/core/detail/deferred_copy.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/error.h>
@@ -37,6 +38,7 @@ Storage::~Storage() {
 }
 
 void Storage::note_write() {
+  if (has_deferred_copies) fail("a tensor was written to before its deferred copies were made");
   written_at = ticks.load(std::memory_order_relaxed);
   ++version;
   if (const auto node = std::exchange(producer, {}).lock()) node->overwritten = true;
@@ -77,6 +79,7 @@ Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, bool zero
 
 void* address_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
+  make_if_deferred(*impl.storage);
   if (impl.storage->data == nullptr) refuse_escaped_tracer(*impl.storage);
   return impl.storage->at(impl.layout.offset_bytes());
 }

@@ -35,6 +35,11 @@ struct Sharing {
 
 /// A block of device memory or, while compile() records, a tracer's placeholder for one.
 struct Storage {
+  struct View {
+    std::shared_ptr<Storage> storage;
+    Layout layout;
+  };
+
   /// Throws an OutOfMemoryError if the device has too little memory.
   static std::shared_ptr<Storage> allocate(size_t bytes, Device device, bool zeroed = false);
 
@@ -60,6 +65,11 @@ struct Storage {
   bool retired = false;
   /// Whether a tensor on this memory may have a WriteHistory.
   bool has_write_history = false;
+  /// Whether it is a copy of `deferred_source` that has no `data` yet, and whether it may be the source of
+  /// such a copy. See deferred_copy.h.
+  std::atomic<bool> is_deferred = false;
+  std::atomic<bool> has_deferred_copies = false;
+  std::unique_ptr<View> deferred_source;
   /// Null unless another library has the memory too.
   std::unique_ptr<Sharing> sharing;
   /// For a tracer, the line of the user's code that made it, if a front end has noted one.
@@ -108,10 +118,7 @@ struct Ancestry;
 
 /// One op in the history of a tensor.
 struct Node {
-  struct Output {
-    std::shared_ptr<Storage> storage;
-    Layout layout;
-  };
+  using Output = Storage::View;
 
   ~Node();
 
