@@ -36,6 +36,22 @@ def test_export_c_takes_a_compiled_function_with_trees(tmp_path):
     np.testing.assert_allclose(arrays[3], tachy.sum(net(X / 7)), 1e-5)
 
 
+def test_export_c_takes_a_recurrent_step_with_episode_starts(tmp_path):
+    lstm = nn.Lstm(3, 3, tachy.Rng(0))
+    starts = np.array([1, 0], np.float32)
+
+    def step(x, hidden, cell, starts):
+        return lstm(x[None], (hidden, cell), starts[None])[1]
+
+    tachy.export_c(step, [X, X, X, 1 - starts], tmp_path / "model.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"], cwd=tmp_path, check=True)
+    arrays = [X / 7, X / 5, X / 3, starts, np.zeros_like(X), np.zeros_like(X)]
+    ctypes.CDLL(tmp_path / "model.so").model_forward(*(array.ctypes for array in arrays))
+    kept = 1 - starts[:, None]
+    _, expected = lstm(X[None] / 7, (kept * X / 5, kept * X / 3))
+    np.testing.assert_allclose(arrays[4:], expected, atol=1e-6)
+
+
 def test_export_onnx_takes_a_module(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     net = nn.Mlp([3, 8, 2], "tanh", tachy.Rng(0))

@@ -1,6 +1,8 @@
 // The quantile Huber loss, and the order of short rows. Both hold a vector of a row's elements, and meet the
 // other elements one at a time.
 
+#include <array>
+
 #include <tachy/kernels/cpu/simd/quantiles.h>
 
 #define HWY_TARGET_INCLUDE "tachy/kernels/cpu/simd/quantiles.cpp"
@@ -61,24 +63,34 @@ HWY_INLINE Keys places_of(const int32_t* keys, int64_t first, int64_t length) {
   const Keys one = Set(kInts, 1);
   const Keys own = Load(kInts, keys + first);
   const Keys next = Add(own, one);
-  Keys places = Zero(kInts);
-  const auto count_below = [&](int64_t j, Keys limit) TACHY_INLINED {
-    const auto is_below = Lt(Set(kInts, keys[j]), limit);
+  // Four counts hide the latency of an addition.
+  Keys counts[4] = {Zero(kInts), Zero(kInts), Zero(kInts), Zero(kInts)};
+  const auto count_below = [&](int64_t begin, int64_t end, const auto& limit) TACHY_INLINED {
+    const auto meet = [&](int64_t j, Keys& count) TACHY_INLINED {
+      const auto is_below = Lt(Set(kInts, keys[j]), limit(j));
 #if HWY_TARGET == HWY_AVX3
-    places = IfThenElse(is_below, Add(places, one), places);
+      count = Keys{_mm512_mask_add_epi32(count.raw, is_below.raw, count.raw, one.raw)};
 #else
-    places = Sub(places, VecFromMask(kInts, is_below));
+      count = Sub(count, VecFromMask(kInts, is_below));
 #endif
+    };
+    int64_t j = begin;
+    for (; j + 4 <= end; j += 4) unrolled<4>([&](auto k) TACHY_INLINED { meet(j + k, counts[k]); });
+    for (; j < end; ++j) meet(j, counts[0]);
   };
+  // A window on this table has ones in the lanes that come after a given one.
+  static constexpr auto kSteps = [] {
+    std::array<int32_t, 2 * kLanes> steps{};
+    std::fill(steps.begin() + kLanes, steps.end(), 1);
+    return steps;
+  }();
   const int64_t end = std::min(first + kLanes, length);
-#pragma GCC unroll 4
-  for (int64_t j = 0; j < first; ++j) count_below(j, next);
-  Keys distance = Iota(kInts, 0);
-  for (int64_t j = first; j < end; ++j, distance = Sub(distance, one))
-    count_below(j, IfThenElse(Gt(distance, Zero(kInts)), next, own));
-#pragma GCC unroll 4
-  for (int64_t j = end; j < length; ++j) count_below(j, own);
-  return places;
+  count_below(0, first, [&](int64_t) TACHY_INLINED { return next; });
+  count_below(first, end, [&](int64_t j) TACHY_INLINED {
+    return Add(own, LoadU(kInts, kSteps.data() + kLanes - 1 - (j - first)));
+  });
+  count_below(end, length, [&](int64_t) TACHY_INLINED { return own; });
+  return Add(Add(counts[0], counts[1]), Add(counts[2], counts[3]));
 }
 
 // Counting takes time quadratic in the length, but has no branch and is stable.
