@@ -59,12 +59,14 @@ std::optional<double> number_of(const OptionValue& scalar) {
 
 bool is_whole(std::optional<double> number) { return number && *number == std::floor(*number); }
 
+using OptionalList = std::optional<std::vector<int64_t>>;
+
 template <class T>
 OptionValue value_of_member(const T& member) {
   if constexpr (std::is_enum_v<T>) {
     return std::string(to_string(member));
-  } else if constexpr (std::is_same_v<T, std::optional<double>>) {
-    return member ? OptionValue(*member) : "auto";
+  } else if constexpr (requires { member.has_value(); }) {
+    return member ? value_of_member(*member) : "auto";
   } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
     return OptionValue::List(member.begin(), member.end());
   } else {
@@ -78,6 +80,7 @@ constexpr OptionType kTypeOf = std::is_same_v<T, bool>                    ? Opti
                                : std::is_same_v<T, double>                ? OptionType::real
                                : std::is_same_v<T, std::optional<double>> ? OptionType::real_or_auto
                                : std::is_same_v<T, std::vector<int64_t>>  ? OptionType::integers
+                               : std::is_same_v<T, OptionalList>          ? OptionType::integers
                                                                           : OptionType::text;
 
 }  // namespace
@@ -160,6 +163,8 @@ void OptionSet::add(std::string name, T& member, Range range, std::string help) 
       member = nn::parse_activation(value.as<std::string>(name));
     } else if constexpr (std::is_same_v<T, nn::Init>) {
       member = nn::parse_init(value.as<std::string>(name));
+    } else if constexpr (std::is_same_v<T, OptionalList>) {
+      member = value == "auto" ? T() : T(value.as<std::vector<int64_t>>(name, range));
     } else {
       member = value.as<T>(name, range);
     }
@@ -174,6 +179,7 @@ template void OptionSet::add(std::string, int64_t&, Range, std::string);
 template void OptionSet::add(std::string, double&, Range, std::string);
 template void OptionSet::add(std::string, std::optional<double>&, Range, std::string);
 template void OptionSet::add(std::string, std::vector<int64_t>&, Range, std::string);
+template void OptionSet::add(std::string, OptionalList&, Range, std::string);
 template void OptionSet::add(std::string, std::string&, Range, std::string);
 template void OptionSet::add(std::string, nn::Activation&, Range, std::string);
 template void OptionSet::add(std::string, nn::Init&, Range, std::string);

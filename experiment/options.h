@@ -95,8 +95,8 @@ class OptionSet {
     return set;
   }
 
-  /// T is bool, int64_t, double, std::optional<double> (empty for "auto"), std::vector<int64_t>,
-  /// std::string, nn::Activation or nn::Init.
+  /// T is bool, int64_t, double, std::vector<int64_t>, std::string, nn::Activation or nn::Init, or an
+  /// std::optional of a double or a vector, which is empty for "auto".
   template <class T>
   void add(std::string name, T& member, Range range, std::string help);
 

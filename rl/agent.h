@@ -8,8 +8,10 @@
 #include <tachy/core/ranks.h>
 #include <tachy/experiment/trainer.h>
 #include <tachy/nn/optimizers.h>
+#include <tachy/rl/agent_options.h>
 #include <tachy/rl/env_source.h>
 #include <tachy/rl/policy.h>
+#include <tachy/rl/replay.h>
 
 namespace tachy::rl {
 
@@ -17,24 +19,9 @@ namespace detail {
 class BatchRunner;
 }  // namespace detail
 
-// clang-format off
-// The options of an algorithm's default networks, given their defaults: an activation, an init and the widths.
-#define TACHY_MLP_OPTIONS(X, ACTIVATION, INIT, ...) \
-  X(std::vector<int64_t>, net_arch, (std::vector<int64_t>{__VA_ARGS__}), at_least(1), "Widths of the networks' hidden layers") \
-  X(nn::Activation, activation, nn::Activation::ACTIVATION, any(), "Activation function: relu, tanh, elu, gelu, leaky_relu, sigmoid or silu") \
-  X(nn::Init, init, nn::Init::INIT, any(), "Weight initialisation: pytorch, glorot, he or orthogonal")
-
-// The options that every algorithm has. It must also have gamma and those of TACHY_MLP_OPTIONS.
-#define TACHY_AGENT_OPTIONS(X) \
-  X(int64_t, n_envs, 1, from(1, 65536), "Environments stepped as a batch, over all ranks; each one's steps count toward the budget") \
-  X(bool, normalize_obs, false, any(), "Normalise observations by their running mean and standard deviation") \
-  X(bool, normalize_reward, false, any(), "Scale rewards by the running standard deviation of the discounted return") \
-  X(std::string, learning_rate_schedule, "constant", any(), "Schedule of the learning rate: constant, or linear or cosine decay to 0") \
-  X(int64_t, schedule_steps, 0, at_least(0), "Steps over which schedules run; 0 for the whole training budget")
-// clang-format on
-
-/// An algorithm with its environments; derive from OffPolicyAgent or OnPolicyAgent. Its metrics begin with
-/// episode_return and episode_length.
+/// An algorithm with its environments; derive from OffPolicyAgent, OnPolicyAgent or RolloutAgent. For another
+/// kind of loop, derive from this class, and write step() with observations(), step_envs() and note_update().
+/// Its metrics begin with episode_return and episode_length.
 ///
 /// The new_*() functions register the networks and optimisers that they make, so checkpoints hold them. An
 /// algorithm registers the rest of its state with add_optimizer() and add_tensor().
@@ -75,27 +62,60 @@ class Agent : public experiment::Trainer {
 
  protected:
   using Role = experiment::Role;
+  /// Writes a column's value for the latest step of that environment, numbered over all ranks.
+  using ColumnSource = std::function<void(int64_t env, std::span<float> value)>;
+
+  /// `options` has the rows of TACHY_AGENT_OPTIONS, and may have those of the other lists in agent_options.h
+  /// and the EncoderMaker `make_encoder`. They are checked, and checkpoints carry them.
+  template <class Options>
+  Agent(EnvSource env, const Options& o, const std::vector<std::string>& metric_names, uint64_t seed,
+        Device device)
+      : Agent(std::move(env), Setup::of(experiment::checked(o), 1), seed, metric_names, device) {
+    record_options(o);
+  }
+
+  /// The current observations, normalised: a row for each environment, as a Network takes them. Environments
+  /// whose episodes have ended are reset first.
+  Tensor observations();
+  /// Steps each environment with its row of `actions`, which are in its own units. The result is normalised,
+  /// and its `weight` is 0 where a vector environment spent the step on a reset. outcomes() has the
+  /// truncations.
+  Transitions step_envs(const Tensor& actions);
+  /// Counts an optimiser step, and logs `values` as the constructor's metrics from number `first` on.
+  void note_update(const Tensor& values, size_t first = 0);
+  /// Keeps a value with each step, which batches then have among their `columns`. By default it is the
+  /// environment's Env::info() of that name. Call it in the constructor.
+  void add_column(const Column& column, ColumnSource source = {});
 
   /// The generator for initial weights, samples and noise. Checkpoints hold its state.
   const Rng& rng() const { return rng_; }
   Device device() const { return rng_.state().device(); }
   const Normalizer& obs_normalizer() const { return obs_normalizer_; }
-  /// The spec of a network that takes an observation, and `actions` more inputs if it is a Q-function.
+  /// The spec of a network that takes an observation, and `actions` more inputs if it is a Q-function. A
+  /// network with this spec gets the encoder and the memory that the options name.
   NetworkSpec spec_for(int64_t outputs, int64_t actions = 0) const;
-  /// The policy's network, registered as "actor". An empty `maker` gives the Mlp that the options describe.
+  /// The default heads of the actor and of other networks, to change and give to mlp_maker().
+  const MlpOptions& actor_mlp() const { return setup_.actor_mlp; }
+  MlpOptions critic_mlp() const;
+  /// The policy's network, registered as "actor". An empty `maker` gives the head that the options describe.
   Network new_actor(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain = 1);
   /// Likewise a network that only training needs, registered as `name`.
   Network new_network(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec);
-  /// A target network: a copy of `source` in eval mode.
+  /// A target network: a copy of `source` in eval mode. An empty `maker` stands for that of `source`.
   Network new_target(const std::string& name, const NetworkMaker& maker, const Network& source);
-  /// An ensemble of Q-functions, registered as "name.q1", "name.q2" and so on.
+  /// An ensemble of Q-functions with one encoder, registered as "name.q1", "name.q2" and so on.
   Critics new_critics(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec,
                       int64_t count);
   /// A target network for each of `source`.
   Critics new_targets(const std::string& name, const NetworkMaker& maker, const Critics& source);
-  /// An Adam optimiser, registered as `name`.
+  /// An Adam optimiser, registered as `name`. It has the option weight_decay if any parameter is a matrix.
+  nn::Adam new_adam(const std::string& name, const std::vector<Tensor>& parameters, nn::AdamOptions options);
   nn::Adam new_adam(const std::string& name, const std::vector<Tensor>& parameters, double rate,
-                    double epsilon = 1e-8);
+                    double epsilon = 1e-8) {
+    return new_adam(name, parameters, {.learning_rate = rate, .epsilon = epsilon});
+  }
+  /// Standard normal noise for the actions of each environment: fresh, or with use_sde a function of `obs`.
+  Tensor exploration_noise(const Tensor& obs) const;
 
   /// The fraction of schedule_steps that has passed, up to 1. Compiled functions see its current value.
   const Tensor& progress() const { return progress_; }
@@ -110,47 +130,86 @@ class Agent : public experiment::Trainer {
 
  private:
   friend class OffPolicyAgent;
-  friend class OnPolicyAgent;
+  friend class RolloutAgent;
 
   /// The options that this class reads.
   struct Setup {
     template <class Options>
     static Setup of(const Options& o, int64_t batch_size) {
-      return {o.n_envs,         o.normalize_obs, o.normalize_reward, o.learning_rate_schedule,
-              o.schedule_steps, o.gamma,         o.net_arch,         o.activation,
-              o.init,           batch_size};
+      Setup setup{o.n_envs,           o.normalize_obs, o.normalize_reward,
+                  o.normalize_images, o.action_masks,  o.learning_rate_schedule,
+                  o.schedule_steps,   o.gamma,         o.weight_decay,
+                  batch_size};
+      setup.backbone = {
+          .encoder = o.encoder, .features_dim = o.features_dim, .layer_norm = o.layer_norm, .init = o.init};
+      setup.actor_mlp = {
+          .net_arch = o.net_arch, .activation = o.activation, .layer_norm = o.layer_norm, .init = o.init};
+      if constexpr (requires { o.make_encoder; }) setup.make_encoder = o.make_encoder;
+      if constexpr (requires { o.critic_net_arch; }) setup.critic_net_arch = o.critic_net_arch;
+      if constexpr (requires { o.share_features_extractor; })
+        setup.shares_encoder = o.share_features_extractor;
+      if constexpr (requires { o.shared_lstm; }) setup.shares_core = o.shared_lstm;
+      if constexpr (requires { o.use_sde; }) {
+        setup.actor_mlp.use_sde = o.use_sde;
+        setup.actor_mlp.log_std_init = o.log_std_init;
+        setup.sde_sample_freq = o.sde_sample_freq;
+      }
+      return setup;
     }
 
     int64_t n_envs;
     bool normalize_obs;
     bool normalize_reward;
+    bool normalize_images;
+    bool action_masks;
     std::string learning_rate_schedule;
     int64_t schedule_steps;
     double gamma;
-    std::vector<int64_t> net_arch;
-    nn::Activation activation;
-    nn::Init init;
+    double weight_decay;
     /// The largest batch that a network is given.
     int64_t batch_size;
+    BackboneOptions backbone = {};
+    EncoderMaker make_encoder = {};
+    MlpOptions actor_mlp = {};
+    std::optional<std::vector<int64_t>> critic_net_arch = {};
+    bool shares_encoder = false;
+    bool shares_core = false;
+    int64_t sde_sample_freq = -1;
   };
 
   Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
         Device device);
 
   void register_state();
-  Network unregistered_network(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain) const;
-  /// Steps the environments, with a row of `action` for each, and updates the episode metrics and the
-  /// normalisers.
-  void step_envs(std::span<const float> action);
+  /// The floats of an observation and its action mask.
+  int64_t row_size() const { return observation_space_.size() + mask_size_; }
+  /// A backbone for `spec`, with the encoder of `lender` if that is not null. A core of its own gets the next
+  /// part of the recurrent state.
+  detail::Backbone new_backbone(const NetworkSpec& spec, const Network* lender) const;
+  Network add_network(const std::string& name, Role role, const NetworkMaker& maker, const NetworkSpec& spec,
+                      const detail::Backbone& backbone);
+  Network add_target(const std::string& name, const NetworkMaker& maker, const Network& source,
+                     const Network* lender);
+  /// Puts every network in eval mode for as long as the result lives.
+  std::vector<std::unique_ptr<nn::InMode>> eval_mode() const;
+  /// Makes the loop's experience again, after a column or a recurrent network has widened its rows.
+  virtual void widen_experience() {}
+  /// With use_sde, draws the noise again if that is due at this step of a rollout or of a round.
+  void resample_noise(int64_t step);
+  /// Steps the environments, with a row of `action` for each, and updates the episode metrics, the
+  /// normalisers and the columns.
+  void step_rows(std::span<const float> action);
   void update_normalizers();
-  /// Counts an update. `values` are the algorithm's metrics, from number `first` on.
-  void count_update(const Tensor& values, size_t first);
+  void read_columns();
+  /// All columns of the latest step of one environment.
+  std::span<const float> columns_of(int64_t env) const;
   void update_progress();
 
   Setup setup_;
   std::vector<std::unique_ptr<Env>> envs_;
   Space observation_space_;
   Space action_space_;
+  int64_t mask_size_;
   std::unique_ptr<detail::BatchRunner> runner_;
   Rng rng_;
   Normalizer obs_normalizer_;
@@ -159,7 +218,21 @@ class Agent : public experiment::Trainer {
   std::vector<float> returns_;
   /// Scratch space for update_normalizers().
   std::vector<float> normalizer_rows_;
+  /// Those from new_*(), without the targets.
+  std::vector<Network> networks_;
+  std::optional<Network> actor_network_;
+  /// Those with a recurrent core of their own, in the order of their states in a row.
+  std::vector<Network> recurrent_networks_;
+  /// For use_sde: a matrix of standard normal numbers for each environment.
+  Tensor sde_matrices_;
+  std::vector<Column> columns_;
+  std::vector<ColumnSource> column_sources_;
+  /// The columns of the latest step, a row for each environment, and scratch space for one of them.
+  std::vector<float> column_rows_;
+  std::vector<float> column_values_;
   Tensor progress_;
+  /// The value of progress_.
+  float share_passed_ = 0;
   /// Steps by which progress_ trails steps(), so that a rollout trains at the learning rate of its start.
   int64_t progress_lag_ = 0;
   bool warns_at_end_;

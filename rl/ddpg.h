@@ -10,15 +10,18 @@ namespace tachy::rl {
   TACHY_REPLAY_OPTIONS(X, /*learning_rate=*/1e-3, /*batch_size=*/256, /*tau=*/0.005, /*train_freq=*/1) \
   TACHY_MLP_OPTIONS(X, relu, pytorch, 400, 300) \
   TACHY_NOISE_OPTIONS(X) \
-  TACHY_OFF_POLICY_OPTIONS(X)
+  TACHY_OFF_POLICY_OPTIONS(X) \
+  TACHY_CRITIC_OPTIONS(X, /*shares=*/false)
 // clang-format on
 
 /// The names and defaults are Stable-Baselines3's, but for the noise, which is that of Fujimoto et al. 2018.
 struct DdpgOptions {
   TACHY_OPTIONS(TACHY_DDPG_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
+  ReplayMaker make_replay = {};
 };
 
 /// Deep Deterministic Policy Gradient (Lillicrap et al. 2015, arXiv:1509.02971).
@@ -33,7 +36,6 @@ class Ddpg : public OffPolicyAgent {
  protected:
   Tensor explore(const Tensor& obs) override;
 
- private:
   DdpgOptions options_;
   DeterministicPolicy actor_;
   Network actor_target_;

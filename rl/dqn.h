@@ -20,8 +20,10 @@ namespace tachy::rl {
 /// The names and defaults are Stable-Baselines3's.
 struct DqnOptions {
   TACHY_OPTIONS(TACHY_DQN_OPTIONS)
-  /// The maker of a custom Q-network, with one output for each action, in place of the default Mlp.
+  /// Makers of your own parts, in place of those that the options describe. The actor is the Q-network.
   NetworkMaker actor = {};
+  EncoderMaker make_encoder = {};
+  ReplayMaker make_replay = {};
 };
 
 /// Deep Q-learning (Mnih et al. 2015), and double Q-learning (van Hasselt et al. 2015, arXiv:1509.06461).
@@ -38,7 +40,6 @@ class Dqn : public OffPolicyAgent {
   Tensor explore(const Tensor& obs) override;
   void after_step() override;
 
- private:
   DqnOptions options_;
   GreedyPolicy q_;
   Network target_;

@@ -3,42 +3,11 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <vector>
+#include <string_view>
+
+#include <tachy/rl/space.h>
 
 namespace tachy::rl {
-
-/// The observations or actions that an environment allows. A value is size() consecutive floats.
-class Space {
- public:
-  /// Real vectors between `low` and `high`, which may be infinite. `shape` is for images and the like; by
-  /// default the space is flat. Throws, naming the dimension, if a bound is NaN or low is above high.
-  static Space box(std::vector<float> low, std::vector<float> high, std::vector<int64_t> shape = {});
-  /// The choices 0 .. count - 1. A value is one float that holds the choice.
-  static Space discrete(int64_t count);
-
-  bool is_discrete() const { return count_ > 0; }
-  /// The number of choices of a discrete space; 0 for a box.
-  int64_t count() const { return count_; }
-  /// The number of floats in one value.
-  int64_t size() const { return static_cast<int64_t>(low_.size()); }
-  /// The shape of a box; empty for a discrete space.
-  const std::vector<int64_t>& shape() const { return shape_; }
-  const std::vector<float>& low() const { return low_; }
-  const std::vector<float>& high() const { return high_; }
-
-  bool operator==(const Space&) const = default;
-
- private:
-  Space() = default;
-
-  std::vector<float> low_;
-  std::vector<float> high_;
-  std::vector<int64_t> shape_;
-  int64_t count_ = 0;
-};
-
-/// A short description, such as "Box(8)" or "Discrete(4)".
-std::string to_string(const Space& space);
 
 /// The reward and the end-of-episode flags of one step.
 struct Outcome {
@@ -64,6 +33,13 @@ class Env {
   virtual void reset(uint64_t seed, std::span<float> observation) = 0;
   /// Applies `action` and writes all of the next observation. It never resets by itself.
   virtual Outcome step(std::span<const float> action, std::span<float> observation) = 0;
+
+  /// Writes the named entry of Gymnasium's `info` for the latest step, such as "is_success" or "cost", and
+  /// returns whether there is one.
+  virtual bool info(std::string_view /*name*/, std::span<float> /*values*/) const { return false; }
+  /// For the option action_masks: writes 1 for each choice that the next step allows and 0 for the others,
+  /// Space::mask_size() in all. Returns whether the environment has masks.
+  virtual bool action_masks(std::span<float> mask) const { return info("action_mask", mask); }
 
   /// Everything that the next steps depend on, as bytes for a checkpoint. Empty if saving is not supported.
   virtual std::string save_state() const { return {}; }

@@ -40,7 +40,7 @@ class OffPolicyAgent : public Agent {
   /// One step of each environment, and the updates that are due.
   void step() override;
   /// The replay buffer. Its observations and rewards are not normalised.
-  const ReplayBuffer& buffer() const { return buffer_; }
+  const Replay& buffer() const { return *buffer_; }
   /// For weights that are already trained: the steps before learning_starts take the policy's actions, and
   /// not random ones. Checkpoints record this.
   void skip_random_actions() { skips_random_actions_ = 1; }
@@ -51,15 +51,14 @@ class OffPolicyAgent : public Agent {
   virtual Tensor update(const Transitions& batch) = 0;
 
  protected:
-  /// `options` has the rows of TACHY_OFF_POLICY_OPTIONS. They are checked, and checkpoints carry them.
+  /// `options` has the rows of TACHY_OFF_POLICY_OPTIONS, and may have the ReplayMaker `make_replay`. They are
+  /// checked, and checkpoints carry them.
   template <class Options>
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Options& o,
                  const std::vector<std::string>& metric_names, uint64_t seed, Device device,
                  Actions actions = Actions::continuous)
       : OffPolicyAgent(algorithm, std::move(env), Setup::of(experiment::checked(o), o.batch_size),
-                       {o.buffer_size, o.learning_starts, o.batch_size, o.train_freq, o.gradient_steps,
-                        o.n_steps, critics_of(o, actions)},
-                       metric_names, seed, device, actions) {
+                       loop_of(o, actions), metric_names, seed, device, actions) {
     record_options(o);
   }
 
@@ -68,6 +67,11 @@ class OffPolicyAgent : public Agent {
   /// Runs after each step, before its updates, and is not compiled.
   virtual void after_step() {}
 
+  /// For update(): the mean of a critic's `losses`, one for each row, under the batch's importance weights.
+  /// It gives the buffer the rows' TD `errors` as their priorities.
+  Tensor weighted_loss(const Transitions& batch, const Tensor& losses, const Tensor& errors);
+  /// weighted_loss() of the squared errors of an ensemble's Q-values, summed over the ensemble.
+  Tensor td_loss(const Transitions& batch, const std::vector<Tensor>& values, const Tensor& target);
   /// For update(): true in every `period`th one, as for a delayed actor.
   bool every(int64_t period);
   /// For after_step(): whether steps() has just reached or passed a multiple of `interval`.
@@ -88,17 +92,28 @@ class OffPolicyAgent : public Agent {
     int64_t gradient_steps;
     int64_t n_steps;
     int64_t n_critics;
+    ReplayMaker make_replay = {};
   };
 
   template <class Options>
-  static int64_t critics_of(const Options& o, Actions actions) {
-    if constexpr (requires { o.n_critics; }) return o.n_critics;
-    return actions == Actions::continuous ? 1 : 0;
+  static Loop loop_of(const Options& o, Actions actions) {
+    Loop loop{o.buffer_size,
+              o.learning_starts,
+              o.batch_size,
+              o.train_freq,
+              o.gradient_steps,
+              o.n_steps,
+              actions == Actions::continuous ? 1 : 0};
+    if constexpr (requires { o.n_critics; }) loop.n_critics = o.n_critics;
+    if constexpr (requires { o.make_replay; }) loop.make_replay = o.make_replay;
+    return loop;
   }
 
   OffPolicyAgent(std::string_view algorithm, EnvSource env, const Setup& setup, const Loop& loop,
                  const std::vector<std::string>& metric_names, uint64_t seed, Device device, Actions actions);
 
+  void widen_experience() final;
+  Tensor random_actions() const;
   /// Stacks the actions as the buffer stores them (-1 to 1), and as the environment takes them.
   Tensor in_both_units(const Tensor& action) const;
   Transitions sample() const;
@@ -106,7 +121,7 @@ class OffPolicyAgent : public Agent {
 
   Loop loop_;
   std::optional<ActionScale> scale_;
-  ReplayBuffer buffer_;
+  std::unique_ptr<Replay> buffer_;
   std::unique_ptr<detail::NStepQueue> pending_;
   Rng warm_up_rng_;
   /// 0 or 1.

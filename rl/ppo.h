@@ -22,9 +22,10 @@ namespace tachy::rl {
 /// The names and defaults are Stable-Baselines3's.
 struct PpoOptions {
   TACHY_OPTIONS(TACHY_PPO_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
 };
 
 /// Proximal Policy Optimization with the clipped objective (Schulman et al. 2017, arXiv:1707.06347).
@@ -38,7 +39,6 @@ class Ppo : public OnPolicyAgent {
   /// One step of Adam. It returns policy_loss, value_loss, entropy, approx_kl and clip_fraction.
   virtual Tensor improve(const Rollout& batch);
 
- private:
   PpoOptions options_;
   nn::Adam adam_;
   RolloutFunction<Tensor> improve_;

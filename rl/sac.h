@@ -13,15 +13,20 @@ namespace tachy::rl {
   X(std::optional<double>, target_entropy, std::nullopt, any(), "Entropy that the temperature is tuned toward; auto is minus the action size") \
   TACHY_MLP_OPTIONS(X, relu, pytorch, 256, 256) \
   X(int64_t, n_critics, 2, from(1, 100), "Number of critics; the TD target takes the minimum of their Q-values") \
-  TACHY_OFF_POLICY_OPTIONS(X)
+  TACHY_OFF_POLICY_OPTIONS(X) \
+  TACHY_CRITIC_OPTIONS(X, /*shares=*/false) \
+  TACHY_SDE_OPTIONS(X) \
+  X(double, log_std_init, -3, from(-20, 20), "With use_sde, the initial log standard deviation of the noise's weights")
 // clang-format on
 
 /// The names and defaults are Stable-Baselines3's.
 struct SacOptions {
   TACHY_OPTIONS(TACHY_SAC_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
+  ReplayMaker make_replay = {};
 };
 
 /// Soft Actor-Critic with twin critics and a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
@@ -38,7 +43,6 @@ class Sac : public OffPolicyAgent {
   virtual Tensor combine(const std::vector<Tensor>& values) const { return minimum_of(values); }
   Tensor explore(const Tensor& obs) override;
 
- private:
   /// Samples actions, and returns them with their log-probabilities.
   std::pair<Tensor, Tensor> sample(const Tensor& obs) const;
 

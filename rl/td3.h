@@ -14,15 +14,18 @@ namespace tachy::rl {
   TACHY_MLP_OPTIONS(X, relu, pytorch, 400, 300) \
   X(int64_t, n_critics, 2, from(1, 100), "Number of critics; the TD target takes the minimum of their Q-values") \
   TACHY_NOISE_OPTIONS(X) \
-  TACHY_OFF_POLICY_OPTIONS(X)
+  TACHY_OFF_POLICY_OPTIONS(X) \
+  TACHY_CRITIC_OPTIONS(X, /*shares=*/false)
 // clang-format on
 
 /// The names and defaults are Stable-Baselines3's, but for the noise, which is that of Fujimoto et al. 2018.
 struct Td3Options {
   TACHY_OPTIONS(TACHY_TD3_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
+  ReplayMaker make_replay = {};
 };
 
 /// Twin Delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477).
@@ -39,7 +42,6 @@ class Td3 : public OffPolicyAgent {
   Tensor smoothed_action(const Tensor& obs) const;
   Tensor explore(const Tensor& obs) override;
 
- private:
   Td3Options options_;
   DeterministicPolicy actor_;
   Network actor_target_;

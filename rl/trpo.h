@@ -21,9 +21,10 @@ namespace tachy::rl {
 /// The names and defaults are sb3-contrib's. learning_rate and batch_size are the critic's.
 struct TrpoOptions {
   TACHY_OPTIONS(TACHY_TRPO_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
 };
 
 /// The natural gradient step x: it solves F x = gradient by conjugate gradients, where product(v) is F v, and
@@ -41,7 +42,7 @@ class Trpo : public OnPolicyAgent {
   /// `vector` is laid out as the actor's parameters, flattened and concatenated.
   Tensor fisher_product(const Tensor& obs, const Tensor& vector) const;
 
- private:
+ protected:
   /// Returns gain, kl and step_share.
   Tensor improve_actor(const Rollout& rollout);
   Tensor objective(const Rollout& rollout) const;

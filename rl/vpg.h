@@ -16,9 +16,10 @@ namespace tachy::rl {
 /// The defaults are Spinning Up's, under Stable-Baselines3's names.
 struct VpgOptions {
   TACHY_OPTIONS(TACHY_VPG_OPTIONS)
-  /// Makers of custom networks, in place of the default Mlps.
+  /// Makers of your own parts, in place of those that the options describe.
   NetworkMaker actor = {};
   NetworkMaker critic = {};
+  EncoderMaker make_encoder = {};
 };
 
 /// The vanilla policy gradient, with a learned baseline: one step of the actor for each rollout.
@@ -28,7 +29,7 @@ class Vpg : public OnPolicyAgent {
 
   void update(const Rollout& rollout) override;
 
- private:
+ protected:
   /// Returns policy_loss and entropy.
   Tensor improve_actor(const Rollout& rollout);
   /// Returns value_loss.

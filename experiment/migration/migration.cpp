@@ -111,6 +111,8 @@ void migrate_agent(TensorFile& file, const fs::path& path) {
 
 void migrate_agent(Settings& options) {
   const std::string algo = options.contains("algo") ? options.at("algo").text() : "";
+  // Bytes were ordinary numbers.
+  if (!algo.empty()) options.emplace("normalize_images", false);
   if (algo == "trpo") options.emplace("kl_reduction", "sum");
   if ((algo == "td3" || algo == "ddpg") && options.contains("env") &&
       !had_noise_preset(options, algo, options.at("env").text()))

@@ -1,3 +1,4 @@
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/mapped_file.h>
@@ -5,9 +6,11 @@
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
+#include <tachy/rl/envs/space_values.h>
 #include <tachy/rl/export_c.h>
 #include <tachy/rl/off_policy.h>
 #include <tachy/rl/onnx.h>
+#include <tachy/rl/policies/backbone.h>
 #include <tachy/rl/policies/model_file.h>
 #include <tachy/rl/train/training.h>
 
@@ -32,6 +35,28 @@ bool is_checkpoint_of_run(const Path& path) {
   } catch (const InputError&) {
     return false;
   }
+}
+
+/// The name, kind and sizes of each leaf, as in Leaf of tachy/_spaces.py.
+std::vector<std::tuple<std::string, std::string, std::vector<int64_t>>> leaves_of(const rl::Space& space) {
+  std::vector<std::tuple<std::string, std::string, std::vector<int64_t>>> all;
+  for (const auto& [name, offset, leaf] : space.leaves()) {
+    if (leaf.mask_size() > 0)
+      all.emplace_back(name, leaf.is_discrete() ? "discrete" : "multi_discrete", leaf.counts());
+    if (leaf.mask_size() == 0)
+      all.emplace_back(name, leaf.kind() == rl::Space::Kind::bytes ? "bytes" : "box", leaf.shape());
+  }
+  return all;
+}
+
+/// A recurrent state as [tensors, layers, width], where an LSTM has two tensors; there are none without
+/// memory.
+std::tuple<int64_t, int64_t, int64_t> state_shape_of(const rl::Policy& policy) {
+  const auto* built_in = dynamic_cast<const rl::NetworkPolicy*>(&policy);
+  if (policy.state_size() == 0 || built_in == nullptr)
+    return {policy.state_size() > 0, 1, policy.state_size()};
+  const rl::BackboneOptions& options = built_in->body().backbone().options;
+  return {options.recurrent == "lstm" ? 2 : 1, options.n_lstm_layers, options.lstm_hidden_size};
 }
 
 /// The state to continue training from, read once from a run's folder, a checkpoint or a file of
@@ -117,21 +142,17 @@ class Agent {
     return 0;
   }
 
-  nb::object predict(const InputArray<float>& rows, bool greedy) {
-    Tensor actions;
+  /// The actions for rows of observations, and the recurrent state after them.
+  std::pair<nb::object, nb::object> predict(const InputArray<float>& rows,
+                                            const std::optional<InputArray<float>>& masks,
+                                            const std::optional<InputArray<float>>& state, bool greedy) {
+    rl::Policy::Decision result;
     {
       const EngineCall call;
-      if (rows.shape(0) != 1) {
-        actions = policy().act(to_tensor(rows), greedy);
-        if (!experiment::detail::first_not_finite({{"actions", actions}}).empty())
-          detail::fail("predict: an action is not finite; an observation or the weights are too large");
-      } else {
-        std::vector<float> action(policy().action_space().size());
-        policy().predict({rows.data(), rows.size()}, action, greedy);
-        actions = Tensor::from(action, {1, std::ssize(action)});
-      }
+      result = rows.shape(0) == 1 ? predict_one(rows, masks, state, greedy)
+                                  : predict_batch(rows, masks, state, greedy);
     }
-    return to_array(actions.to(DType::float32));
+    return {to_array(result.action.to(DType::float32)), state ? to_array(result.state) : nb::none()};
   }
 
   /// Trains up to step `end` of a run whose schedules span `budget` steps.
@@ -218,6 +239,35 @@ class Agent {
  private:
   rl::Agent& agent() { return training().agent(); }
 
+  using OptionalRows = std::optional<InputArray<float>>;
+
+  rl::Policy::Decision predict_one(const InputArray<float>& row, const OptionalRows& mask,
+                                   const OptionalRows& state, bool greedy) {
+    const auto floats = [](const OptionalRows& given) {
+      return given ? std::span(given->data(), given->size()) : std::span<const float>();
+    };
+    std::vector<float> action(policy().action_space().size());
+    std::vector<float> memory(floats(state).begin(), floats(state).end());
+    policy().predict({row.data(), row.size()}, action, {greedy, floats(mask), memory});
+    return {Tensor::from(action, {1, action.size()}),
+            state ? Tensor::from(memory, {1, memory.size()}) : Tensor()};
+  }
+
+  rl::Policy::Decision predict_batch(const InputArray<float>& rows, const OptionalRows& masks,
+                                     const OptionalRows& state, bool greedy) {
+    const rl::Space& actions = policy().action_space();
+    for (size_t i = 0, size = actions.mask_size(); masks && i < masks->shape(0); ++i) {
+      if (rl::detail::first_without_choice({masks->data() + i * size, size}, actions) >= 0)
+        refuse("predict: the action mask of observation {} allows no choice", i);
+    }
+    const NoGrad no_history;
+    const auto tensor = [](const OptionalRows& given) { return given ? to_tensor(*given) : Tensor(); };
+    rl::Policy::Decision result = policy().decide(to_tensor(rows), tensor(masks), tensor(state), greedy);
+    if (!experiment::detail::first_not_finite({{"actions", result.action}}).empty())
+      detail::fail("predict: an action is not finite; an observation or the weights are too large");
+    return result;
+  }
+
   std::string wrapper_statistics() const {
     if (training_adapters().empty()) return "";
     return in_python([&] { return nb::cast<std::string>(training_adapters()[0].attr("statistics_text")()); });
@@ -260,7 +310,7 @@ void bind_agents(nb::module_& module) {
       .def(nb::init<const Settings&, bool, const std::optional<nb::callable>&, int64_t,
                     const std::optional<nb::object>&>(),
            "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none())
-      .def("predict", exclusive(&Agent::predict), "rows"_a, "greedy"_a)
+      .def("predict", exclusive(&Agent::predict), "rows"_a, "masks"_a.none(), "state"_a.none(), "greedy"_a)
       .def("learn", &Agent::learn, "end"_a, "budget"_a, "evaluates"_a, "session"_a)
       .def("save", exclusive(&Agent::save), "path"_a, "only_policy"_a, Unlocked())
       .def("sampler_state", exclusive(&Agent::sampler_state))
@@ -273,12 +323,9 @@ void bind_agents(nb::module_& module) {
       .def("evaluates", [](Agent& self) { return static_cast<bool>(self.training().job().evaluate); })
       .def("labels", &Agent::labels)
       .def("training_adapters", &Agent::training_adapters)
-      .def("sizes",
-           [](Agent& self) {
-             const rl::Policy& policy = self.policy();
-             return std::tuple(policy.observation_size(), policy.action_space().size(),
-                               policy.action_space().count());
-           })
+      .def("observation_leaves", [](Agent& self) { return leaves_of(self.policy().observation_space()); })
+      .def("action_leaves", [](Agent& self) { return leaves_of(self.policy().action_space()); })
+      .def("state_shape", [](Agent& self) { return state_shape_of(self.policy()); })
       .def("settings", [](Agent& self) { return self.training().plan().set.settings(); })
       .def("steps", exclusive(&Agent::steps))
       .def("updates", exclusive(&Agent::updates))

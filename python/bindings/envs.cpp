@@ -5,6 +5,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/rl/envs/external_env.h>
+#include <tachy/rl/envs/space_values.h>
 
 #include "common.h"
 
@@ -18,13 +19,19 @@ std::span<float> memory_of(nb::handle array) {
   return {row.data(), row.size()};
 }
 
+/// The space of a Codec's `leaves`.
 rl::Space space_of(nb::handle codec) {
-  if (const auto count = nb::cast<int64_t>(codec.attr("choices")); count > 0)
-    return rl::Space::discrete(count);
-  const auto bound = [&](const char* name) {
-    return nb::cast<std::vector<float>>(codec.attr(name).attr("tolist")());
-  };
-  return rl::Space::box(bound("low"), bound("high"));
+  using Leaf =
+      std::tuple<std::string, std::string, std::vector<int64_t>, std::vector<float>, std::vector<float>>;
+  std::vector<std::pair<std::string, rl::Space>> parts;
+  for (const auto& [name, kind, sizes, low, high] : nb::cast<std::vector<Leaf>>(codec.attr("leaves"))) {
+    parts.emplace_back(name, kind == "discrete"         ? rl::Space::discrete(sizes.at(0))
+                             : kind == "multi_discrete" ? rl::Space::multi_discrete(sizes)
+                             : kind == "bytes" ? rl::Space::bytes(sizes, static_cast<int>(high.at(0)))
+                             : low.empty()     ? rl::detail::unbounded_box(sizes)
+                                               : rl::Space::box(low, high, sizes));
+  }
+  return parts.at(0).first.empty() ? parts[0].second : rl::Space::dict(parts);
 }
 
 class PythonEnv final : public rl::detail::ExternalEnv {
@@ -79,6 +86,20 @@ class PythonEnv final : public rl::detail::ExternalEnv {
     return {reward, terminated, truncated};
   }
 
+  bool info(std::string_view name, std::span<float> values) const override {
+    const auto found = call<std::optional<std::vector<float>>>("info", std::string(name), values.size());
+    if (found) std::ranges::copy(*found, values.begin());
+    return found.has_value();
+  }
+
+  bool action_masks(std::span<float> mask) const override {
+    return in_python([&] {
+      const nb::object found = adapter_.attr("action_masks")();
+      if (!found.is_none()) std::ranges::copy(memory_of(found), mask.begin());
+      return !found.is_none();
+    });
+  }
+
  private:
   template <class Result = void, class... Arguments>
   Result call(const char* method, const Arguments&... arguments) const {
@@ -89,10 +110,9 @@ class PythonEnv final : public rl::detail::ExternalEnv {
   }
 
   void copy_observation(std::span<float> observation, const char* method) const {
-    const auto bad = std::ranges::find_if(observation_, [](float x) { return !std::isfinite(x); });
-    if (bad != observation_.end()) {
+    if (const int64_t bad = rl::detail::first_non_finite(observation_); bad >= 0) {
       detail::refuse("env.{}() returned an observation with {} at position {}", method,
-                     std::isnan(*bad) ? "NaN" : "infinity", bad - observation_.begin());
+                     std::isnan(observation_[bad]) ? "NaN" : "infinity", bad);
     }
     std::ranges::copy(observation_, observation.begin());
   }

@@ -9,6 +9,7 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from tachy._core import InputError
 from tachy._env_state import Statistics
 from tachy._episodes import Episode, EpisodeTracker
 from tachy._plain_data import dump
-from tachy._spaces import Codec, Floats, action_codec, observation_codec
+from tachy._spaces import Codec, Floats, SpaceMismatch, action_codec, observation_codec
 
 # The reward, terminated, truncated, whether the step was an autoreset, and the finished episode to log.
 Outcome = tuple[float, bool, bool, bool, Episode | None]
@@ -44,7 +45,7 @@ def _require_reset_signature(env: Any, arguments: Mapping[str, Any]) -> None:
 
 
 def checked_reset(env: Any, **arguments: Any) -> Any:
-    """Calls env.reset(), checks that it follows Gymnasium's API, and returns the observation."""
+    """Calls env.reset(), and checks that it follows Gymnasium's API."""
     try:
         result = env.reset(**arguments)
     except TypeError:
@@ -55,7 +56,7 @@ def checked_reset(env: Any, **arguments: Any) -> Any:
         raise InputError(
             f"env.reset() returned {_describe(result)}; it must return (observation, info), as in Gymnasium"
         )
-    return result[0]
+    return result
 
 
 def checked_step(env: Any, action: Any) -> Any:
@@ -99,6 +100,8 @@ class Adapter(ABC):
     seeds_each_reset = False
     # For an evaluation environment: the adapter of the training environment.
     trainer: Adapter | None = None
+    # The info of the latest reset() or step().
+    latest_info: Any = None
 
     def __init__(self, observations: Codec, actions: Codec, observation: Floats, action: Floats) -> None:
         self.observations, self.actions = observations, actions
@@ -112,6 +115,25 @@ class Adapter(ABC):
 
     @abstractmethod
     def load_state(self, text: str) -> bool: ...
+
+    def info(self, name: str, size: int) -> list[float] | None:
+        value = self.latest_info.get(name) if isinstance(self.latest_info, Mapping) else None
+        if value is None:
+            return None
+        try:
+            return np.asarray(value, np.float32).reshape(size).tolist()
+        except (TypeError, ValueError):
+            raise InputError(f"info[{name!r}] must be {size} numbers, and is {value!r}") from None
+
+    def action_masks(self) -> Floats | None:
+        mask = self.latest_mask()
+        try:
+            return None if mask is None else self.actions.masks(mask, None)[0]
+        except SpaceMismatch as mismatch:
+            raise InputError(f"the environment gave {mismatch}") from None
+
+    def latest_mask(self) -> Any:
+        return self.latest_info.get("action_mask") if isinstance(self.latest_info, Mapping) else None
 
     def save_state(self) -> str:
         return ""
@@ -194,7 +216,7 @@ class EnvAdapter(Adapter):
         if self.needs_replay:
             self.start = self._state(with_settings=False)
             _env_state.renew_box2d_world(self.env)
-        observation = checked_reset(
+        observation, self.latest_info = checked_reset(
             self.env, seed=seed if self.seeds_each_reset or not self.is_seeded else None
         )
         self.observations.write(observation, self.observation, "reset")
@@ -203,12 +225,26 @@ class EnvAdapter(Adapter):
     def step(self) -> Outcome:
         action = self.actions.decode(self.action)
         observation, reward, terminated, truncated, info = checked_step(self.env, action)
+        self.latest_info = info
         self.observations.write(observation, self.observation, "step")
         reward = finite_scalar(reward, "the reward")
         terminated = bool(finite_scalar(terminated, "terminated"))
         truncated = bool(finite_scalar(truncated, "truncated"))
         self.in_episode = not (terminated or truncated)
         return reward, terminated, truncated, False, self.episodes.step(reward, terminated, truncated, info)
+
+    @cached_property
+    def _mask_source(self) -> Any:
+        """The outermost layer that has action_masks, if any."""
+        return next(
+            (layer for layer in _env_state.layers_of(self.env) if hasattr(layer, "action_masks")), None
+        )
+
+    def latest_mask(self) -> Any:
+        if self._mask_source is None:
+            return super().latest_mask()
+        masks = self._mask_source.action_masks
+        return masks() if callable(masks) else masks
 
     def changed_name(self) -> str:
         return "" if self.name_if_changed is None else self.name_if_changed(self.env)

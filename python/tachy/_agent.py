@@ -9,12 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from tachy import _core
 from tachy._core import InputError
 from tachy._misuse import FixedOptions, OptionValues, constructor
-from tachy._spaces import Codec, SpaceMismatch, plain_codec
+from tachy._predict import Predictor
+from tachy._spaces import Codec
 from tachy._training import RENAMED, AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:
@@ -154,16 +153,7 @@ class Agent(FixedOptions):
 
     def _set_engine(self, engine: _core.Agent) -> None:
         self._engine = engine
-        labels = engine.labels()
-        observation_size, action_size, choices = engine.sizes()
-        if "observation_parts" in labels:
-            self._observations = Codec.from_json(labels["observation_parts"])
-            self._actions = Codec.from_json(labels["action_parts"])
-        else:
-            self._observations, self._actions = (
-                plain_codec(observation_size),
-                plain_codec(action_size, choices),
-            )
+        self._predictor = Predictor(engine)
         # The option `steps`, and the step at which schedules end unless a call goes further.
         self._budget = self._schedule_end = 0
         # The steps by which learn() calls have overshot their ends, since several environments step together.
@@ -183,7 +173,7 @@ class Agent(FixedOptions):
             return codec.outline() + (f" from {starts}" if any(starts) else "")
 
         stored = saved.labels()
-        for name, own in (("observation", self._observations), ("action", self._actions)):
+        for name, own in (("observation", self._predictor.observations), ("action", self._predictor.actions)):
             theirs = Codec.from_json(stored[f"{name}_parts"]) if f"{name}_parts" in stored else own
             if outline(theirs) != outline(own):
                 raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
@@ -334,27 +324,21 @@ class Agent(FixedOptions):
         return settings["schedule_steps"] == 0 and schedules != {"constant"}
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """The action for one observation, or an array of those for a batch; and `state`, as it was given."""
-        if (
-            isinstance(observation, tuple)
-            and len(observation) == 2
-            and isinstance(observation[1], dict)
-            and not self._observations.parts[0].path
-        ):
-            raise InputError(
-                "predict() was given (observation, info), as env.reset() returns; give it the first"
-            )
-        try:
-            count = self._observations.count_in(observation)
-            rows = self._observations.encode(observation, count)
-        except SpaceMismatch as mismatch:
-            raise InputError(f"predict() was given {mismatch}") from None
-        if not np.isfinite(rows).all():
-            raise InputError("predict() was given an observation with NaN or infinity")
-        actions = self._engine.predict(rows, bool(deterministic))
-        return self._actions.decode(actions[0] if count is None else actions), state
+        """The action for one observation, or those for a batch; and the state to give to the next call.
+
+        A recurrent policy starts from zeros where `state` is None or `episode_start` is true. Any other returns
+        `state` as it was given. `action_masks` is true for each choice that is allowed.
+        """
+        return self._predictor(
+            self._engine, observation, state, episode_start, bool(deterministic), action_masks
+        )
 
     def save(self, path: AnyPath) -> None:
         """Writes a model file, with what load(path, env) needs to train further, but no replay buffer."""

@@ -33,6 +33,12 @@ class Agent(TypedDict, total=False):
     normalize_reward: bool
     learning_rate_schedule: str
     schedule_steps: float
+    encoder: str
+    features_dim: float
+    normalize_images: bool
+    action_masks: bool
+    layer_norm: bool
+    weight_decay: float
 
 
 class OffPolicy(Agent, total=False):
@@ -48,12 +54,26 @@ class OnPolicy(Agent, total=False):
     gae_lambda: float
     normalize_advantage: bool
     log_std_init: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
+    use_sde: bool
+    sde_sample_freq: float
+    recurrent: str
+    lstm_hidden_size: float
+    n_lstm_layers: float
+    sequence_length: float
+    shared_lstm: bool
 
 
 class SAC(OffPolicy, total=False):
     ent_coef: float | str
     target_entropy: float | str
     n_critics: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
+    use_sde: bool
+    sde_sample_freq: float
+    log_std_init: float
 
 
 class TD3(OffPolicy, total=False):
@@ -63,11 +83,15 @@ class TD3(OffPolicy, total=False):
     n_critics: float
     noise_type: str
     noise_std: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
 
 
 class DDPG(OffPolicy, total=False):
     noise_type: str
     noise_std: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
 
 
 class DQN(OffPolicy, total=False):

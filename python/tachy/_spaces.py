@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,12 +51,14 @@ class Part:
     path: tuple[Any, ...]
     shape: tuple[int, ...]
     dtype: str
-    # The `n` and `start` of each discrete element. Empty for a Box or a MultiBinary.
+    # The `n` and `start` of each discrete element. Empty for a Box, and for a MultiBinary observation.
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
     # The exact bounds of an action. Set only if their float32 roundings lie outside them.
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    # For an action: the positions in `path` of the indices into a Tuple.
+    tuples: tuple[int, ...] = ()
 
     def stored(self) -> Part:
         return replace(self, path=_stored(self.path))
@@ -72,6 +77,10 @@ class Part:
         if array.dtype.kind not in "biuf":
             raise SpaceMismatch(f"an observation{self.where} that is {type(value).__name__}, and not numbers")
         return array
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def where(self) -> str:
@@ -95,25 +104,62 @@ class Part:
             )
         return np.asarray(choices, np.int64)
 
+    def action(self, rows: Floats) -> Any:
+        """Converts this leaf's floats, with or without a batch axis, to a new value of its space."""
+        values, dtype = rows.reshape(rows.shape[:-1] + self.shape), np.dtype(self.dtype)
+        if self.counts:
+            return (values.astype(np.int64) + np.reshape(self.starts, self.shape)).astype(dtype)[()]
+        values = values if dtype.kind == "f" else np.rint(values)
+        if not self.low:
+            return values.astype(dtype)
+        low, high = (np.array(bound, dtype).reshape(self.shape) for bound in (self.low, self.high))
+        with np.errstate(invalid="ignore"):  # a cast overflows only where a bound takes its place
+            return np.where(values <= low, low, np.where(values >= high, high, values.astype(dtype)))
+
+
+def nested(leaves: Sequence[tuple[Part, Any]], depth: int = 0) -> Any:
+    """The dicts and tuples that hold a value for each part."""
+    first = leaves[0][0]
+    if len(first.path) == depth:
+        return leaves[0][1]
+    groups = itertools.groupby(leaves, lambda leaf: leaf[0].path[depth])
+    entries = {key: nested(list(group), depth + 1) for key, group in groups}
+    return tuple(entries.values()) if depth in first.tuples else entries
+
+
+class Leaf(NamedTuple):
+    """A leaf of an rl::Space. `kind` is "box", "bytes", "discrete" or "multi_discrete"."""
+
+    name: str
+    kind: str
+    # The shape of a box, or the counts of the choices.
+    sizes: Sequence[int]
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+
 
 @dataclass
 class Codec:
-    """Flattens values as gymnasium.spaces.flatten does, but a lone Discrete is an index, not one-hot.
+    """Flattens observations as gymnasium.spaces.flatten does, but a lone Discrete is an index, not one-hot.
 
     Unlike that function, it handles batches, validates, and is stored in a model file without its space.
     """
 
     parts: list[Part]
-    low: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-    high: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    # Whether every choice is an index, as in an action.
+    has_indices: bool = False
+    # What the C++ side takes the space to be. A stored codec has none.
+    leaves: list[Leaf] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         first = self.parts[0]
         is_leaf = not first.path
         self.choices = first.counts[0] if is_leaf and first.counts and not first.shape else 0
-        self.size = 1 if self.choices else sum(sum(p.counts) or math.prod(p.shape) for p in self.parts)
+        self.is_one_hot = not (self.choices or self.has_indices)
+        self.sizes = [(self.is_one_hot and sum(part.counts)) or part.size for part in self.parts]
+        self.size = sum(self.sizes)
+        self.mask_size = sum(sum(part.counts) for part in self.parts)
         self._plain_shape = first.shape if is_leaf and not first.counts else None
-        self._dtype = np.dtype(first.dtype)
 
     def outline(self) -> str:
         """Describes the keys, shapes and counts: all that a network's shape depends on."""
@@ -124,16 +170,20 @@ class Codec:
 
     def to_json(self) -> str:
         def fields(part: Part) -> dict[str, Any]:
-            return {name: x for name, x in vars(part.stored()).items() if x or name not in ("low", "high")}
+            return {
+                name: x
+                for name, x in vars(part.stored()).items()
+                if x or name not in ("low", "high", "tuples")
+            }
 
         return json.dumps([fields(part) for part in self.parts])
 
     @classmethod
-    def from_json(cls, text: str) -> Codec:
+    def from_json(cls, text: str, has_indices: bool = False) -> Codec:
         def part(dtype: str, **lists: list[Any]) -> Part:
             return Part(dtype=dtype, **{name: _stored(values) for name, values in lists.items()})
 
-        return cls([part(**fields) for fields in json.loads(text)])
+        return cls([part(**fields) for fields in json.loads(text)], has_indices)
 
     def write(self, value: Any, row: Floats, method: str) -> None:
         """Flattens one observation from env.`method`() into `row`."""
@@ -154,7 +204,7 @@ class Codec:
         columns = []
         for part in self.parts:
             rows = part.rows(value, count)
-            if part.counts and not self.choices:
+            if part.counts and self.is_one_hot:
                 hot = np.zeros((len(rows), sum(part.counts)), np.float32)
                 np.put_along_axis(hot, rows + np.cumsum((0, *part.counts[:-1])), 1, axis=1)
                 rows = hot
@@ -174,21 +224,52 @@ class Codec:
 
     def decode(self, rows: Floats) -> Any:
         """Converts a row to a new action of the space, or rows to a batch of actions."""
-        part = self.parts[0]
-        values = rows.reshape(rows.shape[:-1] + part.shape)
-        if self.choices:
-            return (values.astype(np.int64) + part.starts[0]).astype(self._dtype)[()]
-        values = values if self._dtype.kind == "f" else np.rint(values)
-        if not part.low:
-            return values.astype(self._dtype)
-        low, high = (np.array(bound, self._dtype).reshape(part.shape) for bound in (part.low, part.high))
-        with np.errstate(invalid="ignore"):  # a cast overflows only where a bound takes its place
-            return np.where(values <= low, low, np.where(values >= high, high, values.astype(self._dtype)))
+        if not self.parts[0].path:
+            return self.parts[0].action(rows)
+        pieces = np.split(rows, np.cumsum(self.sizes[:-1]), axis=-1)
+        return nested([(part, part.action(piece)) for part, piece in zip(self.parts, pieces, strict=True)])
+
+    def masks(self, value: Any, count: int | None) -> Floats:
+        """Flattens `count` action masks into rows, or one if `count` is None.
+
+        A mask is one array with an entry for each choice, or is nested like the one of Gymnasium's Space.sample().
+        """
+        rows = 1 if count is None else count
+        try:
+            flat = np.concatenate([np.reshape(x, (rows, -1)) for x in self._mask_arrays(value)], axis=1)
+            if (
+                flat.shape[1] == self.mask_size
+                and flat.dtype.kind in "biuf"
+                and ((flat == 0) | (flat == 1)).all()
+            ):
+                return np.ascontiguousarray(flat, np.float32)
+        except (ValueError, TypeError, KeyError, IndexError):
+            pass
+        each = "" if count is None else f" for each of {count} observations"
+        raise SpaceMismatch(f"an action mask that is not {self.mask_size} bools{each}: {reprlib.repr(value)}")
+
+    def _mask_arrays(self, value: Any) -> list[Any]:
+        if isinstance(value, Mapping):
+            entries = (functools.reduce(_entry, part.path, value) for part in self.parts if part.counts)
+            return [array for entry in entries for array in self._mask_arrays(entry)]
+        if isinstance(value, tuple) and any(
+            np.ndim(entry) > 0 for entry in value if not isinstance(entry, tuple)
+        ):
+            return [array for entry in value if entry is not None for array in self._mask_arrays(entry)]
+        return [value]
 
 
-def plain_codec(size: int, choices: int = 0) -> Codec:
-    """The codec of a native environment's Box of `size` floats, or its Discrete of `choices`."""
-    return Codec([Part((), (), "int64", (choices,), (0,)) if choices else Part((), (size,), "float32")])
+def codec_of_leaves(leaves: Sequence[tuple[str, str, Sequence[int]]]) -> Codec:
+    """The codec of a C++ space, from the name, kind and sizes of each Leaf. Its choices are indices."""
+    parts = []
+    for name, kind, sizes in leaves:
+        path = tuple(name.split(".")) if name else ()
+        if kind in ("box", "bytes"):
+            parts.append(Part(path, tuple(sizes), "float32" if kind == "box" else "uint8"))
+        else:
+            shape = () if kind == "discrete" else (len(sizes),)
+            parts.append(Part(path, shape, "int64", tuple(sizes), (0,) * len(sizes)))
+    return Codec(parts, has_indices=True)
 
 
 def _name(space: object) -> str:
@@ -196,67 +277,94 @@ def _name(space: object) -> str:
     return kind.__name__ if kind.__module__.startswith("gymnasium.") else f"{kind.__module__}.{kind.__name__}"
 
 
-def _parts(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
+def _leaf_spaces(space: Any, role: str, within: Part) -> Iterator[tuple[Part, Any]]:
+    """Each leaf that holds a number, with its space. `role` is "observation" or "action"."""
     from gymnasium import spaces
 
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield Part(path, tuple(map(int, space.shape)), str(space.dtype))
-    elif isinstance(space, spaces.Discrete):
-        yield Part(path, (), str(space.dtype), (int(space.n),), (int(space.start),))
-    elif isinstance(space, spaces.MultiDiscrete):
-        counts, starts = (tuple(values.ravel().tolist()) for values in (space.nvec, space.start))
-        yield Part(path, tuple(space.shape), str(space.dtype), counts, starts)
-    elif isinstance(space, spaces.Dict | spaces.Tuple):
+    if isinstance(space, spaces.Dict | spaces.Tuple):
         keys: dict[Any, Any] = {}
+        if isinstance(space, spaces.Tuple) and role == "action":
+            within = replace(within, tuples=(*within.tuples, len(within.path)))
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             if keys.setdefault(_stored(key), key) is not key:
                 raise InputError(
-                    f"the keys {keys[_stored(key)]!r} and {key!r} of the observation_space would be the same "
+                    f"the keys {keys[_stored(key)]!r} and {key!r} of the {role}_space would be the same "
                     "in a model file; rename one"
                 )
-            yield from _parts(inner, (*path, key))
-    else:
-        place = "".join(f"[{key!r}]" for key in path)
+            yield from _leaf_spaces(inner, role, replace(within, path=(*within.path, key)))
+        return
+    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete):
         raise InputError(
-            f"cannot train on observation_space{place}, which is a {_name(space)}; tachy takes Gymnasium's "
+            f"cannot train on {role}_space{within.where}, which is a {_name(space)}; tachy takes Gymnasium's "
             "Box, Discrete, MultiDiscrete and MultiBinary, and a Dict or Tuple of those"
         )
+    part = replace(within, shape=tuple(map(int, space.shape or ())), dtype=str(space.dtype))
+    if isinstance(space, spaces.Discrete):
+        part = replace(part, counts=(int(space.n),), starts=(int(space.start),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        part = replace(
+            part, counts=tuple(space.nvec.ravel().tolist()), starts=tuple(space.start.ravel().tolist())
+        )
+    elif isinstance(space, spaces.MultiBinary) and role == "action":
+        part = replace(part, counts=(2,) * part.size, starts=(0,) * part.size)
+    if part.size > 0:
+        yield part, space
+    elif role == "action":
+        raise InputError(f"cannot train on action_space{within.where}, which is empty")
+
+
+def _leaf_names(parts: Sequence[Part]) -> list[str]:
+    """Each part's keys, joined by dots; or their positions, if those names are not distinct."""
+    names = [".".join(map(str, part.stored().path)) for part in parts]
+    is_whole = not parts[0].path
+    return (
+        names
+        if is_whole or (all(names) and len(set(names)) == len(names))
+        else list(map(str, range(len(names))))
+    )
+
+
+def _codec(space: Any, role: str) -> tuple[Codec, list[Any]]:
+    found = list(_leaf_spaces(space, role, Part((), (), "")))
+    if not found:
+        raise InputError(f"cannot train on the {role}_space {space}, which is empty")
+    return Codec([part for part, _ in found], role == "action"), [leaf for _, leaf in found]
 
 
 def observation_codec(space: Any) -> Codec:
-    parts = [part for part in _parts(space, ()) if math.prod(part.shape) > 0]
-    if not parts:
-        raise InputError(f"cannot train on the observation_space {space}, which is empty")
-    codec = Codec(parts)
-    codec.high = np.full(codec.size, np.inf, np.float32)
-    codec.low = -codec.high
+    codec, spaces = _codec(space, "observation")
+    for name, part, size, leaf in zip(
+        _leaf_names(codec.parts), codec.parts, codec.sizes, spaces, strict=True
+    ):
+        if codec.choices:
+            codec.leaves.append(Leaf(name, "discrete", part.counts))
+        elif part.dtype == "uint8" and not part.counts:
+            codec.leaves.append(Leaf(name, "bytes", part.shape, high=[max(int(leaf.high.max()), 1)]))
+        else:
+            codec.leaves.append(Leaf(name, "box", (size,) if part.counts or not part.shape else part.shape))
     return codec
 
 
-def action_codec(space: Any) -> Codec:
-    from gymnasium import spaces
+def _inner_bounds(space: Any) -> tuple[Floats, Floats]:
+    """A Box's bounds, rounded inward so that no action falls outside bounds that float32 cannot hold."""
+    exact_low, exact_high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
+    with np.errstate(over="ignore"):
+        low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
+    low = np.where(np.isfinite(low) & (low < exact_low), np.nextafter(low, high), low)
+    return low, np.where(np.isfinite(high) & (high > exact_high), np.nextafter(high, low), high)
 
-    if not isinstance(space, spaces.Box | spaces.Discrete) or math.prod(space.shape or ()) == 0:
-        raise InputError(
-            f"cannot train on the action_space, which is a {_name(space)}; tachy takes Gymnasium's Box and "
-            "Discrete, so wrap the environment in a gymnasium.ActionWrapper that gives one of those"
-        )
-    codec = Codec(list(_parts(space, ())))
-    if isinstance(space, spaces.Box):
-        low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
-        with np.errstate(over="ignore"):
-            codec.low, codec.high = low.astype(np.float32), high.astype(np.float32)
-        # Rounded inward, so that no action falls outside bounds that float32 cannot hold.
-        inner_low = np.where(
-            np.isfinite(codec.low) & (codec.low < low), np.nextafter(codec.low, codec.high), codec.low
-        )
-        codec.high = np.where(
-            np.isfinite(codec.high) & (codec.high > high), np.nextafter(codec.high, inner_low), codec.high
-        )
-        codec.low = inner_low
+
+def action_codec(space: Any) -> Codec:
+    codec, spaces = _codec(space, "action")
+    for i, (name, part, leaf) in enumerate(zip(_leaf_names(codec.parts), codec.parts, spaces, strict=True)):
+        if part.counts:
+            codec.leaves.append(Leaf(name, "multi_discrete" if part.shape else "discrete", part.counts))
+            continue
+        low, high = _inner_bounds(leaf)
+        codec.leaves.append(Leaf(name, "box", (part.size,), low.tolist(), high.tolist()))
         # There may be no float32 between the bounds. Python compares its integers with floats exactly.
-        ends = (bound.ravel().tolist() for bound in (space.low, codec.low, codec.high, space.high))
+        ends = (bound.ravel().tolist() for bound in (leaf.low, low, high, leaf.high))
         if any(a > b > -math.inf or d < c < math.inf for a, b, c, d in zip(*ends, strict=True)):
-            lows, highs = (tuple(np.nan_to_num(bound).ravel().tolist()) for bound in (space.low, space.high))
-            codec.parts = [replace(codec.parts[0], low=lows, high=highs)]
+            lows, highs = (tuple(np.nan_to_num(bound).ravel().tolist()) for bound in (leaf.low, leaf.high))
+            codec.parts[i] = replace(part, low=lows, high=highs)
     return codec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,9 +39,11 @@ def full_path(path: AnyPath) -> Path:
 
 
 def _builtin(value: object) -> object:
-    """The value as a bool, int, float, str or list. A path, or any other object, becomes its str()."""
+    """The value as a bool, int, float, str or list. A dict becomes JSON, and any other object its str()."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, Mapping):
+        return json.dumps({str(key): _builtin(entry) for key, entry in value.items()})
     if isinstance(value, list | tuple | np.ndarray):
         return [_builtin(entry) for entry in value]
     if isinstance(value, np.floating):

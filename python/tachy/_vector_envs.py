@@ -128,11 +128,11 @@ class VectorAdapter(Adapter):
         if self.workers is not None:
             self.workers.require_alive()
         if self.first[index] is None and self.ended[index] and self.mode == "DISABLED":
-            observations = checked_reset(self.env, options={"reset_mask": np.arange(self.count) == index})
+            observations, _ = checked_reset(self.env, options={"reset_mask": np.arange(self.count) == index})
             self.first[index] = self.observations.from_env(observations, self.count, "reset")[index]
             self.ended[index] = False
         elif self.first[index] is None:
-            observations = checked_reset(self.env, seed=None if self.is_seeded else seed)
+            observations, _ = checked_reset(self.env, seed=None if self.is_seeded else seed)
             self._clear_episodes()
             self.first = list(self.observations.from_env(observations, self.count, "reset"))
             self.is_seeded = True

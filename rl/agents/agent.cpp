@@ -10,6 +10,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/rl/agent.h>
 #include <tachy/rl/envs/batch_runner.h>
+#include <tachy/rl/envs/space_values.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/policies/action_bounds.h>
 
@@ -43,12 +44,15 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
     : Trainer(with_episode_metrics(metric_names)),
       setup_(setup),
       envs_(std::move(env).take(std::max<int64_t>(tachy::detail::partition_rows(setup.n_envs).count, 1))),
-      observation_space_(envs_.front()->observation_space()),
+      observation_space_(setup.normalize_images ? envs_.front()->observation_space()
+                                                : detail::without_bytes(envs_.front()->observation_space())),
       action_space_(envs_.front()->action_space()),
+      mask_size_(setup.action_masks ? action_space_.mask_size() : 0),
       runner_(std::make_unique<detail::BatchRunner>(addresses_of(envs_), setup.n_envs,
-                                                    seed_for(Stream::training_episodes, seed), "step")),
+                                                    seed_for(Stream::training_episodes, seed), "step",
+                                                    setup.action_masks)),
       rng_(seed_for(Stream::networks, seed), device),
-      obs_normalizer_(setup.normalize_obs ? Normalizer(observation_space_.size()) : Normalizer()),
+      obs_normalizer_(setup.normalize_obs ? Normalizer(observation_space_, row_size()) : Normalizer()),
       reward_normalizer_(setup.normalize_reward ? Normalizer(1, false) : Normalizer()),
       returns_(setup.n_envs),
       progress_(zeros({})),
@@ -57,8 +61,11 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
       metric_count_(metric_names.size()) {
   if (setup_.schedule_steps == 0) setup_.schedule_steps = kDefaultBudget;
   checked_schedule(setup.learning_rate_schedule);
-  if (setup.normalize_obs && observation_space_.is_discrete())
-    refuse("normalize_obs needs observations in a box, not {}", to_string(observation_space_));
+  if (setup.action_masks && mask_size_ == 0)
+    refuse("action_masks is for discrete actions, and these are {}", to_string(action_space_));
+  if (setup.actor_mlp.use_sde && action_space_.mask_size() > 0)
+    refuse("use_sde is for continuous actions, and these are {}", to_string(action_space_));
+  if (!setup.actor_mlp.use_sde && setup.sde_sample_freq != -1) refuse("sde_sample_freq needs use_sde");
   tachy::detail::require_same_on_ranks(
       "an agent", fmt::format("seed {}\nn_envs {}\nbatch size {}\n{}\n{}", seed, setup.n_envs,
                               setup.batch_size, to_string(observation_space_), to_string(action_space_)));
@@ -158,8 +165,75 @@ experiment::Metadata Agent::model_metadata() const {
   return metadata;
 }
 
-void Agent::step_envs(std::span<const float> action) {
+Tensor Agent::observations() {
+  return obs_normalizer_(Tensor::from(runner_->observations(), {n_envs(), row_size()}).to(device()));
+}
+
+Transitions Agent::step_envs(const Tensor& actions) {
+  const Shape shape{n_envs(), action_space_.size()};
+  if (actions.numel() != shape.numel())
+    refuse("step_envs: the actions must have shape {}, not {}", to_string(shape), to_string(actions.shape()));
+  const Tensor obs = observations();
+  const std::vector<float> chosen = actions.to_vector<float>();
+  step_rows(chosen);
+  std::vector<float> next_obs;
+  std::vector<float> scalars;
+  for (int64_t i = 0; i < n_envs(); ++i) {
+    const detail::EnvRunner& runner = (*runner_)[i];
+    next_obs.insert(next_obs.end(), runner.after().begin(), runner.after().end());
+    scalars.insert(scalars.end(),
+                   {static_cast<float>(outcomes()[i].reward), outcomes()[i].terminated ? 1.0F : 0.0F,
+                    runner.was_autoreset() ? 0.0F : 1.0F});
+  }
+  const auto rows = [&](const std::vector<float>& values) {
+    return detach(Tensor::from(values, {n_envs(), std::ssize(values) / n_envs()}).to(device()));
+  };
+  const std::vector<Tensor> vectors = unbind(rows(scalars), 1);
+  return {obs,
+          rows(chosen),
+          reward_normalizer_(vectors[0]),
+          obs_normalizer_(rows(next_obs)),
+          vectors[1],
+          vectors[2],
+          split_columns(rows(column_rows_), columns_)};
+}
+
+void Agent::add_column(const Column& column, ColumnSource source) {
+  if (steps() > 0) refuse("add_column: the agent has taken steps; call it in the constructor");
+  if (column.name.empty() || std::ranges::count(columns_, column.name, &Column::name) > 0)
+    refuse("add_column: the name '{}' is empty or taken", column.name);
+  if (!std::ranges::all_of(column.shape, [](int64_t size) { return size > 0; }))
+    refuse("add_column: the sizes must be at least 1, not {}", to_string(column.shape));
+  columns_.push_back(column);
+  column_sources_.push_back(std::move(source));
+  column_rows_.resize(n_envs() * size_of(columns_));
+  widen_experience();
+}
+
+void Agent::read_columns() {
+  const size_t width = column_rows_.size() / n_envs();
+  for (size_t k = 0, first = 0; k < columns_.size(); first += columns_[k++].shape.numel()) {
+    const size_t size = columns_[k].shape.numel();
+    column_values_.resize(n_envs() * size);
+    if (!column_sources_[k]) runner_->read_info(columns_[k].name, column_values_);
+    for (int64_t i = 0; i < n_envs(); ++i) {
+      const std::span value = std::span(column_values_).subspan(i * size, size);
+      if (column_sources_[k]) column_sources_[k](i, value);
+      if (!std::ranges::all_of(value, [](float x) { return std::isfinite(x); }))
+        tachy::detail::fail("step {}: the column '{}' is not finite", steps(), columns_[k].name);
+      std::ranges::copy(value, &column_rows_[i * width + first]);
+    }
+  }
+}
+
+std::span<const float> Agent::columns_of(int64_t env) const {
+  const size_t width = column_rows_.size() / n_envs();
+  return std::span(column_rows_).subspan(env * width, width);
+}
+
+void Agent::step_rows(std::span<const float> action) {
   runner_->step(action);
+  read_columns();
   for (int64_t i = 0; i < n_envs(); ++i) {
     const std::optional<detail::EpisodeTotals>& episode = (*runner_)[i].finished();
     if (!episode) continue;
@@ -201,73 +275,14 @@ void Agent::set_budget(int64_t total) {
 
 void Agent::update_progress() {
   const int64_t passed = steps() - progress_lag_;
-  const auto share = static_cast<float>(
+  share_passed_ = static_cast<float>(
       std::clamp(static_cast<double>(passed) / static_cast<double>(setup_.schedule_steps), 0.0, 1.0));
-  progress_.copy_from(std::span(&share, 1));
+  progress_.copy_from(std::span(&share_passed_, 1));
   if (passed >= setup_.schedule_steps + n_envs() && std::exchange(warns_at_end_, false)) {
     tachy::detail::warn_once(fmt::format(
         "the learning rate has been 0 since step {}, so nothing more is learned; raise schedule_steps",
         setup_.schedule_steps));
   }
-}
-
-NetworkSpec Agent::spec_for(int64_t outputs, int64_t actions) const {
-  const Space& obs = observation_space_;
-  return {obs.is_discrete() ? Shape(obs.count()) : Shape(obs.shape()), actions, outputs, obs.is_discrete()};
-}
-
-Network Agent::unregistered_network(const NetworkMaker& maker, const NetworkSpec& spec,
-                                    double output_gain) const {
-  Network network = make_network(
-      maker ? maker : mlp_maker(setup_.net_arch, setup_.activation, setup_.init, output_gain), spec, rng_);
-  network.module().synchronize_batch_norm();
-  copy_from_first_rank(network.state());
-  return network;
-}
-
-Network Agent::new_actor(const NetworkMaker& maker, const NetworkSpec& spec, double output_gain) {
-  Network actor = unregistered_network(maker, spec, output_gain);
-  add_tensors("actor.", Role::weights, actor.state());
-  return actor;
-}
-
-Network Agent::new_network(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec) {
-  Network network = unregistered_network(maker, spec, 1);
-  add_tensors(name + ".", Role::auxiliary, network.state());
-  return network;
-}
-
-Network Agent::new_target(const std::string& name, const NetworkMaker& maker, const Network& source) {
-  Network target = new_network(name, maker, source.spec());
-  if (target.parameters().empty() || &target.module() == &source.module())
-    refuse("a network's maker must give a new module with parameters on each call");
-  target.polyak_update(source, 1);
-  target.module().eval();
-  return target;
-}
-
-Critics Agent::new_critics(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec,
-                           int64_t count) {
-  std::vector<Network> critics{new_network(name + ".q1", maker, spec)};
-  // The size of a custom network is known only now. Each critic has a target, gradients and two moments.
-  require_memory(sizeof(float) * (5 * static_cast<double>(count) - 1) *
-                     static_cast<double>(critics.front().module().parameter_count()),
-                 fmt::format("{} such critics with their targets and optimiser", count), device());
-  while (std::ssize(critics) < count)
-    critics.push_back(new_network(fmt::format("{}.q{}", name, critics.size() + 1), maker, spec));
-  return Critics(critics);
-}
-
-Critics Agent::new_targets(const std::string& name, const NetworkMaker& maker, const Critics& source) {
-  std::vector<Network> targets;
-  for (const Network& critic : source.networks())
-    targets.push_back(new_target(fmt::format("{}.q{}", name, targets.size() + 1), maker, critic));
-  return Critics(targets);
-}
-
-nn::Adam Agent::new_adam(const std::string& name, const std::vector<Tensor>& parameters, double rate,
-                         double epsilon) {
-  return add_optimizer(name, nn::Adam(parameters, {.learning_rate = rate, .epsilon = epsilon}));
 }
 
 const std::string& Agent::checked_schedule(const std::string& name) {
@@ -297,7 +312,7 @@ void Agent::optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double 
   optimizer.step(max_norm > 0 ? nn::clip_by_norm(gradients, max_norm) : gradients);
 }
 
-void Agent::count_update(const Tensor& values, size_t first) {
+void Agent::note_update(const Tensor& values, size_t first) {
   if (first + values.numel() > metric_count_)
     refuse("an update gave {} metrics for {} names", values.numel(),
            metric_count_ - std::min(first, metric_count_));

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include <tachy/rl/agents/memory.h>
+#include <tachy/rl/replay/frame_store.h>
 
 namespace tachy::rl::detail {
 namespace {
@@ -7,7 +10,7 @@ namespace {
 struct NetworkFloats {
   explicit NetworkFloats(const AgentSizes& sizes) {
     const auto width_of = [](const Space& space) {
-      return static_cast<double>(space.is_discrete() ? space.count() : space.size());
+      return static_cast<double>(space.mask_size() + std::ranges::count(space.counts(), 0));
     };
     double inputs = width_of(sizes.observations) + static_cast<double>(sizes.actions.size());
     activations = sizes.batch_size * inputs;
@@ -24,8 +27,11 @@ struct NetworkFloats {
   double activations = 0;
 };
 
-double floats_per_step(const AgentSizes& sizes) {
-  return static_cast<double>(2 * sizes.observations.size() + sizes.actions.size() + 2);
+double bytes_per_step(const AgentSizes& sizes) {
+  const Space& observations = sizes.observations;
+  const int64_t packed = FrameStore(observations, observations.size(), 0).packed_size();
+  return sizeof(float) * static_cast<double>(2 * packed + sizes.actions.size() + 2) +
+         FrameStore::bytes_per_step(observations);
 }
 
 }  // namespace
@@ -37,15 +43,17 @@ double off_policy_bytes(const AgentSizes& sizes, int64_t n_critics) {
 }
 
 double replay_buffer_bytes(const AgentSizes& sizes, int64_t rows) {
-  return sizeof(float) * static_cast<double>(rows) * floats_per_step(sizes);
+  return static_cast<double>(rows) * bytes_per_step(sizes);
 }
 
 double on_policy_bytes(const AgentSizes& sizes, double rollout_rows) {
   const NetworkFloats network(sizes);
   // This is enough for TRPO, which keeps several vectors of the actor's size and takes second derivatives.
   // The rollout is copied into tensors, and those are shuffled.
-  return sizeof(float) *
-         (20 * network.weights + 6 * network.activations + 3 * rollout_rows * (floats_per_step(sizes) + 4));
+  const double unpacked = static_cast<double>(sizes.observations.size()) *
+                          (sizes.observations.kind() == Space::Kind::bytes ? 1 : sizeof(float));
+  return sizeof(float) * (20 * network.weights + 6 * network.activations) +
+         rollout_rows * (2 * bytes_per_step(sizes) + 2 * unpacked + 12 * sizeof(float));
 }
 
 }  // namespace tachy::rl::detail

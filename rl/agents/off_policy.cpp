@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/ops.h>
 #include <tachy/rl/agents/memory.h>
@@ -18,10 +19,8 @@ namespace {
 std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions wanted,
                                      std::string_view algorithm, Device device) {
   if (wanted == OffPolicyAgent::Actions::continuous) return ActionScale(space, algorithm, device);
-  if (space.is_discrete()) return std::nullopt;
-  refuse(
-      "{} needs discrete actions, and the environment's are {}; SAC, TD3, DDPG, PPO, TRPO and VPG take those",
-      algorithm, to_string(space));
+  GreedyPolicy::count_actions(space, algorithm);
+  return std::nullopt;
 }
 
 /// The shape of a row for each environment. A single environment gets no batch axis.
@@ -35,31 +34,25 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
     : Agent(std::move(env), setup, seed, metric_names, device),
       loop_(loop),
       scale_(scale_for(action_space(), actions, algorithm, device)),
-      buffer_(loop.buffer_size, observation_space().size(), action_space().size(), device),
-      pending_(std::make_unique<detail::NStepQueue>(
-          buffer_, n_envs(), loop.n_steps, observation_space().size(), action_space().size(), setup.gamma)),
       warm_up_rng_(detail::seed_for(detail::Stream::warm_up, seed), device),
-      obs_(zeros(rows_of(n_envs(), observation_space().size()), DType::float32, device)),
+      obs_(zeros(rows_of(n_envs(), row_size()), DType::float32, device)),
       starts_(zeros(rows_of(n_envs(), 1))),
-      random_action_([this] {
-        return in_both_units(
-            scale_ ? warm_up_rng_.uniform(actions_shape(), -1, 1)
-                   : warm_up_rng_.integers(actions_shape(), action_space().count()).to(DType::float32));
-      }),
+      random_action_([this] { return in_both_units(random_actions()); }),
       chosen_action_([this] {
-        std::optional<nn::InMode> mode;
-        if (const auto* own = dynamic_cast<const NetworkPolicy*>(&policy()))
-          mode.emplace(own->body().module(), false);
+        const auto mode = eval_mode();
         return in_both_units(explore(obs_normalizer_(obs_)));
       }),
       update_([this] { return mean_over_ranks(update(sample())); }),
       action_(2 * n_envs() * action_space().size()) {
+  widen_experience();
+  // Squashing bounds the actions, so their noise cannot grow the features without limit.
+  setup_.actor_mlp.sde_learns_features = true;
   if (loop.gradient_steps == -1)
     loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
   if (std::min({loop.batch_size, loop.train_freq, loop_.gradient_steps}) < 1)
     refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
   // On the CPU the buffer takes memory only as it fills, so its size must be added to the estimate.
-  const detail::AgentSizes sizes{observation_space(), action_space(), setup.net_arch,
+  const detail::AgentSizes sizes{observation_space(), action_space(), setup.actor_mlp.net_arch,
                                  static_cast<double>(loop.batch_size)};
   require_memory(
       detail::off_policy_bytes(sizes, loop.n_critics) +
@@ -73,10 +66,26 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
   add_counter("skips_random_actions", skips_random_actions_);
   add_hooks(
       "buffer.", Role::experience,
-      {std::bind_front(&ReplayBuffer::state, &buffer_), std::bind_front(&ReplayBuffer::load_state, &buffer_),
-       std::bind_front(&ReplayBuffer::check_state, &buffer_)});
-  add_value("pending", Role::experience, std::bind_front(&detail::NStepQueue::state, pending_.get()),
-            std::bind_front(&detail::NStepQueue::load_state, pending_.get()));
+      {[this] { return buffer_->state(); }, [this](const NamedTensors& saved) { buffer_->load_state(saved); },
+       [this](const NamedTensors& saved) { buffer_->check_state(saved); }});
+  add_value(
+      "pending", Role::experience, [this] { return pending_->state(); },
+      [this](const Tensor& saved) { pending_->load_state(saved); });
+}
+
+void OffPolicyAgent::widen_experience() {
+  const ReplaySpec spec{observation_space(),
+                        action_space().size(),
+                        loop_.buffer_size,
+                        mask_size_,
+                        n_envs(),
+                        loop_.n_steps,
+                        columns_,
+                        device(),
+                        envs_.front().get()};
+  buffer_ = loop_.make_replay ? loop_.make_replay(spec) : std::make_unique<ReplayBuffer>(spec);
+  if (!buffer_) refuse("make_replay gave no buffer");
+  pending_ = std::make_unique<detail::NStepQueue>(*buffer_, spec, setup_.gamma);
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
@@ -87,10 +96,36 @@ Tensor OffPolicyAgent::in_both_units(const Tensor& action) const {
   return stack({action, scale_ ? (*scale_)(action) : action});
 }
 
+Tensor OffPolicyAgent::random_actions() const {
+  if (scale_) return warm_up_rng_.uniform(actions_shape(), -1, 1);
+  const Tensor mask = mask_size_ > 0 ? slice(obs_, -1, observation_space().size()) : Tensor();
+  return random_choices(action_space(), n_envs() == 1 ? Shape() : Shape(n_envs()), mask, warm_up_rng_);
+}
+
 Transitions OffPolicyAgent::sample() const {
-  const auto [obs, action, reward, next_obs, terminated] =
-      buffer_.sample(tachy::detail::shard_of(loop_.batch_size).count, rng_);
-  return {obs_normalizer_(obs), action, reward_normalizer_(reward), obs_normalizer_(next_obs), terminated};
+  Transitions batch = buffer_->sample(tachy::detail::shard_of(loop_.batch_size).count, rng_);
+  batch.obs = obs_normalizer_(batch.obs);
+  batch.reward = reward_normalizer_(batch.reward);
+  batch.next_obs = obs_normalizer_(batch.next_obs);
+  return batch;
+}
+
+Tensor OffPolicyAgent::weighted_loss(const Transitions& batch, const Tensor& losses, const Tensor& errors) {
+  for (const Tensor& each : {losses, errors}) {
+    if (each.shape() == batch.reward.shape()) continue;
+    refuse("weighted_loss: the losses and errors must have shape {}, not {}", to_string(batch.reward.shape()),
+           to_string(each.shape()));
+  }
+  if (!batch.weight.defined()) return mean(losses);
+  buffer_->set_priorities(detach(abs(errors)));
+  return mean(batch.weight * losses);
+}
+
+Tensor OffPolicyAgent::td_loss(const Transitions& batch, const std::vector<Tensor>& values,
+                               const Tensor& target) {
+  if (!batch.weight.defined()) return squared_errors(values, target);
+  const Tensor errors = stack(values) - target;
+  return weighted_loss(batch, sum(square(errors), 0), mean(abs(errors), 0));
 }
 
 void OffPolicyAgent::step() {
@@ -101,12 +136,13 @@ void OffPolicyAgent::step() {
     starts_.copy_from(std::span(&is_first, 1), i);
     if (is_first != 0) pending_->flush(i);  // what is left of an abandoned episode
   }
+  resample_noise(steps() / n_envs() % loop_.train_freq);
   (steps() < loop_.learning_starts && skips_random_actions_ == 0 ? random_action_ : chosen_action_)().copy_to(
       action_);
   // A NaN action usually follows from a NaN loss that a GPU has not reported yet: report that first.
   if (std::ranges::any_of(action_, [](float value) { return std::isnan(value); })) metrics_.settle();
   try {
-    step_envs(std::span(action_).last(action_.size() / 2));
+    step_rows(std::span(action_).last(action_.size() / 2));
   } catch (...) {  // the step is lost in every environment, so no n-step return may span it
     for (int64_t i = 0; i < n_envs(); ++i) pending_->flush(i);
     throw;
@@ -114,17 +150,20 @@ void OffPolicyAgent::step() {
   const size_t size = action_space().size();
   for (int64_t i = 0; i < n_envs(); ++i) {
     if (runner[i].was_autoreset()) continue;
-    pending_->add(i, runner[i].before(), std::span(action_).subspan(i * size, size), runner[i].after(),
-                  outcomes()[i]);
+    const auto& [reward, terminated, truncated] = outcomes()[i];
+    pending_->add({i, runner[i].before(), std::span(action_).subspan(i * size, size),
+                   static_cast<float>(reward), runner[i].after(), terminated ? 1.0F : 0.0F, columns_of(i)},
+                  terminated || truncated);
   }
   after_step();
 
-  if (steps() <= loop_.learning_starts || steps() / n_envs() % loop_.train_freq != 0 || buffer_.size() == 0)
+  if (steps() <= loop_.learning_starts || steps() / n_envs() % loop_.train_freq != 0 || buffer_->size() == 0)
     return;
   const Shard shard(loop_.batch_size);
   for (int64_t i = 0; i < loop_.gradient_steps; ++i) {
     for (const auto& [period, due] : due_) due.set(is_due(period));
-    count_update(update_(), 0);
+    buffer_->prepare(loop_.batch_size, share_passed_);
+    note_update(update_());
   }
 }
 

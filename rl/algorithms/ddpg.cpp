@@ -1,6 +1,5 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/ops.h>
-#include <tachy/nn/losses.h>
 #include <tachy/rl/ddpg.h>
 
 namespace tachy::rl {
@@ -25,7 +24,7 @@ Tensor Ddpg::explore(const Tensor& obs) {
 Tensor Ddpg::update(const Transitions& batch) {
   const Tensor next_value = targets_.first(batch.next_obs, tanh(actor_target_(batch.next_obs)));
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = nn::mse_loss(critics_.first(batch.obs, batch.action), target);
+  const Tensor critic_loss = td_loss(batch, critics_(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
 
   const Tensor actor_loss = -mean(critics_.first(batch.obs, actor_(batch.obs)));

@@ -1,6 +1,5 @@
 #include <tachy/core/autodiff.h>
 #include <tachy/core/ops.h>
-#include <tachy/nn/losses.h>
 #include <tachy/rl/dqn.h>
 
 namespace tachy::rl {
@@ -9,7 +8,8 @@ Dqn::Dqn(EnvSource env, const DqnOptions& options, uint64_t seed, Device device)
     : OffPolicyAgent("DQN", std::move(env), options, {"loss", "value", "epsilon"}, seed, device,
                      Actions::discrete),
       options_(options),
-      q_(new_actor(options.actor, spec_for(action_space().count())), action_space(), seed, obs_normalizer()),
+      q_(new_actor(options.actor, spec_for(GreedyPolicy::count_actions(action_space(), "DQN"))),
+         action_space(), seed, obs_normalizer()),
       target_(new_target("target", options.actor, q_.body())),
       adam_(new_adam("adam", q_.parameters(), options.learning_rate)),
       update_target_([this] { target_.polyak_update(q_.body(), options_.tau); }) {}
@@ -28,12 +28,14 @@ void Dqn::after_step() {
 Tensor Dqn::update(const Transitions& batch) {
   const Network& q = q_.body();
   const Tensor next_values = target_(batch.next_obs);
-  const Tensor next_action = argmax(options_.double_q ? q(batch.next_obs) : next_values, -1, true);
-  const Tensor next_value = squeeze(gather(next_values, -1, next_action), -1);
+  const Tensor next_action = q_.best(options_.double_q ? q(batch.next_obs) : next_values, batch.next_obs);
+  const Tensor next_value = q_.select(next_values, next_action);
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
 
-  const Tensor value = squeeze(gather(q(batch.obs), -1, batch.action.to(DType::int64)), -1);
-  const Tensor loss = nn::huber_loss(value, target);
+  const Tensor value = q_.select(q(batch.obs), batch.action);
+  const Tensor error = value - target;
+  const Tensor loss =
+      weighted_loss(batch, where(abs(error) < 1, 0.5 * square(error), abs(error) - 0.5), error);
   optimizer_step(adam_, loss, options_.learning_rate, options_.max_grad_norm);
   return stack({loss, mean(value), epsilon()});
 }

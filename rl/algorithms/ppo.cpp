@@ -34,14 +34,13 @@ void Ppo::update(const Rollout& rollout) {
 }
 
 Tensor Ppo::improve(const Rollout& batch) {
-  const ActionDistribution actions = policy().distribution(batch.obs);
+  auto [actions, estimate] = distribution_and_value(batch.obs);
   const Tensor log_ratio = actions.log_prob(batch.action) - batch.log_prob;
   const Tensor ratio = exp(log_ratio);
   const Tensor advantage = options_.normalize_advantage ? standardized(batch.advantage) : batch.advantage;
   const Tensor clip = scheduled(options_.clip_range, options_.clip_range_schedule);
   const Tensor policy_loss = -mean(minimum(ratio * advantage, clamp(ratio, 1 - clip, 1 + clip) * advantage));
 
-  Tensor estimate = value(batch.obs);
   if (const double limit = options_.clip_range_vf; limit > 0)
     estimate = batch.value + clamp(estimate - batch.value, -limit, limit);
   const Tensor value_loss = nn::mse_loss(estimate, batch.returns);

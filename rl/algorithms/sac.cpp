@@ -21,7 +21,9 @@ std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
   return {action, sum(log_prob, -1)};
 }
 
-Tensor Sac::explore(const Tensor& obs) { return sample(obs).first; }
+Tensor Sac::explore(const Tensor& obs) {
+  return actor_.distribution(obs).from_noise(exploration_noise(obs)).value;
+}
 
 Tensor Sac::update(const Transitions& batch) {
   const Tensor alpha =
@@ -30,7 +32,7 @@ Tensor Sac::update(const Transitions& batch) {
   const auto [next_action, next_log_prob] = sample(batch.next_obs);
   const Tensor next_value = combine(targets_(batch.next_obs, next_action)) - alpha * next_log_prob;
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = 0.5 * squared_errors(critics_(batch.obs, batch.action), target);
+  const Tensor critic_loss = 0.5 * td_loss(batch, critics_(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
   targets_.polyak_update(critics_, options_.tau);
 

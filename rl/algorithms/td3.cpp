@@ -29,7 +29,7 @@ Tensor Td3::smoothed_action(const Tensor& obs) const {
 Tensor Td3::update(const Transitions& batch) {
   const Tensor next_value = minimum_of(targets_(batch.next_obs, smoothed_action(batch.next_obs)));
   const Tensor target = detach(batch.reward + options_.gamma * (1 - batch.terminated) * next_value);
-  const Tensor critic_loss = squared_errors(critics_(batch.obs, batch.action), target);
+  const Tensor critic_loss = td_loss(batch, critics_(batch.obs, batch.action), target);
   optimizer_step(critic_adam_, critic_loss, options_.learning_rate);
 
   if (every(options_.policy_delay)) {

@@ -36,7 +36,7 @@ Tensor quotient(const Tensor& a, const Tensor& b) { return where(b > 1e-30, a / 
 double kl_divisor(const std::string& reduction, const Space& actions) {
   if (reduction != "mean" && reduction != "sum")
     throw InputError("kl_reduction must be mean or sum, not '" + reduction + "'");
-  return reduction == "mean" ? static_cast<double>(actions.size()) : 1;
+  return reduction == "mean" && actions.mask_size() == 0 ? static_cast<double>(actions.size()) : 1;
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ Tensor Trpo::fisher_product(const Tensor& obs, const Tensor& vector) const {
   const nn::InMode mode(policy().body().module(), false);
   const Tensors parameters = policy().parameters();
   const ActionDistribution now = policy().distribution(obs);
-  const Tensor kl = mean(now.kl_divergence({detach(now.outputs()), detach(now.log_stddev())}));
+  const Tensor kl = mean(now.kl_divergence(now.with(detach(now.outputs()), detach(now.log_stddev()))));
   return mean_over_ranks(
       to_flat_vector(vjp(grad(kl, parameters), unflatten_like(vector, parameters), parameters)));
 }
@@ -126,7 +126,8 @@ Tensors Trpo::propose(const Rollout& rollout) const {
 
 Tensor Trpo::attempt(const Rollout& rollout, const Tensors& proposal, const Tensor& share) const {
   assign_flat(policy().parameters(), proposal[0] + share * proposal[1]);
-  const Tensor kl = mean(policy().distribution(rollout.obs).kl_divergence({proposal[3], proposal[4]}));
+  const ActionDistribution now = policy().distribution(rollout.obs);
+  const Tensor kl = mean(now.kl_divergence(now.with(proposal[3], proposal[4])));
   return stack({objective(rollout) - proposal[2], kl / kl_divisor_});
 }
 

@@ -49,11 +49,8 @@ class Timer {
 }  // namespace
 
 BatchRunner::BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed,
-                         const std::string& step_name)
-    : local_(tachy::detail::partition_rows(total)),
-      observations_(total * envs.front()->observation_space().size()),
-      outcomes_(total),
-      errors_(local_.count) {
+                         const std::string& step_name, bool uses_masks)
+    : local_(tachy::detail::partition_rows(total)), outcomes_(total), errors_(local_.count) {
   const Env& first = *envs.front();
   runners_.reserve(total);
   recent_.reserve(kRecentEpisodes);
@@ -63,8 +60,10 @@ BatchRunner::BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t 
                            env->action_space() != first.action_space()))
       tachy::detail::refuse("environment {} of the batch has other spaces than the first", i);
     runners_.emplace_back(env, first, seed_of_environment(seed, i),
-                          total == 1 ? step_name : fmt::format("environment {}, its {}", i, step_name));
+                          total == 1 ? step_name : fmt::format("environment {}, its {}", i, step_name),
+                          uses_masks);
   }
+  observations_.resize(total * runners_.front().after().size());
 }
 
 int64_t BatchRunner::steps() const {
@@ -167,6 +166,17 @@ void BatchRunner::all_gather_steps(std::span<const float> actions) {
     runners_[i].mirror_step({row, action_size}, {row + action_size, obs_size}, result.outcome,
                             result.finished);
   }
+}
+
+void BatchRunner::read_info(const std::string& name, std::span<float> rows) const {
+  const size_t size = rows.size() / runners_.size();
+  std::ranges::fill(rows, 0.0F);
+  for (int64_t i = local_.first; is_local(i); ++i) {
+    if (!runners_[i].was_autoreset() && !runners_[i].env()->info(name, rows.subspan(i * size, size)))
+      tachy::detail::refuse("step {}: the algorithm needs info[\"{}\"], and the environment gave none",
+                            steps(), name);
+  }
+  tachy::detail::all_gather_rows(rows.data(), count(), size * sizeof(float));
 }
 
 void BatchRunner::gather_state() {

@@ -12,8 +12,9 @@ namespace tachy::rl::detail {
 class BatchRunner {
  public:
   /// `envs` are this rank's shard of `total`. A rank with an empty shard passes one environment, for its
-  /// spaces. `step_name` is what errors call a step.
-  BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name);
+  /// spaces. The last two arguments are EnvRunner's.
+  BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name,
+              bool uses_masks);
 
   int64_t count() const { return std::ssize(runners_); }
   EnvRunner& operator[](int64_t i) { return runners_[i]; }
@@ -28,6 +29,8 @@ class BatchRunner {
   /// Steps each environment with its row of `actions`, on the thread pool if steps are slow enough to gain.
   std::span<const Outcome> step(std::span<const float> actions);
   std::span<const Outcome> outcomes() const { return outcomes_; }
+  /// Writes Env::info() of the latest step, a row for each environment. Throws if one has no such entry.
+  void read_info(const std::string& name, std::span<float> rows) const;
 
   /// The last 100 episodes that have ended, oldest first.
   std::span<const EpisodeTotals> recent_episodes() const { return recent_; }

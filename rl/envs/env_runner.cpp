@@ -5,6 +5,7 @@
 #include <tachy/core/random_stream.h>
 #include <tachy/experiment/run/state.h>
 #include <tachy/rl/envs/env_runner.h>
+#include <tachy/rl/envs/space_values.h>
 
 namespace tachy::rl::detail {
 
@@ -22,13 +23,15 @@ std::string_view non_finite_name(double value) { return std::isnan(value) ? "NaN
 
 }  // namespace
 
-EnvRunner::EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name)
+EnvRunner::EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name, bool uses_masks)
     : env_(env),
       external_(dynamic_cast<ExternalEnv*>(env)),
       seed_(seed),
       step_name_(std::move(step_name)),
-      action_size_(prototype.action_space().size()),
-      before_(prototype.observation_space().size()),
+      observation_space_(prototype.observation_space()),
+      action_space_(prototype.action_space()),
+      action_size_(action_space_.size()),
+      before_(observation_space_.size() + (uses_masks ? action_space_.mask_size() : 0)),
       now_(before_),
       keeps_actions_((env != nullptr ? *env : prototype).replays_on_resume()) {
   if (keeps_actions_) actions_.reserve(kReservedSteps * action_size_);
@@ -44,19 +47,24 @@ void EnvRunner::clear_episode() {
 std::span<const float> EnvRunner::observation() {
   if (in_episode_) return now_;
   clear_episode();
-  env_->reset(split_seed(seed_, episodes_++), now_);
-  check_finite(now_, "the environment's observation at reset");
+  env_->reset(split_seed(seed_, episodes_++), own_observation());
+  check_value(own_observation(), observation_space_, "the environment's observation at reset");
+  read_mask({});
   in_episode_ = true;
   return now_;
 }
 
 Outcome EnvRunner::step(std::span<const float> action) {
   observation();
-  check_finite(action, "the policy's action");
+  check_value(action, action_space_, "the policy's action");
+  if (const int64_t i = mask().empty() ? -1 : first_masked(action, mask(), action_space_); i >= 0)
+    fail("{} {}: the algorithm chose the masked action {} in dimension {}", step_name_, steps_ + 1, action[i],
+         i);
   in_episode_ = false;
   before_ = now_;
-  const Outcome outcome = env_->step(action, now_);
-  check_finite(now_, "the environment's observation");
+  const Outcome outcome = env_->step(action, own_observation());
+  check_value(own_observation(), observation_space_, "the environment's observation");
+  read_mask(outcome);
   if (!std::isfinite(static_cast<float>(outcome.reward)))
     fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, non_finite_name(outcome.reward));
   was_autoreset_ = external_ != nullptr && external_->was_autoreset();
@@ -96,10 +104,27 @@ void EnvRunner::record_step(std::span<const float> action, const Outcome& outcom
   if (!in_episode_) finished_ = {return_, static_cast<double>(length_)};
 }
 
-void EnvRunner::check_finite(std::span<const float> values, std::string_view source) const {
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(values[i]))
-      fail("{} {}: {} is {} in dimension {}", step_name_, steps_ + 1, source, non_finite_name(values[i]), i);
+void EnvRunner::check_value(std::span<const float> value, const Space& space, std::string_view source) const {
+  if (const std::string fault = fault_in(value, space); !fault.empty())
+    fail("{} {}: {} {}", step_name_, steps_ + 1, source, fault);
+}
+
+// No action follows the end of an episode, so a mask may then allow nothing. Networks get one that allows
+// all.
+void EnvRunner::read_mask(const Outcome& outcome) {
+  if (mask().empty()) return;
+  const auto allow_all = [this] { std::ranges::fill(mask(), 1.0F); };
+  if (outcome.terminated) return allow_all();
+  if (!env_->action_masks(mask())) {
+    tachy::detail::refuse(
+        "action_masks is set, but the environment has no action_masks() and no info[\"action_mask\"]");
+  }
+  for (float& entry : mask()) entry = entry != 0 ? 1 : 0;
+  const int64_t blocked = first_without_choice(mask(), action_space_);
+  if (blocked >= 0 && outcome.truncated) return allow_all();
+  if (blocked >= 0) {
+    tachy::detail::refuse("{} {}: the action mask allows no choice in dimension {}; end the episode instead",
+                          step_name_, steps_ + 1, blocked);
   }
 }
 

@@ -16,8 +16,9 @@ namespace tachy::rl::detail {
 class EnvRunner {
  public:
   /// `step_name` is what errors call a step, such as "evaluation step". If `env` is null, the runner mirrors
-  /// one on another rank, and takes its spaces from `prototype`.
-  EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name);
+  /// one on another rank, and takes its spaces from `prototype`. With `uses_masks`, each observation is
+  /// followed by its action mask, and a masked action is an error.
+  EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name, bool uses_masks);
 
   /// The current observation. Resets the environment first if no episode is in progress.
   std::span<const float> observation();
@@ -28,6 +29,8 @@ class EnvRunner {
   /// Abandons the current episode, so that the next observation() resets.
   void abandon_episode() { in_episode_ = false; }
   bool in_episode() const { return in_episode_; }
+  /// Null for a mirror.
+  const Env* env() const { return env_; }
   /// The environment as an ExternalEnv, or null if it is not one.
   ExternalEnv* external() const { return external_; }
   /// Whether the latest step was a vector environment's autoreset. It counts as a step, but not a transition.
@@ -68,12 +71,18 @@ class EnvRunner {
   bool restore_env(const std::string& saved);
   /// Replays the loaded episode from its reset. Returns whether that reaches the loaded observation.
   bool replay();
-  void check_finite(std::span<const float> values, std::string_view source) const;
+  void check_value(std::span<const float> value, const Space& space, std::string_view source) const;
+  /// The two parts of now_.
+  std::span<float> own_observation() { return std::span(now_).first(observation_space_.size()); }
+  std::span<float> mask() { return std::span(now_).subspan(observation_space_.size()); }
+  void read_mask(const Outcome& outcome);
 
   Env* env_;
   ExternalEnv* external_;
   uint64_t seed_;
   std::string step_name_;
+  Space observation_space_;
+  Space action_space_;
   int64_t action_size_;
   std::vector<float> before_;
   std::vector<float> now_;

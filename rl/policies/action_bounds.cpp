@@ -27,7 +27,7 @@ std::string bounds_text(std::vector<float> bounds) {
 }
 
 std::string with_bounds(const Space& space) {
-  if (space.is_discrete()) return to_string(space);
+  if (std::ranges::count(space.counts(), 0) == 0) return to_string(space);
   return fmt::format("{} from {} to {}", to_string(space), bounds_text(space.low()),
                      bounds_text(space.high()));
 }
@@ -46,7 +46,7 @@ Space actions_in(const NamedTensors& tensors, bool is_discrete) {
 }
 
 void require_same_actions(const Space& of_policy, const Space& of_env) {
-  if (of_policy.count() == of_env.count() && are_same_bounds(of_policy.low(), of_env.low()) &&
+  if (of_policy.counts() == of_env.counts() && are_same_bounds(of_policy.low(), of_env.low()) &&
       are_same_bounds(of_policy.high(), of_env.high()))
     return;
   tachy::detail::refuse("the policy's actions are {}, and the environment's are {}", with_bounds(of_policy),
@@ -55,9 +55,10 @@ void require_same_actions(const Space& of_policy, const Space& of_env) {
 
 void check_action_bounds(const NamedTensors& bounds, const Space& of_env) {
   if (bounds.empty()) return;
-  // The bounds do not say whether the space is discrete. If that differs, the weights will not fit.
-  const bool is_discrete = of_env.is_discrete() && actions_in(bounds, false).low() == of_env.low();
-  require_same_actions(actions_in(bounds, is_discrete), of_env);
+  // The bounds do not say which numbers are choices. If that differs, the weights will not fit.
+  const Space box = actions_in(bounds, false);
+  if (are_same_bounds(box.low(), of_env.low()) && are_same_bounds(box.high(), of_env.high())) return;
+  require_same_actions(actions_in(bounds, of_env.is_discrete() && box.low() == of_env.low()), of_env);
 }
 
 }  // namespace tachy::rl::detail

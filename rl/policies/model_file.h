@@ -16,17 +16,11 @@ inline constexpr const char* kCategorical = "categorical";
 inline constexpr float kNormalizerLimit = 10;
 inline constexpr double kNormalizerEpsilon = 1e-8;
 
-/// The number of outputs of a policy's network.
-inline int64_t outputs_for(const std::string& kind, const Space& actions) {
-  return kind == kSquashedGaussian                 ? 2 * actions.size()
-         : kind == kGreedy || kind == kCategorical ? actions.count()
-                                                   : actions.size();
-}
-
 /// A policy's tensors, with its architecture in the metadata.
 TensorFile model_file(const std::string& kind, const NetworkPolicy& policy, const Normalizer& normalizer);
 /// load_policy() of a file that has been read. `source` names it in errors.
 std::unique_ptr<NetworkPolicy> policy_of_model(const TensorFile& model, const std::filesystem::path& source,
-                                               uint64_t seed, Device device, const NetworkMaker& actor = {});
+                                               uint64_t seed, Device device, const NetworkMaker& actor = {},
+                                               const EncoderMaker& encoder = {});
 
 }  // namespace tachy::rl::detail

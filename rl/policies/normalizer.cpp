@@ -13,9 +13,27 @@ using detail::kNormalizerEpsilon;
 using detail::kNormalizerLimit;
 
 struct Normalizer::Parts {
-  Parts(int64_t size, bool centring)
-      : centres(centring), mean(size), variance(size, 1), affine(2 * size), tensor(zeros({2, size})) {
+  /// A stretch of a row that is normalised.
+  struct Range {
+    int64_t first;
+    int64_t size;
+  };
+
+  Parts(std::vector<Range> stretches, int64_t width, bool centring)
+      : ranges(std::move(stretches)), row_size(width), centres(centring) {
+    for (const Range& range : ranges) mean.resize(mean.size() + range.size);
+    variance.resize(mean.size(), 1);
+    affine.resize(2 * mean.size());
+    tensor = zeros({2, mean.size()});
     publish();
+  }
+
+  /// Calls `use` with the position in `rows` and in the statistics of each number of the row at `first`.
+  template <class Use>
+  void for_each_number(size_t first, const Use& use) const {
+    for (size_t i = 0; const Range& range : ranges) {
+      for (int64_t k = 0; k < range.size; ++k) use(first + range.first + k, i++);
+    }
   }
 
   void publish() {
@@ -26,6 +44,8 @@ struct Normalizer::Parts {
     tensor.copy_from(affine);
   }
 
+  std::vector<Range> ranges;
+  size_t row_size;
   bool centres;
   std::vector<double> mean;
   std::vector<double> variance;
@@ -38,39 +58,66 @@ struct Normalizer::Parts {
 
 Normalizer::Normalizer(int64_t size, bool centres) {
   if (size < 1) tachy::detail::refuse("Normalizer: the size must be at least 1, not {}", size);
-  parts_ = std::make_shared<Parts>(size, centres);
+  parts_ = std::make_shared<Parts>(std::vector{Parts::Range{0, size}}, size, centres);
+}
+
+Normalizer::Normalizer(const Space& space, int64_t row_size) {
+  std::vector<Parts::Range> ranges;
+  for (const auto& [name, offset, leaf] : space.leaves()) {
+    if (leaf.kind() != Space::Kind::box) continue;
+    if (ranges.empty() || ranges.back().first + ranges.back().size != offset) ranges.push_back({offset, 0});
+    ranges.back().size += leaf.size();
+  }
+  if (ranges.empty())
+    tachy::detail::refuse("normalize_obs needs observations in a box of reals, not {}", to_string(space));
+  parts_ = std::make_shared<Parts>(ranges, row_size, true);
 }
 
 void Normalizer::update(std::span<const float> rows) const {
   if (!is_on()) return;
   Parts& p = *parts_;
-  const size_t size = p.mean.size();
-  if (rows.size() % size != 0)
-    tachy::detail::refuse("Normalizer: {} values are not a whole number of vectors of {}", rows.size(), size);
-  for (size_t first = 0; first < rows.size(); first += size) {  // Welford's update
+  if (rows.size() % p.row_size != 0)
+    tachy::detail::refuse("Normalizer: {} values are not a whole number of vectors of {}", rows.size(),
+                          p.row_size);
+  for (size_t first = 0; first < rows.size(); first += p.row_size) {  // Welford's update
     const double share = 1 / ++p.count;
-    for (size_t i = 0; i < size; ++i) {
-      const double offset = rows[first + i] - p.mean[i];
+    p.for_each_number(first, [&](size_t position, size_t i) {
+      const double offset = rows[position] - p.mean[i];
       p.mean[i] += share * offset;
       p.variance[i] = (1 - share) * (p.variance[i] + share * offset * offset);
-    }
+    });
   }
   p.publish();
 }
 
 Tensor Normalizer::operator()(const Tensor& x) const {
-  return is_on() ? clamp((x - parts_->tensor[0]) * parts_->tensor[1], -kNormalizerLimit, kNormalizerLimit)
-                 : x;
+  if (!is_on()) return x;
+  const auto normalize = [](const Tensor& values, const Tensor& affine) {
+    return clamp((values - affine[0]) * affine[1], -kNormalizerLimit, kNormalizerLimit);
+  };
+  if (parts_->mean.size() == parts_->row_size) return normalize(x, parts_->tensor);
+  std::vector<Tensor> pieces;
+  int64_t end = 0;
+  for (int64_t i = 0; const auto& [first, size] : parts_->ranges) {
+    if (first > end) pieces.push_back(slice(x, -1, end, first));
+    end = first + size;
+    pieces.push_back(normalize(slice(x, -1, first, end), slice(parts_->tensor, 1, i, i + size)));
+    i += size;
+  }
+  if (x.size(-1) > end) pieces.push_back(slice(x, -1, end));
+  return concatenate(pieces, -1);
 }
 
 void Normalizer::operator()(std::span<const float> rows, float* out) const {
-  if (!is_on()) return void(std::ranges::copy(rows, out));
+  if (!is_on() || parts_->mean.size() < parts_->row_size) std::ranges::copy(rows, out);
+  if (!is_on()) return;
   const size_t size = parts_->mean.size();
   const float* affine = parts_->affine.data();
-  for (size_t first = 0; first + size <= rows.size(); first += size) {
-    for (size_t i = 0; i < size; ++i)
-      *out++ = std::min(std::max((rows[first + i] - affine[i]) * affine[size + i], -kNormalizerLimit),
-                        kNormalizerLimit);
+  for (size_t first = 0; first + parts_->row_size <= rows.size(); first += parts_->row_size) {
+    parts_->for_each_number(first, [&](size_t position, size_t i) {
+      out[position] = std::min(std::max((rows[position] - affine[i]) * affine[size + i], -kNormalizerLimit),
+                               kNormalizerLimit);
+    });
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <tachy/rl/env.h>
-#include <tachy/rl/replay_buffer.h>
+#include <tachy/rl/replay.h>
 
 namespace tachy::rl::detail {
 
@@ -9,12 +8,11 @@ namespace tachy::rl::detail {
 /// buffer.
 class NStepQueue {
  public:
-  NStepQueue(ReplayBuffer& buffer, int64_t n_envs, int64_t n_steps, int64_t obs_size, int64_t action_size,
-             double gamma);
+  NStepQueue(Replay& buffer, const ReplaySpec& spec, double gamma);
 
-  void add(int64_t env, std::span<const float> obs, std::span<const float> action,
-           std::span<const float> next_obs, const Outcome& outcome);
-  /// Stores an environment's waiting transitions, as if its episode were truncated here.
+  /// A step's columns are those of the transition that it begins.
+  void add(const Transition& step, bool ends_episode);
+  /// Stores an environment's waiting transitions, as if its episode were truncated here, and ends that.
   void flush(int64_t env);
 
   /// A copy of the waiting transitions; empty if n_steps is 1.
@@ -25,14 +23,16 @@ class NStepQueue {
   std::span<float> slot(int64_t env, int64_t index) {
     return std::span(slots_).subspan((env * n_steps_ + index) * width_, width_);
   }
-  void store(std::span<float> waiting, bool terminated);
+  void store(int64_t env, std::span<float> waiting, bool terminated);
 
-  ReplayBuffer& buffer_;
+  Replay& buffer_;
   int64_t n_steps_;
   size_t obs_size_;
   size_t action_size_;
+  size_t columns_size_;
   double gamma_;
-  /// A slot has the count of its rewards (0 if it is free), their sum, obs, action and the latest next_obs.
+  /// A slot has the count of its rewards (0 if it is free), their sum, obs, action, columns and the latest
+  /// next_obs.
   size_t width_;
   std::vector<float> slots_;
 };

@@ -31,8 +31,8 @@ namespace {
 /// One environment's share of an evaluation.
 class EvalShare {
  public:
-  EvalShare(detail::EnvRunner runner, int64_t episodes, const EvalOptions& options)
-      : runner_(std::move(runner)), left_(episodes), options_(options) {
+  EvalShare(detail::EnvRunner runner, int64_t episodes, int64_t state_size, const EvalOptions& options)
+      : runner_(std::move(runner)), left_(episodes), options_(options), state_(state_size) {
     restart();
   }
 
@@ -40,7 +40,10 @@ class EvalShare {
 
   /// Takes a step, and gives the return of the episode if that has ended.
   std::optional<double> step(const Policy& policy, std::span<float> action) {
-    policy.predict(runner_.observation(), action, options_.greedy);
+    if (runner_.is_at_start()) std::ranges::fill(state_, 0.0F);
+    const std::span<const float> row = runner_.observation();
+    const size_t size = policy.observation_size();
+    policy.predict(row.first(size), action, {options_.greedy, row.subspan(size), state_});
     reward_ += runner_.step(action).reward;
     const std::optional<detail::EpisodeTotals> finished = runner_.finished();
     if (!finished && ++steps_ < options_.max_episode_steps) return std::nullopt;
@@ -66,6 +69,7 @@ class EvalShare {
   detail::EnvRunner runner_;
   int64_t left_;
   const EvalOptions& options_;
+  std::vector<float> state_;
   /// The current episode's length and return so far.
   int64_t steps_ = 0;
   double reward_ = 0;
@@ -85,7 +89,7 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
   const Space actions = env.action_space();
   const Space& own = policy.action_space();
   if (env.observation_space().size() != policy.observation_size() || actions.size() != own.size() ||
-      actions.count() != own.count()) {
+      actions.counts() != own.counts()) {
     refuse("the policy takes {} numbers and acts in {}, but the environment gives {} and takes {}",
            policy.observation_size(), to_string(own), env.observation_space().size(), to_string(actions));
   }
@@ -106,9 +110,10 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
     const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
     detail::EnvRunner runner(
         envs[i], env, detail::seed_of_environment(seed, i),
-        count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i));
+        count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i),
+        policy.uses_masks());
     runner.skip_to(share.first);
-    shares.emplace_back(std::move(runner), share.count, options);
+    shares.emplace_back(std::move(runner), share.count, policy.state_size(), options);
   }
   std::vector<float> action(actions.size());
   Evaluation result;

@@ -1,4 +1,5 @@
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +7,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/core/detail/nesting.h>
 #include <tachy/rl/agents/memory.h>
 #include <tachy/rl/train/training.h>
 
@@ -29,6 +31,24 @@ void refuse_options_of_others(const Settings& settings, const Plan& plan) {
     if (!owners.empty())
       refuse("{} does not use the option {}, which is for {}", plan.task.algo, name, fmt::join(owners, ", "));
   }
+}
+
+/// Turns a net_arch such as {"pi": [64], "vf": [32]} into net_arch and critic_net_arch.
+Settings with_separate_widths(Settings settings) {
+  const std::string text = settings.contains("net_arch") ? settings.at("net_arch").text() : "";
+  if (!text.starts_with('{')) return settings;
+  tachy::detail::require_shallow(text, "net_arch");
+  const auto widths = nlohmann::json::parse(text, nullptr, false);
+  const char* critic = widths.contains("qf") ? "qf" : "vf";
+  if (widths.size() != 2 || !widths.contains("pi") || !widths.contains(critic) ||
+      settings.contains("critic_net_arch")) {
+    refuse(
+        R"(net_arch must be a list, or without critic_net_arch {{"pi": [...], "vf": [...]}} or the same with "qf", not {})",
+        text);
+  }
+  settings["net_arch"] = widths["pi"].dump();
+  settings["critic_net_arch"] = widths[critic].dump();
+  return settings;
 }
 
 /// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
@@ -58,8 +78,9 @@ Plan::Plan(const std::string& algo) {
   task.algo = algo;
 }
 
-Plan::Plan(const Settings& settings, bool presets_apply)
-    : Plan(experiment::option_or(settings, "algo", TaskOptions().algo)) {
+Plan::Plan(const Settings& given, bool presets_apply)
+    : Plan(experiment::option_or(given, "algo", TaskOptions().algo)) {
+  const Settings settings = with_separate_widths(given);
   refuse_options_of_others(settings, *this);
   set.set(settings);
   if (task.env.empty())

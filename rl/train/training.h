@@ -22,8 +22,8 @@ struct TaskOptions {
 struct Plan {
   /// Leaves every option at its default.
   explicit Plan(const std::string& algo);
-  /// `settings` override the task's preset, if that applies.
-  Plan(const experiment::Settings& settings, bool presets_apply);
+  /// The `given` settings override the task's preset, if that applies.
+  Plan(const experiment::Settings& given, bool presets_apply);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
