@@ -33,13 +33,17 @@
 #include <tachy/rl/check_env.h>
 #include <tachy/rl/ddpg.h>
 #include <tachy/rl/dqn.h>
+#include <tachy/rl/envs/bit_flipping.h>
 #include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/lunar_lander.h>
 #include <tachy/rl/evaluate.h>
 #include <tachy/rl/export_c.h>
+#include <tachy/rl/her_replay_buffer.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/ppo.h>
+#include <tachy/rl/prioritized_replay_buffer.h>
 #include <tachy/rl/registry.h>
+#include <tachy/rl/replay_options.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/td3.h>
 #include <tachy/rl/train.h>

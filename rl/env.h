@@ -41,6 +41,19 @@ class Env {
   /// Space::mask_size() in all. Returns whether the environment has masks.
   virtual bool action_masks(std::span<float> mask) const { return info("action_mask", mask); }
 
+  /// For hindsight replay, where an observation is a dict with "achieved_goal" and "desired_goal". `achieved`
+  /// and `desired` have a row for each of `rewards`, which may be none. It writes the reward of a step that
+  /// ends at the one goal when the other is wanted, and returns whether the environment can tell.
+  virtual bool compute_reward(std::span<const float> /*achieved*/, std::span<const float> /*desired*/,
+                              std::span<float> /*rewards*/) const {
+    return false;
+  }
+  /// Likewise 1 if such a step terminates its episode, and else 0.
+  virtual bool compute_terminated(std::span<const float> /*achieved*/, std::span<const float> /*desired*/,
+                                  std::span<float> /*terminated*/) const {
+    return false;
+  }
+
   /// Everything that the next steps depend on, as bytes for a checkpoint. Empty if saving is not supported.
   virtual std::string save_state() const { return {}; }
   /// Restores a state from save_state(), and returns whether it could. It may be called before any reset().

@@ -2,6 +2,7 @@
 
 #include <tachy/rl/agent.h>
 #include <tachy/rl/replay_buffer.h>
+#include <tachy/rl/replay_options.h>
 
 namespace tachy::rl {
 
@@ -25,6 +26,9 @@ class NStepQueue;
 // batch_size, train_freq and gradient_steps.
 #define TACHY_OFF_POLICY_OPTIONS(X) \
   X(int64_t, n_steps, 1, from(1, 1000), "Rewards summed in each TD target (n-step returns)") \
+  X(std::string, replay, "uniform", any(), "How transitions are sampled: uniform, prioritized (by TD error) or her (with goals in hindsight)") \
+  TACHY_PRIORITIZED_OPTIONS(X) \
+  TACHY_HER_OPTIONS(X) \
   TACHY_AGENT_OPTIONS(X)
 // clang-format on
 
@@ -68,7 +72,8 @@ class OffPolicyAgent : public Agent {
   virtual void after_step() {}
 
   /// For update(): the mean of a critic's `losses`, one for each row, under the batch's importance weights.
-  /// It gives the buffer the rows' TD `errors` as their priorities.
+  /// It gives the buffer the rows' TD `errors` as their priorities. With prioritised replay, each update must
+  /// call this or td_loss().
   Tensor weighted_loss(const Transitions& batch, const Tensor& losses, const Tensor& errors);
   /// weighted_loss() of the squared errors of an ensemble's Q-values, summed over the ensemble.
   Tensor td_loss(const Transitions& batch, const std::vector<Tensor>& values, const Tensor& target);
@@ -92,6 +97,9 @@ class OffPolicyAgent : public Agent {
     int64_t gradient_steps;
     int64_t n_steps;
     int64_t n_critics;
+    std::string replay;
+    PrioritizedOptions prioritized;
+    HerOptions her;
     ReplayMaker make_replay = {};
   };
 
@@ -103,7 +111,10 @@ class OffPolicyAgent : public Agent {
               o.train_freq,
               o.gradient_steps,
               o.n_steps,
-              actions == Actions::continuous ? 1 : 0};
+              actions == Actions::continuous ? 1 : 0,
+              o.replay,
+              {o.prioritized_replay_alpha, o.prioritized_replay_beta0, o.prioritized_replay_eps},
+              {o.n_sampled_goal, o.goal_selection_strategy}};
     if constexpr (requires { o.n_critics; }) loop.n_critics = o.n_critics;
     if constexpr (requires { o.make_replay; }) loop.make_replay = o.make_replay;
     return loop;
@@ -113,10 +124,12 @@ class OffPolicyAgent : public Agent {
                  const std::vector<std::string>& metric_names, uint64_t seed, Device device, Actions actions);
 
   void widen_experience() final;
+  std::unique_ptr<Replay> new_buffer(const ReplaySpec& spec) const;
   Tensor random_actions() const;
   /// Stacks the actions as the buffer stores them (-1 to 1), and as the environment takes them.
   Tensor in_both_units(const Tensor& action) const;
   Transitions sample() const;
+  Tensor update_on_sample();
   bool is_due(int64_t period) const { return (updates_ + 1) % period == 0; }
 
   Loop loop_;
@@ -133,6 +146,8 @@ class OffPolicyAgent : public Agent {
   Compiled<Tensor()> chosen_action_;
   Compiled<Tensor()> update_;
   std::vector<float> action_;
+  /// The TD errors of the latest weighted_loss().
+  Tensor errors_;
   /// For each period given to every(), whether it is due in the current update.
   std::map<int64_t, Switch> due_;
 };

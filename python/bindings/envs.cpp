@@ -100,7 +100,29 @@ class PythonEnv final : public rl::detail::ExternalEnv {
     });
   }
 
+  bool compute_reward(std::span<const float> achieved, std::span<const float> desired,
+                      std::span<float> rewards) const override {
+    return ask_of_goals("compute_reward", achieved, desired, rewards);
+  }
+  bool compute_terminated(std::span<const float> achieved, std::span<const float> desired,
+                          std::span<float> terminated) const override {
+    return ask_of_goals("compute_terminated", achieved, desired, terminated);
+  }
+
  private:
+  bool ask_of_goals(const char* name, std::span<const float> achieved, std::span<const float> desired,
+                    std::span<float> answers) const {
+    return in_python([&] {
+      const auto bytes = [](std::span<const float> goals) {
+        return nb::bytes(goals.data(), goals.size_bytes());
+      };
+      const nb::object found =
+          adapter_.attr("goals").attr("ask")(name, bytes(achieved), bytes(desired), answers.size());
+      if (!found.is_none()) std::ranges::copy(memory_of(found), answers.begin());
+      return !found.is_none();
+    });
+  }
+
   template <class Result = void, class... Arguments>
   Result call(const char* method, const Arguments&... arguments) const {
     return in_python([&] {

@@ -20,6 +20,7 @@ from tachy import _env_state
 from tachy._core import InputError
 from tachy._env_state import Statistics
 from tachy._episodes import Episode, EpisodeTracker
+from tachy._goals import Goals
 from tachy._plain_data import dump
 from tachy._spaces import Codec, Floats, SpaceMismatch, action_codec, observation_codec
 
@@ -134,6 +135,10 @@ class Adapter(ABC):
 
     def latest_mask(self) -> Any:
         return self.latest_info.get("action_mask") if isinstance(self.latest_info, Mapping) else None
+
+    @cached_property
+    def goals(self) -> Goals:
+        return Goals(self.env, self.observations)
 
     def save_state(self) -> str:
         return ""

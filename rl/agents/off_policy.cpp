@@ -1,17 +1,22 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/detail/names.h>
 #include <tachy/core/ops.h>
 #include <tachy/rl/agents/memory.h>
 #include <tachy/rl/envs/batch_runner.h>
 #include <tachy/rl/envs/streams.h>
+#include <tachy/rl/her_replay_buffer.h>
 #include <tachy/rl/off_policy.h>
+#include <tachy/rl/prioritized_replay_buffer.h>
 #include <tachy/rl/replay/n_step_queue.h>
 
 namespace tachy::rl {
 
+using tachy::detail::option_name;
 using tachy::detail::refuse;
 
 namespace {
@@ -25,6 +30,18 @@ std::optional<ActionScale> scale_for(const Space& space, OffPolicyAgent::Actions
 
 /// The shape of a row for each environment. A single environment gets no batch axis.
 Shape rows_of(int64_t count, int64_t size) { return count == 1 ? Shape(size) : Shape(count, size); }
+
+/// Throws if one of `options`, which only the replay `owner` reads, is set for another.
+template <class Options>
+void require_default_unless(const std::string& replay, std::string_view owner, Options options) {
+  if (replay == owner) return;
+  Options defaults;
+  const experiment::Settings usual = experiment::OptionSet::of(defaults).settings();
+  for (const auto& [name, value] : experiment::OptionSet::of(options).settings()) {
+    if (value != usual.at(name))
+      refuse("{} is for {}, not {}", option_name(name), option_name("replay", owner), replay);
+  }
+}
 
 }  // namespace
 
@@ -42,7 +59,7 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
         const auto mode = eval_mode();
         return in_both_units(explore(obs_normalizer_(obs_)));
       }),
-      update_([this] { return mean_over_ranks(update(sample())); }),
+      update_([this] { return mean_over_ranks(update_on_sample()); }),
       action_(2 * n_envs() * action_space().size()) {
   widen_experience();
   // Squashing bounds the actions, so their noise cannot grow the features without limit.
@@ -83,9 +100,22 @@ void OffPolicyAgent::widen_experience() {
                         columns_,
                         device(),
                         envs_.front().get()};
-  buffer_ = loop_.make_replay ? loop_.make_replay(spec) : std::make_unique<ReplayBuffer>(spec);
+  buffer_ = new_buffer(spec);
   if (!buffer_) refuse("make_replay gave no buffer");
   pending_ = std::make_unique<detail::NStepQueue>(*buffer_, spec, setup_.gamma);
+}
+
+std::unique_ptr<Replay> OffPolicyAgent::new_buffer(const ReplaySpec& spec) const {
+  const std::string& name = loop_.replay;
+  tachy::detail::index_of_name("replay", name, {"uniform", "prioritized", "her"});
+  require_default_unless(name, "prioritized", loop_.prioritized);
+  require_default_unless(name, "her", loop_.her);
+  if (loop_.make_replay && name != "uniform")
+    refuse("give a replay buffer of your own or replay={}, not both", name);
+  if (loop_.make_replay) return loop_.make_replay(spec);
+  if (name == "prioritized") return std::make_unique<PrioritizedReplayBuffer>(spec, loop_.prioritized);
+  if (name == "her") return std::make_unique<HerReplayBuffer>(spec, loop_.her);
+  return std::make_unique<ReplayBuffer>(spec);
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
@@ -110,6 +140,21 @@ Transitions OffPolicyAgent::sample() const {
   return batch;
 }
 
+Tensor OffPolicyAgent::update_on_sample() {
+  const Transitions batch = sample();
+  errors_ = {};
+  Tensor values = update(batch);
+  const Tensor errors = std::exchange(errors_, {});
+  if (!batch.weight.defined()) return values;
+  if (!errors.defined()) {
+    refuse(
+        "prioritised replay needs each update's TD errors, and this algorithm gives none: compute the "
+        "critic's loss with td_loss() or weighted_loss() of the batch, or use replay=uniform");
+  }
+  buffer_->set_priorities(errors);
+  return values;
+}
+
 Tensor OffPolicyAgent::weighted_loss(const Transitions& batch, const Tensor& losses, const Tensor& errors) {
   for (const Tensor& each : {losses, errors}) {
     if (each.shape() == batch.reward.shape()) continue;
@@ -117,7 +162,7 @@ Tensor OffPolicyAgent::weighted_loss(const Transitions& batch, const Tensor& los
            to_string(each.shape()));
   }
   if (!batch.weight.defined()) return mean(losses);
-  buffer_->set_priorities(detach(abs(errors)));
+  errors_ = detach(abs(errors));
   return mean(batch.weight * losses);
 }
 

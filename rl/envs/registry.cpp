@@ -4,6 +4,7 @@
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/rl/envs/bit_flipping.h>
 #include <tachy/rl/envs/classic_control.h>
 #include <tachy/rl/envs/external_env.h>
 #include <tachy/rl/envs/lunar_lander.h>
@@ -18,6 +19,7 @@ struct Registry {
   std::mutex mutex;
   std::map<std::string, EnvFactory, std::less<>> factories{
       {"Acrobot-v1", [] { return make_acrobot(); }},
+      {"BitFlipping-v0", [] { return make_bit_flipping(); }},
       {"CartPole-v1", [] { return make_cart_pole(); }},
       {"LunarLander-v3", make_lunar_lander},
       {"LunarLanderContinuous-v3", make_lunar_lander_continuous},
