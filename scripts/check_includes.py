@@ -24,7 +24,8 @@ BELOW = {
 }
 # The installed headers, as in cmake/Install.cmake.
 PUBLIC = re.compile(
-    rf"({'|'.join(LIBRARIES)})/\w+\.h|rl/envs/(classic_control|lunar_lander)\.h|cli/command_line\.h|tachy\.h"
+    rf"({'|'.join(LIBRARIES)})/\w+\.h|rl/envs/(bit_flipping|classic_control|lunar_lander)\.h"
+    r"|cli/command_line\.h|tachy\.h"
 )
 ALGORITHMS = [file.stem for file in (ROOT / "rl" / "algorithms").glob("*.cpp")]
 AGENTS = "|".join(
