@@ -98,6 +98,29 @@ TEST_CASE("a few columns beyond the whole vectors take a method of their own") {
   }
 }
 
+TEST_CASE("long narrow products take dots or swapped tiles, with the same bits on any number of threads") {
+  const Rng rng(0);
+  const auto factor = [&](int64_t rows, int64_t columns, bool transposed) {
+    return transposed ? transpose(rng.uniform({columns, rows}, -1, 1)) : rng.uniform({rows, columns}, -1, 1);
+  };
+  for (const auto& [m, k, n] :
+       {std::array<int64_t, 3>{18, 301, 15}, {32, 140, 50}, {300, 200, 16}, {300, 200, 8}}) {
+    for (const bool transposed : {false, true}) {
+      const Tensor a = factor(m, k, transposed);
+      const Tensor b = factor(k, n, true);
+      const std::vector<double> expected = naive_product(a, b);
+      on_each_instruction_set([&] {
+        set_num_threads(1);
+        const Tensor alone = matmul(a, b);
+        check_close(alone, expected, 2e-5);
+        set_num_threads(3);
+        CHECK(identical(compile([&] { return matmul(a, b); })(), alone));
+      });
+    }
+  }
+  set_num_threads(0);
+}
+
 TEST_CASE("a weight is packed once for a loop, or kept until it is written, and no bit changes") {
   const Rng rng(0);
   for (const int64_t width : {128, 150}) {

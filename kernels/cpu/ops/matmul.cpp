@@ -190,10 +190,15 @@ Method<float> own_method(const OpCall& call, int64_t run) {
   const Matrix<float> right = matrix_of<float>(b);
   if (left.column_stride == 1 && k > 1) {
     const bool thin = n <= 4 && k >= 16 && (right.row_stride == 1 || n * k <= kPackedFloats);
-    if (thin || (m <= (k >= 32 ? 4 : 2) && right.row_stride == 1))
-      return {"dots", gemm.dots, 16, gemm.finish};
+    // Tiles would transpose b for too few rows. A wide b is worth that, since a program may keep it packed.
+    const bool has_few_rows = m <= (k >= 32 ? 4 : 2) || (n <= 2 * gemm.lanes && m <= 32 && 16 * m <= k);
+    if (thin || (has_few_rows && right.row_stride == 1)) return {"dots", gemm.dots, 16, gemm.finish};
   }
-  if (left.row_stride == 1 && n < gemm.lanes && m > n && k > 1)
+  // A swapped product has fuller or wider tiles if n is small, and transposes c in place of a larger b.
+  const bool is_narrow = m > n && (n < gemm.lanes || (n == gemm.lanes && m >= gemm.panel && k >= n));
+  const bool has_smaller_c =
+      right.column_stride != 1 && m % gemm.lanes == 0 && m <= 32 && 4 * m <= k && n <= kMaxColumns;
+  if (left.row_stride == 1 && k > 1 && (is_narrow || has_smaller_c))
     return {"swapped tiles", gemm.swapped, gemm.panel, gemm.finish};
   // In tiles, the last columns cost m * k multiply-adds of vectors, however few they are. Beside many
   // columns that is little.

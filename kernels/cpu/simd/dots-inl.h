@@ -60,31 +60,47 @@ inline void dot_many(const float* one, const float* many, int64_t stride, int64_
     run(std::min(first, count - kLanes), std::integral_constant<int64_t, kLanes>());
 }
 
-/// A product with four rows, which reads b only once. It gives the same bits as dot_many().
-inline void dots_of_four(const Product<float>& p, const Matrix<float> b) {
+/// The columns of a tile of dot products, which has four rows and fills a vector.
+inline constexpr int kDotColumns = std::max<int>(kLanes / 4, 1);
+
+/// A product in such tiles, which load half as much as dot_many() and give the same bits. The last tile each
+/// way overlaps the one before.
+inline void dots_in_tiles(const Product<float>& given) {
   if constexpr (kLanes >= 4) {
-    constexpr int kColumns = kLanes / 4;
-    const Matrix<float> a = p.a;
-    const int64_t length = p.k;
-    for (int64_t column = 0; column < p.n; column += kColumns) {
-      const int64_t first = std::min(column, p.n - kColumns);
+    const Product<float> p = given;
+    const auto run = [&](int64_t row, int64_t column) TACHY_INLINED {
+      const float* a = p.a.data + row * p.a.row_stride;
+      const float* b = p.b.data + column * p.b.column_stride;
       V sums[kLanes];
       unrolled<kLanes>([&](auto i) TACHY_INLINED { sums[i] = zero(); });
-      for (int64_t k = 0; k < length; k += kLanes) {
-        V right[kColumns];
-        unrolled<kColumns>(
-            [&](auto j) TACHY_INLINED { right[j] = load(b.data + (first + j) * b.column_stride + k); });
+      const auto add_terms = [&](int64_t k, auto... lanes) TACHY_INLINED {
+        V right[kDotColumns];
+        unrolled<kDotColumns>(
+            [&](auto j) TACHY_INLINED { right[j] = load(b + j * p.b.column_stride + k, lanes...); });
         unrolled<4>([&](auto i) TACHY_INLINED {
-          const V left = load(a.data + i * a.row_stride + k);
-          unrolled<kColumns>([&](auto j) TACHY_INLINED {
-            sums[i * kColumns + j] = MulAdd(left, right[j], sums[i * kColumns + j]);
+          const V left = load(a + i * p.a.row_stride + k, lanes...);
+          unrolled<kDotColumns>([&](auto j) TACHY_INLINED {
+            sums[i * kDotColumns + j] = MulAdd(left, right[j], sums[i * kDotColumns + j]);
           });
         });
-      }
+      };
+      int64_t k = 0;
+      for (; k + kLanes <= p.k; k += kLanes) add_terms(k);
+      if (k < p.k) add_terms(k, p.k - k);
       float totals[kLanes];
       store(sum_each(sums), totals);
       for (int64_t i = 0; i < 4; ++i)
-        std::memcpy(p.c + i * p.c_stride + first, totals + i * kColumns, sizeof(float) * kColumns);
+        std::memcpy(p.c + (row + i) * p.c_stride + column, totals + i * kDotColumns,
+                    sizeof(float) * kDotColumns);
+    };
+    // The larger factor is read once.
+    const int64_t down = (p.m + 3) / 4;
+    const int64_t across = (p.n + kDotColumns - 1) / kDotColumns;
+    const bool is_wide = p.m < p.n;
+    for (int64_t i = 0; i < (is_wide ? across : down); ++i) {
+      for (int64_t j = 0; j < (is_wide ? down : across); ++j)
+        run(std::min((is_wide ? j : i) * 4, p.m - 4),
+            std::min((is_wide ? i : j) * kDotColumns, p.n - kDotColumns));
     }
   }
 }
@@ -99,7 +115,9 @@ inline void dots(const Product<float>& p) {
     }
     b = {packed, 1, p.k};
   }
-  if (p.m == 4 && kLanes >= 4 && p.n >= kLanes && p.k % kLanes == 0) return dots_of_four(p, b);
+  if (kLanes >= 4 && p.m >= 4 && p.n >= std::max(kDotColumns, 2)) {
+    return dots_in_tiles({.m = p.m, .n = p.n, .k = p.k, .a = p.a, .b = b, .c = p.c, .c_stride = p.c_stride});
+  }
   // Each of the few vectors meets as many of the others at a time as stay in the first-level cache.
   const auto multiply = [&](Matrix<float> few, int64_t few_count, Matrix<float> many, int64_t count,
                             int64_t few_step, int64_t many_step) TACHY_INLINED {

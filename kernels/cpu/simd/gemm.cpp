@@ -335,6 +335,16 @@ HWY_NOINLINE void run_small(const P& p) {
   }
 }
 
+/// run_small() for a b that is one block of one panel, where cutting would take as long as packing.
+HWY_NOINLINE void run_one_panel(const P& p) {
+  alignas(64) float panel[kPackedFloats];
+  const int64_t stride = (p.n + kLanes - 1) / kLanes * kLanes;
+  P packed = p;
+  packed.b = {panel, stride, p.k, true};
+  pack(p.b, p.k, p.n, panel, stride);
+  run_block(packed);
+}
+
 /// Keeps a block of b in the second-level cache. A tile's rows of a stay in the first, for all its columns.
 HWY_NOINLINE void run_large(const P& p) {
   constexpr int64_t kBlockFloats = 64 * 1024;
@@ -387,6 +397,7 @@ void tiles(const P& p) {
   if (p.m == 0 || p.n == 0) return;
   const bool in_place = reads_in_place(p);
   if (in_place && p.k * p.n <= kPackedFloats / 2) return run_block(p);
+  if (!in_place && p.n <= kPanel && p.k * kPanel <= kPackedFloats) return run_one_panel(p);
   if (has_near_rows(p.b) || p.n <= 4 * kPanel) return run_small(p);
   if (in_place && !p.b.is_packed && p.k * p.n > 1 << 16)
     return p.m <= tile_rows(kVectors) || !kHasWidePanels ? run_flat(p) : run_large(p);
@@ -414,6 +425,10 @@ void swapped(const P& p) {
            .b = {p.a.data + row * p.a.row_stride, p.a.column_stride, p.a.row_stride},
            .c = block,
            .c_stride = pitch});
+    if (p.n >= kLanes) {
+      pack({block, 1, pitch}, rows, p.n, p.c + row * p.c_stride, p.c_stride);
+      continue;
+    }
     for (int64_t j = 0; j < p.n; ++j) {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < rows; ++i) p.c[(row + i) * p.c_stride + j] = block[j * pitch + i];

@@ -26,7 +26,7 @@ struct GemmKernels {
   /// Dot products, for a thin result. The rows of a must be contiguous, and so must the columns of b
   /// unless it has at most kPackedFloats elements.
   void (*dots)(const Product<float>&);
-  /// Computes the transposed product in tiles, for a result with fewer columns than lanes.
+  /// Computes the transposed product in tiles, for a result with at most kMaxColumns columns.
   void (*swapped)(const Product<float>&);
   /// Applies only the epilogue.
   void (*finish)(const Product<float>&);
