@@ -56,7 +56,7 @@ Tensor deferred_clone(const Tensor& x) {
   const std::shared_ptr<Storage>& source = impl_of(x).storage;
   const Layout& layout = layout_of(x);
   if (x.numel() < kLeastDeferredElements || Recorder::current() != nullptr || is_gpu(x.device()) ||
-      source->sharing || source->recording != 0 || !(layout.is_dense() || layout.is_broadcast())) {
+      source->sharing || source->recording != 0) {
     return clone(x);
   }
   make_if_deferred(*source);

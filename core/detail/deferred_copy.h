@@ -7,7 +7,7 @@
 // library. Until then elementwise ops read the source. No program can tell it from a clone().
 namespace tachy::detail {
 
-/// clone(), deferred if `x` is large, on the CPU, and as quick to read as its copy would be.
+/// clone(), deferred if `x` is large and on the CPU.
 Tensor deferred_clone(const Tensor& x);
 
 /// Gives `copy` its memory and values, if it is a deferred copy that lacks them.

@@ -1,4 +1,4 @@
-// Large gradients that would be a broadcast or another tensor are deferred copies.
+// Large gradients that would be a view or another tensor are deferred copies.
 
 #include <functional>
 #include <thread>
@@ -78,6 +78,13 @@ TEST_CASE("elementwise ops read the source of a deferred gradient, and all else 
   check_close(matmul(gradient(), x), matmul(expected, x), 0);
   check_close(gradients_of_addition(gradient())[1], expected, 0);
   check_close(grad(sum(gradient() * x), weight), sum(x, 1), 1e-5);
+
+  const Tensor other = zeros_like(x);
+  const Tensor both = stack({expected, x}, 2);
+  const std::vector parts = vjp({stack({x, other}, 2)}, {both}, {x, other});
+  check_close(parts[0] - parts[1], expected - x, 0);
+  both.assign(0);
+  check_close(parts[1], x, 0);
 
   const Tensor written = gradient();
   written[3][4].assign(9);
