@@ -30,7 +30,9 @@
 #include <tachy/nn/schedules.h>
 #include <tachy/nn/sequence_layers.h>
 #include <tachy/nn/sequential.h>
+#include <tachy/rl/a2c.h>
 #include <tachy/rl/check_env.h>
+#include <tachy/rl/crossq.h>
 #include <tachy/rl/ddpg.h>
 #include <tachy/rl/dqn.h>
 #include <tachy/rl/envs/bit_flipping.h>
@@ -41,11 +43,13 @@
 #include <tachy/rl/her_replay_buffer.h>
 #include <tachy/rl/onnx.h>
 #include <tachy/rl/ppo.h>
+#include <tachy/rl/pqn.h>
 #include <tachy/rl/prioritized_replay_buffer.h>
 #include <tachy/rl/registry.h>
 #include <tachy/rl/replay_options.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/td3.h>
+#include <tachy/rl/tqc.h>
 #include <tachy/rl/train.h>
 #include <tachy/rl/trpo.h>
 #include <tachy/rl/vpg.h>

@@ -7,9 +7,10 @@ namespace tachy::rl {
 // clang-format off
 // The options that every policy-gradient algorithm has. It must also have n_steps and gae_lambda,
 // and itself call standardized() if normalize_advantage is set.
-#define TACHY_ON_POLICY_OPTIONS(X) \
+#define TACHY_ON_POLICY_OPTIONS(X) TACHY_ON_POLICY_OPTIONS_WITH(X, /*normalize_advantage=*/true)
+#define TACHY_ON_POLICY_OPTIONS_WITH(X, NORMALIZE_ADVANTAGE) \
   X(double, gamma, 0.99, from(0, 1), "Discount factor") \
-  X(bool, normalize_advantage, true, any(), "Normalise the advantages of each batch to mean 0 and standard deviation 1") \
+  X(bool, normalize_advantage, NORMALIZE_ADVANTAGE, any(), "Normalise the advantages of each batch to mean 0 and standard deviation 1") \
   X(double, log_std_init, 0, from(-20, 20), "Initial log standard deviation of continuous actions") \
   TACHY_MLP_OPTIONS(X, tanh, orthogonal, 64, 64) \
   TACHY_AGENT_OPTIONS(X) \

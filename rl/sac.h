@@ -9,14 +9,12 @@ namespace tachy::rl {
 // clang-format off
 #define TACHY_SAC_OPTIONS(X) \
   TACHY_REPLAY_OPTIONS(X, /*learning_rate=*/3e-4, /*batch_size=*/256, /*tau=*/0.005, /*train_freq=*/1) \
-  X(std::optional<double>, ent_coef, std::nullopt, at_least(0), "Entropy coefficient (the temperature); auto learns it, starting from 1") \
-  X(std::optional<double>, target_entropy, std::nullopt, any(), "Entropy that the temperature is tuned toward; auto is minus the action size") \
+  TACHY_TEMPERATURE_OPTIONS(X) \
   TACHY_MLP_OPTIONS(X, relu, pytorch, 256, 256) \
   X(int64_t, n_critics, 2, from(1, 100), "Number of critics; the TD target takes the minimum of their Q-values") \
   TACHY_OFF_POLICY_OPTIONS(X) \
   TACHY_CRITIC_OPTIONS(X, /*shares=*/false) \
-  TACHY_SDE_OPTIONS(X) \
-  X(double, log_std_init, -3, from(-20, 20), "With use_sde, the initial log standard deviation of the noise's weights")
+  TACHY_SQUASHED_SDE_OPTIONS(X)
 // clang-format on
 
 /// The names and defaults are Stable-Baselines3's.

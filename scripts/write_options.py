@@ -13,14 +13,16 @@ from typing import Any, TypedDict
 from tachy._training import AnyPath
 '''
 AGENT_KEYWORDS = ["out: AnyPath | None", "overwrite: bool", "eval_env: Any", "metrics: Sequence[str]"]
-OFF_POLICY, ON_POLICY = ["sac", "td3", "ddpg", "dqn"], ["ppo", "trpo", "vpg"]
+OFF_POLICY = ["SAC", "TQC", "CrossQ", "TD3", "DDPG", "DQN"]
+ON_POLICY = ["PPO", "A2C", "TRPO", "VPG"]
 # The name and base of each class, and the algorithms whose shared options it declares.
 CLASSES = [
-    ("Agent", "TypedDict", OFF_POLICY + ON_POLICY),
+    ("Agent", "TypedDict", [*OFF_POLICY, *ON_POLICY, "PQN"]),
     ("OffPolicy", "Agent", OFF_POLICY),
     ("OnPolicy", "Agent", ON_POLICY),
-    *((algo.upper(), "OffPolicy", [algo]) for algo in OFF_POLICY),
-    *((algo.upper(), "OnPolicy", [algo]) for algo in ON_POLICY),
+    *((algo, "OffPolicy", [algo]) for algo in OFF_POLICY),
+    *((algo, "OnPolicy", [algo]) for algo in ON_POLICY),
+    ("PQN", "Agent", ["PQN"]),
 ]
 
 
@@ -37,7 +39,7 @@ def typed_dict(name: str, base: str, lines: Iterable[str]) -> str:
 def text() -> str:
     parts, declared = [HEAD], {"TypedDict": list[str]()}
     for name, base, algos in CLASSES:
-        each = [AGENT_KEYWORDS + fields(_core.agent_options(algo)) for algo in algos]
+        each = [AGENT_KEYWORDS + fields(_core.agent_options(algo.lower())) for algo in algos]
         declared[name] = [line for line in each[0] if all(line in lines for lines in each)]
         parts.append(typed_dict(name, base, [line for line in declared[name] if line not in declared[base]]))
     options = _core.classifier_options({})

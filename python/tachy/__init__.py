@@ -4,13 +4,17 @@ from tachy import _copying, _numpy_protocols
 from tachy import nn as nn
 from tachy._agent import Agent as Agent
 from tachy._agent import resume as resume
+from tachy._algorithms import A2C as A2C
 from tachy._algorithms import DDPG as DDPG
 from tachy._algorithms import DQN as DQN
 from tachy._algorithms import PPO as PPO
+from tachy._algorithms import PQN as PQN
 from tachy._algorithms import SAC as SAC
 from tachy._algorithms import TD3 as TD3
+from tachy._algorithms import TQC as TQC
 from tachy._algorithms import TRPO as TRPO
 from tachy._algorithms import VPG as VPG
+from tachy._algorithms import CrossQ as CrossQ
 from tachy._autodiff import grad as grad
 from tachy._autodiff import no_grad as no_grad
 from tachy._autodiff import vjp as vjp

@@ -1,4 +1,4 @@
-"""The seven algorithms. Their keywords are the command line's flags, with underscores."""
+"""The algorithms. Their keywords are the command line's flags, with underscores."""
 
 from __future__ import annotations
 
@@ -19,6 +19,24 @@ class SAC(Agent):
     algo = "sac"
 
     def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.SAC]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class TQC(Agent):
+    """Truncated Quantile Critics, for bounded continuous actions."""
+
+    algo = "tqc"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.TQC]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class CrossQ(Agent):
+    """SAC with batch renormalisation and no target networks, for bounded continuous actions."""
+
+    algo = "crossq"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.CrossQ]) -> None:
         self._make(env, options, misplaced=misplaced)
 
 
@@ -49,12 +67,30 @@ class DQN(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
+class PQN(Agent):
+    """Parallelised Q-Network, for discrete actions."""
+
+    algo = "pqn"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.PQN]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
 class PPO(Agent):
     """Proximal Policy Optimization, for continuous or discrete actions."""
 
     algo = "ppo"
 
     def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.PPO]) -> None:
+        self._make(env, options, misplaced=misplaced)
+
+
+class A2C(Agent):
+    """Advantage Actor-Critic, for continuous or discrete actions."""
+
+    algo = "a2c"
+
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Unpack[_options.A2C]) -> None:
         self._make(env, options, misplaced=misplaced)
 
 

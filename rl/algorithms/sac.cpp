@@ -14,7 +14,9 @@ Sac::Sac(EnvSource env, const SacOptions& options, uint64_t seed, Device device)
       log_alpha_(add_tensor("log_ent_coef", Role::auxiliary, zeros({}, DType::float32, device))),
       actor_adam_(new_adam("actor_adam", actor_.parameters(), options.learning_rate)),
       critic_adam_(new_adam("critic_adam", critics_.parameters(), options.learning_rate)),
-      alpha_adam_(new_adam("ent_coef_adam", {log_alpha_}, options.learning_rate)) {}
+      alpha_adam_(new_adam("ent_coef_adam", {log_alpha_}, options.learning_rate)) {
+  if (!options.use_sde) require_defaults(options, {"log_std_init"}, "use_sde");
+}
 
 std::pair<Tensor, Tensor> Sac::sample(const Tensor& obs) const {
   const auto [action, log_prob] = actor_.distribution(obs).sample(rng());

@@ -32,6 +32,9 @@ struct CartPoleState {
 /// state. Every step earns 1. Episodes terminate when the cart is beyond 2.4 m or the pole beyond 12 degrees,
 /// and are truncated at 500 steps.
 std::unique_ptr<Env> make_cart_pole(std::optional<CartPoleState> start = std::nullopt);
+/// RL Zoo's CartPoleNoVel-v1: the same with 0 for both velocities in each observation, so a policy needs
+/// memory.
+std::unique_ptr<Env> make_cart_pole_without_velocities();
 
 /// The first link's angle from hanging down and the second's from the line of the first, in radians; then
 /// their angular velocities, per second.

@@ -21,6 +21,7 @@ struct Registry {
       {"Acrobot-v1", [] { return make_acrobot(); }},
       {"BitFlipping-v0", [] { return make_bit_flipping(); }},
       {"CartPole-v1", [] { return make_cart_pole(); }},
+      {"CartPoleNoVel-v1", make_cart_pole_without_velocities},
       {"LunarLander-v3", make_lunar_lander},
       {"LunarLanderContinuous-v3", make_lunar_lander_continuous},
       {"MountainCar-v0", [] { return make_mountain_car(); }},

@@ -1,15 +1,20 @@
 // The registry of algorithms by name.
 
 #include <mutex>
+#include <set>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/rl/a2c.h>
+#include <tachy/rl/crossq.h>
 #include <tachy/rl/ddpg.h>
 #include <tachy/rl/dqn.h>
 #include <tachy/rl/ppo.h>
+#include <tachy/rl/pqn.h>
 #include <tachy/rl/sac.h>
 #include <tachy/rl/td3.h>
-#include <tachy/rl/train.h>
+#include <tachy/rl/tqc.h>
+#include <tachy/rl/train/training.h>
 #include <tachy/rl/trpo.h>
 #include <tachy/rl/vpg.h>
 
@@ -22,10 +27,16 @@ namespace {
 struct Algorithms {
   std::mutex mutex;
   std::map<std::string, detail::Declarer> by_name{
-      {"ddpg", detail::declare<Ddpg, DdpgOptions>}, {"dqn", detail::declare<Dqn, DqnOptions>},
-      {"ppo", detail::declare<Ppo, PpoOptions>},    {"sac", detail::declare<Sac, SacOptions>},
-      {"td3", detail::declare<Td3, Td3Options>},    {"trpo", detail::declare<Trpo, TrpoOptions>},
-      {"vpg", detail::declare<Vpg, VpgOptions>}};
+      {"ddpg", detail::declare<Ddpg, DdpgOptions>},       {"dqn", detail::declare<Dqn, DqnOptions>},
+      {"ppo", detail::declare<Ppo, PpoOptions>},          {"sac", detail::declare<Sac, SacOptions>},
+      {"td3", detail::declare<Td3, Td3Options>},          {"trpo", detail::declare<Trpo, TrpoOptions>},
+      {"vpg", detail::declare<Vpg, VpgOptions>},          {"a2c", detail::declare<A2c, A2cOptions>},
+      {"crossq", detail::declare<CrossQ, CrossQOptions>}, {"pqn", detail::declare<Pqn, PqnOptions>},
+      {"tqc", detail::declare<Tqc, TqcOptions>}};
+  /// The built-in names that a program may take for an algorithm of its own, and those that it has
+  /// registered.
+  std::set<std::string> replaceable{"a2c", "crossq", "pqn", "tqc"};
+  std::set<std::string> own;
 };
 
 Algorithms& algorithms() {
@@ -43,9 +54,15 @@ detail::Declarer detail::declarer_of(const std::string& algo) {
 
 void detail::add_algorithm(const std::string& name, Declarer declarer) {
   const std::lock_guard lock(algorithms().mutex);
-  if (name.empty() || !algorithms().by_name.emplace(name, declarer).second) {
+  if (name.empty() || (algorithms().by_name.contains(name) && algorithms().replaceable.erase(name) == 0))
     refuse("register_algorithm: the name '{}' is empty or taken", name);
-  }
+  algorithms().by_name[name] = declarer;
+  algorithms().own.insert(name);
+}
+
+bool detail::is_built_in_algorithm(const std::string& algo) {
+  const std::lock_guard lock(algorithms().mutex);
+  return algorithms().by_name.contains(algo) && !algorithms().own.contains(algo);
 }
 
 std::vector<std::string> algorithm_names() {

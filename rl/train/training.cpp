@@ -33,10 +33,15 @@ void refuse_options_of_others(const Settings& settings, const Plan& plan) {
   }
 }
 
-/// Turns a net_arch such as {"pi": [64], "vf": [32]} into net_arch and critic_net_arch.
-Settings with_separate_widths(Settings settings) {
+/// Turns a net_arch such as {"pi": [64], "vf": [32]} into net_arch and critic_net_arch. A list is for the
+/// critics too, unless they are given their own.
+Settings with_separate_widths(Settings settings, const Plan& plan) {
+  const bool has_critics = plan.set.settings().contains("critic_net_arch");
   const std::string text = settings.contains("net_arch") ? settings.at("net_arch").text() : "";
-  if (!text.starts_with('{')) return settings;
+  if (!text.starts_with('{')) {
+    if (has_critics && settings.contains("net_arch")) settings.emplace("critic_net_arch", "auto");
+    return settings;
+  }
   tachy::detail::require_shallow(text, "net_arch");
   const auto widths = nlohmann::json::parse(text, nullptr, false);
   const char* critic = widths.contains("qf") ? "qf" : "vf";
@@ -49,6 +54,24 @@ Settings with_separate_widths(Settings settings) {
   settings["net_arch"] = widths["pi"].dump();
   settings["critic_net_arch"] = widths[critic].dump();
   return settings;
+}
+
+/// A preset without the options that it has tuned for a feature which the `given` settings switch off.
+Settings without_switched_off(Settings preset, const Settings& given, const Plan& plan) {
+  struct Feature {
+    const char* option;
+    const char* off;
+    std::vector<std::string> details;
+  };
+  const std::vector<Feature> features{
+      {"recurrent", "none", {"lstm_hidden_size", "n_lstm_layers", "sequence_length", "shared_lstm"}},
+      {"use_sde", "false", {"sde_sample_freq", "log_std_init"}}};
+  const Settings parsed = plan.set.settings();
+  for (const auto& [option, off, details] : features) {
+    if (!preset.contains(option) || !given.contains(option) || parsed.at(option).text() != off) continue;
+    for (const std::string& name : details) preset.erase(name);
+  }
+  return preset;
 }
 
 /// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
@@ -80,15 +103,16 @@ Plan::Plan(const std::string& algo) {
 
 Plan::Plan(const Settings& given, bool presets_apply)
     : Plan(experiment::option_or(given, "algo", TaskOptions().algo)) {
-  const Settings settings = with_separate_widths(given);
+  const Settings settings = with_separate_widths(given, *this);
   refuse_options_of_others(settings, *this);
   set.set(settings);
   if (task.env.empty())
     refuse("name an environment, such as {}", tachy::detail::option_name("env", "LunarLanderContinuous-v3"));
+  if (!presets_apply || !task.preset || !is_built_in_algorithm(task.algo)) return;
   for (const Preset& preset : presets()) {
     const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
-    if (!presets_apply || !task.preset || preset.algo != task.algo || !is_its_task) continue;
-    set.set(preset.settings);
+    if (preset.algo != task.algo || !is_its_task) continue;
+    set.set(without_switched_off(preset.settings, settings, *this));
     set.set(settings);
   }
 }

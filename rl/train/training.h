@@ -18,6 +18,9 @@ struct TaskOptions {
   TACHY_OPTIONS(TACHY_TASK_OPTIONS)
 };
 
+/// False for an algorithm that the program has registered, also under a built-in name. It gets no presets.
+bool is_built_in_algorithm(const std::string& algo);
+
 /// Every option of a run of one algorithm.
 struct Plan {
   /// Leaves every option at its default.

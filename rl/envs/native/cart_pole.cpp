@@ -32,12 +32,13 @@ bool has_failed(const CartPoleState& state) {
 
 class CartPole final : public detail::NativeEnv {
  public:
-  explicit CartPole(std::optional<CartPoleState> start)
-      : NativeEnv("CartPole-v1", kTimeLimit,
+  CartPole(std::optional<CartPoleState> start, bool shows_velocities)
+      : NativeEnv(shows_velocities ? "CartPole-v1" : "CartPoleNoVel-v1", kTimeLimit,
                   Space::box({-2 * kTrackEnd, -kInfinity, -2 * kSteepestLean, -kInfinity},
                              {2 * kTrackEnd, kInfinity, 2 * kSteepestLean, kInfinity}),
                   Space::discrete(2)),
-        start_(start) {}
+        start_(start),
+        shows_velocities_(shows_velocities) {}
 
  private:
   void reset_task(uint64_t seed, std::span<float> observation) override {
@@ -71,9 +72,11 @@ class CartPole final : public detail::NativeEnv {
   void observe(std::span<float> observation) const {
     std::ranges::copy(std::array{state_.position, state_.speed, state_.angle, state_.spin},
                       observation.begin());
+    if (!shows_velocities_) observation[1] = observation[3] = 0;
   }
 
   std::optional<CartPoleState> start_;
+  bool shows_velocities_;
   CartPoleState state_;
 };
 
@@ -90,7 +93,11 @@ std::unique_ptr<Env> make_cart_pole(std::optional<CartPoleState> start) {
     tachy::detail::refuse("CartPole-v1: the start needs a speed and a spin in [-100, 100], not {} and {}",
                           start->speed, start->spin);
   }
-  return std::make_unique<CartPole>(start);
+  return std::make_unique<CartPole>(start, true);
+}
+
+std::unique_ptr<Env> make_cart_pole_without_velocities() {
+  return std::make_unique<CartPole>(std::nullopt, false);
 }
 
 }  // namespace tachy::rl
