@@ -18,7 +18,7 @@
 #define TACHY_AGENT_OPTIONS(X) TACHY_AGENT_OPTIONS_WITH(X, /*layer_norm=*/false)
 #define TACHY_AGENT_OPTIONS_WITH(X, LAYER_NORM) \
   X(int64_t, n_envs, 1, from(1, 65536), "Environments stepped as a batch, over all ranks; each one's steps count toward the budget") \
-  X(bool, normalize_obs, false, any(), "Normalise observations, but not bytes or choices, by their running mean and standard deviation") \
+  X(bool, normalize_obs, false, any(), "Normalise observations, but not images or choices, by their running mean and standard deviation") \
   X(bool, normalize_reward, false, any(), "Scale rewards by the running standard deviation of the discounted return") \
   X(std::string, learning_rate_schedule, "constant", any(), "Schedule of the learning rate: constant, or linear or cosine decay to 0") \
   X(int64_t, schedule_steps, 0, at_least(0), "Steps over which schedules run; 0 for the whole training budget") \

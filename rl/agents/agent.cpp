@@ -37,6 +37,21 @@ std::vector<Env*> addresses_of(const std::vector<std::unique_ptr<Env>>& envs) {
   return addresses;
 }
 
+/// Bytes that are to be normalised, such as Atari's RAM, are ordinary numbers.
+Space as_agents_see(const Space& space, bool normalize_images, bool normalize_obs) {
+  return normalize_images && !normalize_obs ? space : detail::without_bytes(space, normalize_images);
+}
+
+Normalizer normalizer_for(const Space& space, int64_t row_size) {
+  const auto has = [&](Space::Kind kind) {
+    return std::ranges::any_of(space.leaves(),
+                               [&](const Space::Leaf& leaf) { return leaf.space.kind() == kind; });
+  };
+  if (has(Space::Kind::box) || !has(Space::Kind::bytes)) return {space, row_size};
+  tachy::detail::warn_once("normalize_obs has no effect on images, which are scaled to [0, 1]");
+  return {};
+}
+
 }  // namespace
 
 Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector<std::string>& metric_names,
@@ -44,15 +59,15 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
     : Trainer(with_episode_metrics(metric_names)),
       setup_(setup),
       envs_(std::move(env).take(std::max<int64_t>(tachy::detail::partition_rows(setup.n_envs).count, 1))),
-      observation_space_(setup.normalize_images ? envs_.front()->observation_space()
-                                                : detail::without_bytes(envs_.front()->observation_space())),
+      observation_space_(
+          as_agents_see(envs_.front()->observation_space(), setup.normalize_images, setup.normalize_obs)),
       action_space_(envs_.front()->action_space()),
       mask_size_(setup.action_masks ? action_space_.mask_size() : 0),
       runner_(std::make_unique<detail::BatchRunner>(addresses_of(envs_), setup.n_envs,
                                                     seed_for(Stream::training_episodes, seed), "step",
                                                     setup.action_masks)),
       rng_(seed_for(Stream::networks, seed), device),
-      obs_normalizer_(setup.normalize_obs ? Normalizer(observation_space_, row_size()) : Normalizer()),
+      obs_normalizer_(setup.normalize_obs ? normalizer_for(observation_space_, row_size()) : Normalizer()),
       reward_normalizer_(setup.normalize_reward ? Normalizer(1, false) : Normalizer()),
       returns_(setup.n_envs),
       progress_(zeros({})),

@@ -82,11 +82,13 @@ Space unbounded_box(const std::vector<int64_t>& shape) {
   return Space::box(std::vector(size, -INFINITY), std::vector(size, INFINITY), shape);
 }
 
-Space without_bytes(const Space& space) {
-  if (space.kind() == Space::Kind::bytes) return Space::box(space.low(), space.high(), space.shape());
+Space without_bytes(const Space& space, bool keeps_images) {
+  if (space.kind() == Space::Kind::bytes && !(keeps_images && space.shape().size() >= 3))
+    return Space::box(space.low(), space.high(), space.shape());
   if (space.kind() != Space::Kind::dict) return space;
   std::vector<std::pair<std::string, Space>> parts;
-  for (const Space::Leaf& leaf : space.leaves()) parts.emplace_back(leaf.name, without_bytes(leaf.space));
+  for (const Space::Leaf& leaf : space.leaves())
+    parts.emplace_back(leaf.name, without_bytes(leaf.space, keeps_images));
   return Space::dict(parts);
 }
 

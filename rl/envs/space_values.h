@@ -20,7 +20,8 @@ int64_t first_masked(std::span<const float> action, std::span<const float> mask,
 
 /// A box without bounds.
 Space unbounded_box(const std::vector<int64_t>& shape);
-/// `space` with a box in place of each leaf of bytes.
-Space without_bytes(const Space& space);
+/// `space` with a box in place of each leaf of bytes, or with `keeps_images` of each that has under three
+/// axes.
+Space without_bytes(const Space& space, bool keeps_images);
 
 }  // namespace tachy::rl::detail

@@ -69,7 +69,7 @@ Normalizer::Normalizer(const Space& space, int64_t row_size) {
     ranges.back().size += leaf.size();
   }
   if (ranges.empty())
-    tachy::detail::refuse("normalize_obs needs observations in a box of reals, not {}", to_string(space));
+    tachy::detail::refuse("normalize_obs needs observations in a box, not {}", to_string(space));
   parts_ = std::make_shared<Parts>(ranges, row_size, true);
 }
 

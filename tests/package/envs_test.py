@@ -19,7 +19,7 @@ NESTED = spaces.Dict(
 @pytest.mark.parametrize(
     "space",
     [
-        spaces.Box(0, 255, (3, 2, 2), np.uint8),
+        spaces.Box(0, 255, (3, 2, 2), np.int32),
         spaces.Box(-9, 9, (), np.int16),
         spaces.Box(-np.inf, np.inf, (2,), np.float64),
         spaces.Box(0, 1, (2,), np.float16),
@@ -65,11 +65,11 @@ def test_actions_lie_in_their_space(kind, space):
     [
         (spaces.Dict(words=spaces.Text(4)), spaces.Discrete(2), r"\['words'\], which is a Text"),
         (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), "Sequence"),
-        (spaces.Discrete(2), spaces.MultiDiscrete([2, 2]), "action_space, which is a MultiDiscrete"),
+        (spaces.Discrete(2), spaces.Text(2), "action_space, which is a Text"),
         (spaces.Discrete(2), spaces.Box(-1, 1), "DQN needs discrete actions"),
     ],
 )
-def test_other_spaces_are_recountdownd_by_name(observations, actions, name):
+def test_other_spaces_are_refused_by_name(observations, actions, name):
     with pytest.raises(tachy.InputError, match=name):
         tachy.DQN(Spaced(observations, actions))
 

@@ -100,10 +100,9 @@ TEST_CASE("the smallest and oddest sizes of batch and rollout train to finite we
 
 TEST_CASE("the wrong kind of action, and another algorithm's option, are refused with those that fit") {
   CHECK_ERROR(Td3("CartPole-v1"),
-              "TD3 needs continuous actions, and the environment's are Discrete(2); DQN, PPO, TRPO and VPG");
+              "TD3 needs continuous actions, and the environment's are Discrete(2); PPO, A2C");
   CHECK_ERROR(Ddpg("CartPole-v1"), "DDPG needs continuous actions");
-  CHECK_ERROR(Dqn("Pendulum-v1"),
-              "DQN needs discrete actions, and the environment's are Box(1); SAC, TD3, DDPG, PPO");
+  CHECK_ERROR(Dqn("Pendulum-v1"), "DQN needs discrete actions, and the environment's are Box(1); PPO, A2C");
   const auto unbounded = [] {
     auto env = std::make_unique<ScriptedEnv>();
     env->actions = Space::box({0, -INFINITY}, {1, INFINITY});
