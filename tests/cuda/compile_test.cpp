@@ -165,6 +165,14 @@ TEST_CASE("each RL algorithm learns on a GPU what it learns on the CPU") {
                                                      .learning_starts = 8,
                                                      .target_update_interval = 5,
                                                      .net_arch = {8}});
+  for (const char* replay : {"prioritized", "her"}) {
+    check_agent<rl::Dqn>("BitFlipping-v0", rl::DqnOptions{.learning_rate = 1e-2,
+                                                          .buffer_size = 19,
+                                                          .learning_starts = 8,
+                                                          .batch_size = 8,
+                                                          .net_arch = {8},
+                                                          .replay = replay});
+  }
   for (const char* env : {"Pendulum-v1", "CartPole-v1"}) {
     check_agent<rl::Ppo>(env, rl::PpoOptions{.learning_rate = 1e-2,
                                              .n_steps = 6,

@@ -38,6 +38,8 @@ TEST_CASE_FIXTURE(Ranks, "every algorithm learns on 2 and 3 ranks what it learns
            "td3 --env Pendulum-v1 --noise-std 0.1 --noise-type ou" + replay,
            "ddpg --env Pendulum-v1" + replay,
            "dqn --env CartPole-v1 --train-freq 1 --max-grad-norm 0.01" + replay,
+           "sac --env Pendulum-v1 --replay prioritized" + replay,
+           "dqn --env BitFlipping-v0 --replay her --train-freq 1" + replay + " --n-steps 1",
            "ppo --env CartPole-v1 --batch-size 14 --n-epochs 3 --target-kl 1e-5" + rollouts,
            "trpo --env Pendulum-v1 --batch-size 14 --cg-max-steps 3 --n-critic-updates 2" + rollouts,
            "vpg --env Pendulum-v1 --n-critic-updates 3" + rollouts,
