@@ -18,6 +18,7 @@
 #include <tachy/core/ranks.h>
 #include <tachy/core/rng.h>
 #include <tachy/core/safetensors.h>
+#include <tachy/experiment/append_log.h>
 #include <tachy/experiment/report.h>
 #include <tachy/experiment/run.h>
 #include <tachy/experiment/sweep.h>

@@ -103,6 +103,10 @@ struct Job {
   std::string eval_split = {};
   /// Extra metadata for the run's model file.
   Metadata metadata = {};
+  /// The name of the score whose highest value earns best_model.safetensors; empty for no such file.
+  std::string best_score = {};
+  /// How many of the last scores `evaluate` may leave out. Each gets its column when it is first given.
+  size_t optional_scores = 0;
 };
 
 /// Trains in a new folder. While it does, SIGINT, SIGTERM and SIGHUP make it write a checkpoint and return.

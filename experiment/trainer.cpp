@@ -25,6 +25,8 @@ const std::set<Role> kAllRoles{Role::weights,   Role::statistics, Role::auxiliar
                                Role::optimizer, Role::experience, Role::loop};
 constexpr std::array kRoleNames{"weights", "statistics", "auxiliary", "optimizer", "experience", "loop"};
 
+constexpr const char* kRecordedNames = ".recorded";
+
 /// The state of a part that is one tensor, whose whole name is the part's prefix.
 NamedTensors unnamed(const Tensor& tensor) { return {{"", tensor}}; }
 
@@ -35,6 +37,11 @@ Metrics::Metrics(std::vector<std::string> names) {
 }
 
 void Metrics::declare(std::string name) {
+  insert(declared_, std::move(name));
+  ++declared_;
+}
+
+void Metrics::insert(size_t index, std::string name) {
   const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7F; };
   if (name.starts_with(' ') || name.ends_with(' ') || std::ranges::any_of(name, is_control) ||
       !tachy::detail::is_utf8(name)) {
@@ -44,8 +51,14 @@ void Metrics::declare(std::string name) {
   if (name.empty() ||
       std::ranges::count(names_, name) + std::ranges::count(detail::kLeadingColumns, name) > 0)
     refuse("the metric's name '{}' is empty or taken", name);
-  names_.push_back(std::move(name));
-  totals_.resize(2 * names_.size());
+  const auto place = static_cast<std::ptrdiff_t>(index);
+  names_.insert(names_.begin() + place, std::move(name));
+  totals_.insert(totals_.begin() + 2 * place, 2, 0.0);
+}
+
+void Metrics::record(std::string_view name, double value) {
+  if (std::ranges::count(names_, name) == 0) insert(names_.size(), std::string(name));
+  add(name, value);
 }
 
 void Metrics::add(std::string_view name, double value) {
@@ -117,15 +130,50 @@ void Metrics::load_state(const Tensor& state) {
   discard();
 }
 
+NamedTensors Metrics::named_state() const {
+  NamedTensors named = unnamed(state());
+  std::vector<uint8_t> lines;
+  for (size_t i = declared_; i < names_.size(); ++i) {
+    lines.insert(lines.end(), names_[i].begin(), names_[i].end());
+    lines.push_back('\n');
+  }
+  if (!lines.empty()) named[kRecordedNames] = Tensor::from(lines);
+  return named;
+}
+
+Metrics Metrics::loaded(const NamedTensors& state) const {
+  Metrics result({names_.begin(), names_.begin() + static_cast<std::ptrdiff_t>(declared_)});
+  if (const auto lines = state.find(kRecordedNames); lines != state.end()) {
+    std::string name;
+    for (const uint8_t letter : lines->second.to_vector<uint8_t>()) {
+      if (letter != '\n') name += static_cast<char>(letter);
+      if (letter == '\n') result.insert(result.names_.size(), std::exchange(name, {}));
+    }
+  }
+  const int64_t recorded = std::ssize(result.names_) - static_cast<int64_t>(declared_);
+  if (const auto saved = state.find("");
+      saved != state.end() && saved->second.numel() != std::ssize(result.totals_)) {
+    refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
+           saved->second.numel() / 2 - recorded, declared_);
+  }
+  check_assignable(with_prefix("metrics", result.named_state()), with_prefix("metrics", state));
+  result.load_state(state.at(""));
+  for (const std::string& name : result.names_) {
+    if (taken_.contains(name)) result.taken_[name] = taken_.at(name);
+  }
+  return result;
+}
+
 void Metrics::discard() {
   waiting_.clear();
   uses_.clear();
 }
 
 Trainer::Trainer(std::vector<std::string> metric_names) : metrics_(std::move(metric_names)) {
-  add_value(
-      "metrics", Role::loop, [this] { return metrics_.state(); },
-      [this](const Tensor& state) { metrics_.load_state(state); });
+  add_hooks("metrics", Role::loop,
+            {[this] { return metrics_.named_state(); },
+             [this](const NamedTensors& state) { metrics_ = metrics_.loaded(state); },
+             [this](const NamedTensors& state) { metrics_.loaded(state); }});
 }
 
 Tensor Trainer::add_tensor(const std::string& name, Role role, const Tensor& tensor) {
@@ -181,11 +229,6 @@ NamedTensors Trainer::state_of(const std::set<Role>& roles) const {
 
 void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& state) {
   metrics_.discard();
-  if (const auto saved = state.find("metrics"); roles.contains(Role::loop) && saved != state.end() &&
-                                                saved->second.numel() != 2 * std::ssize(metrics_.names())) {
-    refuse("it was saved with {} metrics, and there are now {}; give the callback that it had",
-           saved->second.numel() / 2, metrics_.names().size());
-  }
   std::map<const Part*, NamedTensors> given;
   for (const auto& [name, tensor] : state) given[part_for(name)][name] = tensor;
   // A part's own check comes first, since its error says more than one about names and shapes.
@@ -201,6 +244,7 @@ void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& sta
     }
   }
   check_assignable(expected, found);
+  if (run_position_ && roles.contains(Role::experience)) run_position_->pieces.clear();
   for (const Part& part : parts_) {
     if (roles.contains(part.role)) part.hooks.load(under_prefix(part.prefix, given[&part]));
   }
@@ -208,6 +252,7 @@ void Trainer::load_state_of(const std::set<Role>& roles, const NamedTensors& sta
 
 void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
   if (count < 0) refuse("learn: the number of steps must be at least 0, not {}", count);
+  require_memory_until(steps() + std::min(count, INT64_MAX - steps()));
   for (const int64_t first = steps(); steps() - first < count;) {
     step();
     if (callback && !callback()) break;
@@ -216,7 +261,11 @@ void Trainer::learn(int64_t count, const std::function<bool()>& callback) {
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, Metadata metadata) const {
-  TensorFile file{state(), std::move(metadata)};
+  detail::write_checkpoint(path, checkpoint_of(state(), std::move(metadata)), steps());
+}
+
+TensorFile Trainer::checkpoint_of(NamedTensors tensors, Metadata metadata) const {
+  TensorFile file{std::move(tensors), std::move(metadata)};
   nlohmann::json roles;
   for (const auto& [name, tensor] : file.tensors) {
     const Part* part = part_for(name);  // null if state() is overridden
@@ -225,7 +274,7 @@ void Trainer::save_checkpoint(const std::filesystem::path& path, Metadata metada
   file.metadata["roles"] = roles.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   file.metadata["options"] = options_toml_;
   file.metadata.merge(model_metadata());
-  detail::write_checkpoint(path, std::move(file), steps());
+  return file;
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {

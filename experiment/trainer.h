@@ -19,10 +19,14 @@ class Metrics {
   explicit Metrics(std::vector<std::string> names);
 
   const std::vector<std::string>& names() const { return names_; }
-  /// Adds a metric. Its name is one line of text that is not yet a column of metrics.csv. Declare it before a
-  /// run starts or a checkpoint is loaded.
+  /// Adds a metric. Its name is one line of text that is not yet a column of metrics.csv. Declare it again
+  /// before a checkpoint is loaded.
   void declare(std::string name);
   void add(std::string_view name, double value);
+  /// add(), but a new name becomes a metric, at any time. Checkpoints hold such names.
+  void record(std::string_view name, double value);
+  /// How many of names() were declared. Those that record() made follow them.
+  size_t declared() const { return declared_; }
   /// Calls `use`, which may add(), with the values of a float32 tensor: at once if that is on the CPU. A read
   /// would stall a GPU, so there the call is deferred until settle(), or until 64 tensors are waiting.
   void when_ready(const Tensor& values, std::function<void(std::span<const float>)> use);
@@ -41,7 +45,16 @@ class Metrics {
   void load_state(const Tensor& state);
 
  private:
+  friend class Trainer;
+
+  void insert(size_t index, std::string name);
+  /// state(), and the names that record() made.
+  NamedTensors named_state() const;
+  /// These metrics after loading a named_state(). Throws if that has other declared ones.
+  Metrics loaded(const NamedTensors& state) const;
+
   std::vector<std::string> names_;
+  size_t declared_ = 0;
   /// A sum and a count for each name.
   std::vector<double> totals_;
   mutable std::vector<Tensor> waiting_;
@@ -65,7 +78,8 @@ enum class Role : uint8_t {
   loop
 };
 
-/// Saves and loads state that is not a fixed set of tensors, such as a host value or a buffer that grows.
+/// Saves and loads state that is not a fixed set of tensors, such as a host value or a buffer that grows. The
+/// rows of a large buffer belong in an AppendLog.
 struct StateHooks {
   std::function<NamedTensors()> save;
   std::function<void(const NamedTensors&)> load;
@@ -92,6 +106,9 @@ class Trainer {
   /// The time that this object's steps have spent in their environments, or waiting for their batches.
   virtual double input_seconds() const { return 0; }
 
+  /// Throws if the memory that steps take, as in a replay buffer, would run out before that step.
+  virtual void require_memory_until(int64_t /*step*/) const {}
+
   /// Takes `count` more steps, or fewer if `callback`, which runs after each, returns false.
   void learn(int64_t count, const std::function<bool()>& callback = {});
 
@@ -116,6 +133,9 @@ class Trainer {
   /// Writes state() to a file. The old file stays if that fails, or if a value is not finite. All ranks hold
   /// the same state, so one of them should save, and all should load.
   void save_checkpoint(const std::filesystem::path& path, Metadata metadata = {}) const;
+  /// A checkpoint of these tensors of state(): `metadata` gains their roles, the options and
+  /// model_metadata().
+  TensorFile checkpoint_of(NamedTensors tensors, Metadata metadata) const;
   /// Throws, and changes nothing, if the checkpoint was saved with other options.
   void load_checkpoint(const std::filesystem::path& path);
   /// load_state() from a checkpoint that has been read. It also sets run_position().
@@ -127,6 +147,8 @@ class Trainer {
   struct RunPosition {
     std::string run_id;
     int64_t step = 0;
+    /// Lists the files that hold rows of this trainer's AppendLogs. Loading other experience clears it.
+    std::string pieces = {};
 
     bool operator==(const RunPosition&) const = default;
   };

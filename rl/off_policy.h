@@ -43,6 +43,8 @@ class OffPolicyAgent : public Agent {
 
   /// One step of each environment, and the updates that are due.
   void step() override;
+  /// Counts the rows of the replay buffer that those steps would fill.
+  void require_memory_until(int64_t step) const override;
   /// The replay buffer. Its observations and rewards are not normalised.
   const Replay& buffer() const { return *buffer_; }
   /// For weights that are already trained: the steps before learning_starts take the policy's actions, and

@@ -90,7 +90,7 @@ class Replay {
   /// Gives the absolute TD errors of the latest sample's rows.
   virtual void set_priorities(const Tensor& /*errors*/) {}
 
-  /// All that a resume needs.
+  /// All that a resume needs. A run writes the rows of an experiment::AppendLog only once.
   virtual NamedTensors state() const = 0;
   /// Throws if load_state() could not take `state`.
   virtual void check_state(const NamedTensors& /*state*/) const {}

@@ -6,6 +6,7 @@ namespace tachy::rl {
 
 namespace detail {
 class FrameStore;
+class RowRing;
 }  // namespace detail
 
 /// The latest `capacity` transitions, sampled uniformly. Each keeps its own next observation, so no sample
@@ -22,7 +23,9 @@ class ReplayBuffer : public Replay {
   ~ReplayBuffer() override;
 
   int64_t size() const override;
-  int64_t capacity() const { return rows_.size(0); }
+  int64_t capacity() const;
+  /// Where the rows are kept.
+  Device device() const;
   /// The count of all transitions so far. The next goes to the row `added() % capacity()`.
   int64_t added() const { return added_; }
   void add(const Transition& transition) override;
@@ -33,7 +36,7 @@ class ReplayBuffer : public Replay {
   /// The transitions in these rows, given as an int64 vector. It can be compiled too.
   Transitions at(const Tensor& index) const;
 
-  /// The filled rows, their frames, and the count of all transitions added.
+  /// The filled rows from the oldest on and their frames, as AppendLogs, and the count of all transitions.
   NamedTensors state() const override;
   void check_state(const NamedTensors& state) const override;
   /// Changes nothing if check_state() throws.
@@ -41,15 +44,13 @@ class ReplayBuffer : public Replay {
 
  private:
   void set_added(int64_t added);
-  /// What state() is after so many transitions, without the frames.
-  NamedTensors state_after(int64_t added) const;
 
   int64_t obs_size_;
   std::vector<Column> columns_;
   std::unique_ptr<detail::FrameStore> frames_;
   /// The widths of the parts of a row, in the order of Transition.
   std::vector<int64_t> widths_;
-  Tensor rows_;
+  std::unique_ptr<detail::RowRing> rows_;
   Tensor size_;
   int64_t added_ = 0;
   std::vector<float> row_;

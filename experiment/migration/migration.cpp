@@ -9,6 +9,7 @@
 
 #include <tachy/core/ops.h>
 #include <tachy/core/random_stream.h>
+#include <tachy/experiment/append_log.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/csv.h>
 #include <tachy/experiment/run/formats.h>
@@ -95,6 +96,15 @@ void copy_spaces(TensorFile& checkpoint, const fs::path& model_file) {
     checkpoint.metadata.insert(model.metadata.extract(key));
 }
 
+/// The rows were in the order of their places in the ring, and not from the oldest on.
+void unroll_buffer(NamedTensors& state) {
+  const Tensor rows = state.extract("buffer.rows").mapped();
+  const int64_t size = rows.size(0), first = count_in(state, "buffer.added") - size;
+  const int64_t oldest = size > 0 ? first % size : 0;
+  state.merge(
+      AppendLog(first, {slice(rows, 0, oldest, size), slice(rows, 0, 0, oldest)}).named("buffer.rows"));
+}
+
 // It adds neither "envs.N.state" nor the label "seeded_resets". Without them, a Gymnasium environment gets a
 // seed at every reset, as it did in format 1.
 void migrate_agent(TensorFile& file, const fs::path& path) {
@@ -103,8 +113,10 @@ void migrate_agent(TensorFile& file, const fs::path& path) {
     describe_architecture(file);
   }
   if (!is_checkpoint(file) || !file.tensors.contains("envs.0.actions")) return;
-  if (file.tensors.contains("buffer.rows"))
+  if (file.tensors.contains("buffer.rows")) {
     file.tensors.insert({{"skips_random_actions", integer_tensor(0)}, {"pending", zeros({0})}});
+    unroll_buffer(file.tensors);
+  }
   if (path.filename() == kCheckpointFile && file.metadata.contains("summary"))
     copy_spaces(file, path.parent_path() / kModelFile);
 }

@@ -104,7 +104,7 @@ void read_with_fallback(Run& run, const char* file, const char* key, void (*use)
   }
   try {
     if (std::error_code error; !fs::is_regular_file(run.folder / kCheckpointFile, error)) return;
-    use(run, metadata_of(read_checkpoint(run.folder / kCheckpointFile), key));
+    use(run, metadata_of(read_checkpoint_alone(run.folder / kCheckpointFile), key));
     run.problems.back() += " (the checkpoint's copy is used)";
   } catch (const Error&) {  // the problem with the file is already listed
   }

@@ -19,6 +19,7 @@
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/destination.h>
+#include <tachy/experiment/run/pieces.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/sweep_plan.h>
 
@@ -81,8 +82,8 @@ void take_files(const fs::path& folder, const std::vector<std::string>& more,
   runs.insert(runs.end(), more.begin(), more.end());
   runs.emplace_back();
   for (const fs::path run : runs) {
-    for (const fs::path& file : files_of_run(folder / run)) take(run / file.filename());
-    remove_empty(folder, run);
+    for (const fs::path& file : files_of_run(folder / run)) take(run / file.lexically_relative(folder / run));
+    remove_empty(folder, run / kPiecesFolder);
   }
   if (holds_sweep(folder)) take(kSweepFile);
 }

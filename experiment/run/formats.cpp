@@ -9,6 +9,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/experiment/migration/migration.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/pieces.h>
 
 namespace tachy::experiment::detail {
 
@@ -18,8 +19,7 @@ namespace {
 
 constexpr const char* kKindKey = "tachy";
 
-void write_as(const char* kind, const std::filesystem::path& path, TensorFile file,
-              std::optional<int64_t> step) {
+TensorFile marked_as(const char* kind, TensorFile file, std::optional<int64_t> step) {
   if (const std::string name = first_not_finite(file.tensors); !name.empty()) {
     tachy::detail::fail("{}'{}' holds NaN or infinity, so it is not saved; try a lower learning rate",
                         step ? fmt::format("step {}: ", *step) : "", name);
@@ -27,7 +27,7 @@ void write_as(const char* kind, const std::filesystem::path& path, TensorFile fi
   file.metadata[kKindKey] = kind;
   file.metadata[kVersionKey] = std::to_string(kFormatVersion);
   file.metadata[kChecksumKey] = checksum_of(file);
-  save_safetensors(path, file);
+  return file;
 }
 
 TensorFile verified_as(std::string_view kind, const std::filesystem::path& path, TensorFile file) {
@@ -80,9 +80,10 @@ std::string checksum_of(const TensorFile& file) {
 
 void verify_checksum(const TensorFile& file, const std::filesystem::path& path, const std::string& checksum) {
   const auto stored = file.metadata.find(kChecksumKey);
-  if (stored == file.metadata.end() ? !is_checkpoint(file) : stored->second == checksum) return;
+  const bool is_model = metadata_of(file, kKindKey) == "model";
+  if (stored == file.metadata.end() ? is_model : stored->second == checksum) return;
   refuse("cannot load {}: it is damaged (its checksum is wrong){}", path.string(),
-         is_checkpoint(file) ? "" : "; if you changed it on purpose, remove 'checksum' from its metadata");
+         is_model ? "; if you changed it on purpose, remove 'checksum' from its metadata" : "");
 }
 
 void check_version(const std::string& version, const std::string& source) {
@@ -94,7 +95,7 @@ void check_version(const std::string& version, const std::string& source) {
 }
 
 void write_model(const std::filesystem::path& path, TensorFile file, std::optional<int64_t> step) {
-  write_as("model", path, std::move(file), step);
+  save_safetensors(path, marked_as("model", std::move(file), step));
 }
 
 TensorFile read_model(const std::filesystem::path& path) {
@@ -108,17 +109,37 @@ TensorFile read_weights(const std::filesystem::path& path) {
 }
 
 void warn_if_unfinished(std::map<std::string, std::string> metadata) {
-  if (metadata["step"] == metadata["budget"]) return;
+  if (!metadata.contains("budget") || metadata["step"] == metadata["budget"]) return;
   tachy::detail::warn_once(fmt::format("the run is unfinished: this is its model at step {} of {}",
                                        metadata["step"], metadata["budget"]));
 }
 
 void write_checkpoint(const std::filesystem::path& path, TensorFile file, int64_t step) {
-  write_as("checkpoint", path, std::move(file), step);
+  save_safetensors(path, marked_as("checkpoint", std::move(file), step));
 }
 
 TensorFile read_checkpoint(const std::filesystem::path& path) {
+  for (TensorFile file = read_checkpoint_alone(path);;) {
+    try {
+      join_pieces(file, path);
+      return file;
+    } catch (const InputError&) {
+      // A run that is still going may have replaced the checkpoint, and removed a piece of the old one.
+      const std::string checksum = file.metadata[kChecksumKey];
+      file = read_checkpoint_alone(path);
+      if (file.metadata[kChecksumKey] == checksum) throw;
+    }
+  }
+}
+
+TensorFile read_checkpoint_alone(const std::filesystem::path& path) {
   return verified_as("checkpoint", path, tachy::detail::map_safetensors(path));
+}
+
+TensorFile piece_of(NamedTensors rows, int64_t step) { return marked_as("piece", {std::move(rows)}, step); }
+
+TensorFile read_piece(const std::filesystem::path& path) {
+  return verified_as("piece", path, tachy::detail::map_safetensors(path));
 }
 
 const std::string& metadata_of(const TensorFile& file, const std::string& key) {

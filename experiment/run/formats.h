@@ -37,8 +37,13 @@ TensorFile read_model(const std::filesystem::path& path);
 /// read_model(), but it also takes a safetensors file that another program wrote.
 TensorFile read_weights(const std::filesystem::path& path);
 void write_checkpoint(const std::filesystem::path& path, TensorFile file, int64_t step);
-/// Large tensors are mapped; see map_safetensors().
+/// With the rows of its pieces; see pieces.h. Large tensors are mapped; see map_safetensors().
 TensorFile read_checkpoint(const std::filesystem::path& path);
+/// Without them, for a reader that needs no experience.
+TensorFile read_checkpoint_alone(const std::filesystem::path& path);
+/// A piece, ready to be saved under the name of its checksum.
+TensorFile piece_of(NamedTensors rows, int64_t step);
+TensorFile read_piece(const std::filesystem::path& path);
 
 /// Warns on standard error if a model's metadata says that its run has not reached its budget.
 void warn_if_unfinished(std::map<std::string, std::string> metadata);

@@ -34,23 +34,56 @@ std::string line_of(const Row& row) {
 }
 
 /// The lines of a metrics.csv up to `last_step`, by step, as a run with these `columns` writes them.
-std::map<double, std::string> lines_up_to(std::string text, const std::vector<std::string>& columns,
+std::map<double, std::string> lines_up_to(const MetricsTable& table, const std::vector<std::string>& columns,
                                           int64_t last_step) {
-  const MetricsTable table(std::move(text));
   std::vector<size_t> sources(columns.size());
   std::ranges::transform(columns, sources.begin(), [&](const std::string& name) { return table.find(name); });
   std::map<double, std::string> kept;
   for (const MetricsTable::Line& line : table.lines) {
-    Row row;
-    for (const size_t i : sources)
-      row.push_back(i < std::min(line.values.size(), table.columns.size()) ? line.values[i] : std::nullopt);
+    const size_t count = std::min(line.values.size(), table.columns.size());
+    const std::optional<double> step = sources.front() < count ? line.values[sources.front()] : std::nullopt;
     // A row that a kill cut short within its first cell would seem to be of an earlier step.
-    if (line.values.size() < 2 || !(row.front() > 0 && row.front() <= last_step)) continue;
-    const bool is_unedited = table.columns == columns && line.values.size() == columns.size() &&
+    if (line.values.size() < 2 || !(step > 0 && step <= last_step)) continue;
+    const bool is_unedited = line.values.size() == table.columns.size() &&
                              line.text.find_first_not_of(kRowCharacters) == std::string::npos;
-    kept.emplace(*row.front(), is_unedited ? line.text : line_of(row));
+    const std::vector<std::string> cells = csv_cells(line.text);
+    std::string text;
+    for (const size_t i : sources)
+      text += (i >= count ? "" : is_unedited ? cells[i] : line_of({line.values[i]})) + ',';
+    text.pop_back();
+    kept.emplace(*step, std::move(text));
   }
   return kept;
+}
+
+/// The whole file, likewise.
+std::string csv_up_to(const MetricsTable& table, const std::vector<std::string>& columns,
+                      int64_t last_step = INT64_MAX) {
+  std::string text;
+  for (const std::string& column : columns) text += (text.empty() ? "" : ",") + csv_field(column);
+  text += '\n';
+  for (const auto& [step, line] : lines_up_to(table, columns, last_step)) text += line + '\n';
+  return text;
+}
+
+/// The columns that the rows up to `last_step` need.
+std::vector<std::string> columns_in_use(const MetricsTable& table, const Columns& columns,
+                                        int64_t last_step) {
+  std::vector<std::string> names = columns.names;
+  std::erase_if(names, [&](const std::string& name) {
+    return columns.optional.contains(name) &&
+           std::ranges::all_of(lines_up_to(table, {columns.names.front(), name}, last_step),
+                               [](const auto& line) { return line.second.ends_with(','); });
+  });
+  return names;
+}
+
+/// Whether `csv` is the start of `journal` with more or fewer empty columns, as a kill between the writes of
+/// the two leaves it.
+bool differs_in_empty_columns(const std::string& csv, const std::string& journal) {
+  const MetricsTable found(csv), own(journal);
+  return !found.columns.empty() && !own.columns.empty() && found.columns.size() != own.columns.size() &&
+         csv_up_to(own, found.columns).starts_with(csv) && journal.starts_with(csv_up_to(found, own.columns));
 }
 
 Descriptor replace_and_open(const fs::path& path, const std::string& text) {
@@ -62,28 +95,23 @@ Descriptor replace_and_open(const fs::path& path, const std::string& text) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(fs::path folder, std::vector<std::string> columns, const std::string& run_id,
+MetricsFile::MetricsFile(fs::path folder, const Columns& columns, const std::string& run_id,
                          int64_t last_step)
     : folder_(std::move(folder)), journal_heading_(fmt::format("the rows of run {}\n", run_id)) {
   const std::string found = fs::exists(folder_ / kMetricsFile) ? read_file(folder_ / kMetricsFile) : "";
   std::optional<std::string> journal = read_journal();
   // The journal is stale if the run's files were copied here without the hidden ones.
   if (journal && found.size() > journal->size() && found.starts_with(*journal) &&
-      !lines_up_to(*journal, columns, last_step).contains(static_cast<double>(last_step)))
+      !lines_up_to(MetricsTable(*journal), columns.names, last_step).contains(static_cast<double>(last_step)))
     journal.reset();
 
-  std::string text;
-  for (const std::string& column : columns) text += (text.empty() ? "" : ",") + csv_field(column);
-  text += '\n';
-  std::vector<Row> rows;
-  for (const auto& [step, line] : lines_up_to(journal.value_or(found), columns, last_step)) {
-    text += line + '\n';
-    rows.push_back(csv_numbers(line).value_or(Row{step}));
-  }
+  const MetricsTable table(journal.value_or(found));
+  columns_ = columns_in_use(table, columns, last_step);
+  const std::string text = csv_up_to(table, columns_, last_step);
 
   // A run that was killed has rows beyond its checkpoint, and its last may be cut short.
   const bool is_unedited =
-      journal ? journal->starts_with(found)
+      journal ? journal->starts_with(found) || differs_in_empty_columns(found, *journal)
               : found.empty() || (found.starts_with(text) &&
                                   found.find_first_not_of(kRowCharacters, text.size()) == std::string::npos);
   if (!is_unedited) {
@@ -91,9 +119,15 @@ MetricsFile::MetricsFile(fs::path folder, std::vector<std::string> columns, cons
     if (!journal) tachy::detail::replace_file(folder_ / kMetricsJournal, journal_heading_ + text);
     set_aside(folder_ / kMetricsFile);
   }
+  write_all(text);
+}
+
+void MetricsFile::write_all(const std::string& text) {
   write_csv(text);
   journal_ = replace_and_open(folder_ / kMetricsJournal, journal_heading_ + text);
-  events_.emplace(folder_, columns, rows);
+  std::vector<Row> rows;
+  for (const MetricsTable::Line& line : MetricsTable(text).lines) rows.push_back(line.values);
+  events_.emplace(folder_, columns_, rows);
 }
 
 std::optional<std::string> MetricsFile::read_journal() const {
@@ -108,14 +142,28 @@ void MetricsFile::write_csv(const std::string& text) {
   csv_bytes_ = text.size();
 }
 
-void MetricsFile::append(const Row& row) {
-  const std::string cells = line_of(row), line = cells + '\n';
+void MetricsFile::append(const Columns& columns, const Row& row) {
   restore_if_edited();
+  std::vector<std::string> names;
+  Row values;
+  for (size_t i = 0; i < row.size(); ++i) {
+    const std::string& name = columns.names[i];
+    if (!row[i] && columns.optional.contains(name) && std::ranges::count(columns_, name) == 0) continue;
+    names.push_back(name);
+    values.push_back(row[i]);
+  }
+  if (names != columns_) {
+    const std::optional<std::string> journal = read_journal();
+    const MetricsTable table(journal ? *journal : read_file(folder_ / kMetricsFile));
+    columns_ = std::move(names);
+    write_all(csv_up_to(table, columns_));
+  }
+  const std::string cells = line_of(values), line = cells + '\n';
   write_fully(journal_.number(), line, folder_ / kMetricsJournal);
   write_fully(csv_.number(), line, folder_ / kMetricsFile);
   csv_bytes_ += line.size();
   // Use the values as rounded in the CSV, so that a resumed run has the same events as an uninterrupted one.
-  events_->append(csv_numbers(cells).value_or(row));
+  events_->append(csv_numbers(cells).value_or(values));
 }
 
 void MetricsFile::restore_if_edited() {

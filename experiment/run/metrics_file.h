@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,15 +34,23 @@ class EventFile {
   tachy::detail::Descriptor file_;
 };
 
+/// The columns that a run may have, starting with kLeadingColumns.
+struct Columns {
+  std::vector<std::string> names;
+  /// Those that are written only once a row has a value for them.
+  std::set<std::string> optional = {};
+};
+
 /// Writes a run's rows to metrics.csv and to the event file. People edit metrics.csv, so each row first goes
 /// to a hidden journal, from which the other two files can be rebuilt.
 class MetricsFile {
  public:
-  /// The columns start with kLeadingColumns. Existing rows of the run `run_id` are kept up to `last_step`.
-  MetricsFile(std::filesystem::path folder, std::vector<std::string> columns, const std::string& run_id,
+  /// Existing rows of the run `run_id` are kept up to `last_step`.
+  MetricsFile(std::filesystem::path folder, const Columns& columns, const std::string& run_id,
               int64_t last_step);
 
-  void append(const Row& row);
+  /// `row` has a cell for each of `columns`. If the files lack one that is now due, they are written again.
+  void append(const Columns& columns, const Row& row);
   /// If another program has changed metrics.csv, renames that copy and writes the file again.
   void restore_if_edited();
 
@@ -49,8 +58,11 @@ class MetricsFile {
   /// The journal's contents below its heading; nullopt if it is missing or belongs to another run.
   std::optional<std::string> read_journal() const;
   void write_csv(const std::string& text);
+  /// Makes all three files hold `text`, which has the header columns_.
+  void write_all(const std::string& text);
 
   std::filesystem::path folder_;
+  std::vector<std::string> columns_;
   std::string journal_heading_;
   tachy::detail::Descriptor journal_;
   tachy::detail::Descriptor csv_;

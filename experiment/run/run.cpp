@@ -21,14 +21,18 @@ namespace {
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
-std::vector<std::string> columns_of(const Job& job) {
-  std::vector<std::string> columns(detail::kLeadingColumns.begin(), detail::kLeadingColumns.end());
-  for (const std::string& name : job.trainer.metrics().names()) columns.push_back(name);
-  for (const std::string& name : job.score_names) {
-    if (std::ranges::count(columns, "eval_" + name) > 0)
-      refuse("the metric's name 'eval_{}' is taken by the evaluation", name);
-    columns.push_back("eval_" + name);
-  }
+detail::Columns columns_of(const Job& job) {
+  detail::Columns columns{{detail::kLeadingColumns.begin(), detail::kLeadingColumns.end()}};
+  const auto add = [&](const std::string& name, bool is_optional) {
+    if (std::ranges::count(columns.names, name) > 0)
+      refuse("the metric's name '{}' is taken by the evaluation", name);
+    columns.names.push_back(name);
+    if (is_optional) columns.optional.insert(name);
+  };
+  const Metrics& metrics = job.trainer.metrics();
+  for (size_t i = 0; i < metrics.names().size(); ++i) add(metrics.names()[i], i >= metrics.declared());
+  for (size_t i = 0; i < job.score_names.size(); ++i)
+    add("eval_" + job.score_names[i], i + job.optional_scores >= job.score_names.size());
   return columns;
 }
 
@@ -42,10 +46,13 @@ class RunLoop {
         options_(checked(job.options)),
         trainer_(job.trainer),
         launch_(launch),
-        columns_(columns_of(job)),
         device_(prepare(options_)),
         is_embedded_(is_embedded),
         logged_(trainer_.steps()) {
+    columns_of(job);  // refuses a clash of names before any file is touched
+    if (!job.best_score.empty() && std::ranges::count(job.score_names, job.best_score) == 0)
+      refuse("best_score is '{}', which is not among the scores", job.best_score);
+    trainer_.require_memory_until(options_.steps);
     if (!is_embedded || !launch.folder.empty()) store_.emplace(job, launch);
   }
 
@@ -95,7 +102,7 @@ class RunLoop {
     const int64_t first = trainer_.steps();
     try {
       if (is_new) save();
-      store_->open(columns_, logged_);
+      store_->open(columns_of(job_), logged_);
       train();
     } catch (const std::exception& error) {
       // Bad input, or an environment that throws, before the first step leaves the folder as it was.
@@ -211,6 +218,7 @@ class RunLoop {
       add_elapsed(summary_.seconds.eval);
       if (sum_over_ranks(Tensor::from({scores.empty() ? 1.0 : 0.0})).item<double>() > 0) return false;
       record_scores(scores, progress);
+      if (store_) with_recovery([&] { store_->offer_as_best(summary_.eval); });
     }
     const bool takes_metrics = store_ || is_due(options_.log_every, logged_);
     logged_ = step;
@@ -222,12 +230,13 @@ class RunLoop {
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
     row.resize(row.size() - scores.size() + job_.score_names.size());
-    if (store_) store_->append(row);
+    if (store_) store_->append(columns_of(job_), row);
     return true;
   }
 
   void record_scores(const std::vector<double>& scores, detail::Progress& progress) {
-    if (scores.size() != job_.score_names.size())
+    if (scores.size() > job_.score_names.size() ||
+        scores.size() + job_.optional_scores < job_.score_names.size())
       refuse("the evaluation gave {} scores for {} names", scores.size(), job_.score_names.size());
     summary_.eval_step = trainer_.steps();
     summary_.eval.clear();
@@ -284,7 +293,6 @@ class RunLoop {
   RunOptions options_;
   Trainer& trainer_;
   const Launch& launch_;
-  std::vector<std::string> columns_;
   Device device_;
   bool is_embedded_;
   std::optional<detail::RunStore> store_;

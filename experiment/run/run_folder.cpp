@@ -5,8 +5,10 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/names.h>
+#include <tachy/experiment/run/best_model.h>
 #include <tachy/experiment/run/formats.h>
 #include <tachy/experiment/run/metrics_file.h>
+#include <tachy/experiment/run/pieces.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 
@@ -20,15 +22,10 @@ using tachy::detail::refuse;
 namespace {
 
 constexpr std::array kRunFiles{kModelFile, kMetricsFile, kConfigFile, kSummaryFile, kCheckpointFile};
-constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile, kErrorFile,   kMetricsFile,
-                                    kMetricsJournal, kModelFile,  kSummaryFile, kSweepFile};
+constexpr std::array kReservedFiles{kCheckpointFile, kConfigFile,  kErrorFile, kMetricsFile,  kMetricsJournal,
+                                    kModelFile,      kSummaryFile, kSweepFile, kBestModelFile};
 constexpr const char* kOtherErrorFile = "error.tachy.txt";
 constexpr std::string_view kErrorHeading = "This run failed. tachy removes this file when the run goes on.\n";
-
-bool is_taken(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(fs::symlink_status(path, error));
-}
 
 /// The first bytes of a regular file, or an empty string for any other path.
 std::string start_of(const fs::path& path) {
@@ -48,13 +45,15 @@ bool is_temporary(const std::string& name) {
   const auto is_of = [&](const char* file) {
     return name.starts_with(tachy::detail::ReplacingFile::temporary_prefix(file));
   };
-  return std::ranges::any_of(kRunFiles, is_of) || is_of(kMetricsJournal) || is_of(kErrorFile);
+  return std::ranges::any_of(kRunFiles, is_of) || is_of(kMetricsJournal) || is_of(kErrorFile) ||
+         is_of(kBestModelFile);
 }
 
 /// Whether `path` has the name of a run's file, or is a file of one of `runs` under another name.
 bool is_of_a_run(const fs::path& path, const std::vector<fs::path>& runs) {
   const std::string name = path.filename();
   if (std::ranges::count(kReservedFiles, name) > 0 || name.find("tfevents") != std::string::npos) return true;
+  if (path.parent_path().filename() == kPiecesFolder) return true;
   std::error_code error;
   for (const fs::path& run : runs) {
     for (const char* file : kReservedFiles) {
@@ -90,12 +89,14 @@ bool is_seed_folder(const fs::path& folder) {
 std::vector<fs::path> files_of_run(const fs::path& folder) {
   if (!fs::is_directory(folder)) return {};
   std::vector<fs::path> files = EventFile::all_in(folder);
+  std::ranges::copy(pieces_in(folder), std::back_inserter(files));
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (name == kMetricsJournal || is_temporary(name)) files.push_back(entry);
+    if (name == kMetricsJournal || name == kEarlierBestModel || is_temporary(name)) files.push_back(entry);
   }
   if (const std::optional<fs::path> error = own_error_file(folder)) files.push_back(*error);
   if (!holds_run(folder)) return files;
+  if (BestModel::is_own(folder / kBestModelFile)) files.push_back(folder / kBestModelFile);
   for (const char* name : kRunFiles) {
     if (is_taken(folder / name)) files.push_back(folder / name);
   }
@@ -104,12 +105,14 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
 
 void require_no_foreign_files(const fs::path& folder) {
   if (holds_run(folder)) return;
+  const auto refuse_for = [&](const char* name) {
+    refuse("{} holds a {}, which a new run would replace; choose another {}", display_path(folder), name,
+           option_name("out"));
+  };
   for (const char* name : kRunFiles) {
-    if (is_taken(folder / name)) {
-      refuse("{} holds a {}, which a new run would replace; choose another {}", display_path(folder), name,
-             option_name("out"));
-    }
+    if (is_taken(folder / name)) refuse_for(name);
   }
+  if (BestModel::is_own(folder / kBestModelFile)) refuse_for(kBestModelFile);
 }
 
 void require_no_run(const fs::path& folder) {
@@ -126,6 +129,11 @@ void require_no_sweep(const fs::path& folder) {
       "{} already holds a sweep; resume it, give its options with only new seeds, choose another {}, or pass "
       "{} to replace it",
       display_path(folder), option_name("out"), option_name("overwrite", "true"));
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
 }
 
 fs::path unused_name(const fs::path& path) {

@@ -10,6 +10,11 @@
 // The files of a run's or a sweep's folder, and which of them tachy wrote.
 namespace tachy::experiment::detail {
 
+inline constexpr const char* kBestModelFile = "best_model.safetensors";
+/// In the metadata of a best model, and of no other.
+inline constexpr const char* kBestScoreKey = "best_score";
+/// The best model as of the checkpoint, while a later one has its place.
+inline constexpr const char* kEarlierBestModel = ".best_model.tachy";
 inline constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 inline constexpr const char* kConfigFile = "config.toml";
 /// Holds the error message of a failed run in a sweep, or of a failed replacement.
@@ -33,7 +38,8 @@ bool holds_run(const std::filesystem::path& folder);
 bool holds_sweep(const std::filesystem::path& folder);
 /// Whether `folder` is called seed-N, as the runs of a sweep are.
 bool is_seed_folder(const std::filesystem::path& folder);
-/// The files that tachy wrote for a run in `folder`. Those that holds_run() looks for come last.
+/// The files that tachy wrote for a run in `folder`, pieces included. Those that holds_run() looks for come
+/// last.
 std::vector<std::filesystem::path> files_of_run(const std::filesystem::path& folder);
 /// Throws if a new run would replace a file that tachy did not write.
 void require_no_foreign_files(const std::filesystem::path& folder);
@@ -41,6 +47,8 @@ void require_no_foreign_files(const std::filesystem::path& folder);
 void require_no_run(const std::filesystem::path& folder);
 void require_no_sweep(const std::filesystem::path& folder);
 
+/// Whether anything has this name, be it a broken link.
+bool is_taken(const std::filesystem::path& path);
 /// `path` if nothing has that name, and else the first free one of NAME-2.EXT, NAME-3.EXT and so on.
 std::filesystem::path unused_name(const std::filesystem::path& path);
 /// Renames a file that another program has changed to NAME.edited.EXT, with a warning.

@@ -8,6 +8,7 @@
 #include <tachy/core/detail/mapped_file.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/pieces.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/run_store.h>
 #include <tachy/experiment/run/summary.h>
@@ -40,7 +41,8 @@ fs::path checkpoint_to_resume(const fs::path& folder) {
 }
 
 std::string metric_names(Trainer& trainer) {
-  return fmt::format("{}", fmt::join(trainer.metrics().names(), ", "));
+  const Metrics& metrics = trainer.metrics();
+  return fmt::format("{}", fmt::join(std::span(metrics.names()).first(metrics.declared()), ", "));
 }
 
 }  // namespace
@@ -96,7 +98,7 @@ TensorFile RunStore::resume(const TensorFile* checkpoint) {
   return header;
 }
 
-void RunStore::open(const std::vector<std::string>& columns, int64_t logged_step) {
+void RunStore::open(const Columns& columns, int64_t logged_step) {
   broadcast_name_ = tachy::detail::broadcast_text(folder_ ? display_path(folder_->path()) : "");
   on_folder_rank([&] {
     const fs::path config = folder_->path() / kConfigFile;
@@ -106,27 +108,45 @@ void RunStore::open(const std::vector<std::string>& columns, int64_t logged_step
     }
     replace_file(config, job_.config);
     metrics_.emplace(folder_->path(), columns, run_id_, logged_step);
+    best_.emplace(folder_->path(), logged_step);
     remove_error(folder_->path());
   });
 }
 
-void RunStore::append(const Row& row) {
-  on_folder_rank([&] { metrics_->append(row); });
+void RunStore::append(const Columns& columns, const Row& row) {
+  on_folder_rank([&] { metrics_->append(columns, row); });
+}
+
+void RunStore::offer_as_best(const Scores& scores) {
+  for (const auto& score : scores) {
+    if (score.first == job_.best_score)
+      on_folder_rank([&] { best_->offer(job_.trainer, score.second, job_.metadata); });
+  }
 }
 
 void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
   const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
+  Trainer& trainer = job_.trainer;
+  std::optional<PieceWriter> writer;
+  std::string pieces;
   on_folder_rank([&] {
-    job_.trainer.save_checkpoint(folder_->path() / kCheckpointFile,
-                                 {{"config", config},
-                                  {"summary", summary_json(summary)},
-                                  {"logged_step", std::to_string(logged_step)},
-                                  {"metric_names", metric_names(job_.trainer)},
-                                  {"run_id", run_id_}});
+    Metadata metadata{{"config", config},
+                      {"summary", summary_json(summary)},
+                      {"logged_step", std::to_string(logged_step)},
+                      {"metric_names", metric_names(trainer)},
+                      {"run_id", run_id_}};
+    NamedTensors state = trainer.state();
+    pieces = writer.emplace(folder_->path(), summary.steps)
+                 .take_rows(state, trainer.run_position() ? trainer.run_position()->pieces : "");
+    if (!pieces.empty()) metadata[kPiecesKey] = pieces;
+    write_checkpoint(folder_->path() / kCheckpointFile, trainer.checkpoint_of(std::move(state), metadata),
+                     summary.steps);
   });
   saved_step_ = summary.steps;
-  job_.trainer.run_position() = {run_id_, saved_step_};
+  trainer.run_position() = {run_id_, saved_step_, pieces};
   on_folder_rank([&] {
+    writer->commit();
+    if (best_) best_->after_checkpoint(logged_step);
     if (metrics_) metrics_->restore_if_edited();
     if (config != job_.config) replace_file(folder_->path() / kConfigFile, config);
     Metadata metadata{{"step", std::to_string(saved_step_)}, {"budget", std::to_string(job_.options.steps)}};

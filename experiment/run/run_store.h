@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tachy/experiment/run.h>
+#include <tachy/experiment/run/best_model.h>
 #include <tachy/experiment/run/destination.h>
 #include <tachy/experiment/run/metrics_file.h>
 
@@ -16,11 +17,15 @@ class RunStore {
   /// Prepares to continue from `checkpoint`, or if null from the trainer's run_position(), and returns its
   /// metadata. Throws if the folder has another checkpoint, which this run would destroy.
   TensorFile resume(const TensorFile* checkpoint);
-  /// Writes config.toml, backing up an edited one, and opens the metrics with rows up to `logged_step`.
-  void open(const std::vector<std::string>& columns, int64_t logged_step);
+  /// Writes config.toml, backing up an edited one, and opens the metrics and the best model as they were at
+  /// `logged_step`.
+  void open(const Columns& columns, int64_t logged_step);
 
-  void append(const Row& row);
-  /// Writes the checkpoint, and then the model and any changed config, which a resume can rebuild from it.
+  void append(const Columns& columns, const Row& row);
+  /// Writes the best model, if this evaluation is the best so far.
+  void offer_as_best(const Scores& scores);
+  /// Writes new pieces, the checkpoint, and then the model and any changed config, which a resume can
+  /// rebuild.
   void save_checkpoint(const Summary& summary, int64_t logged_step);
   void save_summary(const Summary& summary);
 
@@ -37,6 +42,7 @@ class RunStore {
   std::optional<Destination> folder_;
   std::string broadcast_name_;
   std::optional<MetricsFile> metrics_;
+  std::optional<BestModel> best_;
   /// Tells this run from any other that the folder may come to hold.
   std::string run_id_;
   /// The config in the checkpoint, if the run was resumed.

@@ -5,6 +5,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/nesting.h>
 #include <tachy/experiment/run/formats.h>
+#include <tachy/experiment/run/pieces.h>
 #include <tachy/experiment/run/run_folder.h>
 #include <tachy/experiment/run/summary.h>
 
@@ -58,7 +59,8 @@ std::optional<Trainer::RunPosition> detail::position_of(const TensorFile& checkp
   const Metadata& metadata = checkpoint.metadata;
   if (!metadata.contains("summary")) return std::nullopt;
   return Trainer::RunPosition{metadata.contains("run_id") ? metadata.at("run_id") : "",
-                              parse_summary(metadata.at("summary")).steps};
+                              parse_summary(metadata.at("summary")).steps,
+                              metadata.contains(kPiecesKey) ? metadata.at(kPiecesKey) : ""};
 }
 
 Summary detail::parse_summary(const std::string& text) try {

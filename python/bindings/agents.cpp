@@ -68,8 +68,9 @@ struct SavedAgent {
     if (is_folder && resumes) path = experiment::detail::folder_to_resume(path);
     const Path source = is_folder ? path / experiment::detail::kCheckpointFile : path;
     const bool is_checkpoint = experiment::detail::is_checkpoint(detail::map_safetensors(source));
-    file =
-        is_checkpoint ? experiment::detail::read_checkpoint(source) : experiment::detail::read_model(source);
+    file = !is_checkpoint ? experiment::detail::read_model(source)
+           : resumes      ? experiment::detail::read_checkpoint(source)
+                          : experiment::detail::read_checkpoint_alone(source);
     if (file.metadata.contains("config")) return;
     if (is_checkpoint) refuse("{} does not say what options it was trained with", path.string());
     refuse("{} holds only a policy; to continue training, give the folder of its run, or a file from save()",

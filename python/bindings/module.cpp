@@ -54,7 +54,9 @@ experiment::Summary run_session(experiment::Job job, nb::handle session) {
     job.evaluate = [&, evaluate = job.evaluate](const auto& /*by_signal*/) {
       std::vector<double> values = evaluate(std::ref(is_stopped));
       const nb::gil_scoped_acquire lock;
-      if (!values.empty()) session.attr("on_evaluation")(job.score_names, values);
+      std::vector<std::string> names = job.score_names;
+      names.resize(values.size());
+      if (!values.empty()) session.attr("on_evaluation")(names, values);
       return values;
     };
   const experiment::Launch launch{nb::cast<std::optional<Path>>(session.attr("folder")).value_or(Path()), 0,

@@ -68,14 +68,12 @@ OffPolicyAgent::OffPolicyAgent(std::string_view algorithm, EnvSource env, const 
     loop_.gradient_steps = std::min(loop.train_freq, INT64_MAX / n_envs()) * n_envs();
   if (std::min({loop.batch_size, loop.train_freq, loop_.gradient_steps}) < 1)
     refuse("{}: batch_size, train_freq and gradient_steps must be at least 1", algorithm);
-  // On the CPU the buffer takes memory only as it fills, so its size must be added to the estimate.
   const detail::AgentSizes sizes{observation_space(), action_space(), setup.actor_mlp.net_arch,
                                  static_cast<double>(loop.batch_size)};
   require_memory(
-      detail::off_policy_bytes(sizes, loop.n_critics) +
-          (is_gpu(device) ? 0 : detail::replay_buffer_bytes(sizes, loop.buffer_size)),
-      fmt::format("{} networks of these widths (net_arch) with their targets and optimisers, this batch_size "
-                  "and this buffer_size",
+      detail::off_policy_bytes(sizes, loop.n_critics),
+      fmt::format("{} networks of these widths (net_arch) with their targets and optimisers, and this "
+                  "batch_size",
                   loop.n_critics + 1),
       device);
 
@@ -119,6 +117,19 @@ std::unique_ptr<Replay> OffPolicyAgent::new_buffer(const ReplaySpec& spec) const
 }
 
 OffPolicyAgent::~OffPolicyAgent() = default;
+
+void OffPolicyAgent::require_memory_until(int64_t step) const {
+  // Asking the system takes longer than a step, so a little is not asked for.
+  constexpr double kLeastChecked = 1 << 20;
+  const auto* built_in = dynamic_cast<const ReplayBuffer*>(buffer_.get());
+  if (is_gpu(built_in != nullptr ? built_in->device() : device())) return;
+  const int64_t rows = std::min(step - steps(), loop_.buffer_size - buffer_->size());
+  const double bytes =
+      detail::replay_buffer_bytes({observation_space(), action_space(), setup_.actor_mlp.net_arch, 0}, rows);
+  if (bytes < kLeastChecked) return;
+  require_memory(bytes,
+                 fmt::format("a replay buffer of {} steps (buffer_size and steps)", buffer_->size() + rows));
+}
 
 Shape OffPolicyAgent::actions_shape() const { return rows_of(n_envs(), action_space().size()); }
 

@@ -2,12 +2,23 @@
 #include <utility>
 
 #include <tachy/core/detail/fail.h>
+#include <tachy/core/ops.h>
+#include <tachy/experiment/append_log.h>
 #include <tachy/experiment/run/state.h>
 #include <tachy/rl/replay/episode_index.h>
 
 namespace tachy::rl::detail {
 
 using tachy::detail::refuse;
+
+namespace {
+
+Tensor episodes_from_oldest(const NamedTensors& state) {
+  const experiment::AppendLog log(state, "of_rows");
+  return concatenate(log.rows(log.first(), log.end()));
+}
+
+}  // namespace
 
 void EpisodeIndex::check_env(int64_t env) const {
   if (env < 0 || env >= std::ssize(open_))
@@ -41,29 +52,37 @@ void EpisodeIndex::end_episode(int64_t env) {
 }
 
 NamedTensors EpisodeIndex::state() const {
-  return {{"of_rows", Tensor::from(episode_of_row_)}, {"open", Tensor::from(open_)}};
+  const int64_t size = std::ssize(episode_of_row_), oldest = (added_ - size) % capacity_;
+  const std::span rows(episode_of_row_);
+  NamedTensors state = experiment::AppendLog(added_ - size, {Tensor::from(rows.subspan(oldest)),
+                                                             Tensor::from(rows.first(oldest))})
+                           .named("of_rows");
+  state["open"] = Tensor::from(open_);
+  return state;
 }
 
 void EpisodeIndex::check_state(const NamedTensors& state, int64_t added) const {
-  const auto check = [&](const std::string& name, int64_t count, int64_t least) {
-    const Tensor& episodes = experiment::detail::tensor_in(state, name);
+  const auto check = [&](const std::string& name, const Tensor& episodes, int64_t count, int64_t least) {
     const auto is_episode = [&](int64_t episode) { return episode >= least && episode < added; };
     if (episodes.numel() != count || episodes.dtype() != DType::int64 ||
         !std::ranges::all_of(episodes.to_vector<int64_t>(), is_episode)) {
       refuse("the episodes '{}' must be {} integers from {} to {}", name, count, least, added - 1);
     }
   };
-  check("of_rows", std::min(added, capacity_), 0);
-  check("open", std::ssize(open_), kNone);
+  check("of_rows", episodes_from_oldest(state), std::min(added, capacity_), 0);
+  check("open", experiment::detail::tensor_in(state, "open"), std::ssize(open_), kNone);
 }
 
 void EpisodeIndex::load_state(const NamedTensors& state, int64_t added) {
   added_ = added;
   open_ = state.at("open").to_vector<int64_t>();
-  episode_of_row_ = state.at("of_rows").to_vector<int64_t>();
+  const std::vector<int64_t> episodes = episodes_from_oldest(state).to_vector<int64_t>();
+  episode_of_row_.resize(episodes.size());
   numbers_.clear();
-  for (int64_t number = added - std::ssize(episode_of_row_); number < added; ++number)
-    numbers_[episode_of_row_[number % capacity_]].push_back(number);
+  for (int64_t number = added - std::ssize(episodes); const int64_t episode : episodes) {
+    episode_of_row_[number % capacity_] = episode;
+    numbers_[episode].push_back(number++);
+  }
 }
 
 }  // namespace tachy::rl::detail

@@ -6,7 +6,7 @@
 #include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
-#include <tachy/experiment/run/state.h>
+#include <tachy/experiment/append_log.h>
 #include <tachy/rl/replay/frame_store.h>
 
 namespace tachy::rl::detail {
@@ -50,9 +50,8 @@ FrameLog::FrameLog(int64_t frame_size, int64_t window)
       chunk_frames_(std::max<int64_t>(kChunkBytes / frame_size, 1)) {}
 
 const uint8_t* FrameLog::at(int64_t number) const {
-  if (number < first_chunk_ * chunk_frames_ || number >= end_)
-    refuse("the stored frame {} is missing", number);
-  const Tensor& chunk = chunks_[number / chunk_frames_ - first_chunk_];
+  if (number < first_ || number >= end_) refuse("the stored frame {} is missing", number);
+  const Tensor& chunk = chunks_[number / chunk_frames_ - first_ / chunk_frames_];
   return static_cast<const uint8_t*>(tachy::detail::address_of(chunk)) + number % chunk_frames_ * frame_size_;
 }
 
@@ -73,53 +72,61 @@ int64_t FrameLog::add(std::span<const uint8_t> frame) {
   const size_t hash = std::hash<std::string_view>()(bytes);
   if (const auto found = by_hash_.find(hash); found != by_hash_.end() && bytes_of(found->second) == bytes)
     return found->second;
-  if (end_ % chunk_frames_ == 0) {
-    require_memory(2.0 * kChunkBytes, "more stored frames (buffer_size)");
-    chunks_.push_back(tachy::detail::allocate_tensor({chunk_frames_, frame_size_}, DType::uint8));
-  }
+  reach(end_ + 1);
   chunks_.back().copy_from(frame, end_ % chunk_frames_ * frame_size_);
   remember(hash, end_);
   return end_++;
 }
 
-void FrameLog::release_before(int64_t number) {
-  for (; (first_chunk_ + 1) * chunk_frames_ <= number - window_; ++first_chunk_) chunks_.pop_front();
+void FrameLog::reach(int64_t end) {
+  while ((first_ / chunk_frames_ + std::ssize(chunks_)) * chunk_frames_ < end) {
+    require_memory(2.0 * kChunkBytes, "more stored frames (buffer_size)");
+    chunks_.push_back(tachy::detail::allocate_tensor({chunk_frames_, frame_size_}, DType::uint8));
+  }
 }
 
-void FrameLog::clear() { *this = FrameLog(frame_size_, window_); }
+void FrameLog::drop_before(int64_t number) {
+  for (int64_t i = first_ / chunk_frames_; i < number / chunk_frames_; ++i) chunks_.pop_front();
+  first_ = number;
+}
+
+void FrameLog::release_before(int64_t number) { drop_before(std::max(first_, number - window_)); }
+
+void FrameLog::clear() {
+  drop_before(end_);
+  hashes_.clear();
+  by_hash_.clear();
+}
 
 NamedTensors FrameLog::state() const {
-  NamedTensors state{{"end", experiment::detail::integer_tensor(end_)}};
-  for (int64_t i = first_chunk_; const Tensor& chunk : chunks_) {
-    state[std::to_string(i)] = slice(chunk, 0, 0, end_ - i * chunk_frames_);
-    ++i;
+  std::vector<Tensor> views{zeros({0, frame_size_}, DType::uint8)};
+  for (int64_t start = first_ - first_ % chunk_frames_; const Tensor& chunk : chunks_) {
+    views.push_back(slice(chunk, 0, std::max(first_, start) - start, std::min(end_ - start, chunk_frames_)));
+    start += chunk_frames_;
   }
-  return state;
+  return experiment::AppendLog(first_, views).named("bytes");
 }
 
 void FrameLog::check_state(const NamedTensors& state) const {
-  const int64_t end = experiment::detail::count_in(state, "end");
-  const int64_t chunks = end / chunk_frames_ + (end % chunk_frames_ > 0 ? 1 : 0);
-  if (end > 0 && state.size() == 1) refuse("the stored frames are missing");
-  for (int64_t i = chunks - (std::ssize(state) - 1); i < chunks; ++i) {
-    const Tensor& chunk = experiment::detail::tensor_in(state, std::to_string(i));
-    const Shape wanted(std::min(chunk_frames_, end - i * chunk_frames_), frame_size_);
-    if (i < 0 || chunk.shape() != wanted || chunk.dtype() != DType::uint8)
-      refuse("the stored frames have shape {}, and must be {} bytes", to_string(chunk.shape()),
-             to_string(wanted));
-  }
+  const experiment::AppendLog log(state, "bytes");
+  const Shape wanted(log.end() - log.first(), frame_size_);
+  if (log.shape() != wanted || log.dtype() != DType::uint8)
+    refuse("the stored frames have shape {}, and must be {} bytes", to_string(log.shape()),
+           to_string(wanted));
 }
 
 void FrameLog::load_state(const NamedTensors& state) {
-  clear();
-  end_ = experiment::detail::count_in(state, "end");
-  first_chunk_ = (end_ + chunk_frames_ - 1) / chunk_frames_ - (std::ssize(state) - 1);
-  for (int64_t i = first_chunk_; i * chunk_frames_ < end_; ++i) {
-    chunks_.push_back(tachy::detail::allocate_tensor({chunk_frames_, frame_size_}, DType::uint8));
-    assign_all({{"", slice(chunks_.back(), 0, 0, end_ - i * chunk_frames_)}},
-               {{"", state.at(std::to_string(i))}});
+  const experiment::AppendLog log(state, "bytes");
+  *this = FrameLog(frame_size_, window_);
+  first_ = end_ = log.first();
+  // A chunk at a time, since only memory that has been written counts as taken.
+  while (end_ < log.end()) {
+    reach(end_ + 1);
+    const int64_t place = end_ % chunk_frames_, count = std::min(chunk_frames_ - place, log.end() - end_);
+    log.copy_to(slice(chunks_.back(), 0, place, place + count), end_);
+    end_ += count;
   }
-  for (int64_t i = std::max(end_ - window_, first_chunk_ * chunk_frames_); i < end_; ++i)
+  for (int64_t i = std::max(end_ - window_, first_); i < end_; ++i)
     remember(std::hash<std::string_view>()(bytes_of(i)), i);
 }
 

@@ -21,10 +21,10 @@ class FrameLog {
   const uint8_t* at(int64_t number) const;
   /// Frees frames that nothing added after `number` can share.
   void release_before(int64_t number);
+  /// Frees all frames. No number is used again.
   void clear();
 
-  /// "end", the count of frames added, and a tensor of bytes for each chunk, named by its number. Only the
-  /// last chunk ever changes.
+  /// The AppendLog "bytes", with a row for each frame that is kept.
   NamedTensors state() const;
   void check_state(const NamedTensors& state) const;
   void load_state(const NamedTensors& state);
@@ -32,12 +32,16 @@ class FrameLog {
  private:
   std::string_view bytes_of(int64_t number) const;
   void remember(size_t hash, int64_t number);
+  void drop_before(int64_t number);
+  /// Allocates the chunks for the frames before number `end`.
+  void reach(int64_t end);
 
   int64_t frame_size_;
   int64_t window_;
   int64_t chunk_frames_;
+  /// From the one that has the place of frame first_.
   std::deque<Tensor> chunks_;
-  int64_t first_chunk_ = 0;
+  int64_t first_ = 0;
   int64_t end_ = 0;
   /// The hashes of the frames in the window, oldest first, and the latest frame with each.
   std::deque<size_t> hashes_;

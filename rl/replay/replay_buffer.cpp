@@ -3,14 +3,13 @@
 
 #include <tachy/core/autodiff.h>
 #include <tachy/core/compile.h>
-#include <tachy/core/custom_op.h>
 #include <tachy/core/detail/fail.h>
-#include <tachy/core/detail/tensor_impl.h>
 #include <tachy/core/ops.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/experiment/run/state.h>
 #include <tachy/rl/envs/space_values.h>
 #include <tachy/rl/replay/frame_store.h>
+#include <tachy/rl/replay/row_ring.h>
 #include <tachy/rl/replay_buffer.h>
 
 namespace tachy::rl {
@@ -18,22 +17,6 @@ namespace tachy::rl {
 using tachy::detail::refuse;
 
 namespace {
-
-/// take() of rows from a CPU tensor, with the index and the result on a GPU.
-Tensor take_from_host(const Tensor& rows, const Tensor& index) {
-  const int64_t width = rows.size(1);
-  const auto copy_rows = [rows, width](std::span<const HostArray> in, std::span<HostArray> out) {
-    const auto* all = static_cast<const float*>(tachy::detail::address_of(rows));
-    float* next = out[0].values<float>().data();
-    for (const int64_t row : in[0].values<int64_t>()) next = std::copy_n(all + row * width, width, next);
-  };
-  return host_kernel("take_from_host", {index}, {{{index.numel(), width}}}, copy_rows).front();
-}
-
-NamedTensors without_frames(NamedTensors state) {
-  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("frames."); });
-  return state;
-}
 
 ReplaySpec flat_spec(int64_t capacity, int64_t obs_size, int64_t action_size, Device device) {
   if (std::min({capacity, obs_size, action_size}) < 1) {
@@ -76,12 +59,8 @@ ReplayBuffer::ReplayBuffer(const ReplaySpec& spec)
       size_(zeros({}, DType::int64, spec.device)) {
   if (spec.capacity < 1) refuse("ReplayBuffer: the capacity must be at least 1, not {}", spec.capacity);
   const int64_t width = std::reduce(widths_.begin(), widths_.end());
-  const double bytes = static_cast<double>(spec.capacity) * static_cast<double>(width) * sizeof(float);
-  const bool stays_on_cpu =
-      frames_->has_frames() || 2 * bytes > static_cast<double>(available_memory(spec.device));
-  const Device device = stays_on_cpu ? Device() : spec.device;
-  require_memory(bytes, fmt::format("a replay buffer of {} steps (buffer_size)", spec.capacity), device);
-  rows_ = zeros({spec.capacity, width}, DType::float32, device);
+  rows_ =
+      std::make_unique<detail::RowRing>(spec.capacity, width, frames_->has_frames() ? Device() : spec.device);
   row_.resize(width);
 }
 
@@ -94,8 +73,12 @@ ReplayBuffer::~ReplayBuffer() = default;
 
 int64_t ReplayBuffer::size() const {
   forbid_in_compile("a replay buffer's size() would be frozen");
-  return std::min(added_, rows_.size(0));
+  return std::min(added_, capacity());
 }
+
+int64_t ReplayBuffer::capacity() const { return rows_->capacity(); }
+
+Device ReplayBuffer::device() const { return rows_->device(); }
 
 void ReplayBuffer::add(std::span<const float> obs, std::span<const float> action, float reward,
                        std::span<const float> next_obs, bool terminated) {
@@ -119,12 +102,9 @@ void ReplayBuffer::add(const Transition& transition) {
   next += widths_[3];
   *next++ = terminated;
   std::ranges::copy(columns, next);
-  rows_.copy_from(row_, added_ % capacity() * std::ssize(row_));
+  rows_->write(added_, row_);
   set_added(added_ + 1);
-  if (frames_->has_frames() && added_ > capacity()) {
-    const auto* all = static_cast<const float*>(tachy::detail::address_of(rows_));
-    frames_->release_before(all + added_ % capacity() * std::ssize(row_));
-  }
+  if (frames_->has_frames() && added_ > capacity()) frames_->release_before(rows_->at(added_ % capacity()));
 }
 
 Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
@@ -133,8 +113,7 @@ Transitions ReplayBuffer::sample(int64_t batch_size, const Rng& rng) const {
 }
 
 Transitions ReplayBuffer::at(const Tensor& index) const {
-  const Tensor rows = rows_.device() == index.device() ? take(rows_, index) : take_from_host(rows_, index);
-  const std::vector<Tensor> parts = split(detach(rows), widths_, 1);
+  const std::vector<Tensor> parts = split(detach(rows_->take(index)), widths_, 1);
   return {frames_->unpack(parts[0]),
           parts[1],
           squeeze(parts[2], 1),
@@ -144,27 +123,23 @@ Transitions ReplayBuffer::at(const Tensor& index) const {
           split_columns(parts[5], columns_)};
 }
 
-NamedTensors ReplayBuffer::state_after(int64_t added) const {
-  return {{"rows", slice(rows_, 0, 0, added)}, {"added", experiment::detail::integer_tensor(added)}};
-}
-
 NamedTensors ReplayBuffer::state() const {
-  NamedTensors state = state_after(added_);
+  NamedTensors state = rows_->log(added_).named("rows");
+  state["added"] = experiment::detail::integer_tensor(added_);
   state.merge(with_prefix("frames.", frames_->state()));
   return state;
 }
 
 void ReplayBuffer::check_state(const NamedTensors& state) const {
-  check_assignable(state_after(experiment::detail::count_in(state, "added")), without_frames(state));
+  rows_->check({state, "rows"}, experiment::detail::count_in(state, "added"));
   frames_->check_state(under_prefix("frames.", state));
 }
 
 void ReplayBuffer::load_state(const NamedTensors& state) {
   ReplayBuffer::check_state(state);
-  const int64_t added = experiment::detail::count_in(state, "added");
-  assign_all(state_after(added), without_frames(state));
+  rows_->load({state, "rows"});
   frames_->load_state(under_prefix("frames.", state));
-  set_added(added);
+  set_added(experiment::detail::count_in(state, "added"));
 }
 
 void ReplayBuffer::set_added(int64_t added) {

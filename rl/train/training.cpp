@@ -184,6 +184,7 @@ Training::Training(const Settings& settings, bool is_new, const std::optional<Ow
                                  experiment::prepare(plan_.run));
   agent_->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
   agent_->set_budget(plan_.run.steps);
+  if (is_new && settings.contains("steps")) agent_->require_memory_until(plan_.run.steps);
 }
 
 void Training::set_budget(int64_t steps) {
@@ -197,6 +198,7 @@ experiment::Job Training::job() {
   const int64_t episodes = plan_.task.eval_episodes;
   if (episodes == 0 || !evaluation_) return job;
   for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
+  job.best_score = "return_mean";
   job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
     EvalOptions options{episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true};
     options.seeds_each_episode = seeds_each_episode(agent_->model_metadata());

@@ -108,7 +108,7 @@ TEST_CASE_FIXTURE(Fixture, "bad input gets one line and status 2, and leaves no 
       {"--steps -5", "steps must be at least 1"},
       {"--steps", "--steps"},
       {"--stop-after soon", "whole number"},
-      {"--buffer-size 1e13", "not enough memory"},
+      {"--buffer-size 1e13 --steps 1e13", "not enough memory"},
       {"--net-arch 1e7,1e7", "not enough memory"},
       {"--device cuda", "not available"},
       {"--precision tf32", "not available"},

@@ -108,7 +108,8 @@ TEST_CASE("SAC refuses at once what it cannot do") {
   CHECK_ERROR(Sac(make_env("LunarLander-v3")), "SAC needs continuous actions");
   CHECK_ERROR(Sac(nullptr), "null");
   CHECK_ERROR(Scripted({.gamma = 1.5}), "gamma must be at least 0 and at most 1, not 1.5");
-  CHECK_ERROR(Scripted({.buffer_size = int64_t{1} << 50}), "not enough memory for a replay buffer");
+  CHECK_ERROR(Scripted({.buffer_size = int64_t{1} << 50}).agent.learn(int64_t{1} << 50),
+              "not enough memory for a replay buffer");
   CHECK_ERROR(Scripted({.net_arch = {1 << 22, 1 << 22}}), "net_arch");
   CHECK_ERROR(Scripted({.batch_size = int64_t{1} << 40}), "batch_size");
 }

@@ -43,7 +43,7 @@ TEST_CASE("each tensor of an agent has one role, which its checkpoint records") 
   const Scratch folder;
   agent.save_checkpoint(folder / "checkpoint");
   check_mentions(load_safetensors(folder / "checkpoint").metadata.at("roles"),
-                 R"("experience":["buffer.added","buffer.rows","pending"])");
+                 R"("experience":["buffer.added","buffer.rows","buffer.rows.first_row","pending"])");
 }
 
 TEST_CASE("loading some roles leaves the others alone, whatever their shapes") {

@@ -94,6 +94,7 @@ experiment::Scores detail::scores_of(const Evaluation& result) {
 void detail::add_evaluation(experiment::Job& job, const Classifier& classifier, const DatasetPtr& data,
                             int64_t batch_size) {
   for (const auto& [name, value] : scores_of({})) job.score_names.push_back(name);
+  job.best_score = "accuracy";
   job.evaluate = [=](const std::function<bool()>& interrupted) {
     const Evaluation result = evaluate(classifier, data, {batch_size, interrupted, true});
     std::vector<double> values;

@@ -70,8 +70,11 @@ experiment::Metadata source_run_of(const std::filesystem::path& path) {
   const std::filesystem::path model = experiment::detail::model_path(path);
   const std::filesystem::path config = model.parent_path() / experiment::detail::kConfigFile;
   experiment::Metadata stored = experiment::detail::read_weights(model).metadata;
-  if (std::error_code error; model.filename() == experiment::detail::kModelFile &&
-                             stored.contains("budget") && std::filesystem::exists(config, error))
+  const bool is_of_run = model.filename() == experiment::detail::kModelFile
+                             ? stored.contains("budget")
+                             : model.filename() == experiment::detail::kBestModelFile &&
+                                   stored.contains(experiment::detail::kBestScoreKey);
+  if (std::error_code error; is_of_run && std::filesystem::exists(config, error))
     stored.merge(to_metadata(experiment::read_config(config)));
   return stored;
 }
