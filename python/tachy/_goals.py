@@ -34,9 +34,21 @@ class UnknownInfo(dict[str, Any]):
 
 def _at(goals: Any, index: int | list[int]) -> Any:
     """The same dicts and tuples, with that index into each array."""
+    if isinstance(goals, np.ndarray):
+        return goals[index]
     if isinstance(goals, dict):
         return {key: _at(inner, index) for key, inner in goals.items()}
-    return tuple(_at(inner, index) for inner in goals) if isinstance(goals, tuple) else goals[index]
+    return tuple(_at(inner, index) for inner in goals)
+
+
+def _numbers(name: str, result: Any, count: int) -> Floats:
+    with contextlib.suppress(TypeError, ValueError):
+        array = np.asarray(result)
+        if array.dtype.kind in "biuf" and array.size == count and array.shape[:1] in ((), (count,)):
+            return array.astype(np.float32).ravel()
+    raise InputError(
+        f"{name}() must return one number for each goal, and for {count} gave {reprlib.repr(result)}"
+    )
 
 
 class Goals:
@@ -93,22 +105,19 @@ class Goals:
 
         return build(self.space[key], (key,))
 
-    def _call(self, name: str, goals: list[Any], count: int | None) -> Floats:
-        """One call, on a batch of `count` goals or on one without a batch axis."""
-        info = UnknownInfo() if count is None else np.full(count, UnknownInfo(), object)
-        result = self.functions[name](*goals, info)
-        wanted = 1 if count is None else count
-        with contextlib.suppress(TypeError, ValueError):
-            array = np.asarray(result)
-            if array.dtype.kind in "biuf" and array.size == wanted and array.shape[:1] in ((), (wanted,)):
-                return array.astype(np.float32).ravel()
-        raise InputError(f"{name}() must return one number for each goal, and gave {reprlib.repr(result)}")
+    def _for_batch(self, name: str, goals: list[Any], count: int) -> Floats:
+        return _numbers(name, self.functions[name](*goals, np.full(count, UnknownInfo(), object)), count)
+
+    def _for_each(self, name: str, goals: list[Any], count: int) -> Floats:
+        function, info, (achieved, desired) = self.functions[name], UnknownInfo(), goals
+        results = [function(_at(achieved, i), _at(desired, i), info) for i in range(count)]
+        return _numbers(name, results, count)
 
     def _takes_batches(self, name: str, goals: list[Any]) -> bool:
         """It tries two sizes, since a function of one goal may give as many numbers as a batch has rows."""
         try:
             for count in (2, 3):
-                self._call(name, [_at(goal, [0] * count) for goal in goals], count)
+                self._for_batch(name, [_at(goal, [0] * count) for goal in goals], count)
         except NotImplementedError:
             raise
         except Exception:  # whatever is wrong for single goals too is raised by their calls
@@ -131,11 +140,7 @@ class Goals:
         try:
             if name not in self.takes_batches:
                 self.takes_batches[name] = self._takes_batches(name, goals)
-            if self.takes_batches[name]:
-                return self._call(name, goals, count)
-            return np.concatenate(
-                [self._call(name, [_at(goal, i) for goal in goals], None) for i in range(count)]
-            )
+            return (self._for_batch if self.takes_batches[name] else self._for_each)(name, goals, count)
         except NotImplementedError:
             if name == "compute_reward":
                 raise InputError(

@@ -149,7 +149,7 @@ def test_a_wrapper_that_changes_rewards_is_warned_of_unless_it_has_compute_rewar
     [
         (lambda achieved, desired, info: [each.get("bonus", 0) for each in info], "reads info"),
         (lambda achieved, desired, info: info["bonus"], "reads info"),
-        (lambda achieved, desired, info: None, "one number for each goal, and gave None"),
+        (lambda achieved, desired, info: None, "one number for each goal, and for 1 gave .None"),
         (lambda achieved, desired, info: achieved - desired, "one number for each goal"),
         (lambda achieved, desired, info: np.full(len(achieved), np.nan), "gave NaN"),
     ],
