@@ -39,11 +39,12 @@ std::string_view take_checked(std::string_view& rest, size_t size) {
 struct Events {
   /// Opens the metrics after step `last`, and adds the rows of the steps up to `end`.
   void log(int last, int end) const {
-    experiment::detail::MetricsFile metrics(
-        scratch.path(), {"step", "updates", "train_seconds", "loss", "eval_score"}, "id", last);
+    const experiment::detail::Columns columns{{"step", "updates", "train_seconds", "loss", "eval_score"},
+                                              {"eval_score"}};
+    experiment::detail::MetricsFile metrics(scratch.path(), columns, "id", last);
     for (int step = last + 1; step <= end; ++step)
-      metrics.append({step, std::nullopt, 0.5 * step, 0.25 * step,
-                      step % 2 == 0 ? std::optional(-1.0 * step) : std::nullopt});
+      metrics.append(columns, {step, std::nullopt, 0.5 * step, 0.25 * step,
+                               step % 2 == 0 ? std::optional(-1.0 * step) : std::nullopt});
   }
 
   std::vector<fs::path> files() const {
