@@ -9,9 +9,10 @@
 // Policies as C99; docs/export.md describes the file.
 namespace tachy::rl {
 
-/// Writes the greedy act() of any policy. For policy.c or policy.h it is
-/// `void policy_act(const float* observation, float* action)`. `path` is replaced atomically. `metadata` is
-/// that of its model file, which for a Gymnasium environment describes the spaces.
+/// Writes the greedy decide() of any policy. For policy.c or policy.h it is
+/// `void policy_act(const float* observation, float* action)`, with further arrays for masks and memory.
+/// `path` is replaced atomically. `metadata` is that of its model file, which for a Gymnasium environment
+/// describes the spaces.
 void export_c(const Policy& policy, const std::filesystem::path& path,
               const std::map<std::string, std::string>& metadata = {});
 

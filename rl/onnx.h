@@ -9,7 +9,7 @@
 // Policies for use without tachy; docs/export.md describes the file.
 namespace tachy::rl {
 
-/// Traces the greedy act() of any policy, and replaces `path` in one step. `metadata` is that of its model
+/// Traces the greedy decide() of any policy, and replaces `path` in one step. `metadata` is that of its model
 /// file, which for a Gymnasium environment describes the spaces.
 void export_onnx(const Policy& policy, const std::filesystem::path& path,
                  const std::map<std::string, std::string>& metadata = {});

@@ -2,33 +2,32 @@
 
 #include <map>
 
+#include <tachy/rl/policies/space_metadata.h>
 #include <tachy/rl/policy.h>
 
-// What the ONNX and the C of a policy have in common.
 namespace tachy::rl::detail {
 
-/// The function that is exported: float32 rows of greedy actions, for rows of observations.
-Tensor greedy_actions(const Policy& policy, const Tensor& observations);
+/// A policy's greedy decision as a function of arrays, which the ONNX and the C both hold.
+class ExportedPolicy {
+ public:
+  /// `stored` adds to the policy's own metadata.
+  ExportedPolicy(const Policy& policy, std::map<std::string, std::string> stored);
 
-/// The policy's own metadata, with the other entries of `stored`.
-std::map<std::string, std::string> exported_metadata(const Policy& policy,
-                                                     std::map<std::string, std::string> stored);
+  /// Takes [batch, size] for each of `observation` and then of `further_inputs`, and gives that for each of
+  /// `action` and then of `further_outputs`. Both are float32, but for choices, which may be int64, and
+  /// flags, which may be bytes or bools.
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
 
-/// An array within an observation or an action: a Part of python/tachy/_spaces.py.
-struct SpacePart {
-  std::string name = "observation";
-  bool is_whole = true;
-  std::vector<int64_t> shape = {};
-  std::string dtype = "float32";
-  std::vector<int64_t> counts = {};
-  std::vector<int64_t> starts = {};
-  /// The bounds, given only where float32 cannot represent them exactly.
-  Tensor low = {};
-  Tensor high = {};
+  std::map<std::string, std::string> metadata;
+  std::vector<SpacePart> observation;
+  std::vector<SpacePart> action;
+  /// "action_mask" if the policy uses masks, and then "state" and "episode_start" if it has memory.
+  std::vector<SpacePart> further_inputs;
+  /// "next_state" if it has memory.
+  std::vector<SpacePart> further_outputs;
+
+ private:
+  const Policy& policy_;
 };
-
-/// Empty if the metadata has no such key.
-std::vector<SpacePart> space_parts(const std::map<std::string, std::string>& metadata,
-                                   const std::string& key);
 
 }  // namespace tachy::rl::detail

@@ -1,5 +1,8 @@
-// A policy's greedy act() as C, on flat arrays of floats.
+// A policy's greedy decision as C, on flat arrays.
 
+#include <numeric>
+
+#include <tachy/core/detail/map_to_vector.h>
 #include <tachy/core/export/c/file.h>
 #include <tachy/core/ops.h>
 #include <tachy/experiment/export/model_export.h>
@@ -13,45 +16,31 @@ namespace {
 
 using detail::SpacePart;
 
-/// The row that the policy takes, for the elements of a Gymnasium observation's arrays, one after the other.
-Tensor encoded_observation(const std::vector<SpacePart>& parts, const Tensor& elements) {
-  if (parts.empty()) return elements;
-  std::vector<Tensor> pieces;
-  int64_t next = 0;
-  const auto read = [&](int64_t count) {
-    next += count;
-    return slice(elements, 0, next - count, next);
-  };
-  for (const SpacePart& part : parts) {
-    if (part.counts.empty()) pieces.push_back(read(Shape(part.shape).numel()));
-    for (size_t i = 0; i < part.counts.size(); ++i) {
-      const Tensor choice = read(1) - part.starts[i];
-      // The network makes a lone Discrete one-hot itself.
-      pieces.push_back(
-          part.is_whole && part.shape.empty() ? choice : choice == arange(part.counts[i], DType::float32));
-    }
-  }
-  return concatenate(pieces).to(DType::float32);
-}
-
-Tensor decoded_action(const std::vector<SpacePart>& parts, const Tensor& row) {
-  if (parts.empty() || parts[0].dtype.starts_with("float")) return row;
-  return parts[0].starts.empty() ? round(row) : row + parts[0].starts[0];
-}
-
+/// The arrays of the observation lie one after the other in one parameter, as do those of the action.
 std::unique_ptr<tachy::detail::ExportedFile> policy_as_c(const Policy& policy,
                                                          const std::filesystem::path& path,
                                                          const std::map<std::string, std::string>& stored) {
-  const ExportOptions options{{"observation"}, {"action"}, detail::exported_metadata(policy, stored)};
-  const std::vector inputs = detail::space_parts(options.metadata, "observation_parts");
-  const std::vector outputs = detail::space_parts(options.metadata, "action_parts");
-  int64_t size = inputs.empty() ? policy.observation_size() : 0;
-  for (const SpacePart& part : inputs) size += Shape(part.shape).numel();
-  const auto act = [&](const Tensor& observation) {
-    return decoded_action(
-        outputs, detail::greedy_actions(policy, unsqueeze(encoded_observation(inputs, observation), 0))[0]);
+  const detail::ExportedPolicy exported(policy, stored);
+  const std::vector sizes = tachy::detail::map_to_vector(exported.observation, &SpacePart::size);
+  ExportOptions options{{"observation"}, {"action"}, exported.metadata};
+  std::vector examples{zeros({std::reduce(sizes.begin(), sizes.end())})};
+  for (const SpacePart& part : exported.further_inputs) {
+    options.input_names.push_back(part.name);
+    examples.push_back(zeros({part.size()}, part.dtype == "bool" ? DType::uint8 : DType::float32));
+  }
+  for (const SpacePart& part : exported.further_outputs) options.output_names.push_back(part.name);
+
+  const auto act = [&](const std::vector<Tensor>& parameters) {
+    std::vector<Tensor> inputs = split(unsqueeze(parameters[0], 0), sizes, 1);
+    for (size_t i = 1; i < parameters.size(); ++i) inputs.push_back(unsqueeze(parameters[i], 0));
+    std::vector<Tensor> outputs = exported(inputs);
+    for (Tensor& output : outputs) output = output[0].to(DType::float32);
+    const auto further = outputs.begin() + std::ssize(exported.action);
+    if (exported.action.size() > 1) outputs[0] = concatenate(std::vector(outputs.begin(), further));
+    outputs.erase(outputs.begin() + 1, further);
+    return outputs;
   };
-  return tachy::detail::c_source(act, {zeros({size})}, path, options, "act");
+  return tachy::detail::c_source(act, examples, path, options, {.verb = "act", .has_size_macros = true});
 }
 
 }  // namespace

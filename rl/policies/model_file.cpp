@@ -14,9 +14,13 @@
 namespace tachy::rl {
 namespace {
 
+using detail::Backbone;
 using experiment::detail::metadata_of;
 using experiment::detail::tensor_in;
 using tachy::detail::refuse;
+
+/// The limit on the numbers in an observation, where the network is the user's own.
+constexpr int64_t kMostObserved = int64_t{1} << 27;
 
 /// A list of sizes in the metadata, such as "256,256".
 std::vector<int64_t> sizes_in(const TensorFile& file, const std::string& key) {
@@ -50,20 +54,117 @@ bool needs_description(const Space& space) {
   return space.kind() != Space::Kind::box && !space.is_discrete();
 }
 
-Space observations_in(const TensorFile& file) {
-  if (file.metadata.contains("observation_space"))
-    return detail::space_from_json(file.metadata.at("observation_space"));
-  const std::vector<int64_t> shape = sizes_in(file, "observation_shape");
-  return file.metadata.contains("one_hot") ? Space::discrete(Shape(shape).numel())
-                                           : detail::unbounded_box(shape);
+bool flag_in(const TensorFile& file, const std::string& key) {
+  return file.metadata.contains(key) && experiment::OptionValue(file.metadata.at(key)).as<bool>(key);
+}
+
+/// Calls `read`, and names the metadata's `key` in its errors.
+template <class Read>
+Space space_at(std::string_view key, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    refuse("its {} is damaged: {}", key, error.what());
+  }
+}
+
+// Edited metadata may ask for any size. So each size is held to the file's tensors before it is allocated.
+
+void require_stored_shape(const TensorFile& file, const std::string& name, const Shape& wanted) {
+  if (const Shape& found = tensor_in(file.tensors, name).shape(); found != wanted)
+    refuse("'{}' has shape {}, and the metadata describes {}", name, to_string(found), to_string(wanted));
+}
+
+/// At least the size of an observation, with choices as one-hot vectors, that a built-in network with the
+/// file's weights takes. A dense layer has a weight for each input, and a conv net gives its dense layer an
+/// input for every 32 pixels or fewer.
+int64_t most_inputs_in(const TensorFile& file) {
+  int64_t weights = 0;
+  double channels = 0;
+  double convolved = 0;
+  for (const auto& [name, tensor] : under_prefix("actor.", file.tensors)) {
+    weights += tensor.numel();
+    if (!name.starts_with("encoder.") || tensor.rank() < 2) continue;
+    if (name.ends_with(".convs.0.weight")) channels = std::max<double>(channels, tensor.size(1));
+    if (tensor.rank() == 2) convolved += static_cast<double>(tensor.size(1));
+  }
+  return weights + static_cast<int64_t>(std::min<double>(32 * channels * convolved, kMostObserved));
+}
+
+Space observations_in(const TensorFile& file, int64_t most) {
+  const bool is_described = file.metadata.contains("observation_space");
+  const std::vector<int64_t> shape =
+      is_described ? std::vector<int64_t>() : sizes_in(file, "observation_shape");
+  const bool is_one_hot = flag_in(file, "one_hot");
+  return space_at(is_described ? "observation_space" : "observation_shape", [&] {
+    if (!is_described) {
+      const int64_t size = detail::numbers_in(shape, most);
+      return is_one_hot ? Space::discrete(size) : detail::unbounded_box(shape);
+    }
+    Space space = detail::space_from_json(file.metadata.at("observation_space"), most);
+    if (space.mask_size() > 2 * most)  // a binary number is one input
+      refuse("{} choices are too many for the file's tensors", space.mask_size());
+    return space;
+  });
 }
 
 Space action_space_in(const TensorFile& file, const std::string& kind) {
   const bool is_described = file.metadata.contains("action_space");
-  const Space plain = detail::actions_in(
+  Space plain = detail::actions_in(
       file.tensors, !is_described && (kind == detail::kGreedy || kind == detail::kCategorical));
-  return is_described ? detail::space_from_json(file.metadata.at("action_space"), plain.low(), plain.high())
-                      : plain;
+  if (!is_described) return plain;
+  return space_at("action_space", [&] {
+    return detail::space_from_json(file.metadata.at("action_space"), plain.size(), plain.low(), plain.high());
+  });
+}
+
+/// Conv nets with a single feature are small, and show what the real ones would take.
+void require_stored_encoder(const TensorFile& file, const Space& observations,
+                            const BackboneOptions& options) {
+  BackboneOptions narrow = options;
+  narrow.features_dim = 1;
+  const Encoder probe = detail::make_encoder(observations, narrow, {}, Rng(0)).value();
+  for (const auto& [name, weight] : with_prefix("actor.encoder.", probe.module().state())) {
+    Shape wanted = weight.shape();
+    if (wanted.rank() < 2) continue;
+    const Tensor& stored = tensor_in(file.tensors, name);
+    if (wanted.rank() == 2 && wanted[0] == 1)
+      wanted[0] = options.features_dim > 0 || stored.rank() == 0 ? options.features_dim : stored.size(0);
+    require_stored_shape(file, name, wanted);
+  }
+}
+
+void require_stored_core(const TensorFile& file, int64_t inputs, const BackboneOptions& options) {
+  if (options.recurrent != "lstm" && options.recurrent != "gru") return;
+  const int64_t width = options.lstm_hidden_size;
+  const Shape& first = tensor_in(file.tensors, "actor.core.weight_hh_l0").shape();
+  if (first[1] != width)
+    refuse("its recurrent weights have shape {}, and backbone.lstm_hidden_size is {}", to_string(first),
+           width);
+  for (int64_t i = 0; i < options.n_lstm_layers; ++i) {
+    const int64_t rows = (options.recurrent == "lstm" ? 4 : 3) * width;
+    require_stored_shape(file, fmt::format("actor.core.weight_ih_l{}", i), {rows, i > 0 ? width : inputs});
+    require_stored_shape(file, fmt::format("actor.core.weight_hh_l{}", i), {rows, width});
+  }
+}
+
+Backbone backbone_in(const TensorFile& file, const Space& actions, const EncoderMaker& encoder,
+                     const Rng& rng) {
+  const auto options = described<BackboneOptions>(file, "backbone.");
+  const bool is_built_in = detail::is_built_in_encoder(options.encoder);
+  if (encoder && is_built_in)
+    refuse("its encoder is the built-in '{}', so it takes none of your own", options.encoder);
+  const bool uses_masks = flag_in(file, "action_masks");
+  if (uses_masks && actions.mask_size() == 0)
+    refuse("it has action_masks, and its actions are {}", to_string(actions));
+  const bool is_known = is_built_in && metadata_of(file, "network") == "mlp";
+  const Space observations = observations_in(file, is_known ? most_inputs_in(file) : kMostObserved);
+  if (is_built_in && options.encoder != "mlp") require_stored_encoder(file, observations, options);
+  Backbone backbone(observations, uses_masks ? actions.mask_size() : 0);
+  backbone.add_encoder(options, encoder, rng);
+  require_stored_core(file, backbone.encoded_shape.numel(), options);
+  backbone.add_core(0, rng);
+  return backbone;
 }
 
 int64_t outputs_in(const TensorFile& file, const std::string& kind, const Space& actions) {
@@ -76,27 +177,23 @@ int64_t outputs_in(const TensorFile& file, const std::string& kind, const Space&
          quantiles.as<int64_t>("n_quantiles", experiment::Range::from(1, 1 << 24));
 }
 
-NetworkMaker maker_in(const TensorFile& file, const std::string& prefix, const NetworkMaker& custom) {
+void require_known_network(const TensorFile& file, const NetworkMaker& custom) {
   const std::string& type = metadata_of(file, "network");
   if (type == "custom" && !custom) refuse("its actor is a network of your own; give load_policy() its maker");
-  if (type == "custom") return custom;
-  if (type != "mlp") refuse("its network is of the unknown type '{}'", type);
+  if (type != "custom" && type != "mlp") refuse("its network is of the unknown type '{}'", type);
+}
+
+/// The maker of the default head, whose tensors have `prefix`.
+NetworkMaker mlp_in(const TensorFile& file, const std::string& prefix, int64_t inputs, int64_t outputs) {
   for (const char* key : {"net_arch", "activation"}) metadata_of(file, key);
   const auto options = described<MlpOptions>(file, "");
-  // The hidden layers are checked before any is allocated, since edited metadata may ask for any size.
-  NamedTensors weights = under_prefix(prefix, file.tensors);
-  return [=](const NetworkSpec& spec, const Rng& rng) {
-    const std::vector<int64_t>& widths = options.net_arch;
-    for (size_t i = 0; i < widths.size(); ++i) {
-      const std::string name = fmt::format("layers.{}.weight", i);
-      const Shape wanted(widths[i], i > 0 ? widths[i - 1] : spec.inputs());
-      if (const Shape& found = tensor_in(weights, name).shape(); found != wanted) {
-        refuse("'{}{}' has shape {}, and the metadata describes {}", prefix, name, to_string(found),
-               to_string(wanted));
-      }
-    }
-    return mlp_maker(options)(spec, rng);
-  };
+  std::vector<int64_t> widths = options.net_arch;
+  widths.push_back(options.use_sde ? outputs / 2 : outputs);
+  for (size_t i = 0; i < widths.size(); ++i) {
+    require_stored_shape(file, fmt::format("{}layers.{}.weight", prefix, i),
+                         {widths[i], i > 0 ? widths[i - 1] : inputs});
+  }
+  return mlp_maker(options);
 }
 
 std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed, Device device,
@@ -108,17 +205,19 @@ std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed
     refuse("its policy is of the unknown kind '{}'", kind);
   if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
     refuse("'{}' holds NaN or infinity", name);
+  require_known_network(file, actor);
   const Space actions = action_space_in(file, kind);
   const Rng rng(0, device);
-  Backbone backbone(observations_in(file), file.metadata.contains("action_masks") ? actions.mask_size() : 0);
-  const auto options = described<BackboneOptions>(file, "backbone.");
-  if (encoder && is_built_in_encoder(options.encoder))
-    refuse("its encoder is the built-in '{}', so it takes none of your own", options.encoder);
-  backbone.add_encoder(options, encoder, rng);
-  backbone.add_core(0, rng);
-  const NetworkMaker maker =
-      maker_in(file, backbone.encoder || backbone.core ? "actor.head." : "actor.", actor);
-  const Network body = make_network(maker, {.outputs = outputs_in(file, kind, actions)}, rng, backbone);
+  const Backbone backbone = backbone_in(file, actions, encoder, rng);
+  if (file.metadata.contains("observation_parts")) metadata_of(file, "action_parts");
+  space_parts(backbone.observations, "observation", file.metadata);
+  space_parts(actions, "action", file.metadata);
+  const int64_t outputs = outputs_in(file, kind, actions);
+  const NetworkMaker maker = metadata_of(file, "network") == "custom"
+                                 ? actor
+                                 : mlp_in(file, backbone.encoder || backbone.core ? "actor.head." : "actor.",
+                                          backbone.output_shape().numel(), outputs);
+  const Network body = make_network(maker, {.observation = {}, .outputs = outputs}, rng, backbone);
   const NamedTensors statistics = under_prefix("obs_normalizer.", file.tensors);
   const Normalizer normalizer =
       statistics.empty() ? Normalizer() : Normalizer(backbone.observations, backbone.observations.size());

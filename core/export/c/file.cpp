@@ -37,10 +37,11 @@ struct Parameter {
 
 class File : public ExportedFile {
  public:
-  File(Graph graph, const std::filesystem::path& path, const ExportOptions& options, std::string_view verb)
+  File(Graph graph, const std::filesystem::path& path, const ExportOptions& options, const CEntryPoint& entry)
       : graph_(std::move(graph)),
         prefix_(identifier(path.stem().string())),
-        entry_(fmt::format("{}_{}", prefix_, verb)),
+        entry_(fmt::format("{}_{}", prefix_, entry.verb)),
+        has_size_macros_(entry.has_size_macros),
         is_header_(path.extension() == ".h"),
         metadata_(options.metadata),
         writer_(graph_, prefix_) {
@@ -56,6 +57,7 @@ class File : public ExportedFile {
     sink(comment());
     if (is_header_) sink(fmt::format("#ifndef {0}\n#define {0}\n\n", include_guard(code)));
     sink("#include <math.h>\n\n");
+    if (has_size_macros_) sink(size_macros());
     for (const Value& constant : constants_) write_constant(sink, constant);
     sink(code);
     if (is_header_) sink("\n#endif\n");
@@ -156,6 +158,17 @@ class File : public ExportedFile {
     return text + " */\n\n";
   }
 
+  std::string size_macros() const {
+    std::string text;
+    for (const auto& [name, given_name, value, is_input] : parameters_) {
+      std::string macro =
+          identifier(fmt::format("{}_{}_SIZE", prefix_, given_name.empty() ? name : given_name));
+      for (char& c : macro) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+      text += fmt::format("#define {} {}\n", macro, value.layout.numel());
+    }
+    return text + '\n';
+  }
+
   void write_constant(const Sink& sink, const Value& constant) const {
     const auto& [buffer, layout] = constant;
     std::string text = fmt::format("static const {} {}[{}] = {{", type_name(layout.dtype),
@@ -203,6 +216,7 @@ class File : public ExportedFile {
   Graph graph_;
   std::string prefix_;
   std::string entry_;
+  bool has_size_macros_;
   bool is_header_;
   std::map<std::string, std::string> metadata_;
   Writer writer_;
@@ -226,10 +240,10 @@ bool is_c_file(const std::filesystem::path& path) {
 std::unique_ptr<ExportedFile> c_source(const TensorFunction& function,
                                        const std::vector<Tensor>& example_inputs,
                                        const std::filesystem::path& path, const ExportOptions& options,
-                                       std::string_view verb) {
+                                       const CEntryPoint& entry) {
   if (!is_c_file(path))
     refuse("export_c: the file's name must end in .c or .h, and it is '{}'", path.string());
-  return std::make_unique<c99::File>(c99::record_graph(function, example_inputs), path, options, verb);
+  return std::make_unique<c99::File>(c99::record_graph(function, example_inputs), path, options, entry);
 }
 
 }  // namespace tachy::detail

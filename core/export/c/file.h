@@ -7,10 +7,17 @@ namespace tachy::detail {
 /// Whether the name ends in .c or .h.
 bool is_c_file(const std::filesystem::path& path);
 
-/// What export_c() writes to a file of that name. The entry point is named STEM_`verb`.
+struct CEntryPoint {
+  /// It is named STEM_`verb`.
+  std::string_view verb = "forward";
+  /// Whether a macro STEM_NAME_SIZE, in capitals, gives the elements of each parameter.
+  bool has_size_macros = false;
+};
+
+/// What export_c() writes to a file of that name.
 std::unique_ptr<ExportedFile> c_source(const TensorFunction& function,
                                        const std::vector<Tensor>& example_inputs,
                                        const std::filesystem::path& path, const ExportOptions& options,
-                                       std::string_view verb = "forward");
+                                       const CEntryPoint& entry = {});
 
 }  // namespace tachy::detail
