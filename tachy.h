@@ -53,6 +53,7 @@
 #include <tachy/rl/tqc.h>
 #include <tachy/rl/train.h>
 #include <tachy/rl/trpo.h>
+#include <tachy/rl/vector_env.h>
 #include <tachy/rl/vpg.h>
 #include <tachy/vision/evaluate.h>
 #include <tachy/vision/export_c.h>

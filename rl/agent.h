@@ -54,8 +54,10 @@ class Agent : public experiment::Trainer {
   const Space& observation_space() const { return observation_space_; }
   const Space& action_space() const { return action_space_; }
   int64_t n_envs() const { return setup_.n_envs; }
-  /// One of the own_envs() environments that this rank steps.
+  /// One of the own_envs() environments that this rank steps. Throws if it is part of a VectorEnv.
   Env& env(int64_t index = 0) const;
+  /// The batch that holds that environment.
+  VectorEnv& vector_env(int64_t index = 0) const;
   int64_t own_envs() const;
   /// The results of the latest step in the environments of all ranks, with rewards not normalised.
   std::span<const Outcome> outcomes() const;
@@ -78,8 +80,7 @@ class Agent : public experiment::Trainer {
   /// whose episodes have ended are reset first.
   Tensor observations();
   /// Steps each environment with its row of `actions`, which are in its own units. The result is normalised,
-  /// and its `weight` is 0 where a vector environment spent the step on a reset. outcomes() has the
-  /// truncations.
+  /// and its `weight` is 0 where an environment was waiting (EnvArrays). outcomes() has the truncations.
   Transitions step_envs(const Tensor& actions);
   /// Counts an optimiser step, and logs `values` as the constructor's metrics from number `first` on.
   void note_update(const Tensor& values, size_t first = 0);
@@ -206,7 +207,7 @@ class Agent : public experiment::Trainer {
   void update_progress();
 
   Setup setup_;
-  std::vector<std::unique_ptr<Env>> envs_;
+  std::vector<std::unique_ptr<VectorEnv>> envs_;
   Space observation_space_;
   Space action_space_;
   int64_t mask_size_;

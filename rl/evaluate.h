@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include <tachy/rl/env.h>
 #include <tachy/rl/policy.h>
+#include <tachy/rl/vector_env.h>
 
 namespace tachy::rl {
 
@@ -37,5 +37,7 @@ Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options =
 /// Steps several environments in turn. Each runs a fixed share of the episodes, so that short ones are not
 /// favoured.
 Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options = {});
+/// Counts the first episodes to begin, in whichever environments, so that short ones are not favoured.
+Evaluation evaluate(const Policy& policy, VectorEnv& env, const EvalOptions& options = {});
 
 }  // namespace tachy::rl

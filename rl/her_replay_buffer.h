@@ -43,7 +43,7 @@ class HerReplayBuffer : public ReplayBuffer {
   /// Warns if compute_reward() does not give the reward that the step gave.
   void check_reward(const Transition& transition);
 
-  Env* env_;
+  EnvBase* env_;
   Strategy strategy_;
   double relabelled_share_;
   /// Where the two goals begin in an observation, and the floats of each.

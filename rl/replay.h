@@ -66,8 +66,8 @@ struct ReplaySpec {
   int64_t n_steps = 1;
   std::vector<Column> columns = {};
   Device device = {};
-  /// One of the agent's environments, which outlives the buffer.
-  Env* env = nullptr;
+  /// The agent's environments, or some of them. They outlive the buffer.
+  EnvBase* env = nullptr;
 };
 
 /// Where an off-policy agent stores transitions, and samples them from. Each update calls prepare(), sample()

@@ -148,8 +148,10 @@ class RolloutAgent : public Agent {
   /// The values of these packed rows.
   std::vector<float> values_at(const std::vector<const float*>& addresses) const;
   Rollout finish_rollout();
-  std::optional<Rollout> without_autoresets(const Rollout& rollout) const;
-  Rollout as_sequences(const Rollout& rollout) const;
+  std::optional<Rollout> without_idle_steps(const Rollout& rollout) const;
+  std::optional<Rollout> as_sequences(const Rollout& rollout) const;
+  /// For each row of the full rollout, the row that its sequence gets.
+  std::vector<int64_t> rows_for_sequences() const;
 
   Loop loop_;
   /// The seed for shuffling minibatches, and the count of shuffles so far.

@@ -117,7 +117,7 @@ class Agent {
     };
     std::optional<Training::OwnEnvs> own;
     if (make) {
-      const auto next = [&] {
+      const auto next = [&](int64_t /*count*/) {
         const nb::gil_scoped_acquire lock;
         return host((*make)());
       };

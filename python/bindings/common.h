@@ -16,7 +16,7 @@
 
 #include <tachy/core/error.h>
 #include <tachy/experiment/run.h>
-#include <tachy/rl/env.h>
+#include <tachy/rl/vector_env.h>
 
 /// An option's value crosses as a str, bool, int, float or list.
 template <>
@@ -75,8 +75,8 @@ auto in_python(const Call& call) {
   }
 }
 
-/// Wraps an Adapter of tachy/_adapters.py as an rl::Env. Needs the GIL.
-std::unique_ptr<rl::Env> env_from_adapter(nb::object adapter);
+/// Wraps an Adapter of tachy/_adapters.py as a batch of environments. Needs the GIL.
+std::unique_ptr<rl::VectorEnv> env_from_adapter(nb::object adapter);
 /// Makes rl::make_env() fall back to gymnasium.make() for ids that are not registered in C++.
 void register_gymnasium();
 

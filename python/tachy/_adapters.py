@@ -1,4 +1,4 @@
-"""Adapters that present a Gymnasium environment to the C++ training loop."""
+"""Adapters that present an environment in Python to the C++ training loop."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import NormalizeReward
 
 from tachy import _env_state
 from tachy._core import InputError
-from tachy._env_state import Statistics
+from tachy._env_state import Statistics, own_masks_of
 from tachy._episodes import Episode, EpisodeTracker
 from tachy._goals import Goals
+from tachy._masks import masks_from_env
 from tachy._plain_data import dump
-from tachy._spaces import Codec, Floats, SpaceMismatch, action_codec, observation_codec
+from tachy._spaces import Floats, action_codec, observation_codec
 
-# The reward, terminated, truncated, whether the step was an autoreset, and the finished episode to log.
-Outcome = tuple[float, bool, bool, bool, Episode | None]
+# The reward, terminated, truncated, and the finished episode to log.
+Outcome = tuple[float, bool, bool, Episode | None]
 
 
 def _describe(value: object) -> str:
@@ -82,66 +82,90 @@ def finite_scalar(value: Any, name: str) -> float:
     return number
 
 
+def entry_of(mapping: Any, key: Any) -> Any:
+    """mapping[key], or None if it lacks that or is no mapping."""
+    return mapping.get(key) if isinstance(mapping, Mapping) else None
+
+
 def no_id_error(name: str) -> InputError:
     return InputError(f"the agent was trained on {name}, which no id recreates; give the environment as env")
+
+
+# The adapters that own an environment, which they close at exit at the latest.
+_OWNERS: weakref.WeakSet[Adapter] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    for adapter in list(_OWNERS):
+        adapter.close()
 
 
 class Adapter(ABC):
     """The Python side of ExternalEnv in rl/envs/external_env.h, which documents the methods. States are JSON.
 
-    C++ reads `observation` after reset() and step(), and writes `action` before step().
+    C++ reads `observation` after reset() and step(), and writes `action` before step(). With `owns_env`, the
+    adapter closes the environment when it is deleted.
     """
 
-    # The Gymnasium environment. None for a SubEnvAdapter.
-    env: Any = None
-    is_sub_env = False
-    # Whether a resume replays the episode, so that C++ must keep its actions.
-    needs_replay = False
+    # The number of environments.
+    count = 1
+    owns_env = uses_masks = False
     # Whether every reset gets a seed, and not only the first.
     seeds_each_reset = False
     # For an evaluation environment: the adapter of the training environment.
     trainer: Adapter | None = None
-    # The info of the latest reset() or step().
-    latest_info: Any = None
 
-    def __init__(self, observations: Codec, actions: Codec, observation: Floats, action: Floats) -> None:
-        self.observations, self.actions = observations, actions
-        self.observation, self.action = observation, action
+    def __init__(
+        self, env: Any, observation_space: Any, action_space: Any, batch: tuple[int, ...], owns_env: bool
+    ) -> None:
+        self.observation_space = observation_space
+        self.observations, self.actions = observation_codec(observation_space), action_codec(action_space)
+        self.observation = np.zeros((*batch, self.observations.size), np.float32)
+        self.action = np.zeros((*batch, self.actions.size), np.float32)
+        self.env, self.unwrapped, self.owns_env = env, getattr(env, "unwrapped", env), owns_env
+        if owns_env:
+            _OWNERS.add(self)
+
+    def close(self) -> None:
+        if self.owns_env:
+            self.owns_env = False
+            getattr(self.env, "close", lambda: None)()
+
+    # weakref.finalize would hold the environment, and so keep alive an agent that the environment refers to.
+    def __del__(self) -> None:
+        self.close()
 
     @abstractmethod
-    def reset(self, seed: int) -> None: ...
+    def latest_info(self, index: int) -> Any:
+        """The info of that environment's latest step."""
 
     @abstractmethod
-    def step(self) -> Outcome: ...
+    def start_evaluation(self) -> None: ...
+
+    @abstractmethod
+    def save_state(self) -> str: ...
 
     @abstractmethod
     def load_state(self, text: str) -> bool: ...
 
-    def info(self, name: str, size: int) -> list[float] | None:
-        value = self.latest_info.get(name) if isinstance(self.latest_info, Mapping) else None
+    def info(self, index: int, name: str, size: int) -> list[float] | None:
+        value = entry_of(self.latest_info(index), name)
         if value is None:
             return None
         try:
-            return np.asarray(value, np.float32).reshape(size).tolist()
+            values: list[float] = np.asarray(value, np.float32).reshape(size).tolist()
         except (TypeError, ValueError):
             raise InputError(f"info[{name!r}] must be {size} numbers, and is {value!r}") from None
+        return values
 
-    def action_masks(self) -> Floats | None:
-        mask = self.latest_mask()
-        try:
-            return None if mask is None else self.actions.masks(mask, None)[0]
-        except SpaceMismatch as mismatch:
-            raise InputError(f"the environment gave {mismatch}") from None
-
-    def latest_mask(self) -> Any:
-        return self.latest_info.get("action_mask") if isinstance(self.latest_info, Mapping) else None
+    def use_masks(self) -> bool:
+        self.uses_masks = True
+        return _env_state.may_have_masks(self.env)
 
     @cached_property
     def goals(self) -> Goals:
-        return Goals(self.env, self.observations)
-
-    def save_state(self) -> str:
-        return ""
+        return Goals(self.env, self.observation_space, self.observations)
 
     def prepare_replay(self, text: str) -> bool:
         return False
@@ -162,26 +186,53 @@ class Adapter(ABC):
         statistics = self.statistics()
         return json.dumps(dump(statistics)) if statistics else ""
 
-    def load_statistics(self, statistics: Statistics) -> None:
-        """Loads saved running statistics into each normalising wrapper that has seen fewer samples."""
+    def load_statistics(self, statistics: Statistics, only_if_more_samples: bool = True) -> None:
+        """Loads running statistics into the normalising wrappers; by default, those with fewer samples."""
         for name, own in _env_state.all_statistics(self.env):
-            _env_state.copy_statistic(own, statistics.get(name))
+            _env_state.copy_statistic(own, statistics.get(name), only_if_more_samples)
+
+    def normalize_as_trainer(self) -> None:
+        """Starts an evaluation environment's wrappers from the statistics of the training environment."""
+        _env_state.clear_discounted_rewards(self.env)
+        if self.trainer is not None:
+            self.load_statistics(self.trainer.statistics(), only_if_more_samples=False)
 
 
-# The adapters that own an environment, which they close at exit at the latest.
-_OWNERS: weakref.WeakSet[EnvAdapter] = weakref.WeakSet()
+class BatchAdapter(Adapter):
+    """The Python side of rl::VectorEnv. Its arrays have a row for each environment, and are EnvArrays'."""
 
+    def __init__(
+        self, env: Any, observation_space: Any, action_space: Any, count: int, owns_env: bool = False
+    ) -> None:
+        super().__init__(env, observation_space, action_space, (count,), owns_env)
+        self.count = count
+        self.rewards = np.zeros(count)
+        self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
+        self.waiting = np.zeros(count, bool)
+        # With `uses_masks`, the mask that belongs to each row of `observation`, where there is one.
+        self.masks = np.zeros((count, self.actions.mask_size), np.float32)
+        self.has_mask = np.zeros(count, bool)
 
-@atexit.register
-def _close_all() -> None:
-    for adapter in list(_OWNERS):
-        adapter.close()
+    @abstractmethod
+    def reset(self, indices: list[int], seed: int) -> None:
+        """Starts the episodes of those environments, or leaves them waiting."""
+
+    @abstractmethod
+    def step(self) -> list[Episode | None]:
+        """Takes a step, and returns the finished episode to log for each environment."""
+
+    def set_mask(self, index: int, value: Any) -> None:
+        self.has_mask[index] = value is not None
+        if value is not None:
+            self.masks[index] = masks_from_env(self.actions, value)[0]
 
 
 class EnvAdapter(Adapter):
-    """Adapts one gymnasium.Env. With `owns_env`, it closes the environment when it is deleted."""
+    """Adapts one gymnasium.Env."""
 
-    owns_env = is_from_id = is_seeded = in_episode = False
+    is_from_id = is_seeded = in_episode = False
+    # The info of the latest reset() or step().
+    given_info: Any = None
 
     def __init__(self, env: Any, owns_env: bool = False) -> None:
         for name in ("observation_space", "action_space", "reset", "step"):
@@ -189,31 +240,17 @@ class EnvAdapter(Adapter):
                 raise InputError(f"the environment, a {type(env).__name__}, has no {name}")
         if hasattr(env, "step_wait") or isinstance(env, VectorEnv):
             raise InputError(
-                f"a {type(env).__name__} is not supported here; give a gymnasium.Env, or for training a "
+                f"a {type(env).__name__} is not supported here; give a gymnasium.Env or a "
                 "gymnasium.vector.VectorEnv"
             )
-        observations, actions = observation_codec(env.observation_space), action_codec(env.action_space)
-        super().__init__(
-            observations, actions, np.zeros(observations.size, np.float32), np.zeros(actions.size, np.float32)
-        )
-        self.env, self.unwrapped, self.owns_env = env, getattr(env, "unwrapped", env), owns_env
+        super().__init__(env, env.observation_space, env.action_space, (), owns_env)
+        # Whether a resume replays the episode, so that C++ must keep its actions.
         self.needs_replay = _env_state.needs_replay(env)
         self.episodes = EpisodeTracker.of(env)
         # Set if the environment began as its id makes it. Returns a placeholder name once it differs.
         self.name_if_changed: Callable[[Any], str] | None = None
         # The state before the latest reset, from which a replay starts.
         self.start: dict[str, Any] = {}
-        if owns_env:
-            _OWNERS.add(self)
-
-    def close(self) -> None:
-        if self.owns_env:
-            self.owns_env = False
-            getattr(self.env, "close", lambda: None)()
-
-    # weakref.finalize would hold the environment, and so keep alive an agent that the environment refers to.
-    def __del__(self) -> None:
-        self.close()
 
     def reset(self, seed: int) -> None:
         if self.in_episode:  # the episode was abandoned
@@ -221,7 +258,7 @@ class EnvAdapter(Adapter):
         if self.needs_replay:
             self.start = self._state(with_settings=False)
             _env_state.renew_box2d_world(self.env)
-        observation, self.latest_info = checked_reset(
+        observation, self.given_info = checked_reset(
             self.env, seed=seed if self.seeds_each_reset or not self.is_seeded else None
         )
         self.observations.write(observation, self.observation, "reset")
@@ -230,26 +267,24 @@ class EnvAdapter(Adapter):
     def step(self) -> Outcome:
         action = self.actions.decode(self.action)
         observation, reward, terminated, truncated, info = checked_step(self.env, action)
-        self.latest_info = info
+        self.given_info = info
         self.observations.write(observation, self.observation, "step")
         reward = finite_scalar(reward, "the reward")
         terminated = bool(finite_scalar(terminated, "terminated"))
         truncated = bool(finite_scalar(truncated, "truncated"))
         self.in_episode = not (terminated or truncated)
-        return reward, terminated, truncated, False, self.episodes.step(reward, terminated, truncated, info)
+        return reward, terminated, truncated, self.episodes.step(reward, terminated, truncated, info)
+
+    def latest_info(self, index: int) -> Any:
+        return self.given_info
 
     @cached_property
-    def _mask_source(self) -> Any:
-        """The outermost layer that has action_masks, if any."""
-        return next(
-            (layer for layer in _env_state.layers_of(self.env) if hasattr(layer, "action_masks")), None
-        )
+    def _own_masks(self) -> Callable[[], Any] | None:
+        return own_masks_of(self.env)
 
-    def latest_mask(self) -> Any:
-        if self._mask_source is None:
-            return super().latest_mask()
-        masks = self._mask_source.action_masks
-        return masks() if callable(masks) else masks
+    def action_masks(self) -> Floats | None:
+        mask = entry_of(self.given_info, "action_mask") if self._own_masks is None else self._own_masks()
+        return None if mask is None else masks_from_env(self.actions, mask)
 
     def changed_name(self) -> str:
         return "" if self.name_if_changed is None else self.name_if_changed(self.env)
@@ -257,12 +292,7 @@ class EnvAdapter(Adapter):
     def start_evaluation(self) -> None:
         self.is_seeded = False
         self.episodes.clear()
-        for layer in _env_state.layers_of(self.env):
-            if isinstance(layer, NormalizeReward):
-                layer.discounted_reward = np.zeros_like(layer.discounted_reward)
-        trained = {} if self.trainer is None else self.trainer.statistics()
-        for name, own in self.statistics().items():
-            _env_state.copy_statistic(own, trained.get(name), only_if_more_samples=False)
+        self.normalize_as_trainer()
 
     def save_state(self) -> str:
         state = self._state() | {"seeds_each_reset": self.seeds_each_reset, "in_episode": self.in_episode}

@@ -20,8 +20,12 @@ if TYPE_CHECKING:
     import gymnasium
     from typing_extensions import Self
 
+    from tachy._pettingzoo import ParallelEnv
+
     Env = gymnasium.Env[Any, Any]
-    AnyEnv = str | Env | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[[], Env]
+    AnyEnv = (
+        str | Env | gymnasium.vector.VectorEnv[Any, Any, Any] | ParallelEnv | Callable[[], Env | ParallelEnv]
+    )
 
 CLASSES: dict[str, type[Agent]] = {}
 # The options that a loaded agent cannot change, since its weights depend on them.
@@ -55,8 +59,8 @@ class Agent(FixedOptions):
         misplaced: Sequence[object] = (),
     ) -> None:
         """
-        env: An id, a gymnasium.Env, a VectorEnv, or a function that makes an Env. An id starts from its tuned
-            preset, if it has one, and runs natively if it can.
+        env: An id, a gymnasium.Env, a VectorEnv, a PettingZoo ParallelEnv, or a function that makes one. An
+            id starts from its tuned preset, if it has one, and runs natively if it can.
         out: A folder for the run: config, metrics, checkpoints and model. `overwrite` replaces a run that it
             holds.
         eval_env: The environment to evaluate on, if `env` is not an id or a function.
@@ -129,6 +133,8 @@ class Agent(FixedOptions):
                     "an id or a function that makes one"
                 )
             settings["n_envs"] = source.count
+        elif source.first.count > 1:
+            settings.setdefault("n_envs", source.first.count)
         settings["env"] = source.name
         settings.setdefault("preset", False)
         if eval_env is None and source.count is None and settings.get("eval_episodes") != 0:
@@ -139,8 +145,8 @@ class Agent(FixedOptions):
             evaluation = evaluated.first
             if evaluated.name != source.name:  # no single id can recreate both
                 settings["env"] = source.placeholder
-        if evaluation is not None and (evaluation.is_sub_env or evaluation.labels() != source.first.labels()):
-            raise InputError("eval_env must be one gymnasium.Env, with the spaces of env")
+        if evaluation is not None and evaluation.labels() != source.first.labels():
+            raise InputError("eval_env must have the spaces of env")
         if getattr(evaluation, "unwrapped", 0) is getattr(source.first, "unwrapped", 1):
             raise InputError("evaluation needs an environment of its own, and was given the one that trains")
         if evaluation is not None:
@@ -333,8 +339,8 @@ class Agent(FixedOptions):
     ) -> tuple[Any, Any]:
         """The action for one observation, or those for a batch; and the state to give to the next call.
 
-        A recurrent policy starts from zeros where `state` is None or `episode_start` is true. Any other returns
-        `state` as it was given. `action_masks` is true for each choice that is allowed.
+        A recurrent policy starts from zeros where `state` is None or `episode_start` is true. Any other
+        returns `state` as it was given. `action_masks` is true for each choice that is allowed.
         """
         return self._predictor(
             self._engine, observation, state, episode_start, bool(deterministic), action_masks

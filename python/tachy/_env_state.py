@@ -11,14 +11,14 @@ import inspect
 import json
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from gymnasium.wrappers import NormalizeReward, OrderEnforcing, PassiveEnvChecker, vector
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from tachy._plain_data import UnstorableError, dump, load
@@ -89,6 +89,10 @@ def is_known_simulator(layer: object) -> bool:
     return _has_plain_state(layer) or _is_atari(layer) or _is_from(layer, "gymnasium.envs.box2d.")
 
 
+def _is_gymnasiums_own(layer: object) -> bool:
+    return is_known_simulator(layer) or _is_gymnasium_wrapper(layer)
+
+
 def inner_envs(env: Any) -> list[Any]:
     """The environment that a wrapper wraps, or the sub-environments of a SyncVectorEnv."""
     return [env.env] if _is_wrapper(env) else list(env.envs) if isinstance(env, SyncVectorEnv) else []
@@ -109,6 +113,31 @@ def layers_of(env: Any) -> list[Any]:
         if type(layer) not in (OrderEnforcing, PassiveEnvChecker)
         and not _is_from(layer, "gymnasium.wrappers.rendering", "gymnasium.wrappers.vector.rendering")
     ]
+
+
+def own_masks_of(env: Any) -> Callable[[], Any] | None:
+    """A function that reads action_masks, a method or an attribute, of the outermost layer that has it."""
+    layer = next((each for each in layers_of(env) if _has_action_masks(each)), None)
+
+    def read() -> Any:
+        masks = getattr(layer, "action_masks", None)
+        return masks() if callable(masks) else masks
+
+    return None if layer is None else read
+
+
+def _has_action_masks(layer: object) -> bool:
+    return hasattr(type(layer), "action_masks") or hasattr(layer, "action_masks")
+
+
+def may_have_masks(env: Any) -> bool:
+    """False if it is all Gymnasium's own code, whose only masks are in the infos of its toy-text tasks."""
+    return (
+        not _is_gymnasiums_own(env)
+        or _is_from(env, "gymnasium.envs.toy_text.")
+        or _has_action_masks(env)
+        or any(map(may_have_masks, inner_envs(env)))
+    )
 
 
 def _has_state_dict(layer: object) -> bool:
@@ -155,7 +184,7 @@ def _state_names(layer: Any) -> set[str]:
 
 def settings_of(layer: Any) -> dict[str, Any]:
     """The attributes of `layer` that are not state. For a user's layer, it may raise UnstorableError."""
-    is_known = is_known_simulator(layer) or _is_gymnasium_wrapper(layer)
+    is_known = _is_gymnasiums_own(layer)
     names = vars(layer).keys() - _state_names(layer) - IGNORED
     if is_known_simulator(layer) and not _has_plain_state(layer):
         arguments = inspect.signature(type(layer).__init__).parameters
@@ -290,6 +319,15 @@ def all_statistics(env: Any) -> Iterator[tuple[str, RunningMeanStd]]:
     yield from statistics_among(_attributes(env)).items()
     for inner in reversed(inner_envs(env)):
         yield from all_statistics(inner)
+
+
+def clear_discounted_rewards(env: Any) -> None:
+    """Makes each NormalizeReward, for one environment or for a vector, forget its current episodes."""
+    for name in ("discounted_reward", "accumulated_reward"):
+        if isinstance(env, NormalizeReward | vector.NormalizeReward) and name in vars(env):
+            setattr(env, name, np.zeros_like(getattr(env, name)))
+    for inner in inner_envs(env):
+        clear_discounted_rewards(inner)
 
 
 def copy_statistic(

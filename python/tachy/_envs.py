@@ -1,4 +1,4 @@
-"""Turns an `env` argument (an id, an Env, a VectorEnv or a factory) into a name and adapters."""
+"""Turns an `env` argument (an id, an environment of any kind, or a factory) into a name and adapters."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from tachy import _core
 from tachy._adapters import Adapter, EnvAdapter, no_id_error
 from tachy._core import InputError
 from tachy._env_state import is_known_simulator, layers_of, settings_of
+from tachy._pettingzoo import ParallelAdapter, is_multi_agent
 from tachy._plain_data import load
-from tachy._vector_envs import SubEnvAdapter, VectorAdapter
+from tachy._vector_envs import VectorAdapter
 
 
 def _hint_for_unknown_id(name: str, error: Exception) -> str:
@@ -109,7 +110,7 @@ class Source:
     first: Adapter
     # Returns the next adapter on each call, starting with `first`.
     make: Callable[[], Adapter]
-    # The number of environments, or None for a factory, which makes any number.
+    # The number of environments, or None for a factory, which makes any multiple of `first.count`.
     count: int | None
 
 
@@ -118,14 +119,13 @@ def source_of(env: Any) -> Source:
     if factory is not None:
         env = factory()
     made: list[Adapter]
+    kind = ParallelAdapter if is_multi_agent(env) else EnvAdapter
+    is_vector = isinstance(env, VectorEnv)
     if type(env) is SyncVectorEnv:
         # Stepping the sub-environments separately avoids the steps that an autoreset wastes.
         made, env = [EnvAdapter(each) for each in env.envs], env.envs[0]
-    elif isinstance(env, VectorEnv):
-        vector = VectorAdapter(env)
-        made = [vector, *(SubEnvAdapter(vector, index) for index in range(1, vector.count))]
     else:
-        made = [EnvAdapter(env, owns_env=factory is not None)]
+        made = [VectorAdapter(env) if is_vector else kind(env, owns_env=factory is not None)]
     unused = iter(made)
     reference = Reference(env)
     is_unmodified = all(isinstance(each, EnvAdapter) and reference.matches(each.env) for each in made)
@@ -133,13 +133,13 @@ def source_of(env: Any) -> Source:
     seen: dict[int, object] = {}
 
     def make() -> Adapter:
-        adapter = next(unused, None) or EnvAdapter(factory() if factory else None, owns_env=True)
+        adapter = next(unused, None) or kind(factory() if factory else None, owns_env=True)
+        if id(adapter.unwrapped) in seen:
+            raise InputError(
+                "the same environment was given twice; the function must make a new one on each call"
+            )
+        seen[id(adapter.unwrapped)] = adapter.unwrapped
         if isinstance(adapter, EnvAdapter):
-            if id(adapter.unwrapped) in seen:
-                raise InputError(
-                    "the same environment was given twice; the function must make a new one on each call"
-                )
-            seen[id(adapter.unwrapped)] = adapter.unwrapped
             adapter.name_if_changed = reference.name_if_changed if is_unmodified else None
         return adapter
 
@@ -148,7 +148,7 @@ def source_of(env: Any) -> Source:
         reference.placeholder,
         made[0],
         make,
-        None if factory and len(made) == 1 and not made[0].is_sub_env else len(made),
+        None if factory and not is_vector else sum(each.count for each in made),
     )
 
 

@@ -58,9 +58,8 @@ class Goals:
     # together, and an exception ends them.
     local: Any = None
 
-    def __init__(self, env: Any, codec: Codec) -> None:
-        self.env, self.codec = env, codec
-        self.space = getattr(env, "single_observation_space", None) or env.observation_space
+    def __init__(self, env: Any, space: Any, codec: Codec) -> None:
+        self.env, self.space, self.codec = env, space, codec
         self.functions: dict[str, Any] = {}
         # By name, once it is known.
         self.takes_batches: dict[str, bool] = {}

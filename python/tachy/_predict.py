@@ -8,15 +8,20 @@ import numpy as np
 
 from tachy import _core
 from tachy._core import InputError
+from tachy._masks import flat_masks
 from tachy._spaces import Codec, Floats, SpaceMismatch, codec_of_leaves
 
 
 class Predictor:
-    """A recurrent state is as in sb3-contrib: a tuple of [layers, batch, width], two for an LSTM and one for a GRU."""
+    """A recurrent state is sb3-contrib's: a tuple of [layers, batch, width], two for LSTM and one for GRU."""
 
     def __init__(self, engine: _core.Agent) -> None:
         labels = engine.labels()
-        if "observation_parts" in labels:
+        adapters: list[Any] = engine.training_adapters()
+        if adapters:  # these have the keys of a Dict as they are, and not as they are stored
+            self.observations: Codec = adapters[0].observations
+            self.actions: Codec = adapters[0].actions
+        elif "observation_parts" in labels:
             self.observations = Codec.from_json(labels["observation_parts"])
             self.actions = Codec.from_json(labels["action_parts"], has_indices=True)
         else:
@@ -41,7 +46,7 @@ class Predictor:
         try:
             count = self.observations.count_in(observation)
             rows = self.observations.encode(observation, count)
-            mask_rows = None if masks is None else self.actions.masks(masks, count)
+            mask_rows = None if masks is None else flat_masks(self.actions, masks, count)
         except SpaceMismatch as mismatch:
             raise InputError(f"predict() was given {mismatch}") from None
         if not np.isfinite(rows).all():
@@ -61,7 +66,8 @@ class Predictor:
             values = np.zeros(0, np.float32)
         if values.shape != shape or not np.isfinite(values).all():
             raise InputError(
-                f"predict() needs the state that it last returned: {tensors} finite arrays of shape {shape[1:]}"
+                f"predict() needs the state that it last returned: {tensors} finite arrays of shape "
+                f"{shape[1:]}"
             )
         starts = np.ravel(False if episode_start is None else episode_start).astype(bool)
         if starts.size not in (1, count):

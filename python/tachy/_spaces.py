@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import json
 import math
-import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -32,8 +29,10 @@ def _stored(key: Any) -> Any:
     return json.loads(json.dumps(key, default=str))
 
 
-def _entry(value: Any, key: Any) -> Any:
-    """value[key], where `key` may be in its stored form."""
+def entry_at(value: Any, key: Any) -> Any:
+    """value[key], where `key` may be in its stored form, or be the name of a part of a tuple from C++."""
+    if isinstance(value, tuple | list) and isinstance(key, str) and key.isdecimal():
+        key = int(key)
     try:
         return value[key]
     except KeyError:
@@ -41,6 +40,15 @@ def _entry(value: Any, key: Any) -> Any:
             if _stored(other) == key:
                 return value[other]
         raise
+
+
+class StoredKeys(dict[Any, Any]):
+    """An action whose keys are from a model file. A key that was stored as a string still finds its entry."""
+
+    def __missing__(self, key: Any) -> Any:
+        if _stored(key) not in self:
+            raise KeyError(key)
+        return self[_stored(key)]
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Part:
         """This leaf's array in an observation."""
         try:
             for key in self.path:
-                value = _entry(value, key)
+                value = entry_at(value, key)
         except (KeyError, IndexError, TypeError):
             raise SpaceMismatch(f"an observation without {self.where}") from None
         try:
@@ -117,13 +125,15 @@ class Part:
             return np.where(values <= low, low, np.where(values >= high, high, values.astype(dtype)))
 
 
-def nested(leaves: Sequence[tuple[Part, Any]], depth: int = 0) -> Any:
-    """The dicts and tuples that hold a value for each part."""
+def nested(leaves: Sequence[tuple[Part, Any]], kind: type[dict[Any, Any]], depth: int = 0) -> Any:
+    """The tuples, and the dicts of that `kind`, that hold a value for each part."""
     first = leaves[0][0]
     if len(first.path) == depth:
         return leaves[0][1]
-    groups = itertools.groupby(leaves, lambda leaf: leaf[0].path[depth])
-    entries = {key: nested(list(group), depth + 1) for key, group in groups}
+    groups: dict[Any, list[tuple[Part, Any]]] = {}
+    for leaf in leaves:
+        groups.setdefault(leaf[0].path[depth], []).append(leaf)
+    entries = kind((key, nested(group, kind, depth + 1)) for key, group in groups.items())
     return tuple(entries.values()) if depth in first.tuples else entries
 
 
@@ -227,43 +237,18 @@ class Codec:
         if not self.parts[0].path:
             return self.parts[0].action(rows)
         pieces = np.split(rows, np.cumsum(self.sizes[:-1]), axis=-1)
-        return nested([(part, part.action(piece)) for part, piece in zip(self.parts, pieces, strict=True)])
-
-    def masks(self, value: Any, count: int | None) -> Floats:
-        """Flattens `count` action masks into rows, or one if `count` is None.
-
-        A mask is one array with an entry for each choice, or is nested like the one of Gymnasium's Space.sample().
-        """
-        rows = 1 if count is None else count
-        try:
-            flat = np.concatenate([np.reshape(x, (rows, -1)) for x in self._mask_arrays(value)], axis=1)
-            if (
-                flat.shape[1] == self.mask_size
-                and flat.dtype.kind in "biuf"
-                and ((flat == 0) | (flat == 1)).all()
-            ):
-                return np.ascontiguousarray(flat, np.float32)
-        except (ValueError, TypeError, KeyError, IndexError):
-            pass
-        each = "" if count is None else f" for each of {count} observations"
-        raise SpaceMismatch(f"an action mask that is not {self.mask_size} bools{each}: {reprlib.repr(value)}")
-
-    def _mask_arrays(self, value: Any) -> list[Any]:
-        if isinstance(value, Mapping):
-            entries = (functools.reduce(_entry, part.path, value) for part in self.parts if part.counts)
-            return [array for entry in entries for array in self._mask_arrays(entry)]
-        if isinstance(value, tuple) and any(
-            np.ndim(entry) > 0 for entry in value if not isinstance(entry, tuple)
-        ):
-            return [array for entry in value if entry is not None for array in self._mask_arrays(entry)]
-        return [value]
+        values = [(part, part.action(piece)) for part, piece in zip(self.parts, pieces, strict=True)]
+        return nested(values, dict if self.leaves else StoredKeys)
 
 
 def codec_of_leaves(leaves: Sequence[tuple[str, str, Sequence[int]]]) -> Codec:
     """The codec of a C++ space, from the name, kind and sizes of each Leaf. Its choices are indices."""
     parts = []
+    names = [name for name, _, _ in leaves]
+    # Where one name continues another, as "a.b" does "a", the dots cannot stand for nested dicts.
+    is_nested = not any(name.startswith(f"{other}.") for name in names for other in names)
     for name, kind, sizes in leaves:
-        path = tuple(name.split(".")) if name else ()
+        path = () if not name else tuple(name.split(".")) if is_nested else (name,)
         if kind in ("box", "bytes"):
             parts.append(Part(path, tuple(sizes), "float32" if kind == "box" else "uint8"))
         else:
@@ -283,6 +268,8 @@ def _leaf_spaces(space: Any, role: str, within: Part) -> Iterator[tuple[Part, An
 
     if isinstance(space, spaces.Dict | spaces.Tuple):
         keys: dict[Any, Any] = {}
+        if role == "action" and not space.spaces:
+            raise InputError(f"cannot train on action_space{within.where}, which is empty")
         if isinstance(space, spaces.Tuple) and role == "action":
             within = replace(within, tuples=(*within.tuples, len(within.path)))
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):

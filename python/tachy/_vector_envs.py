@@ -1,11 +1,11 @@
-"""Adapters for a Gymnasium VectorEnv, which steps all of its sub-environments in one call."""
+"""The adapter for a Gymnasium VectorEnv, which steps all of its sub-environments in one call."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.async_vector_env import AsyncState
 
 from tachy import _env_state
-from tachy._adapters import Adapter, Outcome, checked_reset, checked_step, finite_scalar
+from tachy._adapters import BatchAdapter, checked_reset, checked_step, entry_of, finite_scalar
 from tachy._core import InputError
-from tachy._env_state import Statistics
+from tachy._env_state import Statistics, own_masks_of
 from tachy._episodes import Episode, EpisodeTracker
+from tachy._masks import masks_from_env
 from tachy._plain_data import dump, load
-from tachy._spaces import Floats, action_codec, observation_codec
+from tachy._spaces import Floats
 
 # Ctrl-C kills the workers before a checkpoint can query them, so their statistics are also cached this often.
 STEPS_BETWEEN_READS = 256
-AUTORESET_STEP: Outcome = (0.0, False, False, True, None)
 
 
 def _info_of(infos: Any, index: int) -> Any:
@@ -37,6 +37,11 @@ def _info_of(infos: Any, index: int) -> Any:
         for key, values in infos.items()
         if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
     }
+
+
+def _is_batched(value: Any, infos: Mapping[str, Any]) -> bool:
+    """Whether info["action_mask"] is one batch, and not what Gymnasium has gathered from nested masks."""
+    return value.dtype != object if isinstance(value, np.ndarray) else "_action_mask" not in infos
 
 
 class Workers:
@@ -90,23 +95,19 @@ class Workers:
         return finite_scalar(reward, "a reward"), float(length)
 
 
-class VectorAdapter(Adapter):
-    """Adapts a VectorEnv. C++ sees it as environment 0, whose step and state cover all sub-environments."""
+class VectorAdapter(BatchAdapter):
+    """Adapts a VectorEnv in any auto-reset mode. One that resets in its next step waits during that step."""
 
-    is_sub_env = True
-    is_seeded = is_restored = False
+    is_seeded = False
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self.env, self.count, inner = env, env.num_envs, env.unwrapped
+        super().__init__(env, env.single_observation_space, env.single_action_space, env.num_envs)
+        inner = env.unwrapped
         mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         mode = getattr(env, "autoreset_mode", None) or getattr(inner, "autoreset_mode", mode)
         self.mode = AutoresetMode(mode).name
-        observations = observation_codec(env.single_observation_space)
-        actions = action_codec(env.single_action_space)
-        self.observation_rows = np.zeros((self.count, observations.size), np.float32)
-        self.action_rows = np.zeros((self.count, actions.size), np.float32)
-        super().__init__(observations, actions, self.observation_rows[0], self.action_rows[0])
-        self.outcomes: list[Outcome] = []
+        # The infos of the latest step.
+        self.infos: Any = None
         self.steps = 0
         self.workers = Workers(inner) if isinstance(inner, AsyncVectorEnv) else None
         if self.workers is not None:
@@ -118,64 +119,116 @@ class VectorAdapter(Adapter):
         self._clear_episodes()
 
     def _clear_episodes(self) -> None:
-        # The first observation of each sub-environment's next episode, where it is already known.
-        self.first: list[Floats | None] = [None] * self.count
-        self.ended = [False] * self.count
+        # The sub-environments whose episodes have ended, until reset() is called for them. In SAME_STEP mode
+        # each has the first observation of its next episode, and the mask for that.
+        self.ended: dict[int, tuple[Floats, Floats | None] | None] = {}
         for tracker in self.episodes:
             tracker.clear()
 
-    def reset(self, seed: int, index: int = 0) -> None:
+    def start_evaluation(self) -> None:
+        self.is_seeded = False
+        self._clear_episodes()
+        self.normalize_as_trainer()
+        if self.workers is not None and "discounted_reward" in self.workers.names:
+            self.workers.env.set_attr("discounted_reward", [np.zeros(1) for _ in range(self.count)])
+
+    def reset(self, indices: list[int], seed: int) -> None:
         if self.workers is not None:
             self.workers.require_alive()
-        if self.first[index] is None and self.ended[index] and self.mode == "DISABLED":
-            observations, _ = checked_reset(self.env, options={"reset_mask": np.arange(self.count) == index})
-            self.first[index] = self.observations.from_env(observations, self.count, "reset")[index]
-            self.ended[index] = False
-        elif self.first[index] is None:
-            observations, _ = checked_reset(self.env, seed=None if self.is_seeded else seed)
+        ended, self.ended = self.ended, {}
+        if ended.keys() != set(indices):  # the start, or the episodes were abandoned
+            self._reset_env(indices, seed=None if self.is_seeded else seed)
             self._clear_episodes()
-            self.first = list(self.observations.from_env(observations, self.count, "reset"))
             self.is_seeded = True
-        self.observation_rows[index], self.first[index] = self.first[index], None
+        elif self.mode == "DISABLED":
+            self._reset_env(indices, options={"reset_mask": np.isin(np.arange(self.count), indices)})
+        else:
+            for index, first in ended.items():
+                self.waiting[index] = first is None
+                if first is not None:
+                    self.observation[index] = first[0]
+                    self.set_mask(index, first[1])
 
-    def step(self) -> Outcome:
+    def _reset_env(self, indices: list[int], **arguments: Any) -> None:
+        observations, infos = checked_reset(self.env, **arguments)
+        self.observation[indices] = self.observations.from_env(observations, self.count, "reset")[indices]
+        self._read_masks(indices, infos)
+
+    def step(self) -> list[Episode | None]:
         self.steps += 1
         if self.workers is not None:
             self.workers.require_alive()
             if self.steps % STEPS_BETWEEN_READS == 0:
                 self.workers.read_statistics()
-        was_ended, self.ended = self.ended, [False] * self.count
-        observations, *columns, infos = checked_step(self.env, self.actions.decode(self.action_rows))
-        self.observation_rows[:] = rows = self.observations.from_env(observations, self.count, "step")
+        observations, *columns, self.infos = checked_step(self.env, self.actions.decode(self.action))
+        self.observation[:] = self.observations.from_env(observations, self.count, "step")
         if any(np.size(column) != self.count for column in columns):
             raise InputError(
                 f"env.step() must return a reward, terminated and truncated for each of {self.count} "
                 "environments"
             )
-        results = zip(*(np.ravel(column).tolist() for column in columns), strict=True)
-        self.outcomes = [
-            AUTORESET_STEP
-            if was_ended[i] and self.mode == "NEXT_STEP"
-            else self._outcome(i, finite_scalar(reward, "a reward"), bool(terminated), bool(truncated), infos)
-            for i, (reward, terminated, truncated) in enumerate(results)
-        ]
-        self.ended = [outcome[1] or outcome[2] for outcome in self.outcomes]
-        # In NEXT_STEP mode, the final observation is a placeholder until the next step returns the first.
-        self.first = [
-            row if end and self.mode != "DISABLED" else None
-            for row, end in zip(rows, self.ended, strict=True)
-        ]
-        return self.outcomes[0]
+        rewards, terminated, truncated = (np.ravel(column).tolist() for column in columns)
+        stepped = np.flatnonzero(~self.waiting).tolist()
+        self.waiting[:] = False
+        self.terminated[:], self.truncated[:] = terminated, truncated
+        # Only the first observation of the next episode needs a mask after a terminal one.
+        self._read_masks(
+            [i for i in range(self.count) if self.mode == "SAME_STEP" or not terminated[i]], self.infos
+        )
+        finished: list[Episode | None] = [None] * self.count
+        ended = {}
+        for i in stepped:
+            self.rewards[i] = reward = finite_scalar(rewards[i], "a reward")
+            info = None
+            if terminated[i] or truncated[i]:
+                info = self.latest_info(i)
+                ended[i] = self._show_final(i, info) if self.mode == "SAME_STEP" else None
+            finished[i] = self.episodes[i].step(reward, bool(terminated[i]), bool(truncated[i]), info)
+        self.ended = ended
+        return finished
 
-    def _outcome(self, index: int, reward: float, terminated: bool, truncated: bool, infos: Any) -> Outcome:
-        info: Any = (_info_of(infos, index) or {}) if terminated or truncated else None
-        if info is not None and self.mode == "SAME_STEP":
-            if "final_obs" not in info:
-                raise InputError("env.step() must return info['final_obs'] when it resets in the same step")
-            self.observations.write(info["final_obs"], self.observation_rows[index], "step")
-            info = {**info, **(info.get("final_info") or {})}
-        episode = self.episodes[index].step(reward, terminated, truncated, info)
-        return reward, terminated, truncated, False, episode
+    def _show_final(self, index: int, info: Any) -> tuple[Floats, Floats | None]:
+        """Shows an episode's final observation and mask, and returns the next one's first."""
+        first = self.observation[index].copy(), self.masks[index].copy() if self.has_mask[index] else None
+        if "final_obs" not in info:
+            raise InputError("env.step() must return info['final_obs'] when it resets in the same step")
+        self.observations.write(info["final_obs"], self.observation[index], "step")
+        # By now, action_masks() is about the next episode.
+        is_known = self.uses_masks and self._own_masks is None and not self.terminated[index]
+        self.set_mask(index, entry_of(info.get("final_info"), "action_mask") if is_known else None)
+        return first
+
+    def latest_info(self, index: int) -> Any:
+        info = _info_of(self.infos, index) or {}
+        if self.mode == "SAME_STEP" and (self.terminated[index] or self.truncated[index]):
+            return {**info, **(info.get("final_info") or {})}
+        return info
+
+    @cached_property
+    def _own_masks(self) -> Callable[[list[int]], Iterable[Any]] | None:
+        """A function that gives those sub-environments' masks, if there is an action_masks() to ask."""
+        env, count, codec, inner = self.env, self.count, self.actions, self.unwrapped
+        if (of_all := own_masks_of(env)) is not None:
+            return lambda indices: masks_from_env(codec, of_all(), count)[indices]
+        if self.workers is not None and self.workers.all_have("action_masks"):
+            return lambda indices: map(inner.call("action_masks").__getitem__, indices)
+        of_each: list[Any] = [own_masks_of(each) for each in _env_state.inner_envs(inner)]
+        return (lambda indices: (of_each[i]() for i in indices)) if of_each and all(of_each) else None
+
+    def _read_masks(self, indices: list[int], infos: Any) -> None:
+        if not (self.uses_masks and indices):
+            return
+        batch = entry_of(infos, "action_mask")
+        is_complete = batch is not None and np.all(infos.get("_action_mask", True))
+        if self._own_masks is None and is_complete and _is_batched(batch, infos):
+            self.masks[indices] = masks_from_env(self.actions, batch, self.count)[indices]
+            self.has_mask[indices] = True
+            return
+        in_infos = (entry_of(_info_of(infos, i), "action_mask") for i in indices)
+        for index, mask in zip(
+            indices, self._own_masks(indices) if self._own_masks else in_infos, strict=True
+        ):
+            self.set_mask(index, mask)
 
     def save_state(self) -> str:
         state = {
@@ -183,57 +236,36 @@ class VectorAdapter(Adapter):
             "episodes": [tracker.state() for tracker in self.episodes],
             "workers": dump({} if self.workers is None else self.workers.latest_statistics()),
             "statistics": dump(self.statistics()),
-            "first": dump(self.first),
-            "ended": self.ended,
+            "ended": dump(self.ended),
             "is_seeded": self.is_seeded,
         }
         return json.dumps(state)
 
     def load_state(self, text: str) -> bool:
         state = json.loads(text or "{}")
-        self.is_restored = self.is_seeded = False
+        self.is_seeded = False
         self._clear_episodes()
         if "workers" not in state:  # there is no state, or an EnvAdapter saved it
             return False
         if self.workers is not None:
             self.workers.write_statistics(load(state["workers"]))
-        self.is_restored = _env_state.restore(self.env, state["layers"]) or not state["is_seeded"]
-        if self.is_restored and state["is_seeded"]:
-            self.first, self.ended, self.is_seeded = load(state["first"]), state["ended"], True
+        is_restored = _env_state.restore(self.env, state["layers"]) or not state["is_seeded"]
+        if is_restored and state["is_seeded"]:
+            self.ended, self.is_seeded = load(state["ended"]), True
             for tracker, saved in zip(self.episodes, state["episodes"], strict=True):
                 tracker.load_state(saved)
-        return self.is_restored
+        return is_restored
 
     def statistics(self) -> Statistics:
         of_workers = {} if self.workers is None else self.workers.latest_statistics()
         of_first = {name: values[0] for name, values in of_workers.items()}
         return _env_state.statistics_among(of_first) | super().statistics()
 
-    def load_statistics(self, statistics: Statistics) -> None:
-        super().load_statistics(statistics)
+    def load_statistics(self, statistics: Statistics, only_if_more_samples: bool = True) -> None:
+        super().load_statistics(statistics, only_if_more_samples)
         if self.workers is not None:
             of_workers = self.workers.read_statistics()
             for name, values in of_workers.items():
                 for own in values:
-                    _env_state.copy_statistic(own, statistics.get(name))
+                    _env_state.copy_statistic(own, statistics.get(name), only_if_more_samples)
             self.workers.write_statistics(of_workers)
-
-
-class SubEnvAdapter(Adapter):
-    """A sub-environment after the first. It reads the results of the VectorAdapter, which C++ calls first."""
-
-    is_sub_env = True
-
-    def __init__(self, vector: VectorAdapter, index: int) -> None:
-        rows = vector.observation_rows[index], vector.action_rows[index]
-        super().__init__(vector.observations, vector.actions, *rows)
-        self.vector, self.index = vector, index
-
-    def reset(self, seed: int) -> None:
-        self.vector.reset(seed, self.index)
-
-    def step(self) -> Outcome:
-        return self.vector.outcomes[self.index]
-
-    def load_state(self, text: str) -> bool:
-        return self.vector.is_restored

@@ -39,7 +39,7 @@ class VideoRecorder(EnvAdapter):
         self.steps += 1
         if self.steps % self.stride == 0:
             self._capture_frame()
-        if outcome[4] is not None:
+        if outcome[3] is not None:
             self._write()
             self.env.close()
         return outcome

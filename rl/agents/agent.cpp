@@ -10,6 +10,7 @@
 #include <tachy/core/ops.h>
 #include <tachy/rl/agent.h>
 #include <tachy/rl/envs/batch_runner.h>
+#include <tachy/rl/envs/single_env.h>
 #include <tachy/rl/envs/space_values.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/policies/action_bounds.h>
@@ -28,13 +29,6 @@ constexpr int64_t kDefaultBudget = 100'000;
 std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
   names.insert(names.begin(), {"episode_return", "episode_length"});
   return names;
-}
-
-std::vector<Env*> addresses_of(const std::vector<std::unique_ptr<Env>>& envs) {
-  std::vector<Env*> addresses;
-  addresses.reserve(envs.size());
-  for (const auto& env : envs) addresses.push_back(env.get());
-  return addresses;
 }
 
 /// Bytes that are to be normalised, such as Atari's RAM, are ordinary numbers.
@@ -63,9 +57,8 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
           as_agents_see(envs_.front()->observation_space(), setup.normalize_images, setup.normalize_obs)),
       action_space_(envs_.front()->action_space()),
       mask_size_(setup.action_masks ? action_space_.mask_size() : 0),
-      runner_(std::make_unique<detail::BatchRunner>(addresses_of(envs_), setup.n_envs,
-                                                    seed_for(Stream::training_episodes, seed), "step",
-                                                    setup.action_masks)),
+      runner_(std::make_unique<detail::BatchRunner>(
+          envs_, setup.n_envs, seed_for(Stream::training_episodes, seed), setup.action_masks)),
       rng_(seed_for(Stream::networks, seed), device),
       obs_normalizer_(setup.normalize_obs ? normalizer_for(observation_space_, row_size()) : Normalizer()),
       reward_normalizer_(setup.normalize_reward ? Normalizer(1, false) : Normalizer()),
@@ -153,10 +146,19 @@ std::map<std::string, double> Agent::latest_metrics() const {
 
 int64_t Agent::own_envs() const { return tachy::detail::partition_rows(n_envs()).count; }
 
+VectorEnv& Agent::vector_env(int64_t index) const {
+  int64_t end = 0;
+  for (const auto& batch : envs_) {
+    end += batch->size();
+    if (index >= 0 && index < end) return *batch;
+  }
+  refuse("env({}): this rank has {} environments", index, own_envs());
+}
+
 Env& Agent::env(int64_t index) const {
-  if (index < 0 || index >= std::ssize(envs_))
-    refuse("env({}): this rank has {} environments", index, own_envs());
-  return *envs_[index];
+  Env* single = detail::SingleEnv::inside(vector_env(index));
+  if (single == nullptr) refuse("env({}) is part of a VectorEnv; use vector_env()", index);
+  return *single;
 }
 
 std::span<const Outcome> Agent::outcomes() const { return runner_->outcomes(); }
@@ -170,10 +172,9 @@ TensorFile Agent::model() const {
 experiment::Metadata Agent::model_metadata() const {
   experiment::Metadata metadata = policy().model().metadata;
   metadata.insert(labels_.begin(), labels_.end());
-  if (const auto* external = dynamic_cast<const detail::ExternalEnv*>(envs_.front().get()))
-    metadata.merge(external->labels());
+  if (const auto* external = detail::as_external(*envs_.front())) metadata.merge(external->labels());
   for (const auto& env : envs_) {
-    const auto* external = dynamic_cast<const detail::ExternalEnv*>(env.get());
+    const auto* external = detail::as_external(*env);
     const std::string name = external != nullptr ? external->changed_name() : "";
     if (!name.empty()) metadata["env"] = name;
   }
@@ -194,11 +195,10 @@ Transitions Agent::step_envs(const Tensor& actions) {
   std::vector<float> next_obs;
   std::vector<float> scalars;
   for (int64_t i = 0; i < n_envs(); ++i) {
-    const detail::EnvRunner& runner = (*runner_)[i];
-    next_obs.insert(next_obs.end(), runner.after().begin(), runner.after().end());
-    scalars.insert(scalars.end(),
-                   {static_cast<float>(outcomes()[i].reward), outcomes()[i].terminated ? 1.0F : 0.0F,
-                    runner.was_autoreset() ? 0.0F : 1.0F});
+    const detail::Slot& slot = (*runner_)[i];
+    next_obs.insert(next_obs.end(), slot.after().begin(), slot.after().end());
+    scalars.insert(scalars.end(), {static_cast<float>(outcomes()[i].reward),
+                                   outcomes()[i].terminated ? 1.0F : 0.0F, slot.was_idle() ? 0.0F : 1.0F});
   }
   const auto rows = [&](const std::vector<float>& values) {
     return detach(Tensor::from(values, {n_envs(), std::ssize(values) / n_envs()}).to(device()));
@@ -259,21 +259,21 @@ void Agent::step_rows(std::span<const float> action) {
   update_progress();
 }
 
-// An autoreset step only resets its environment, so neither its observation nor its reward is counted.
+// A waiting environment has neither an observation nor a reward to count.
 void Agent::update_normalizers() {
   const detail::BatchRunner& runner = *runner_;
   if (obs_normalizer_.is_on()) {
     normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
       const std::span<const float> row = runner[i].before();
-      if (!runner[i].was_autoreset()) normalizer_rows_.insert(normalizer_rows_.end(), row.begin(), row.end());
+      if (!runner[i].was_idle()) normalizer_rows_.insert(normalizer_rows_.end(), row.begin(), row.end());
     }
     obs_normalizer_.update(normalizer_rows_);
   }
   if (reward_normalizer_.is_on()) {
     normalizer_rows_.clear();
     for (int64_t i = 0; i < n_envs(); ++i) {
-      if (runner[i].was_autoreset()) continue;
+      if (runner[i].was_idle()) continue;
       const double earlier = runner[i].episode_length() > 1 ? setup_.gamma * returns_[i] : 0;
       returns_[i] = static_cast<float>(earlier + runner.outcomes()[i].reward);
       normalizer_rows_.push_back(returns_[i]);

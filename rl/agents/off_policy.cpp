@@ -205,7 +205,7 @@ void OffPolicyAgent::step() {
   }
   const size_t size = action_space().size();
   for (int64_t i = 0; i < n_envs(); ++i) {
-    if (runner[i].was_autoreset()) continue;
+    if (runner[i].was_idle()) continue;
     const auto& [reward, terminated, truncated] = outcomes()[i];
     pending_->add({i, runner[i].before(), std::span(action_).subspan(i * size, size),
                    static_cast<float>(reward), runner[i].after(), terminated ? 1.0F : 0.0F, columns_of(i)},

@@ -22,8 +22,8 @@ namespace {
 /// The critic's batch size when it evaluates a rollout: small enough to keep its activations in the cache.
 constexpr int64_t kValueBatch = 256;
 constexpr int64_t kImageValueBatch = 32;
-/// The `terminated` of an autoreset step, which only reset its environment and is not a transition.
-constexpr float kAutoreset = 2;
+/// The `terminated` of a step in which the environment was waiting, which is not a transition.
+constexpr float kIdle = 2;
 
 /// The rows of `rollout` at `index`, whose shape replaces the first axis.
 Rollout take_rows(const Rollout& rollout, const Tensor& index) {
@@ -212,14 +212,14 @@ void RolloutAgent::step() {
     const Outcome& outcome = runner.outcomes()[i];
     const auto reward = static_cast<float>(outcome.reward);
     reward_normalizer_({&reward, 1}, own + at.reward);
-    own[at.terminated] = runner[i].was_autoreset() ? kAutoreset : outcome.terminated ? 1 : 0;
+    own[at.terminated] = runner[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
     own[at.ends] = 0;
     if (at.width > at.columns) std::ranges::copy(columns_of(i), own + at.columns);
   }
   if (!rollout.is_full()) return;
   const Rollout steps = finish_rollout();
-  if (state_size_ > 0) return update(as_sequences(steps));
-  if (const std::optional<Rollout> real = without_autoresets(steps)) update(*real);
+  if (const std::optional<Rollout> real = state_size_ > 0 ? as_sequences(steps) : without_idle_steps(steps))
+    update(*real);
 }
 
 std::vector<float> RolloutAgent::values_at(const std::vector<const float*>& addresses) const {
@@ -264,8 +264,8 @@ Rollout RolloutAgent::finish_rollout() {
   const std::vector<float> values = values_at(addresses);
   std::vector<detail::ValuedStep> steps(count);
   for (int64_t i = 0, extra = count; i < count; ++i) {
-    // An autoreset step gets an advantage of 0.
-    const float reward = rollout.row(i)[at.terminated] == kAutoreset ? values[i] : rollout.row(i)[at.reward];
+    // An idle step gets an advantage of 0.
+    const float reward = rollout.row(i)[at.terminated] == kIdle ? values[i] : rollout.row(i)[at.reward];
     steps[i] = {reward, values[i], is_terminal(i) ? 0 : values[is_cut(i) ? extra++ : i + n_envs()],
                 is_cut(i)};
   }
@@ -287,22 +287,57 @@ Rollout RolloutAgent::finish_rollout() {
   return result;
 }
 
-// Copies of evenly spaced real rows replace the autoreset rows, so the size stays and nothing is recompiled.
-std::optional<Rollout> RolloutAgent::without_autoresets(const Rollout& rollout) const {
+// Copies of evenly spaced real rows replace the idle rows, so the size stays and nothing is recompiled.
+std::optional<Rollout> RolloutAgent::without_idle_steps(const Rollout& rollout) const {
   std::vector<int64_t> real;
   for (int64_t i = 0; i < rollout.size(); ++i) {
-    if (rollout_->row(i)[rollout_->offsets().terminated] != kAutoreset) real.push_back(i);
+    if (rollout_->row(i)[rollout_->offsets().terminated] != kIdle) real.push_back(i);
   }
   const int64_t count = std::ssize(real);
   if (count == 0) return std::nullopt;
   if (count == rollout.size()) return rollout;
-  const int64_t resets = rollout.size() - count;
-  for (int64_t i = 0; i < resets; ++i) real.push_back(real[(2 * i + 1) * count / (2 * resets)]);
+  const int64_t idle = rollout.size() - count;
+  for (int64_t i = 0; i < idle; ++i) real.push_back(real[(2 * i + 1) * count / (2 * idle)]);
   return take_rows(rollout, Tensor::from(real).to(device()));
 }
 
+// Idle steps lie between episodes, so copies of other episodes, from their first steps on, can replace them.
+// If no episode has begun in this rollout, they stay, with advantages of 0. If all are idle, there are no
+// rows.
+std::vector<int64_t> RolloutAgent::rows_for_sequences() const {
+  const detail::RolloutBuffer::Offsets& at = rollout_->offsets();
+  const auto is_idle = [&](int64_t i) { return rollout_->row(i)[at.terminated] == kIdle; };
+  const auto follows_end = [&](int64_t i) {
+    return i >= n_envs() && rollout_->row(i - n_envs())[at.ends] != 0;
+  };
+  std::vector<int64_t> rows(loop_.n_steps * n_envs());
+  std::iota(rows.begin(), rows.end(), 0);
+  if (std::ranges::all_of(rows, is_idle)) return {};
+  std::vector<int64_t> episodes;
+  for (int64_t env = 0; env < n_envs(); ++env) {
+    bool has_begun = false;
+    for (int64_t i = env; i < std::ssize(rows); i += n_envs()) {
+      has_begun |= follows_end(i);
+      if (has_begun && !is_idle(i)) episodes.push_back(i);
+    }
+  }
+  size_t next = 0;
+  for (int64_t env = 0; env < n_envs() && !episodes.empty(); ++env) {
+    for (int64_t i = env; i < std::ssize(rows); i += n_envs()) {
+      if (!is_idle(i)) continue;
+      const bool is_first = i < n_envs() || !is_idle(i - n_envs());
+      while (is_first && !follows_end(episodes[next])) next = (next + 1) % episodes.size();
+      rows[i] = episodes[next];
+      next = (next + 1) % episodes.size();
+    }
+  }
+  return rows;
+}
+
 // If the length does not divide n_steps, an environment's last sequence overlaps the one before it.
-Rollout RolloutAgent::as_sequences(const Rollout& rollout) const {
+std::optional<Rollout> RolloutAgent::as_sequences(const Rollout& rollout) const {
+  const std::vector<int64_t> source = rows_for_sequences();
+  if (source.empty()) return std::nullopt;
   const int64_t n_steps = loop_.n_steps;
   const int64_t length =
       loop_.sequence_length > 0 ? loop_.sequence_length : std::min(n_steps, loop_.batch_size);
@@ -310,7 +345,7 @@ Rollout RolloutAgent::as_sequences(const Rollout& rollout) const {
   for (int64_t env = 0; env < n_envs(); ++env) {
     for (int64_t first = 0; first < n_steps; first += length) {
       for (int64_t t = 0; t < length; ++t)
-        rows.push_back((std::min(first, n_steps - length) + t) * n_envs() + env);
+        rows.push_back(source[(std::min(first, n_steps - length) + t) * n_envs() + env]);
     }
   }
   return take_rows(rollout, Tensor::from(rows, {std::ssize(rows) / length, length}).to(device()));

@@ -9,7 +9,6 @@
 #include <tachy/core/detail/parallel.h>
 #include <tachy/core/safetensors.h>
 #include <tachy/rl/envs/batch_runner.h>
-#include <tachy/rl/envs/streams.h>
 
 namespace tachy::rl::detail {
 namespace {
@@ -22,11 +21,6 @@ constexpr size_t kRecentEpisodes = 100;
 constexpr const char* kRecentName = "envs.recent_episodes";
 constexpr const char* kRestartsName = "envs.restarts";
 
-/// What the other ranks need to know of a step, besides its action and observation.
-struct StepResult {
-  Outcome outcome;
-  std::optional<EpisodeTotals> finished;
-};
 static_assert(std::is_trivially_copyable_v<StepResult>);
 
 std::string prefix_of(int64_t index) { return fmt::format("envs.{}.", index); }
@@ -48,91 +42,95 @@ class Timer {
 
 }  // namespace
 
-BatchRunner::BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed,
-                         const std::string& step_name, bool uses_masks)
-    : local_(tachy::detail::partition_rows(total)), outcomes_(total), errors_(local_.count) {
-  const Env& first = *envs.front();
-  runners_.reserve(total);
+BatchRunner::BatchRunner(const std::vector<std::unique_ptr<VectorEnv>>& envs, int64_t total, uint64_t seed,
+                         bool uses_masks)
+    : local_(tachy::detail::partition_rows(total)),
+      slots_(EnvRunner::make_slots(*envs.front(), total, seed, "step", uses_masks)),
+      observations_(total * slots_.front().after().size()),
+      outcomes_(total),
+      errors_(envs.size()) {
   recent_.reserve(kRecentEpisodes);
-  for (int64_t i = 0; i < total; ++i) {
-    Env* env = is_local(i) ? envs[i - local_.first] : nullptr;
-    if (env != nullptr && (env->observation_space() != first.observation_space() ||
-                           env->action_space() != first.action_space()))
-      tachy::detail::refuse("environment {} of the batch has other spaces than the first", i);
-    runners_.emplace_back(env, first, seed_of_environment(seed, i),
-                          total == 1 ? step_name : fmt::format("environment {}, its {}", i, step_name),
-                          uses_masks);
+  for (int64_t i = local_.first; is_local(i); i += std::ssize(runners_.back().slots())) {
+    VectorEnv& env = *envs[runners_.size()];
+    require_same_spaces(env, *envs.front(), i);
+    runners_.emplace_back(env, std::span(slots_).subspan(i, env.size()));
   }
-  observations_.resize(total * runners_.front().after().size());
+}
+
+template <class Visit>
+void BatchRunner::for_each_local(Visit visit) const {
+  for (const EnvRunner& runner : runners_) {
+    for (int64_t k = 0; k < std::ssize(runner.slots()); ++k) visit(first_of(runner) + k, runner, k);
+  }
 }
 
 int64_t BatchRunner::steps() const {
   int64_t total = 0;
-  for (const EnvRunner& runner : runners_) total += runner.steps();
+  for (const Slot& slot : slots_) total += slot.steps();
   return total;
 }
 
 std::span<const float> BatchRunner::observations() {
   start_episodes();
   auto next = observations_.begin();
-  for (EnvRunner& runner : runners_) next = std::ranges::copy(runner.observation(), next).out;
+  for (const Slot& slot : slots_) next = std::ranges::copy(slot.after(), next).out;
   return observations_;
 }
 
 void BatchRunner::start_episodes() {
-  if (std::ranges::all_of(runners_, &EnvRunner::in_episode)) return;
+  if (std::ranges::all_of(slots_, &Slot::in_episode)) return;
   const Timer timer(seconds_);
-  const size_t size = observations_.size() / runners_.size();
+  for (EnvRunner& runner : runners_) runner.start_episodes();
+  if (rank_count() > 1) all_gather_starts();
+}
+
+// Each row is an observation, and whether its environment is waiting.
+void BatchRunner::all_gather_starts() {
+  const size_t size = observations_.size() / slots_.size();
+  step_rows_.resize(count() * (size + 1));
+  const auto row = [&](int64_t i) { return &step_rows_[i * (size + 1)]; };
   for (int64_t i = local_.first; is_local(i); ++i)
-    std::ranges::copy(runners_[i].observation(), &observations_[i * size]);
-  tachy::detail::all_gather_rows(observations_.data(), count(), size * sizeof(float));
+    *std::ranges::copy(slots_[i].after(), row(i)).out = slots_[i].is_waiting() ? 1 : 0;
+  tachy::detail::all_gather_rows(step_rows_.data(), count(), (size + 1) * sizeof(float));
   for (int64_t i = 0; i < count(); ++i) {
-    if (!runners_[i].in_episode()) runners_[i].mirror_reset(std::span(observations_).subspan(i * size, size));
+    if (is_local(i)) continue;
+    if (!slots_[i].in_episode()) slots_[i].next_episode();
+    std::copy_n(row(i), size, slots_[i].row().begin());
+    slots_[i].start(row(i)[size] != 0);
   }
 }
 
 std::span<const Outcome> BatchRunner::step(std::span<const float> actions) {
   start_episodes();
   const Timer timer(seconds_);
-  const ExternalEnv* external = runners_.front().external();
-  external != nullptr && external->is_sub_env() ? step_vector_env(actions) : step_local(actions);
+  step_local(actions);
   if (rank_count() > 1) all_gather_steps(actions);
-  for (const EnvRunner& runner : runners_) {
-    if (!runner.finished()) continue;
+  for (int64_t i = 0; i < count(); ++i) {
+    outcomes_[i] = slots_[i].result().outcome;
+    if (!slots_[i].finished()) continue;
     if (recent_.size() == kRecentEpisodes) recent_.erase(recent_.begin());
-    recent_.push_back(*runner.finished());
+    recent_.push_back(*slots_[i].finished());
   }
   return outcomes_;
 }
 
-void BatchRunner::step_vector_env(std::span<const float> actions) {
-  if (rank_count() > 1)
-    tachy::detail::refuse("ranks cannot share one vector environment; give an id or a function");
-  const size_t size = actions.size() / runners_.size();
-  try {
-    for (int64_t i = 0; i < count(); ++i) runners_[i].external()->set_action(actions.subspan(i * size, size));
-    step_local(actions);
-  } catch (...) {
-    for (EnvRunner& runner : runners_) runner.abandon_episode();
-    throw;
-  }
-}
-
 void BatchRunner::step_local(std::span<const float> actions) {
-  const size_t size = actions.size() / runners_.size();
-  const auto step_one = [&](int64_t i) { outcomes_[i] = runners_[i].step(actions.subspan(i * size, size)); };
+  const size_t size = actions.size() / slots_.size();
+  const auto step_one = [&](EnvRunner& runner) {
+    runner.step(actions.subspan(first_of(runner) * size, runner.slots().size() * size));
+  };
   const bool is_timed =
-      local_.count > 1 && runners_[local_.first].external() == nullptr && calls_++ % kTimedEvery == 0;
+      runners_.size() > 1 && runners_.front().external() == nullptr && calls_++ % kTimedEvery == 0;
   if (!is_timed && seconds_per_call_ > kMinParallelSeconds) {
     const auto step_and_catch = [&](int64_t i) {
       try {
-        step_one(local_.first + i);
+        step_one(runners_[i]);
       } catch (...) {
         errors_[i] = std::current_exception();
       }
     };
     std::ranges::fill(errors_, nullptr);
-    tachy::detail::run_on_workers(local_.count, std::cref(step_and_catch));
+    tachy::detail::run_on_workers(std::ssize(runners_), std::cref(step_and_catch));
     for (const std::exception_ptr& error : errors_) {
       if (error) std::rethrow_exception(error);
     }
@@ -141,20 +139,20 @@ void BatchRunner::step_local(std::span<const float> actions) {
   double seconds = 0;
   {
     const auto timer = is_timed ? std::make_optional<Timer>(seconds) : std::nullopt;
-    for (int64_t i = local_.first; is_local(i); ++i) step_one(i);
+    for (EnvRunner& runner : runners_) step_one(runner);
   }
   if (is_timed) seconds_per_call_ += (seconds - seconds_per_call_) / 4;
 }
 
+// Each row is an action, an observation and a StepResult.
 void BatchRunner::all_gather_steps(std::span<const float> actions) {
-  const size_t action_size = actions.size() / runners_.size();
-  const size_t obs_size = observations_.size() / runners_.size();
+  const size_t action_size = actions.size() / slots_.size();
+  const size_t obs_size = observations_.size() / slots_.size();
   const size_t width = action_size + obs_size + sizeof(StepResult) / sizeof(float);
   step_rows_.resize(count() * width);
   for (int64_t i = local_.first; is_local(i); ++i) {
     float* next = std::copy_n(&actions[i * action_size], action_size, &step_rows_[i * width]);
-    const StepResult result{outcomes_[i], runners_[i].finished()};
-    std::memcpy(std::ranges::copy(runners_[i].after(), next).out, &result, sizeof result);
+    std::memcpy(std::ranges::copy(slots_[i].after(), next).out, &slots_[i].result(), sizeof(StepResult));
   }
   tachy::detail::all_gather_rows(step_rows_.data(), count(), width * sizeof(float));
   for (int64_t i = 0; i < count(); ++i) {
@@ -162,20 +160,20 @@ void BatchRunner::all_gather_steps(std::span<const float> actions) {
     const float* row = &step_rows_[i * width];
     StepResult result;
     std::memcpy(static_cast<void*>(&result), row + action_size + obs_size, sizeof result);
-    outcomes_[i] = result.outcome;
-    runners_[i].mirror_step({row, action_size}, {row + action_size, obs_size}, result.outcome,
-                            result.finished);
+    slots_[i].begin_step();
+    std::copy_n(row + action_size, obs_size, slots_[i].row().begin());
+    slots_[i].record({row, action_size}, result);
   }
 }
 
 void BatchRunner::read_info(const std::string& name, std::span<float> rows) const {
-  const size_t size = rows.size() / runners_.size();
+  const size_t size = rows.size() / slots_.size();
   std::ranges::fill(rows, 0.0F);
-  for (int64_t i = local_.first; is_local(i); ++i) {
-    if (!runners_[i].was_autoreset() && !runners_[i].env()->info(name, rows.subspan(i * size, size)))
+  for_each_local([&](int64_t i, const EnvRunner& runner, int64_t k) {
+    if (!slots_[i].was_idle() && !runner.env().info(k, name, rows.subspan(i * size, size)))
       tachy::detail::refuse("step {}: the algorithm needs info[\"{}\"], and the environment gave none",
                             steps(), name);
-  }
+  });
   tachy::detail::all_gather_rows(rows.data(), count(), size * sizeof(float));
 }
 
@@ -183,22 +181,27 @@ void BatchRunner::gather_state() {
   if (rank_count() == 1) return;
   std::string local;
   std::vector<size_t> sizes(count());
-  for (int64_t i = local_.first; is_local(i); ++i) {
-    const std::string state = runners_[i].env_state();
-    sizes[i] = state.size();
-    local += state;
-  }
+  for_each_local([&](int64_t i, const EnvRunner& runner, int64_t k) {
+    const std::string saved = runner.save_state(k);
+    sizes[i] = saved.size();
+    local += saved;
+  });
   tachy::detail::all_gather_rows(sizes.data(), count(), sizeof(size_t));
   std::string all;
   for (const std::string& part : tachy::detail::all_gather_texts(local)) all += part;
   for (size_t i = 0, first = 0; i < sizes.size(); first += sizes[i++]) {
-    if (!is_local(static_cast<int64_t>(i))) runners_[i].mirror_env_state(all.substr(first, sizes[i]));
+    if (!is_local(static_cast<int64_t>(i))) slots_[i].set_env_state(all.substr(first, sizes[i]));
   }
 }
 
 NamedTensors BatchRunner::state() const {
   NamedTensors state;
-  for (int64_t i = 0; i < count(); ++i) state.merge(with_prefix(prefix_of(i), runners_[i].state()));
+  for_each_local([&](int64_t i, const EnvRunner& runner, int64_t k) {
+    state.merge(with_prefix(prefix_of(i), slots_[i].state(runner.save_state(k))));
+  });
+  for (int64_t i = 0; i < count(); ++i) {
+    if (!is_local(i)) state.merge(with_prefix(prefix_of(i), slots_[i].state(slots_[i].env_state())));
+  }
   std::vector<double> recent;
   for (const auto& [reward, length] : recent_) recent.insert(recent.end(), {reward, length});
   state[kRecentName] = Tensor::from(recent, {std::ssize(recent_), 2});
@@ -211,7 +214,7 @@ bool BatchRunner::owns(const std::string& name) { return name.starts_with("envs.
 void BatchRunner::check_state(const NamedTensors& state) const {
   if (state.contains(prefix_of(count()) + "steps"))
     tachy::detail::refuse("the checkpoint has more than {} environments", count());
-  for (int64_t i = 0; i < count(); ++i) runners_[i].check_state(under_prefix(prefix_of(i), state));
+  for (int64_t i = 0; i < count(); ++i) slots_[i].check_state(under_prefix(prefix_of(i), state));
   if (state.contains(kRecentName) && std::cmp_greater(state.at(kRecentName).numel(), 2 * kRecentEpisodes))
     tachy::detail::refuse("the checkpoint has more than {} recent episodes", kRecentEpisodes);
 }
@@ -231,13 +234,14 @@ void BatchRunner::load_state(const NamedTensors& state) {
     bool is_restored;
   };
   std::vector<Loaded> loaded(count());
-  for (int64_t i = 0; i < count(); ++i) {
-    const bool is_restored = runners_[i].load_state(under_prefix(prefix_of(i), state));
-    loaded[i] = {runners_[i].episode_return(), runners_[i].in_episode(), is_restored};
+  for (int64_t i = 0; i < count(); ++i) slots_[i].load_state(under_prefix(prefix_of(i), state));
+  for (EnvRunner& runner : runners_) {
+    const bool is_restored = runner.restore();
+    auto next = loaded.begin() + first_of(runner);
+    for (const Slot& slot : runner.slots()) *next++ = {slot.episode_return(), slot.in_episode(), is_restored};
   }
   tachy::detail::all_gather_rows(loaded.data(), count(), sizeof(Loaded));
-  for (int64_t i = 0; i < count(); ++i)
-    runners_[i].mirror_load(loaded[i].episode_return, loaded[i].in_episode);
+  for (int64_t i = 0; i < count(); ++i) slots_[i].mirror_load(loaded[i].episode_return, loaded[i].in_episode);
   if (const int64_t lost = std::ranges::count(loaded, false, &Loaded::is_restored); lost > 0)
     record_restart(lost);
 }

@@ -7,18 +7,19 @@
 
 namespace tachy::rl::detail {
 
-/// Steps a batch of environments with the same spaces. Each has its own seeds, so results do not depend on
-/// the number of threads or ranks. A rank steps its local environments and all-gathers the results.
+/// Steps all of an agent's environments, in one or more VectorEnvs. Each has its own seeds, so results do not
+/// depend on the number of threads or ranks. A rank steps its local environments and all-gathers the results.
 class BatchRunner {
  public:
-  /// `envs` are this rank's shard of `total`. A rank with an empty shard passes one environment, for its
-  /// spaces. The last two arguments are EnvRunner's.
-  BatchRunner(const std::vector<Env*>& envs, int64_t total, uint64_t seed, const std::string& step_name,
+  /// `envs` hold this rank's shard of `total` environments. A rank with an empty shard passes one, for its
+  /// spaces. With `uses_masks`, each observation is followed by its action mask.
+  BatchRunner(const std::vector<std::unique_ptr<VectorEnv>>& envs, int64_t total, uint64_t seed,
               bool uses_masks);
+  BatchRunner(const BatchRunner&) = delete;
+  BatchRunner& operator=(const BatchRunner&) = delete;
 
-  int64_t count() const { return std::ssize(runners_); }
-  EnvRunner& operator[](int64_t i) { return runners_[i]; }
-  const EnvRunner& operator[](int64_t i) const { return runners_[i]; }
+  int64_t count() const { return std::ssize(slots_); }
+  const Slot& operator[](int64_t i) const { return slots_[i]; }
   /// Steps summed over all environments.
   int64_t steps() const;
   /// Time spent resetting and stepping the environments.
@@ -26,7 +27,8 @@ class BatchRunner {
 
   /// The current observations, one row per environment. Resets those whose episodes have ended.
   std::span<const float> observations();
-  /// Steps each environment with its row of `actions`, on the thread pool if steps are slow enough to gain.
+  /// Steps each environment with its row of `actions`, on the thread pool if there are several VectorEnvs and
+  /// their steps are slow enough to gain.
   std::span<const Outcome> step(std::span<const float> actions);
   std::span<const Outcome> outcomes() const { return outcomes_; }
   /// Writes Env::info() of the latest step, a row for each environment. Throws if one has no such entry.
@@ -49,15 +51,21 @@ class BatchRunner {
 
  private:
   bool is_local(int64_t i) const { return i >= local_.first && i < local_.first + local_.count; }
+  int64_t first_of(const EnvRunner& runner) const { return runner.slots().data() - slots_.data(); }
+  /// Calls `visit(i, runner, index in the runner)` for each local environment i.
+  template <class Visit>
+  void for_each_local(Visit visit) const;
   void start_episodes();
-  void step_vector_env(std::span<const float> actions);
+  void all_gather_starts();
   void step_local(std::span<const float> actions);
   void all_gather_steps(std::span<const float> actions);
   void record_restart(int64_t lost);
 
   tachy::detail::Rows local_;
+  std::vector<Slot> slots_;
+  /// One for each of this rank's VectorEnvs.
   std::vector<EnvRunner> runners_;
-  /// Buffer for the all-gather. Each environment's row is its action, its observation and a StepResult.
+  /// Buffer for the all-gathers, with a row for each environment.
   std::vector<float> step_rows_;
   double seconds_ = 0;
   std::vector<float> observations_;

@@ -2,11 +2,13 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <string_view>
 
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/random_stream.h>
 #include <tachy/rl/check_env.h>
+#include <tachy/rl/envs/space_values.h>
 
 namespace tachy::rl {
 namespace {
@@ -46,10 +48,22 @@ float random_between(float low, float high, RandomStream& random) {
   return has_low ? low + std::abs(offset) : has_high ? high - std::abs(offset) : offset;
 }
 
-void sample_action(const Space& space, RandomStream& random, std::span<float> action) {
-  for (size_t i = 0; i < action.size(); ++i) {
-    action[i] = space.is_discrete() ? static_cast<float>(random.integer(space.count()))
-                                    : random_between(space.low()[i], space.high()[i], random);
+/// A uniform draw among the choices that `allowed` does not forbid. There is at least one.
+float random_choice(std::span<const float> allowed, RandomStream& random) {
+  int64_t skipped = random.integer(std::ranges::count(allowed, 1.0F));
+  return static_cast<float>(
+      std::ranges::find_if(allowed, [&](float entry) { return entry == 1 && skipped-- == 0; }) -
+      allowed.begin());
+}
+
+/// `mask` is empty if the environment has none.
+void sample_action(const Space& space, std::span<const float> mask, RandomStream& random,
+                   std::span<float> action) {
+  for (size_t i = 0, first = 0; i < action.size(); first += space.counts()[i++]) {
+    const int64_t count = space.counts()[i];
+    action[i] = count == 0     ? random_between(space.low()[i], space.high()[i], random)
+                : mask.empty() ? static_cast<float>(random.integer(count))
+                               : random_choice(mask.subspan(first, count), random);
   }
 }
 
@@ -65,6 +79,7 @@ struct EpisodeSpec {
 struct Frame {
   std::vector<float> observation;
   Outcome outcome;
+  std::vector<float> mask;
 };
 
 /// An episode's first frames, with the reset as frame 0, and its full length and return.
@@ -77,8 +92,8 @@ struct Episode {
 /// Where and how two episodes first differ, or an empty string.
 std::string first_difference(uint64_t seed, const Episode& a, const Episode& b) {
   for (size_t step = 0; step < std::min(a.frames.size(), b.frames.size()); ++step) {
-    const auto& [seen, outcome] = a.frames[step];
-    const auto& [seen_again, outcome_again] = b.frames[step];
+    const auto& [seen, outcome, mask] = a.frames[step];
+    const auto& [seen_again, outcome_again, mask_again] = b.frames[step];
     const auto [first, second] = std::ranges::mismatch(seen, seen_again);
     const auto at = [&] { return describe_step(seed, static_cast<int64_t>(step)); };
     if (first != seen.end()) {
@@ -89,6 +104,7 @@ std::string first_difference(uint64_t seed, const Episode& a, const Episode& b) 
       return fmt::format("at {}, the reward was {} and then {}", at(), outcome.reward, outcome_again.reward);
     if (outcome.terminated != outcome_again.terminated || outcome.truncated != outcome_again.truncated)
       return fmt::format("at {}, terminated or truncated was set one time but not the other", at());
+    if (mask != mask_again) return fmt::format("at {}, the action mask was another the second time", at());
   }
   if (a.length == b.length && a.total_reward == b.total_reward) return "";
   return fmt::format("after reset({}), {} steps earned {} and then {} steps earned {}", seed, a.length,
@@ -102,6 +118,8 @@ class EpisodeChecker {
       : env_(env),
         observations_(env.observation_space()),
         actions_(env.action_space()),
+        leaves_(observations_.leaves()),
+        mask_size_(actions_.mask_size()),
         buffer_(observations_.size() + kMargin) {
     check_spaces();
   }
@@ -118,14 +136,16 @@ class EpisodeChecker {
     env_.reset(seed_, poisoned_observation());
     while (true) {
       check_call(outcome);
-      if (step_ * observations_.size() <= kMaxRecordedFloats)
-        episode.frames.push_back({{buffer_.begin(), buffer_.end() - kMargin}, outcome});
+      const bool has_ended = outcome.terminated || outcome.truncated;
+      const std::vector<float> mask = has_ended ? std::vector<float>() : read_mask();
+      if (step_ * (observations_.size() + std::ssize(mask)) <= kMaxRecordedFloats)
+        episode.frames.push_back({{buffer_.begin(), buffer_.end() - kMargin}, outcome, mask});
       episode.total_reward += outcome.reward;
-      if (outcome.terminated || outcome.truncated || step_ == spec.abandon_after) break;
+      if (has_ended || step_ == spec.abandon_after) break;
       if (step_ == kMaxEpisodeSteps)
         reject("the episode has not ended by {}; set Outcome::truncated at a time limit", here());
-      sample_action(actions_, random, action);
-      if (step_ == spec.reload_after) reload(action);
+      sample_action(actions_, mask, random, action);
+      if (step_ == spec.reload_after) reload();
       ++step_;
       outcome = env_.step(action, poisoned_observation());
     }
@@ -137,13 +157,42 @@ class EpisodeChecker {
  private:
   std::string here() const { return describe_step(seed_, step_); }
 
-  void reload(std::span<const float> action) {
+  void reload() {
     const std::string state = env_.save_state();
     if (state.empty()) return;
     env_.reset(~seed_, poisoned_observation());
+    RandomStream random(seed_);
+    std::vector<float> action(actions_.size());
+    sample_action(actions_, read_mask(), random, action);
     env_.step(action, poisoned_observation());
     if (!env_.load_state(state))
       reject("load_state() refused what save_state() gave at {}; override both", here());
+  }
+
+  /// The mask for the next step, or nothing if the environment has no masks.
+  std::vector<float> read_mask() {
+    const auto size = static_cast<size_t>(mask_size_);
+    if (size == 0 || (step_ > 0 && has_masks_ == false)) return {};
+    std::vector<float> mask(size + kMargin, std::bit_cast<float>(kUnwritten));
+    const bool has_mask = env_.action_masks(std::span(mask).first(size));
+    if (has_masks_.value_or(has_mask) != has_mask)
+      reject("there is {} action mask at {}, unlike before; give one at every step", has_mask ? "an" : "no",
+             here());
+    has_masks_ = has_mask;
+    if (!has_mask) return {};
+    if (!std::all_of(mask.end() - kMargin, mask.end(), is_unwritten))
+      reject("action_masks() wrote past the end at {}; write {} values, one for each choice", here(), size);
+    mask.resize(size);
+    for (size_t i = 0; i < size; ++i) {
+      if (is_unwritten(mask[i]))
+        reject("action_masks() did not write entry {} at {}; write all {} on every call", i, here(), size);
+      if (mask[i] != 0 && mask[i] != 1)
+        reject("entry {} of the action mask at {} is {}; write 0 or 1", i, here(), mask[i]);
+    }
+    if (const int64_t blocked = detail::first_without_choice(mask, actions_); blocked >= 0)
+      reject("the action mask at {} allows no choice in dimension {}; end the episode instead", here(),
+             blocked);
+    return mask;
   }
 
   std::span<float> poisoned_observation() {
@@ -170,14 +219,16 @@ class EpisodeChecker {
       reject("{} wrote past the end of the observation; write {} values or widen the space", here(),
              observations_.size());
     }
-    for (int64_t i = 0; i < observations_.size(); ++i) check_value(i, outcome.terminated);
+    for (const Space::Leaf& leaf : leaves_) {
+      for (int64_t i = 0; i < leaf.space.size(); ++i) check_value(leaf.offset + i, leaf, outcome.terminated);
+    }
     if (!(std::abs(outcome.reward) <= kFloatMax)) {
       reject("the reward at {} is {}; it must be finite as a float, so bound any penalty", here(),
              outcome.reward);
     }
   }
 
-  void check_value(int64_t i, bool terminated) const {
+  void check_value(int64_t i, const Space::Leaf& leaf, bool terminated) const {
     const float value = buffer_[i];
     if (is_unwritten(value)) {
       reject(
@@ -194,9 +245,10 @@ class EpisodeChecker {
     const float low = observations_.low()[i];
     const float high = observations_.high()[i];
     const bool inside = low <= value && value <= high;
-    if (observations_.is_discrete() && !(inside && value == std::floor(value))) {
-      reject("the observation at {} is {}, outside {}; write a whole number from 0 to {}", here(), value,
-             to_string(observations_), high);
+    if (leaf.space.kind() != Space::Kind::box && !(inside && value == std::floor(value))) {
+      reject("{}the observation at {} is {}, outside {}{}; write a whole number from 0 to {}",
+             observations_.is_discrete() ? "" : fmt::format("dimension {} of ", i), here(), value,
+             leaf.name.empty() ? "" : leaf.name + ": ", to_string(leaf.space), high);
     }
     // Leaving the bounds is how many tasks end, and no value is estimated from a terminal observation.
     if (!inside && !terminated) {
@@ -208,6 +260,10 @@ class EpisodeChecker {
   Env& env_;
   Space observations_;
   Space actions_;
+  std::vector<Space::Leaf> leaves_;
+  int64_t mask_size_;
+  /// Unknown until the first reset.
+  std::optional<bool> has_masks_;
   std::vector<float> buffer_;
   uint64_t seed_ = 0;
   int64_t step_ = 0;

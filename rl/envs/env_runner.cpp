@@ -1,216 +1,232 @@
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include <tachy/core/random_stream.h>
-#include <tachy/experiment/run/state.h>
+#include <tachy/core/detail/fail.h>
 #include <tachy/rl/envs/env_runner.h>
+#include <tachy/rl/envs/native/native_env.h>
+#include <tachy/rl/envs/single_env.h>
 #include <tachy/rl/envs/space_values.h>
+#include <tachy/rl/envs/streams.h>
 
 namespace tachy::rl::detail {
 
-using experiment::detail::count_in;
-using experiment::detail::integer_tensor;
-using experiment::detail::tensor_in;
 using tachy::detail::fail;
+using tachy::detail::refuse;
 
 namespace {
 
-/// Steps of an episode whose actions are stored without allocating.
-constexpr size_t kReservedSteps = 1000;
+[[noreturn]] void refuse_without_masks() {
+  refuse("action_masks is set, but the environment has no action_masks() and no info[\"action_mask\"]");
+}
 
-std::string_view non_finite_name(double value) { return std::isnan(value) ? "NaN" : "infinite"; }
+void require_in_space(const Slot& slot, std::span<const float> value, const Space& space,
+                      std::string_view source) {
+  if (const std::string fault = fault_in(value, space); !fault.empty())
+    fail("{}: {} {}", slot.next_step_name(), source, fault);
+}
+
+bool allows_replay(const VectorEnv& env) {
+  const Env* single = SingleEnv::inside(env);
+  return single != nullptr && single->replays_on_resume();
+}
 
 }  // namespace
 
-EnvRunner::EnvRunner(Env* env, const Env& prototype, uint64_t seed, std::string step_name, bool uses_masks)
-    : env_(env),
-      external_(dynamic_cast<ExternalEnv*>(env)),
-      seed_(seed),
-      step_name_(std::move(step_name)),
-      observation_space_(prototype.observation_space()),
-      action_space_(prototype.action_space()),
+ExternalEnv* as_external(VectorEnv& env) {
+  Env* single = SingleEnv::inside(env);
+  return single != nullptr ? dynamic_cast<ExternalEnv*>(single) : dynamic_cast<ExternalEnv*>(&env);
+}
+
+void require_same_spaces(const VectorEnv& batch, const VectorEnv& first, int64_t index) {
+  if (batch.observation_space() != first.observation_space() || batch.action_space() != first.action_space())
+    refuse("environment {} of the batch has other spaces than the first", index);
+}
+
+EnvRunner::EnvRunner(VectorEnv& env, std::span<Slot> slots)
+    : env_(&env),
+      external_(as_external(env)),
+      slots_(slots),
+      observation_space_(env.observation_space()),
+      action_space_(env.action_space()),
+      observation_size_(observation_space_.size()),
       action_size_(action_space_.size()),
-      before_(observation_space_.size() + (uses_masks ? action_space_.mask_size() : 0)),
-      now_(before_),
-      keeps_actions_((env != nullptr ? *env : prototype).replays_on_resume()) {
-  if (keeps_actions_) actions_.reserve(kReservedSteps * action_size_);
+      observations_(slots.size() * observation_size_),
+      rewards_(slots.size()),
+      terminated_(slots.size()),
+      truncated_(slots.size()),
+      waiting_(slots.size()),
+      which_(slots.size()),
+      seeds_(slots.size()),
+      results_(slots.size()) {
+  for (Slot& slot : slots) slot.keep_actions(allows_replay(env));
+  if (slots.front().row().size() > observation_size_) require_masks(env);
 }
 
-void EnvRunner::clear_episode() {
-  actions_.clear();
-  mirrored_state_.clear();
-  return_ = 0;
-  length_ = 0;
-}
-
-std::span<const float> EnvRunner::observation() {
-  if (in_episode_) return now_;
-  clear_episode();
-  env_->reset(split_seed(seed_, episodes_++), own_observation());
-  check_value(own_observation(), observation_space_, "the environment's observation at reset");
-  read_mask({});
-  in_episode_ = true;
-  return now_;
-}
-
-Outcome EnvRunner::step(std::span<const float> action) {
-  observation();
-  check_value(action, action_space_, "the policy's action");
-  if (const int64_t i = mask().empty() ? -1 : first_masked(action, mask(), action_space_); i >= 0)
-    fail("{} {}: the algorithm chose the masked action {} in dimension {}", step_name_, steps_ + 1, action[i],
-         i);
-  in_episode_ = false;
-  before_ = now_;
-  const Outcome outcome = env_->step(action, own_observation());
-  check_value(own_observation(), observation_space_, "the environment's observation");
-  read_mask(outcome);
-  if (!std::isfinite(static_cast<float>(outcome.reward)))
-    fail("{} {}: the environment's reward is {}", step_name_, steps_ + 1, non_finite_name(outcome.reward));
-  was_autoreset_ = external_ != nullptr && external_->was_autoreset();
-  record_step(action, outcome);
-  if (external_ != nullptr) finished_ = external_->finished_episode();
-  return outcome;
-}
-
-void EnvRunner::mirror_reset(std::span<const float> observation) {
-  clear_episode();
-  ++episodes_;
-  std::ranges::copy(observation, now_.begin());
-  in_episode_ = true;
-}
-
-void EnvRunner::mirror_step(std::span<const float> action, std::span<const float> observation,
-                            const Outcome& outcome, const std::optional<EpisodeTotals>& finished) {
-  before_.swap(now_);
-  std::ranges::copy(observation, now_.begin());
-  record_step(action, outcome);
-  finished_ = finished;
-  mirrored_state_.clear();
-}
-
-void EnvRunner::mirror_load(double episode_return, bool in_episode) {
-  return_ = episode_return;
-  in_episode_ = in_episode;
-}
-
-void EnvRunner::record_step(std::span<const float> action, const Outcome& outcome) {
-  ++steps_;
-  if (!was_autoreset_) ++length_;
-  if (keeps_actions_) actions_.insert(actions_.end(), action.begin(), action.end());
-  return_ += outcome.reward;
-  in_episode_ = !outcome.terminated && !outcome.truncated;
-  finished_.reset();
-  if (!in_episode_) finished_ = {return_, static_cast<double>(length_)};
-}
-
-void EnvRunner::check_value(std::span<const float> value, const Space& space, std::string_view source) const {
-  if (const std::string fault = fault_in(value, space); !fault.empty())
-    fail("{} {}: {} {}", step_name_, steps_ + 1, source, fault);
-}
-
-// No action follows the end of an episode, so a mask may then allow nothing. Networks get one that allows
-// all.
-void EnvRunner::read_mask(const Outcome& outcome) {
-  if (mask().empty()) return;
-  const auto allow_all = [this] { std::ranges::fill(mask(), 1.0F); };
-  if (outcome.terminated) return allow_all();
-  if (!env_->action_masks(mask())) {
-    tachy::detail::refuse(
-        "action_masks is set, but the environment has no action_masks() and no info[\"action_mask\"]");
+std::vector<Slot> EnvRunner::make_slots(const VectorEnv& prototype, int64_t count, uint64_t seed,
+                                        const std::string& step_name, bool uses_masks) {
+  const Space actions = prototype.action_space();
+  const int64_t row_size = prototype.observation_space().size() + (uses_masks ? actions.mask_size() : 0);
+  std::vector<Slot> slots;
+  slots.reserve(count);
+  for (int64_t i = 0; i < count; ++i) {
+    slots.emplace_back(row_size, actions.size(), seed_of_environment(seed, i),
+                       count == 1 ? step_name : fmt::format("environment {}, its {}", i, step_name));
+    slots.back().keep_actions(allows_replay(prototype));
   }
-  for (float& entry : mask()) entry = entry != 0 ? 1 : 0;
-  const int64_t blocked = first_without_choice(mask(), action_space_);
-  if (blocked >= 0 && outcome.truncated) return allow_all();
-  if (blocked >= 0) {
-    tachy::detail::refuse("{} {}: the action mask allows no choice in dimension {}; end the episode instead",
-                          step_name_, steps_ + 1, blocked);
+  return slots;
+}
+
+void EnvRunner::require_masks(VectorEnv& env) {
+  ExternalEnv* external = as_external(env);
+  if (external != nullptr ? !external->use_masks()
+                          : dynamic_cast<NativeEnv*>(SingleEnv::inside(env)) != nullptr)
+    refuse_without_masks();
+}
+
+void EnvRunner::abandon_episodes() {
+  for (Slot& slot : slots_) slot.abandon_episode();
+}
+
+// A reset may also begin the episode of an environment that has been waiting.
+void EnvRunner::start_episodes() {
+  if (std::ranges::all_of(slots_, &Slot::in_episode)) return;
+  const int64_t count = std::ssize(slots_);
+  for (int64_t i = 0; i < count; ++i) {
+    Slot& slot = slots_[i];
+    which_[i] = slot.in_episode() ? 0 : 1;
+    waiting_[i] = slot.in_episode() && slot.is_waiting() ? 1 : 0;
+    seeds_[i] = slot.in_episode() ? 0 : slot.next_episode();
+  }
+  try {
+    env_->reset(which_, seeds_, arrays());
+    for (int64_t i = 0; i < count; ++i) {
+      Slot& slot = slots_[i];
+      if (which_[i] == 0 && !slot.is_waiting()) continue;
+      read_row(i, {}, "the environment's observation at reset");
+      slot.start(waiting_[i] != 0);
+    }
+  } catch (...) {
+    abandon_episodes();
+    throw;
   }
 }
 
-std::string EnvRunner::env_state() const {
-  if (env_ == nullptr) return mirrored_state_;
-  return episodes_ > 0 || external_ != nullptr ? env_->save_state() : std::string();
-}
-
-NamedTensors EnvRunner::state() const {
-  const std::span<const float> actions(actions_.data(), in_episode_ ? actions_.size() : 0);
-  NamedTensors state{
-      {"seed", integer_tensor(static_cast<int64_t>(seed_))},
-      {"steps", integer_tensor(steps_)},
-      {"episode", integer_tensor(episodes_ - (in_episode_ ? 1 : 0))},
-      {"actions", Tensor::from(actions, Shape(std::ssize(actions) / action_size_, action_size_))},
-      {"observation", Tensor::from(in_episode_ ? now_ : std::vector<float>(now_.size()))}};
-  if (in_episode_) state["totals"] = Tensor::from(std::vector{return_, static_cast<double>(length_)});
-  if (const std::string bytes = env_state(); !bytes.empty())
-    state["state"] = Tensor::from(std::vector<uint8_t>(bytes.begin(), bytes.end()));
-  return state;
-}
-
-void EnvRunner::check_state(const NamedTensors& state) const {
-  for (const char* name : {"steps", "episode"}) count_in(state, name);
-  tensor_in(state, "seed").item<int64_t>();
-  const Shape& actions = tensor_in(state, "actions").shape();
-  if (actions.rank() != 2 || actions[1] != action_size_ ||
-      tensor_in(state, "observation").numel() != std::ssize(now_)) {
-    tachy::detail::refuse("the environment's observations or actions have another size");
+void EnvRunner::step(std::span<const float> actions) {
+  const int64_t count = std::ssize(slots_);
+  const auto action = [&](int64_t i) { return actions.subspan(i * action_size_, action_size_); };
+  for (int64_t i = 0; i < count; ++i) check_action(slots_[i], action(i));
+  for (int64_t i = 0; i < count; ++i) {
+    slots_[i].begin_step();
+    rewards_[i] = 0;
+    terminated_[i] = truncated_[i] = 0;
+    waiting_[i] = slots_[i].is_waiting() ? 1 : 0;
   }
-  if (!state.contains("totals")) return;
-  const std::vector<double> totals = state.at("totals").to_vector<double>();
-  if (totals.size() != 2 || !(totals[1] >= 0 && totals[1] <= static_cast<double>(count_in(state, "steps"))))
-    tachy::detail::refuse("an episode's totals must be its return and its length");
+  env_->step(actions, arrays());
+  for (int64_t i = 0; i < count; ++i) results_[i] = read_step(i);
+  for (int64_t i = 0; i < count; ++i) slots_[i].record(action(i), results_[i]);
 }
 
-bool EnvRunner::load_state(const NamedTensors& state) {
-  seed_ = tensor_in(state, "seed").item<int64_t>();
-  steps_ = count_in(state, "steps");
-  now_ = tensor_in(state, "observation").to_vector<float>();
-  const std::vector<float> actions = tensor_in(state, "actions").to_vector<float>();
-  clear_episode();
-  actions_.assign(actions.begin(), actions.end());
-  // The totals are optional in an episode that has its actions, since a replay recomputes them.
-  length_ = std::ssize(actions) / action_size_;
-  in_episode_ = length_ > 0 || state.contains("totals");
-  if (state.contains("totals")) {
-    const std::vector<double> totals = state.at("totals").to_vector<double>();
-    return_ = totals[0];
-    length_ = static_cast<int64_t>(totals[1]);
+void EnvRunner::check_action(const Slot& slot, std::span<const float> action) const {
+  require_in_space(slot, action, action_space_, "the policy's action");
+  const std::span<const float> mask = slot.after().subspan(observation_size_);
+  if (const int64_t i = mask.empty() ? -1 : first_masked(action, mask, action_space_); i >= 0)
+    fail("{}: the algorithm chose the masked action {} in dimension {}", slot.next_step_name(), action[i], i);
+}
+
+StepResult EnvRunner::read_step(int64_t env) {
+  const Slot& slot = slots_[env];
+  StepResult result{.is_waiting = waiting_[env] != 0};
+  if (result.is_waiting && !slot.is_waiting())
+    refuse("{}: step() set `waiting`, which only reset() may; end the episode first", slot.next_step_name());
+  if (!slot.is_waiting()) result.outcome = {rewards_[env], terminated_[env] != 0, truncated_[env] != 0};
+  read_row(env, result.outcome, "the environment's observation");
+  if (const double reward = result.outcome.reward; !std::isfinite(static_cast<float>(reward)))
+    fail("{}: the environment's reward is {}", slot.next_step_name(),
+         std::isnan(reward) ? "NaN" : "infinite");
+  if (slot.is_waiting()) return result;
+  result.finished =
+      external_ != nullptr ? external_->finished_episode(env) : slot.totals_after(result.outcome);
+  return result;
+}
+
+// Networks also get the row of an environment that is waiting, so it is one that any space of theirs can
+// hold.
+void EnvRunner::read_row(int64_t env, const Outcome& outcome, std::string_view source) {
+  Slot& slot = slots_[env];
+  const std::span<float> observation = slot.row().first(observation_size_);
+  const std::span<float> mask = slot.row().subspan(observation_size_);
+  if (waiting_[env] != 0) {
+    std::ranges::fill(observation, 0.0F);
+    std::ranges::fill(mask, 1.0F);
+    return;
   }
-  episodes_ = count_in(state, "episode") + (in_episode_ ? 1 : 0);
-  const auto bytes =
-      state.contains("state") ? state.at("state").to_vector<uint8_t>() : std::vector<uint8_t>();
-  if (env_ != nullptr) return restore_env({bytes.begin(), bytes.end()});
-  mirrored_state_.assign(bytes.begin(), bytes.end());
+  std::copy_n(observations_.data() + env * observation_size_, observation_size_, observation.begin());
+  require_in_space(slot, observation, observation_space_, source);
+  if (!mask.empty()) read_mask(env, outcome, mask);
+}
+
+// No action follows an episode's end, so its mask may be absent or allow nothing. Networks then get one that
+// allows all.
+void EnvRunner::read_mask(int64_t env, const Outcome& outcome, std::span<float> mask) const {
+  const bool has_mask = !outcome.terminated && env_->action_masks(env, mask);
+  for (float& entry : mask) entry = entry != 0 ? 1 : 0;
+  const int64_t blocked = has_mask ? first_without_choice(mask, action_space_) : 0;
+  if (blocked < 0) return;
+  if (outcome.terminated || outcome.truncated) {
+    std::ranges::fill(mask, 1.0F);
+    return;
+  }
+  if (!has_mask) refuse_without_masks();
+  refuse("{}: the action mask allows no choice in dimension {}; end the episode instead",
+         slots_[env].next_step_name(), blocked);
+}
+
+std::string EnvRunner::save_state(int64_t env) const {
+  return slots_[env].episodes() > 0 || external_ != nullptr ? env_->save_state(env) : std::string();
+}
+
+bool EnvRunner::load_states() {
+  const auto has_state = [](const Slot& slot) { return !slot.env_state().empty(); };
+  if (external_ == nullptr && std::ranges::none_of(slots_, has_state)) return false;
+  for (int64_t i = 0; i < std::ssize(slots_); ++i) {
+    if (!env_->load_state(i, slots_[i].env_state())) return false;
+  }
   return true;
 }
 
-bool EnvRunner::restore_env(const std::string& saved) {
-  const bool was_in_episode = std::exchange(in_episode_, false);
-  if ((external_ != nullptr || !saved.empty()) && env_->load_state(saved)) {
-    in_episode_ = was_in_episode;
-    return true;
+bool EnvRunner::restore() {
+  const Slot& first = slots_.front();
+  const std::string saved = first.env_state();
+  bool is_exact = false;
+  try {
+    if (load_states()) return true;
+    // Between episodes, a C++ environment has nothing to restore: the next seed decides everything.
+    if (std::ranges::none_of(slots_, &Slot::in_episode))
+      return external_ == nullptr || first.steps() == 0 || external_->prepare_replay(saved);
+    if (slots_.size() == 1 && first.has_all_actions() &&
+        (external_ != nullptr ? external_->prepare_replay(saved) : allows_replay(*env_))) {
+      is_exact = replay();
+      // This undoes a failed replay's effect on wrapper statistics.
+      if (!is_exact && external_ != nullptr) env_->load_state(0, saved);
+    }
+  } catch (...) {
+    abandon_episodes();
+    throw;
   }
-  // Between episodes, a C++ environment has nothing to restore: the next seed decides everything.
-  if (!was_in_episode) return external_ == nullptr || steps_ == 0 || external_->prepare_replay(saved);
-  if (std::ssize(actions_) != length_ * action_size_) return false;
-  if (!(external_ != nullptr ? external_->prepare_replay(saved) : env_->replays_on_resume())) return false;
-  if (replay()) return true;
-  in_episode_ = false;
-  if (external_ != nullptr)
-    external_->load_state(saved);  // Undoes the replay's effect on wrapper statistics.
-  return false;
+  if (!is_exact) abandon_episodes();
+  return is_exact;
 }
 
 bool EnvRunner::replay() {
-  const std::vector<float> actions = actions_;
-  const std::vector<float> expected = now_;
-  const int64_t steps = steps_;
-  --episodes_;
-  observation();
-  for (size_t i = 0; i < actions.size() && in_episode_; i += action_size_)
+  Slot& slot = slots_.front();
+  const std::vector<float> expected(slot.after().begin(), slot.after().end());
+  const int64_t steps = slot.steps();
+  const std::vector<float> actions = slot.rewind();
+  start_episodes();
+  for (size_t i = 0; i < actions.size() && slot.in_episode(); i += action_size_)
     step(std::span(actions).subspan(i, action_size_));
-  steps_ = steps;
-  return in_episode_ && now_ == expected;
+  slot.set_steps(steps);
+  return slot.in_episode() && std::ranges::equal(slot.after(), expected);
 }
 
 }  // namespace tachy::rl::detail

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include <tachy/rl/registry.h>
+#include <tachy/rl/vector_env.h>
 
 // Environments implemented in another language, such as Gymnasium's through the Python package.
 namespace tachy::rl::detail {
@@ -16,24 +17,22 @@ struct EpisodeTotals {
   double length = 0;
 };
 
-/// An environment implemented outside C++. It is stepped only on the agent's thread. By Gymnasium's
-/// convention, only its first reset() uses the seed.
-class ExternalEnv : public Env {
+/// The second base of an Env or a VectorEnv that is implemented outside C++. It is stepped only on the
+/// agent's thread. By Gymnasium's convention, it may use only the seed of its first reset().
+class ExternalEnv {
  public:
+  virtual ~ExternalEnv() = default;
+
   /// Metadata for the model file: the structure of the spaces, and which resets are seeded.
   virtual std::map<std::string, std::string> labels() const = 0;
   /// A placeholder such as "<Pendulum-v1>" if the environment was modified so that its id no longer recreates
   /// it; otherwise empty.
   virtual std::string changed_name() const = 0;
 
-  /// Whether it is a sub-environment of a vector environment, which steps all of them in one call. Each then
-  /// gets set_action() before any is stepped, and an exception abandons the episodes of all.
-  virtual bool is_sub_env() const = 0;
-  virtual void set_action(std::span<const float> action) = 0;
-  /// Whether the latest step was an autoreset, which ignores the action and returns a first observation.
-  virtual bool was_autoreset() const = 0;
-  /// The underlying task's episode that the latest step reported as finished, if any.
-  virtual std::optional<EpisodeTotals> finished_episode() const = 0;
+  /// Says that masks will be read. Returns false if the environment is known to have none.
+  virtual bool use_masks() = 0;
+  /// The underlying task's episode that the latest step reported as finished in that environment, if any.
+  virtual std::optional<EpisodeTotals> finished_episode(int64_t env) const = 0;
 
   /// Makes the following episodes depend only on the seed of the next reset().
   virtual void start_evaluation() = 0;
@@ -41,6 +40,9 @@ class ExternalEnv : public Env {
   /// not allowed. `state` is empty if the checkpoint holds no state of the environment.
   virtual bool prepare_replay(const std::string& state) = 0;
 };
+
+/// `env`, or the Env that it holds, as an ExternalEnv; null if it is not one.
+ExternalEnv* as_external(VectorEnv& env);
 
 /// Makes the environments whose ids are not registered in C++. Unset unless the Python package is loaded.
 struct ExternalEnvFactory {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -7,6 +8,7 @@
 #include <tachy/core/detail/fail.h>
 #include <tachy/core/detail/ranks.h>
 #include <tachy/rl/envs/env_runner.h>
+#include <tachy/rl/envs/single_env.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/evaluate.h>
 #include <tachy/rl/policies/action_bounds.h>
@@ -28,63 +30,104 @@ double Evaluation::stddev() const {
 
 namespace {
 
-/// One environment's share of an evaluation.
+/// One VectorEnv's share of an evaluation.
 class EvalShare {
  public:
-  EvalShare(detail::EnvRunner runner, int64_t episodes, int64_t state_size, const EvalOptions& options)
-      : runner_(std::move(runner)), left_(episodes), options_(options), state_(state_size) {
+  EvalShare(VectorEnv& env, std::span<detail::Slot> slots, int64_t episodes, const Policy& policy,
+            const EvalOptions& options)
+      : runner_(env, slots),
+        policy_(policy),
+        options_(options),
+        left_(episodes),
+        players_(slots.size(), {std::vector<float>(policy.state_size())}),
+        actions_(slots.size() * policy.action_space().size()) {
     restart();
   }
 
   bool is_done() const { return left_ == 0; }
 
-  /// Takes a step, and gives the return of the episode if that has ended.
-  std::optional<double> step(const Policy& policy, std::span<float> action) {
-    if (runner_.is_at_start()) std::ranges::fill(state_, 0.0F);
-    const std::span<const float> row = runner_.observation();
-    const size_t size = policy.observation_size();
-    policy.predict(row.first(size), action, {options_.greedy, row.subspan(size), state_});
-    reward_ += runner_.step(action).reward;
-    const std::optional<detail::EpisodeTotals> finished = runner_.finished();
-    if (!finished && ++steps_ < options_.max_episode_steps) return std::nullopt;
+  /// Takes a step, and adds the episodes that it ends to `result`.
+  void step(Evaluation& result) {
+    runner_.start_episodes();
+    const std::span<const detail::Slot> slots = runner_.slots();
+    for (size_t i = 0; i < slots.size(); ++i) choose_action(slots[i], i);
+    runner_.step(actions_);
+    idle_steps_ = std::ranges::all_of(slots, &detail::Slot::was_idle) ? idle_steps_ + 1 : 0;
+    if (idle_steps_ >= std::max<int64_t>(options_.max_episode_steps, 2))
+      refuse("evaluate: every environment has been waiting for {} steps", idle_steps_);
+    bool must_restart = false;
+    for (size_t i = 0; i < slots.size(); ++i) must_restart |= count_step(slots[i], players_[i], result);
+    if (must_restart) restart();
+  }
+
+ private:
+  /// The policy's side of one environment.
+  struct Player {
+    std::vector<float> state;
+    /// The current episode's length and return so far, and whether it is one of the evaluation's.
+    int64_t steps = 0;
+    double reward = 0;
+    bool counts = false;
+  };
+
+  void choose_action(const detail::Slot& slot, size_t i) {
+    if (slot.is_waiting()) return;
+    std::vector<float>& state = players_[i].state;
+    if (slot.is_at_start()) std::ranges::fill(state, 0.0F);
+    const size_t size = policy_.observation_size();
+    const size_t width = policy_.action_space().size();
+    policy_.predict(slot.after().first(size), std::span(actions_).subspan(i * width, width),
+                    {options_.greedy, slot.after().subspan(size), state});
+  }
+
+  /// Returns whether the environments must start again.
+  bool count_step(const detail::Slot& slot, Player& player, Evaluation& result) {
+    if (slot.was_idle()) return false;
+    if (player.steps++ == 0) {
+      player.counts = running_ < left_;
+      running_ += player.counts ? 1 : 0;
+      player.reward = 0;
+    }
+    player.reward += slot.result().outcome.reward;
+    const std::optional<detail::EpisodeTotals>& finished = slot.finished();
+    if (!finished && (!player.counts || player.steps < options_.max_episode_steps)) return false;
+    player.steps = 0;
+    if (!player.counts) return false;
     if (!finished) {
       tachy::detail::warn_once(
           fmt::format("evaluation truncates an episode at {} steps; give the environment a time limit",
                       options_.max_episode_steps));
     }
-    if (!finished || options_.seeds_each_episode) restart();
-    const double total = finished ? finished->reward : reward_;
+    result.returns.push_back(finished ? finished->reward : player.reward);
     --left_;
-    steps_ = 0;
-    reward_ = 0;
-    return total;
+    --running_;
+    return !finished || (options_.seeds_each_episode && players_.size() == 1);
   }
 
- private:
   void restart() {
-    runner_.abandon_episode();
+    runner_.abandon_episodes();
     if (runner_.external() != nullptr) runner_.external()->start_evaluation();
+    for (Player& player : players_) player.steps = 0;
+    running_ = 0;
   }
 
   detail::EnvRunner runner_;
-  int64_t left_;
+  const Policy& policy_;
   const EvalOptions& options_;
-  std::vector<float> state_;
-  /// The current episode's length and return so far.
-  int64_t steps_ = 0;
-  double reward_ = 0;
+  /// The episodes that have yet to end, and how many of those have begun.
+  int64_t left_;
+  int64_t running_ = 0;
+  int64_t idle_steps_ = 0;
+  std::vector<Player> players_;
+  std::vector<float> actions_;
 };
 
-}  // namespace
-
-Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options) {
-  return evaluate(policy, std::vector{&env}, options);
-}
-
-Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options) {
-  if (envs.empty() || std::ranges::count(envs, nullptr) > 0)
-    refuse("evaluate needs environments, and none may be null");
-  const Env& env = *envs.front();
+/// The batches have the same size.
+Evaluation evaluate_batches(const Policy& policy, const std::vector<VectorEnv*>& envs,
+                            const EvalOptions& options) {
+  VectorEnv& env = *envs.front();
+  const int64_t size = env.size();
+  if (size < 1) refuse("a vector environment's size must be at least 1, not {}", size);
   if (options.episodes < 1) refuse("episodes must be at least 1, not {}", options.episodes);
   const Space actions = env.action_space();
   const Space& own = policy.action_space();
@@ -96,36 +139,50 @@ Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const E
   detail::require_same_actions(own, actions);
   // Ranks can split the episodes only if those are independent. They are not if actions are sampled, or the
   // environment is seeded only once: then all episodes draw from one stream of random numbers.
-  const bool is_seeded_once =
-      dynamic_cast<const detail::ExternalEnv*>(&env) != nullptr && !options.seeds_each_episode;
-  const bool is_shared = options.across_ranks && options.greedy && !is_seeded_once;
+  const bool is_seeded_once = detail::as_external(env) != nullptr && !options.seeds_each_episode;
+  const bool is_shared = options.across_ranks && options.greedy && !is_seeded_once && size == 1;
   const int64_t count = std::ssize(envs);
+  std::vector<detail::Slot> slots = detail::EnvRunner::make_slots(
+      env, count * size, detail::seed_for(detail::Stream::evaluation_episodes, options.seed),
+      "evaluation step", policy.uses_masks());
   std::vector<EvalShare> shares;
   for (int64_t i = 0; i < count; ++i) {
-    if (envs[i]->observation_space() != env.observation_space() || envs[i]->action_space() != actions)
-      refuse("environment {} of the batch has other spaces than the first", i);
+    detail::require_same_spaces(*envs[i], env, i);
     const int64_t all = options.episodes / count + (i < options.episodes % count ? 1 : 0);
     const tachy::detail::Rows share =
         is_shared ? tachy::detail::partition_rows(all) : tachy::detail::Rows{all, 0, all};
-    const uint64_t seed = detail::seed_for(detail::Stream::evaluation_episodes, options.seed);
-    detail::EnvRunner runner(
-        envs[i], env, detail::seed_of_environment(seed, i),
-        count == 1 ? "evaluation step" : fmt::format("environment {}, its evaluation step", i),
-        policy.uses_masks());
-    runner.skip_to(share.first);
-    shares.emplace_back(std::move(runner), share.count, policy.state_size(), options);
+    slots[i * size].skip_to(share.first);
+    shares.emplace_back(*envs[i], std::span(slots).subspan(i * size, size), share.count, policy, options);
   }
-  std::vector<float> action(actions.size());
   Evaluation result;
   while (!std::ranges::all_of(shares, &EvalShare::is_done) &&
          !(options.interrupted && options.interrupted())) {
     for (EvalShare& share : shares) {
-      if (share.is_done()) continue;
-      if (const std::optional<double> total = share.step(policy, action)) result.returns.push_back(*total);
+      if (!share.is_done()) share.step(result);
     }
   }
   if (is_shared) result.returns = tachy::detail::all_gather_values(result.returns);
   return result;
+}
+
+}  // namespace
+
+Evaluation evaluate(const Policy& policy, Env& env, const EvalOptions& options) {
+  return evaluate(policy, std::vector{&env}, options);
+}
+
+Evaluation evaluate(const Policy& policy, const std::vector<Env*>& envs, const EvalOptions& options) {
+  if (envs.empty() || std::ranges::count(envs, nullptr) > 0)
+    refuse("evaluate needs environments, and none may be null");
+  std::deque<detail::SingleEnv> singles;
+  std::vector<VectorEnv*> batches;
+  batches.reserve(envs.size());
+  for (Env* env : envs) batches.push_back(&singles.emplace_back(*env));
+  return evaluate_batches(policy, batches, options);
+}
+
+Evaluation evaluate(const Policy& policy, VectorEnv& env, const EvalOptions& options) {
+  return evaluate_batches(policy, {&env}, options);
 }
 
 }  // namespace tachy::rl

@@ -9,6 +9,8 @@
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/nesting.h>
 #include <tachy/rl/agents/memory.h>
+#include <tachy/rl/envs/env_runner.h>
+#include <tachy/rl/envs/single_env.h>
 #include <tachy/rl/train/training.h>
 
 namespace tachy::rl::detail {
@@ -172,7 +174,8 @@ experiment::Scores scores_of(const Evaluation& evaluation) {
 }
 
 Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own)
-    : plan_(settings, is_new), evaluation_(own ? own->evaluation : make_env(plan_.task.env)) {
+    : plan_(settings, is_new),
+      evaluation_(own ? own->evaluation : std::make_shared<SingleEnv>(make_env(plan_.task.env))) {
   const TaskOptions& task = plan_.task;
   if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
   device_note_ = experiment::choose_device(
@@ -182,6 +185,7 @@ Training::Training(const Settings& settings, bool is_new, const std::optional<Ow
   const auto seed = static_cast<uint64_t>(plan_.run.seed);
   agent_ = plan_.make_agent.make(own ? EnvSource(own->make) : EnvSource(task.env), seed,
                                  experiment::prepare(plan_.run));
+  if (evaluation_ && agent_->policy().uses_masks()) EnvRunner::require_masks(*evaluation_);
   agent_->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
   agent_->set_budget(plan_.run.steps);
   if (is_new && settings.contains("steps")) agent_->require_memory_until(plan_.run.steps);

@@ -55,10 +55,10 @@ class Training {
  public:
   /// Environments to use in place of the id in the settings.
   struct OwnEnvs {
-    EnvFactory make;
+    VectorEnvFactory make;
     int64_t observation_size;
     /// Null for no evaluation.
-    std::shared_ptr<Env> evaluation;
+    std::shared_ptr<VectorEnv> evaluation;
   };
 
   Training(const experiment::Settings& settings, bool is_new, const std::optional<OwnEnvs>& own = {});
@@ -71,7 +71,7 @@ class Training {
 
  private:
   Plan plan_;
-  std::shared_ptr<Env> evaluation_;
+  std::shared_ptr<VectorEnv> evaluation_;
   std::string device_note_;
   std::unique_ptr<Agent> agent_;
 };

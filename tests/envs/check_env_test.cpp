@@ -207,3 +207,49 @@ TEST_CASE("check_env finds a saved state that does not restore the episode") {
   env.accepts = false;
   CHECK_ERROR(check_env(env), "load_state() refused");
 }
+
+TEST_CASE("check_env takes every kind of space, and finds a choice or a byte that is not one") {
+  Walk walk;
+  walk.actions = Space::dict({{"a", Space::multi_discrete({3, 2})}, {"b", Space::multi_binary(2)}});
+  walk.observations = Space::dict({{"pixel", Space::bytes({1})}, {"cell", Space::multi_discrete({3})}});
+  std::vector<float> shown{200, 0};
+  walk.fault = [&](Walk& w) { w.values = {shown[0], shown[1] + w.push}; };
+  CHECK_NOTHROW(check_env(walk));  // which also shows that the actions are whole
+  shown = {0.5, 0};
+  CHECK_ERROR(check_env(walk), "dimension 0 of the observation at reset(0) is 0.5, outside pixel: Bytes(1)");
+  shown = {0, 1};
+  CHECK_ERROR(check_env(walk), "is 3, outside cell: MultiDiscrete(3); write a whole number from 0 to 2");
+}
+
+TEST_CASE("check_env keeps to the action masks, and finds those that break a rule") {
+  struct MaskedWalk : Walk {
+    bool action_masks(std::span<float> mask) const override {
+      std::vector<float> entries{1, 1, 1, 0, 1};
+      entries[steps % 3] = 0;
+      if (steps == 4) change(entries);
+      std::ranges::copy(entries, mask.data());
+      return !entries.empty();
+    }
+
+    std::function<void(std::vector<float>&)> change;
+  };
+  bool is_allowed = true;
+  const auto check = [&](const std::function<void(std::vector<float>&)>& change) {
+    MaskedWalk walk;
+    walk.actions = Space::multi_discrete({3, 2});
+    walk.change = change;
+    walk.fault = [&](Walk& w) {
+      is_allowed &= w.steps == 0 || static_cast<int>(w.push) != (w.steps - 1) % 3;
+    };
+    check_env(walk);
+  };
+  CHECK_NOTHROW(check([](auto&) {}));
+  CHECK(is_allowed);
+  CHECK_ERROR(check([](auto& mask) { mask.clear(); }), "no action mask at step 4 after reset(0)");
+  CHECK_ERROR(check([](auto& mask) { mask.pop_back(); }), "did not write entry 4");
+  CHECK_ERROR(check([](auto& mask) { mask.push_back(1); }), "wrote past the end");
+  CHECK_ERROR(check([](auto& mask) { mask[2] = 0.5; }), "entry 2 of the action mask");
+  CHECK_ERROR(check([](auto& mask) { mask[4] = 0; }), "allows no choice in dimension 1");
+  int calls = 0;
+  CHECK_ERROR(check([&](auto& mask) { mask[3] = ++calls > 1 ? 1 : 0; }), "the action mask was another");
+}
