@@ -68,6 +68,9 @@ function(tachy_compile_unoptimised target)
   tachy_precompile_headers(${target} unoptimised)
 endfunction()
 
+# These layers touch memory only through tensors and containers, so TACHY_SANITIZE leaves them as in a release.
+set(TACHY_UNSANITIZED_LAYERS nn check commands)
+
 # tachy_add_layer(NAME [UNOPTIMISED]) makes the shared library tachy::NAME of the sources in this folder and below.
 function(tachy_add_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -78,6 +81,9 @@ function(tachy_add_layer name)
   set_target_properties(tachy_${name} PROPERTIES EXPORT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   set_property(GLOBAL APPEND PROPERTY TACHY_LAYERS tachy_${name})
   tachy_unity_build(tachy_${name})
+  if(name IN_LIST TACHY_UNSANITIZED_LAYERS)
+    set_target_properties(tachy_${name} PROPERTIES TACHY_UNSANITIZED ${TACHY_SANITIZE})
+  endif()
   if(ARGN STREQUAL UNOPTIMISED)
     target_compile_options(tachy_${name} PRIVATE -O0)
     if(NOT TACHY_SANITIZE)

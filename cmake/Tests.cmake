@@ -18,6 +18,14 @@ function(tachy_add_test_program name)
   target_link_libraries(${name} PRIVATE tachy_test_support ${arg_LIBRARIES})
 endfunction()
 
+# .ci/run builds the target needs_memory under the sanitizers, and runs the tests with the label "memory". Those are all but
+# the following, which it runs in the release build. They start whole programs, train for long, or repeat another test.
+set(TACHY_TESTS_WITHOUT_SANITIZERS cli ranks_cli onnx tensorboard export_c "docs_.*" "example_.*" "ranks_library_[27]")
+# The release build's gpu_check runs both of these on the sanitized simulator.
+list(APPEND TACHY_TESTS_WITHOUT_SANITIZERS cuda cuda_check_forward)
+list(JOIN TACHY_TESTS_WITHOUT_SANITIZERS | TACHY_TESTS_WITHOUT_SANITIZERS)
+add_custom_target(needs_memory)
+
 # tachy_add_test(NAME COMMAND... [ENVIRONMENT VARIABLE=VALUE...] [NEEDS TARGET...] [PASS REGEX] [FAIL REGEX] [COST SECONDS])
 #
 # The target needs_NAME builds what the test runs: its NEEDS, and the targets that its command and environment name.
@@ -45,4 +53,8 @@ function(tachy_add_test name)
       add_dependencies(needs_${name} ${target})
     endif()
   endforeach()
+  if(NOT name MATCHES "^(${TACHY_TESTS_WITHOUT_SANITIZERS})$")
+    set_tests_properties(${name} PROPERTIES LABELS memory)
+    add_dependencies(needs_memory needs_${name})
+  endif()
 endfunction()

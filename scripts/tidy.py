@@ -1,8 +1,8 @@
 """Usage: tidy.py CLANG_TIDY BUILD FILE... Runs clang-tidy on the sources that are, or include, a FILE.
 
 scripts/lint calls this, with a BUILD that is configured as a unity build. Each run of clang-tidy spends
-most of its time on the standard library. So if all sources of a unity file are to be checked, the unity
-file is checked in their place.
+most of its time on the standard library. So if a third of a unity file's sources are to be checked, the
+unity file is checked in their place.
 """
 
 import json
@@ -77,12 +77,12 @@ def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
         ]
         wanted = [each for each in ours if each not in done and is_affected(each, changed)]
         done.update(wanted)
-        if len(wanted) > 2 and wanted == sources:
+        if len(wanted) > 2 and 3 * len(wanted) >= len(sources) and ours == sources:
             # The unity file is in the build tree, where it would not find the configuration of its sources.
             config = next(file for up in sources[0].parents if (file := up / ".clang-tidy").exists())
             options = [f"--config-file={config}", "--checks=-bugprone-suspicious-include"]
             yield len(sources), [*options, str(unit), *flags]
-            for each in sources:
+            for each in wanted:
                 if DECLARATION.search(each.read_text(encoding="utf-8")):
                     yield 0, [f"--checks={MAIN_FILE_CHECKS}", str(each), *flags]
         else:

@@ -14,6 +14,9 @@ set(pytest ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider)
 if(TACHY_SANITIZE_THREADS)
   # ThreadSanitizer cannot start a thread in the forked child of a process that has several.
   set(skipped_cases --test-case-exclude=*forked*)
+elseif(TACHY_SANITIZE)
+  # These two are slow only by their size, and smaller cases run the same code.
+  set(skipped_cases "--test-case-exclude=a chain of a million*,large values are dropped sooner*")
 endif()
 
 # tachy_add_test_folder(FOLDER COST LIBRARIES...) makes the program FOLDER_tests of the sources in FOLDER, and the test FOLDER.
