@@ -83,8 +83,9 @@ std::string describe(const experiment::Scores& scores, const std::string& split)
                        scores.at(2).second, split,
                        overlaps ? fmt::format(", {} of which it was trained on", scores.back().second) : "");
   }
-  return fmt::format("return {:.1f} +- {:.1f} over {} episodes\n", scores.at(0).second, scores.at(1).second,
-                     scores.at(2).second);
+  return fmt::format("return {:.1f} +- {:.1f} over {} episodes{}\n", scores.at(0).second, scores.at(1).second,
+                     scores.at(2).second,
+                     scores.size() > 3 ? fmt::format(", success rate {:.3g}", scores[3].second) : "");
 }
 
 int print_outcome(const experiment::Summary& summary, const Request& request) {

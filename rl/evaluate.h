@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include <tachy/rl/policy.h>
@@ -26,10 +27,14 @@ struct EvalOptions {
 struct Evaluation {
   /// The sum of each episode's rewards.
   std::vector<double> returns;
+  /// 1 or 0 for each episode that ended with the info "is_success".
+  std::vector<double> successes = {};
 
   double mean() const;
   /// The population standard deviation, as in Stable-Baselines3.
   double stddev() const;
+  /// The mean of `successes`, if there are any.
+  std::optional<double> success_rate() const;
 };
 
 /// Runs whole episodes. Give it a separate environment, not the one that is used in training.

@@ -13,7 +13,9 @@ namespace fs = std::filesystem;
 BestModel::BestModel(fs::path folder, int64_t logged_step)
     : folder_(std::move(folder)), saved_step_(logged_step) {
   const fs::path file = folder_ / kBestModelFile, earlier = folder_ / kEarlierBestModel;
-  if (const auto found = record_in(file); found && found->step > logged_step) fs::remove(file);
+  for (const fs::path& model : {file, earlier}) {
+    if (const auto found = record_in(model); found && found->step > logged_step) fs::remove(model);
+  }
   if (fs::exists(earlier) && !is_taken(file)) fs::rename(earlier, file);
   best_ = record_in(file);
 }

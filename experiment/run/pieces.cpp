@@ -145,7 +145,8 @@ void PieceWriter::commit() {
   std::vector<fs::path> unneeded = pieces_in(folder_.parent_path());
   std::erase_if(unneeded, [&](const fs::path& piece) { return needed_.contains(piece.filename()); });
   if (!unneeded.empty()) sync_folder(folder_.parent_path());
-  for (const fs::path& piece : unneeded) fs::remove(piece);
+  std::error_code ignored;  // the checkpoint is whole, and the next one tries again
+  for (const fs::path& piece : unneeded) fs::remove(piece, ignored);
 }
 
 void join_pieces(TensorFile& checkpoint, const fs::path& path) try {

@@ -23,16 +23,19 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
 detail::Columns columns_of(const Job& job) {
   detail::Columns columns{{detail::kLeadingColumns.begin(), detail::kLeadingColumns.end()}};
-  const auto add = [&](const std::string& name, bool is_optional) {
-    if (std::ranges::count(columns.names, name) > 0)
-      refuse("the metric's name '{}' is taken by the evaluation", name);
+  const Metrics& metrics = job.trainer.metrics();
+  columns.names.insert(columns.names.end(), metrics.names().begin(), metrics.names().end());
+  for (const std::string& name : std::span(metrics.names()).subspan(metrics.declared()))
+    columns.optional.insert(name);
+  for (size_t i = 0; i < job.score_names.size(); ++i) {
+    const std::string name = "eval_" + job.score_names[i];
+    const bool is_optional = i + job.optional_scores >= job.score_names.size();
+    const bool is_taken = std::ranges::count(columns.names, name) > 0;
+    if (is_taken && is_optional) break;  // the program keeps that column itself
+    if (is_taken) refuse("the metric's name '{}' is taken by the evaluation", name);
     columns.names.push_back(name);
     if (is_optional) columns.optional.insert(name);
-  };
-  const Metrics& metrics = job.trainer.metrics();
-  for (size_t i = 0; i < metrics.names().size(); ++i) add(metrics.names()[i], i >= metrics.declared());
-  for (size_t i = 0; i < job.score_names.size(); ++i)
-    add("eval_" + job.score_names[i], i + job.optional_scores >= job.score_names.size());
+  }
   return columns;
 }
 
@@ -229,8 +232,10 @@ class RunLoop {
       progress.set_note(fmt::format("{} {:.4g}", trainer_.metrics().names().front(), *means.front()));
     row.insert(row.end(), means.begin(), means.end());
     row.insert(row.end(), scores.begin(), scores.end());
-    row.resize(row.size() - scores.size() + job_.score_names.size());
-    if (store_) store_->append(columns_of(job_), row);
+    if (!store_) return true;
+    const detail::Columns columns = columns_of(job_);
+    row.resize(columns.names.size());
+    store_->append(columns, row);
     return true;
   }
 

@@ -127,7 +127,6 @@ void RunStore::offer_as_best(const Scores& scores) {
 void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
   const std::string config = job_.latest_config ? job_.latest_config() : job_.config;
   Trainer& trainer = job_.trainer;
-  std::optional<PieceWriter> writer;
   std::string pieces;
   on_folder_rank([&] {
     Metadata metadata{{"config", config},
@@ -136,16 +135,16 @@ void RunStore::save_checkpoint(const Summary& summary, int64_t logged_step) {
                       {"metric_names", metric_names(trainer)},
                       {"run_id", run_id_}};
     NamedTensors state = trainer.state();
-    pieces = writer.emplace(folder_->path(), summary.steps)
-                 .take_rows(state, trainer.run_position() ? trainer.run_position()->pieces : "");
+    PieceWriter writer(folder_->path(), summary.steps);
+    pieces = writer.take_rows(state, trainer.run_position() ? trainer.run_position()->pieces : "");
     if (!pieces.empty()) metadata[kPiecesKey] = pieces;
     write_checkpoint(folder_->path() / kCheckpointFile, trainer.checkpoint_of(std::move(state), metadata),
                      summary.steps);
+    writer.commit();
   });
   saved_step_ = summary.steps;
   trainer.run_position() = {run_id_, saved_step_, pieces};
   on_folder_rank([&] {
-    writer->commit();
     if (best_) best_->after_checkpoint(logged_step);
     if (metrics_) metrics_->restore_if_edited();
     if (config != job_.config) replace_file(folder_->path() / kConfigFile, config);

@@ -26,6 +26,13 @@ namespace {
 constexpr size_t kEpisodeMetrics = 2;
 constexpr int64_t kDefaultBudget = 100'000;
 
+/// A metric of this name that the program has declared is left to it.
+void record_success(experiment::Metrics& metrics, bool success) {
+  constexpr std::string_view kName = "success_rate";
+  if (std::ranges::count(std::span(metrics.names()).first(metrics.declared()), kName) == 0)
+    metrics.record(kName, success ? 1 : 0);
+}
+
 std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
   names.insert(names.begin(), {"episode_return", "episode_length"});
   return names;
@@ -250,6 +257,8 @@ void Agent::step_rows(std::span<const float> action) {
   runner_->step(action);
   read_columns();
   for (int64_t i = 0; i < n_envs(); ++i) {
+    if (const std::optional<bool> success = (*runner_)[i].result().success)
+      record_success(metrics_, *success);
     const std::optional<detail::EpisodeTotals>& episode = (*runner_)[i].finished();
     if (!episode) continue;
     metrics_.add("episode_return", episode->reward);

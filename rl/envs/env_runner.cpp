@@ -146,7 +146,14 @@ StepResult EnvRunner::read_step(int64_t env) {
   if (slot.is_waiting()) return result;
   result.finished =
       external_ != nullptr ? external_->finished_episode(env) : slot.totals_after(result.outcome);
+  if (result.outcome.terminated || result.outcome.truncated) result.success = success(env);
   return result;
+}
+
+std::optional<bool> EnvRunner::success(int64_t env) const {
+  float value = 0;
+  if (!env_->info(env, "is_success", std::span(&value, 1)) || std::isnan(value)) return std::nullopt;
+  return value != 0;
 }
 
 // Networks also get the row of an environment that is waiting, so it is one that any space of theirs can

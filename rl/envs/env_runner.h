@@ -35,6 +35,9 @@ class EnvRunner {
   /// is one Env that allows it. Returns whether that was exact. If not, new episodes start.
   bool restore();
 
+  /// The info "is_success" of that environment's latest step, if it has one.
+  std::optional<bool> success(int64_t env) const;
+
  private:
   EnvArrays arrays() { return {observations_, rewards_, terminated_, truncated_, waiting_}; }
   bool load_states();

@@ -17,6 +17,8 @@ struct StepResult {
   std::optional<EpisodeTotals> finished = {};
   /// Whether the environment is still waiting for its episode to begin.
   bool is_waiting = false;
+  /// The info "is_success", if the step has ended an episode and has one.
+  std::optional<bool> success = {};
 };
 
 /// The record of one environment of a batch: its observations, its episode and its seeds. It calls no

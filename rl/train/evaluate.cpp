@@ -28,6 +28,11 @@ double Evaluation::stddev() const {
   return std::sqrt(squares / std::ssize(returns));
 }
 
+std::optional<double> Evaluation::success_rate() const {
+  if (successes.empty()) return std::nullopt;
+  return std::accumulate(successes.begin(), successes.end(), 0.0) / std::ssize(successes);
+}
+
 namespace {
 
 /// One VectorEnv's share of an evaluation.
@@ -56,7 +61,7 @@ class EvalShare {
     if (idle_steps_ >= std::max<int64_t>(options_.max_episode_steps, 2))
       refuse("evaluate: every environment has been waiting for {} steps", idle_steps_);
     bool must_restart = false;
-    for (size_t i = 0; i < slots.size(); ++i) must_restart |= count_step(slots[i], players_[i], result);
+    for (size_t i = 0; i < slots.size(); ++i) must_restart |= count_step(static_cast<int64_t>(i), result);
     if (must_restart) restart();
   }
 
@@ -68,6 +73,8 @@ class EvalShare {
     int64_t steps = 0;
     double reward = 0;
     bool counts = false;
+    /// The latest that it has reported: a task's episode may span several of the policy's.
+    std::optional<bool> success = {};
   };
 
   void choose_action(const detail::Slot& slot, size_t i) {
@@ -81,24 +88,30 @@ class EvalShare {
   }
 
   /// Returns whether the environments must start again.
-  bool count_step(const detail::Slot& slot, Player& player, Evaluation& result) {
+  bool count_step(int64_t env, Evaluation& result) {
+    const detail::Slot& slot = runner_.slots()[env];
+    Player& player = players_[env];
     if (slot.was_idle()) return false;
     if (player.steps++ == 0) {
       player.counts = running_ < left_;
       running_ += player.counts ? 1 : 0;
       player.reward = 0;
+      player.success.reset();
     }
+    if (slot.result().success) player.success = slot.result().success;
     player.reward += slot.result().outcome.reward;
     const std::optional<detail::EpisodeTotals>& finished = slot.finished();
     if (!finished && (!player.counts || player.steps < options_.max_episode_steps)) return false;
     player.steps = 0;
     if (!player.counts) return false;
     if (!finished) {
+      player.success = runner_.success(env);
       tachy::detail::warn_once(
           fmt::format("evaluation truncates an episode at {} steps; give the environment a time limit",
                       options_.max_episode_steps));
     }
     result.returns.push_back(finished ? finished->reward : player.reward);
+    if (player.success) result.successes.push_back(*player.success ? 1 : 0);
     --left_;
     --running_;
     return !finished || (options_.seeds_each_episode && players_.size() == 1);
@@ -161,8 +174,9 @@ Evaluation evaluate_batches(const Policy& policy, const std::vector<VectorEnv*>&
       if (!share.is_done()) share.step(result);
     }
   }
-  if (is_shared) result.returns = tachy::detail::all_gather_values(result.returns);
-  return result;
+  if (!is_shared) return result;
+  return {tachy::detail::all_gather_values(result.returns),
+          tachy::detail::all_gather_values(result.successes)};
 }
 
 }  // namespace

@@ -168,9 +168,12 @@ bool seeds_each_episode(const experiment::Metadata& metadata) {
 }
 
 experiment::Scores scores_of(const Evaluation& evaluation) {
-  return {{"return_mean", evaluation.mean()},
-          {"return_std", evaluation.stddev()},
-          {"episodes", static_cast<double>(evaluation.returns.size())}};
+  experiment::Scores scores{{"return_mean", evaluation.mean()},
+                            {"return_std", evaluation.stddev()},
+                            {"episodes", static_cast<double>(evaluation.returns.size())}};
+  if (const std::optional<double> rate = evaluation.success_rate())
+    scores.emplace_back("success_rate", *rate);
+  return scores;
 }
 
 Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own)
@@ -201,7 +204,8 @@ experiment::Job Training::job() {
       .trainer = *agent_, .options = plan_.run, .config = plan_.set.toml(), .note = device_note_};
   const int64_t episodes = plan_.task.eval_episodes;
   if (episodes == 0 || !evaluation_) return job;
-  for (const auto& [name, value] : scores_of({{0}})) job.score_names.push_back(name);
+  for (const auto& [name, value] : scores_of({{0}, {0}})) job.score_names.push_back(name);
+  job.optional_scores = 1;
   job.best_score = "return_mean";
   job.evaluate = [this, episodes](const std::function<bool()>& interrupted) {
     EvalOptions options{episodes, static_cast<uint64_t>(plan_.run.seed), true, interrupted, true};
