@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""SAC on Gymnasium's own lander: its speed beside Stable-Baselines3, and a native policy's return on it.
+"""Speed beside Stable-Baselines3 on Gymnasium's own environments, and a native policy's return on its lander.
 
 Run it with a Python that has tachy and requirements.txt installed.
 """
@@ -21,13 +21,14 @@ from workloads import LANDER, WORKLOADS
 NAME = "sac-lander"
 
 
-def speed_round(steps: int) -> Results:
-    workload = WORKLOADS[NAME]
-    options: dict[str, Any] = workload.options
+def speed_round(name: str, steps: int | None) -> Results:
+    workload = WORKLOADS[name]
+    steps = steps or min(workload.timed_steps, 100_000)
+    algorithm = getattr(tachy, workload.algo.upper())
     start = time.perf_counter()
-    tachy.SAC(gymnasium.make(LANDER), device="cpu", **options).learn(steps)
+    algorithm(lambda: gymnasium.make(workload.env), device="cpu", **workload.options).learn(steps)
     ours = (time.perf_counter() - start) / (steps - workload.idle_steps)
-    command = (sys.executable, BENCH / "peer_sb3.py", NAME, workload.peer_steps)
+    command = (sys.executable, BENCH / "peer_sb3.py", name, workload.peer_steps)
     peer = min(float(output_of(*command, threads)) for threads in (1, 2))
     return {
         "tachy, µs per step": (ours * 1e6, 0),
@@ -47,12 +48,13 @@ def compare_returns(episodes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="timing rounds; 0 skips the timing")
-    parser.add_argument("--steps", type=int, default=100_000, help="steps that tachy trains in each round")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=[NAME])
+    parser.add_argument("--steps", type=int, help="steps that tachy trains in each round, if not the usual")
     parser.add_argument("--episodes", type=int, default=200, help="evaluation episodes; 0 skips them")
     args = parser.parse_args()
     if args.rounds > 0:
-        print_table({NAME: repeat(args.rounds, speed_round, args.steps)})
-    if args.episodes > 0:
+        print_table({name: repeat(args.rounds, speed_round, name, args.steps) for name in args.workloads})
+    if args.episodes > 0 and NAME in args.workloads:
         compare_returns(args.episodes)
 
 

@@ -5,13 +5,21 @@ import time
 from typing import Any
 
 import torch
-from sb3_contrib import TRPO
+from sb3_contrib import TQC, TRPO, RecurrentPPO
 from stable_baselines3 import DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from workloads import WORKLOADS
 
-ALGORITHMS: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "trpo": TRPO}
+ALGORITHMS: dict[str, Any] = {
+    "sac": SAC,
+    "td3": TD3,
+    "ddpg": DDPG,
+    "dqn": DQN,
+    "ppo": PPO,
+    "trpo": TRPO,
+    "tqc": TQC,
+}
 
 
 def main() -> None:
@@ -24,7 +32,11 @@ def main() -> None:
     policy = {"net_arch": options.pop("net_arch")} if "net_arch" in options else {}
     if options.pop("activation", None) == "relu":
         policy["activation_fn"] = torch.nn.ReLU
-    agent = ALGORITHMS[workload.algo]("MlpPolicy", env, policy_kwargs=policy, device="cpu", seed=0, **options)
+    algorithm, kind = ALGORITHMS[workload.algo], "MlpPolicy"
+    if options.pop("recurrent", None) == "lstm":
+        algorithm, kind = RecurrentPPO, "MlpLstmPolicy"
+        policy["lstm_hidden_size"] = options.pop("lstm_hidden_size")
+    agent = algorithm(kind, env, policy_kwargs=policy, device="cpu", seed=0, **options)
     # Warm-up: the first updates are slow, and would distort a short run.
     agent.learn(workload.idle_steps + 20)
     start, first = time.perf_counter(), agent.num_timesteps

@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument(
         "--jobs", type=positive, default=1, help="number of parallel runs, each on one thread"
     )
+    parser.add_argument("options", nargs="*", help="changes to the presets, such as recurrent=none")
     args = parser.parse_args()
     info = json.loads(output_of(args.build / "tachy", "info", "--json"))
     presets = [p for p in info["presets"] if info["python"]["built"] or p["env"] in info["environments"]]
@@ -27,7 +28,7 @@ def main() -> None:
     if not tasks:
         parser.error("there is no such preset; see `tachy info`")
 
-    options = {"eval_episodes": 100, "threads": 1}
+    options = {"eval_episodes": 100, "threads": 1} | dict(word.split("=", 1) for word in args.options)
     jobs = [
         options | {"algo": algo, "env": env, "seed": seed}
         for algo, env in tasks

@@ -42,6 +42,8 @@ PPO_SMALL = {
     "activation": "relu",
     "normalize_obs": True,
 }
+# The defaults of sb3-contrib's RecurrentPPO, but for the width and the number of environments.
+PPO_LSTM = {"recurrent": "lstm", "lstm_hidden_size": 64, "n_envs": 8, "n_steps": 128, "batch_size": 128}
 
 WORKLOADS = {
     "sac-small": Workload("sac", PENDULUM, 10_000, 10_000, 1_600, 13.9e6, replay(64, 100)),
@@ -52,4 +54,6 @@ WORKLOADS = {
     "dqn-small": Workload("dqn", "CartPole-v1", 100_000, 100_000, 6_100, options=replay(64, 32)),
     "ppo-small": Workload("ppo", PENDULUM, 303_104, 303_104, 16_384, 36.9e9 / 303_104, PPO_SMALL),
     "trpo-small": Workload("trpo", PENDULUM, 102_400, 102_400, 6_144),
+    "tqc-small": Workload("tqc", PENDULUM, 10_000, 5_100, 400, options=replay(64, 256)),
+    "ppo-lstm": Workload("ppo", "CartPole-v1", 102_400, 10_240, 1_024, options=PPO_LSTM),
 }

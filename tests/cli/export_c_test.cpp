@@ -19,6 +19,9 @@ TEST_CASE_FIXTURE(Fixture, "each algorithm's 64-64 policy gives tachy's actions 
            {"td3", "--algo td3 --env LunarLanderContinuous-v3" + off_policy},
            {"ddpg", "--algo ddpg --env MountainCarContinuous-v0" + off_policy},
            {"dqn", "--algo dqn --env Acrobot-v1" + off_policy},
+           {"crossq", "--algo crossq --env Pendulum-v1" + off_policy},
+           {"qrdqn", "--algo dqn --env Acrobot-v1 --dueling --n-quantiles 4" + off_policy},
+           {"pqn", "--algo pqn --env CartPole-v1 --no-preset" + on_policy},
            {"ppo", "--algo ppo --env Pendulum-v1 --normalize-obs --learning-rate 0.01" + on_policy},
            {"trpo", "--algo trpo --env CartPole-v1 --normalize-obs" + on_policy},
            {"vpg", "--algo vpg --env LunarLanderContinuous-v3" + on_policy}}) {

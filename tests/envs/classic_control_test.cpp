@@ -118,6 +118,21 @@ TEST_CASE("CartPole follows Gymnasium's trajectories") {
   check_covers(follow("CartPole-v1", 4, {0.1, 0.3, 4, 1}, make), {});
 }
 
+TEST_CASE("CartPoleNoVel is CartPole with both velocities shown as 0") {
+  const auto whole = make_env("CartPole-v1");
+  const auto partial = make_env("CartPoleNoVel-v1");
+  std::vector<float> all(4);
+  std::vector<float> shown(4);
+  whole->reset(3, all);
+  partial->reset(3, shown);
+  const std::array<float, 1> right{1};
+  for (bool has_ended = false; !has_ended;) {
+    CHECK(shown == std::vector<float>{all[0], 0, all[2], 0});
+    has_ended = whole->step(right, all).terminated;
+    CHECK(partial->step(right, shown).terminated == has_ended);
+  }
+}
+
 TEST_CASE("Acrobot follows Gymnasium's trajectories") {
   const auto make = [](const Row& row) { return make_acrobot(AcrobotState{row[0], row[1], row[2], row[3]}); };
   check_covers(follow("Acrobot-v1", 4, {0, 0, 0, 0, -1, 0.5}, make), {4, 5});

@@ -9,6 +9,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from gymnasium import Env
+from gymnasium.spaces import Box, Discrete
 from make_sac import ACTIONS, BATCH, KEY, OBS, descend, noise
 from safetensors.torch import save_file
 from sb3_contrib import TRPO
@@ -37,7 +39,9 @@ def prefixed(prefix: str, tensors: Named) -> Named:
 
 def new_model(algorithm: type[BaseAlgorithm], discrete: bool, **options: object) -> BaseAlgorithm:
     """Every weight is drawn anew, so no target equals its network, and no policy is near uniform."""
-    env = "LunarLander-v3" if discrete else "LunarLanderContinuous-v3"
+    env: Env[object, object] = Env()  # It has the landers' spaces, and never steps.
+    env.observation_space = Box(-1, 1, (OBS,))
+    env.action_space = Discrete(CHOICES) if discrete else Box(-1, 1, (ACTIONS,))
     model = algorithm("MlpPolicy", env, RATE, policy_kwargs={"net_arch": [WIDTH]}, seed=0, **options)
     model.set_logger(Logger(None, []))
     for p in model.policy.double().parameters():

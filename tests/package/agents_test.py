@@ -16,17 +16,21 @@ from toys import SMALL, Counter, Spaced, assert_same, state_of, tensors_in
 
 OPTIONS = {
     tachy.SAC: SMALL,
+    tachy.TQC: SMALL | {"n_quantiles": 4},
+    tachy.CrossQ: SMALL,
     tachy.TD3: SMALL,
     tachy.DDPG: SMALL,
     tachy.DQN: SMALL,
     tachy.PPO: SMALL | {"n_steps": 64},
+    tachy.PQN: SMALL | {"n_steps": 64},
+    tachy.A2C: {"net_arch": [16]},
     tachy.TRPO: SMALL | {"n_steps": 64},
     tachy.VPG: {"net_arch": [16], "n_steps": 64},
 }
 
 
 def env_for(kind):
-    return gymnasium.make("CartPole-v1" if kind is tachy.DQN else "Pendulum-v1")
+    return gymnasium.make("CartPole-v1" if kind in (tachy.DQN, tachy.PQN) else "Pendulum-v1")
 
 
 def test_sac_learns_gymnasiums_pendulum():

@@ -114,6 +114,8 @@ class Export(unittest.TestCase):
             ("td3", "Bounded", OFF_POLICY, "deterministic"),
             ("ddpg", "Bounded", OFF_POLICY, "deterministic"),
             ("dqn", "Choices", DQN, "greedy"),
+            ("dqn", "Choices", DQN + " --dueling --n-quantiles 3", "greedy"),
+            ("crossq", "Bounded", OFF_POLICY, "squashed_gaussian"),
             ("ppo", "Bounded", ON_POLICY, "gaussian"),
             ("ppo", "Choices", ON_POLICY, "categorical"),
             ("trpo", "Open", ON_POLICY, "gaussian"),

@@ -42,6 +42,10 @@ TEST_CASE_FIXTURE(Ranks, "every algorithm learns on 2 and 3 ranks what it learns
            "dqn --env BitFlipping-v0 --replay her --train-freq 1" + replay + " --n-steps 1",
            "ppo --env CartPole-v1 --batch-size 14 --n-epochs 3 --target-kl 1e-5" + rollouts,
            "trpo --env Pendulum-v1 --batch-size 14 --cg-max-steps 3 --n-critic-updates 2" + rollouts,
+           "tqc --env Pendulum-v1 --n-quantiles 4" + replay,
+           "crossq --env Pendulum-v1 --activation tanh --renorm-warmup-steps 2" + replay,
+           "pqn --env CartPole-v1 --batch-size 14 --n-epochs 2" + rollouts,
+           "a2c --env Pendulum-v1 --normalize-advantage" + rollouts,
            "vpg --env Pendulum-v1 --n-critic-updates 3" + rollouts,
        }) {
     CAPTURE(algo);

@@ -1,4 +1,5 @@
-// Each algorithm against PyTorch, from the same weights and batches. See golden/make_algorithms.py.
+// Each algorithm against PyTorch, from the same weights and batches. See golden/make_algorithms.py and
+// make_equations.py.
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +7,7 @@
 #include <tachy/tachy.h>
 
 #include "rl/overwrite.h"
+#include "rl/scripted_env.h"
 #include "support/files.h"
 #include "support/tensors.h"
 
@@ -23,8 +25,9 @@ const std::vector<int64_t> kArch{6};
 void on_case(const std::string& name, bool discrete,
              const std::function<void(const char* env, const NamedTensors&)>& body) {
   CAPTURE(name);
-  const NamedTensors data =
-      under_prefix(name + ".", load_safetensors(golden("algorithms.safetensors")).tensors);
+  NamedTensors all = load_safetensors(golden("algorithms.safetensors")).tensors;
+  all.merge(load_safetensors(golden("equations.safetensors")).tensors);
+  const NamedTensors data = under_prefix(name + ".", all);
   on_each_instruction_set([&] { body(discrete ? "LunarLander-v3" : "LunarLanderContinuous-v3", data); });
 }
 
@@ -56,8 +59,22 @@ void check_off_policy(OffPolicyAgent& agent, const NamedTensors& data) {
   check_state(agent.state(), data);
 }
 
+/// Only step() counts updates and advances every(), so each update has a new agent that is told the count.
+template <class Algorithm, class Options>
+void check_delayed(const char* env, const Options& options, const NamedTensors& data) {
+  NamedTensors state = under_prefix("before.", data);
+  for (int i = 0; i < kUpdates; ++i) {
+    Algorithm agent(make_env(env), options);
+    state["updates"] = full({}, i, DType::int64);
+    overwrite(agent, state);
+    check_update(agent, data, i);
+    state = snapshot(agent.state());
+  }
+  check_state(state, data);
+}
+
 /// `metric_names` names the metrics that the oracle has, in its order.
-void check_on_policy(OnPolicyAgent& agent, const NamedTensors& data,
+void check_on_policy(RolloutAgent& agent, const NamedTensors& data,
                      const std::vector<std::string>& metric_names) {
   overwrite(agent, under_prefix("before.", data));
   std::vector<Tensor> rollout;
@@ -78,21 +95,14 @@ void check_on_policy(OnPolicyAgent& agent, const NamedTensors& data,
 
 TEST_CASE("TD3 agrees with Stable-Baselines3, with the actor and the targets moving in every second update") {
   on_case("td3", false, [](const char* env, const NamedTensors& data) {
-    // Only step() counts updates and advances every(), so each update has a new agent that is told the count.
-    NamedTensors state = under_prefix("before.", data);
-    for (int i = 0; i < kUpdates; ++i) {
-      Td3 agent(make_env(env), {.learning_rate = kRate,
-                                .buffer_size = 1,
-                                .tau = 0.1,
-                                .gamma = 0.9,
-                                .target_policy_noise = 0.4,
-                                .net_arch = kArch});
-      state["updates"] = full({}, i, DType::int64);
-      overwrite(agent, state);
-      check_update(agent, data, i);
-      state = snapshot(agent.state());
-    }
-    check_state(state, data);
+    check_delayed<Td3>(env,
+                       Td3Options{.learning_rate = kRate,
+                                  .buffer_size = 1,
+                                  .tau = 0.1,
+                                  .gamma = 0.9,
+                                  .target_policy_noise = 0.4,
+                                  .net_arch = kArch},
+                       data);
   });
 }
 
@@ -195,6 +205,153 @@ TEST_CASE("VPG agrees with PyTorch") {
       check_on_policy(agent, data, {"policy_loss", "entropy", "value_loss"});
     });
   }
+}
+
+TEST_CASE("TQC agrees with the paper's equations") {
+  on_case("tqc", false, [](const char* env, const NamedTensors& data) {
+    Tqc agent(make_env(env), {.learning_rate = kRate,
+                              .buffer_size = 1,
+                              .tau = 0.1,
+                              .gamma = 0.9,
+                              .net_arch = kArch,
+                              .n_quantiles = 5});
+    check_off_policy(agent, data);
+  });
+}
+
+TEST_CASE("CrossQ agrees with the paper's equations, during and after the warm-up of its batch norms") {
+  for (const int64_t warmup : {100, 0}) {
+    on_case(warmup > 0 ? "crossq_warming_up" : "crossq_renormalizing", false,
+            [&](const char* env, const NamedTensors& data) {
+              check_delayed<CrossQ>(env,
+                                    CrossQOptions{.learning_rate = kRate,
+                                                  .buffer_size = 1,
+                                                  .gamma = 0.9,
+                                                  .policy_delay = 2,
+                                                  .net_arch = kArch,
+                                                  .activation = nn::Activation::tanh,
+                                                  .batch_norm_momentum = 0.3,
+                                                  .renorm_warmup_steps = warmup,
+                                                  .critic_net_arch = kArch},
+                                    data);
+            });
+  }
+}
+
+TEST_CASE("duelling and quantile DQN agree with the papers' equations") {
+  const auto check = [](const std::string& name, bool dueling, int64_t n_quantiles, bool double_q) {
+    on_case(name, true, [&](const char* env, const NamedTensors& data) {
+      Dqn agent(make_env(env), {.learning_rate = kRate,
+                                .buffer_size = 1,
+                                .gamma = 0.9,
+                                .max_grad_norm = 0.2,
+                                .double_q = double_q,
+                                .dueling = dueling,
+                                .n_quantiles = n_quantiles,
+                                .net_arch = kArch});
+      check_off_policy(agent, data);
+    });
+  };
+  check("dueling_dqn", true, 1, false);
+  check("quantile_dqn", false, 3, false);
+  check("dueling_quantile_double_dqn", true, 3, true);
+}
+
+TEST_CASE("PQN agrees with the paper's equations") {
+  on_case("pqn", true, [](const char* env, const NamedTensors& data) {
+    Pqn agent(make_env(env),
+              {.learning_rate = kRate, .n_epochs = 3, .max_grad_norm = 0.2, .net_arch = kArch});
+    check_on_policy(agent, data, {"loss", "value"});
+  });
+}
+
+TEST_CASE(
+    "PQN's targets are the lambda-returns of the best allowed Q-values, across both ends of an episode") {
+  struct MaskedByCount : ScriptedEnv {
+    bool action_masks(std::span<float> mask) const override {
+      masks[count].copy_to(mask);
+      return true;
+    }
+    Tensor masks;
+  };
+  struct KeepsReturns : Pqn {
+    using Pqn::Pqn;
+    void update(const Rollout& rollout) override { returns = rollout.returns; }
+    Tensor returns;
+  };
+  on_case("pqn_returns", true, [](const char* /*env*/, const NamedTensors& data) {
+    auto env = std::make_unique<MaskedByCount>();
+    env->actions = Space::discrete(4);
+    env->masks = data.at("masks");
+    env->meddle = [&script = *env](float& count, Outcome& outcome) {
+      outcome.reward = count / 2;
+      if (script.seeds.size() == 1) std::swap(outcome.terminated, outcome.truncated);
+    };
+    KeepsReturns agent(std::move(env), {.n_steps = 8, .gamma = 0.9, .net_arch = kArch, .action_masks = true});
+    overwrite(agent, under_prefix("before.", data));
+    agent.learn(8);
+    check_close(agent.returns, data.at("returns"), kTolerance);
+  });
+}
+
+TEST_CASE("A2C agrees with PyTorch's RMSprop, with clipped gradients and weight decay") {
+  for (const bool discrete : {true, false}) {
+    on_case(discrete ? "a2c_discrete" : "a2c_continuous", discrete,
+            [&](const char* env, const NamedTensors& data) {
+              struct Twice : A2c {
+                using A2c::A2c;
+                void update(const Rollout& rollout) override {
+                  for (int i = 0; i < 2; ++i) A2c::update(rollout);
+                }
+              };
+              Twice agent(make_env(env), {.learning_rate = kRate / 10,
+                                          .ent_coef = 0.1,
+                                          .vf_coef = 0.7,
+                                          .normalize_advantage = !discrete,
+                                          .net_arch = kArch,
+                                          .weight_decay = discrete ? 0 : 0.05});
+              check_on_policy(agent, data, {"policy_loss", "value_loss", "entropy"});
+            });
+  }
+}
+
+TEST_CASE("recurrent PPO agrees with a loop over PyTorch's cells, from stored states and across episodes") {
+  for (const std::string core : {"lstm", "gru"}) {
+    on_case(core + "_ppo", true, [&](const char* env, const NamedTensors& data) {
+      Ppo agent(make_env(env), {.learning_rate = kRate,
+                                .n_epochs = 3,
+                                .ent_coef = 0.1,
+                                .vf_coef = 0.7,
+                                .max_grad_norm = 0.2,
+                                .net_arch = kArch,
+                                .recurrent = core,
+                                .lstm_hidden_size = 3,
+                                .n_lstm_layers = core == "lstm" ? 2 : 1});
+      check_on_policy(agent, data, {"policy_loss", "value_loss", "entropy"});
+    });
+  }
+}
+
+TEST_CASE("PPO with state-dependent exploration acts and learns as Stable-Baselines3's") {
+  struct Exploring : Ppo {
+    using Ppo::explore;
+    using Ppo::Ppo;
+  };
+  on_case("sde_ppo", false, [](const char* env, const NamedTensors& data) {
+    Exploring agent(env, {.learning_rate = kRate,
+                          .n_steps = 1,
+                          .n_epochs = 3,
+                          .ent_coef = 0.1,
+                          .vf_coef = 0.7,
+                          .net_arch = kArch,
+                          .n_envs = 12,
+                          .use_sde = true});
+    overwrite(agent, under_prefix("before.", data));
+    const auto [action, log_prob] = agent.explore(data.at("obs"));
+    check_close(action, data.at("action"), kTolerance);
+    check_close(log_prob, data.at("explored_log_prob"), kTolerance);
+    check_on_policy(agent, data, {"policy_loss", "value_loss", "entropy"});
+  });
 }
 
 }  // namespace

@@ -35,6 +35,24 @@ std::vector<Settings> tiny_runs() {
                                         {"env", "LunarLander-v3"},
                                         {"double_q", "true"},
                                         {"target_update_interval", "50"}})};
+  runs.push_back(
+      with(off, {{"algo", "tqc"}, {"env", "Pendulum-v1"}, {"n_quantiles", "4"}, {"replay", "prioritized"}}));
+  runs.push_back(with(
+      off, {{"algo", "crossq"}, {"env", "Pendulum-v1"}, {"renorm_warmup_steps", "20"}, {"use_sde", "true"}}));
+  runs.push_back(with(off, {{"algo", "dqn"},
+                            {"env", "CartPole-v1"},
+                            {"dueling", "true"},
+                            {"n_quantiles", "3"},
+                            {"replay", "prioritized"}}));
+  runs.push_back(
+      with(all, {{"algo", "a2c"}, {"env", "Pendulum-v1"}, {"n_steps", "7"}, {"weight_decay", "0.1"}}));
+  runs.push_back(with(all, {{"algo", "pqn"},
+                            {"env", "CartPoleNoVel-v1"},
+                            {"n_steps", "37"},
+                            {"n_epochs", "1"},
+                            {"recurrent", "gru"},
+                            {"lstm_hidden_size", "4"},
+                            {"sequence_length", "5"}}));
   for (const char* env : {"LunarLanderContinuous-v3", "CartPole-v1"}) {
     const Settings on = with(all, {{"env", env}, {"n_steps", "37"}});
     runs.push_back(with(
@@ -88,11 +106,12 @@ TEST_CASE("the smallest and oddest sizes of batch and rollout train to finite we
       check({{"algo", "vpg"}, {"env", env}, {"n_steps", n_steps}, {"n_critic_updates", "2"}});
     }
   }
-  for (const std::string algo : {"sac", "td3", "ddpg", "dqn"}) {
+  for (const char* algo : {"a2c", "pqn"}) check({{"algo", algo}, {"env", "CartPole-v1"}, {"n_steps", "1"}});
+  for (const std::string algo : {"sac", "tqc", "crossq", "td3", "ddpg", "dqn"}) {
     check({{"algo", algo},
            {"env", algo == "dqn" ? "CartPole-v1" : "Pendulum-v1"},
            {"n_steps", "5"},
-           {"batch_size", "1"},
+           {"batch_size", algo == "crossq" ? "2" : "1"},
            {"buffer_size", "1"},
            {"learning_starts", "0"}});
   }
