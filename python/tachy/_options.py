@@ -45,9 +45,14 @@ class OffPolicy(Agent, total=False):
     buffer_size: float
     learning_starts: float
     batch_size: float
-    tau: float
     train_freq: float
     gradient_steps: float
+    replay: str
+    prioritized_replay_alpha: float
+    prioritized_replay_beta0: float
+    prioritized_replay_eps: float
+    n_sampled_goal: float
+    goal_selection_strategy: str
 
 
 class OnPolicy(Agent, total=False):
@@ -66,6 +71,7 @@ class OnPolicy(Agent, total=False):
 
 
 class SAC(OffPolicy, total=False):
+    tau: float
     ent_coef: float | str
     target_entropy: float | str
     n_critics: float
@@ -76,7 +82,36 @@ class SAC(OffPolicy, total=False):
     log_std_init: float
 
 
+class TQC(OffPolicy, total=False):
+    tau: float
+    ent_coef: float | str
+    target_entropy: float | str
+    n_critics: float
+    n_quantiles: float
+    top_quantiles_to_drop_per_net: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
+    use_sde: bool
+    sde_sample_freq: float
+    log_std_init: float
+
+
+class CrossQ(OffPolicy, total=False):
+    policy_delay: float
+    ent_coef: float | str
+    target_entropy: float | str
+    n_critics: float
+    batch_norm_momentum: float
+    renorm_warmup_steps: float
+    critic_net_arch: Sequence[int]
+    share_features_extractor: bool
+    use_sde: bool
+    sde_sample_freq: float
+    log_std_init: float
+
+
 class TD3(OffPolicy, total=False):
+    tau: float
     policy_delay: float
     target_policy_noise: float
     target_noise_clip: float
@@ -88,6 +123,7 @@ class TD3(OffPolicy, total=False):
 
 
 class DDPG(OffPolicy, total=False):
+    tau: float
     noise_type: str
     noise_std: float
     critic_net_arch: Sequence[int]
@@ -95,12 +131,15 @@ class DDPG(OffPolicy, total=False):
 
 
 class DQN(OffPolicy, total=False):
+    tau: float
     target_update_interval: float
     exploration_fraction: float
     exploration_initial_eps: float
     exploration_final_eps: float
     max_grad_norm: float
     double_q: bool
+    dueling: bool
+    n_quantiles: float
 
 
 class PPO(OnPolicy, total=False):
@@ -113,6 +152,13 @@ class PPO(OnPolicy, total=False):
     vf_coef: float
     max_grad_norm: float
     target_kl: float
+
+
+class A2C(OnPolicy, total=False):
+    ent_coef: float
+    vf_coef: float
+    max_grad_norm: float
+    rms_prop_eps: float
 
 
 class TRPO(OnPolicy, total=False):
@@ -130,6 +176,20 @@ class VPG(OnPolicy, total=False):
     critic_learning_rate: float
     n_critic_updates: float
     ent_coef: float
+
+
+class PQN(Agent, total=False):
+    gae_lambda: float
+    batch_size: float
+    n_epochs: float
+    exploration_fraction: float
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    max_grad_norm: float
+    recurrent: str
+    lstm_hidden_size: float
+    n_lstm_layers: float
+    sequence_length: float
 
 
 class Fit(TypedDict, total=False):
