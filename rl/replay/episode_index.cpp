@@ -13,6 +13,16 @@ using tachy::detail::refuse;
 
 namespace {
 
+Tensor whole_log(const experiment::AppendLog& log) {
+  Tensor rows = zeros(log.shape(), log.dtype());
+  log.copy_to(rows, log.first());
+  return rows;
+}
+
+}  // namespace
+
+namespace {
+
 Tensor episodes_from_oldest(const NamedTensors& state) {
   const experiment::AppendLog log(state, "of_rows");
   return concatenate(log.rows(log.first(), log.end()));
@@ -52,11 +62,10 @@ void EpisodeIndex::end_episode(int64_t env) {
 }
 
 NamedTensors EpisodeIndex::state() const {
-  const int64_t size = std::ssize(episode_of_row_), oldest = (added_ - size) % capacity_;
-  const std::span rows(episode_of_row_);
-  NamedTensors state = experiment::AppendLog(added_ - size, {Tensor::from(rows.subspan(oldest)),
-                                                             Tensor::from(rows.first(oldest))})
-                           .named("of_rows");
+  const int64_t first = added_ - std::ssize(episode_of_row_);
+  std::vector<int64_t> episodes(episode_of_row_.size());
+  std::ranges::rotate_copy(episode_of_row_, episode_of_row_.begin() + first % capacity_, episodes.begin());
+  NamedTensors state = experiment::AppendLog(first, {Tensor::from(episodes)}).named("of_rows");
   state["open"] = Tensor::from(open_);
   return state;
 }
@@ -69,14 +78,16 @@ void EpisodeIndex::check_state(const NamedTensors& state, int64_t added) const {
       refuse("the episodes '{}' must be {} integers from {} to {}", name, count, least, added - 1);
     }
   };
-  check("of_rows", episodes_from_oldest(state), std::min(added, capacity_), 0);
+  const experiment::AppendLog log(state, "of_rows");
+  if (log.end() != added) refuse("the episodes 'of_rows' end at row {}, not {}", log.end(), added);
+  check("of_rows", whole_log(log), std::min(added, capacity_), 0);
   check("open", experiment::detail::tensor_in(state, "open"), std::ssize(open_), kNone);
 }
 
 void EpisodeIndex::load_state(const NamedTensors& state, int64_t added) {
+  const std::vector<int64_t> episodes = whole_log({state, "of_rows"}).to_vector<int64_t>();
   added_ = added;
   open_ = state.at("open").to_vector<int64_t>();
-  const std::vector<int64_t> episodes = episodes_from_oldest(state).to_vector<int64_t>();
   episode_of_row_.resize(episodes.size());
   numbers_.clear();
   for (int64_t number = added - std::ssize(episodes); const int64_t episode : episodes) {

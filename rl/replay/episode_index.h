@@ -24,6 +24,7 @@ class EpisodeIndex {
   /// The numbers of that row's episode that are still in the ring, in order.
   std::span<const int64_t> episode_of(int64_t row) const { return kept(numbers_.at(episode_of_row_[row])); }
 
+  /// "of_rows", an AppendLog of each transition's episode, and "open".
   NamedTensors state() const;
   /// `added` is the count of all transitions when `state` was saved.
   void check_state(const NamedTensors& state, int64_t added) const;

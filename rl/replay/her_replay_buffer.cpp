@@ -33,11 +33,6 @@ std::vector<Space::Leaf> goal_leaves(const Space& observations, const std::strin
   return leaves;
 }
 
-NamedTensors without_episodes(NamedTensors state) {
-  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("episodes."); });
-  return state;
-}
-
 }  // namespace
 
 HerReplayBuffer::HerReplayBuffer(const ReplaySpec& spec, const HerOptions& options)
@@ -179,13 +174,13 @@ NamedTensors HerReplayBuffer::state() const {
 }
 
 void HerReplayBuffer::check_state(const NamedTensors& state) const {
-  ReplayBuffer::check_state(without_episodes(state));
+  ReplayBuffer::check_state(state);
   episodes_->check_state(under_prefix("episodes.", state), experiment::detail::count_in(state, "added"));
 }
 
 void HerReplayBuffer::load_state(const NamedTensors& state) {
   HerReplayBuffer::check_state(state);
-  ReplayBuffer::load_state(without_episodes(state));
+  ReplayBuffer::load_state(state);
   episodes_->load_state(under_prefix("episodes.", state), added());
 }
 

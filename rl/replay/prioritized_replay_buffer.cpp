@@ -23,12 +23,6 @@ tachy::detail::Rows place_in_batch(int64_t count) {
   return shard.count == count && count > 0 ? shard : tachy::detail::Rows{count, 0, count};
 }
 
-NamedTensors without_priorities(NamedTensors state) {
-  state.erase("priorities");
-  state.erase("greatest_priority");
-  return state;
-}
-
 bool is_priority(float value) { return std::isfinite(value) && value > 0; }
 
 }  // namespace
@@ -149,7 +143,7 @@ NamedTensors PrioritizedReplayBuffer::state() const {
 
 void PrioritizedReplayBuffer::check_state(const NamedTensors& state) const {
   using experiment::detail::tensor_in;
-  ReplayBuffer::check_state(without_priorities(state));
+  ReplayBuffer::check_state(state);
   const int64_t filled = std::min(experiment::detail::count_in(state, "added"), capacity());
   const std::vector<float> values = tensor_in(state, "priorities").to_vector<float>();
   if (std::ssize(values) != filled || !std::ranges::all_of(values, is_priority) ||
@@ -160,7 +154,7 @@ void PrioritizedReplayBuffer::check_state(const NamedTensors& state) const {
 
 void PrioritizedReplayBuffer::load_state(const NamedTensors& state) {
   PrioritizedReplayBuffer::check_state(state);
-  ReplayBuffer::load_state(without_priorities(state));
+  ReplayBuffer::load_state(state);
   std::vector<int64_t> rows(size());
   std::iota(rows.begin(), rows.end(), 0);
   priorities_->tree = {};
