@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ OPTIONS: dict[Any, dict[str, Any]] = {
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "learn.. ended before the first update")
     for kind, options in OPTIONS.items():
         before, after = [], []
         for seed in range(3):

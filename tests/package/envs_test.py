@@ -87,6 +87,24 @@ def test_no_transition_joins_two_episodes(kind, mode):
     assert 60 < agent.metrics["episode_return"] < 100
 
 
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_vector_envs_info_is_that_of_the_step_and_not_of_the_reset(kind, mode):
+    class Reporting(Counter):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"is_success": not self.terminates}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"is_success": self.terminates and self.now == self.length}
+
+    makers = [lambda: Reporting(3, terminates=True)] * 3 + [Reporting]
+    env, evaluated = (VectorWrapper(kind(makers, autoreset_mode=mode)) for _ in range(2))
+    agent = tachy.SAC(env, eval_env=evaluated, eval_episodes=8, **SMALL).learn(32)
+    env.close()
+    evaluated.close()
+    assert agent.metrics["success_rate"] == agent.evaluation["success_rate"] == 0.75
+
+
 def test_ppo_learns_on_a_vector_env_that_resets_in_the_next_step():
     env = gymnasium.make_vec("CartPole-v1", 8, vectorization_mode="vector_entry_point")
     agent = tachy.PPO(env, n_steps=64, batch_size=128, learning_rate=2e-3, log_every=5000).learn(20_000)

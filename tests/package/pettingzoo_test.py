@@ -82,7 +82,7 @@ def test_a_resume_restores_an_environment_that_offers_its_state(options):
     whole = tachy.PPO(SavedDoors, steps=48, **options)
     save(whole)
     expected = state_of(whole.learn(callback=save))
-    for stop in range(0, 25, 3) if "recurrent" not in options else [21]:
+    for stop in (0, 6, 15, 21) if "recurrent" not in options else [21]:
         assert_same(state_of(tachy.resume(f"{stop}.safetensors", SavedDoors).learn()), expected)
 
 

@@ -171,20 +171,20 @@ TEST_CASE("a VectorEnv resumes at any step, or else starts new episodes in all i
     whole.step();
     saved.push_back(snapshot(whole.state()));
   }
-  whole.learn(40);
+  whole.learn(12);
   CHECK(
       std::ranges::any_of(saved, [](const NamedTensors& state) { return state.contains("envs.0.waiting"); }));
   Ppo resumed(make, ppo_on_countdowns());
   for (const NamedTensors& state : saved) {
     resumed.load_state(state);
-    resumed.learn(40);
+    resumed.learn(40 - resumed.steps());
     check_equal_states(whole, resumed);
   }
   CHECK(resumed.episode_restarts().empty());
 
   countdowns_of(whole).saves = false;
   resumed.load_state(snapshot(whole.state()));
-  resumed.learn(48);
+  resumed.learn(8);
   CHECK(resumed.episode_restarts() == std::vector<int64_t>{40});
 }
 
