@@ -156,7 +156,7 @@ std::optional<bool> EnvRunner::success(int64_t env) const {
   return value != 0;
 }
 
-// Networks also get the row of an environment that is waiting, so it is one that any space of theirs can
+// Networks also get the row of an environment that is waiting, so that has zeros and allows every action.
 // hold.
 void EnvRunner::read_row(int64_t env, const Outcome& outcome, std::string_view source) {
   Slot& slot = slots_[env];
