@@ -258,6 +258,37 @@ TEST_CASE_FIXTURE(Joined, "rank 0's checkpoint restores the environments of all 
   CHECK(second.episode_restarts().empty());
 }
 
+TEST_CASE_FIXTURE(Joined, "each rank steps its own VectorEnv, and all know which environments wait") {
+  /// Two environments that take turns, with episodes of one step. Each observation is the rank.
+  struct Turns final : rl::VectorEnv {
+    int64_t size() const override { return 2; }
+    rl::Space observation_space() const override { return rl::Space::box({0}, {99}); }
+    rl::Space action_space() const override { return rl::Space::discrete(2); }
+    void reset(std::span<const uint8_t> which, std::span<const uint64_t>, const rl::EnvArrays& out) override {
+      std::ranges::fill(out.observations, static_cast<float>(this_rank()));
+      out.waiting[0] = which[1] == 0 ? 1 : 0;
+      out.waiting[1] = which[1];
+    }
+    void step(std::span<const float>, const rl::EnvArrays& out) override {
+      out.terminated[out.waiting[0]] = 1;
+    }
+  };
+  const int64_t n_envs = int64_t{2} * rank_count();
+  rl::DqnOptions options;
+  options.n_envs = n_envs;
+  options.buffer_size = options.learning_starts = 99;
+  rl::Dqn agent([](int64_t) { return std::make_unique<Turns>(); }, options);
+  agent.learn(3 * n_envs);
+  const NamedTensors state = agent.state();
+  const Tensor rows = state.at("buffer.rows");
+  REQUIRE(rows.size(0) == 3 * rank_count());
+  for (int i = 0; i < rows.size(0); ++i)
+    CHECK(rows[i][0].item<float>() == static_cast<float>(i % rank_count()));
+  for (int64_t i = 0; i < n_envs; ++i)
+    CHECK(state.contains("envs." + std::to_string(i) + ".waiting") == (i % 2 == 1));
+  CHECK_ERROR(rl::Dqn(std::make_unique<Turns>()), "ranks cannot share one vector environment");
+}
+
 TEST_CASE_FIXTURE(Joined, "all ranks branch on the mean of a metric") {
   const Tensor divergences = where(arange(rank_count()) == 0, 0.001, 0.05).to(DType::float32);
   const rl::RolloutFunction<Tensor> own([](const rl::Rollout& batch) { return mean(batch.value); });
