@@ -14,7 +14,7 @@
 #include <tachy/core/detail/file.h>
 #include <tachy/core/detail/names.h>
 #include <tachy/core/detail/ranks.h>
-#include <tachy/rl/train.h>
+#include <tachy/rl/train/own_parts.h>
 #include <tachy/vision/train.h>
 
 namespace tachy::cli {
@@ -35,16 +35,17 @@ class HelpFormatter final : public CLI::Formatter {
   }
 };
 
-/// The algorithm whose options `rl ... --algo NAME --help` should list; empty for any other command line.
-std::string algorithm_for_help(std::span<char*> arguments) {
+/// The algorithm whose options alone are flags: that of `rl ... --algo NAME --help`, or one that is written
+/// in Python. It is empty for any other command line.
+std::string algorithm_for_flags(std::span<char*> arguments) {
   const std::vector<std::string_view> words(arguments.begin(), arguments.end());
   const bool asks = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
   std::string algo;
-  for (size_t i = 2; asks && i < words.size() && words[1] == "rl"; ++i) {
+  for (size_t i = 2; i < words.size() && words[1] == "rl"; ++i) {
     if (words[i].starts_with("--algo=")) algo = words[i].substr(words[i].find('=') + 1);
     if (words[i - 1] == "--algo" && !words[i].starts_with('-')) algo = words[i];
   }
-  return algo;
+  return asks || rl::detail::is_python_name(algo) ? algo : "";
 }
 
 /// Makes `option` a path. An unset shell variable leaves an empty one or the next flag, which are refused.
@@ -186,7 +187,7 @@ int run(int argc, char** argv, const rl::Callback& callback) {
   app.get_formatter()->column_width(34);
 
   CLI::App& rl = *app.add_subcommand("rl", "Train or evaluate an agent");
-  add_train(rl, "an agent", rl::train_options(algorithm_for_help({argv, argv + argc})), request)
+  add_train(rl, "an agent", rl::train_options(algorithm_for_flags({argv, argv + argc})), request)
       .footer(
           "Defaults are in brackets. A task's preset (see `tachy info`) overrides those, the config "
           "file\noverrides the preset, and flags override all. With --algo, this lists only that algorithm's "
@@ -213,6 +214,15 @@ int run(int argc, char** argv, const rl::Callback& callback) {
             OptionType::text},
            {"precision", "Continue in this precision: fp32, tf32 or bf16", OptionType::text}})
     add_setting(resume_command, option, request);
+  for (const char* part : {"algo", "encoder", "actor", "critic", "replay"}) {
+    add_setting(
+        resume_command,
+        {part,
+         fmt::format("For a run whose {} is written in Python, its MODULE:NAME, in place of the stored one",
+                     part),
+         OptionType::text},
+        request);
+  }
 
   ReportRequest report_request;
   const CLI::App& report_command = add_report(app, report_request);
@@ -228,6 +238,8 @@ int run(int argc, char** argv, const rl::Callback& callback) {
        "Side, or height and width, of the image that a classifier's C takes [that of the training images]",
        OptionType::integers},
       request);
+  for (const OptionHelp& option : rl::detail::policy_part_options())
+    add_setting(export_command, option, request);
 
   CLI::App& check_command = *app.add_subcommand("check", "Compare a GPU's results with the CPU's");
   add_setting(check_command, {"device", "GPU to check: cuda or cuda:N", OptionType::text, "cuda"}, request);

@@ -19,6 +19,7 @@
 #include <tachy/experiment/sweep/grid.h>
 #include <tachy/rl/export_c.h>
 #include <tachy/rl/onnx.h>
+#include <tachy/rl/train/own_parts.h>
 #include <tachy/vision/export_c.h>
 #include <tachy/vision/onnx.h>
 #include <tachy/vision/train.h>
@@ -229,10 +230,16 @@ int export_model(const Request& request, fs::path out) {
       detail::refuse("--image-size needs a side, or a height and a width");
     image_size = Size2(sizes.front(), sizes.back());
   }
+  std::optional<rl::detail::StoredPolicy> stored;
+  if (is_policy) stored.emplace(model, request.settings);
+  for (const experiment::OptionHelp& part : rl::detail::policy_part_options()) {
+    if (!is_policy && request.settings.contains(part.name))
+      detail::refuse("--{} is only for a policy", part.name);
+  }
   if (detail::is_c_file(out)) {
-    is_policy ? rl::export_c(model, out) : vision::export_c(model, out, image_size);
+    is_policy ? rl::export_c(model, out, stored->policy.get()) : vision::export_c(model, out, image_size);
   } else {
-    is_policy ? rl::export_onnx(model, out) : vision::export_onnx(model, out);
+    is_policy ? rl::export_onnx(model, out, stored->policy.get()) : vision::export_onnx(model, out);
   }
   if (std::error_code error; fs::is_other(out, error)) return 0;  // it may be standard output
   return print(fmt::format("wrote the {} to {}\n", is_policy ? "policy" : "classifier", out.string()));

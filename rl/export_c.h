@@ -16,7 +16,9 @@ namespace tachy::rl {
 void export_c(const Policy& policy, const std::filesystem::path& path,
               const std::map<std::string, std::string>& metadata = {});
 
-/// The same for a model file, or that of a run's folder, with its metadata.
-void export_c(const std::filesystem::path& model, const std::filesystem::path& path);
+/// The same for a model file, or that of a run's folder, with its metadata. `loaded` is its policy, if
+/// load_policy() needs makers to read that.
+void export_c(const std::filesystem::path& model, const std::filesystem::path& path,
+              const Policy* loaded = nullptr);
 
 }  // namespace tachy::rl

@@ -24,7 +24,8 @@ struct Callback {
 experiment::Summary train(const experiment::Settings& settings, const experiment::Launch& launch,
                           const Callback& callback = {});
 
-/// Resumes the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed.
+/// Resumes the run in `launch.folder`. Only `steps`, `threads`, `device` and `precision` may be changed, and
+/// the names of parts that are written in Python.
 experiment::Summary resume(const experiment::Launch& launch, const experiment::Settings& changes = {},
                            const Callback& callback = {});
 
@@ -46,10 +47,31 @@ std::vector<experiment::OptionHelp> eval_options();
 
 namespace detail {
 
+/// Makers to use in place of those in an algorithm's options.
+struct Makers {
+  template <class Options>
+  Options applied_to(Options o) const {
+    if constexpr (requires { o.actor = actor; }) o.actor = actor ? actor : o.actor;
+    if constexpr (requires { o.critic = critic; }) o.critic = critic ? critic : o.critic;
+    if constexpr (requires { o.make_encoder; }) o.make_encoder = encoder ? encoder : o.make_encoder;
+    if constexpr (requires { o.make_replay; }) o.make_replay = replay ? replay : o.make_replay;
+    return o;
+  }
+
+  NetworkMaker actor = {};
+  NetworkMaker critic = {};
+  EncoderMaker encoder = {};
+  ReplayMaker replay = {};
+};
+
 struct AgentMaker {
-  std::function<std::unique_ptr<Agent>(EnvSource, uint64_t seed, Device)> make;
-  /// Makes the custom actor network, if the algorithm's options have one by default.
+  std::function<std::shared_ptr<Agent>(EnvSource, uint64_t seed, Device, const Makers&)> make;
+  /// Make the custom actor and encoder, if the algorithm's options have them by default.
   NetworkMaker actor;
+  EncoderMaker encoder;
+  /// For a variant of a built-in algorithm: the one whose presets apply, and the defaults that override them.
+  std::string presets_of;
+  experiment::Settings defaults;
 };
 /// Adds an algorithm's options to the set, and returns a factory that makes an agent from their values.
 using Declarer = AgentMaker (*)(experiment::OptionSet&);
@@ -59,10 +81,11 @@ AgentMaker declare(experiment::OptionSet& set) {
   const auto options = std::make_shared<Options>();
   options->declare(set);
   AgentMaker maker;
-  maker.make = [options](EnvSource env, uint64_t seed, Device device) {
-    return std::make_unique<Algorithm>(std::move(env), *options, seed, device);
+  maker.make = [options](EnvSource env, uint64_t seed, Device device, const Makers& makers) {
+    return std::make_shared<Algorithm>(std::move(env), makers.applied_to(*options), seed, device);
   };
   if constexpr (requires { maker.actor = options->actor; }) maker.actor = options->actor;
+  if constexpr (requires { options->make_encoder; }) maker.encoder = options->make_encoder;
   return maker;
 }
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from tachy import _core
+from tachy._parts import KINDS
 from tachy._vision import FIXED_BY_CONSTRUCTOR
 
 HEAD = '''"""The keywords, for type checkers and editors. scripts/write_options.py writes this file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 from tachy._training import AnyPath
@@ -28,6 +29,7 @@ CLASSES = [
 
 def fields(options: Iterable[_core.Option]) -> list[str]:
     types = {x.name: "float" if x.type == "int" else x.type for x in options}  # 1e6 is a whole number too
+    types |= {name: "str | Callable[..., Any]" for name in KINDS if name in types}
     lines = {name: f"{name}: {kind}" + (" | None" if name == "seed" else "") for name, kind in types.items()}
     return [line for name, line in lines.items() if name not in ("algo", "env")]
 

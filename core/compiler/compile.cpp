@@ -1,14 +1,55 @@
 // compile() for C++ functions.
 
+#include <algorithm>
 #include <utility>
 
 #include <tachy/core/compile.h>
 #include <tachy/core/compiler/compiled_function.h>
+#include <tachy/core/compiler/host_code.h>
 #include <tachy/core/detail/fail.h>
 
 namespace tachy {
 
 using namespace detail;
+
+namespace {
+
+/// What the code of other languages read while a C++ function was recorded.
+struct AllHostStates final : HostState {
+  bool holds() const override {
+    return std::ranges::all_of(states, [](const auto& state) { return state->holds(); });
+  }
+  bool has_results_of(const HostState& /*other*/) const override { return true; }
+
+  HostStates states;
+};
+
+/// The recording of a C++ function that this thread is making.
+struct NativeRecording {
+  NativeRecording(const Recorder& own, bool repeats) : recorder(own), is_recheck(repeats) { current = this; }
+  ~NativeRecording() { current = outer; }
+  NativeRecording(const NativeRecording&) = delete;
+  NativeRecording& operator=(const NativeRecording&) = delete;
+
+  static thread_local NativeRecording* current;
+
+  const Recorder& recorder;
+  bool is_recheck;
+  NativeRecording* outer = current;
+  /// Null until code of another language has run.
+  std::unique_ptr<AllHostStates> host;
+};
+
+thread_local NativeRecording* NativeRecording::current = nullptr;
+
+}  // namespace
+
+HostStates* detail::enter_host_code() {
+  NativeRecording* const native = NativeRecording::current;
+  if (native == nullptr || &native->recorder != Recorder::current()) return nullptr;
+  if (!native->host) native->host = std::make_unique<AllHostStates>();
+  return native->is_recheck ? nullptr : &native->host->states;
+}
 
 void forbid_in_compile(std::string_view what) {
   if (Recorder::current() != nullptr) refuse("inside compile(), which replays only tensor ops, {}", what);
@@ -29,10 +70,17 @@ struct CompiledCore::State final : CompiledFunction {
       : CompiledFunction(std::move(options)), function(std::move(given_function)) {}
 
   Recording record(Recorder& recorder, std::vector<Tensor> tracers, const CallArguments& given,
-                   const Recording* /*earlier*/) override {
+                   const Recording* earlier) override {
+    NativeRecording native(recorder, earlier != nullptr);
+    if (earlier != nullptr && earlier->host)
+      native.host = std::make_unique<AllHostStates>(static_cast<const AllHostStates&>(*earlier->host));
     std::vector<Tensor> outputs = function(tracers, given.lengths);
     tracers.clear();
-    return recorder.finish(std::move(outputs));
+    Recording recording =
+        recorder.finish(std::move(outputs),
+                        native.host ? Recorder::Escapes::refused_on_use : Recorder::Escapes::refused_at_once);
+    recording.host = std::move(native.host);
+    return recording;
   }
 
   std::string remedy(Change change) const override {

@@ -15,6 +15,7 @@
 #include <tachy/rl/train/training.h>
 
 #include "arrays.h"
+#include "rl/parts.h"
 
 namespace tachy::python {
 namespace {
@@ -100,17 +101,27 @@ struct SavedAgent {
 /// The C++ side of a Python agent: either a Training, or a loaded policy that only predicts.
 class Agent {
  public:
-  Agent(const Path& path, const experiment::OptionValue& given_seed, const std::string& device) {
+  Agent(const Path& path, const experiment::OptionValue& given_seed, const std::string& device,
+        nb::object parts)
+      : parts_(std::move(parts)) {
     const auto seed = given_seed.as<int64_t>("seed", experiment::Range::at_least(0));
+    Path source;
+    {
+      const EngineCall call;
+      source = experiment::detail::model_path(path);
+      file_ = experiment::detail::read_model(source);
+    }
+    file_.metadata = nb::cast<experiment::Metadata>(parts_.attr("fit_to_model")(file_.metadata, source));
+    const rl::detail::OwnParts own = own_parts(parts_);
     const EngineCall call;
-    const Path source = experiment::detail::model_path(path);
-    file_ = experiment::detail::read_model(source);
     loaded_ =
-        rl::detail::policy_of_model(file_, source, seed, device == "auto" ? Device() : parse_device(device));
+        rl::detail::policy_of_model(file_, source, seed, device == "auto" ? Device() : parse_device(device),
+                                    own.makers.actor, own.makers.encoder, own.policy);
   }
 
   Agent(const Settings& settings, bool is_new, const std::optional<nb::callable>& make,
-        int64_t observation_size, const std::optional<nb::object>& evaluation) {
+        int64_t observation_size, const std::optional<nb::object>& evaluation, nb::object parts)
+      : parts_(std::move(parts)) {
     const auto host = [this](const nb::object& adapter) {
       adapters_.push_back(adapter);
       return env_from_adapter(adapter);
@@ -124,8 +135,9 @@ class Agent {
       has_evaluation_adapter_ = evaluation.has_value();
       own = {next, observation_size, evaluation ? host(*evaluation) : nullptr};
     }
+    const rl::detail::OwnParts makers = own_parts(parts_);
     const EngineCall call;
-    training_ = std::make_unique<Training>(settings, is_new, own);
+    training_ = std::make_unique<Training>(settings, is_new, own, makers);
   }
 
   ~Agent() {
@@ -135,11 +147,12 @@ class Agent {
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
 
-  /// Shows Python's garbage collector the adapters, through which an environment may refer back to its agent.
+  /// Shows Python's garbage collector the adapters and the user's parts, which may refer back to the agent.
   static int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
     if (!nb::inst_ready(self)) return 0;
     for (const nb::handle adapter : nb::inst_ptr<Agent>(self)->adapters_) Py_VISIT(adapter.ptr());
+    Py_VISIT(nb::inst_ptr<Agent>(self)->parts_.ptr());
     return 0;
   }
 
@@ -282,6 +295,8 @@ class Agent {
     }
   }
 
+  /// The Parts of tachy/_parts.py.
+  nb::object parts_;
   /// Borrowed references: each adapter is kept alive by its environment in `training_`.
   std::vector<nb::handle> adapters_;
   /// Whether the first of `adapters_` is the evaluation environment's.
@@ -296,7 +311,12 @@ class Agent {
 void bind_agents(nb::module_& module) {
   using Unlocked = nb::call_guard<EngineCall>;
   module.def("native_ids", rl::env_ids);
-  module.def("agent_options", [](const std::string& algo) { return rl::detail::Plan(algo).set.help(); });
+  module.def(
+      "agent_options",
+      [](const std::string& algo, nb::handle parts) {
+        return rl::detail::Plan(algo, parts.is_none() ? rl::detail::OwnParts() : own_parts(parts)).set.help();
+      },
+      "algo"_a, "parts"_a = nb::none());
   nb::class_<SavedAgent>(module, "SavedAgent")
       .def(nb::init<const Path&, bool>(), "path"_a, "resumes"_a, Unlocked())
       .def("settings", &SavedAgent::settings)
@@ -306,11 +326,11 @@ void bind_agents(nb::module_& module) {
   static const std::array<PyType_Slot, 2> kSlots{
       {{Py_tp_traverse, reinterpret_cast<void*>(&Agent::traverse)}, {}}};
   nb::class_<Agent>(module, "Agent", nb::type_slots(kSlots.data()))
-      .def(nb::init<const Path&, const experiment::OptionValue&, const std::string&>(), "path"_a, "seed"_a,
-           "device"_a)
+      .def(nb::init<const Path&, const experiment::OptionValue&, const std::string&, nb::object>(), "path"_a,
+           "seed"_a, "device"_a, "parts"_a)
       .def(nb::init<const Settings&, bool, const std::optional<nb::callable>&, int64_t,
-                    const std::optional<nb::object>&>(),
-           "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none())
+                    const std::optional<nb::object>&, nb::object>(),
+           "settings"_a, "is_new"_a, "make"_a.none(), "observation_size"_a, "evaluation"_a.none(), "parts"_a)
       .def("predict", exclusive(&Agent::predict), "rows"_a, "masks"_a.none(), "state"_a.none(), "greedy"_a)
       .def("learn", &Agent::learn, "end"_a, "budget"_a, "evaluates"_a, "session"_a)
       .def("save", exclusive(&Agent::save), "path"_a, "only_policy"_a, Unlocked())

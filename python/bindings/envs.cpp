@@ -9,6 +9,7 @@
 #include <tachy/rl/envs/space_values.h>
 
 #include "common.h"
+#include "rl/adapter.h"
 
 namespace tachy::python {
 namespace {
@@ -138,6 +139,8 @@ class Adapted : public Base, public rl::detail::ExternalEnv {
 /// An EnvAdapter.
 class PythonEnv final : public Adapted<rl::Env> {
  public:
+  using Adapted::adapter;
+
   explicit PythonEnv(nb::object object)
       : Adapted(std::move(object)), replays_(nb::cast<bool>(adapter().attr("needs_replay"))) {}
 
@@ -253,6 +256,11 @@ std::unique_ptr<rl::Env> env_from(const char* module, const char* function, cons
 std::unique_ptr<rl::VectorEnv> env_from_adapter(nb::object adapter) {
   if (nb::hasattr(adapter, "waiting")) return std::make_unique<PythonVectorEnv>(std::move(adapter));
   return std::make_unique<rl::detail::SingleEnv>(std::make_unique<PythonEnv>(std::move(adapter)));
+}
+
+nb::object adapter_of(const rl::Env& env) {
+  const auto* hosted = dynamic_cast<const PythonEnv*>(&env);
+  return hosted != nullptr ? nb::borrow(hosted->adapter()) : nb::none();
 }
 
 void register_gymnasium() {

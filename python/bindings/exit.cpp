@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "common.h"
+#include "rl/references.h"
 
 namespace tachy::python {
 namespace {
@@ -33,6 +34,7 @@ void raise_if_must_exit() {
 EngineCall::EngineCall() {
   raise_if_must_exit();
   threads_in_engine().push_back(PyThread_get_thread_ident());
+  note_python_ran();
   unlock_.emplace();
 }
 

@@ -8,6 +8,7 @@
 #include <tachy/experiment/run/run_store.h>
 
 #include "common.h"
+#include "rl/parts.h"
 #include "topics.h"
 
 namespace tachy::python {
@@ -39,6 +40,7 @@ experiment::Summary run_session(experiment::Job job, nb::handle session) {
     if (now - ticked < std::chrono::milliseconds(50)) return false;
     ticked = now;
     const nb::gil_scoped_acquire lock;
+    note_python_ran();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     return !nb::cast<bool>(session.attr("tick")(trainer.steps()));
   };
@@ -46,6 +48,7 @@ experiment::Summary run_session(experiment::Job job, nb::handle session) {
   job.after_step = [&, has_callbacks = !nb::list(session.attr("callbacks")).empty()] {
     if (has_callbacks) {
       const nb::gil_scoped_acquire lock;
+      note_python_ran();
       if (!nb::cast<bool>(after_step())) return false;
     }
     return !is_stopped();
@@ -78,6 +81,7 @@ int run_command_line(const std::vector<nb::bytes>& words) {
   std::vector<char*> argv(words.size());
   for (size_t i = 0; i < words.size(); ++i)
     argv[i] = texts[i].assign(words[i].c_str(), words[i].size()).data();
+  import_named_parts();
   const nb::gil_scoped_release unlock;
   return command_line(static_cast<int>(argv.size()), argv.data());
 }
@@ -143,6 +147,7 @@ NB_MODULE(_core, module) {
   bind_export(module);
   bind_guards(module);
   bind_line_trace(module);
+  bind_rl_parts(module);
   bind_agents(module);
   bind_classifiers(module);
   bind_exit(module);

@@ -2,6 +2,7 @@
 
 from tachy import _copying, _numpy_protocols
 from tachy import nn as nn
+from tachy import rl as rl
 from tachy._agent import Agent as Agent
 from tachy._agent import resume as resume
 from tachy._algorithms import A2C as A2C

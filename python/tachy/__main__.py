@@ -11,7 +11,7 @@ def main() -> None:
     # Python's SIGINT handler cannot run while C++ does. A training run installs its own handler.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # Lets an id such as my_module:MyEnv-v0 import a module from the working directory.
+    # Lets an id such as my_module:MyEnv-v0, or a part's name, import a module from the working directory.
     sys.path.append(os.getcwd())
     sys.exit(_core.command_line([os.fsencode(word) for word in ["tachy", *sys.argv[1:]]]))
 

@@ -10,15 +10,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tachy import _core
+from tachy._algorithm_base import AlgorithmBase
 from tachy._core import InputError
-from tachy._misuse import FixedOptions, OptionValues, constructor
+from tachy._misuse import OptionValues, constructor
+from tachy._parts import KINDS, MODEL_KEYS, Parts, is_python_name
 from tachy._predict import Predictor
 from tachy._spaces import Codec
+from tachy._subclasses import (
+    KNOWN,
+    Algorithm,
+    is_library,
+    is_own_algorithm,
+    known_class,
+    require_same_overrides,
+)
 from tachy._training import RENAMED, AnyPath, Session, describe_options, full_path, settings_of
 
 if TYPE_CHECKING:
     import gymnasium
-    from typing_extensions import Self
+    from typing_extensions import Never, Self
 
     from tachy._pettingzoo import ParallelEnv
 
@@ -32,19 +42,28 @@ CLASSES: dict[str, type[Agent]] = {}
 FIXED_BY_WEIGHTS = ("activation", "init", "log_std_init")
 
 
-class Agent(FixedOptions):
-    """An algorithm with its environments, or a loaded policy. One thread at a time may use it."""
+class Agent(AlgorithmBase):
+    """An algorithm with its environments, or a loaded policy. One thread at a time may use it.
+
+    For an algorithm with a loop of its own, derive from it, and write setup() and step().
+    """
 
     algo: ClassVar[str]
     #: The scores of its latest evaluation.
     evaluation: dict[str, float]
+    _own_options: OptionValues
 
     # Attributes that may not be assigned: keywords and Stable-Baselines3's names. Subclasses add more.
     _option_names: ClassVar[set[str]] = {"out", "overwrite", "eval_env", *RENAMED}
     _option_names |= {"lr", "lr_schedule", "exploration_rate", "policy", "replay_buffer"}
     _to_change_option = "give options to the constructor, or to load(path, env) after save(path)"
 
+    def __init__(self, env: AnyEnv, *misplaced: Never, **options: Any) -> None:
+        self._make(env, options, misplaced=misplaced)
+
     def __init_subclass__(cls) -> None:
+        if not is_library(cls):
+            KNOWN[cls.__module__, cls.__qualname__] = cls
         if "algo" in vars(cls) and cls.algo not in CLASSES:
             CLASSES[cls.algo] = cls
             options = _core.agent_options(cls.algo)
@@ -65,6 +84,7 @@ class Agent(FixedOptions):
             holds.
         eval_env: The environment to evaluate on, if `env` is not an id or a function.
         metrics: The names of extra metrics, for record().
+        encoder, actor, critic, replay: Each may be a function that makes a part of your own.
         """
         options = dict(options)
         out, eval_env = options.pop("out", None), options.pop("eval_env", None)
@@ -73,15 +93,20 @@ class Agent(FixedOptions):
             raise InputError(
                 "give the environment first, without a policy such as 'MlpPolicy', and all else by keyword"
             )
+        parts = Parts()
+        parts.take(options)
+        if is_own_algorithm(type(self)):
+            parts.agent, parts.algorithm = self, Algorithm(type(self))
         given = settings_of(options)
         if "algo" in given:
             raise InputError("the class names the algorithm, so leave out algo")
-        settings = {**(stored or {}), **given, "algo": self.algo}
+        settings = {**(stored or {}), **given, "algo": parts.algorithm.name if parts.algorithm else self.algo}
+        parts.require({kind: settings.get(kind) for kind in KINDS})
         if isinstance(env, str) and eval_env is None:
-            engine = _core.Agent(settings | {"env": env}, stored is None, None, 0, None)
+            engine = _core.Agent(settings | {"env": env}, stored is None, None, 0, None, parts)
         else:
-            engine = self._engine_for_python_env(env, eval_env, settings, given, stored is None)
-        self._set_engine(engine)
+            engine = self._engine_for_python_env(env, eval_env, settings, given, stored is None, parts)
+        self._set_engine(engine, parts)
         resolved = engine.settings()
         self._refuse_ineffective_keywords(given, resolved, out is not None, overwrite, eval_env is not None)
         self._budget = resolved["steps"]
@@ -102,7 +127,9 @@ class Agent(FixedOptions):
         has_eval_env: bool,
     ) -> None:
         """Refuses a keyword that would have no effect, given the other options."""
-        defaults = {option.name: option.value for option in _core.agent_options(self.algo)}
+        defaults = {
+            option.name: option.value for option in _core.agent_options(resolved["algo"], self._parts)
+        }
         asked = {name for name in given if resolved[name] != defaults[name]}
         if not has_folder and overwrite:
             raise InputError("overwrite is for a run's folder; give that as out")
@@ -111,12 +138,17 @@ class Agent(FixedOptions):
         if resolved["eval_episodes"] == 0 and (has_eval_env or "eval_every" in asked):
             name = "eval_env" if has_eval_env else "eval_every"
             raise InputError(f"{name} would have no effect, since eval_episodes is 0")
-        if "target_entropy" in asked and resolved["ent_coef"] != "auto":
+        if "target_entropy" in asked and resolved.get("ent_coef", "auto") != "auto":
             raise InputError("target_entropy would have no effect, since ent_coef is fixed")
 
     @staticmethod
     def _engine_for_python_env(
-        env: Any, eval_env: Any, settings: dict[str, Any], given: Mapping[str, Any], is_new: bool
+        env: Any,
+        eval_env: Any,
+        settings: dict[str, Any],
+        given: Mapping[str, Any],
+        is_new: bool,
+        parts: Parts,
     ) -> _core.Agent:
         from tachy import _envs
 
@@ -155,10 +187,11 @@ class Agent(FixedOptions):
             if given.get("eval_episodes", given.get("eval_every", 0)) != 0:
                 raise InputError("evaluation needs an environment of its own; give eval_env")
             settings["eval_episodes"] = 0
-        return _core.Agent(settings, is_new, source.make, source.first.observations.size, evaluation)
+        parts.observation_space = source.first.observations.space
+        return _core.Agent(settings, is_new, source.make, source.first.observations.size, evaluation, parts)
 
-    def _set_engine(self, engine: _core.Agent) -> None:
-        self._engine = engine
+    def _set_engine(self, engine: _core.Agent, parts: Parts) -> None:
+        self._engine, self._parts = engine, parts
         self._predictor = Predictor(engine)
         # The option `steps`, and the step at which schedules end unless a call goes further.
         self._budget = self._schedule_end = 0
@@ -195,11 +228,14 @@ class Agent(FixedOptions):
 
     @classmethod
     def _class_for(cls, algo: str | None, path: AnyPath) -> type[Self]:
-        if cls is not Agent and algo not in (None, cls.algo):
+        if cls is not Agent and is_own_algorithm(cls) and is_python_name(algo):
+            return cls
+        if cls is not Agent and algo not in (None, getattr(cls, "algo", None)):
             raise InputError(
-                f"{path} is of {str(algo).upper()}, not of {cls.__name__}; tachy.load() takes any"
+                f"{path} is of {algo if is_python_name(algo) else str(algo).upper()}, not of "
+                f"{cls.__name__}; tachy.load() takes any"
             )
-        found: Any = CLASSES.get(algo or "", Agent) if cls is Agent else cls
+        found: Any = (CLASSES.get(algo or "") or known_class(algo or "") or Agent) if cls is Agent else cls
         return found  # type: ignore[no-any-return]
 
     @constructor
@@ -209,18 +245,29 @@ class Agent(FixedOptions):
         Without `env` it only predicts, and takes the options `seed` and `device`. With one it continues
         training from the weights, optimisers and normalisers, at step 0 with an empty buffer, and takes any
         options that keep their shapes. It takes no random warm-up actions.
+
+        It imports nothing that the file names, so give the makers of your own parts again, such as `encoder`.
         """
         if env is not None:
             return cls._load_to_learn(path, env, options)
+        parts = Parts()
+        parts.take(options, tuple(MODEL_KEYS))
+        # The makers that only training needs are passed over, so that one set of keywords serves all calls.
+        makers = [
+            name
+            for name in (*KINDS, "choose")
+            if callable(options.get(name)) or is_python_name(options.get(name))
+        ]
+        options = {name: value for name, value in options.items() if name not in makers}
         if others := [name for name in options if name not in ("seed", "device")]:
             raise InputError(
                 f"without an env, load() takes only seed and device, and not {', '.join(others)}"
             )
         settings: dict[str, Any] = {"seed": 0, "device": "cpu"} | settings_of(options)
-        engine = _core.Agent(path, settings["seed"], settings["device"])
+        engine = _core.Agent(path, settings["seed"], settings["device"], parts)
         kind = cls._class_for(engine.labels().get("algo"), path)
         agent = kind.__new__(kind)
-        agent._set_engine(engine)
+        agent._set_engine(engine, parts)
         agent._policy_options = settings
         return agent
 
@@ -232,7 +279,8 @@ class Agent(FixedOptions):
         # The old run's evaluation options do not carry over.
         stored = {name: value for name, value in saved.settings().items() if not name.startswith("eval_")}
         if "exploration_final_eps" in stored:
-            stored["exploration_initial_eps"] = (stored | settings_of(options))["exploration_final_eps"]
+            given = settings_of({name: value for name, value in options.items() if name not in KINDS})
+            stored["exploration_initial_eps"] = (stored | given)["exploration_final_eps"]
         agent = cls._uninitialized(stored.get("algo"), path)
         agent._make(env, options, stored | {"device": "auto"})
         for name, value in agent._engine.settings().items():
@@ -250,20 +298,31 @@ class Agent(FixedOptions):
             self._engine.save(Path(folder, "model"), only_policy=True)
             model = Path(folder, "model").read_bytes()
         options = {name: self.options[name] for name in ("seed", "device")}
-        return vars(self) | {"_engine": (model, self._engine.sampler_state()), "_policy_options": options}
+        of_training = self._parts.algorithm.attributes if self._parts.algorithm else ()
+        return {name: value for name, value in vars(self).items() if name not in of_training} | {
+            "_engine": (model, self._engine.sampler_state()),
+            "_policy_options": options,
+            "_parts": {kind: maker for kind, maker in self._parts.makers.items() if kind in MODEL_KEYS},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         model, sampler_state = state["_engine"]
+        parts = Parts()
+        parts.makers = dict(state.get("_parts", {}))
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "model").write_bytes(model)
-            engine = _core.Agent(Path(folder, "model"), **state["_policy_options"])
+            engine = _core.Agent(Path(folder, "model"), **state["_policy_options"], parts=parts)
         engine.set_sampler_state(sampler_state)
-        vars(self).update(state, _engine=engine)
+        vars(self).update(state, _engine=engine, _parts=parts)
 
     @classmethod
     def _uninitialized(cls, algo: str | None, path: AnyPath) -> Self:
         """An empty instance of the class that can continue training a saved agent."""
         if (kind := cls._class_for(algo, path)) is Agent:
+            if is_python_name(algo):
+                raise InputError(
+                    f"{path} is of the class {algo}; import that first, or give it to resume() as algo="
+                )
             raise InputError(f"{path} is not from one of the algorithms {', '.join(CLASSES)}")
         return kind.__new__(kind)
 
@@ -280,6 +339,7 @@ class Agent(FixedOptions):
         Ctrl-C, the agent can predict, be saved and continue training.
         """
         steps = self.steps
+        require_same_overrides(type(self), self._parts.algorithm)
         if total_timesteps is None:
             end = self._budget
         elif (
@@ -364,12 +424,17 @@ class Agent(FixedOptions):
 
     def record(self, name: str, value: float) -> None:
         """Adds a value to one of the metrics that were named to the constructor."""
-        self._engine.record(name, float(value))
+        self._counters.record(name, float(value))
+
+    @property
+    def _counters(self) -> _core.Agent | _core.Algorithm:
+        """The engine; but under the command, and during setup(), a subclass has only its C++ base."""
+        return self._engine if "_engine" in vars(self) else self._algorithm
 
     @property
     def steps(self) -> int:
         """Environment steps, summed over all its environments."""
-        return self._engine.steps()
+        return self._counters.steps()
 
     @property
     def num_timesteps(self) -> int:
@@ -378,7 +443,7 @@ class Agent(FixedOptions):
 
     @property
     def updates(self) -> int:
-        return self._engine.updates()
+        return self._counters.updates()
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -386,11 +451,13 @@ class Agent(FixedOptions):
 
         ep_rew_mean and ep_len_mean are the mean return and length of the last 100 episodes.
         """
-        return self._engine.metrics()
+        return self._counters.metrics()
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> OptionValues:
         """Every option's resolved value, read-only. An agent that only predicts has `seed` and `device`."""
+        if "_own_options" in vars(self):
+            return self._own_options
         values = self._policy_options or self._engine.settings() | {"steps": self._budget}
         return OptionValues(values, self._refuse_assignment)
 
@@ -399,14 +466,29 @@ def resume(path: AnyPath, env: AnyEnv | None = None, **changes: Any) -> Agent:
     """The agent of a run's folder or of a checkpoint, exactly as it was; its learn() continues to the budget.
 
     Give `env`, `eval_env` and `metrics` as they were, unless it was an id. `steps`, `threads`, `device` and
-    `precision` may be changed.
+    `precision` may be changed. It imports nothing that the run names, so give the makers of your own parts
+    again, and import your own algorithm or give it as `algo`.
     """
-    for name in changes.keys() - {"eval_env", "metrics", "steps", "threads", "device", "precision"}:
+    kind = changes.pop("algo", Agent)
+    if not isinstance(kind, type) or not issubclass(kind, Agent):
+        raise InputError(
+            f"a resumed run cannot change its algo; that keyword takes your own class, not {kind!r}"
+        )
+    for name in changes.keys() - {*KINDS, "eval_env", "metrics", "steps", "threads", "device", "precision"}:
         raise InputError(f"a resumed run can change its steps, threads, device and precision, but not {name}")
     saved = _core.SavedAgent(path, resumes=True)
     folder = full_path(path) if full_path(path).is_dir() else None
     stored = saved.settings()
-    agent = Agent._uninitialized(stored.get("algo"), path)
+    for name in changes.keys() & set(KINDS):
+        if not is_python_name(stored.get(name)) or not (
+            callable(changes[name]) or is_python_name(changes[name])
+        ):
+            raise InputError(
+                f"a resumed run cannot change its {name}; that keyword takes the maker of your own"
+            )
+    agent = kind._uninitialized(stored.get("algo"), path)
+    if is_own_algorithm(type(agent)) and not is_python_name(stored["algo"]):
+        raise InputError(f"a resumed run cannot change its algo, which is {stored['algo']}")
     if stored["device"] == "auto":
         stored["device"] = "cpu"
     agent._make(stored["env"] if env is None else env, changes, stored)

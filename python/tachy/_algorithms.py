@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tachy._agent import Agent
+from tachy._loops import OffPolicyAgent, OnPolicyAgent, RolloutAgent
 
 if TYPE_CHECKING:
     from typing_extensions import Never, Unpack
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tachy._agent import AnyEnv
 
 
-class SAC(Agent):
+class SAC(OffPolicyAgent):
     """Soft Actor-Critic, for bounded continuous actions."""
 
     algo = "sac"
@@ -22,7 +22,7 @@ class SAC(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class TQC(Agent):
+class TQC(OffPolicyAgent):
     """Truncated Quantile Critics, for bounded continuous actions."""
 
     algo = "tqc"
@@ -31,7 +31,7 @@ class TQC(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class CrossQ(Agent):
+class CrossQ(OffPolicyAgent):
     """SAC with batch renormalisation and no target networks, for bounded continuous actions."""
 
     algo = "crossq"
@@ -40,7 +40,7 @@ class CrossQ(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class TD3(Agent):
+class TD3(OffPolicyAgent):
     """Twin Delayed DDPG, for bounded continuous actions."""
 
     algo = "td3"
@@ -49,7 +49,7 @@ class TD3(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class DDPG(Agent):
+class DDPG(OffPolicyAgent):
     """Deep Deterministic Policy Gradient, for bounded continuous actions."""
 
     algo = "ddpg"
@@ -58,7 +58,7 @@ class DDPG(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class DQN(Agent):
+class DQN(OffPolicyAgent):
     """Deep Q-Network, for discrete actions."""
 
     algo = "dqn"
@@ -67,7 +67,7 @@ class DQN(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class PQN(Agent):
+class PQN(RolloutAgent):
     """Parallelised Q-Network, for discrete actions."""
 
     algo = "pqn"
@@ -76,7 +76,7 @@ class PQN(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class PPO(Agent):
+class PPO(OnPolicyAgent):
     """Proximal Policy Optimization, for continuous or discrete actions."""
 
     algo = "ppo"
@@ -85,7 +85,7 @@ class PPO(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class A2C(Agent):
+class A2C(OnPolicyAgent):
     """Advantage Actor-Critic, for continuous or discrete actions."""
 
     algo = "a2c"
@@ -94,7 +94,7 @@ class A2C(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class TRPO(Agent):
+class TRPO(OnPolicyAgent):
     """Trust Region Policy Optimization, for continuous or discrete actions."""
 
     algo = "trpo"
@@ -103,7 +103,7 @@ class TRPO(Agent):
         self._make(env, options, misplaced=misplaced)
 
 
-class VPG(Agent):
+class VPG(OnPolicyAgent):
     """Vanilla Policy Gradient, for continuous or discrete actions."""
 
     algo = "vpg"

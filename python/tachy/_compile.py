@@ -44,6 +44,32 @@ def _warn(source: Source, message: str) -> None:
     warnings.warn_explicit(message, RuntimeWarning, source.file, source.line, registry=_warned)
 
 
+def warn_of_slowness(function: Callable[..., Any], change: str | None) -> None:
+    source = source_of(function)
+    _warn(
+        source,
+        f"{source.text} is recorded again on most calls, which is slow, because "
+        f"{change or 'an argument that is not a tensor'} keeps changing. Make that a tensor, or pass "
+        "it as a NumPy array or scalar",
+    )
+
+
+def record(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, list[Any]]:
+    """Runs the function for a new recording. Returns its result and its guards."""
+    result, found = run_traced(function, arguments, keywords)
+    for source in found.side_effects:
+        if not source.is_library:
+            _warn(source, f"`{source.text}` is changed only while the function is recorded, not by a replay")
+    for source in found.large_values:
+        _warn(
+            source,
+            f"every compiled call compares all of `{source.text}`, which is slow; make it a tensor",
+        )
+    return result, found.guards
+
+
 class CompiledFunction(CompiledBase, Generic[Result]):
     """A function, method or module that compile() has wrapped. The original is `__wrapped__`."""
 
@@ -99,31 +125,13 @@ class CompiledFunction(CompiledBase, Generic[Result]):
         return describe(self.__wrapped__)
 
     def _warn_of_slowness(self, change: str | None) -> None:
-        source = source_of(self.__wrapped__)
-        _warn(
-            source,
-            f"{source.text} is recorded again on most calls, which is slow, because "
-            f"{change or 'an argument that is not a tensor'} keeps changing. Make that a tensor, or pass "
-            "it as a NumPy array or scalar",
-        )
+        warn_of_slowness(self.__wrapped__, change)
 
     def _run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return run(self.__wrapped__, arguments, keywords)
 
     def _record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[Any]]:
-        """Runs the function for a new recording. Returns its result and its guards."""
-        result, found = run_traced(self.__wrapped__, arguments, keywords)
-        for source in found.side_effects:
-            if not source.is_library:
-                _warn(
-                    source, f"`{source.text}` is changed only while the function is recorded, not by a replay"
-                )
-        for source in found.large_values:
-            _warn(
-                source,
-                f"every compiled call compares all of `{source.text}`, which is slow; make it a tensor",
-            )
-        return result, found.guards
+        return record(self.__wrapped__, arguments, keywords)
 
 
 @overload

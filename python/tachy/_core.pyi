@@ -1935,9 +1935,588 @@ def trace_lines(function: Callable, hooks: object) -> tuple:
     Calls `function`, and gives its frames to `hooks.on_call`, `on_line` and `on_return`. A frame for which `on_call` returns False is skipped, with all that it calls. Returns the result, and whether no event was missed.
     """
 
+class References:
+    def __init__(self) -> None: ...
+
+def is_python_name(arg: str, /) -> builtins.bool: ...
+
+class Space:
+    """
+    The observations or actions of an agent. A value is a flat row of floats.
+    """
+
+    @property
+    def kind(self) -> str:
+        """box, bytes, discrete, multi_discrete, multi_binary or dict."""
+
+    @property
+    def is_discrete(self) -> builtins.bool:
+        """Whether it is a single choice."""
+
+    @property
+    def size(self) -> int:
+        """The number of floats in one value."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a box."""
+
+    @property
+    def count(self) -> int:
+        """The number of choices of a discrete space; 0 for any other."""
+
+    @property
+    def counts(self) -> list[int]:
+        """For each float, the number of its choices; 0 in a box."""
+
+    @property
+    def mask_size(self) -> int:
+        """The size of an action mask."""
+
+    @property
+    def low(self) -> Tensor:
+        """The least of each float."""
+
+    @property
+    def high(self) -> Tensor:
+        """The greatest of each float."""
+
+    def leaves(self) -> list[tuple[str, int, Space]]:
+        """The name, offset and space of each part that is not a dict."""
+
+    def __repr__(self) -> str: ...
+
+class Normalizer:
+    """Normalises vectors by their running mean and variance."""
+
+    @property
+    def is_on(self) -> builtins.bool:
+        """Whether it changes values."""
+
+    def __call__(self, x: tachy.typing.TensorLike) -> Tensor:
+        """Normalises."""
+
+class NetworkSpec:
+    """The inputs and outputs that a network's head must have."""
+
+    def __init__(self, observation: tachy.typing.ShapeLike, actions: int = 0, outputs: int = 0) -> None: ...
+
+    @property
+    def observation(self) -> tuple[int, ...]:
+        """
+        The shape of one observation, or of its features after an encoder or a recurrent core.
+        """
+
+    @property
+    def actions(self) -> int:
+        """The size of an action for a Q-function; else 0."""
+
+    @property
+    def outputs(self) -> int:
+        """The outputs for each observation."""
+
+    @property
+    def inputs(self) -> int:
+        """The size of an observation and an action together."""
+
+class MlpOptions:
+    """Describes the default head."""
+
+    @property
+    def net_arch(self) -> list[int]:
+        """Widths of the hidden layers."""
+
+    @net_arch.setter
+    def net_arch(self, arg: Sequence[int], /) -> None: ...
+
+    @property
+    def activation(self) -> str:
+        """Activation function."""
+
+    @activation.setter
+    def activation(self, arg: str, /) -> None: ...
+
+    @property
+    def layer_norm(self) -> builtins.bool:
+        """Layer norm before each activation."""
+
+    @layer_norm.setter
+    def layer_norm(self, arg: builtins.bool, /) -> None: ...
+
+    @property
+    def batch_renorm(self) -> builtins.bool:
+        """Batch renormalisation before each dense layer."""
+
+    @batch_renorm.setter
+    def batch_renorm(self, arg: builtins.bool, /) -> None: ...
+
+    @property
+    def value_outputs(self) -> int:
+        """The outputs of a duelling network's value stream."""
+
+    @value_outputs.setter
+    def value_outputs(self, arg: int, /) -> None: ...
+
+    @property
+    def output_gain(self) -> float:
+        """Scales the initial weights of the last layer."""
+
+    @output_gain.setter
+    def output_gain(self, arg: float, /) -> None: ...
+
+class NetworkMaker:
+    """A maker of built-in heads."""
+
+def mlp_maker(options: MlpOptions) -> NetworkMaker:
+    """A multilayer perceptron as the head."""
+
+class Network:
+    """
+    An actor or a critic: an optional encoder, an optional recurrent core, and a head.
+    """
+
+    def __call__(self, obs: tachy.typing.TensorLike, action: tachy.typing.TensorLike | None = None) -> Tensor:
+        """The outputs for rows of observations."""
+
+    def features(self, obs: tachy.typing.TensorLike) -> Tensor:
+        """What the head gets, with one batch axis."""
+
+    def action_mask(self, obs: tachy.typing.TensorLike) -> Tensor:
+        """The rows' action masks, or None."""
+
+    @property
+    def spec(self) -> NetworkSpec:
+        """The inputs and outputs of its head."""
+
+    def parameters(self) -> list[Tensor]:
+        """Its parameters, without those that it shares with an earlier network."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Its parameters and buffers by name. They are not copies."""
+
+    def train(self, on: builtins.bool = True) -> None:
+        """Sets its mode."""
+
+    def polyak_update(self, source: Network, tau: float) -> None:
+        """
+        For a target network: moves it the fraction `tau` of the way to `source`.
+        """
+
+class Critics:
+    """An ensemble of Q-functions."""
+
+    def __call__(self, obs: tachy.typing.TensorLike, action: tachy.typing.TensorLike) -> list[Tensor]:
+        """Each critic's Q-values."""
+
+    def first(self, obs: tachy.typing.TensorLike, action: tachy.typing.TensorLike) -> Tensor:
+        """The first critic's Q-values."""
+
+    def parameters(self) -> list[Tensor]:
+        """The parameters of all."""
+
+    def networks(self) -> list[Network]:
+        """Each critic."""
+
+    def polyak_update(self, source: Critics, tau: float) -> None:
+        """Network.polyak_update() of each."""
+
+def forward_all(networks: Sequence[Network], obs: tachy.typing.TensorLike, action: tachy.typing.TensorLike | None = None) -> list[Tensor]:
+    """
+    The outputs of each network. An encoder or a core that several share runs once.
+    """
+
+def minimum_of(values: Iterable[tachy.typing.TensorLike]) -> Tensor:
+    """The elementwise minimum."""
+
+def squared_errors(values: Iterable[tachy.typing.TensorLike], target: tachy.typing.TensorLike) -> Tensor:
+    """The sum, over `values`, of the mean squared error from `target`."""
+
+def standardized(advantage: tachy.typing.TensorLike) -> Tensor:
+    """
+    Normalises to mean 0 and standard deviation 1; inside a Shard, over all ranks.
+    """
+
+class ActionDistribution:
+    """
+    A Normal for each real number of an action, and a Categorical for each choice.
+    """
+
+    def __init__(self, outputs: tachy.typing.TensorLike, log_stddev: tachy.typing.TensorLike, counts: Sequence[int] = ()) -> None: ...
+
+    def masked(self, mask: tachy.typing.TensorLike) -> ActionDistribution:
+        """The same, without the choices that are 0 in `mask`."""
+
+    @property
+    def outputs(self) -> Tensor:
+        """The means and the logits."""
+
+    @property
+    def log_stddev(self) -> Tensor:
+        """A value for each real number."""
+
+    @property
+    def mode(self) -> Tensor:
+        """The most likely actions."""
+
+    def sample(self, rng: Rng) -> Tensor:
+        """A sample, detached from the gradient."""
+
+    def log_prob(self, action: tachy.typing.TensorLike) -> Tensor:
+        """The log-probability of each row."""
+
+    def entropy(self) -> Tensor:
+        """The entropy of each row."""
+
+    def kl_divergence(self, other: ActionDistribution) -> Tensor:
+        """KL(self || other) of each row."""
+
+class NetworkPolicy:
+    """A policy that is one network."""
+
+    @property
+    def body(self) -> Network:
+        """Its network."""
+
+    def parameters(self) -> list[Tensor]:
+        """Its parameters."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Its parameters and buffers by name. They are not copies."""
+
+    def act(self, observations: tachy.typing.TensorLike, greedy: builtins.bool) -> Tensor:
+        """
+        Actions in the environment's units, for flat observations that are not normalised.
+        """
+
+class SquashedGaussianPolicy(NetworkPolicy):
+    """
+    SAC's actor. Its network gives the means, and then the log standard deviations.
+    """
+
+    def __init__(self, network: Network, actions: Space, seed: int = 0, normalizer: Normalizer | None = None) -> None: ...
+
+    def distribution(self, obs: tachy.typing.TensorLike) -> SquashedNormal:
+        """The distribution of actions between -1 and 1."""
+
+class DeterministicPolicy(NetworkPolicy):
+    """The actor of TD3 and DDPG: the tanh of a network."""
+
+    def __init__(self, network: Network, actions: Space, normalizer: Normalizer | None = None) -> None: ...
+
+    def __call__(self, obs: tachy.typing.TensorLike) -> Tensor:
+        """Actions between -1 and 1."""
+
+class GreedyPolicy(NetworkPolicy):
+    """DQN's policy: the allowed action with the highest Q-value."""
+
+    def __init__(self, network: Network, actions: Space, seed: int = 0, normalizer: Normalizer | None = None) -> None: ...
+
+    @staticmethod
+    def count_actions(actions: Space) -> int:
+        """The number of combinations of choices."""
+
+    def explore(self, obs: tachy.typing.TensorLike, epsilon: tachy.typing.TensorLike, rng: Rng) -> Tensor:
+        """Epsilon-greedy actions."""
+
+    def best(self, outputs: tachy.typing.TensorLike, obs: tachy.typing.TensorLike) -> Tensor:
+        """The best actions that the masks in `obs` allow."""
+
+    def select(self, outputs: tachy.typing.TensorLike, action: tachy.typing.TensorLike) -> Tensor:
+        """Those of `outputs` that are for `action`."""
+
+class StochasticPolicy(NetworkPolicy):
+    """The actor of PPO, for any space."""
+
+    def __init__(self, network: Network, actions: Space, log_stddev: float = 0.0, seed: int = 0, normalizer: Normalizer | None = None) -> None: ...
+
+    @staticmethod
+    def outputs_for(actions: Space, use_sde: builtins.bool = False) -> int:
+        """The outputs that its network needs."""
+
+    def distribution(self, obs: tachy.typing.TensorLike) -> ActionDistribution:
+        """The distribution of actions, which follows the masks in `obs`."""
+
+class ActionScale:
+    """Maps actions between -1 and 1 to the bounds of a box."""
+
+    def __init__(self, actions: Space, device: str = 'cpu') -> None: ...
+
+    def __call__(self, unit: tachy.typing.TensorLike) -> Tensor:
+        """The actions in the environment's units."""
+
+class Transitions:
+    """A batch of transitions, with a row or a number for each."""
+
+    def __init__(self, obs: tachy.typing.TensorLike, action: tachy.typing.TensorLike, reward: tachy.typing.TensorLike, next_obs: tachy.typing.TensorLike, terminated: tachy.typing.TensorLike, weight: tachy.typing.TensorLike | None = None, columns: Mapping[str, tachy.typing.TensorLike] | None = None) -> None: ...
+
+    @property
+    def obs(self) -> Tensor:
+        """Rows as a Network takes them."""
+
+    @obs.setter
+    def obs(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def action(self) -> Tensor:
+        """In an off-policy agent, continuous ones run from -1 to 1."""
+
+    @action.setter
+    def action(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def reward(self) -> Tensor:
+        """With n-step returns, their discounted sum."""
+
+    @reward.setter
+    def reward(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def next_obs(self) -> Tensor:
+        """The observations that followed."""
+
+    @next_obs.setter
+    def next_obs(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def terminated(self) -> Tensor:
+        """1 where no value follows; 0 at a time limit."""
+
+    @terminated.setter
+    def terminated(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def weight(self) -> Tensor:
+        """Importance weights; None if the rows were drawn uniformly."""
+
+    @weight.setter
+    def weight(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def columns(self) -> typing.Any:
+        """Those from add_column(), by name."""
+
+    @columns.setter
+    def columns(self, arg: Mapping[str, tachy.typing.TensorLike], /) -> None: ...
+
+    def __copy__(self) -> Transitions: ...
+
+class Rollout:
+    """Steps that the current policy took. With memory, a row is a sequence."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def obs(self) -> Tensor:
+        """Rows as a Network takes them."""
+
+    @obs.setter
+    def obs(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def action(self) -> Tensor:
+        """As they were sampled, before they were clipped."""
+
+    @action.setter
+    def action(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def log_prob(self) -> Tensor:
+        """The log-probability of each action when it was taken."""
+
+    @log_prob.setter
+    def log_prob(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def value(self) -> Tensor:
+        """The value of each observation then."""
+
+    @value.setter
+    def value(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def advantage(self) -> Tensor:
+        """Generalised advantage estimates."""
+
+    @advantage.setter
+    def advantage(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def returns(self) -> Tensor:
+        """Lambda-returns."""
+
+    @returns.setter
+    def returns(self, arg: tachy.typing.TensorLike, /) -> None: ...
+
+    @property
+    def columns(self) -> typing.Any:
+        """Those from add_column(), by name."""
+
+    @columns.setter
+    def columns(self, arg: Mapping[str, tachy.typing.TensorLike], /) -> None: ...
+
+    def __copy__(self) -> Rollout: ...
+
+class Outcome:
+    """The reward and the end-of-episode flags of one step."""
+
+    @property
+    def reward(self) -> float:
+        """It is not normalised."""
+
+    @property
+    def terminated(self) -> builtins.bool:
+        """The task reached a terminal state."""
+
+    @property
+    def truncated(self) -> builtins.bool:
+        """The episode was cut short, as by a time limit."""
+
+class ReplaySpec:
+    """What a replay buffer is to hold."""
+
+    @property
+    def observations(self) -> Space:
+        """The observations' space."""
+
+    @property
+    def obs_size(self) -> int:
+        """The floats of a stored observation, with its action mask."""
+
+    @property
+    def action_size(self) -> int:
+        """The floats of an action."""
+
+    @property
+    def capacity(self) -> int:
+        """The option buffer_size."""
+
+    @property
+    def n_envs(self) -> int:
+        """The environments that add to it."""
+
+    @property
+    def columns(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one step's value of each column."""
+
+class RolloutFunction:
+    """
+    A compiled function of a Rollout and any more tensors, which each rank runs on its own Shard. A result
+    that is one tensor is taken to be metrics, and is averaged over the ranks. Any other comes as a list.
+    """
+
+    def __init__(self, function: Callable) -> None: ...
+
+    def __call__(self, rollout: Rollout, *more) -> typing.Any:
+        """Runs the function."""
+
+class Algorithm:
+    def install_overrides(self, arg: dict, /) -> None: ...
+
+    def members(self) -> dict: ...
+
+    def set_policy(self, arg: NetworkPolicy, /) -> None: ...
+
+    def inherited(self) -> dict[str, builtins.bool]: ...
+
+    def step(self) -> None: ...
+
+    def after_step(self) -> None: ...
+
+    def update_on_batch(self, arg: Transitions, /) -> Tensor: ...
+
+    def update_on_rollout(self, arg: Rollout, /) -> None: ...
+
+    def explore(self, arg: tachy.typing.TensorLike, /) -> tuple[Tensor, Tensor]: ...
+
+    def value(self, arg: tachy.typing.TensorLike, /) -> Tensor: ...
+
+    def improve(self, arg: Rollout, /) -> Tensor: ...
+
+    def combine(self, arg: Iterable[tachy.typing.TensorLike], /) -> Tensor: ...
+
+    def new_actor(self, maker: object | None, spec: NetworkSpec, output_gain: float) -> Network: ...
+
+    def new_network(self, name: str, maker: object | None, spec: NetworkSpec) -> Network: ...
+
+    def new_target(self, name: str, maker: object | None, source: Network) -> Network: ...
+
+    def new_critics(self, name: str, maker: object | None, spec: NetworkSpec, count: int) -> Critics: ...
+
+    def new_targets(self, name: str, maker: object | None, source: Critics) -> Critics: ...
+
+    def new_adam(self, arg0: str, arg1: Iterable[tachy.typing.TensorLike], arg2: float, arg3: float, arg4: float, arg5: float, /) -> typing.Any: ...
+
+    def new_policy(self, arg0: Network, arg1: int, /) -> NetworkPolicy: ...
+
+    def add_tensors(self, arg0: str, arg1: str, arg2: Mapping[str, tachy.typing.TensorLike], /) -> None: ...
+
+    def add_hooks(self, arg0: str, arg1: str, arg2: object, arg3: object, /) -> None: ...
+
+    def add_column(self, name: str, shape: tachy.typing.ShapeLike, dtype: tachy.typing.DTypeLike, source: object | None) -> None: ...
+
+    def add_metric(self, arg: str, /) -> None: ...
+
+    def spec_for(self, arg0: int, arg1: int, /) -> NetworkSpec: ...
+
+    def actor_mlp(self) -> MlpOptions: ...
+
+    def critic_mlp(self) -> MlpOptions: ...
+
+    def steps(self) -> int: ...
+
+    def updates(self) -> int: ...
+
+    def metrics(self) -> dict[str, float]: ...
+
+    def record(self, arg0: str, arg1: float, /) -> None: ...
+
+    def observation_space(self) -> Space: ...
+
+    def action_space(self) -> Space: ...
+
+    def outcomes(self) -> list[Outcome]: ...
+
+    def rng(self) -> Rng: ...
+
+    def device(self) -> str: ...
+
+    def obs_normalizer(self) -> Normalizer: ...
+
+    def progress(self) -> Tensor: ...
+
+    def scheduled(self, arg0: float, arg1: str, /) -> Tensor: ...
+
+    def exploration_noise(self, arg: tachy.typing.TensorLike, /) -> Tensor: ...
+
+    def observations(self) -> Tensor: ...
+
+    def step_envs(self, arg: tachy.typing.TensorLike, /) -> Transitions: ...
+
+    def note_update(self, arg0: object, arg1: int, /) -> None: ...
+
+    def optimizer_step(self, arg0: object, arg1: tachy.typing.TensorLike, arg2: float, arg3: float, /) -> None: ...
+
+    def weighted_loss(self, arg0: Transitions, arg1: tachy.typing.TensorLike, arg2: tachy.typing.TensorLike, /) -> Tensor: ...
+
+    def td_loss(self, arg0: Transitions, arg1: Iterable[tachy.typing.TensorLike], arg2: tachy.typing.TensorLike, /) -> Tensor: ...
+
+    def every(self, arg: int, /) -> builtins.bool: ...
+
+    def has_reached(self, arg: int, /) -> builtins.bool: ...
+
+    def episode_starts(self) -> Tensor: ...
+
+    def actions_shape(self) -> tuple[int, ...]: ...
+
+    def minibatches(self, arg0: Rollout, arg1: int, /) -> list[Rollout]: ...
+
+    def parameters(self) -> list[Tensor]: ...
+
+    def distribution_and_value(self, arg: tachy.typing.TensorLike, /) -> tuple[ActionDistribution, Tensor]: ...
+
 def native_ids() -> list[str]: ...
 
-def agent_options(arg: str, /) -> list[Option]: ...
+def agent_options(algo: str, parts: object | None = None) -> list[Option]: ...
 
 class SavedAgent:
     def __init__(self, path: str | os.PathLike, resumes: builtins.bool) -> None: ...
@@ -1952,10 +2531,10 @@ class SavedAgent:
 
 class Agent:
     @overload
-    def __init__(self, path: str | os.PathLike, seed: object, device: str) -> None: ...
+    def __init__(self, path: str | os.PathLike, seed: object, device: str, parts: object) -> None: ...
 
     @overload
-    def __init__(self, settings: Mapping[str, object], is_new: builtins.bool, make: Callable | None, observation_size: int, evaluation: object | None) -> None: ...
+    def __init__(self, settings: Mapping[str, object], is_new: builtins.bool, make: Callable | None, observation_size: int, evaluation: object | None, parts: object) -> None: ...
 
     def predict(self, rows: Annotated[NDArray[numpy.float32], dict(order='C', device='cpu', writable=False)], masks: Annotated[NDArray[numpy.float32], dict(order='C', device='cpu', writable=False)] | None, state: Annotated[NDArray[numpy.float32], dict(order='C', device='cpu', writable=False)] | None, greedy: builtins.bool) -> tuple[typing.Any, typing.Any]: ...
 

@@ -33,14 +33,26 @@ class FixedOptions:
 
 
 class OptionValues(dict[str, Any]):
-    """A dict of options that rejects writes, which would not reach the model. Copies are plain dicts."""
+    """A dict of options that rejects writes, which would not reach the model. Copies are plain dicts.
+
+    Its items are also attributes.
+    """
 
     def __init__(self, values: dict[str, Any], refuse: Callable[[str], NoReturn]) -> None:
         super().__init__(values)
-        self._refuse = refuse
+        vars(self)["_refuse"] = refuse
 
     def __setitem__(self, name: str, value: object) -> None:
         self._refuse(f"options[{name!r}]")
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"there is no option {name}") from None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._refuse(f"options.{name}")
 
     def update(self, *others: Any, **values: Any) -> None:
         self._refuse("options")

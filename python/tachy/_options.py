@@ -1,6 +1,6 @@
 """The keywords, for type checkers and editors. scripts/write_options.py writes this file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 from tachy._training import AnyPath
@@ -12,6 +12,8 @@ class Agent(TypedDict, total=False):
     eval_env: Any
     metrics: Sequence[str]
     preset: bool
+    actor: str | Callable[..., Any]
+    critic: str | Callable[..., Any]
     eval_episodes: float
     steps: float
     seed: float | None
@@ -33,7 +35,7 @@ class Agent(TypedDict, total=False):
     normalize_reward: bool
     learning_rate_schedule: str
     schedule_steps: float
-    encoder: str
+    encoder: str | Callable[..., Any]
     features_dim: float
     normalize_images: bool
     action_masks: bool
@@ -47,7 +49,7 @@ class OffPolicy(Agent, total=False):
     batch_size: float
     train_freq: float
     gradient_steps: float
-    replay: str
+    replay: str | Callable[..., Any]
     prioritized_replay_alpha: float
     prioritized_replay_beta0: float
     prioritized_replay_eps: float

@@ -160,6 +160,8 @@ class Codec:
     has_indices: bool = False
     # What the C++ side takes the space to be. A stored codec has none.
     leaves: list[Leaf] = field(default_factory=list)
+    # The Gymnasium space that it was made from.
+    space: Any = None
 
     def __post_init__(self) -> None:
         first = self.parts[0]
@@ -315,7 +317,7 @@ def _codec(space: Any, role: str) -> tuple[Codec, list[Any]]:
     found = list(_leaf_spaces(space, role, Part((), (), "")))
     if not found:
         raise InputError(f"cannot train on the {role}_space {space}, which is empty")
-    return Codec([part for part, _ in found], role == "action"), [leaf for _, leaf in found]
+    return Codec([part for part, _ in found], role == "action", space=space), [leaf for _, leaf in found]
 
 
 def observation_codec(space: Any) -> Codec:

@@ -337,9 +337,10 @@ void Agent::optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double 
 }
 
 void Agent::note_update(const Tensor& values, size_t first) {
-  if (first + values.numel() > metric_count_)
-    refuse("an update gave {} metrics for {} names", values.numel(),
-           metric_count_ - std::min(first, metric_count_));
+  // A derived class may have declared more than the constructor was given.
+  const size_t names = std::max(metric_count_, metrics_.declared() - kEpisodeMetrics);
+  if (first + values.numel() > names)
+    refuse("an update gave {} metrics for {} names", values.numel(), names - std::min(first, names));
   ++updates_;
   // Small enough that std::function allocates nothing.
   struct {

@@ -105,10 +105,11 @@ void OffPolicyAgent::widen_experience() {
 
 std::unique_ptr<Replay> OffPolicyAgent::new_buffer(const ReplaySpec& spec) const {
   const std::string& name = loop_.replay;
-  tachy::detail::index_of_name("replay", name, {"uniform", "prioritized", "her"});
+  // With a maker, the option may be that maker's name.
+  if (!loop_.make_replay) tachy::detail::index_of_name("replay", name, {"uniform", "prioritized", "her"});
   require_default_unless(name, "prioritized", loop_.prioritized);
   require_default_unless(name, "her", loop_.her);
-  if (loop_.make_replay && name != "uniform")
+  if (loop_.make_replay && (name == "prioritized" || name == "her"))
     refuse("give a replay buffer of your own or replay={}, not both", name);
   if (loop_.make_replay) return loop_.make_replay(spec);
   if (name == "prioritized") return std::make_unique<PrioritizedReplayBuffer>(spec, loop_.prioritized);

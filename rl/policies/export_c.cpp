@@ -50,10 +50,11 @@ void export_c(const Policy& policy, const std::filesystem::path& path,
   experiment::detail::save_export(*policy_as_c(policy, path, metadata), path);
 }
 
-void export_c(const std::filesystem::path& model, const std::filesystem::path& path) {
+void export_c(const std::filesystem::path& model, const std::filesystem::path& path, const Policy* loaded) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const auto stored = experiment::detail::read_model(file).metadata;
-  experiment::detail::save_export(*policy_as_c(*load_policy(file), path, stored), path, file);
+  experiment::detail::save_export(
+      *policy_as_c(loaded != nullptr ? *loaded : *load_policy(file), path, stored), path, file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

@@ -168,6 +168,9 @@ Backbone backbone_in(const TensorFile& file, const Space& actions, const Encoder
 }
 
 int64_t outputs_in(const TensorFile& file, const std::string& kind, const Space& actions) {
+  if (kind == detail::kCustomPolicy)
+    return experiment::OptionValue(metadata_of(file, "outputs"))
+        .as<int64_t>("outputs", experiment::Range::from(1, 1 << 24));
   if (kind == detail::kSquashedGaussian) return 2 * actions.size();
   if (kind != detail::kGreedy)
     return StochasticPolicy::outputs_for(actions, described<MlpOptions>(file, "").use_sde);
@@ -179,6 +182,8 @@ int64_t outputs_in(const TensorFile& file, const std::string& kind, const Space&
 
 void require_known_network(const TensorFile& file, const NetworkMaker& custom) {
   const std::string& type = metadata_of(file, "network");
+  if (type == "custom" && !custom && file.metadata.contains("actor"))
+    refuse("its actor is made by {}, which is written in Python", file.metadata.at("actor"));
   if (type == "custom" && !custom) refuse("its actor is a network of your own; give load_policy() its maker");
   if (type != "custom" && type != "mlp") refuse("its network is of the unknown type '{}'", type);
 }
@@ -197,11 +202,12 @@ NetworkMaker mlp_in(const TensorFile& file, const std::string& prefix, int64_t i
 }
 
 std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed, Device device,
-                                           const NetworkMaker& actor, const EncoderMaker& encoder) {
+                                           const NetworkMaker& actor, const EncoderMaker& encoder,
+                                           const detail::PolicyMaker& own) {
   using namespace detail;
   const std::string& kind = metadata_of(file, "policy");
   if (kind != kSquashedGaussian && kind != kDeterministic && kind != kGreedy && kind != kGaussian &&
-      kind != kCategorical)
+      kind != kCategorical && (kind != kCustomPolicy || !own))
     refuse("its policy is of the unknown kind '{}'", kind);
   if (const std::string name = experiment::detail::first_not_finite(file.tensors); !name.empty())
     refuse("'{}' holds NaN or infinity", name);
@@ -226,6 +232,7 @@ std::unique_ptr<NetworkPolicy> policy_from(const TensorFile& file, uint64_t seed
   std::unique_ptr<NetworkPolicy> policy;
   if (kind == kSquashedGaussian)
     policy = std::make_unique<SquashedGaussianPolicy>(body, actions, seed, normalizer);
+  if (kind == kCustomPolicy) policy = own(body, actions, seed, normalizer);
   if (kind == kDeterministic) policy = std::make_unique<DeterministicPolicy>(body, actions, normalizer);
   if (kind == kGreedy) policy = std::make_unique<GreedyPolicy>(body, actions, seed, normalizer);
   if (!policy) policy = std::make_unique<StochasticPolicy>(body, actions, 0, seed, normalizer);
@@ -245,7 +252,8 @@ TensorFile detail::model_file(const std::string& kind, const NetworkPolicy& poli
       "{}", fmt::join(observations.is_discrete() ? observations.counts() : observations.shape(), ","));
   if (observations.is_discrete()) file.metadata["one_hot"] = "true";
   if (needs_description(observations)) file.metadata["observation_space"] = space_to_json(observations);
-  if (needs_description(policy.action_space()))
+  if (kind == kCustomPolicy) file.metadata["outputs"] = std::to_string(policy.body().spec().outputs);
+  if (needs_description(policy.action_space()) || kind == kCustomPolicy)
     file.metadata["action_space"] = space_to_json(policy.action_space());
   if (policy.uses_masks()) file.metadata["action_masks"] = "true";
   const Backbone& backbone = policy.body().backbone();
@@ -262,10 +270,10 @@ TensorFile detail::model_file(const std::string& kind, const NetworkPolicy& poli
 std::unique_ptr<NetworkPolicy> detail::policy_of_model(const TensorFile& model,
                                                        const std::filesystem::path& source, uint64_t seed,
                                                        Device device, const NetworkMaker& actor,
-                                                       const EncoderMaker& encoder) {
+                                                       const EncoderMaker& encoder, const PolicyMaker& own) {
   synchronize(device);  // throws if the device is missing
   try {
-    return policy_from(model, seed, device, actor, encoder);
+    return policy_from(model, seed, device, actor, encoder, own);
   } catch (const InputError& error) {
     refuse("cannot load {}: {}", source.string(), error.what());
   }

@@ -106,10 +106,12 @@ void export_onnx(const Policy& policy, const std::filesystem::path& path,
   experiment::detail::save_export(graph_of(policy, metadata), path);
 }
 
-void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path) {
+void export_onnx(const std::filesystem::path& model, const std::filesystem::path& path,
+                 const Policy* loaded) {
   const std::filesystem::path file = experiment::detail::model_path(model);
   const auto stored = experiment::detail::read_model(file).metadata;
-  experiment::detail::save_export(graph_of(*load_policy(file), stored), path, file);
+  experiment::detail::save_export(graph_of(loaded != nullptr ? *loaded : *load_policy(file), stored), path,
+                                  file);
   experiment::detail::warn_if_unfinished(stored);
 }
 

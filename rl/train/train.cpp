@@ -36,6 +36,10 @@ struct ModelEvalOptions {
   TACHY_OPTIONS(TACHY_MODEL_EVAL_OPTIONS)
 };
 
+bool is_part_option(const std::string& name) {
+  return name == "algo" || name == "encoder" || name == "actor" || name == "critic" || name == "replay";
+}
+
 experiment::Job job_with(Training& training, const Callback& callback) {
   experiment::Job job = training.job();
   for (const std::string& name : callback.metrics) training.agent().metrics().declare(name);
@@ -60,10 +64,18 @@ experiment::Summary train(const Settings& settings, const experiment::Launch& la
 experiment::Summary resume(const experiment::Launch& launch, const Settings& changes,
                            const Callback& callback) {
   for (const auto& [name, value] : changes) {
+    if (is_part_option(name)) continue;
     if (name != "steps" && name != "threads" && name != "device" && name != "precision")
       refuse("a resumed run can change its steps and threads, device and precision, but not '{}'", name);
   }
   experiment::SavedRun saved(launch.folder);
+  const Settings stored = saved.settings({});
+  for (const auto& [name, value] : changes) {
+    if (is_part_option(name) && !(stored.contains(name) && detail::is_python_name(stored.at(name).text()) &&
+                                  detail::is_python_name(value.text())))
+      refuse("a resumed run cannot change its {}; it can only be told the MODULE:NAME of one in Python",
+             name);
+  }
   Training training(saved.settings(changes), false);
   return std::move(saved).resume(job_with(training, callback), launch);
 }
@@ -93,18 +105,19 @@ experiment::Runner runner(const Callback& callback) {
 experiment::Scores evaluate_model(const std::filesystem::path& path, const Settings& settings) {
   experiment::Metadata stored = experiment::detail::read_model(experiment::detail::model_path(path)).metadata;
   experiment::detail::warn_if_unfinished(stored);
-  const bool is_known = std::ranges::count(algorithm_names(), stored["algo"]) > 0;
-  const NetworkMaker actor = is_known ? Plan(stored["algo"]).make_agent.actor : NetworkMaker();
   ModelEvalOptions options{.env = stored["env"]};
   if (stored.contains("seed")) OptionSet::of(options).set({{"seed", stored["seed"]}});
-  OptionSet::of(options).set(settings);
+  Settings others = settings;
+  for (const OptionHelp& part : detail::policy_part_options()) others.erase(part.name);
+  OptionSet::of(options).set(others);
   if (options.env.empty())
     refuse("{} does not say which environment it is for; name one with {}", path.string(),
            tachy::detail::option_name("env"));
 
   const auto seed = static_cast<uint64_t>(options.seed);
-  const std::unique_ptr<Policy> policy = load_policy(
-      path, seed, experiment::prepare({.threads = options.threads, .device = options.device}), actor);
+  const detail::StoredPolicy loaded(
+      path, settings, seed, experiment::prepare({.threads = options.threads, .device = options.device}));
+  const std::unique_ptr<Policy>& policy = loaded.policy;
   const std::unique_ptr<Env> recorded =
       options.video.empty() || this_rank() > 0 ? nullptr : recorded_env(options);
   const Evaluation result = evaluate(*policy, *make_env(options.env),
@@ -154,6 +167,7 @@ std::vector<OptionHelp> eval_options() {
   ModelEvalOptions options;
   std::vector<OptionHelp> rows = OptionSet::of(options).help();
   std::ranges::find(rows, "seed", &OptionHelp::name)->value = "the run's";
+  std::ranges::copy(detail::policy_part_options(), std::back_inserter(rows));
   return rows;
 }
 

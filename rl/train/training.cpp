@@ -96,25 +96,28 @@ std::vector<int64_t> net_arch_of(const Plan& plan) {
 
 }  // namespace
 
-Plan::Plan(const std::string& algo) {
+Plan::Plan(const std::string& algo, std::optional<OwnParts> own)
+    : parts(own ? std::move(*own) : parts_named_in({{"algo", algo}})) {
   task.declare(set);
   run.declare(set);
-  make_agent = declarer_of(algo)(set);
+  make_agent = parts.algorithm ? parts.algorithm(set) : declarer_of(algo)(set);
   task.algo = algo;
 }
 
-Plan::Plan(const Settings& given, bool presets_apply)
-    : Plan(experiment::option_or(given, "algo", TaskOptions().algo)) {
+Plan::Plan(const Settings& given, bool presets_apply, const std::optional<OwnParts>& own)
+    : Plan(experiment::option_or(given, "algo", TaskOptions().algo), own ? *own : parts_named_in(given)) {
   const Settings settings = with_separate_widths(given, *this);
   refuse_options_of_others(settings, *this);
   set.set(settings);
   if (task.env.empty())
     refuse("name an environment, such as {}", tachy::detail::option_name("env", "LunarLanderContinuous-v3"));
-  if (!presets_apply || !task.preset || !is_built_in_algorithm(task.algo)) return;
+  const std::string& tuned = make_agent.presets_of.empty() ? task.algo : make_agent.presets_of;
+  if (!presets_apply || !task.preset || !is_built_in_algorithm(tuned)) return;
   for (const Preset& preset : presets()) {
     const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
-    if (preset.algo != task.algo || !is_its_task) continue;
+    if (preset.algo != tuned || !is_its_task) continue;
     set.set(without_switched_off(preset.settings, settings, *this));
+    set.set(make_agent.defaults);
     set.set(settings);
   }
 }
@@ -176,20 +179,29 @@ experiment::Scores scores_of(const Evaluation& evaluation) {
   return scores;
 }
 
-Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own)
-    : plan_(settings, is_new),
-      evaluation_(own ? own->evaluation : std::make_shared<SingleEnv>(make_env(plan_.task.env))) {
+Training::Training(const Settings& settings, bool is_new, const std::optional<OwnEnvs>& own,
+                   const std::optional<OwnParts>& parts)
+    : plan_(settings, is_new, parts), evaluation_(own ? own->evaluation : nullptr) {
   const TaskOptions& task = plan_.task;
+  const OwnParts& hooks = plan_.parts;
+  if (!own) {
+    std::unique_ptr<Env> env = make_env(task.env);
+    if (hooks.on_env) hooks.on_env(*env);
+    evaluation_ = std::make_shared<SingleEnv>(std::move(env));
+  }
   if (is_new) plan_.set.set(plan_.raised_for_ranks(settings));
   device_note_ = experiment::choose_device(
       plan_.run, plan_.flops_per_step(own ? own->observation_size : evaluation_->observation_space().size()));
-  if (plan_.run.precision == "bf16" && plan_.run.device == "cpu" && !plan_.make_agent.actor)
+  if (plan_.run.precision == "bf16" && plan_.run.device == "cpu" && !plan_.make_agent.actor &&
+      task.actor.empty() && !plan_.parts.makers.encoder)
     tachy::detail::warn_once("on the CPU only convolutions take bf16, so MLPs stay in fp32");
   const auto seed = static_cast<uint64_t>(plan_.run.seed);
+  if (hooks.on_settings) hooks.on_settings(plan_.set.settings());
   agent_ = plan_.make_agent.make(own ? EnvSource(own->make) : EnvSource(task.env), seed,
-                                 experiment::prepare(plan_.run));
+                                 experiment::prepare(plan_.run), hooks.makers);
   if (evaluation_ && agent_->policy().uses_masks()) EnvRunner::require_masks(*evaluation_);
   agent_->labels() = {{"algo", task.algo}, {"env", task.env}, {"seed", std::to_string(seed)}};
+  if (hooks.finish) agent_->labels().merge(hooks.finish());
   agent_->set_budget(plan_.run.steps);
   if (is_new && settings.contains("steps")) agent_->require_memory_until(plan_.run.steps);
 }

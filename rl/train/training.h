@@ -1,16 +1,18 @@
 #pragma once
 
 #include <tachy/rl/evaluate.h>
-#include <tachy/rl/train.h>
+#include <tachy/rl/train/own_parts.h>
 
 // Builds an agent from its settings, for the command line and for Python.
 namespace tachy::rl::detail {
 
 // clang-format off
 #define TACHY_TASK_OPTIONS(X) \
-  X(std::string, algo, "sac", any(), "Algorithm") \
+  X(std::string, algo, "sac", any(), "Algorithm, or MODULE:CLASS for one in Python") \
   X(std::string, env, "", any(), "Environment id; `tachy info` lists them") \
   X(bool, preset, true, any(), "Start from the tuned hyperparameters for this algorithm and environment, if there are any") \
+  X(std::string, actor, "", any(), "MODULE:NAME of a Python function that makes the actor's head, in place of an MLP") \
+  X(std::string, critic, "", any(), "MODULE:NAME of a Python function that makes each critic's head, in place of an MLP") \
   X(int64_t, eval_episodes, 10, at_least(0), "Episodes in each evaluation, with greedy actions; 0 for no evaluation")
 // clang-format on
 
@@ -23,10 +25,10 @@ bool is_built_in_algorithm(const std::string& algo);
 
 /// Every option of a run of one algorithm.
 struct Plan {
-  /// Leaves every option at its default.
-  explicit Plan(const std::string& algo);
+  /// Leaves every option at its default. Without `own`, the parts are found by their names.
+  explicit Plan(const std::string& algo, std::optional<OwnParts> own = {});
   /// The `given` settings override the task's preset, if that applies.
-  Plan(const experiment::Settings& given, bool presets_apply);
+  Plan(const experiment::Settings& given, bool presets_apply, const std::optional<OwnParts>& own = {});
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
@@ -38,6 +40,7 @@ struct Plan {
   /// The estimate of memory_needed(), for this environment.
   double bytes(const Env& env) const;
 
+  OwnParts parts;
   TaskOptions task;
   experiment::RunOptions run;
   AgentMaker make_agent;
@@ -61,7 +64,8 @@ class Training {
     std::shared_ptr<VectorEnv> evaluation;
   };
 
-  Training(const experiment::Settings& settings, bool is_new, const std::optional<OwnEnvs>& own = {});
+  Training(const experiment::Settings& settings, bool is_new, const std::optional<OwnEnvs>& own = {},
+           const std::optional<OwnParts>& parts = {});
 
   Agent& agent() { return *agent_; }
   const Plan& plan() const { return plan_; }
@@ -73,7 +77,7 @@ class Training {
   Plan plan_;
   std::shared_ptr<VectorEnv> evaluation_;
   std::string device_note_;
-  std::unique_ptr<Agent> agent_;
+  std::shared_ptr<Agent> agent_;
 };
 
 }  // namespace tachy::rl::detail

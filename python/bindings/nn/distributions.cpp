@@ -2,6 +2,7 @@
 
 #include "float64_rule.h"
 #include "nn.h"
+#include "objects.h"
 
 namespace tachy::python {
 namespace {
@@ -12,6 +13,8 @@ using nn::Normal;
 
 struct SquashedNormalObject {
   explicit SquashedNormalObject(const Normal& normal) : squashed(normal), mean(normal.mean()) {}
+  SquashedNormalObject(nn::SquashedNormal given, Tensor like)
+      : squashed(std::move(given)), mean(std::move(like)) {}
 
   nn::SquashedNormal squashed;
   Tensor mean;
@@ -147,6 +150,10 @@ void bind_categorical(nb::module_& module) {
 }
 
 }  // namespace
+
+nb::object squashed_normal_object(const nn::SquashedNormal& distribution, const Tensor& like) {
+  return nb::cast(SquashedNormalObject(distribution, like));
+}
 
 void bind_distributions(nb::module_& module) {
   bind_normal(module);

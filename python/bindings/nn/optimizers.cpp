@@ -4,6 +4,7 @@
 
 #include "float64_rule.h"
 #include "nn.h"
+#include "objects.h"
 #include "tensor_group.h"
 
 namespace tachy::python {
@@ -14,14 +15,14 @@ using namespace nb::literals;
 /// The Python class nn.Optimizer: a C++ optimiser, and the names of its parameters.
 struct OptimizerObject {
   TensorGroup parameters;
-  std::unique_ptr<nn::Optimizer> optimizer;
+  std::shared_ptr<nn::Optimizer> optimizer;
 };
 
 template <class Kind>
 struct OptimizerOf : OptimizerObject {
   template <class Options>
   OptimizerOf(const TensorGroup& given, const Options& options)
-      : OptimizerObject{given, std::make_unique<Kind>(given.tensors, options)} {}
+      : OptimizerObject{given, std::make_shared<Kind>(given.tensors, options)} {}
 };
 
 /// An optimiser whose rule is the update() of a Python subclass.
@@ -78,7 +79,7 @@ void bind_optimizer_base(nb::module_& module) {
             if (!nb::hasattr(self.h, "update"))
               throw nb::type_error("a subclass of nn.Optimizer must define update()");
             new (self.p) OptimizerObject{
-                parameters, std::make_unique<PythonRule>(self.h, parameters.tensors, learning_rate)};
+                parameters, std::make_shared<PythonRule>(self.h, parameters.tensors, learning_rate)};
           },
           "parameters"_a, "learning_rate"_a)
       .def(
@@ -154,6 +155,15 @@ void bind_clip(nb::module_& module, const std::string& name,
 }
 
 }  // namespace
+
+nn::Optimizer& optimizer_in(nb::handle object) {
+  if (!nb::isinstance<OptimizerObject>(object)) refuse_type("an nn.Optimizer", object);
+  return *nb::cast<OptimizerObject&>(object).optimizer;
+}
+
+nb::object optimizer_object(const std::shared_ptr<nn::Optimizer>& optimizer) {
+  return nb::cast(OptimizerObject{{optimizer->parameters()}, optimizer});
+}
 
 void bind_optimizers(nb::module_& module) {
   bind_optimizer_base(module);
