@@ -32,6 +32,12 @@ Rollout take_rows(const Rollout& rollout, const Tensor& index) {
   return {parts, rollout.column_names()};
 }
 
+Tensor checked_values(const Tensor& values, int64_t count) {
+  if (values.shape() != Shape(count))
+    refuse("value() must give one number for each of {} rows, not {}", count, to_string(values.shape()));
+  return values;
+}
+
 }  // namespace
 
 Rollout::Rollout(const std::vector<Tensor>& tensors, const std::vector<std::string>& names) {
@@ -129,10 +135,11 @@ void RolloutAgent::widen_experience() {
   states_.assign(n_envs() * state_size_, 0);
   rollout_.reset();
   rollout_ = std::make_unique<detail::RolloutBuffer>(observation_space(), input_size(), action_space().size(),
-                                                     size_of(columns_), loop_.n_steps, n_envs());
+                                                     size_of(columns_), loop_.n_steps, n_envs(),
+                                                     setup_.shares_encoder);
   obs_ = zeros({tachy::detail::shard_of(n_envs()).count, input_size()}, DType::float32, device());
   inputs_.resize(n_envs() * input_size());
-  sampled_.resize(n_envs() * (action_space().size() + 1 + state_size_));
+  sampled_.resize(n_envs() * (action_space().size() + 1 + state_size_ + rollout_->value_size()));
 }
 
 void RolloutAgent::write_input(std::span<const float> observation, bool is_start, const float* state,
@@ -143,7 +150,7 @@ void RolloutAgent::write_input(std::span<const float> observation, bool is_start
   std::copy_n(state, state_size_, input + row_size() + 1);
 }
 
-// compile() merges the actor's pass through its encoder and core with the one for its next state.
+// compile() merges the actor's pass through its encoder and core with those for its next state and value.
 Tensor RolloutAgent::act() {
   const auto mode = eval_mode();
   const auto [action, log_prob] = explore(obs_);
@@ -156,6 +163,7 @@ Tensor RolloutAgent::act() {
   }
   std::vector<Tensor> parts{action, unsqueeze(log_prob, 1)};
   for (const Network& network : recurrent_networks_) parts.push_back(network.next_state(obs_));
+  if (rollout_->value_size() > 0) parts.push_back(unsqueeze(checked_values(value(obs_), count), 1));
   return concatenate(parts, 1).to(DType::float32);
 }
 
@@ -184,7 +192,7 @@ void RolloutAgent::step() {
   const std::vector<float>& high = action_space().high();
   const int64_t action_size = std::ssize(low);
   const int64_t size = input_size();
-  const auto sampled_for = [&](int64_t i) { return &sampled_[i * (action_size + 1 + state_size_)]; };
+  const auto sampled_for = [&](int64_t i) { return &sampled_[i * (std::ssize(sampled_) / n_envs())]; };
   sample_actions();
   for (int64_t i = 0; i < n_envs(); ++i) {
     // The previous step's episode has ended or was abandoned.
@@ -207,6 +215,7 @@ void RolloutAgent::step() {
     rollout.frames().pack(input, own);
     std::copy_n(sampled_for(i), action_size + 1, own + at.action);
     std::copy_n(state, state_size_, states_.data() + i * state_size_);
+    std::copy_n(state + state_size_, rollout.value_size(), own + at.value);
     write_input(runner[i].after(), false, state, input.data());
     rollout.frames().pack(input, own + at.next_obs);
     const Outcome& outcome = runner.outcomes()[i];
@@ -233,10 +242,7 @@ std::vector<float> RolloutAgent::values_at(const std::vector<const float*>& addr
   for (int64_t first = own.first * count; std::ssize(values) < own.count; first += count) {
     for (int64_t i = 0; i < count; ++i)
       std::copy_n(addresses[first + i < std::ssize(addresses) ? first + i : 0], size, &batch[i * size]);
-    values.push_back(value_(Tensor::from(batch, {count, size}).to(device())));
-    if (values.back().shape() != Shape(count))
-      refuse("value() must give one number for each of {} rows, not {}", count,
-             to_string(values.back().shape()));
+    values.push_back(checked_values(value_(Tensor::from(batch, {count, size}).to(device())), count));
   }
   std::vector<float> all(own.total * count);
   if (own.count > 0)
@@ -256,12 +262,13 @@ Rollout RolloutAgent::finish_rollout() {
   // A step's next value is that of the following step, except at the end of an episode or of the rollout.
   const auto is_cut = [&](int64_t i) { return rollout.row(i)[at.ends] != 0 || i + n_envs() >= count; };
   const auto is_terminal = [&](int64_t i) { return rollout.row(i)[at.terminated] != 0; };
-  std::vector<const float*> addresses(count);
+  std::vector<float> values = rollout.fields(at.value, at.columns).to_vector<float>();
+  std::vector<const float*> addresses(count - std::ssize(values));
   for (int64_t i = 0; i < count; ++i) {
-    addresses[i] = rollout.row(i);
+    if (values.empty()) addresses[i] = rollout.row(i);
     if (is_cut(i) && !is_terminal(i)) addresses.push_back(rollout.row(i) + at.next_obs);
   }
-  const std::vector<float> values = values_at(addresses);
+  std::ranges::copy(values_at(addresses), std::back_inserter(values));
   std::vector<detail::ValuedStep> steps(count);
   for (int64_t i = 0, extra = count; i < count; ++i) {
     // An idle step gets an advantage of 0.

@@ -44,7 +44,9 @@ Tensor preprocess_leaf(const Space& leaf, const Tensor& rows) {
   }
   Shape shape(leaf.shape());
   shape.insert(0, rows.size(0));
-  const Tensor values = reshape(is_floating(rows.dtype()) ? rows : rows.to(DType::float32), shape);
+  // Converted in its own shape, an image can take the layout of a convolution in the same pass.
+  const Tensor values =
+      is_floating(rows.dtype()) ? reshape(rows, shape) : reshape(rows, shape).to(DType::float32);
   return leaf.kind() == Space::Kind::bytes ? values / leaf.high()[0] : values;
 }
 

@@ -5,27 +5,23 @@
 namespace tachy::rl::detail {
 namespace {
 
-RolloutBuffer::Offsets offsets_for(int64_t obs_size, int64_t action_size, int64_t columns_size) {
+RolloutBuffer::Offsets offsets_for(int64_t obs_size, int64_t action_size, bool has_value,
+                                   int64_t columns_size) {
   const int64_t log_prob = obs_size + action_size;
   const int64_t reward = log_prob + 1 + obs_size;
-  return {0,
-          obs_size,
-          log_prob,
-          log_prob + 1,
-          reward,
-          reward + 1,
-          reward + 2,
-          reward + 3,
-          reward + 3 + columns_size};
+  const int64_t columns = reward + (has_value ? 4 : 3);
+  return {0,          obs_size,   log_prob,   log_prob + 1, reward,
+          reward + 1, reward + 2, reward + 3, columns,      columns + columns_size};
 }
 
 }  // namespace
 
 RolloutBuffer::RolloutBuffer(const Space& observations, int64_t input_size, int64_t action_size,
-                             int64_t columns_size, int64_t n_steps, int64_t n_envs)
+                             int64_t columns_size, int64_t n_steps, int64_t n_envs, bool gives_values)
     : n_envs_(n_envs),
       frames_(observations, input_size, 4 * n_envs),
-      offsets_(offsets_for(frames_.packed_size(), action_size, columns_size)) {
+      offsets_(offsets_for(frames_.packed_size(), action_size, gives_values && frames_.has_frames(),
+                           columns_size)) {
   require_memory(sizeof(float) * static_cast<double>(n_steps * n_envs) * static_cast<double>(offsets_.width),
                  "rollouts of this n_steps");
   rows_.resize(n_steps * n_envs * offsets_.width);

@@ -9,13 +9,16 @@ class RolloutBuffer {
  public:
   /// The offset of each field in a row. Both observations are packed by frames().
   struct Offsets {
-    int64_t obs, action, log_prob, next_obs, reward, terminated, ends, columns, width;
+    int64_t obs, action, log_prob, next_obs, reward, terminated, ends, value, columns, width;
   };
 
+  /// If the actor's pass through an image `gives_values` nearly for free, each row keeps its value.
   RolloutBuffer(const Space& observations, int64_t input_size, int64_t action_size, int64_t columns_size,
-                int64_t n_steps, int64_t n_envs);
+                int64_t n_steps, int64_t n_envs, bool gives_values);
 
   const Offsets& offsets() const { return offsets_; }
+  /// The floats of a row's value: 1 if it is kept, and else 0.
+  int64_t value_size() const { return offsets_.columns - offsets_.value; }
   FrameStore& frames() { return frames_; }
   int64_t size() const { return filled_; }
   bool is_full() const { return filled_ * offsets_.width == std::ssize(rows_); }
