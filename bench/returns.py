@@ -23,7 +23,7 @@ def main() -> None:
     tasks = [
         (p["algo"], p["env"])
         for p in presets
-        if args.algo in (None, p["algo"]) and args.env in (None, p["env"])
+        if args.algo in (None, p["algo"]) and args.env in (None, p["env"]) and p["env"] != "Atari"
     ]
     if not tasks:
         parser.error("there is no such preset; see `tachy info`")

@@ -105,9 +105,16 @@ void unroll_buffer(NamedTensors& state) {
       AppendLog(first, {slice(rows, 0, oldest, size), slice(rows, 0, 0, oldest)}).named("buffer.rows"));
 }
 
+/// An Atari game's id gave the game without preprocessing, as it still does after the name of its module.
+std::string format_1_env(const std::string& id) {
+  const bool is_game = id.starts_with("ALE/") || id.find("NoFrameskip-v") != std::string::npos;
+  return is_game && id.find_first_of(":<") == std::string::npos ? "ale_py:" + id : id;
+}
+
 // It adds neither "envs.N.state" nor the label "seeded_resets". Without them, a Gymnasium environment gets a
 // seed at every reset, as it did in format 1.
 void migrate_agent(TensorFile& file, const fs::path& path) {
+  if (file.metadata.contains("env")) file.metadata["env"] = format_1_env(file.metadata["env"]);
   if (!is_checkpoint(file) && file.metadata.contains("policy")) {
     merge_training_state(file);
     describe_architecture(file);
@@ -125,6 +132,7 @@ void migrate_agent(Settings& options) {
   const std::string algo = options.contains("algo") ? options.at("algo").text() : "";
   // Bytes were ordinary numbers.
   if (!algo.empty()) options.emplace("normalize_images", false);
+  if (options.contains("env")) options["env"] = format_1_env(options.at("env").text());
   if (algo == "trpo") options.emplace("kl_reduction", "sum");
   if ((algo == "td3" || algo == "ddpg") && options.contains("env") &&
       !had_noise_preset(options, algo, options.at("env").text()))

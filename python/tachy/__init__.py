@@ -30,6 +30,7 @@ from tachy._files import TensorFile as TensorFile
 from tachy._files import load_safetensors as load_safetensors
 from tachy._files import save_safetensors as save_safetensors
 from tachy._load import load as load
+from tachy._make_env import make_env as make_env
 from tachy._vision import WideResNet as WideResNet
 
 __version__ = _version

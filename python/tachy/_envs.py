@@ -15,8 +15,10 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tachy import _core
 from tachy._adapters import Adapter, EnvAdapter, no_id_error
+from tachy._atari import is_atari_id, make_atari
 from tachy._core import InputError
 from tachy._env_state import is_known_simulator, layers_of, settings_of
+from tachy._minigrid import is_minigrid_id, make_minigrid
 from tachy._pettingzoo import ParallelAdapter, is_multi_agent
 from tachy._plain_data import load
 from tachy._vector_envs import VectorAdapter
@@ -29,8 +31,6 @@ def _hint_for_unknown_id(name: str, error: Exception) -> str:
     if isinstance(error, gymnasium.error.VersionNotFound | gymnasium.error.DeprecatedEnv):
         latest = stems.get(wanted.lower().rpartition("-v")[0])
         return f"did you mean '{latest}'? {error}" if latest else str(error)
-    if isinstance(error, gymnasium.error.NamespaceNotFound) and wanted.startswith("ALE/"):
-        return f"importing ale_py registers Atari's games, so install ale-py and write ale_py:{wanted}"
     remedy = f"import the module that does, or write MODULE:{wanted}"
     if isinstance(error, gymnasium.error.NamespaceNotFound):
         return f"nothing has registered the namespace '{wanted.partition('/')[0]}', so {remedy}"
@@ -42,8 +42,9 @@ def _hint_for_unknown_id(name: str, error: Exception) -> str:
 def make_by_id(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
     if name.startswith("<"):
         raise no_id_error(name)
+    make = make_atari if is_atari_id(name) else make_minigrid if is_minigrid_id(name) else gymnasium.make
     try:
-        return gymnasium.make(name, disable_env_checker=True, **arguments)
+        return make(name, **{"disable_env_checker": True} | arguments)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise InputError(f"unknown environment '{name}'; {_hint_for_unknown_id(name, error)}") from None
     except (gymnasium.error.Error, ImportError) as error:
@@ -73,14 +74,14 @@ class Reference:
         arguments = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
         if plain is None or repr(arguments) != repr(plain.kwargs) or spec.additional_wrappers:
             return
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they were shown when the user made the first instance
-            fresh = make_by_id(spec.id)
-        self.layers = [(type(layer), settings_of(layer)) for layer in layers_of(fresh)]
-        fresh.close()
         module = (
             "gymnasium:" if spec.id in _core.native_ids() else "ale_py:" if hasattr(unwrapped, "ale") else ""
         )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they were shown when the user made the first instance
+            fresh = make_by_id(module + spec.id)
+        self.layers = [(type(layer), settings_of(layer)) for layer in layers_of(fresh)]
+        fresh.close()
         self.id = module + spec.id
 
     def matches(self, env: Any) -> bool:

@@ -264,6 +264,13 @@ def _name(space: object) -> str:
     return kind.__name__ if kind.__module__.startswith("gymnasium.") else f"{kind.__module__}.{kind.__name__}"
 
 
+def _remedy_for(space: object) -> str:
+    """How to drop a part of an observation that is not numbers."""
+    if type(space).__module__.startswith("minigrid."):
+        return ". Wrap the task in minigrid.wrappers.ImgObsWrapper, or give its id"
+    return ". gymnasium.wrappers.FilterObservation can drop that part"
+
+
 def _leaf_spaces(space: Any, role: str, within: Part) -> Iterator[tuple[Part, Any]]:
     """Each leaf that holds a number, with its space. `role` is "observation" or "action"."""
     from gymnasium import spaces
@@ -286,6 +293,7 @@ def _leaf_spaces(space: Any, role: str, within: Part) -> Iterator[tuple[Part, An
         raise InputError(
             f"cannot train on {role}_space{within.where}, which is a {_name(space)}; tachy takes Gymnasium's "
             "Box, Discrete, MultiDiscrete and MultiBinary, and a Dict or Tuple of those"
+            + (_remedy_for(space) if within.path and role == "observation" else "")
         )
     part = replace(within, shape=tuple(map(int, space.shape or ())), dtype=str(space.dtype))
     if isinstance(space, spaces.Discrete):

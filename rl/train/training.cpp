@@ -76,6 +76,17 @@ Settings without_switched_off(Settings preset, const Settings& given, const Plan
   return preset;
 }
 
+/// The `env` of the presets for an id. One task, "Atari", stands for the ids that tachy/_atari.py
+/// preprocesses.
+std::string preset_task(const std::string& id) {
+  constexpr std::string_view kModule = "gymnasium:";
+  if (id.starts_with(kModule)) return id.substr(kModule.size());
+  const bool is_game = id.starts_with("ALE/") || id.find("NoFrameskip-v") != std::string::npos;
+  return is_game && id.find_first_of(":<") == std::string::npos && id.find("-ram") == std::string::npos
+             ? "Atari"
+             : id;
+}
+
 /// The value of an option that most algorithms have; or `fallback` if this one has none of that name and
 /// type.
 template <class T>
@@ -114,8 +125,7 @@ Plan::Plan(const Settings& given, bool presets_apply, const std::optional<OwnPar
   const std::string& tuned = make_agent.presets_of.empty() ? task.algo : make_agent.presets_of;
   if (!presets_apply || !task.preset || !is_built_in_algorithm(tuned)) return;
   for (const Preset& preset : presets()) {
-    const bool is_its_task = task.env == preset.env || task.env == "gymnasium:" + preset.env;
-    if (preset.algo != tuned || !is_its_task) continue;
+    if (preset.algo != tuned || preset.env != preset_task(task.env)) continue;
     set.set(without_switched_off(preset.settings, settings, *this));
     set.set(make_agent.defaults);
     set.set(settings);
@@ -126,6 +136,11 @@ Plan::Plan(const Settings& given, bool presets_apply, const std::optional<OwnPar
 double Plan::flops_per_step(int64_t observation_size) const {
   double weights = 0;
   auto inputs = static_cast<double>(observation_size);
+  // So large an observation is taken for an image. The Nature CNN's update costs what 64 weights a pixel
+  // would.
+  if (observation_size >= 4096 &&
+      common_option<std::string>(*this, "encoder", OptionType::text, "mlp") != "mlp")
+    weights = 64 * std::exchange(inputs, 512);
   for (const int64_t width : net_arch_of(*this))
     weights += std::exchange(inputs, width) * static_cast<double>(width);
   return 32 * weights * static_cast<double>(count_option(*this, "batch_size"));

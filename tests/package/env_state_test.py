@@ -344,9 +344,8 @@ def test_the_command_does_not_evaluate_on_another_task():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("ALE/Nothing-v5", "ale_py:ALE/Nothing-v5"),
         ("Mine/Maze-v0", "namespace 'Mine'.*MODULE:Mine/Maze-v0"),
-        ("BreakoutNoFrameskip-v9", "MODULE:BreakoutNoFrameskip-v9"),
+        ("WarehouseRobot-v9", "MODULE:WarehouseRobot-v9"),
     ],
 )
 def test_an_id_with_no_near_match_gets_its_cause_and_no_suggestion(name, cause):
