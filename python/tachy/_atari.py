@@ -81,10 +81,8 @@ def make_atari(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
     sticks = arguments.pop("repeat_action_probability", spec.kwargs["repeat_action_probability"])
     # A resume steps a restored game without a reset. The emulator's saved state lacks the last action, so a
     # wrapper makes the actions sticky.
-    env = gymnasium.make(
-        replace(spec, order_enforce=False),
-        **{"frameskip": 1, "obs_type": "ram", "repeat_action_probability": 0.0} | arguments,
-    )
+    arguments = {"frameskip": 1, "obs_type": "ram", "repeat_action_probability": 0.0, **arguments}
+    env = gymnasium.make(replace(spec, order_enforce=False), **arguments)
     if sticks > 0:
         env = wrappers.StickyAction(env, sticks)
     screens = wrappers.AtariPreprocessing(env, noop_max=30, frame_skip=FRAME_SKIP, screen_size=84)

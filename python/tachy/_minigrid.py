@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import gymnasium
@@ -13,13 +14,13 @@ def is_minigrid_id(name: str) -> bool:
 
 def make_minigrid(name: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
     try:
-        from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+        wrappers = importlib.import_module("minigrid.wrappers")
     except ImportError as error:
         raise ImportError(f"{error}; pip install minigrid") from error
     task = gymnasium.make(name, **arguments)
     # A user may have registered a task of this name that has its wrappers already.
     if "mission" not in getattr(task.observation_space, "spaces", ()):
         return task
-    env: Any = ImgObsWrapper(RGBImgPartialObsWrapper(task))
+    env: Any = wrappers.ImgObsWrapper(wrappers.RGBImgPartialObsWrapper(task))
     env.replays_on_resume = True
     return env  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from pathlib import Path
 
 import gymnasium
 import imageio.v2 as imageio
@@ -121,7 +122,7 @@ def test_text_in_a_dict_is_refused_with_the_remedy():
         tachy.PPO(env)
 
 
-def test_the_command_evaluates_a_whole_game_into_a_video(ale_py, capfd):
+def test_the_command_evaluates_a_whole_game_into_a_video(ale_py):
     tachy.PPO("BreakoutNoFrameskip-v4", out="run", **TINY_PPO).learn(1)
     assert tachy._core.command_line(b"tachy rl eval run --episodes 1 --video game.gif".split()) == 0
     assert imageio.mimread("game.gif", memtest=False)[0].shape[:2] == (210, 160)
@@ -133,6 +134,13 @@ def test_a_game_after_its_module_or_as_an_object_is_not_preprocessed(ale_py):
     for env in (name, gymnasium.make(BREAKOUT)):
         options = tachy.DQN(env, buffer_size=1, **SMALL).options
         assert options["env"] == name and options["net_arch"] == [64, 64]
+
+
+def test_a_run_of_format_1_on_a_bare_id_keeps_its_unprocessed_game(ale_py):
+    Path("old.toml").write_text(f"format_version = 1\nalgo = 'dqn'\nenv = '{BREAKOUT}'\nnet_arch = [1]")
+    words = b"tachy rl train --config old.toml --steps 1 --buffer-size 1 --eval-episodes 0 --out run"
+    assert tachy._core.command_line(words.split()) == 0
+    assert tachy.resume("run").options["env"] == f"ale_py:{BREAKOUT}"
 
 
 def test_a_misspelt_game_gets_a_suggestion(ale_py):
