@@ -58,7 +58,8 @@ struct Fixture {
     };
     CHECK(identical(state(a), state(b)));
     CHECK(rows(a) == rows(b));
-    CHECK(contents_of(folder / a / "model.safetensors") == contents_of(folder / b / "model.safetensors"));
+    for (const char* model : {"model.safetensors", "best_model.safetensors"})
+      CHECK(contents_of(folder / a / model) == contents_of(folder / b / model));
   }
 
   void wait_for(const std::string& file) const {

@@ -60,6 +60,46 @@ TEST_CASE_FIXTURE(
   }
 }
 
+TEST_CASE_FIXTURE(Fixture, "a kill or a full disk loses no piece, best model or late column" *
+                               doctest::skip(kIsBrief)) {
+  const std::string train =
+      "rl train --algo dqn --env BitFlipping-v0 --no-preset --net-arch 4 --batch-size 4 --threads 1 --quiet ";
+  std::string options =
+      "--steps 24 --learning-starts 2 --log-every 10 --eval-every 20 --eval-episodes 1 --checkpoint-every "
+      "12 ";
+  int first_stop = 12;
+  SUBCASE("as the columns appear") {}
+  SUBCASE("as the buffer wraps") {
+    options =
+        "--steps 3400 --buffer-size 2900 --learning-starts 3380 --eval-episodes 0 --checkpoint-every 2900 ";
+    first_stop = 2900;
+  }
+  succeed(train + options + "--out whole");
+  succeed(train + options + fmt::format("--out begun --stop-after {}", first_stop));
+  const auto pieces = [&](const std::string& name) {
+    const fs::path path = folder / name / "experience.tachy";
+    return fs::exists(path) ? files_in(path) : std::map<std::string, std::string>();
+  };
+  CHECK(pieces("whole").empty() == (first_stop == 12));
+  const auto cut_at = [&](const std::string& fault, int call) {
+    fs::remove_all(folder / "cut");
+    fs::copy(folder / "begun", folder / "cut", fs::copy_options::recursive);
+    return run("resume cut --quiet", with_fault(fault, call)).status;
+  };
+  const bool is_thorough = std::getenv("TACHY_TEST_THOROUGHLY") != nullptr;
+  // The first 40 calls reach the checkpoint, and the writes of its tensors are all alike.
+  for (int call = 1;; call += is_thorough ? 1 : call < 40 ? 3 : 61) {
+    const std::string fault = call % 4 == 0 ? "FULL_FROM" : "KILL_AT";
+    CAPTURE(fault);
+    CAPTURE(call);
+    if (cut_at(fault, call) == 0) break;
+    succeed("resume cut --quiet");
+    check_same_runs("whole", "cut");
+    CHECK((pieces("cut") == pieces("whole")));
+    CHECK(count_in(folder / "cut") == count_in(folder / "whole"));
+  }
+}
+
 TEST_CASE_FIXTURE(Fixture, "kill -9 at random moments leaves a run that resumes to the same result" *
                                doctest::skip(kIsBrief)) {
   // With a checkpoint at every step, nearly all of the time goes on writing files.
