@@ -21,15 +21,6 @@ Tensor whole_log(const experiment::AppendLog& log) {
 
 }  // namespace
 
-namespace {
-
-Tensor episodes_from_oldest(const NamedTensors& state) {
-  const experiment::AppendLog log(state, "of_rows");
-  return concatenate(log.rows(log.first(), log.end()));
-}
-
-}  // namespace
-
 void EpisodeIndex::check_env(int64_t env) const {
   if (env < 0 || env >= std::ssize(open_))
     refuse("the replay buffer has {} environments, and none is number {}", open_.size(), env);
