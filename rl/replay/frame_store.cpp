@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include <tachy/core/custom_op.h>
@@ -40,6 +41,23 @@ void convert_values(const From* __restrict from, int64_t count, To* __restrict t
     for (int64_t k = 0; k < kBlock; ++k) to[i + k] = static_cast<To>(static_cast<int>(from[i + k]));
   }
   for (; i < count; ++i) to[i] = static_cast<To>(static_cast<int>(from[i]));
+}
+
+/// Writes four frames as the channels of one image, in blocks that the compiler vectorises.
+template <class T>
+void interleave_four(const std::array<const uint8_t*, 4>& frames, int64_t pixels, T* __restrict to) {
+  constexpr int64_t kBlock = 32;
+  const auto [a, b, c, d] = frames;
+  int64_t i = 0;
+  for (; i + kBlock <= pixels; i += kBlock) {
+    for (int64_t k = 0; k < kBlock; ++k) {
+      to[4 * (i + k)] = a[i + k];
+      to[4 * (i + k) + 1] = b[i + k];
+      to[4 * (i + k) + 2] = c[i + k];
+      to[4 * (i + k) + 3] = d[i + k];
+    }
+  }
+  for (i *= 4; i < 4 * pixels; ++i) to[i] = frames[i % 4][i / 4];
 }
 
 }  // namespace
@@ -196,7 +214,13 @@ void FrameStore::unpack_row(const float* packed, T* row) const {
   auto log = logs_.begin();
   for (const auto& [size, planes, is_interleaved] : segments_) {
     if (planes == 0) std::copy_n(std::exchange(packed, packed + size), size, row);
-    for (int64_t plane = 0; plane < planes; ++plane, packed += 2) {
+    const bool is_stack_of_four = is_interleaved && planes == 4;
+    if (is_stack_of_four) {
+      std::array<const uint8_t*, 4> frames{};
+      for (const uint8_t*& frame : frames) frame = log->at(read_number(std::exchange(packed, packed + 2)));
+      interleave_four(frames, size / 4, row);
+    }
+    for (int64_t plane = 0; !is_stack_of_four && plane < planes; ++plane, packed += 2) {
       const int64_t pixels = size / planes;
       const uint8_t* frame = log->at(read_number(packed));
       if (!is_interleaved) convert_values(frame, pixels, row + plane * pixels);

@@ -185,3 +185,21 @@ def test_a_rollout_of_images_has_the_critics_values(shares, memory):
 
     # The clipping replaces the critic's estimates with the rollout's values.
     assert value_loss(clip_range_vf=1e-9) == pytest.approx(value_loss(), rel=1e-5)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_an_image_is_stored_alike_with_its_channels_first_and_last(channels):
+    def weights(axes):
+        class Noise(Flicker):
+            observation_space = gymnasium.spaces.Box(0, 255, np.take([channels, 17, 19], axes), np.uint8)
+
+            def step(self, action):
+                image = self.np_random.integers(0, 256, (channels, 17, 19), np.uint8)
+                return image.transpose(axes), float(action), False, False, {}
+
+        tachy.DQN(Noise, learning_starts=4, **SMALL).learn(12).save("model")
+        return {name: x for name, x in tensors_in("model").items() if name.startswith("actor.")}
+
+    first = weights([0, 1, 2])
+    assert first
+    assert_same(first, weights([1, 2, 0]))
