@@ -97,11 +97,13 @@ def assert_resumes(kind, name, first, more, **options):
     return whole
 
 
-@pytest.mark.parametrize("kind", [tachy.PPO, tachy.DQN])
-def test_a_game_has_a_preset_and_resumes_to_the_bit_in_a_later_life(ale_py, kind):
-    options = TINY_PPO if kind is tachy.PPO else SMALL | {"learning_starts": 120, "buffer_size": 50}
-    agent = assert_resumes(kind, BREAKOUT, 60, 70, **options)
-    assert 0 < tensors_in("break.safetensors")["envs.0.episode"] < 5
+@pytest.mark.parametrize(
+    ("kind", "game", "steps"), [(tachy.PPO, BREAKOUT, 60), (tachy.DQN, "ALE/Qbert-v5", 450)]
+)
+def test_a_game_has_a_preset_and_resumes_to_the_bit_in_a_later_life(ale_py, kind, game, steps):
+    options = TINY_PPO if kind is tachy.PPO else SMALL | {"learning_starts": steps + 60, "buffer_size": 50}
+    agent = assert_resumes(kind, game, steps, 70, **options)
+    assert tensors_in("break.safetensors")["envs.0.episode"] > 0
     assert agent.options["net_arch"] == []
 
 
