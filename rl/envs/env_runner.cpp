@@ -157,7 +157,6 @@ std::optional<bool> EnvRunner::success(int64_t env) const {
 }
 
 // Networks also get the row of an environment that is waiting, so that has zeros and allows every action.
-// hold.
 void EnvRunner::read_row(int64_t env, const Outcome& outcome, std::string_view source) {
   Slot& slot = slots_[env];
   const std::span<float> observation = slot.row().first(observation_size_);

@@ -24,8 +24,7 @@ ActionScale::ActionScale(const Space& actions, std::string_view user, Device dev
     if (std::max(std::abs(low), std::abs(high)) < std::numeric_limits<float>::max()) continue;
     refuse(
         "{} needs bounded actions, but dimension {} runs from {} to {}; give it finite bounds, or use PPO, "
-        "A2C, "
-        "TRPO or VPG",
+        "A2C, TRPO or VPG",
         user, i, low, high);
   }
 }

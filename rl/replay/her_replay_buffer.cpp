@@ -87,8 +87,7 @@ void HerReplayBuffer::check_reward(const Transition& transition) {
   if (!has_warned_) return;
   tachy::detail::warn_once(
       fmt::format("a step's reward is {}, and compute_reward() gives {} for its goals, so the rewards in "
-                  "hindsight are not "
-                  "those of the task; does a wrapper change the rewards or the goals?",
+                  "hindsight are not those of the task; does a wrapper change the rewards or the goals?",
                   transition.reward, reward));
 }
 

@@ -4,6 +4,9 @@
 
 namespace tachy::rl::detail {
 
+/// The `terminated` of a step in which the environment was waiting, which is not a transition.
+inline constexpr float kIdle = 2;
+
 /// The steps of an unfinished rollout, as rows of floats in the order [time, environment].
 class RolloutBuffer {
  public:
