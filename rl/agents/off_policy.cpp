@@ -120,11 +120,13 @@ std::unique_ptr<Replay> OffPolicyAgent::new_buffer(const ReplaySpec& spec) const
 OffPolicyAgent::~OffPolicyAgent() = default;
 
 void OffPolicyAgent::require_memory_until(int64_t step) const {
-  // Asking the system takes longer than a step, so a little is not asked for.
+  // The estimate allocates, and asking the system takes longer than a step, so a little is not asked for.
   constexpr double kLeastChecked = 1 << 20;
   const auto* built_in = dynamic_cast<const ReplayBuffer*>(buffer_.get());
   if (is_gpu(built_in != nullptr ? built_in->device() : device())) return;
   const int64_t rows = std::min(step - steps(), loop_.buffer_size - buffer_->size());
+  const auto unpacked_floats = static_cast<double>(2 * row_size() + action_space().size() + 2);
+  if (sizeof(float) * unpacked_floats * static_cast<double>(rows) < kLeastChecked) return;
   const double bytes =
       detail::replay_buffer_bytes({observation_space(), action_space(), setup_.actor_mlp.net_arch, 0}, rows);
   if (bytes < kLeastChecked) return;
