@@ -14,6 +14,7 @@
 #include <tachy/rl/envs/space_values.h>
 #include <tachy/rl/envs/streams.h>
 #include <tachy/rl/policies/action_bounds.h>
+#include <tachy/rl/policies/backbone.h>
 
 namespace tachy::rl {
 
@@ -41,6 +42,15 @@ std::vector<std::string> with_episode_metrics(std::vector<std::string> names) {
 /// Bytes that are to be normalised, such as Atari's RAM, are ordinary numbers.
 Space as_agents_see(const Space& space, bool normalize_images, bool normalize_obs) {
   return normalize_images && !normalize_obs ? space : detail::without_bytes(space, normalize_images);
+}
+
+void check_encoder(const BackboneOptions& options, const EncoderMaker& own) {
+  const bool is_built_in = detail::is_built_in_encoder(options.encoder);
+  if (own && is_built_in && options.encoder != "auto")
+    refuse("give an encoder of your own or encoder={}, not both", options.encoder);
+  if ((own || !is_built_in) && options.features_dim > 0)
+    refuse("features_dim is for a built-in conv net, and has no effect on the encoder {}",
+           own ? "of your own" : options.encoder);
 }
 
 Normalizer normalizer_for(const Space& space, int64_t row_size) {
@@ -81,6 +91,7 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
   if (setup.actor_mlp.use_sde && action_space_.mask_size() > 0)
     refuse("use_sde is for continuous actions, and these are {}", to_string(action_space_));
   if (!setup.actor_mlp.use_sde && setup.sde_sample_freq != -1) refuse("sde_sample_freq needs use_sde");
+  check_encoder(setup.backbone, setup.make_encoder);
   tachy::detail::require_same_on_ranks(
       "an agent", fmt::format("seed {}\nn_envs {}\nbatch size {}\n{}\n{}", seed, setup.n_envs,
                               setup.batch_size, to_string(observation_space_), to_string(action_space_)));

@@ -76,8 +76,10 @@ Network Agent::new_actor(const NetworkMaker& maker, const NetworkSpec& spec, dou
 
 Network Agent::new_network(const std::string& name, const NetworkMaker& maker, const NetworkSpec& spec) {
   const bool shares = actor_network_ && setup_.shares_encoder;
-  return add_network(name, Role::auxiliary, maker ? maker : mlp_maker(critic_mlp()), spec,
-                     new_backbone(spec, shares ? &*actor_network_ : nullptr));
+  Backbone backbone = new_backbone(spec, shares ? &*actor_network_ : nullptr);
+  // An actor's loss has a Q-value in it, which the encoder must raise by the action and not by the features.
+  backbone.trains_encoder = !shares || spec.actions == 0;
+  return add_network(name, Role::auxiliary, maker ? maker : mlp_maker(critic_mlp()), spec, backbone);
 }
 
 Network Agent::add_target(const std::string& name, const NetworkMaker& maker, const Network& source,
@@ -151,7 +153,8 @@ std::vector<std::unique_ptr<nn::InMode>> Agent::eval_mode() const {
 
 void Agent::resample_noise(int64_t step) {
   if (!sde_matrices_.defined()) return;
-  if (step == 0 || (setup_.sde_sample_freq > 0 && step % setup_.sde_sample_freq == 0))
+  const int64_t period = setup_.sde_sample_freq;
+  if (period > 0 ? steps() / n_envs() % period == 0 : step == 0)
     sde_matrices_.assign(rng_.normal(sde_matrices_.shape()));
 }
 

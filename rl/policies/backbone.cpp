@@ -103,7 +103,9 @@ void Backbone::check(const Tensor& rows) const {
 
 Tensor Backbone::encode(const Tensor& rows) const {
   const std::vector<Tensor> leaves = preprocess(observations, rows);
-  return encoder ? (*encoder)(observations, leaves).to(DType::float32) : Encoder::joined(leaves);
+  if (!encoder) return Encoder::joined(leaves);
+  const Tensor features = (*encoder)(observations, leaves).to(DType::float32);
+  return trains_encoder ? features : detach(features);
 }
 
 Shape Backbone::output_shape() const { return core ? Shape(options.lstm_hidden_size) : encoded_shape; }

@@ -71,6 +71,8 @@ struct Backbone {
   Shape encoded_shape;
   bool owns_encoder = true;
   bool owns_core = true;
+  /// Whether encode() passes gradients to the encoder.
+  bool trains_encoder = true;
 };
 
 }  // namespace tachy::rl::detail

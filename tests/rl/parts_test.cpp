@@ -216,6 +216,26 @@ TEST_CASE("state-dependent noise is one function of the observation until it is 
   check_close(agent.policy().distribution(rollout.obs).log_prob(rollout.action), rollout.log_prob, 1e-5);
 }
 
+TEST_CASE("state-dependent noise lasts for sde_sample_freq steps, also across updates") {
+  const auto steps_with_draws = [](Agent&& agent) {
+    std::vector<int> steps;
+    for (int step = 0; step < 9; ++step) {
+      const NamedTensors before = snapshot(under_prefix("sde_noise", agent.state()));
+      agent.step();
+      if (!identical(under_prefix("sde_noise", agent.state()), before)) steps.push_back(step);
+    }
+    return steps;
+  };
+  const auto env = mixed_envs(kNumbers, Space::box({-1}, {1}));
+  CHECK(steps_with_draws(Sac(env, {.net_arch = {3}, .n_envs = 2, .use_sde = true, .sde_sample_freq = 4})) ==
+        std::vector{0, 4, 8});
+  CHECK(steps_with_draws(Sac(env, {.train_freq = 3, .net_arch = {3}, .use_sde = true})) ==
+        std::vector{0, 3, 6});
+  CHECK(steps_with_draws(
+            RolloutKeeper(env, {.n_steps = 2, .net_arch = {3}, .use_sde = true, .sde_sample_freq = 5})) ==
+        std::vector{0, 5});
+}
+
 TEST_CASE("parts that cannot combine are refused at construction") {
   CHECK_ERROR(Ppo("Pendulum-v1", {.action_masks = true}), "action_masks is for discrete actions");
   CHECK_ERROR(Ppo("CartPole-v1", {.use_sde = true}), "use_sde is for continuous actions");
@@ -230,6 +250,11 @@ TEST_CASE("parts that cannot combine are refused at construction") {
     return nn::Linear(spec.inputs(), spec.outputs, rng);
   };
   CHECK_ERROR(Sac("Pendulum-v1", {.use_sde = true, .actor = linear}), "cannot be one of your own");
+  const EncoderMaker encoder = [](const Space& space, const Rng& rng) {
+    return nn::Linear(space.size(), 2, rng);
+  };
+  CHECK_ERROR(Ppo("CartPole-v1", {.encoder = "impala", .make_encoder = encoder}), "not both");
+  CHECK_ERROR(Ppo("CartPole-v1", {.features_dim = 8, .make_encoder = encoder}), "no effect on the encoder");
 }
 
 }  // namespace

@@ -125,6 +125,34 @@ TEST_CASE("target critics follow their shared encoder") {
               lerp(before.at("critics" + name), after.at("critics" + name), 0.25));
 }
 
+/// A head whose outputs do not depend on its input.
+struct BlindHead : nn::Module {
+  explicit BlindHead(int64_t outputs) : bias(add_parameter("bias", zeros({outputs}))) {}
+  Tensor operator()(const Tensor& input) const { return 0 * sum(input, 1, true) + bias; }
+
+  Tensor bias;
+};
+
+TEST_CASE("an actor's loss reaches a shared encoder by the action, and not by the critics' features") {
+  int calls = 0;
+  const auto envs =
+      mixed_envs(Space::dict({{"k", Space::discrete(2)}, {"x", Space::box({0}, {3})}}), Space::box({0}, {1}));
+  const NetworkMaker blind = [](const NetworkSpec& spec, const Rng&) { return BlindHead(spec.outputs); };
+  for (const bool is_blind : {true, false}) {
+    Sac agent(envs,
+              {.learning_starts = 2,
+               .batch_size = 2,
+               .net_arch = {},
+               .share_features_extractor = true,
+               .actor = is_blind ? blind : NetworkMaker(),
+               .make_encoder = [&](const Space&, const Rng& rng) { return CountingEncoder(&calls, rng); }});
+    const NamedTensors before = snapshot(under_prefix("actor.encoder.", agent.state()));
+    REQUIRE(before.size() == 2);
+    agent.learn(4);
+    CHECK(identical(under_prefix("actor.encoder.", agent.state()), before) == is_blind);
+  }
+}
+
 TEST_CASE("a normaliser leaves images, choices and masks as they are") {
   const Normalizer normalizer(
       Space::tuple({Space::bytes({1, 1, 1}), Space::box({0}, {9}), Space::discrete(9)}), 4);
