@@ -173,11 +173,11 @@ Settings Plan::raised_for_ranks(const Settings& given) const {
   const char* other = replays ? "gradient_steps" : "n_steps";
   if (const double count = experiment::option_or(now, other, 0.0); count > 0 && !given.contains(other))
     raised[other] = std::ceil(count * (replays ? factor : 1 / factor));
-  std::vector<std::string> parts;
+  std::vector<std::string> changes;
   for (const auto& [name, value] : raised)
-    parts.push_back(fmt::format("{} is {} and not {}", name, value.text(), now.at(name).text()));
+    changes.push_back(fmt::format("{} is {} and not {}", name, value.text(), now.at(name).text()));
   tachy::detail::warn_once(
-      fmt::format("so that each rank has an environment, {}", fmt::join(parts, ", and ")));
+      fmt::format("so that each rank has an environment, {}", fmt::join(changes, ", and ")));
   return raised;
 }
 
