@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import tempfile
 import warnings
@@ -19,10 +20,12 @@ from tachy._spaces import Codec
 from tachy._subclasses import (
     KNOWN,
     Algorithm,
+    has_own_constructor,
     is_library,
     is_own_algorithm,
     known_class,
     require_same_overrides,
+    warn_of_foreign_overrides,
 )
 from tachy._training import RENAMED, AnyPath, Session, describe_options, full_path, settings_of
 
@@ -40,6 +43,13 @@ if TYPE_CHECKING:
 CLASSES: dict[str, type[Agent]] = {}
 # The options that a loaded agent cannot change, since its weights depend on them.
 FIXED_BY_WEIGHTS = ("activation", "init", "log_std_init")
+
+
+def _scaling_in(labels: Mapping[str, str]) -> str:
+    """Describes how a model with this metadata scales the bytes in its observations."""
+    leaves = json.loads(labels.get("observation_space", "[]"))
+    scaled = [f"{x['name'] or 'bytes'} divided by {x['high']}" for x in leaves if x["type"] == "bytes"]
+    return " and ".join(scaled) or "no scaling"
 
 
 class Agent(AlgorithmBase):
@@ -93,6 +103,7 @@ class Agent(AlgorithmBase):
             raise InputError(
                 "give the environment first, without a policy such as 'MlpPolicy', and all else by keyword"
             )
+        warn_of_foreign_overrides(type(self))
         parts = Parts()
         parts.take(options)
         if is_own_algorithm(type(self)):
@@ -216,6 +227,12 @@ class Agent(AlgorithmBase):
             theirs = Codec.from_json(stored[f"{name}_parts"]) if f"{name}_parts" in stored else own
             if outline(theirs) != outline(own):
                 raise InputError(f"{path} has the {name}s {outline(theirs)}, and env has {outline(own)}")
+        trained, now = _scaling_in(stored), _scaling_in(self._engine.labels())
+        if trained != now:
+            raise InputError(
+                f"{path} was trained on observations with {trained}, and would now get them with {now}; keep "
+                "the type and the upper bound of their space, and the option normalize_images"
+            )
 
     def _load_wrapper_statistics(self, saved: _core.SavedAgent, path: AnyPath) -> str:
         """Loads saved statistics into the normalizing wrappers. Returns a message if one is missing."""
@@ -281,6 +298,8 @@ class Agent(AlgorithmBase):
         if "exploration_final_eps" in stored:
             given = settings_of({name: value for name, value in options.items() if name not in KINDS})
             stored["exploration_initial_eps"] = (stored | given)["exploration_final_eps"]
+        if isinstance(options.get("net_arch"), Mapping):  # it gives the critics' widths too
+            stored.pop("critic_net_arch", None)
         agent = cls._uninitialized(stored.get("algo"), path)
         agent._make(env, options, stored | {"device": "auto"})
         for name, value in agent._engine.settings().items():
@@ -324,6 +343,12 @@ class Agent(AlgorithmBase):
                     f"{path} is of the class {algo}; import that first, or give it to resume() as algo="
                 )
             raise InputError(f"{path} is not from one of the algorithms {', '.join(CLASSES)}")
+        if is_own_algorithm(kind) and has_own_constructor(kind):
+            warnings.warn(
+                f"{kind.__name__}.__init__() is not called for a saved agent, which lacks whatever that "
+                "sets; declare its arguments in the class Options, and do the rest in setup()",
+                stacklevel=3,
+            )
         return kind.__new__(kind)
 
     def learn(

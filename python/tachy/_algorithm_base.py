@@ -171,11 +171,16 @@ class AlgorithmBase(FixedOptions):
         adam: nn.Optimizer = self._in_setup("new_adam").new_adam(
             name, parameters, rate, epsilon, beta1, beta2
         )
-        return adam
+        return self._note_saved(adam)
 
     def add_optimizer(self, name: str, optimizer: AnyOptimizer) -> AnyOptimizer:
         """Registers any other optimiser, and returns it."""
         self._in_setup("add_optimizer").add_tensors(f"{name}.", "optimizer", optimizer.state())
+        return self._note_saved(optimizer)
+
+    def _note_saved(self, optimizer: AnyOptimizer) -> AnyOptimizer:
+        assert self._parts.algorithm is not None
+        self._parts.algorithm.optimizers.append(optimizer)
         return optimizer
 
     def add_module(self, name: str, role: str, module: AnyModule) -> AnyModule:

@@ -165,6 +165,8 @@ class Parts:
         for kind, maker in self.makers.items():
             if kind != "choose" and not any(maker is used for used in self._used):
                 raise InputError(f"{self.settings['algo']} does not use the option {kind}")
+        if "encoder" in self.makers and self.settings.get("features_dim"):
+            raise InputError("features_dim would have no effect, since your encoder decides its features")
         return self.labels | {
             kind: self.settings.get(kind) or name_of(self.makers[kind])
             for kind in ("actor", "choose")
@@ -173,6 +175,11 @@ class Parts:
 
     def _make(self, maker: Callable[..., Any], *arguments: Any) -> Any:
         made = maker(*arguments)
+        if isinstance(made, nn.Module) and made.parameters() and any(made is used for used in self._used):
+            raise InputError(
+                f"{name_of(maker)} gave the same module twice, and must make a new one on each call; for one "
+                "encoder between the actor and the critics, give share_features_extractor=True"
+            )
         # These references let tachy.compile find the values that the modules read.
         self._used += [maker, made] if isinstance(made, nn.Module) else [maker]
         return made

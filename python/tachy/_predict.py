@@ -36,11 +36,15 @@ class Predictor:
             isinstance(observation, tuple)
             and len(observation) == 2
             and isinstance(observation[1], dict)
-            and not self.observations.parts[0].path
+            and (not self.observations.parts[0].path or self._is_dict(observation[0]))
         ):
             raise InputError(
                 "predict() was given (observation, info), as env.reset() returns; give it the first"
             )
+        if isinstance(observation, list) and observation and self._is_dict(observation[0]):
+            raise InputError("predict() was given a list of dicts; a batch is one dict of stacked arrays")
+        if isinstance(state, bool):
+            raise InputError(f"predict() was given {state} as its state; write deterministic={state}")
         if masks is not None and self.actions.mask_size == 0:
             raise InputError("predict() was given action_masks, and the actions are continuous")
         try:
@@ -56,6 +60,11 @@ class Predictor:
         if state_rows is not None:
             state = tuple(np.reshape(state_rows, (len(rows), *self.state_shape)).transpose(1, 2, 0, 3))
         return self.actions.decode(actions[0] if count is None else actions), state
+
+    def _is_dict(self, value: Any) -> bool:
+        """Whether `value` is one whole observation of a Dict, and cannot be the first part of a Tuple."""
+        keys = {part.path[0] if part.path else None for part in self.observations.parts}
+        return isinstance(value, dict) and keys <= value.keys() and not keys & {0, "0"}
 
     def _state_rows(self, state: Any, episode_start: Any, count: int) -> Floats:
         tensors, layers, width = self.state_shape

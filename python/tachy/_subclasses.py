@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from tachy import _core
+from tachy import _core, nn
 from tachy._core import InputError
 from tachy._misuse import OptionValues
 from tachy._parts import Parts, name_of
@@ -30,6 +31,14 @@ FINAL_OF_LOOPS = (
     "minibatches",
     "distribution_and_value",
 )
+# The methods that a subclass in Stable-Baselines3 overrides, and those that have their jobs here.
+FOREIGN = {
+    "train": "update",
+    "collect_rollouts": "step",
+    "_setup_model": "setup",
+    "_sample_action": "explore",
+    "_on_step": "step",
+}
 # What each loop calls, and what it needs besides a policy.
 NEEDED = {
     "Agent": ("step",),
@@ -95,6 +104,22 @@ def _names_used_by(kind: type) -> set[str]:
     return used
 
 
+def has_own_constructor(kind: Any) -> bool:
+    return kind.__init__ is not _library_base(kind).__init__
+
+
+def warn_of_foreign_overrides(kind: type) -> None:
+    """Warns of a method that only Stable-Baselines3 would call. A train() around learn() is the user's."""
+    for name in _overrides(kind, tuple(FOREIGN)):
+        code = getattr(getattr(kind, name), "__code__", None)
+        if code and "learn" not in _names_in(code) and name not in _names_used_by(kind):
+            warnings.warn(
+                f"learn() does not call {kind.__name__}.{name}(), as Stable-Baselines3 would; override "
+                f"{FOREIGN[name]}() instead",
+                stacklevel=4,
+            )
+
+
 def _declared_options(kind: type) -> dict[str, Option]:
     options: dict[str, Option] = {}
     for each in reversed(kind.__mro__):
@@ -135,10 +160,12 @@ class Algorithm:
         # The attributes that belong to training, and those of them that the base class has made.
         self.attributes: set[str] = set()
         self.members: set[str] = set()
+        # The optimisers that checkpoints hold.
+        self.optimizers: list[nn.Optimizer] = []
         self.is_setting_up = False
 
     def require_no_constructor(self) -> None:
-        if self.kind.__init__ is not _library_base(self.kind).__init__:
+        if has_own_constructor(self.kind):
             raise InputError(
                 f"the command does not call {self.title}.__init__(); declare its arguments in its class "
                 "Options, and do the rest in setup()"
@@ -172,6 +199,15 @@ class Algorithm:
             core.set_policy(policy)
             self.members.add("policy")
         self.attributes = set(vars(agent)) - before - {"_parts"}
+        self._refuse_unsaved_optimizers(vars(agent), [*members.values(), *self.optimizers])
+
+    def _refuse_unsaved_optimizers(self, attributes: Mapping[str, object], saved: Sequence[object]) -> None:
+        for name, value in attributes.items():
+            if isinstance(value, nn.Optimizer) and not any(value is each for each in saved):
+                raise InputError(
+                    f"no checkpoint would hold {self.title}.{name}; make it with new_adam() or give it to "
+                    "add_optimizer(), and give what it trains to add_module()"
+                )
 
     def _refuse_ignored_overrides(self, called: Sequence[str]) -> None:
         """Refuses a method that is named like one of C++'s, if neither C++ nor the class itself calls it."""

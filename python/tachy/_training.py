@@ -26,6 +26,10 @@ RENAMED = {
     "action_noise": "noise_type and noise_std",
     "activation_fn": "activation",
     "ortho_init": 'init="orthogonal" or init="pytorch"',
+    "replay_buffer_class": 'replay="her", or replay=make for a buffer of your own',
+    "replay_buffer_kwargs": "n_sampled_goal and goal_selection_strategy as keywords",
+    "features_extractor_class": "encoder=make",
+    "features_extractor_kwargs": "features_dim, or functools.partial() around your encoder",
     "total_timesteps": "steps",
     "n_eval_episodes": "eval_episodes",
     "eval_freq": "eval_every=eval_freq * n_envs",
@@ -60,6 +64,8 @@ def settings_of(options: Mapping[str, object]) -> dict[str, Any]:
     for name, value in options.items():
         if name in RENAMED:
             raise _core.InputError(f"there is no option {name}; use {RENAMED[name]}")
+        if name == "action_masks" and callable(value):
+            raise _core.InputError("give action_masks=True, and the environment a method action_masks()")
         if callable(value):
             raise _core.InputError(
                 f"{name} must be a value, not {value!r}; schedules and activations go by name"

@@ -288,3 +288,47 @@ def test_python_exits_cleanly_while_a_daemon_thread_works(work, env):
     if work == "learn":
         steps = tachy.resume("run", None if "Pendulum" in env else Counter).steps
         assert steps == 2 if env == "Polling" else steps >= 120
+
+
+@pytest.mark.parametrize(
+    ("high", "dtype", "options", "scaling"),
+    [
+        (255, np.uint8, {"normalize_images": False}, "no scaling"),
+        (255, np.float32, {}, "no scaling"),
+        (10, np.uint8, {}, "bytes divided by 10"),
+    ],
+)
+def test_a_loaded_agent_keeps_the_scale_of_its_bytes(high, dtype, options, scaling):
+    tachy.SAC(Spaced(spaces.Box(0, 255, (5,), np.uint8), BOX), **SMALL).save("m.safetensors")
+    with pytest.raises(tachy.InputError, match=f"divided by 255, and would now get them with {scaling}"):
+        tachy.load("m.safetensors", Spaced(spaces.Box(0, high, (5,), dtype), BOX), **options)
+
+
+def test_a_model_of_format_1_takes_bytes_unscaled():
+    path = Path(__file__).parents[1] / "golden/agent-v1.safetensors"
+    observations = spaces.Dict(goal=spaces.Box(0, 255, (2,), np.uint8), mode=spaces.Discrete(3, start=1))
+    shown = {"goal": np.uint8([3, 1]), "mode": 2}
+    as_it_was = tachy.load(path).predict(shown, deterministic=True)[0]
+    agent = tachy.load(path, Spaced(observations, spaces.Box(0, 4, (1, 2))))
+    np.testing.assert_array_equal(agent.predict(shown, deterministic=True)[0], as_it_was)
+
+
+def test_load_takes_the_net_arch_that_the_agent_was_made_with():
+    widths = {"pi": [4], "qf": [5]}
+    tachy.SAC(Counter(), net_arch=widths).save("m.safetensors")
+    options = tachy.load("m.safetensors", Counter(), net_arch=widths).options
+    assert (options["net_arch"], options["critic_net_arch"]) == ([4], [5])
+
+
+def test_predict_names_the_usual_slips():
+    env = Spaced(spaces.Dict(a=BOX, b=BOX), BOX)
+    agent, shown = tachy.SAC(env, **SMALL), env.reset()[0]
+    for arguments, cause in [
+        ([env.reset()], r"\(observation, info\)"),
+        ([[shown, shown]], "a list of dicts"),
+        ([shown, True], "write deterministic=True"),
+    ]:
+        with pytest.raises(tachy.InputError, match=cause):
+            agent.predict(*arguments)
+    env = Spaced(spaces.Tuple([spaces.Dict(a=BOX), spaces.Dict(a=BOX)]), BOX)
+    assert BOX.contains(tachy.SAC(env, **SMALL).predict(env.reset()[0])[0])

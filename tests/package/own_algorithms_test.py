@@ -360,3 +360,51 @@ def test_the_nature_cnn_in_python_gives_the_built_in_weights():
         return {name.replace("encoder.0.", "encoder."): x for name, x in state.items() if "actor." in name}
 
     assert_same(trained(COPIES["NatureCnn"]), trained("nature-cnn"))
+
+
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_an_optimiser_that_no_checkpoint_would_hold_is_refused(is_registered):
+    class Curious(tachy.SAC):
+        def setup(self):
+            self.model = self.add_module("model", "auxiliary", nn.Linear(1, 1, self.rng))
+            self.model_adam, self.alias = nn.Adam(self.model.parameters()), self.actor_adam
+            if is_registered:
+                self.add_optimizer("model_adam", self.model_adam)
+
+    if is_registered:
+        assert any(name.startswith("model_adam.") for name in state_of(Curious(Counter(), **REPLAY)))
+    else:
+        with pytest.raises(tachy.InputError, match=r"no checkpoint would hold Curious\.model_adam"):
+            Curious(Counter(), **REPLAY)
+
+
+def test_a_resume_warns_that_it_skips_a_constructor():
+    class Scaled(tachy.SAC):
+        scale = 1.0
+
+        def __init__(self, env, scale, **options):
+            super().__init__(env, **options)
+            self.scale = scale
+
+        def update(self, batch):
+            batch.reward = batch.reward * self.scale
+            return super().update(batch)
+
+    Scaled(Counter(), 5.0, **REPLAY).save_checkpoint("c.safetensors")
+    with pytest.warns(UserWarning, match=r"Scaled.__init__\(\) is not called"):
+        tachy.resume("c.safetensors", Counter(), algo=Scaled)
+
+
+@pytest.mark.filterwarnings("error:learn.. does not call")
+def test_an_override_of_stable_baselines3s_train_gets_a_warning():
+    class Ported(tachy.SAC):
+        def train(self, gradient_steps, batch_size):
+            raise AssertionError
+
+    class Convenient(tachy.SAC):
+        def train(self):
+            return self.learn(10)
+
+    with pytest.warns(UserWarning, match=r"does not call Ported.train\(\).*override update"):
+        Ported(Counter(), **REPLAY)
+    assert Convenient(Counter(), **REPLAY).train().steps == 10

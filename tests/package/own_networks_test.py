@@ -331,3 +331,18 @@ def test_the_command_finds_parts_by_name_and_load_imports_nothing():
     succeed("export lambda.safetensors --encoder my_parts:eyes --out policy.c")
     obs = np.float32([1, -2, 3, 1])
     assert c_function("policy", "act", ())(obs) == agent.predict(obs, deterministic=True)[0]
+
+
+def test_features_dim_is_refused_beside_an_encoder_of_your_own():
+    with pytest.raises(tachy.InputError, match="features_dim would have no effect"):
+        tachy.PPO(Counter(), encoder=Eyes, features_dim=5, **PPO)
+
+
+def test_one_module_serves_only_as_a_shared_encoder():
+    layer = nn.Linear(1, 4, tachy.Rng(0))
+    agent = tachy.PPO(Counter(), encoder=lambda space, rng: layer, **PPO).learn(8)
+    agent.save("m.safetensors")
+    loaded = tachy.load("m.safetensors", encoder=lambda space, rng: layer)
+    assert loaded.predict([1], deterministic=True) == agent.predict([1], deterministic=True)
+    with pytest.raises(tachy.InputError, match="gave the same module twice"):
+        tachy.PPO(Counter(), encoder=lambda space, rng: layer, share_features_extractor=False, **PPO)
