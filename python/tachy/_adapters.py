@@ -241,7 +241,7 @@ class EnvAdapter(Adapter):
         if hasattr(env, "step_wait") or isinstance(env, VectorEnv):
             raise InputError(
                 f"a {type(env).__name__} is not supported here; give a gymnasium.Env or a "
-                "gymnasium.vector.VectorEnv"
+                "gymnasium.vector.VectorEnv. The classes of tachy.sb3 take a VecEnv"
             )
         super().__init__(env, env.observation_space, env.action_space, (), owns_env)
         # Whether a resume replays the episode, so that C++ must keep its actions.
