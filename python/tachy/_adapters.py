@@ -6,6 +6,7 @@ import atexit
 import inspect
 import json
 import math
+import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -156,6 +157,11 @@ class Adapter(ABC):
         try:
             values: list[float] = np.asarray(value, np.float32).reshape(size).tolist()
         except (TypeError, ValueError):
+            if name == "is_success":  # nothing asked for it, so it must not end a run
+                warnings.warn(
+                    "info['is_success'] is not one bool, so success_rate leaves it out", stacklevel=1
+                )
+                return None
             raise InputError(f"info[{name!r}] must be {size} numbers, and is {value!r}") from None
         return values
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from tachy import _core
 from tachy._core import InputError, Tensor
-from tachy._spaces import _stored
+from tachy._spaces import _stored, paths_of
 
 AnySpace = spaces.Space[Any]
 
@@ -29,7 +29,7 @@ def _leaf_of(native: _core.Space) -> AnySpace:
     return spaces.Box(low, high, dtype=dtype)
 
 
-def _nested(leaves: list[tuple[list[str], AnySpace]]) -> AnySpace:
+def _nested(leaves: list[tuple[tuple[str, ...], AnySpace]]) -> AnySpace:
     if not leaves[0][0]:
         return leaves[0][1]
     keys = list(dict.fromkeys(path[0] for path, _ in leaves))
@@ -39,7 +39,10 @@ def _nested(leaves: list[tuple[list[str], AnySpace]]) -> AnySpace:
 
 
 def from_native(native: _core.Space) -> AnySpace:
-    return _nested([(name.split(".") if name else [], _leaf_of(leaf)) for name, _, leaf in native.leaves()])
+    paths = paths_of([name for name, _, _ in native.leaves()])
+    return _nested(
+        [(path, _leaf_of(leaf)) for path, (_, _, leaf) in zip(paths, native.leaves(), strict=True)]
+    )
 
 
 def _described(space: Any) -> dict[str, Any]:
@@ -85,7 +88,7 @@ def from_json(text: str, native: _core.Space) -> AnySpace:
     """The inverse of to_json(), for a model whose observations are `native`."""
     try:
         space = _rebuilt(json.loads(text), native.size)
-        if spaces.flatdim(space) != spaces.flatdim(from_native(native)):
+        if spaces.flatdim(space) != sum(spaces.flatdim(_leaf_of(leaf)) for _, _, leaf in native.leaves()):
             raise ValueError(f"it does not describe {native}")
     except (AssertionError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"the model's encoder_space is damaged: {error}") from None

@@ -243,14 +243,17 @@ class Codec:
         return nested(values, dict if self.leaves else StoredKeys)
 
 
+def paths_of(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """The keys that lead to each leaf of a C++ space."""
+    # Where one name continues another, as "a.b" does "a", the dots cannot stand for nested dicts.
+    is_nested = not any(name.startswith(f"{other}.") for name in names for other in names)
+    return [() if not name else tuple(name.split(".")) if is_nested else (name,) for name in names]
+
+
 def codec_of_leaves(leaves: Sequence[tuple[str, str, Sequence[int]]]) -> Codec:
     """The codec of a C++ space, from the name, kind and sizes of each Leaf. Its choices are indices."""
     parts = []
-    names = [name for name, _, _ in leaves]
-    # Where one name continues another, as "a.b" does "a", the dots cannot stand for nested dicts.
-    is_nested = not any(name.startswith(f"{other}.") for name in names for other in names)
-    for name, kind, sizes in leaves:
-        path = () if not name else tuple(name.split(".")) if is_nested else (name,)
+    for path, (_, kind, sizes) in zip(paths_of([name for name, _, _ in leaves]), leaves, strict=True):
         if kind in ("box", "bytes"):
             parts.append(Part(path, tuple(sizes), "float32" if kind == "box" else "uint8"))
         else:

@@ -332,3 +332,13 @@ def test_predict_names_the_usual_slips():
             agent.predict(*arguments)
     env = Spaced(spaces.Tuple([spaces.Dict(a=BOX), spaces.Dict(a=BOX)]), BOX)
     assert BOX.contains(tachy.SAC(env, **SMALL).predict(env.reset()[0])[0])
+
+
+def test_an_is_success_that_is_no_bool_does_not_end_a_run():
+    class Subgoals(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"is_success": [True, False]}
+
+    with pytest.warns(UserWarning, match="success_rate leaves it out"):
+        agent = tachy.SAC(Subgoals(), **SMALL).learn(9)
+    assert agent.metrics["episode_return"] == 60 and "success_rate" not in agent.metrics

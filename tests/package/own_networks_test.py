@@ -346,3 +346,19 @@ def test_one_module_serves_only_as_a_shared_encoder():
     assert loaded.predict([1], deterministic=True) == agent.predict([1], deterministic=True)
     with pytest.raises(tachy.InputError, match="gave the same module twice"):
         tachy.PPO(Counter(), encoder=lambda space, rng: layer, share_features_extractor=False, **PPO)
+
+
+def test_an_encoder_is_loaded_where_one_key_continues_another():
+    class Sum(nn.Module):
+        def __init__(self, space, rng):
+            super().__init__()
+
+        def forward(self, obs):
+            return obs["a"] + 2 * obs["a.b"]
+
+    box = spaces.Box(-1, 1, (2,))
+    env = Spaced(spaces.Dict({"a": box, "a.b": box}), box)
+    agent, shown = tachy.PPO(env, encoder=Sum, **PPO), env.reset()[0]
+    agent.save("m.safetensors")
+    loaded = tachy.load("m.safetensors", encoder=Sum)
+    np.testing.assert_equal(*(each.predict(shown, deterministic=True) for each in (agent, loaded)))
