@@ -238,7 +238,6 @@ class Agent : public experiment::Trainer {
   int64_t progress_lag_ = 0;
   bool warns_at_end_;
   bool has_schedule_steps_;
-  size_t metric_count_;
   int64_t updates_ = 0;
   std::map<std::string, std::string> labels_;
 };

@@ -19,9 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include (?:<tachy/(.+)>|"(.+)")', re.MULTILINE)
-# These checks skip included files, so they run on each source that has such a declaration.
-MAIN_FILE_CHECKS = "-*,misc-unused-alias-decls,misc-unused-using-decls"
-DECLARATION = re.compile(r"\busing [\w:]*::\w+[;,]|\bnamespace \w+ =")
+DECLARATION = re.compile(r"^(?:using [\w:]*::(\w+);|namespace (\w+) =)", re.MULTILINE)
 # A precompiled header needs the same flags everywhere.
 COMMON_FLAGS = shlex.split(
     "-std=c++20 -O0 -fPIC -fno-math-errno -fno-trapping-math -ffp-contract=off -fvisibility-inlines-hidden "
@@ -54,6 +52,16 @@ def is_affected(source: Path, changed: set[Path]) -> bool:
     return not seen.isdisjoint(changed)
 
 
+def unused_declarations(source: Path) -> list[str]:
+    """The using-declarations and namespace aliases whose names the source never repeats.
+
+    clang-tidy has checks for these, but they skip the parts of a unity file.
+    """
+    text = source.read_text(encoding="utf-8")
+    names = (found[1] or found[2] for found in DECLARATION.finditer(text))
+    return [f"{source}: '{name}' is unused" for name in names if len(re.findall(rf"\b{name}\b", text)) == 1]
+
+
 def precompile(tidy: str, build: Path) -> list[str]:
     """Precompiles the standard headers if the matching clang++ is installed. Returns the flags to use."""
     if (compiler := shutil.which(tidy.replace("-tidy", "++"))) is None:
@@ -65,7 +73,7 @@ def precompile(tidy: str, build: Path) -> list[str]:
 
 
 def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
-    """The arguments of each run of clang-tidy, with the number of sources that it checks in full."""
+    """The arguments of each run of clang-tidy, with the number of sources that it checks."""
     done: set[Path] = set()
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         unit = Path(entry["file"]).resolve()
@@ -82,9 +90,6 @@ def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
             config = next(file for up in sources[0].parents if (file := up / ".clang-tidy").exists())
             options = [f"--config-file={config}", "--checks=-bugprone-suspicious-include"]
             yield len(sources), [*options, str(unit), *flags]
-            for each in wanted:
-                if DECLARATION.search(each.read_text(encoding="utf-8")):
-                    yield 0, [f"--checks={MAIN_FILE_CHECKS}", str(each), *flags]
         else:
             yield from ((1, [str(each), *flags]) for each in wanted)
     # This source belongs to a project of its own.
@@ -95,6 +100,9 @@ def jobs(build: Path, changed: set[Path]) -> Iterator[tuple[int, list[str]]]:
 def main() -> int:
     tidy, build = sys.argv[1], Path(sys.argv[2]).resolve()
     changed = {Path(file).resolve() for file in sys.argv[3:]}
+    if unused := [x for file in sorted(changed) if file.suffix == ".cpp" for x in unused_declarations(file)]:
+        print(*unused, sep="\n")
+        return 1
     largest_first = [arguments for _, arguments in sorted(jobs(build, changed), reverse=True)]
     if not largest_first:
         return 0

@@ -82,8 +82,7 @@ Agent::Agent(EnvSource env, const Setup& setup, uint64_t seed, const std::vector
       returns_(setup.n_envs),
       progress_(zeros({})),
       warns_at_end_(setup.learning_rate_schedule != "constant"),
-      has_schedule_steps_(setup.schedule_steps > 0),
-      metric_count_(metric_names.size()) {
+      has_schedule_steps_(setup.schedule_steps > 0) {
   if (setup_.schedule_steps == 0) setup_.schedule_steps = kDefaultBudget;
   checked_schedule(setup.learning_rate_schedule);
   if (setup.action_masks && mask_size_ == 0)
@@ -349,7 +348,7 @@ void Agent::optimizer_step(nn::Optimizer& optimizer, const Tensor& loss, double 
 
 void Agent::note_update(const Tensor& values, size_t first) {
   // A derived class may have declared more than the constructor was given.
-  const size_t names = std::max(metric_count_, metrics_.declared() - kEpisodeMetrics);
+  const size_t names = metrics_.declared() - kEpisodeMetrics;
   if (first + values.numel() > names)
     refuse("an update gave {} metrics for {} names", values.numel(), names - std::min(first, names));
   ++updates_;

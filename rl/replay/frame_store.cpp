@@ -57,7 +57,9 @@ void interleave_four(const std::array<const uint8_t*, 4>& frames, int64_t pixels
       to[4 * (i + k) + 3] = d[i + k];
     }
   }
-  for (i *= 4; i < 4 * pixels; ++i) to[i] = frames[i % 4][i / 4];
+  for (; i < pixels; ++i) {
+    for (int k = 0; k < 4; ++k) to[4 * i + k] = frames[k][i];
+  }
 }
 
 }  // namespace
