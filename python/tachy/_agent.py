@@ -61,7 +61,7 @@ class Agent(AlgorithmBase):
     algo: ClassVar[str]
     #: The scores of its latest evaluation.
     evaluation: dict[str, float]
-    _own_options: OptionValues
+    _own_options: OptionValues | None = None
 
     # Attributes that may not be assigned: keywords and Stable-Baselines3's names. Subclasses add more.
     _option_names: ClassVar[set[str]] = {"out", "overwrite", "eval_env", *RENAMED}
@@ -481,7 +481,7 @@ class Agent(AlgorithmBase):
     @property
     def options(self) -> OptionValues:
         """Every option's resolved value, read-only. An agent that only predicts has `seed` and `device`."""
-        if "_own_options" in vars(self):
+        if self._own_options is not None:
             return self._own_options
         values = self._policy_options or self._engine.settings() | {"steps": self._budget}
         return OptionValues(values, self._refuse_assignment)

@@ -38,6 +38,14 @@ def test_a_copy_in_python_gives_the_built_in_weights(name, env, options):
     assert_same(state_of(own), state_of(built_in))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_update_that_reads_its_options_is_not_recorded_again_by_each_call_of_learn():
+    agent = COPIES["SAC"]("Pendulum-v1", **REPLAY).learn(9)
+    for _ in range(70):  # it would warn after 64 recordings
+        agent.learn(1)
+    assert agent.updates == 71
+
+
 @pytest.mark.parametrize(
     "name", ["SAC", "TQC", "CrossQ", "TD3", "DDPG", "DQN", "PPO", "A2C", "TRPO", "VPG", "PQN"]
 )
