@@ -68,8 +68,8 @@ function(tachy_compile_unoptimised target)
   tachy_precompile_headers(${target} unoptimised)
 endfunction()
 
-# These layers touch memory only through tensors and containers, so TACHY_SANITIZE leaves them as in a release.
-set(TACHY_UNSANITIZED_LAYERS nn check commands)
+# By default these are the layers that touch memory only through tensors and containers.
+set(TACHY_UNSANITIZED_LAYERS nn check commands CACHE STRING "The layers that TACHY_SANITIZE leaves as in a release")
 
 # tachy_add_layer(NAME [UNOPTIMISED]) makes the shared library tachy::NAME of the sources in this folder and below.
 function(tachy_add_layer name)
