@@ -165,8 +165,6 @@ class Parts:
         for kind, maker in self.makers.items():
             if kind != "choose" and not any(maker is used for used in self._used):
                 raise InputError(f"{self.settings['algo']} does not use the option {kind}")
-        if "encoder" in self.makers and self.settings.get("features_dim"):
-            raise InputError("features_dim would have no effect, since your encoder decides its features")
         return self.labels | {
             kind: self.settings.get(kind) or name_of(self.makers[kind])
             for kind in ("actor", "choose")

@@ -334,7 +334,7 @@ def test_the_command_finds_parts_by_name_and_load_imports_nothing():
 
 
 def test_features_dim_is_refused_beside_an_encoder_of_your_own():
-    with pytest.raises(tachy.InputError, match="features_dim would have no effect"):
+    with pytest.raises(tachy.InputError, match="features_dim is for a built-in conv net"):
         tachy.PPO(Counter(), encoder=Eyes, features_dim=5, **PPO)
 
 
