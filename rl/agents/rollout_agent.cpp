@@ -22,6 +22,11 @@ namespace {
 /// The critic's batch size when it evaluates a rollout: small enough to keep its activations in the cache.
 constexpr int64_t kValueBatch = 256;
 constexpr int64_t kImageValueBatch = 32;
+/// For a few floats, a loop is quicker than a call of memmove.
+void copy_few(const float* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
+}
+
 Tensor checked_values(const Tensor& values, int64_t count) {
   if (values.shape() != Shape(count))
     refuse("value() must give one number for each of {} rows, not {}", count, to_string(values.shape()));
@@ -117,7 +122,8 @@ Tensor RolloutAgent::act() {
 void RolloutAgent::sample_actions() {
   resample_noise(rollout_->size() / n_envs());
   const std::span<const float> current = runner_->observations();
-  for (int64_t i = 0; i < n_envs(); ++i) {
+  if (state_size_ == 0) obs_normalizer_(current, inputs_.data());
+  for (int64_t i = 0; state_size_ > 0 && i < n_envs(); ++i) {
     write_input(current.subspan(i * row_size(), row_size()), (*runner_)[i].is_at_start(),
                 states_.data() + i * state_size_, &inputs_[i * input_size()]);
   }
@@ -139,7 +145,9 @@ void RolloutAgent::step() {
   const std::vector<float>& high = action_space().high();
   const int64_t action_size = std::ssize(low);
   const int64_t size = input_size();
-  const auto sampled_for = [&](int64_t i) { return &sampled_[i * (std::ssize(sampled_) / n_envs())]; };
+  const int64_t sampled_size = action_size + 1 + state_size_ + rollout.value_size();
+  const bool has_frames = rollout.frames().has_frames();
+  const auto sampled_for = [&](int64_t i) { return &sampled_[i * sampled_size]; };
   sample_actions();
   for (int64_t i = 0; i < n_envs(); ++i) {
     // The previous step's episode has ended or was abandoned.
@@ -159,15 +167,17 @@ void RolloutAgent::step() {
     float* own = rollout.append();
     const std::span input(&inputs_[i * size], size);
     const float* state = sampled_for(i) + action_size + 1;
-    rollout.frames().pack(input, own);
-    std::copy_n(sampled_for(i), action_size + 1, own + at.action);
+    copy_few(sampled_for(i), action_size + 1, own + at.action);
+    copy_few(state + state_size_, rollout.value_size(), own + at.value);
     std::copy_n(state, state_size_, states_.data() + i * state_size_);
-    std::copy_n(state + state_size_, rollout.value_size(), own + at.value);
-    write_input(runner[i].after(), false, state, input.data());
-    rollout.frames().pack(input, own + at.next_obs);
+    // A row without frames is its own packed form.
+    has_frames ? rollout.frames().pack(input, own) : copy_few(input.data(), size, own);
+    write_input(runner[i].after(), false, state, has_frames ? input.data() : own + at.next_obs);
+    if (has_frames) rollout.frames().pack(input, own + at.next_obs);
     const Outcome& outcome = runner.outcomes()[i];
     const auto reward = static_cast<float>(outcome.reward);
-    reward_normalizer_({&reward, 1}, own + at.reward);
+    own[at.reward] = reward;
+    if (reward_normalizer_.is_on()) reward_normalizer_({&reward, 1}, own + at.reward);
     own[at.terminated] = runner[i].was_idle() ? kIdle : outcome.terminated ? 1 : 0;
     own[at.ends] = 0;
     if (at.width > at.columns) std::ranges::copy(columns_of(i), own + at.columns);

@@ -21,19 +21,14 @@ struct Normalizer::Parts {
 
   Parts(std::vector<Range> stretches, int64_t width, bool centring)
       : ranges(std::move(stretches)), row_size(width), centres(centring) {
-    for (const Range& range : ranges) mean.resize(mean.size() + range.size);
+    for (const Range& range : ranges) {
+      for (int64_t k = 0; k < range.size; ++k) positions.push_back(range.first + k);
+    }
+    mean.resize(positions.size());
     variance.resize(mean.size(), 1);
     affine.resize(2 * mean.size());
     tensor = zeros({2, mean.size()});
     publish();
-  }
-
-  /// Calls `use` with the position in `rows` and in the statistics of each number of the row at `first`.
-  template <class Use>
-  void for_each_number(size_t first, const Use& use) const {
-    for (size_t i = 0; const Range& range : ranges) {
-      for (int64_t k = 0; k < range.size; ++k) use(first + range.first + k, i++);
-    }
   }
 
   void publish() {
@@ -45,6 +40,8 @@ struct Normalizer::Parts {
   }
 
   std::vector<Range> ranges;
+  /// For each statistic, the position of its number in a row.
+  std::vector<size_t> positions;
   size_t row_size;
   bool centres;
   std::vector<double> mean;
@@ -81,11 +78,11 @@ void Normalizer::update(std::span<const float> rows) const {
                           p.row_size);
   for (size_t first = 0; first < rows.size(); first += p.row_size) {  // Welford's update
     const double share = 1 / ++p.count;
-    p.for_each_number(first, [&](size_t position, size_t i) {
-      const double offset = rows[position] - p.mean[i];
+    for (size_t i = 0; i < p.positions.size(); ++i) {
+      const double offset = rows[first + p.positions[i]] - p.mean[i];
       p.mean[i] += share * offset;
       p.variance[i] = (1 - share) * (p.variance[i] + share * offset * offset);
-    });
+    }
   }
   p.publish();
 }
@@ -113,11 +110,13 @@ void Normalizer::operator()(std::span<const float> rows, float* out) const {
   if (!is_on()) return;
   const size_t size = parts_->mean.size();
   const float* affine = parts_->affine.data();
-  for (size_t first = 0; first + parts_->row_size <= rows.size(); first += parts_->row_size) {
-    parts_->for_each_number(first, [&](size_t position, size_t i) {
-      out[position] = std::min(std::max((rows[position] - affine[i]) * affine[size + i], -kNormalizerLimit),
-                               kNormalizerLimit);
-    });
+  const size_t* positions = parts_->positions.data();
+  for (size_t first = 0, width = parts_->row_size; first + width <= rows.size(); first += width) {
+    for (size_t i = 0; i < size; ++i) {
+      const size_t at = first + positions[i];
+      out[at] =
+          std::min(std::max((rows[at] - affine[i]) * affine[size + i], -kNormalizerLimit), kNormalizerLimit);
+    }
   }
 }
 
