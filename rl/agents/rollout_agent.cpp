@@ -198,7 +198,7 @@ std::vector<float> RolloutAgent::values_at(const std::vector<const float*>& addr
   const tachy::detail::Rows own = tachy::detail::partition_rows((std::ssize(addresses) + count - 1) / count);
   for (int64_t first = own.first * count; std::ssize(values) < own.count; first += count) {
     for (int64_t i = 0; i < count; ++i)
-      std::copy_n(addresses[first + i < std::ssize(addresses) ? first + i : 0], size, &batch[i * size]);
+      copy_few(addresses[first + i < std::ssize(addresses) ? first + i : 0], size, &batch[i * size]);
     values.push_back(checked_values(value_(Tensor::from(batch, {count, size}).to(device())), count));
   }
   std::vector<float> all(own.total * count);

@@ -21,6 +21,7 @@ namespace {
 
 void require_in_space(const Slot& slot, std::span<const float> value, const Space& space,
                       std::string_view source) {
+  if (space.kind() == Space::Kind::box && first_non_finite(value) < 0) return;  // the usual case, quickly
   if (const std::string fault = fault_in(value, space); !fault.empty())
     fail("{}: {} {}", slot.next_step_name(), source, fault);
 }
